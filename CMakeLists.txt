@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.28)
+project(scoria VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_LINKER_TYPE LLD)
+
+# Programs find their files at share/scoria and lib/scoria, in the build folder as in an installation.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set(SCORIA_SHARE_DIR "${PROJECT_BINARY_DIR}/share/scoria")
+set(SCORIA_MODULE_DIR "${PROJECT_BINARY_DIR}/lib/scoria")
+
+add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-designated-field-initializers)
+add_link_options(LINKER:--as-needed)
+set(SCORIA_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize")
+if(SCORIA_SANITIZE)
+  add_compile_options(-fsanitize=${SCORIA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${SCORIA_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+include(cmake/targets.cmake)
+
+# The program with every file that it loads. `./x run` builds this alone.
+add_custom_target(program)
+
+foreach(folder base fleet graph nn compiler device runtime data train cli)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt")
+    add_subdirectory(src/${folder})
+  endif()
+endforeach()
+foreach(folder recipes tools bench)
+  if(EXISTS "${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+enable_testing()
+add_subdirectory(tests)
+
+install(DIRECTORY "${SCORIA_SHARE_DIR}" DESTINATION share)
+install(DIRECTORY "${SCORIA_MODULE_DIR}" DESTINATION lib USE_SOURCE_PERMISSIONS)

@@ -1,0 +1,54 @@
+#include "base/console.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <mutex>
+#include <string>
+
+#include "base/error.h"
+#include "base/files.h"
+
+namespace scoria {
+namespace {
+
+std::mutex console_mutex;
+bool progress_open = false;
+
+// A closed standard error must not stop the work, so failures are ignored.
+void write_to_stderr(std::string_view text) { (void)std::fwrite(text.data(), 1, text.size(), stderr); }
+
+void close_progress() {
+  if (std::exchange(progress_open, false)) write_to_stderr("\n");
+}
+
+}  // namespace
+
+void print_result(std::string_view text) {
+  end_progress();
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: {}", system_error_text());
+  }
+}
+
+void print_message(std::string_view line) {
+  const std::scoped_lock lock(console_mutex);
+  close_progress();
+  write_to_stderr(fmt::format("{}\n", line));
+}
+
+bool progress_redraws() { return ::isatty(STDERR_FILENO) != 0; }
+
+void show_progress(std::string_view line) {
+  if (!progress_redraws()) return print_message(line);
+  const std::scoped_lock lock(console_mutex);
+  write_to_stderr(fmt::format("\r{}    ", line));
+  progress_open = true;
+}
+
+void end_progress() {
+  const std::scoped_lock lock(console_mutex);
+  close_progress();
+}
+
+}  // namespace scoria

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string_view>
+#include <utility>
+
+namespace scoria {
+
+// A result, on standard output. Fails if it cannot be written.
+void print_result(std::string_view text);
+
+// A line on standard error. Safe from any thread, and never written over a progress line.
+void print_message(std::string_view line);
+
+template <class... Args>
+void note(fmt::format_string<Args...> text, Args&&... args) {
+  print_message(fmt::format(text, std::forward<Args>(args)...));
+}
+
+template <class... Args>
+void warn(fmt::format_string<Args...> text, Args&&... args) {
+  print_message("warning: " + fmt::format(text, std::forward<Args>(args)...));
+}
+
+bool progress_redraws();
+// Redraws one line on a terminal; elsewhere prints a whole line, so callers there should call it sparingly.
+void show_progress(std::string_view line);
+void end_progress();
+
+}  // namespace scoria

@@ -1,0 +1,58 @@
+#include "base/environment.h"
+
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace scoria {
+namespace {
+
+// An installed program is in PREFIX/bin; a built one is in the prefix itself.
+Path prefix() {
+  const Path folder = program_path().parent_path();
+  return folder.filename() == "bin" ? folder.parent_path() : folder;
+}
+
+}  // namespace
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+Path scoria_home() {
+  if (const auto home = environment_variable("SCORIA_HOME")) return std::filesystem::absolute(*home);
+  if (const auto cache = environment_variable("XDG_CACHE_HOME")) return Path(*cache) / "scoria";
+  if (const auto home = environment_variable("HOME")) return Path(*home) / ".cache/scoria";
+  refuse("HOME is not set; set SCORIA_HOME to a folder for corpora and kernels");
+}
+
+Path program_path() {
+  // Read once: the link changes if the program is rebuilt while it runs.
+  static const Path path = std::filesystem::read_symlink("/proc/self/exe");
+  return path;
+}
+
+Path share_directory() { return prefix() / "share/scoria"; }
+
+Path module_directory() { return prefix() / "lib/scoria"; }
+
+Path compiler_path() {
+  if (const auto chosen = environment_variable("SCORIA_CXX")) return *chosen;
+  if (std::filesystem::exists(SCORIA_BUILD_COMPILER)) return SCORIA_BUILD_COMPILER;
+  const Path beside = prefix() / "bin/clang++";
+  if (std::filesystem::exists(beside)) return beside;
+  refuse("the compiler {} is gone; run ./x build again, or set SCORIA_CXX to a clang++ 22", SCORIA_BUILD_COMPILER);
+}
+
+double scaled_timeout(double seconds) {
+  const auto text = environment_variable("SCORIA_TIMEOUT_SCALE");
+  if (!text) return seconds;
+  char* end = nullptr;
+  const double scale = std::strtod(text->c_str(), &end);
+  if (*end != '\0' || !(scale > 0)) refuse("SCORIA_TIMEOUT_SCALE is '{}'; it must be a positive number", *text);
+  return seconds * scale;
+}
+
+}  // namespace scoria

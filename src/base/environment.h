@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/files.h"
+
+namespace scoria {
+
+// An empty variable counts as unset.
+std::optional<std::string> environment_variable(const char* name);
+
+// SCORIA_HOME, or `scoria` under the XDG cache folder. Holds corpora and kernels.
+Path scoria_home();
+
+Path program_path();
+// Files installed with the program: share/scoria and lib/scoria.
+Path share_directory();
+Path module_directory();
+
+// The clang++ that builds recipes and kernels: SCORIA_CXX, or the one installed with the program.
+Path compiler_path();
+
+// `seconds` times SCORIA_TIMEOUT_SCALE.
+double scaled_timeout(double seconds);
+
+}  // namespace scoria

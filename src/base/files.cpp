@@ -1,0 +1,148 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <random>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace scoria {
+namespace {
+
+class ReadDescriptor {
+ public:
+  explicit ReadDescriptor(const Path& path) : value_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
+    if (value_ < 0) refuse("{}: cannot read: {}", path.string(), system_error_text());
+  }
+  ~ReadDescriptor() { ::close(value_); }
+  ReadDescriptor(const ReadDescriptor&) = delete;
+  ReadDescriptor& operator=(const ReadDescriptor&) = delete;
+  int get() const { return value_; }
+
+ private:
+  int value_;
+};
+
+[[noreturn]] void fail_to_write(const Path& path) { fail("{}: cannot write: {}", path.string(), system_error_text()); }
+
+void write_at(int descriptor, uint64_t offset, std::string_view bytes, const Path& path) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::pwrite(descriptor, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_to_write(path);
+    bytes.remove_prefix(written);
+    offset += written;
+  }
+}
+
+}  // namespace
+
+std::string system_error_text() { return std::generic_category().message(errno); }
+
+std::string read_file(const Path& path) {
+  const ReadDescriptor file(path);
+  std::string contents;
+  std::array<char, 1 << 16> buffer;
+  while (true) {
+    const ssize_t count = ::read(file.get(), buffer.data(), buffer.size());
+    if (count == 0) return contents;
+    if (count > 0) contents.append(buffer.data(), count);
+    if (count < 0 && errno != EINTR) refuse("{}: cannot read: {}", path.string(), system_error_text());
+  }
+}
+
+void make_directories(const Path& path) {
+  std::error_code error;
+  if (!path.empty()) std::filesystem::create_directories(path, error);
+  if (error) fail("{}: cannot create the folder: {}", path.string(), error.message());
+}
+
+AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
+  // Random, since containers that share a folder can have equal process ids.
+  temporary_ = fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device()());
+  descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail_to_write(path_);
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ < 0) return;
+  ::close(descriptor_);
+  ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(const void* data, size_t size) {
+  write_at(descriptor_, size_, {static_cast<const char*>(data), size}, path_);
+  size_ += size;
+}
+
+void AtomicFile::overwrite(uint64_t offset, std::string_view bytes) { write_at(descriptor_, offset, bytes, path_); }
+
+void AtomicFile::commit(bool durable) {
+  if (durable && ::fsync(descriptor_) != 0) fail_to_write(path_);
+  if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
+  ::close(std::exchange(descriptor_, -1));
+  if (!durable) return;
+  // The rename lasts through a power cut only once the folder is on disk too.
+  const int folder = ::open(std::filesystem::absolute(path_).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (folder < 0) return;
+  ::fsync(folder);
+  ::close(folder);
+}
+
+void write_file(const Path& path, std::string_view contents, bool durable) {
+  AtomicFile file(path);
+  file.write(contents);
+  file.commit(durable);
+}
+
+MappedFile::MappedFile(const Path& path) {
+  const ReadDescriptor file(path);
+  struct stat status{};
+  if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) refuse("{}: not a regular file", path.string());
+  size_ = status.st_size;
+  if (size_ == 0) return;
+  data_ = ::mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  if (data_ == MAP_FAILED) fail("{}: cannot map: {}", path.string(), system_error_text());
+}
+
+MappedFile::~MappedFile() {
+  if (size_ > 0) ::munmap(data_, size_);
+}
+
+TemporaryDirectory::TemporaryDirectory(const Path& parent) {
+  make_directories(parent);
+  std::string name = (parent / "tmp-XXXXXX").string();
+  if (::mkdtemp(name.data()) == nullptr) fail("{}: cannot create a folder: {}", parent.string(), system_error_text());
+  path_ = name;
+}
+
+TemporaryDirectory::~TemporaryDirectory() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+FileLock::FileLock(const Path& path, Mode mode)
+    : descriptor_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) fail_to_write(path);
+  const int operation = mode == Mode::wait ? LOCK_EX : LOCK_EX | LOCK_NB;
+  while (::flock(descriptor_, operation) != 0) {
+    if (errno == EWOULDBLOCK) return;
+    if (errno == EINTR) continue;
+    const std::string cause = system_error_text();
+    ::close(descriptor_);
+    fail("{}: cannot lock: {}", path.string(), cause);
+  }
+  held_ = true;
+}
+
+FileLock::~FileLock() { ::close(descriptor_); }
+
+}  // namespace scoria

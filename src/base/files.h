@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace scoria {
+
+using Path = std::filesystem::path;
+
+// The system's words for the current errno.
+std::string system_error_text();
+
+std::string read_file(const Path& path);
+void make_directories(const Path& path);
+
+// Writes beside `path` and renames on commit, so that readers, a crash or a full disk never see part of a file.
+class AtomicFile {
+ public:
+  explicit AtomicFile(Path path);
+  ~AtomicFile();
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+
+  void write(const void* data, size_t size);
+  void write(std::string_view text) { write(text.data(), text.size()); }
+  // Replaces bytes already written, for a header that is known last.
+  void overwrite(uint64_t offset, std::string_view bytes);
+  // `durable` also waits for the disk. A cache, whose entries are verified when read, can do without.
+  void commit(bool durable = true);
+
+ private:
+  Path path_;
+  Path temporary_;
+  uint64_t size_ = 0;
+  int descriptor_ = -1;
+};
+
+void write_file(const Path& path, std::string_view contents, bool durable = true);
+
+// A whole file, mapped read-only.
+class MappedFile {
+ public:
+  explicit MappedFile(const Path& path);
+  ~MappedFile();
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+
+  std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+
+ private:
+  void* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+// A new folder, removed with its contents on destruction.
+class TemporaryDirectory {
+ public:
+  explicit TemporaryDirectory(const Path& parent = std::filesystem::temp_directory_path());
+  ~TemporaryDirectory();
+  TemporaryDirectory(const TemporaryDirectory&) = delete;
+  TemporaryDirectory& operator=(const TemporaryDirectory&) = delete;
+
+  const Path& path() const { return path_; }
+  Path operator/(const Path& name) const { return path_ / name; }
+
+ private:
+  Path path_;
+};
+
+// An exclusive lock between processes, which the kernel releases if its holder dies.
+class FileLock {
+ public:
+  enum class Mode { wait, try_once };
+  explicit FileLock(const Path& path, Mode mode = Mode::wait);
+  ~FileLock();
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+
+  bool held() const { return held_; }
+
+ private:
+  int descriptor_;
+  bool held_ = false;
+};
+
+}  // namespace scoria

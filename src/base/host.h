@@ -1,0 +1,26 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+#include "base/files.h"
+
+namespace scoria {
+
+// `root` stands for "/", so that tests can supply /proc and /sys.
+
+// Processors in the affinity mask, capped by the cgroup's quota.
+int usable_cpus(const Path& root = "/");
+// Bytes that can still be allocated: the least of the machine's, the cgroup's and the address-space limit's.
+uint64_t available_memory(const Path& root = "/");
+uint64_t peak_resident_bytes();
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count(); }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace scoria

@@ -1,0 +1,8 @@
+find_package(CLI11 REQUIRED)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(scoria ${sources})
+target_link_libraries(scoria PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(scoria PRIVATE scoria_base)
+set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS SCORIA_VERSION="${PROJECT_VERSION}")
+add_dependencies(program scoria)
+install(TARGETS scoria)

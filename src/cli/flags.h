@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+
+namespace CLI {
+class App;
+}
+
+namespace scoria {
+
+// The flags of one command. It hides CLI11, which takes many seconds to compile, from the commands' files.
+// A name without dashes is a positional argument. T is std::string, int64_t or double, or std::optional of one of
+// them, or std::vector<std::string>.
+class Flags {
+ public:
+  explicit Flags(CLI::App& app) : app_(&app) {}
+
+  template <class T>
+  void option(const std::string& name, T& value, const std::string& help);
+  void required(const std::string& name, std::string& value, const std::string& help);
+  void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
+              const std::string& help);
+  void flag(const std::string& name, bool& value, const std::string& help);
+
+ private:
+  CLI::App* app_;
+};
+
+class CliCommand {
+ public:
+  virtual ~CliCommand() = default;
+  virtual void declare(Flags& flags) = 0;
+  virtual ExitStatus run() = 0;
+};
+
+struct CommandEntry {
+  std::string name;
+  std::string summary;  // Empty hides the command from the help.
+  std::unique_ptr<CliCommand> command;
+};
+
+// Parses the arguments and runs the command that they name.
+ExitStatus dispatch(int argc, char** argv, const std::string& version, const std::vector<CommandEntry>& commands);
+
+}  // namespace scoria

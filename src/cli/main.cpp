@@ -1,0 +1,40 @@
+#include <csignal>
+#include <exception>
+#include <new>
+
+#include "base/console.h"
+#include "cli/commands.h"
+
+namespace scoria {
+namespace {
+
+std::vector<CommandEntry> all_commands() {
+  std::vector<CommandEntry> commands;
+  return commands;
+}
+
+ExitStatus report(const char* message, ExitStatus status) {
+  note("error: {}", message);
+  return status;
+}
+
+ExitStatus run(int argc, char** argv) {
+  // A closed pipe or a file-size limit then fails the write, which is reported, and does not kill the program.
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  (void)std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return dispatch(argc, argv, SCORIA_VERSION, all_commands());
+  } catch (const Error& error) {
+    return report(error.what(), error.status());
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", ExitStatus::failed);
+  } catch (const std::exception& error) {
+    return report(error.what(), ExitStatus::failed);
+  }
+}
+
+}  // namespace
+}  // namespace scoria
+
+// NOLINTNEXTLINE(bugprone-exception-escape): only printing the error itself can still throw.
+int main(int argc, char** argv) { return static_cast<int>(scoria::run(argc, argv)); }

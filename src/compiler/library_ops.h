@@ -1,0 +1,79 @@
+#pragma once
+
+// The operations that a device supplies itself, as opposed to generated kernels. Strides count elements.
+
+#include <compare>
+#include <cstdint>
+
+#include "graph/types.h"
+
+namespace scoria {
+
+// Element (b, i, j) is at b * batch + i * row + j * column. Any stride may be 0.
+struct MatrixLayout {
+  DType dtype = DType::f32;
+  int64_t batch = 0;
+  int64_t row = 0;
+  int64_t column = 1;
+
+  auto operator<=>(const MatrixLayout&) const = default;
+};
+
+// For each batch entry, C[m, n] = A[m, k] B[k, n], summed in f32. Operands: A, B, C.
+struct MatmulOp {
+  int64_t batch = 1, m = 0, n = 0, k = 0;
+  DType compute = DType::f32;  // f32 or bf16. With bf16, operands stored as f32 are rounded first.
+  MatrixLayout a, b;
+  DType output = DType::f32;  // f32 or bf16. C is dense and row-major.
+  bool accumulate = false;    // C += A B. Only with an f32 output.
+  bool b_packed = false;      // B is the result of a PackOp, and `b` is unused.
+
+  auto operator<=>(const MatmulOp&) const = default;
+};
+
+// Puts one B[k, n] into the device's own layout, for use by several matmuls of any m. Operands: B, packed B.
+struct PackOp {
+  int64_t k = 0, n = 0;
+  DType compute = DType::f32;
+  MatrixLayout b;
+
+  auto operator<=>(const PackOp&) const = default;
+};
+
+// Element (b, t, h, d) is at b * batch + t * position + h * head + d.
+struct HeadsLayout {
+  int64_t batch = 0, position = 0, head = 0;
+
+  auto operator<=>(const HeadsLayout&) const = default;
+};
+
+// out_i = sum over j of softmax_j(scale * q_i . k_j) v_j. Query head h reads key head h / (heads / key_heads).
+// With `causal`, query i sits at position p = i + keys - queries and sees the keys j <= p, and with a window only
+// those with j >= p - window. Causal attention has keys >= queries.
+//
+// Forward operands:  q, k, v, out, log_sum.
+// Backward operands: q, k, v, out, log_sum, d_out, d_q, d_k, d_v.
+// log_sum is f32 [batch, heads, queries]: the natural log of the sum of exp(scale * q . k). All others have `dtype`.
+// out, d_q, d_k and d_v are dense [batch, positions, heads, head_size], and the results are overwritten.
+struct AttentionOp {
+  bool backward = false;
+  int64_t batch = 1, queries = 0, keys = 0, heads = 1, key_heads = 1, head_size = 0;
+  bool causal = false;
+  int64_t window = -1;  // Negative: none.
+  float scale = 1;
+  DType dtype = DType::f32;  // f32 or bf16.
+  HeadsLayout q, k, v, d_out;
+
+  auto operator<=>(const AttentionOp&) const = default;
+};
+
+// table[ids[i], :] += rows[i, :] in the order of i. Ids outside the table are skipped.
+// Operands: ids (i32 [count]), rows (dense [count, width]), table (dense f32 [table_rows, width]).
+struct ScatterAddOp {
+  int64_t count = 0, width = 0, table_rows = 0;
+  DType rows = DType::f32;  // f32 or bf16.
+
+  auto operator<=>(const ScatterAddOp&) const = default;
+};
+
+}  // namespace scoria

@@ -1,0 +1,1 @@
+scoria_library(fleet scoria_base)

@@ -1,0 +1,88 @@
+#include "base/hash.h"
+#include "base/host.h"
+#include "base/text.h"
+#include "support/support.h"
+
+namespace scoria {
+namespace {
+
+using testing::HasSubstr;
+
+void put(const Path& path, std::string_view contents) {
+  make_directories(path.parent_path());
+  write_file(path, contents, false);
+}
+
+TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
+  const TemporaryDirectory folder;
+  write_file(folder / "a", "old");
+  AtomicFile(folder / "a").write("new");
+  EXPECT_EQ(read_file(folder / "a"), "old");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(AtomicFile, OverwritesAHeader) {
+  const TemporaryDirectory folder;
+  AtomicFile file(folder / "a");
+  file.write("....body");
+  file.overwrite(0, "head");
+  file.write("!");
+  file.commit();
+  EXPECT_EQ(MappedFile(folder / "a").bytes(), "headbody!");
+}
+
+TEST(Files, ErrorsNameThePathAndTheCause) {
+  const TemporaryDirectory folder;
+  EXPECT_THAT(error_of([&] { read_file(folder / "gone"); }), HasSubstr("gone: cannot read: No such file"));
+  EXPECT_THAT(error_of([&] { write_file(folder / "no/a", ""); }), HasSubstr("no/a: cannot write: No such file"));
+}
+
+TEST(FileLock, ExcludesOthersUntilReleased) {
+  const TemporaryDirectory folder;
+  {
+    const FileLock first(folder / "lock");
+    EXPECT_FALSE(FileLock(folder / "lock", FileLock::Mode::try_once).held());
+  }
+  EXPECT_TRUE(FileLock(folder / "lock", FileLock::Mode::try_once).held());
+}
+
+TEST(Digest, DoesNotDependOnThePieces) {
+  Digest pieces;
+  pieces.add("ab");
+  pieces.add("c");
+  EXPECT_EQ(pieces.finish(), digest("abc"));
+  EXPECT_NE(digest("abd"), digest("abc"));
+}
+
+TEST(Text, FormatsNumbersAndSuggestsNames) {
+  EXPECT_EQ(with_commas(-1234567), "-1,234,567");
+  EXPECT_EQ(format_bytes(1572864), "1.5 MB");
+  EXPECT_EQ(closest_match("detph", {"width", "depth"}), "depth");
+  EXPECT_EQ(closest_match("colour", {"width", "depth"}), "");
+}
+
+TEST(Host, ObeysTheLimitsOfAnAncestorCgroup) {
+  const TemporaryDirectory root;
+  put(root / "proc/self/cgroup", "0::/pod/job\n");
+  put(root / "proc/meminfo", "MemTotal: 9000 kB\nMemAvailable: 8000 kB\n");
+  put(root / "sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
+  EXPECT_EQ(available_memory(root.path()), 8000 * 1024);
+  put(root / "sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
+  put(root / "sys/fs/cgroup/pod/memory.max", "5000\n");
+  put(root / "sys/fs/cgroup/pod/memory.stat", "anon 1000\nfile 3000\n");
+  EXPECT_EQ(usable_cpus(root.path()), 1);
+  EXPECT_EQ(available_memory(root.path()), 4000);
+}
+
+TEST(Host, ObeysVersionOneCgroups) {
+  const TemporaryDirectory root;
+  put(root / "proc/self/cgroup", "4:memory:/\n3:cpu,cpuacct:/\n");
+  put(root / "sys/fs/cgroup/cpu/cpu.cfs_quota_us", "50000\n");
+  put(root / "sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+  put(root / "sys/fs/cgroup/memory/memory.limit_in_bytes", "7000\n");
+  EXPECT_EQ(usable_cpus(root.path()), 1);
+  EXPECT_EQ(available_memory(root.path()), 7000);
+}
+
+}  // namespace
+}  // namespace scoria

@@ -1,0 +1,31 @@
+#include <csignal>
+
+#include "support/support.h"
+
+namespace scoria {
+namespace {
+
+using testing::HasSubstr;
+
+TEST(Process, CapturesBothStreamsAndTheStatus) {
+  const ProcessResult result = run_process(
+      {.arguments = {"sh", "-c", "echo $WORD; pwd >&2; exit 3"}, .environment = {{"WORD", "a;b"}}, .directory = "/"},
+      60);
+  EXPECT_EQ(result.output, "a;b\n");
+  EXPECT_EQ(result.errors, "/\n");
+  EXPECT_EQ(result.ending(), "exited with status 3");
+}
+
+TEST(Process, IsKilledAtItsDeadline) {
+  const ProcessResult result = run_process({.arguments = {"sleep", "600"}}, 0.05);
+  EXPECT_TRUE(result.timed_out);
+  EXPECT_EQ(result.signal, SIGKILL);
+}
+
+TEST(Process, NamesAMissingProgram) {
+  EXPECT_THAT(error_of([] { run_process({.arguments = {"/no/such/program"}}, 60); }),
+              HasSubstr("cannot start /no/such/program: No such file"));
+}
+
+}  // namespace
+}  // namespace scoria

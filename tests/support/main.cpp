@@ -1,0 +1,13 @@
+#include <gmock/gmock.h>
+
+#include <cstdlib>
+
+#include "base/environment.h"
+
+// NOLINTNEXTLINE(bugprone-exception-escape): an exception here should end the test program.
+int main(int argc, char** argv) {
+  // Tests share one kernel cache in the build folder, and never touch the user's.
+  ::setenv("SCORIA_HOME", (scoria::program_path().parent_path() / "test-home").c_str(), 1);
+  testing::InitGoogleMock(&argc, argv);
+  return RUN_ALL_TESTS();
+}

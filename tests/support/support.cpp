@@ -1,0 +1,24 @@
+#include "support/support.h"
+
+#include "base/environment.h"
+
+namespace scoria {
+
+Path source_directory() { return SCORIA_SOURCE_DIR; }
+
+std::optional<Path> test_data(const Path& name) {
+  const auto root = environment_variable("SCORIA_TEST_DATA");
+  if (!root) return std::nullopt;
+  return Path(*root) / name;
+}
+
+Command scoria_command(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), (program_path().parent_path() / "scoria").string());
+  return {.arguments = std::move(arguments)};
+}
+
+ProcessResult run_scoria(std::vector<std::string> arguments) {
+  return run_process(scoria_command(std::move(arguments)), 300);
+}
+
+}  // namespace scoria

@@ -1,0 +1,127 @@
+#!/usr/bin/env bash
+# Sets up the toolchain, then builds, runs, tests or lints Scoria. `./x help` lists the verbs.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/scoria
+# pkg-config and conda's scripts break under a path with a space.
+if [[ $cache == *[[:space:]]* ]]; then cache=/var/tmp/scoria-$(id -u); fi
+
+usage() {
+  cat <<'EOF'
+usage: ./x run [ARGS...]   build, then run `scoria ARGS...`; with none, train for a minute on the starter corpus
+       ./x build           build the program as build/scoria
+       ./x test [--full]   build and run the tests; --full adds ASan, UBSan and TSan
+       ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy
+       ./x exec COMMAND... run a command inside the toolchain's environment
+EOF
+}
+
+fetch_micromamba() {
+  local platform=linux-64
+  if [[ $(uname -m) == aarch64 ]]; then platform=linux-aarch64; fi
+  local url=https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform
+  mkdir -p "$cache/bin"
+  if ! curl -fsSL --connect-timeout 20 -o "$cache/bin/micromamba.part" "$url"; then
+    echo "x: found no micromamba, mamba or conda, and could not download one. With a network, run:" >&2
+    echo "  curl -fL -o $cache/bin/micromamba $url && chmod +x $cache/bin/micromamba" >&2
+    exit 2
+  fi
+  chmod +x "$cache/bin/micromamba.part"
+  mv "$cache/bin/micromamba.part" "$cache/bin/micromamba"
+}
+
+create_environment() {
+  local tool
+  if ! tool=$(command -v micromamba || command -v mamba || command -v conda); then
+    tool=$cache/bin/micromamba
+    [[ -x $tool ]] || fetch_micromamba
+  fi
+  echo "x: installing the toolchain into $prefix (once; about 500 MB to download)" >&2
+  rm -rf "$prefix"
+  case $(basename "$tool") in
+    micromamba) "$tool" create --yes --quiet --prefix "$prefix" --file "$root/environment.yml" ;;
+    *) "$tool" env create --quiet --prefix "$prefix" --file "$root/environment.yml" </dev/null ;;
+  esac >&2
+  touch "$prefix/.complete"
+}
+
+set_up() {
+  # Named by its contents, so that checkouts share an environment and an edit makes a new one.
+  prefix=$cache/env-$(sha256sum <"$root/environment.yml" | cut -c1-12)
+  if [[ ! -e $prefix/.complete ]]; then
+    mkdir -p "$cache"
+    (
+      flock 9
+      [[ -e $prefix/.complete ]] || create_environment
+    ) 9>"$prefix.lock"
+  fi
+  export SCORIA_ENV=$prefix PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig
+  export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+}
+
+# build PRESET FOLDER TARGET
+build() {
+  # A build folder made with another environment holds stale compiler paths.
+  if ! grep -qsF "CMAKE_PREFIX_PATH:PATH=$prefix" "$root/$2/CMakeCache.txt" || [[ ! -e $root/$2/build.ninja ]]; then
+    cmake -S "$root" --preset "$1" --fresh --log-level=WARNING >/dev/null
+  fi
+  cmake --build "$root/$2" --target "$3" >&2
+}
+
+run_tests() {
+  build "$1" "$2" all
+  (cd "$root" && ctest --preset "$1" --parallel "$(nproc)")
+}
+
+lint() {
+  cd "$root"
+  local sources
+  mapfile -t sources < <(find include src recipes tests bench tools -name '*.cpp' -o -name '*.h' | sort)
+  if [[ ${1:-} == --fix ]]; then
+    clang-format -i "${sources[@]}"
+    ruff format --quiet .
+    return
+  fi
+  clang-format --dry-run --Werror "${sources[@]}"
+  shellcheck x .ci/run
+  ruff check --quiet .
+  ruff format --check --quiet .
+  mypy --no-error-summary bench
+  build release build all
+  printf '%s\0' "${sources[@]}" | grep -z '\.cpp$' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build --quiet
+}
+
+verb=${1:-help}
+shift || true
+case $verb in
+  build)
+    set_up
+    build release build program
+    ;;
+  run)
+    set_up
+    build release build program
+    if (($# == 0)); then set -- train --time-budget 60; fi
+    exec "$root/build/scoria" "$@"
+    ;;
+  test)
+    if (($# > 0)) && [[ $* != --full ]]; then usage >&2 && exit 2; fi
+    set_up
+    run_tests release build
+    if (($# > 0)); then
+      run_tests asan build-asan
+      run_tests tsan build-tsan
+    fi
+    ;;
+  lint)
+    set_up
+    lint "$@"
+    ;;
+  exec)
+    set_up
+    exec "$@"
+    ;;
+  help | --help | -h) usage ;;
+  *) usage >&2 && exit 2 ;;
+esac
