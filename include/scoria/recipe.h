@@ -1,0 +1,42 @@
+#pragma once
+
+// The one header that a recipe includes. docs/recipes.md is its manual.
+
+#include <scoria/nn.h>
+
+namespace scoria {
+
+constexpr int kRecipeApiVersion = 1;
+
+struct Clock {
+  Tensor step;      // i32, from 0.
+  Tensor progress;  // From 0 to 1, by the time budget or the step count.
+};
+
+// A language model. Tokens and targets are i32 [batch, positions]; logits are [batch, positions, vocab].
+struct Recipe {
+  int api_version = kRecipeApiVersion;
+  Tensor (*forward)(Scope root, Tensor tokens, int vocab) = nullptr;
+  // Runs once a step, with the gradients averaged over its micro-batches.
+  void (*update)(Params params, Clock clock) = nullptr;
+
+  // The scalar to differentiate, in place of the mean cross-entropy. The reported loss stays the cross-entropy.
+  Tensor (*loss)(Tensor logits, Tensor targets) = nullptr;
+  // Replaces forward, loss and backward on each micro-batch, and changes the parameters itself. Gives the logits
+  // that the reported loss comes from. `update` is then null.
+  Tensor (*step)(Scope root, Tensor tokens, Tensor targets, int vocab, Clock clock) = nullptr;
+  // What evaluation and sampling use in place of a parameter: its running average, say.
+  Tensor (*eval_weight)(Param param) = nullptr;
+  // Logits [1, 1, vocab] after one more token [1, 1] at the scalar `position`, with the past kept in caches.
+  Tensor (*decode)(Scope root, Tensor token, Tensor position, int vocab) = nullptr;
+};
+
+}  // namespace scoria
+
+// SCORIA_RECIPE(forward, update), then any optional fields in order: SCORIA_RECIPE(forward, update, .loss = my_loss).
+#define SCORIA_RECIPE(forward_function, update_function, ...)                                                      \
+  extern "C" __attribute__((visibility("default"))) const ::scoria::Recipe* scoria_recipe() {                      \
+    static const ::scoria::Recipe recipe{.forward = (forward_function), .update = (update_function), __VA_ARGS__}; \
+    return &recipe;                                                                                                \
+  }                                                                                                                \
+  static_assert(true)

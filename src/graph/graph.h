@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/types.h"
+
+namespace scoria {
+
+using NodeId = int32_t;
+constexpr NodeId kNoNode = -1;
+
+enum class Op : uint8_t {
+  // Sources.
+  input,     // ints: {index into Function::inputs}.
+  state,     // ints: {index into Program::state}. The value when the function starts.
+  constant,  // A scalar: `value`.
+  iota,      // 0, 1, ... along its only axis.
+  // Element-wise. An input is a scalar, or has the node's rank with each extent equal to the node's or 1.
+  scalar,  // ints: {ScalarOp}.
+  cast,
+  marker,  // Its input, unchanged. ints: {Marker}.
+  // Views.
+  reshape,
+  permute,    // ints: the input's axis for each of the node's.
+  broadcast,  // The input is as for an element-wise op.
+  slice,      // ints: {axis, start}.
+  // Data movement and reductions.
+  concat,  // ints: {axis}.
+  take,    // (table, ids): rows of the table.
+  gather,  // (x, index). ints: {axis}.
+  reduce,  // ints: {ReduceOp, first axis, axis after the last}. The reduced axes stay, with extent 1.
+  // Supplied by devices.
+  matmul,              // (a [batch.., m.., k..], b [batch.., k.., n..], optional addend). ints: {batch axes, k axes}.
+  pack,                // A matmul's b in the device's layout. ints: {k axes}.
+  scatter_add,         // (table, ids, rows).
+  attention,           // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
+  attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
+  result,              // A further result of its input. ints: {its number, from 1}.
+};
+
+enum class Marker : uint8_t { detach, assigned, transient };
+enum class ReduceOp : uint8_t { sum, max };
+enum class Phase : uint8_t { forward, backward, weight_gradient };
+
+// Where a node came from. Nodes that a pass derives from it inherit this.
+struct Origin {
+  int32_t file = -1;  // Index into Program::files.
+  int32_t line = 0;
+  int32_t block = -1;  // The model's layer.
+  Phase phase = Phase::forward;
+};
+
+struct Node {
+  Op op = Op::constant;
+  DType dtype = DType::f32;
+  Dims shape;
+  std::vector<NodeId> inputs;
+  Dims ints;
+  double value = 0;
+  Origin origin;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  int64_t elements() const { return product(shape); }
+  int64_t bytes() const { return elements() * size_of(dtype); }
+  bool is_marker(Marker kind) const { return op == Op::marker && ints[0] == static_cast<int64_t>(kind); }
+};
+
+constexpr bool is_elementwise(Op op) { return op >= Op::scalar && op <= Op::marker; }
+constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::slice; }
+constexpr bool is_library(Op op) { return op >= Op::matmul; }
+
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  Dims shape;
+
+  int64_t bytes() const { return product(shape) * size_of(dtype); }
+};
+
+// Nodes are in an order in which they can run, and passes keep that order as the schedule.
+struct Function {
+  std::string name;
+  std::vector<Node> nodes;
+  std::vector<TensorInfo> inputs;
+  std::map<std::string, NodeId> outputs;
+  std::map<int, NodeId> assignments;  // The value that each changed piece of state has afterwards.
+};
+
+enum class StateKind : uint8_t {
+  parameter,  // Saved and exported.
+  saved,      // Optimizer state and running statistics: saved.
+  temporary,  // Gradient sums and caches: zeros at the start, never saved.
+};
+
+struct StateInfo : TensorInfo {
+  StateKind kind = StateKind::parameter;
+};
+
+struct HyperInfo {
+  std::string name;
+  std::string type;  // "int", "float", "bool" or "text".
+  std::string value;
+  double low = 0, high = 0;
+};
+
+// Named functions over shared, named state.
+struct Program {
+  DType precision = DType::f32;  // f32, or bf16 for matmul and attention operands.
+  std::vector<StateInfo> state;
+  std::vector<Function> functions;
+  std::vector<HyperInfo> hypers;
+  std::vector<std::string> files;
+
+  const Function* find(const std::string& name) const;
+  // "gpt.cpp:12", or empty.
+  std::string place_of(const Origin& origin) const;
+};
+
+std::string name_of(const Node& node);
+// One line a node.
+std::string to_string(const Function& function);
+
+// For passing a program between two processes of one build. Not a stored format.
+std::string serialize(const Program& program);
+Program deserialize_program(std::string_view bytes);
+
+}  // namespace scoria
