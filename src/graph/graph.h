@@ -20,7 +20,7 @@ enum class Op : uint8_t {
   iota,      // 0, 1, ... along its only axis.
   // Element-wise. An input is a scalar, or has the node's rank with each extent equal to the node's or 1.
   scalar,  // ints: {ScalarOp}.
-  cast,
+  cast,    // To the input's own type, it is a copy.
   marker,  // Its input, unchanged. ints: {Marker}.
   // Views.
   reshape,
@@ -34,8 +34,7 @@ enum class Op : uint8_t {
   reduce,  // ints: {ReduceOp, first axis, axis after the last}. The reduced axes stay, with extent 1.
   // Supplied by devices.
   matmul,              // (a [batch.., m.., k..], b [batch.., k.., n..], optional addend). ints: {batch axes, k axes}.
-  pack,                // A matmul's b in the device's layout. ints: {k axes}.
-  scatter_add,         // (table, ids, rows).
+  scatter_add,         // (ids, rows, optional addend): a table of zeros, with the rows added.
   attention,           // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
   attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
   result,              // A further result of its input. ints: {its number, from 1}.
@@ -65,9 +64,12 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t elements() const { return product(shape); }
   int64_t bytes() const { return elements() * size_of(dtype); }
+  // The input to which a matmul or scatter_add adds its result.
+  NodeId addend() const { return (op == Op::matmul || op == Op::scatter_add) && inputs.size() > 2 ? inputs[2] : kNoNode; }
   bool is_marker(Marker kind) const { return op == Op::marker && ints[0] == static_cast<int64_t>(kind); }
 };
 
+constexpr bool is_stored_source(Op op) { return op == Op::input || op == Op::state; }
 constexpr bool is_elementwise(Op op) { return op >= Op::scalar && op <= Op::marker; }
 constexpr bool is_view(Op op) { return op >= Op::reshape && op <= Op::slice; }
 constexpr bool is_library(Op op) { return op >= Op::matmul; }
@@ -79,6 +81,9 @@ struct TensorInfo {
 
   int64_t bytes() const { return product(shape) * size_of(dtype); }
 };
+
+// Begins the name of each output that a recipe made with report().
+constexpr std::string_view kReportPrefix = "report.";
 
 // Nodes are in an order in which they can run, and passes keep that order as the schedule.
 struct Function {

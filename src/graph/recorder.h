@@ -40,7 +40,7 @@ class Recorder {
   void record_initializer(const std::string& name, StateKind kind);
   const Program& program() const { return program_; }
 
-  // For use inside record().
+  // For use inside record(). An input is declared by its first use.
   Tensor input(const std::string& name, const Dims& shape, DType dtype);
   void output(const std::string& name, Tensor value);
   // While set, reading a parameter gives this function's result.
@@ -52,7 +52,8 @@ class Recorder {
   bool training() const { return training_; }
   Function& function();
   Origin& origin() { return origin_; }
-  const Node& node(Tensor tensor) { return function().nodes[tensor.node()]; }
+  // A copy, since adding a node moves the others.
+  Node node(Tensor tensor) { return function().nodes[tensor.node()]; }
   Tensor add(Node node);
   Tensor handle(NodeId id) const { return {id, function_number_}; }
   int function_number() const { return function_number_; }
@@ -74,16 +75,22 @@ class Recorder {
   Tensor read_parameter(int state);
   Tensor assign(Tensor target, Tensor value);
 
+  // By node; kNoNode where the loss does not depend on it.
   const std::vector<NodeId>& gradients_of(Tensor loss);
+  // The gradient of `loss` for each parameter, summed over the values that it has had.
+  std::vector<Param> parameter_gradients(Tensor loss);
   int count_draw(const std::string& name) { return draws_[name]++; }
   const std::vector<Param>& params(int list) const { return param_lists_[list]; }
   std::set<std::string>& matched_params() { return matched_; }
 
   // Gives the text that --set chose, or `value`.
-  const std::string& declare_hyper(const HyperInfo& hyper, Site site);
+  std::string declare_hyper(HyperInfo hyper, Site site);
+  // Hyperparameters are made while a module loads, where nothing may throw; check_settings reports this.
   void note_bad_hyper(const std::string& message) { bad_hyper_ = message; }
 
  private:
+  Tensor initial_value(int state);
+
   struct Declaration {
     Init init;
     int owner;  // The parameter that optimizer state belongs to, or -1.

@@ -27,6 +27,11 @@ constexpr int64_t product(std::span<const int64_t> dims) {
   return count;
 }
 
+// Of the axes [first, last).
+constexpr int64_t product(std::span<const int64_t> dims, int64_t first, int64_t last) {
+  return product(dims.subspan(first, last - first));
+}
+
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 

@@ -1,0 +1,1 @@
+scoria_library(graph scoria_base)

@@ -1,0 +1,183 @@
+#include <fnmatch.h>
+
+#include <charconv>
+#include <cmath>
+#include <numbers>
+#include <sstream>
+
+#include "base/hash.h"
+#include "graph/build.h"
+
+namespace scoria {
+namespace {
+
+Recorder& recorder() { return Recorder::current(); }
+
+int declare(Scope name, const Shape& shape, Init init, DType dtype, StateKind kind, int owner = -1) {
+  return recorder().declare({{name.name(), dtype, to_dims(shape)}, kind}, init, owner);
+}
+
+bool matches(const char* patterns, const char* name) {
+  std::istringstream alternatives(patterns);
+  for (std::string pattern; std::getline(alternatives, pattern, '|');) {
+    if (::fnmatch(pattern.c_str(), name, 0) == 0) return true;
+  }
+  return false;
+}
+
+std::string chosen_text(const char* name, const char* type, const std::string& value, Range range, Site site) {
+  return recorder().declare_hyper({name, type, value, range.low, range.high}, site);
+}
+
+template <class T>
+T chosen_number(const char* name, const char* type, const char* wanted, T value, Range range, Site site) {
+  const std::string text = chosen_text(name, type, fmt::format("{}", value), range, site);
+  T chosen{};
+  const char* end = text.data() + text.size();
+  const auto parsed = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, chosen);
+  if (parsed.ec == std::errc() && parsed.ptr == end && !std::isnan(chosen)) return chosen;
+  recorder().note_bad_hyper(fmt::format("--set {}={}: the value must be {}", name, text, wanted));
+  return value;
+}
+
+}  // namespace
+
+Scope Scope::operator/(const char* part) const {
+  Scope inner = *this;
+  inner.name_ = recorder().intern(name_ == 0 ? part : fmt::format("{}.{}", name(), part));
+  return inner;
+}
+
+Scope Scope::operator/(int index) const {
+  Scope inner = *this / std::to_string(index).c_str();
+  inner.index_ = index;
+  return inner;
+}
+
+const char* Scope::name() const { return recorder().interned(name_).c_str(); }
+Blocks Scope::blocks(int count) const { return {*this, count}; }
+Blocks Scope::blocks(const char* part, int count) const { return {*this / part, count}; }
+
+Blocks::Iterator Blocks::begin() const {
+  recorder().origin().block = count_ > 0 ? 0 : -1;
+  return {parent_, 0, count_};
+}
+
+void Blocks::Iterator::operator++() { recorder().origin().block = ++index < count ? index : -1; }
+
+Tensor param(Scope name, const Shape& shape, Init init, DType dtype, Site site) {
+  const At at(site);
+  if (!is_float(dtype)) reject("the parameter '{}' must have a float type", name.name());
+  return recorder().read_parameter(declare(name, shape, init, dtype, StateKind::parameter));
+}
+
+Tensor state(Scope name, const Shape& shape, Init init, DType dtype, Site site) {
+  const At at(site);
+  return recorder().read(declare(name, shape, init, dtype, StateKind::saved));
+}
+
+Tensor cache(Scope name, const Shape& shape, DType dtype, Site site) {
+  const At at(site);
+  return recorder().read(declare(name, shape, zeros, dtype, StateKind::temporary));
+}
+
+Tensor assign(Tensor target, Tensor value, Site site) {
+  const At at(site);
+  return recorder().assign(target, value);
+}
+
+Tensor rand(Scope name, const Shape& shape, Site site) {
+  const At at(site);
+  const auto mixed = [&](const Operand& key, const Operand& counter) { return apply(ScalarOp::hash, {key, counter}, site); };
+  const auto counter = [](const char* input) { return recorder().input(input, {}, DType::i32); };
+  Tensor key = mixed(static_cast<int>(hash64(name.name()) >> 33), recorder().count_draw(name.name()));
+  for (const char* input : {"seed", "step", "micro_batch"}) key = mixed(key, counter(input));
+  return apply(ScalarOp::unit, {mixed(key, arange(shape.numel()).reshape(shape))}, site);
+}
+
+Tensor randn(Scope name, const Shape& shape, Site site) {
+  const At at(site);
+  const Tensor radius = sqrt(-2 * log(rand(name, shape)));  // Box and Muller's transform.
+  return radius * cos(2 * std::numbers::pi * rand(name, shape));
+}
+
+void report(const char* name, Tensor value, Site site) {
+  const At at(site);
+  if (value.numel() != 1) reject("report: '{}' is {}, but must be one number", name, to_string(dims_of(value)));
+  recorder().output(std::string(kReportPrefix) + name, value.to(DType::f32).reshape({}));
+}
+
+bool training() { return recorder().training(); }
+int64_t context_length() { return recorder().options().context_length; }
+DType compute_type() { return recorder().options().precision; }
+bool small_run() { return recorder().options().small_run; }
+
+const char* Param::name() const { return recorder().interned(recorder().intern(recorder().program().state[state_].name)).c_str(); }
+Shape Param::shape() const { return to_shape(recorder().program().state[state_].shape); }
+Tensor Param::value() const { return recorder().read(state_); }
+
+Tensor Param::grad(Site site) const {
+  const At at(site);
+  if (!gradient_.defined()) reject("'{}' has no gradient here", name());
+  return gradient_;
+}
+
+Tensor Param::state(const char* part, Init init, DType dtype, Site site) const {
+  const At at(site);
+  return recorder().read(declare(Scope() / name() / part, shape(), init, dtype, StateKind::saved, state_));
+}
+
+Tensor Param::state(const char* part, const Shape& extents, Init init, Site site) const {
+  const At at(site);
+  return recorder().read(declare(Scope() / name() / part, extents, init, DType::f32, StateKind::saved, state_));
+}
+
+Params Params::matching(const char* pattern) const {
+  std::vector<Param> chosen;
+  for (const Param p : *this) {
+    if (!matches(pattern, p.name())) continue;
+    chosen.push_back(p);
+    recorder().matched_params().insert(p.name());
+  }
+  return recorder().make_params(std::move(chosen));
+}
+
+Params Params::rest() const {
+  std::vector<Param> chosen;
+  for (const Param p : *this) {
+    if (!recorder().matched_params().contains(p.name())) chosen.push_back(p);
+  }
+  return recorder().make_params(std::move(chosen));
+}
+
+const Param* Params::begin() const { return recorder().params(list_).data(); }
+const Param* Params::end() const { return begin() + recorder().params(list_).size(); }
+
+Params gradients(Tensor loss, Site site) {
+  const At at(site);
+  recorder().matched_params().clear();
+  return recorder().make_params(recorder().parameter_gradients(loss));
+}
+
+int declare_hyper(const char* name, int value, Range range, Site site) {
+  return chosen_number(name, "int", "a whole number", value, range, site);
+}
+
+double declare_hyper(const char* name, double value, Range range, Site site) {
+  return chosen_number(name, "float", "a number", value, range, site);
+}
+
+bool declare_hyper(const char* name, bool value, Range range, Site site) {
+  const std::string text = chosen_text(name, "bool", value ? "true" : "false", range, site);
+  if (text == "true" || text == "True" || text == "1") return true;
+  if (text != "false" && text != "False" && text != "0") {
+    recorder().note_bad_hyper(fmt::format("--set {}={}: the value must be true or false", name, text));
+  }
+  return false;
+}
+
+const char* declare_hyper(const char* name, const char* value, Range range, Site site) {
+  return recorder().interned(recorder().intern(chosen_text(name, "text", value, range, site))).c_str();
+}
+
+}  // namespace scoria

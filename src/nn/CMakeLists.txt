@@ -1,0 +1,1 @@
+scoria_library(nn scoria_graph)

@@ -1,0 +1,112 @@
+#include <scoria/nn.h>
+
+#include <cmath>
+#include <numbers>
+
+namespace scoria {
+namespace {
+
+bool is_default(const Init& init) { return init.kind == Init::Kind::custom && init.function == nullptr; }
+
+// The shift keeps exp finite. It cancels in the result, so it needs no gradient.
+Tensor shift_for_exp(Tensor x, int axis) { return clamp(x.detach().amax(axis, true), -3e38, 3e38).detach(); }
+
+}  // namespace
+
+Tensor silu(Tensor x, Site site) {
+  const At at(site);
+  return x * sigmoid(x);
+}
+
+Tensor gelu(Tensor x, Site site) {
+  const At at(site);
+  return 0.5 * x * (1 + erf(x * (1 / std::numbers::sqrt2)));
+}
+
+Tensor logsumexp(Tensor x, int axis, bool keepdim, Site site) {
+  const At at(site);
+  const Tensor shift = shift_for_exp(x, axis);
+  const Tensor result = shift + log(exp(x - shift).sum(axis, true));
+  return keepdim ? result : result.squeeze(axis);
+}
+
+Tensor softmax(Tensor x, int axis, Site site) {
+  const At at(site);
+  const Tensor weights = exp(x - shift_for_exp(x, axis));
+  return weights * (1 / weights.sum(axis, true));
+}
+
+Tensor log_softmax(Tensor x, int axis, Site site) {
+  const At at(site);
+  return x - logsumexp(x, axis, true);
+}
+
+Tensor norm(Tensor x, const Axes& axes, bool keepdim, Site site) {
+  const At at(site);
+  return sqrt(square(x).sum(axes, keepdim));
+}
+
+Tensor rms_norm(Tensor x, double epsilon, Site site) {
+  const At at(site);
+  x = x.to(DType::f32);
+  return x * rsqrt(square(x).mean(-1, true) + epsilon);
+}
+
+Tensor layer_norm(Tensor x, double epsilon, Site site) {
+  const At at(site);
+  return rms_norm(x - x.mean(-1, true), epsilon);
+}
+
+Tensor rms_norm(Scope name, Tensor x, double epsilon, Site site) {
+  const At at(site);
+  return rms_norm(x, epsilon) * param(name / "weight", {x.size(-1)}, ones);
+}
+
+Tensor layer_norm(Scope name, Tensor x, double epsilon, Site site) {
+  const At at(site);
+  const Tensor scaled = layer_norm(x, epsilon) * param(name / "weight", {x.size(-1)}, ones);
+  return scaled + param(name / "bias", {x.size(-1)}, zeros);
+}
+
+Tensor dropout(Scope name, Tensor x, double probability, Site site) {
+  const At at(site);
+  require(probability >= 0 && probability < 1, "dropout: the probability must be at least 0 and below 1");
+  if (!training() || probability == 0) return x;
+  return where(rand(name, x.shape()) < probability, 0, x / (1 - probability));
+}
+
+Tensor linear(Tensor x, Tensor weight, Site site) {
+  const At at(site);
+  require(weight.dim() == 2, "linear: the weight must be [outputs, inputs]");
+  return matmul(x, weight.t());
+}
+
+Tensor linear(Scope name, Tensor x, int64_t outputs, const LayerOptions& options, Site site) {
+  const At at(site);
+  const double bound = std::sqrt(3.0 / static_cast<double>(x.size(-1)));
+  const Init init = is_default(options.init) ? uniform(-bound, bound) : options.init;
+  const Tensor y = linear(x, param(name, {outputs, x.size(-1)}, init, options.dtype));
+  return options.bias ? y + param(name / "bias", {outputs}, zeros) : y;
+}
+
+Tensor embedding(Scope name, Tensor ids, int64_t rows, int64_t width, const LayerOptions& options, Site site) {
+  const At at(site);
+  const Init init = is_default(options.init) ? normal(0, 1) : options.init;
+  return embedding(ids, param(name, {rows, width}, init, options.dtype));
+}
+
+Tensor scaled_dot_product_attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, Site site) {
+  const At at(site);
+  return attention(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), options).transpose(1, 2);
+}
+
+Tensor cross_entropy(Tensor logits, Tensor targets, Reduction reduction, Site site) {
+  const At at(site);
+  const Tensor counted = targets >= 0;
+  const Tensor chosen = gather(logits, -1, targets.unsqueeze(-1)).squeeze(-1);
+  const Tensor losses = where(counted, logsumexp(logits, -1) - chosen, 0);
+  if (reduction == Reduction::none) return losses;
+  return reduction == Reduction::sum ? losses.sum() : losses.sum() / counted.sum();
+}
+
+}  // namespace scoria
