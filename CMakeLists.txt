@@ -16,6 +16,8 @@ set(SCORIA_SHARE_DIR "${PROJECT_BINARY_DIR}/share/scoria")
 set(SCORIA_MODULE_DIR "${PROJECT_BINARY_DIR}/lib/scoria")
 
 add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-designated-field-initializers)
+# Vector code reads the same memory as floats and as words.
+add_compile_options(-fno-strict-aliasing)
 add_link_options(LINKER:--as-needed)
 set(SCORIA_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize")
 if(SCORIA_SANITIZE)

@@ -11,7 +11,6 @@ namespace scoria {
 
 // Element (b, i, j) is at b * batch + i * row + j * column. Any stride may be 0.
 struct MatrixLayout {
-  DType dtype = DType::f32;
   int64_t batch = 0;
   int64_t row = 0;
   int64_t column = 1;
@@ -22,22 +21,12 @@ struct MatrixLayout {
 // For each batch entry, C[m, n] = A[m, k] B[k, n], summed in f32. Operands: A, B, C.
 struct MatmulOp {
   int64_t batch = 1, m = 0, n = 0, k = 0;
-  DType compute = DType::f32;  // f32 or bf16. With bf16, operands stored as f32 are rounded first.
+  DType operands = DType::f32;  // f32 or bf16.
   MatrixLayout a, b;
   DType output = DType::f32;  // f32 or bf16. C is dense and row-major.
   bool accumulate = false;    // C += A B. Only with an f32 output.
-  bool b_packed = false;      // B is the result of a PackOp, and `b` is unused.
 
   auto operator<=>(const MatmulOp&) const = default;
-};
-
-// Puts one B[k, n] into the device's own layout, for use by several matmuls of any m. Operands: B, packed B.
-struct PackOp {
-  int64_t k = 0, n = 0;
-  DType compute = DType::f32;
-  MatrixLayout b;
-
-  auto operator<=>(const PackOp&) const = default;
 };
 
 // Element (b, t, h, d) is at b * batch + t * position + h * head + d.
@@ -51,8 +40,8 @@ struct HeadsLayout {
 // With `causal`, query i sits at position p = i + keys - queries and sees the keys j <= p, and with a window only
 // those with j >= p - window. Causal attention has keys >= queries.
 //
-// Forward operands:  q, k, v, out, log_sum.
-// Backward operands: q, k, v, out, log_sum, d_out, d_q, d_k, d_v.
+// Forward operands:  q, k, v, out, log_sum, scratch.
+// Backward operands: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch.
 // log_sum is f32 [batch, heads, queries]: the natural log of the sum of exp(scale * q . k). All others have `dtype`.
 // out, d_q, d_k and d_v are dense [batch, positions, heads, head_size], and the results are overwritten.
 struct AttentionOp {
@@ -68,10 +57,9 @@ struct AttentionOp {
 };
 
 // table[ids[i], :] += rows[i, :] in the order of i. Ids outside the table are skipped.
-// Operands: ids (i32 [count]), rows (dense [count, width]), table (dense f32 [table_rows, width]).
+// Operands: ids (i32 [count]), rows (dense f32 [count, width]), table (dense f32 [table_rows, width]).
 struct ScatterAddOp {
   int64_t count = 0, width = 0, table_rows = 0;
-  DType rows = DType::f32;  // f32 or bf16.
 
   auto operator<=>(const ScatterAddOp&) const = default;
 };

@@ -18,8 +18,7 @@ struct Target {
   int lanes = 1;                            // Floats in a vector.
   int64_t batch_block_rows = 0;             // Run a batch in parts of about this many rows. 0: whole.
   int64_t transient_bytes = 0;              // The size of one block of a transient tensor.
-  // Set if the device gains from packing a matrix that several matmuls use.
-  std::function<int64_t(const PackOp&)> packed_bytes;
+  std::function<int64_t(const AttentionOp&)> attention_scratch_bytes;
 };
 
 // Generated source for one kernel. Its entry point computes the rows [begin, end):
@@ -36,7 +35,7 @@ struct GeneratedOp {
 };
 
 struct Launch {
-  std::variant<GeneratedOp, MatmulOp, PackOp, AttentionOp, ScatterAddOp> op;
+  std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp> op;
   std::vector<int64_t> operands;  // Byte offsets into the arena.
   std::string name;               // What it computes, with shapes. Equal work has equal names.
   std::string place;              // The recipe's line.
@@ -66,8 +65,5 @@ struct Plan {
 // Plans the named functions, or all if none is named. State that none of them touches is left out.
 // It allocates no tensor and starts no compiler.
 Plan compile(const Program& program, const Target& target, const std::vector<std::string>& functions = {});
-
-// A whole source file holding `kernels`, the i-th under the name symbols[i].
-std::string translation_unit(const std::vector<const KernelSource*>& kernels, const std::vector<std::string>& symbols);
 
 }  // namespace scoria

@@ -52,7 +52,7 @@ constexpr std::array<ScalarOpInfo, 33> kOps{{
     {S::negate, "negate", common, 1, "-{0}", VALUE(-a), SLOPE(-g.dy)},
     {S::abs, "abs", common, 1, "__builtin_elementwise_abs({0})", VALUE(std::abs(a)), SLOPE(g.dy * sign(g.a))},
     {S::sign, "sign", common, 3, "sign({0})", VALUE((a > 0) - (a < 0)), nullptr},
-    {S::floor, "floor", floating, 1, "round_down({0})", VALUE(std::floor(a)), nullptr},
+    {S::floor, "floor", floating, 1, "__builtin_elementwise_floor({0})", VALUE(std::floor(a)), nullptr},
     {S::square, "square", common, 1, "{0} * {0}", VALUE(a * a), SLOPE((g.dy + g.dy) * g.a)},
     {S::sqrt, "sqrt", floating, 6, "__builtin_elementwise_sqrt({0})", VALUE(std::sqrt(a)), SLOPE(0.5 * g.dy / g.y)},
     {S::rsqrt, "rsqrt", floating, 10, "1.0f / __builtin_elementwise_sqrt({0})", VALUE(1 / std::sqrt(a)),

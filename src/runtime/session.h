@@ -15,6 +15,9 @@ struct LaunchTiming {
   double seconds;
 };
 
+// Refuses if the device has fewer than `needed` bytes free, of which `of_state` are state.
+void require_memory(int64_t needed, int64_t of_state, const Device& device);
+
 // A plan on a device, with its state.
 class Session {
  public:

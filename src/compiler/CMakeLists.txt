@@ -1,0 +1,1 @@
+scoria_library(compiler scoria_graph scoria_fleet)

@@ -1,0 +1,36 @@
+#include <set>
+
+#include "compiler/passes.h"
+#include "compiler/rewriter.h"
+#include "compiler/strides.h"
+
+namespace scoria {
+
+Function insert_copies(const Function& function) {
+  Rewriter out(function);
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& old = function.nodes[id];
+    Node node = out.translated(id);
+    for (size_t i = 0; is_library(old.op) && i < old.inputs.size(); ++i) {
+      if (!operand_layout(function, old, i)) node.inputs[i] = out.copy(node.inputs[i]);
+    }
+    if (node.op == Op::scatter_add && node.addend() == kNoNode) {
+      const NodeId zero = out.add({.op = Op::constant, .origin = node.origin});
+      node.inputs.push_back(out.copy(out.derive(Op::broadcast, {zero}, node.shape)));
+    }
+    out[id] = out.add(node);
+  }
+  Function result = out.finish();
+  std::set<NodeId> claimed;
+  const auto claim = [&](NodeId& root) {
+    const Node node = result.nodes[root];
+    if (!node.inputs.empty() && !is_view(node.op) && claimed.insert(root).second) return;
+    result.nodes.push_back({.op = Op::cast, .dtype = node.dtype, .shape = node.shape, .inputs = {root}, .origin = node.origin});
+    root = count_nodes(result) - 1;
+  };
+  for (auto& [state, root] : result.assignments) claim(root);
+  for (auto& [name, root] : result.outputs) claim(root);
+  return result;
+}
+
+}  // namespace scoria

@@ -1,0 +1,170 @@
+#include "compiler/fusion.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "compiler/rewriter.h"
+#include "graph/scalar_ops.h"
+
+namespace scoria {
+namespace {
+
+// Cheaper to compute again than to store.
+constexpr int64_t kTrivialCost = 2;
+// Bounds on one expression, which keep compilation quick.
+constexpr int64_t kLargestCost = 400;
+constexpr size_t kMostReads = 12;
+
+int64_t own_cost(const Node& node) {
+  if (node.op == Op::scalar) return scalar_op(node).cost;
+  if (node.op == Op::take || node.op == Op::gather) return 3;
+  return node.op == Op::cast && node.dtype != DType::f32 ? 3 : 0;
+}
+
+int64_t locality(const Node& node, size_t index, const Node& input) {
+  int same = 0;  // Leading axes that the node leaves alone.
+  switch (node.op) {
+    case Op::reshape: return node.elements();
+    case Op::take: return index == 1 ? input.elements() : 1;
+    case Op::slice:
+    case Op::concat: return product(node.shape, 0, node.ints[0]);
+    case Op::gather: return index == 1 ? input.elements() : product(node.shape, 0, node.ints[0]);
+    case Op::reduce: return product(node.shape, 0, node.ints[1]);
+    case Op::permute:
+      while (same < node.rank() && node.ints[same] == same) ++same;
+      break;
+    default:
+      while (same < input.rank() && input.shape[same] == node.shape[same]) ++same;
+  }
+  return product(node.shape, 0, same);
+}
+
+class Fuser {
+ public:
+  explicit Fuser(const Function& function) : function_(function), facts_(function.nodes.size()) {
+    result_.stored.resize(function.nodes.size());
+  }
+
+  Fused run() {
+    study_readers();
+    for (NodeId id = 0; id < count_nodes(function_); ++id) visit(id);
+    std::ranges::stable_sort(result_.statements, {}, &Statement::position);
+    return std::move(result_);
+  }
+
+ private:
+  struct Facts {
+    // Readers are counted through views.
+    int64_t readers = 0;
+    bool is_broadcast = false;
+    int run = 0;  // Library operations before it.
+    int last_readers_run = 0;
+    // Of its expression, down to stored nodes.
+    Localities reads;
+    int64_t cost = 0;
+  };
+
+  void study_readers() {
+    int run = 0;
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      facts_[id].run = run;
+      if (is_library(function_.nodes[id].op)) ++run;
+    }
+    for (const NodeId root : roots_of(function_)) result_.stored[root] = true;
+    for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
+      const Node& node = function_.nodes[id];
+      const bool passes_through = is_view(node.op) || (node.op == Op::marker && !result_.stored[id]);
+      for (const NodeId input : node.inputs) {
+        Facts& facts = facts_[input];
+        facts.readers = std::min<int64_t>(facts.readers + (passes_through ? facts_[id].readers : 1), INT32_MAX);
+        facts.last_readers_run = std::max(facts.last_readers_run, passes_through ? facts_[id].last_readers_run : facts_[id].run);
+        const bool expands = node.op != Op::concat && node.elements() > function_.nodes[input].elements();
+        facts.is_broadcast |= expands || (passes_through && facts_[id].is_broadcast);
+        if (is_library(node.op)) result_.stored[base_of(function_, input)] = true;
+      }
+    }
+  }
+
+  // Adds to `reader` what reading one input of the node takes.
+  void absorb(Facts& reader, const Node& node, size_t index) const {
+    const NodeId input = node.inputs[index];
+    const int64_t kept = locality(node, index, function_.nodes[input]);
+    const auto note = [&](NodeId stored, int64_t rows) { reader.reads[stored] = std::gcd(reader.reads[stored], rows); };
+    if (result_.stored[input]) return note(input, kept);
+    for (const auto& [stored, rows] : facts_[input].reads) note(stored, std::gcd(rows, kept));
+    reader.cost += facts_[input].cost;
+  }
+
+  bool is_worth_storing(NodeId id) const {
+    const Node& node = function_.nodes[id];
+    const Facts& facts = facts_[id];
+    if (node.inputs.empty() || is_view(node.op) || facts.cost == 0) return false;
+    if (facts.is_broadcast || facts.cost > kLargestCost || facts.reads.size() > kMostReads) return true;
+    int64_t bytes_read = 0, bytes_kept_alive = 0;
+    for (const auto& [stored, rows] : facts.reads) {
+      const Node& x = function_.nodes[stored];
+      bytes_read += std::min(x.elements(), node.elements()) * size_of(x.dtype);
+      if (!is_stored_source(x.op)) bytes_kept_alive += x.bytes();
+    }
+    const int64_t limit = node.bytes() + node.bytes() / 4;
+    if (facts.readers > 1 && (facts.cost > kTrivialCost || bytes_read > limit)) return true;
+    return facts.last_readers_run > facts.run && bytes_kept_alive > limit;
+  }
+
+  void add_statement(Statement statement, const Facts& facts) {
+    statement.reads = facts.reads;
+    statement.elements = function_.nodes[statement.value].elements();
+    statement.work = statement.elements * (facts.cost + 1);
+    result_.statements.push_back(std::move(statement));
+  }
+
+  // Each piece is written as soon as it exists, so that what it is made from can be freed.
+  void visit_concat(NodeId id) {
+    const Node& node = function_.nodes[id];
+    int64_t start = 0;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Facts facts;
+      absorb(facts, node, i);
+      const NodeId piece = node.inputs[i], base = base_of(function_, piece);
+      const NodeId position = function_.nodes[base].inputs.empty() || facts_[base].readers > 1 ? id : base;
+      add_statement({.kind = Statement::Kind::piece, .target = id, .value = piece, .start = start, .position = position,
+                     .locality = product(node.shape, 0, node.ints[0])}, facts);
+      start += function_.nodes[piece].shape[node.ints[0]];
+    }
+  }
+
+  void visit(NodeId id) {
+    const Node& node = function_.nodes[id];
+    Facts& facts = facts_[id];
+    if (is_stored_source(node.op) || is_library(node.op) || node.op == Op::concat || node.op == Op::reduce) {
+      result_.stored[id] = true;
+    }
+    if (is_stored_source(node.op) || node.op == Op::result) return;
+    if (node.op == Op::concat) return visit_concat(id);
+    Statement statement{.target = id, .value = id, .position = id, .locality = node.elements()};
+    if (is_library(node.op)) {
+      for (const NodeId input : node.inputs) facts.reads[base_of(function_, input)] = 1;
+      statement.kind = Statement::Kind::library;
+      return add_statement(statement, facts);
+    }
+    facts.cost = own_cost(node);
+    for (size_t i = 0; i < node.inputs.size(); ++i) absorb(facts, node, i);
+    if (node.op == Op::reduce) {
+      statement.kind = Statement::Kind::reduce;
+      statement.value = node.inputs[0];
+      statement.locality = product(node.shape, 0, node.ints[1]);
+    }
+    if (is_worth_storing(id)) result_.stored[id] = true;
+    if (result_.stored[id]) add_statement(statement, facts);
+  }
+
+  const Function& function_;
+  std::vector<Facts> facts_;
+  Fused result_;
+};
+
+}  // namespace
+
+Fused fuse(const Function& function) { return Fuser(function).run(); }
+
+}  // namespace scoria

@@ -1,0 +1,119 @@
+#include "compiler/kernel_cache.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <list>
+#include <set>
+
+#include "base/console.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "compiler/codegen.h"
+#include "compiler/toolchain.h"
+
+namespace scoria {
+namespace {
+
+constexpr double kCompileSeconds = 900;
+// Below this, another compiler process costs more to start than it saves.
+constexpr size_t kFewestBytesInBatch = 4096;
+
+struct Batch {
+  std::string source;
+  std::vector<std::string> keys;
+};
+
+class Cache {
+ public:
+  // The library that an entry names, if both are whole.
+  std::optional<Path> find(const std::string& key) {
+    const Path entry = folder_ / key;
+    if (!std::filesystem::exists(entry)) return std::nullopt;
+    const std::string text = read_file(entry), name = text.substr(0, text.find(' '));
+    const Path library = folder_ / (name + ".so");
+    const bool is_whole_entry = text == entry_text(key, name);
+    if (is_whole_entry && !is_whole_.contains(name)) {
+      is_whole_[name] = std::filesystem::exists(library) && digest(read_file(library)) == name;
+    }
+    if (is_whole_entry && is_whole_[name]) return library;
+    if (!std::exchange(warned_, true)) warn("{}: a cached kernel is damaged, so it is compiled again", folder_.string());
+    return std::nullopt;
+  }
+
+  Path add(const std::string& library_bytes, const std::vector<std::string>& keys) {
+    const std::string name = digest(library_bytes);
+    Path library = folder_ / (name + ".so");
+    write_file(library, library_bytes, false);
+    for (const std::string& key : keys) write_file(folder_ / key, entry_text(key, name), false);
+    return library;
+  }
+
+  const Path& folder() const { return folder_; }
+
+ private:
+  static std::string entry_text(const std::string& key, const std::string& library) { return library + " " + digest(key + library); }
+
+  Path folder_ = scoria_home() / "kernels";
+  std::map<std::string, bool> is_whole_;
+  bool warned_ = false;
+};
+
+std::string symbol_for(const std::string& key) { return "kernel_" + key; }
+
+std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>& missing, int jobs) {
+  size_t bytes = 0;
+  for (const auto& [key, kernel] : missing) bytes += kernel->text.size();
+  std::vector<Batch> batches(std::min({static_cast<size_t>(jobs), missing.size(), bytes / kFewestBytesInBatch + 1}),
+                             {std::string(kernel_prelude()), {}});
+  for (const auto& [key, kernel] : missing) {
+    Batch& lightest = *std::ranges::min_element(batches, {}, [](const Batch& batch) { return batch.source.size(); });
+    lightest.source += kernel_definition(*kernel, symbol_for(key));
+    lightest.keys.push_back(key);
+  }
+  return batches;
+}
+
+}  // namespace
+
+CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
+  // The source is already vectorized, and must keep IEEE arithmetic.
+  std::vector<std::string> flags{"-O2", "-w", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-fno-builtin",
+                                 "-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-nostdlib", "-Wl,-z,defs"};
+  flags.insert(flags.end(), target.compiler_flags.begin(), target.compiler_flags.end());
+  const std::string setting = digest(fmt::format("{} {} {}", toolchain_name(), fmt::join(flags, " "), kernel_prelude()));
+  Cache cache;
+  std::vector<std::string> keys;
+  std::map<std::string, Path> libraries;
+  std::map<std::string, const KernelSource*> missing;
+  for (const KernelSource& kernel : kernels) {
+    const std::string& key = keys.emplace_back(digest(setting + kernel.text));
+    if (const auto library = cache.find(key)) {
+      libraries[key] = *library;
+    } else {
+      missing[key] = &kernel;
+    }
+  }
+  if (!missing.empty()) {
+    const TemporaryDirectory work(cache.folder());
+    const std::vector<Batch> batches = make_batches(missing, jobs);
+    const auto file = [&](size_t batch, const char* extension) { return work / fmt::format("{}.{}", batch, extension); };
+    std::list<Process> compilers;
+    for (size_t i = 0; i < batches.size(); ++i) {
+      write_file(file(i, "cpp"), batches[i].source, false);
+      compilers.emplace_back(module_build_command(file(i, "cpp"), file(i, "so"), flags));
+    }
+    for (size_t i = 0; i < batches.size(); ++i, compilers.pop_front()) {
+      const ProcessResult result = compilers.front().wait(kCompileSeconds);
+      if (!result.succeeded()) fail("cannot compile kernels: the compiler {}\n{}", result.ending(), result.errors.substr(0, 2000));
+      const Path library = cache.add(read_file(file(i, "so")), batches[i].keys);
+      for (const std::string& key : batches[i].keys) libraries[key] = library;
+    }
+  }
+  CachedKernels result{.compiled = static_cast<int>(missing.size())};
+  for (const std::string& key : keys) result.kernels.push_back({libraries[key], symbol_for(key)});
+  return result;
+}
+
+}  // namespace scoria

@@ -1,0 +1,32 @@
+#pragma once
+
+// Each pass gives a function that computes the same, in the order that it should run. `optimize` applies them all.
+
+#include "compiler/plan.h"
+
+namespace scoria {
+
+// Drops what no output or assignment needs.
+Function prune(const Function& function);
+// Also merges equal nodes, and drops casts, reshapes and gradient markers that change nothing.
+// It never looks at a constant's value, so that a hyperparameter cannot change the kernels.
+Function simplify(const Function& function);
+
+// Gives matmul and attention bf16 operands. Results are bf16 too, except sums and weight gradients.
+Function use_bf16_operands(const Function& function);
+
+// Runs the work on each transient tensor, forward and backward together, a block of rows at a time.
+Function block_transients(Function function, const Target& target);
+// Does the same for all that depends on the batch.
+Function block_batch(const Function& function, const Target& target);
+
+// Adds each term of a sum as soon as it exists, and lets matmuls add into the sum itself.
+Function accumulate_in_place(const Function& function);
+// Splits a reduction with few results in two, so that the first half has rows to share out.
+Function split_reductions(const Function& function);
+// Copies library operands that strides cannot describe, and gives every output and assignment a node of its own.
+Function insert_copies(const Function& function);
+
+Function optimize(const Function& function, DType precision, const Target& target);
+
+}  // namespace scoria

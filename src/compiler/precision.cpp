@@ -1,0 +1,63 @@
+#include "compiler/passes.h"
+#include "compiler/rewriter.h"
+#include "graph/scalar_ops.h"
+
+namespace scoria {
+namespace {
+
+bool is_log_sum(const Function& function, NodeId id) {
+  const Node& node = function.nodes[id];
+  return node.op == Op::result && function.nodes[node.inputs[0]].op == Op::attention;
+}
+
+bool takes_bf16(const Node& node) { return is_library(node.op) && node.op != Op::scatter_add && node.op != Op::result; }
+
+// The sums that accumulate_in_place will fold matmuls into.
+std::vector<bool> find_summed(const Function& function) {
+  std::vector<bool> summed(function.nodes.size());
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& node = function.nodes[id];
+    if (!is_scalar_op(node, ScalarOp::add)) continue;
+    const auto is_term = [&](NodeId input) { return function.nodes[input].op == Op::matmul || summed[input]; };
+    const NodeId a = node.inputs[0], b = node.inputs[1];
+    if (is_term(a) && is_term(b)) summed[a] = summed[b] = summed[id] = true;
+  }
+  return summed;
+}
+
+}  // namespace
+
+Function use_bf16_operands(const Function& function) {
+  // The cast goes below any views and right after its input, so that it fuses with the producer and is shared.
+  std::vector<bool> needed_narrow(function.nodes.size());
+  for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
+    const Node& node = function.nodes[id];
+    if (!takes_bf16(node) && !(is_view(node.op) && needed_narrow[id])) continue;
+    for (const NodeId input : node.inputs) needed_narrow[input] = !is_log_sum(function, input);
+  }
+  const std::vector<bool> summed = find_summed(function);
+  Rewriter out(function);
+  std::vector<NodeId> narrow(function.nodes.size(), kNoNode);
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& old = function.nodes[id];
+    Node node = out.translated(id);
+    if (takes_bf16(old) || old.op == Op::result) {
+      for (size_t i = 0; i < old.inputs.size(); ++i) {
+        if (narrow[old.inputs[i]] != kNoNode) node.inputs[i] = narrow[old.inputs[i]];
+      }
+      const bool stays_wide = old.op == Op::matmul ? summed[id] || old.origin.phase == Phase::weight_gradient
+                                                   : is_log_sum(function, id);
+      if (!stays_wide) node.dtype = DType::bf16;
+    }
+    const NodeId added = out.add(node);
+    out[id] = out.cast(added, old.dtype);
+    if (is_view(old.op) && needed_narrow[id]) {
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
+    } else if (needed_narrow[id] || node.dtype == DType::bf16) {
+      narrow[id] = out.cast(added, DType::bf16);
+    }
+  }
+  return simplify(out.finish());
+}
+
+}  // namespace scoria

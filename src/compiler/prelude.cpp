@@ -1,0 +1,181 @@
+#include "compiler/codegen.h"
+
+namespace scoria {
+
+// The maths is Taylor series after range reduction, good to a few units in the last place. Results below the smallest
+// normal float become zero. pow, sin and cos go through f64, so that they round as a C library's do.
+std::string_view kernel_prelude() {
+  return R"PRELUDE(
+#define INLINE inline __attribute__((always_inline))
+#define VECTOR template <class T, int N> INLINE
+#define LANES template <int N> INLINE
+using Unsigned = unsigned long;
+enum class Bf16 : unsigned short {};
+enum class F16 : unsigned short {};
+enum class Bool : unsigned char {};
+template <class T, int N> using V = T __attribute__((ext_vector_type(N)));
+template <int N> using F = V<float, N>;
+template <int N> using D = V<double, N>;
+template <int N> using I = V<int, N>;
+template <int N> using U = V<unsigned, N>;
+constexpr float kInfinity = __builtin_inff(), kNan = __builtin_nanf("");
+
+template <class To, class T, int N> INLINE V<To, N> convert(V<T, N> x) { return __builtin_convertvector(x, V<To, N>); }
+template <class To, class T, int N> INLINE V<To, N> bits(V<T, N> x) { return __builtin_bit_cast(V<To, N>, x); }
+template <int N, class T> INLINE V<T, N> splat(T x) { return V<T, N>(x); }
+template <int N, class Lane> INLINE auto each(Lane lane) {
+  V<decltype(lane(0)), N> x;
+  for (int l = 0; l < N; ++l) x[l] = lane(l);
+  return x;
+}
+LANES I<N> ramp() { return each<N>([](long l) { return int(l); }); }
+VECTOR I<N> mask(V<T, N> x) { return convert<int>(x); }
+VECTOR V<T, N> choose(I<N> condition, V<T, N> a, V<T, N> b) { return convert<T>(condition) != 0 ? a : b; }
+LANES F<N> choose(I<N> condition, F<N> a, F<N> b) { return condition < 0 ? a : b; }
+VECTOR V<T, N> absolute(V<T, N> x) { return __builtin_elementwise_abs(x); }
+template <class To, int N> INLINE V<To, N> truncate(F<N> x) {
+  return convert<To>(absolute(x) < (sizeof(To) == 4 ? 0x1p31f : 0x1p63f) ? x : F<N>(0));
+}
+
+LANES F<N> round_to_bf16(F<N> x) {
+  const U<N> u = bits<unsigned>(x);
+  return x != x ? F<N>(kNan) : bits<float>((u + 0x7fffu + ((u >> 16) & 1u)) & 0xffff0000u);
+}
+LANES F<N> round_to_f16(F<N> x) {
+  const F<N> size = absolute(x), power = bits<float>(bits<int>(x) & 0x7f800000);
+  const F<N> shift = (power < 0x1p-14f ? F<N>(0x1p-14f) : power) * 0x1p13f;
+  return __builtin_elementwise_copysign(size >= 65520.0f ? F<N>(kInfinity) : (size + shift) - shift, x);
+}
+
+template <class T, int N> INLINE V<T, N> read(const void* p) {
+  V<T, N> x;
+  __builtin_memcpy(&x, p, sizeof(T) * N);
+  return x;
+}
+VECTOR void write(void* p, V<T, N> x) { __builtin_memcpy(p, &x, sizeof(T) * N); }
+template <int N, class T> INLINE V<T, N> load(T* p) { return read<T, N>(p); }
+LANES I<N> load(Bool* p) { return convert<int>(read<unsigned char, N>(p)) != 0; }
+LANES F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N>(p)) << 16); }
+LANES F<N> load(F16* p) {
+  const I<N> h = convert<int>(read<unsigned short, N>(p)), size = h & 0x7fff;
+  const I<N> normal = (size << 13) + (size >= 0x7c00 ? I<N>(224 << 23) : I<N>(112 << 23));
+  return bits<float>((size < 0x400 ? bits<int>(convert<float>(size) * 0x1p-24f) : normal) | ((h >> 15) << 31));
+}
+// A narrow value has been rounded by its cast, so storing it only drops zeros.
+VECTOR void store(T* p, V<T, N> x) { write(p, x); }
+LANES void store(Bool* p, I<N> x) { write(p, convert<unsigned char>(x & 1)); }
+LANES void store(Bf16* p, F<N> x) { write(p, convert<unsigned short>(bits<unsigned>(x) >> 16)); }
+LANES void store(F16* p, F<N> x) {
+  const I<N> size = bits<int>(x) & 0x7fffffff;
+  const I<N> normal = (size >> 13) - (size >= 0x7f800000 ? I<N>(224 << 10) : I<N>(112 << 10));
+  const I<N> h = size < (113 << 23) ? truncate<int>(absolute(x) * 0x1p24f) : normal;
+  write(p, convert<unsigned short>(h | ((bits<int>(x) >> 16) & 0x8000)));
+}
+
+// A NaN passes through these.
+VECTOR V<T, N> maximum(V<T, N> a, V<T, N> b) { return (a > b) | (a != a) ? a : b; }
+VECTOR V<T, N> minimum(V<T, N> a, V<T, N> b) { return (a < b) | (a != a) ? a : b; }
+VECTOR V<T, N> relu(V<T, N> x) { return x < 0 ? V<T, N>(0) : x; }
+VECTOR V<T, N> limit(V<T, N> x, T low, T high) {
+  x = x < low ? V<T, N>(low) : x;
+  return x > high ? V<T, N>(high) : x;
+}
+VECTOR V<T, N> sign(V<T, N> x) { return convert<T>((x < 0) - (x > 0)); }
+LANES F<N> floor_divide(F<N> a, F<N> b) { return __builtin_elementwise_floor(a / b); }
+VECTOR V<T, N> floor_divide(V<T, N> a, V<T, N> b) {
+  const V<T, N> safe = (b == 0) | (b == -1) ? V<T, N>(1) : b, quotient = a / safe;
+  return (b == 0) | (b == -1) ? a * b : quotient + ((quotient * safe != a) & ((a ^ b) < 0));
+}
+
+// Totals are folded in halves, so their order is fixed.
+#define REDUCTION(Name, start, combined)                     \
+  template <class T, int N> struct Name {                    \
+    V<T, N> value = start;                                   \
+    INLINE void add(V<T, N> x) { value = combined; }         \
+    INLINE void add_to(Name<T, 1>& total) {                  \
+      if constexpr (N <= 2) {                                \
+        for (int l = 0; l < N; ++l) total.add(value[l]);     \
+      } else {                                               \
+        Name<T, N / 2> half{value.lo};                       \
+        half.add(value.hi);                                  \
+        half.add_to(total);                                  \
+      }                                                      \
+    }                                                        \
+  };
+template <class T> constexpr T kLowest = T(1) << (8 * sizeof(T) - 1);
+template <> constexpr float kLowest<float> = -kInfinity;
+REDUCTION(Sum, T(0), value + x)
+REDUCTION(Max, kLowest<T>, maximum(x, value))
+
+// x = n ln 2 + r. Gives e^r - 1, and n in the bits of an exponent.
+LANES F<N> reduce_exponential(F<N> x, I<N>& exponent) {
+  const F<N> shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
+  const F<N> r = (x - n * 0.693359375f) + n * 2.12194440e-4f, s = r * r;
+  exponent = bits<int>(shifted) << 23;
+  return r + s * ((0.5f + r * (1.0f / 6)) + s * ((1.0f / 24 + r * (1.0f / 120)) + s * (1.0f / 720 + r * (1.0f / 5040))));
+}
+LANES F<N> exponential(F<N> x) {
+  I<N> exponent;
+  const F<N> rest = reduce_exponential(limit(x, -87.0f, 89.0f), exponent);
+  return bits<float>(exponent + (126 << 23)) * (2.0f * rest + 2.0f);
+}
+LANES F<N> hyperbolic_tangent(F<N> x) {
+  I<N> exponent;
+  const F<N> rest = reduce_exponential(limit(x + x, -20.0f, 20.0f), exponent);
+  const F<N> power = bits<float>(exponent + (127 << 23)), grown = power * rest + (power - 1.0f);
+  return grown / (grown + 2.0f);
+}
+// x = 2^n m, with m near 1, and ln m = 2 artanh((m - 1) / (m + 1)).
+template <class T, int N> INLINE V<T, N> positive_logarithm(F<N> x) {
+  const I<N> n = (bits<int>(x) - 0x3f3504f3) >> 23;
+  const V<T, N> m = convert<T>(bits<float>(bits<int>(x) - (n << 23))), s = (m - T(1)) / (m + T(1));
+  V<T, N> series = T(0);
+#pragma unroll
+  for (int k = sizeof(T) == 4 ? 9 : 19; k > 0; k -= 2) series = series * (s * s) + T(2) / T(k);
+  return convert<T>(n) * T(0.6931471805599453) + s * series;
+}
+LANES F<N> logarithm(F<N> x) {
+  const F<N> special = x == 0 ? F<N>(-kInfinity) : x < 0 ? F<N>(kNan) : x;
+  return (x > 0) & (x < kInfinity) ? positive_logarithm<float>(x) : special;
+}
+LANES F<N> power(F<N> base, F<N> y) {
+  const F<N> size = absolute(base);
+  const D<N> x = limit(convert<double>(y) * positive_logarithm<double>(size), -200.0, 200.0);
+  const D<N> shifted = x * 1.4426950408889634 + 0x1.8p52, r = x - (shifted - 0x1.8p52) * 0.6931471805599453;
+  D<N> series = 1.0;
+#pragma unroll
+  for (int k = 12; k > 0; --k) series = series * (r * (1.0 / k)) + 1.0;
+  F<N> result = convert<float>(series * bits<double>((bits<long>(shifted) + 1023) << 52));
+  result = (size == 0) | (size == kInfinity) ? ((size == 0) == (y > 0) ? F<N>(0) : F<N>(kInfinity)) : result;
+  const I<N> is_whole = __builtin_elementwise_floor(y) == y, is_even = __builtin_elementwise_floor(0.5f * y) * 2.0f == y;
+  result = base < 0 ? (is_even ? result : is_whole ? -result : F<N>(kNan)) : result;
+  return (y == 0) | (base == 1) ? F<N>(1) : (base != base) | (y != y) ? F<N>(kNan) : result;
+}
+// The sine of x plus some quarter turns.
+LANES F<N> sine(F<N> x, int quarters) {
+  const D<N> turns = convert<double>(x) * 0.15915494309189535 + 0.25 * quarters;
+  const D<N> halves = __builtin_elementwise_floor(2.0 * turns + 0.5), r = (2.0 * turns - halves) * 3.141592653589793;
+  D<N> series = 1.0;
+#pragma unroll
+  for (int k = 16; k > 0; k -= 2) series = 1.0 - series * (r * r * (1.0 / (k * (k + 1))));
+  return convert<float>(__builtin_elementwise_floor(0.5 * halves) * 2.0 == halves ? r * series : -r * series);
+}
+// Near zero the Taylor series; beyond, formula 7.1.26 of Abramowitz and Stegun.
+LANES F<N> error_function(F<N> x) {
+  const F<N> s = x * x, t = 1.0f / (1.0f + 0.3275911f * absolute(x));
+  const F<N> near = 1.12837917f * x * (1.0f + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216 - s * (1.0f / 1320))))));
+  const F<N> tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  return s < 0.25f ? near : __builtin_elementwise_copysign(1.0f - tail * exponential(-s), x);
+}
+
+LANES U<N> mix(U<N> x) {
+  x = (x ^ (x >> 16)) * 0x85ebca6bu;
+  x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+  return x ^ (x >> 16);
+}
+LANES I<N> hash(I<N> key, I<N> counter) { return bits<int>(mix(mix(bits<unsigned>(counter) + 0x9e3779b9u) ^ bits<unsigned>(key))); }
+LANES F<N> unit(I<N> x) { return (convert<float>(bits<int>(bits<unsigned>(x) >> 9)) + 0.5f) * 0x1p-23f; }
+)PRELUDE";
+}
+
+}  // namespace scoria

@@ -1,0 +1,63 @@
+#include "compiler/rewriter.h"
+
+#include "graph/scalar_ops.h"
+
+namespace scoria {
+
+Node Rewriter::translated(NodeId old) const {
+  Node node = source_.nodes[old];
+  for (NodeId& input : node.inputs) input = replacements_[input];
+  return node;
+}
+
+NodeId Rewriter::add(Node node) {
+  nodes_.push_back(std::move(node));
+  return static_cast<NodeId>(nodes_.size() - 1);
+}
+
+NodeId Rewriter::derive(Op op, const std::vector<NodeId>& inputs, Dims shape, Dims ints) {
+  const Node& first = node(inputs[0]);
+  return add({op, first.dtype, std::move(shape), inputs, std::move(ints), 0, first.origin});
+}
+
+NodeId Rewriter::cast(NodeId x, DType dtype) {
+  if (node(x).dtype == dtype) return x;
+  const NodeId result = copy(x);
+  nodes_[result].dtype = dtype;
+  return result;
+}
+
+NodeId Rewriter::sum(NodeId a, NodeId b) {
+  return derive(Op::scalar, {b, a}, node(a).shape, {static_cast<int64_t>(ScalarOp::add)});
+}
+
+Function Rewriter::finish() {
+  Function result{source_.name, std::move(nodes_), source_.inputs, source_.outputs, source_.assignments};
+  for (auto& [name, id] : result.outputs) id = replacements_[id];
+  for (auto& [state, id] : result.assignments) id = replacements_[id];
+  return result;
+}
+
+std::vector<NodeId> roots_of(const Function& function) {
+  std::vector<NodeId> roots;
+  roots.reserve(function.assignments.size() + function.outputs.size());
+  for (const auto& [state, id] : function.assignments) roots.push_back(id);
+  for (const auto& [name, id] : function.outputs) roots.push_back(id);
+  return roots;
+}
+
+std::vector<int> count_uses(const Function& function) {
+  std::vector<int> uses(function.nodes.size());
+  for (const Node& node : function.nodes) {
+    for (const NodeId input : node.inputs) ++uses[input];
+  }
+  for (const NodeId root : roots_of(function)) ++uses[root];
+  return uses;
+}
+
+NodeId base_of(const Function& function, NodeId id) {
+  while (is_view(function.nodes[id].op)) id = function.nodes[id].inputs[0];
+  return id;
+}
+
+}  // namespace scoria

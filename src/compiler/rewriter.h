@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace scoria {
+
+// Builds a new function from an old one. Ids are the new function's, unless named `old`.
+class Rewriter {
+ public:
+  explicit Rewriter(const Function& source) : source_(source), replacements_(source.nodes.size(), kNoNode) {}
+
+  // What stands for an old node.
+  NodeId& operator[](NodeId old) { return replacements_[old]; }
+  // An old node, with its inputs replaced.
+  Node translated(NodeId old) const;
+  NodeId keep(NodeId old) { return replacements_[old] = add(translated(old)); }
+
+  const Node& node(NodeId id) const { return nodes_[id]; }
+  NodeId add(Node node);
+  // A node with the type and origin of its first input.
+  NodeId derive(Op op, const std::vector<NodeId>& inputs, Dims shape, Dims ints = {});
+  NodeId copy(NodeId x) { return derive(Op::cast, {x}, node(x).shape); }
+  NodeId cast(NodeId x, DType dtype);
+  NodeId reshape(NodeId x, const Dims& shape) { return node(x).shape == shape ? x : derive(Op::reshape, {x}, shape); }
+  NodeId sum(NodeId a, NodeId b);
+
+  Function finish();
+
+ private:
+  const Function& source_;
+  std::vector<NodeId> replacements_;
+  std::vector<Node> nodes_;
+};
+
+inline NodeId count_nodes(const Function& function) { return static_cast<NodeId>(function.nodes.size()); }
+// The nodes that outputs and assignments name.
+std::vector<NodeId> roots_of(const Function& function);
+// For each node, its uses as an input or a root.
+std::vector<int> count_uses(const Function& function);
+// The node behind any views.
+NodeId base_of(const Function& function, NodeId id);
+
+}  // namespace scoria

@@ -1,0 +1,19 @@
+#include "compiler/toolchain.h"
+
+#include "base/environment.h"
+#include "base/error.h"
+
+namespace scoria {
+
+std::string toolchain_name() { return fmt::format("clang {} {}", __clang_major__, environment_variable("SCORIA_CXX").value_or("")); }
+
+Command module_build_command(const Path& source, const Path& library, const std::vector<std::string>& flags) {
+  Command command{.arguments = {compiler_path(), "-std=c++20", "-shared", "-fPIC", "-fuse-ld=lld", "-fno-color-diagnostics"}};
+  command.arguments.insert(command.arguments.end(), flags.begin(), flags.end());
+  // A name that begins with a dash would be read as a flag.
+  const Path safe = source.string().starts_with('-') ? "." / source : source;
+  command.arguments.insert(command.arguments.end(), {"-o", library, "-x", "c++", safe});
+  return command;
+}
+
+}  // namespace scoria

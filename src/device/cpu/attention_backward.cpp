@@ -1,0 +1,193 @@
+// A task owns some key tiles of one head, and so their gradients. It sums the queries' gradient into a buffer of its
+// own, and the buffers are added in a fixed order afterwards: no atomics, and the same bits on every run.
+#include <numeric>
+
+#include "device/cpu/attention_tiles.h"
+
+namespace scoria::cpu {
+namespace {
+
+constexpr int64_t kKeyTile = 192;  // Whole strips, and whole panels on every instruction set.
+constexpr int64_t kQuerySteps = 16 * kStripRows;
+constexpr int64_t kWidestPanel = 64;
+
+// The tasks that share a key head: enough to give all threads equal work.
+int64_t count_shares(const AttentionOp& op, int threads) {
+  return std::min<int64_t>(threads / std::gcd<int64_t>(threads, op.batch * op.key_heads), ceil_div(op.keys, kKeyTile));
+}
+
+// For each query of one head and share: its gradient, and the mean of its weights' gradient.
+int64_t head_floats(const AttentionOp& op) { return op.queries * round_up(op.head_size, kWidestPanel) + round_up(op.queries, 16); }
+
+class AttentionBackward {
+ public:
+  AttentionBackward(const AttentionOp& op, Workshop& workshop)
+      : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.dtype)), width_(round_up(op.head_size, simd_.columns)),
+        query_tile_(kQuerySteps * simd_.per_word()), shares_(count_shares(op, workshop.pool.threads())) {
+    share_out_tiles();
+    ScratchLayout layout;
+    for (int64_t* tile : {&keys_, &values_}) *tile = layout.take(simd_.packed_words(kKeyTile, op.head_size));
+    keys_by_channel_ = layout.take(simd_.packed_words(op.head_size, kKeyTile));
+    for (int64_t* rows : {&query_rows_, &d_out_rows_}) *rows = layout.take(kStripRows * simd_.steps(op.head_size));
+    for (int64_t* tile : {&weights_, &d_scores_, &packed_left_}) *tile = layout.take(kQuerySteps * kKeyTile);
+    packed_right_ = layout.take(simd_.packed_words(op.head_size, query_tile_));
+    for (int64_t* sums : {&d_keys_, &d_values_}) *sums = layout.take(kKeyTile * width_);
+    workshop.reserve_scratch(layout.words());
+  }
+
+  void operator()(void* const* operands) const {
+    const int64_t shares = std::ssize(shares_), group = op_.heads / op_.key_heads;
+    workshop_->pool.parallel_for(op_.batch * op_.key_heads * shares, [&](int64_t index, int thread) {
+      const int64_t key_head = index / shares % op_.key_heads;
+      const Task task{operands, workshop_->scratch(thread), index / shares / op_.key_heads, key_head, index % shares, {key_head * group, (key_head + 1) * group}};
+      for (int64_t head = task.heads.begin; head < task.heads.end; ++head) start_head(task, head);
+      for (const Interval keys : shares_[task.share]) run_key_tile(task, keys);
+    });
+    const int64_t rows = op_.batch * op_.queries, tasks = std::min<int64_t>(workshop_->pool.threads(), rows);
+    workshop_->pool.parallel_for(tasks, [&](int64_t task, int) {
+      for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row) finish_query(operands, row / op_.queries, row % op_.queries);
+    });
+  }
+
+ private:
+  enum Operand : uint8_t { kQ, kK, kV, kOut, kLogSum, kDOut, kDQ, kDK, kDV, kScratch };
+
+  struct Task {
+    void* const* operands;
+    Word* scratch;
+    int64_t batch, key_head, share;
+    Interval heads;
+
+    float* floats(int64_t offset) const { return reinterpret_cast<float*>(scratch + offset); }
+  };
+
+  void share_out_tiles() {
+    std::vector<int64_t> loads(shares_.size());
+    for (int64_t first = 0; first < op_.keys; first += kKeyTile) {
+      const Interval keys{first, std::min(first + kKeyTile, op_.keys)};
+      const auto lightest = std::ranges::min_element(loads);
+      for (int64_t key = keys.begin; key < keys.end; ++key) *lightest += queries_seeing(op_, {key, key + 1}).size();
+      shares_[lightest - loads.begin()].push_back(keys);
+    }
+  }
+
+  float* d_queries(void* const* operands, int64_t batch, int64_t head, int64_t share) const {
+    return static_cast<float*>(operands[kScratch]) + ((batch * op_.heads + head) * std::ssize(shares_) + share) * head_floats(op_);
+  }
+  float* means(const Task& task, int64_t head) const { return d_queries(task.operands, task.batch, head, task.share) + op_.queries * width_; }
+
+  void start_head(const Task& task, int64_t head) const {
+    std::fill_n(d_queries(task.operands, task.batch, head, task.share), op_.queries * width_, 0.0F);
+    const Lines d_out = head_of(op_, task.operands[kDOut], op_.d_out, task.batch, head);
+    float *a = task.floats(d_keys_), *b = task.floats(d_values_);
+    std::fill_n(a, width_, 0.0F);
+    std::fill_n(b, width_, 0.0F);
+    for (int64_t query = 0; query < op_.queries; ++query) {
+      simd_.convert(d_out.from(query, 0).data, op_.dtype, a, DType::f32, op_.head_size);
+      simd_.convert(result_row(op_, task.operands[kOut], false, task.batch, query, head), op_.dtype, b, DType::f32, op_.head_size);
+      float partial[8] = {};
+      for (int64_t d = 0; d < width_; d += 8) {
+        for (int lane = 0; lane < 8; ++lane) partial[lane] += a[d + lane] * b[d + lane];
+      }
+      means(task, head)[query] = std::accumulate(partial, partial + 8, 0.0F);
+    }
+  }
+
+  void run_key_tile(const Task& task, Interval keys) const {
+    const Lines k = head_of(op_, task.operands[kK], op_.k, task.batch, task.key_head).from(keys.begin, 0);
+    const Lines v = head_of(op_, task.operands[kV], op_.v, task.batch, task.key_head).from(keys.begin, 0);
+    simd_.pack_right(k, keys.size(), op_.head_size, task.scratch + keys_);
+    simd_.pack_right(v, keys.size(), op_.head_size, task.scratch + values_);
+    simd_.pack_right(transposed(k), op_.head_size, keys.size(), task.scratch + keys_by_channel_);
+    for (const int64_t sums : {d_keys_, d_values_}) std::fill_n(task.floats(sums), keys.size() * width_, 0.0F);
+    const Interval seeing = queries_seeing(op_, keys);
+    for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
+      const Lines q = head_of(op_, task.operands[kQ], op_.q, task.batch, head);
+      const Lines d_out = head_of(op_, task.operands[kDOut], op_.d_out, task.batch, head);
+      for (int64_t first = seeing.begin; first < seeing.end; first += query_tile_) {
+        const Interval queries{first, std::min(first + query_tile_, seeing.end)};
+        for (int64_t query = first; query < queries.end; query += kStripRows) {
+          const Interval strip{query, std::min(query + kStripRows, queries.end)};
+          load_rows(op_, simd_, q, strip, task.scratch + query_rows_);
+          load_rows(op_, simd_, d_out, strip, task.scratch + d_out_rows_);
+          run_strip(task, head, keys, strip, query - first);
+        }
+        add_to_keys(task, keys, queries, weights_, d_out, d_values_);
+        add_to_keys(task, keys, queries, d_scores_, q, d_keys_);
+      }
+    }
+    for (int64_t key = 0; key < keys.size(); ++key) {
+      for (const auto& [sums, result] : {std::pair{d_keys_, kDK}, {d_values_, kDV}}) {
+        simd_.convert(task.floats(sums) + key * width_, DType::f32,
+                      result_row(op_, task.operands[result], true, task.batch, keys.begin + key, task.key_head), op_.dtype, op_.head_size);
+      }
+    }
+  }
+
+  // Fills the strip's rows of the weights and of the scores' gradient, and adds to the queries' gradient.
+  void run_strip(const Task& task, int64_t head, Interval keys, Interval strip, int64_t row) const {
+    alignas(64) float scores[kStripRows][kKeyTile], d_weights[kStripRows][kKeyTile];
+    const auto visible = [&](Interval queries) { return keys_seen(op_, queries).within(keys).relative_to(keys.begin); };
+    const Interval part = visible(strip), columns = part.aligned(simd_.columns);
+    const int64_t row_words = simd_.steps(kKeyTile), first_word = simd_.steps(columns.begin), last_word = simd_.steps(columns.end);
+    multiply_by_tile(op_, simd_, task.scratch + query_rows_, strip.size(), task.scratch + keys_, columns, scores[0], kKeyTile);
+    multiply_by_tile(op_, simd_, task.scratch + d_out_rows_, strip.size(), task.scratch + values_, columns, d_weights[0], kKeyTile);
+    const float* log_sums = static_cast<const float*>(task.operands[kLogSum]) + (task.batch * op_.heads + head) * op_.queries;
+    for (int64_t i = 0; i < strip.size(); ++i) {
+      const int64_t query = strip.begin + i;
+      Word *weights = task.scratch + weights_ + (row + i) * row_words, *d_scores = task.scratch + d_scores_ + (row + i) * row_words;
+      for (Word* words : {weights, d_scores}) {
+        std::fill(words, words + first_word, 0);
+        std::fill(words + last_word, words + row_words, 0);
+      }
+      mask_scores(op_, scores[i], columns, visible({query, query + 1}));
+      simd_.softmax_gradient({scores[i] + columns.begin, columns.size(), op_.scale, weights + first_word}, log_sums[query],
+                             d_weights[i] + columns.begin, means(task, head)[query], d_scores + first_word);
+    }
+    add_product(op_, simd_, strip.size(), task.scratch + d_scores_ + row * row_words, row_words, 1, task.scratch + keys_by_channel_,
+                keys.size(), part, d_queries(task.operands, task.batch, head, task.share) + strip.begin * width_);
+  }
+
+  // sums[keys, head size] += the transpose of tile[queries, keys], times x[queries, head size].
+  void add_to_keys(const Task& task, Interval keys, Interval queries, int64_t tile, const Lines& x, int64_t sums) const {
+    simd_.pack_left({task.scratch + tile, simd_.format, 1, kKeyTile}, keys.size(), queries.size(), task.scratch + packed_left_);
+    simd_.pack_right(transposed(x.from(queries.begin, 0)), op_.head_size, queries.size(), task.scratch + packed_right_);
+    for (int64_t key = 0; key < keys.size(); key += kStripRows) {
+      const Interval strip{keys.begin + key, std::min(keys.begin + key + kStripRows, keys.end)};
+      const Interval part = queries_seeing(op_, strip).within(queries).relative_to(queries.begin);
+      if (part.size() == 0) continue;
+      add_product(op_, simd_, strip.size(), task.scratch + packed_left_ + key * simd_.steps(queries.size()), 1, kStripRows,
+                  task.scratch + packed_right_, queries.size(), part, task.floats(sums) + key * width_);
+    }
+  }
+
+  void finish_query(void* const* operands, int64_t batch, int64_t query) const {
+    for (int64_t head = 0; head < op_.heads; ++head) {
+      float* total = d_queries(operands, batch, head, 0) + query * width_;
+      for (int64_t share = 1; share < std::ssize(shares_); ++share) {
+        const float* part = d_queries(operands, batch, head, share) + query * width_;
+        for (int64_t d = 0; d < width_; ++d) total[d] += part[d];
+      }
+      simd_.convert(total, DType::f32, result_row(op_, operands[kDQ], false, batch, query, head), op_.dtype, op_.head_size);
+    }
+  }
+
+  AttentionOp op_;
+  Workshop* workshop_;
+  Simd simd_;
+  int64_t width_, query_tile_;
+  std::vector<std::vector<Interval>> shares_;  // The key tiles of each.
+  // In a thread's scratch.
+  int64_t keys_ = 0, values_ = 0, keys_by_channel_, query_rows_ = 0, d_out_rows_ = 0, weights_ = 0, d_scores_ = 0;
+  int64_t packed_left_ = 0, packed_right_, d_keys_ = 0, d_values_ = 0;
+};
+
+}  // namespace
+
+Kernel prepare_attention_backward(const AttentionOp& op, Workshop& workshop) { return AttentionBackward(op, workshop); }
+
+int64_t attention_backward_scratch_words(const AttentionOp& op, int threads) {
+  return op.batch * op.heads * count_shares(op, threads) * head_floats(op);
+}
+
+}  // namespace scoria::cpu

@@ -1,0 +1,86 @@
+#pragma once
+
+// What both directions of attention share.
+
+#include <algorithm>
+#include <cmath>
+
+#include "device/cpu/kernels.h"
+
+namespace scoria::cpu {
+
+struct Interval {
+  int64_t begin, end;
+
+  int64_t size() const { return end - begin; }
+  Interval within(Interval outer) const {
+    const int64_t first = std::clamp(begin, outer.begin, outer.end);
+    return {first, std::clamp(end, first, outer.end)};
+  }
+  Interval relative_to(int64_t origin) const { return {begin - origin, end - origin}; }
+  Interval aligned(int64_t unit) const { return {begin / unit * unit, round_up(end, unit)}; }
+};
+
+// The keys that any of the queries sees.
+inline Interval keys_seen(const AttentionOp& op, Interval queries) {
+  if (!op.causal) return {0, op.keys};
+  const int64_t shift = op.keys - op.queries;
+  return Interval{op.window < 0 ? 0 : queries.begin + shift - op.window, queries.end + shift}.within({0, op.keys});
+}
+
+// The queries that see any of the keys.
+inline Interval queries_seeing(const AttentionOp& op, Interval keys) {
+  if (!op.causal) return {0, op.queries};
+  const int64_t shift = op.keys - op.queries;
+  return Interval{keys.begin - shift, op.window < 0 ? op.queries : keys.end - shift + op.window}.within({0, op.queries});
+}
+
+// Gives the scores of `computed` that lie outside `visible` no weight.
+inline void mask_scores(const AttentionOp& op, float* scores, Interval computed, Interval visible) {
+  const float never = -std::copysign(INFINITY, op.scale);
+  visible = visible.within(computed);
+  std::fill(scores + computed.begin, scores + visible.begin, never);
+  std::fill(scores + visible.end, scores + computed.end, never);
+}
+
+// One head, with positions as the lines.
+inline Lines head_of(const AttentionOp& op, const void* data, const HeadsLayout& layout, int64_t batch, int64_t head) {
+  const int64_t offset = batch * layout.batch + head * layout.head;
+  return {static_cast<const char*>(data) + offset * size_of(op.dtype), op.dtype, layout.position, 1};
+}
+
+inline Lines transposed(const Lines& x) { return {x.data, x.dtype, x.depth_stride, x.line_stride}; }
+
+// A row of a dense result [batch, positions, heads, head size].
+inline void* result_row(const AttentionOp& op, void* data, bool of_keys, int64_t batch, int64_t position, int64_t head) {
+  const int64_t row = (batch * (of_keys ? op.keys : op.queries) + position) * (of_keys ? op.key_heads : op.heads) + head;
+  return static_cast<char*>(data) + row * op.head_size * size_of(op.dtype);
+}
+
+// Copies positions into dense rows of words, for use as a left operand.
+inline void load_rows(const AttentionOp& op, const Simd& simd, const Lines& head, Interval positions, Word* rows) {
+  const int64_t steps = simd.steps(op.head_size);
+  for (int64_t position = positions.begin; position < positions.end; ++position, rows += steps) {
+    rows[steps - 1] = 0;  // An odd head size leaves half a word.
+    simd.convert(head.from(position, 0).data, op.dtype, rows, simd.format, op.head_size);
+  }
+}
+
+// scores[rows, columns] = the rows times those columns of a packed tile of keys or values.
+inline void multiply_by_tile(const AttentionOp& op, const Simd& simd, const Word* rows, int64_t count, const Word* tile,
+                             Interval columns, float* scores, int64_t scores_row) {
+  const int64_t steps = simd.steps(op.head_size);
+  simd.multiply({count, columns.size(), steps, rows, steps, 1, tile + columns.begin * steps, steps * simd.columns, nullptr, 0,
+                 scores + columns.begin, scores_row});
+}
+
+// sums[rows, head size] += left[rows, part] right[part, head size]. `right` was packed with the depth `depth`.
+// Rows of `sums` are padded to whole panels.
+inline void add_product(const AttentionOp& op, const Simd& simd, int64_t rows, const Word* left, int64_t left_row, int64_t left_step,
+                        const Word* right, int64_t depth, Interval part, float* sums) {
+  const int64_t first = part.begin / simd.per_word(), width = round_up(op.head_size, simd.columns);
+  simd.multiply({rows, width, simd.steps(part.end) - first, left + first * left_step, left_row, left_step,
+                 right + first * simd.columns, simd.steps(depth) * simd.columns, sums, width, sums, width});
+}
+
+}  // namespace scoria::cpu

@@ -1,0 +1,184 @@
+#include "device/cpu/cpu_device.h"
+
+#include <cpuid.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/module.h"
+#include "base/text.h"
+#include "compiler/kernel_cache.h"
+#include "device/cpu/kernels.h"
+
+namespace scoria::cpu {
+namespace {
+
+// Blocks of this size keep a layer's activations in cache, and matmuls long enough to repay packing the weights.
+constexpr int64_t kRowsForTwoThreads = 512;
+constexpr int64_t kTransientBytesForTwoThreads = 16 << 20;
+// Element operations that make a task worth handing to another thread.
+constexpr int64_t kTaskWork = 32768;
+
+std::string processor_name() {
+  std::array<unsigned, 13> words{};
+  for (unsigned part = 0; part < 3; ++part) {
+    __get_cpuid(0x80000002 + part, &words[4 * part], &words[4 * part + 1], &words[4 * part + 2], &words[4 * part + 3]);
+  }
+  std::string name = reinterpret_cast<const char*>(words.data());
+  name.erase(name.find_last_not_of(' ') + 1);
+  return name.erase(0, name.find_first_not_of(' '));
+}
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice(const Isa& isa, int threads) : workshop_(isa, threads), matmul_choice_(environment_variable("SCORIA_CPU_MATMUL").value_or("auto")) {
+    if (matmul_choice_ != "auto" && matmul_choice_ != "own" && matmul_choice_ != "onednn") {
+      refuse("SCORIA_CPU_MATMUL is '{}'; it must be auto, own or onednn", matmul_choice_);
+    }
+  }
+
+  std::string kind() const override { return "cpu"; }
+
+  std::string description() const override {
+    return fmt::format("{}, {}{}, {} thread{}", processor_name(), workshop_.isa.name, uses_onednn(DType::bf16) ? " with oneDNN" : "",
+                       threads(), threads() == 1 ? "" : "s");
+  }
+
+  Target target() const override {
+    const Isa& isa = workshop_.isa;
+    const int64_t scale = ceil_div(threads(), 2);
+    return {.name = isa.march, .compiler_flags = {"-march=" + isa.march, "-mprefer-vector-width=512"}, .lanes = isa.lanes,
+            .batch_block_rows = kRowsForTwoThreads * scale, .transient_bytes = kTransientBytesForTwoThreads * scale,
+            .attention_scratch_bytes = [isa, count = threads()](const AttentionOp& op) {
+              return int64_t{sizeof(Word)} * (op.backward ? attention_backward_scratch_words(op, count) : attention_scratch_words(op, isa.simd(op.dtype)));
+            }};
+  }
+
+  DType fastest_precision() const override { return workshop_.isa.bf16.format; }
+  uint64_t available_bytes() const override { return available_memory(); }
+  void synchronize() override {}
+  std::unique_ptr<LoadedPlan> load(const Plan& plan) override;
+
+  double peak_flops(DType precision) override {
+    const Simd& simd = workshop_.isa.simd(precision);
+    const double of_vectors = best_rate([&] {
+      std::vector<double> flops(threads());
+      workshop_.pool.parallel_for(threads(), [&](int64_t task, int) { flops[task] = simd.spin(1 << 20); });
+      return flops[0] * threads();
+    });
+    if (!uses_onednn(precision)) return of_vectors;
+    // Matrix units are measured by a product that fits the caches.
+    const MatmulOp op{.m = 256 * int64_t{threads()}, .n = 512, .k = 1024, .operands = precision, .a = {.row = 1024}, .b = {.row = 512}};
+    std::vector<float> a(op.m * op.k), b(op.k * op.n), c(op.m * op.n);
+    const std::array<void*, 3> operands{a.data(), b.data(), c.data()};
+    const Kernel& kernel = library_kernel(op);
+    return std::max(of_vectors, best_rate([&] {
+                      kernel(operands.data());
+                      return 2.0 * static_cast<double>(op.m * op.n * op.k);
+                    }));
+  }
+
+  int threads() const { return workshop_.pool.threads(); }
+  ThreadPool& pool() { return workshop_.pool; }
+
+  const Kernel& library_kernel(const MatmulOp& op) {
+    Kernel& kernel = matmuls_[op];
+    if (!kernel && uses_onednn(op.operands)) kernel = prepare_onednn_matmul(op, pool());
+    if (!kernel) kernel = prepare_matmul(op, workshop_);
+    return kernel;
+  }
+  Kernel library_kernel(const AttentionOp& op) { return op.backward ? prepare_attention_backward(op, workshop_) : prepare_attention(op, workshop_); }
+  Kernel library_kernel(const ScatterAddOp& op) { return prepare_scatter_add(op, workshop_); }
+
+ private:
+  bool uses_onednn(DType operands) const {
+    return matmul_choice_ == "onednn" || (matmul_choice_ == "auto" && operands == DType::bf16 && workshop_.isa.name == "avx512-bf16" && has_amx());
+  }
+
+  // The best of short trials, since other work on the machine only ever lowers a rate.
+  template <class Trial>
+  static double best_rate(Trial trial) {
+    double best = 0;
+    for (const Stopwatch all; all.seconds() < 0.1;) {
+      const Stopwatch one;
+      const double flops = trial();
+      best = std::max(best, flops / one.seconds());
+    }
+    return best;
+  }
+
+  Workshop workshop_;
+  std::string matmul_choice_;
+  std::map<MatmulOp, Kernel> matmuls_;
+};
+
+class CpuPlan final : public LoadedPlan {
+ public:
+  CpuPlan(const Plan& plan, CpuDevice& device) : device_(device), bytes_(plan.arena_bytes + 1) {
+    const CachedKernels cached = find_or_compile(plan.kernels, device.target(), usable_cpus());
+    compiled_ = cached.compiled;
+    for (size_t i = 0; i < plan.kernels.size(); ++i) {
+      const KernelSource& source = plan.kernels[i];
+      const auto entry = reinterpret_cast<Entry>(Module(cached.kernels[i].library).find(cached.kernels[i].symbol));
+      if (entry == nullptr) fail("{}: a kernel is missing; delete the folder", cached.kernels[i].library.string());
+      kernels_.push_back({entry, source.rows, std::clamp<int64_t>(source.work / kTaskWork, 1, std::min<int64_t>(source.rows, device.threads()))});
+    }
+    void* memory = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) fail("cannot allocate {}: {}", format_bytes(bytes_), system_error_text());
+    ::madvise(memory, bytes_, MADV_HUGEPAGE);
+    arena_ = static_cast<char*>(memory);
+  }
+  ~CpuPlan() override { ::munmap(arena_, bytes_); }
+  CpuPlan(const CpuPlan&) = delete;
+  CpuPlan& operator=(const CpuPlan&) = delete;
+
+  void write(int64_t offset, const void* data, int64_t bytes) override { std::memcpy(arena_ + offset, data, bytes); }
+  void read(int64_t offset, void* data, int64_t bytes) override { std::memcpy(data, arena_ + offset, bytes); }
+  int kernels_compiled() const override { return compiled_; }
+
+  std::function<void()> prepare(const Launch& launch) override {
+    std::vector<void*> operands;
+    operands.reserve(launch.operands.size());
+    for (const int64_t offset : launch.operands) operands.push_back(arena_ + offset);
+    return [kernel = std::visit([&](const auto& op) { return kernel_for(op); }, launch.op), operands] { kernel(operands.data()); };
+  }
+
+ private:
+  using Entry = void (*)(void* const* operands, const int32_t* constants, int64_t begin, int64_t end);
+  struct Generated {
+    Entry entry;
+    int64_t rows, tasks;
+
+    // Kernels are built without the sanitizer's record of function types.
+    __attribute__((no_sanitize("function"))) void run(void* const* operands, const int32_t* constants, int64_t task) const {
+      entry(operands, constants, rows * task / tasks, rows * (task + 1) / tasks);
+    }
+  };
+
+  Kernel kernel_for(const auto& op) { return device_.library_kernel(op); }
+
+  Kernel kernel_for(const GeneratedOp& op) {
+    return [kernel = kernels_[op.kernel], constants = op.constants, &pool = device_.pool()](void* const* operands) {
+      pool.parallel_for(kernel.tasks, [&](int64_t task, int) { kernel.run(operands, constants.data(), task); });
+    };
+  }
+
+  CpuDevice& device_;
+  size_t bytes_;
+  char* arena_;
+  std::vector<Generated> kernels_;
+  int compiled_;
+};
+
+std::unique_ptr<LoadedPlan> CpuDevice::load(const Plan& plan) { return std::make_unique<CpuPlan>(plan, *this); }
+
+}  // namespace
+
+std::unique_ptr<Device> make_device(const Isa& isa, int threads) { return std::make_unique<CpuDevice>(isa, threads); }
+
+}  // namespace scoria::cpu

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+#include "compiler/library_ops.h"
+#include "device/cpu/simd.h"
+#include "device/cpu/thread_pool.h"
+
+namespace scoria::cpu {
+
+// Takes the operands that compiler/library_ops.h lists.
+using Kernel = std::function<void(void* const* operands)>;
+
+// What the hand-written kernels run on. Each thread has scratch memory of its own.
+class Workshop {
+ public:
+  Workshop(Isa chosen, int threads) : isa(std::move(chosen)), pool(threads), scratch_(threads) {}
+
+  // Call it while preparing a kernel, so that running allocates nothing.
+  void reserve_scratch(int64_t words) {
+    for (auto& lines : scratch_) lines.resize(std::max<size_t>(lines.size(), ceil_div(words, kLineWords)));
+  }
+  Word* scratch(int thread) { return scratch_[thread].data()->words; }
+
+  Isa isa;
+  ThreadPool pool;
+  static constexpr int64_t kLineWords = 16;
+
+ private:
+  struct alignas(64) CacheLine {
+    Word words[kLineWords];
+  };
+  std::vector<std::vector<CacheLine>> scratch_;
+};
+
+// Hands out aligned parts of scratch memory, as offsets in words.
+class ScratchLayout {
+ public:
+  int64_t take(int64_t words) { return std::exchange(words_, words_ + round_up(words, Workshop::kLineWords)); }
+  int64_t words() const { return words_; }
+
+ private:
+  int64_t words_ = 0;
+};
+
+Kernel prepare_matmul(const MatmulOp& op, Workshop& workshop);
+// Empty if oneDNN does not take the operation.
+Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool);
+// Whether the processor has matrix units, which only oneDNN drives.
+bool has_amx();
+
+Kernel prepare_attention(const AttentionOp& op, Workshop& workshop);
+Kernel prepare_attention_backward(const AttentionOp& op, Workshop& workshop);
+int64_t attention_scratch_words(const AttentionOp& op, const Simd& simd);
+int64_t attention_backward_scratch_words(const AttentionOp& op, int threads);
+
+Kernel prepare_scatter_add(const ScatterAddOp& op, Workshop& workshop);
+
+}  // namespace scoria::cpu

@@ -1,0 +1,294 @@
+#include "device/cpu/simd.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/environment.h"
+#include "base/error.h"
+
+// Highway compiles the rest of this file once for each instruction set.
+#define HWY_DISABLED_TARGETS (~(HWY_SSE2 | HWY_AVX2 | HWY_AVX3 | HWY_AVX3_ZEN4 | HWY_EMU128 | HWY_SCALAR))
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device/cpu/simd.cpp"
+#include <hwy/cache_control.h>
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace scoria::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr hn::Rebind<hwy::bfloat16_t, Floats> kHalves;
+constexpr int kLanes = static_cast<int>(hn::MaxLanes(kFloats));
+
+HWY_INLINE void store(Vector x, void* to, int64_t index, DType dtype) {
+  if (dtype == DType::f32) return hn::StoreU(x, kFloats, static_cast<float*>(to) + index);
+  hn::StoreU(hn::DemoteTo(kHalves, x), kHalves, static_cast<hwy::bfloat16_t*>(to) + index);
+}
+
+void convert(const void* from, DType from_dtype, void* to, DType to_dtype, int64_t count) {
+  if (from_dtype == to_dtype) {
+    std::memcpy(to, from, count * size_of(to_dtype));
+  } else if (to_dtype == DType::f32) {
+    for (int64_t i = 0; i < count; ++i) static_cast<float*>(to)[i] = from_bf16(static_cast<const uint16_t*>(from)[i]);
+  } else {
+    const auto* floats = static_cast<const float*>(from);
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) store(hn::LoadU(kFloats, floats + i), to, i, DType::bf16);
+    for (; i < count; ++i) static_cast<uint16_t*>(to)[i] = to_bf16(floats[i]);
+  }
+}
+
+// ---- Packing ----
+
+template <class Element, bool kPairs>
+HWY_INLINE Word word_at(const Element* element, int64_t depth_stride, bool has_second) {
+  if constexpr (sizeof(Element) == sizeof(Word)) return *element;
+  if constexpr (!kPairs) return static_cast<Word>(*element) << 16;
+  return *element | (has_second ? static_cast<Word>(element[depth_stride]) << 16 : 0);
+}
+
+// Four words from each of four lines, which are `line_bytes` apart.
+HWY_INLINE void transpose_four(const void* source, int64_t line_bytes, Word* to, int64_t width) {
+  const hn::FixedTag<Word, 4> d;
+  const hn::Repartition<uint8_t, decltype(d)> bytes;
+  const auto* from = static_cast<const uint8_t*>(source);
+  const auto a = hn::BitCast(d, hn::LoadU(bytes, from)), b = hn::BitCast(d, hn::LoadU(bytes, from + line_bytes));
+  const auto c = hn::BitCast(d, hn::LoadU(bytes, from + 2 * line_bytes)), e = hn::BitCast(d, hn::LoadU(bytes, from + 3 * line_bytes));
+  const auto ab_low = hn::InterleaveLower(d, a, b), ab_high = hn::InterleaveUpper(d, a, b);
+  const auto ce_low = hn::InterleaveLower(d, c, e), ce_high = hn::InterleaveUpper(d, c, e);
+  hn::StoreU(hn::ConcatLowerLower(d, ce_low, ab_low), d, to);
+  hn::StoreU(hn::ConcatUpperUpper(d, ce_low, ab_low), d, to + width);
+  hn::StoreU(hn::ConcatLowerLower(d, ce_high, ab_high), d, to + 2 * width);
+  hn::StoreU(hn::ConcatUpperUpper(d, ce_high, ab_high), d, to + 3 * width);
+}
+
+template <class Element, bool kPairs, int kWidth>
+void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* HWY_RESTRICT panels) {
+  constexpr int kPerWord = kPairs ? 2 : 1;
+  const auto* HWY_RESTRICT data = static_cast<const Element*>(source.data);
+  const int64_t line_stride = source.line_stride, depth_stride = source.depth_stride, steps = ceil_div(depth, kPerWord);
+  // The whole panels and whole words that a fast loop has done.
+  int64_t fast_lines = lines / kWidth * kWidth, fast_steps = depth / kPerWord;
+  if (line_stride == 1) {
+    // Eight steps at a time fill whole cache lines of each panel, and read few enough rows to be prefetched.
+    for (int64_t first = 0; first < fast_steps; first += 8) {
+      for (int64_t line = 0; line < fast_lines; line += kWidth) {
+        for (int64_t step = first; step < std::min(first + 8, fast_steps); ++step) {
+          const Element* from = data + step * kPerWord * depth_stride + line;
+          hwy::Prefetch(from + 8 * kPerWord * depth_stride);
+          Word* to = panels + line * steps + step * kWidth;
+          for (int i = 0; i < kWidth; ++i) to[i] = word_at<Element, kPairs>(from + i, depth_stride, true);
+        }
+      }
+    }
+  } else if (depth_stride == 1 && sizeof(Element) * kPerWord == sizeof(Word) && kWidth % 4 == 0) {
+    fast_steps = fast_steps / 4 * 4;
+    for (int64_t line = 0; line < fast_lines; line += 4) {
+      Word* to = panels + line / kWidth * kWidth * steps + line % kWidth;
+      for (int64_t step = 0; step < fast_steps; step += 4) {
+        const Element* from = data + line * line_stride + step * kPerWord;
+        hwy::Prefetch(from + (4 + step / 4 % 4) * line_stride);
+        transpose_four(from, line_stride * static_cast<int64_t>(sizeof(Element)), to + step * kWidth, kWidth);
+      }
+    }
+  } else {
+    fast_lines = 0;
+  }
+  for (int64_t line = fast_steps == steps ? fast_lines : 0; line < round_up(lines, kWidth); ++line) {
+    Word* to = panels + line / kWidth * kWidth * steps + line % kWidth;
+    for (int64_t step = line < fast_lines ? fast_steps : 0; step < steps; ++step) {
+      to[step * kWidth] = line >= lines ? 0 : word_at<Element, kPairs>(data + line * line_stride + step * kPerWord * depth_stride, depth_stride, step * kPerWord + 1 < depth);
+    }
+  }
+}
+
+template <bool kPairs, int kWidth>
+void pack(const Lines& source, int64_t lines, int64_t depth, Word* panels) {
+  if (source.dtype == DType::bf16) return pack_elements<uint16_t, kPairs, kWidth>(source, lines, depth, panels);
+  pack_elements<Word, false, kWidth>(source, lines, depth, panels);
+}
+
+// ---- Products ----
+
+template <bool kPairs>
+HWY_INLINE Vector multiply_add(Vector a, Vector b, Vector sum) {
+  if constexpr (!kPairs) return hn::MulAdd(a, b, sum);
+  const hn::Repartition<hwy::bfloat16_t, Floats> pairs;
+  Vector odd = hn::Zero(kFloats);
+  sum = hn::ReorderWidenMulAccumulate(kFloats, hn::BitCast(pairs, a), hn::BitCast(pairs, b), sum, odd);
+  return HWY_NATIVE_DOT_BF16 ? sum : hn::Add(sum, odd);
+}
+
+HWY_INLINE Vector broadcast(const Word* word) {
+  float value;
+  std::memcpy(&value, word, sizeof(value));
+  return hn::Set(kFloats, value);
+}
+
+// Every panel of the strip. Its columns must be whole panels.
+template <bool kPairs, int kVectors, int kRows>
+void multiply_panels(const Strip& strip) {
+  constexpr int kColumns = kVectors * kLanes;
+  const Strip s = strip;
+  const Word* panel = s.right;
+  for (int64_t column = 0; column < s.columns; column += kColumns, panel += s.right_panel) {
+    Vector sums[kRows][kVectors];
+    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kFloats);
+      const char* to = static_cast<char*>(s.to) + (i * s.to_row + column) * size_of(s.to_dtype);
+      for (int byte = 0; byte < kColumns * 4; byte += 64) hwy::Prefetch(to + byte);
+    }
+    const Word* left = s.left;
+    const auto* right = reinterpret_cast<const float*>(panel);
+    HWY_UNROLL(4) for (int64_t step = 0; step < s.steps; ++step, left += s.left_step, right += kColumns) {
+      Vector b[kVectors];
+      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) b[j] = hn::LoadU(kFloats, right + j * kLanes);
+      HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+        const Vector a = broadcast(left + i * s.left_row);
+        HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = multiply_add<kPairs>(a, b[j], sums[i][j]);
+      }
+    }
+    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) {
+        const int64_t at = column + j * kLanes;
+        if (s.from != nullptr) sums[i][j] = hn::Add(sums[i][j], hn::LoadU(kFloats, s.from + i * s.from_row + at));
+        store(sums[i][j], s.to, i * s.to_row + at, s.to_dtype);
+      }
+    }
+  }
+}
+
+template <bool kPairs, int kVectors>
+void multiply(const Strip& strip) {
+  constexpr int kColumns = kVectors * kLanes;
+  static constexpr void (*kByRows[kStripRows])(const Strip&) = {
+      multiply_panels<kPairs, kVectors, 1>, multiply_panels<kPairs, kVectors, 2>, multiply_panels<kPairs, kVectors, 3>,
+      multiply_panels<kPairs, kVectors, 4>, multiply_panels<kPairs, kVectors, 5>, multiply_panels<kPairs, kVectors, 6>};
+  const int64_t rest = strip.columns % kColumns, whole = strip.columns - rest;
+  Strip part = strip;
+  part.columns = whole;
+  kByRows[strip.rows - 1](part);
+  if (rest == 0) return;
+  float edge[kStripRows][kColumns];
+  kByRows[strip.rows - 1]({strip.rows, kColumns, strip.steps, strip.left, strip.left_row, strip.left_step,
+                           strip.right + whole / kColumns * strip.right_panel, 0, nullptr, 0, edge, kColumns});
+  for (int64_t i = 0; i < strip.rows; ++i) {
+    for (int64_t j = 0; strip.from != nullptr && j < rest; ++j) edge[i][j] += strip.from[i * strip.from_row + whole + j];
+    convert(edge[i], DType::f32, static_cast<char*>(strip.to) + (i * strip.to_row + whole) * size_of(strip.to_dtype), strip.to_dtype, rest);
+  }
+}
+
+template <bool kPairs>
+double spin(int64_t rounds) {
+  constexpr int kChains = kLanes >= 16 ? 24 : 12;  // Enough to keep every unit busy.
+  volatile float opaque = 0;
+  const Vector zero = hn::Set(kFloats, opaque);
+  Vector sums[kChains];
+  HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(kFloats, opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+    HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) sums[i] = multiply_add<kPairs>(HWY_NATIVE_FMA ? zero : sums[i], zero, sums[i]);
+  }
+  HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) opaque = hn::GetLane(sums[i]) + hn::ReduceSum(kFloats, sums[i]);
+  return static_cast<double>(rounds) * kChains * kLanes * (kPairs ? 4 : 2);
+}
+
+// ---- Softmax ----
+
+// For x up to 87; a NaN passes through.
+HWY_INLINE Vector exponential(Vector x) {
+  const Vector shifted = hn::MulAdd(x, hn::Set(kFloats, 1.44269504F), hn::Set(kFloats, 0x1.8p23F + 127));
+  const Vector n = hn::Sub(shifted, hn::Set(kFloats, 0x1.8p23F + 127));
+  const Vector r = hn::MulAdd(n, hn::Set(kFloats, 2.12194440e-4F), hn::NegMulAdd(n, hn::Set(kFloats, 0.693359375F), x));
+  Vector series = hn::Set(kFloats, 1.0F / 720);
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) series = hn::MulAdd(series, r, hn::Set(kFloats, term));
+  const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -87.0F)), hn::Mul(series, power));
+}
+
+template <DType kFormat>
+void softmax(const ScoreRow& given, float& largest, float& sum, float* out, int64_t out_count) {
+  const ScoreRow row = given;
+  const Vector scale = hn::Set(kFloats, row.scale);
+  Vector top = hn::Set(kFloats, largest);
+  for (int64_t j = 0; j < row.count; j += kLanes) top = hn::Max(hn::Mul(hn::LoadU(kFloats, row.scores + j), scale), top);
+  top = hn::MaxOfLanes(kFloats, top);
+  Vector total = hn::Zero(kFloats);
+  for (int64_t j = 0; j < row.count; j += kLanes) {
+    const Vector weight = exponential(hn::Sub(hn::Mul(hn::LoadU(kFloats, row.scores + j), scale), top));
+    total = hn::Add(total, weight);
+    store(weight, row.weights, j, kFormat);
+  }
+  const Vector shrink = exponential(hn::Sub(hn::Set(kFloats, largest), top));
+  sum = sum * hn::GetLane(shrink) + hn::ReduceSum(kFloats, total);
+  largest = hn::GetLane(top);
+  for (int64_t j = 0; j < out_count; j += kLanes) hn::StoreU(hn::Mul(hn::LoadU(kFloats, out + j), shrink), kFloats, out + j);
+}
+
+template <DType kFormat>
+void softmax_gradient(const ScoreRow& given, float log_sum, const float* d_weights, float mean, void* d_scores) {
+  const ScoreRow row = given;
+  const Vector scale = hn::Set(kFloats, row.scale), shift = hn::Set(kFloats, log_sum), centre = hn::Set(kFloats, mean);
+  for (int64_t j = 0; j < row.count; j += kLanes) {
+    const Vector weight = exponential(hn::Sub(hn::Mul(hn::LoadU(kFloats, row.scores + j), scale), shift));
+    store(weight, row.weights, j, kFormat);
+    store(hn::Mul(hn::Mul(weight, scale), hn::Sub(hn::LoadU(kFloats, d_weights + j), centre)), d_scores, j, kFormat);
+  }
+}
+
+template <bool kPairs, int kColumns>
+Simd make_simd() {
+  constexpr DType kFormat = kPairs ? DType::bf16 : DType::f32;
+  return {kColumns, kFormat, pack<kPairs, kStripRows>, pack<kPairs, kColumns>, multiply<kPairs, kColumns / kLanes>, convert,
+          softmax<kFormat>, softmax_gradient<kFormat>, spin<kPairs>};
+}
+
+}  // namespace
+
+// With 32 registers a tile is 6 by 4 vectors; with 16, 6 by 2.
+Isa make_isa(const char* name, const char* march) {
+  constexpr int kColumns = kLanes * (kLanes >= 16 ? 4 : 2);
+  return {name, march, kLanes, make_simd<false, kColumns>(), make_simd<HWY_NATIVE_DOT_BF16 != 0, kColumns>()};
+}
+
+#if HWY_TARGET == HWY_SSE2
+Isa make_emulated_isa() { return {"avx512-emulated", "x86-64-v2", 16, make_simd<false, 64>(), make_simd<true, 64>()}; }
+#endif
+
+}  // namespace scoria::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace scoria::cpu {
+
+std::vector<Isa> supported_isas() {
+  const int64_t targets = hwy::SupportedTargets();
+  std::vector<Isa> isas;
+  if ((targets & HWY_AVX3_DL) != 0 && __builtin_cpu_supports("avx512bf16")) isas.push_back(N_AVX3_ZEN4::make_isa("avx512-bf16", "x86-64-v4"));
+  if ((targets & HWY_AVX3) != 0) isas.push_back(N_AVX3::make_isa("avx512", "x86-64-v4"));
+  if ((targets & HWY_AVX2) != 0) isas.push_back(N_AVX2::make_isa("avx2", "x86-64-v3"));
+  if (!__builtin_cpu_supports("sse4.2")) refuse("this processor lacks SSE4.2, the least that Scoria runs on");
+  isas.push_back(N_SSE2::make_isa("sse4", "x86-64-v2"));
+  isas.push_back(N_SSE2::make_emulated_isa());
+  return isas;
+}
+
+Isa chosen_isa() {
+  const auto wanted = environment_variable("SCORIA_CPU_ISA");
+  std::vector<std::string> names;
+  for (const Isa& isa : supported_isas()) {
+    if (!wanted || isa.name == *wanted) return isa;
+    names.push_back(isa.name);
+  }
+  refuse("SCORIA_CPU_ISA is '{}'; this processor runs {}", *wanted, fmt::join(names, ", "));
+}
+
+}  // namespace scoria::cpu
+#endif

@@ -1,0 +1,89 @@
+#pragma once
+
+// The vector code under matmul and attention. It multiplies words: a word is one f32, or two bf16 that are neighbours
+// along the depth, the axis that is summed over.
+
+#include <string>
+#include <vector>
+
+#include "graph/types.h"
+
+namespace scoria::cpu {
+
+using Word = uint32_t;
+
+// Rows that one product keeps in registers.
+constexpr int kStripRows = 6;
+
+// A matrix as lines along the depth: the rows of a left operand, the columns of a right one. Strides count elements.
+struct Lines {
+  const void* data;
+  DType dtype;  // f32 or bf16.
+  int64_t line_stride, depth_stride;
+
+  Lines from(int64_t line, int64_t depth) const {
+    const int64_t offset = line * line_stride + depth * depth_stride;
+    return {static_cast<const char*>(data) + offset * size_of(dtype), dtype, line_stride, depth_stride};
+  }
+};
+
+// to[rows, columns] = from + left[rows, steps] right[steps, columns].
+struct Strip {
+  int64_t rows, columns, steps;
+  const Word* left;
+  int64_t left_row, left_step;
+  const Word* right;  // Packed.
+  int64_t right_panel;
+  const float* from;  // Null: zeros.
+  int64_t from_row;
+  void* to;
+  int64_t to_row;
+  DType to_dtype = DType::f32;
+};
+
+// A row of attention scores. `count` is a multiple of Simd::columns. Results are written as Simd::format.
+struct ScoreRow {
+  const float* scores;
+  int64_t count;
+  float scale;
+  void* weights;
+};
+
+struct Simd {
+  int64_t columns;  // Of a panel of the right operand.
+  DType format;     // Of a word's elements.
+
+  // Into panels [panel][step][line], padded with zeros, of kStripRows or of `columns` lines.
+  void (*pack_left)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
+  void (*pack_right)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
+  void (*multiply)(const Strip& strip);
+  // Between f32 and bf16.
+  void (*convert)(const void* from, DType from_dtype, void* to, DType to_dtype, int64_t count);
+  // One step of a running softmax. Updates the largest score and the sum, and scales `out` to match.
+  void (*softmax)(const ScoreRow& row, float& largest, float& sum, float* out, int64_t out_count);
+  // The weights again, and the scores' gradient from the weights'.
+  void (*softmax_gradient)(const ScoreRow& row, float log_sum, const float* d_weights, float mean, void* d_scores);
+  // Multiplies and adds in registers alone. Returns the FLOPs done.
+  double (*spin)(int64_t rounds);
+
+  int64_t per_word() const { return format == DType::bf16 ? 2 : 1; }
+  int64_t steps(int64_t depth) const { return ceil_div(depth, per_word()); }
+  int64_t packed_words(int64_t lines, int64_t depth) const { return round_up(lines, columns) * steps(depth); }
+};
+
+struct Isa {
+  std::string name;
+  std::string march;  // For generated kernels.
+  int lanes;
+  Simd f32, bf16;  // For operands of each type.
+
+  const Simd& simd(DType operands) const { return operands == DType::bf16 ? bf16 : f32; }
+};
+
+// Those that this processor runs, the fastest first. The last, "avx512-emulated", has AVX-512's vector widths, tile
+// shapes and bf16 pairs on the narrowest instructions, to check that code where there is no such processor.
+std::vector<Isa> supported_isas();
+// The one that SCORIA_CPU_ISA names, or the fastest.
+Isa chosen_isa();
+
+}  // namespace scoria::cpu

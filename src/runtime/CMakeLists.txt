@@ -1,0 +1,1 @@
+scoria_library(runtime scoria_device)

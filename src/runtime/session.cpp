@@ -1,0 +1,55 @@
+#include "runtime/session.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace scoria {
+namespace {
+
+void check_range(const Slot& slot, int64_t bytes, int64_t start) {
+  if (start < 0 || start + bytes > slot.bytes()) fail("'{}' has {} bytes, not {}", slot.name, slot.bytes(), start + bytes);
+}
+
+}  // namespace
+
+void require_memory(int64_t needed, int64_t of_state, const Device& device) {
+  const uint64_t available = device.available_bytes();
+  if (static_cast<uint64_t>(needed) <= available) return;
+  refuse("the model needs {} of memory ({} for weights, gradients and optimizer state), but {} is available\n"
+         "Choose a smaller model, --batch-size or --seq-len; `scoria plan` shows the need without training.",
+         format_bytes(needed), format_bytes(of_state), format_bytes(available));
+}
+
+Session::Session(Plan plan, Device& device) : plan_(std::move(plan)), device_(&device) {
+  require_memory(plan_.arena_bytes, plan_.state_bytes, device);
+  loaded_ = device.load(plan_);
+  for (const auto& [name, function] : plan_.functions) {
+    std::vector<std::function<void()>>& prepared = launches_[name];
+    for (const Launch& launch : function.launches) prepared.push_back(loaded_->prepare(launch));
+  }
+}
+
+void Session::write(const Slot& slot, const void* data, int64_t bytes, int64_t start) {
+  check_range(slot, bytes, start);
+  loaded_->write(slot.offset + start, data, bytes);
+}
+
+void Session::read(const Slot& slot, void* data, int64_t bytes, int64_t start) {
+  check_range(slot, bytes, start);
+  loaded_->read(slot.offset + start, data, bytes);
+}
+
+void Session::run(const std::string& function, std::vector<LaunchTiming>* timings) {
+  const std::vector<std::function<void()>>& launches = launches_.at(function);
+  for (size_t i = 0; i < launches.size(); ++i) {
+    const double start = timings != nullptr ? clock_.seconds() : 0;
+    launches[i]();
+    if (timings == nullptr) continue;
+    device_->synchronize();
+    const double end = clock_.seconds();
+    timings->push_back({&plan_.functions.at(function).launches[i], start, end - start});
+  }
+  device_->synchronize();
+}
+
+}  // namespace scoria

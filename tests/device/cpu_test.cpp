@@ -1,0 +1,156 @@
+#include <cmath>
+#include <cstdlib>
+
+#include "device/cpu/cpu_device.h"
+#include "device/cpu/kernels.h"
+#include "support/programs.h"
+
+namespace scoria {
+namespace {
+
+class EveryIsa : public testing::TestWithParam<cpu::Isa> {
+ protected:
+  // Three threads leave uneven shares. Whole batches reach the kernels.
+  static void check(const Program& program, double tolerance) {
+    const auto device = cpu::make_device(GetParam(), 3);
+    Target target = device->target();
+    target.batch_block_rows = 0;
+    expect_compiled_as_interpreted(program, *device, target, tolerance);
+  }
+};
+
+// Operands are exact in bf16, so that a product in either precision has one right value.
+Tensor operand(const std::string& name, const Dims& shape) { return input(name, shape, DType::bf16).to(DType::f32); }
+
+Program record_matmuls(DType precision, bool accumulating) {
+  Recorder recorder({.precision = precision});
+  for (const Dims& size : {Dims{1, 2, 1}, {5, 3, 7}, {13, 70, 33}, {100, 300, 64}, {37, 129, 1030}, {700, 17, 600}}) {
+    recorder.record(to_string(size), [&] {
+      const int64_t m = size[0], n = size[1], k = size[2];
+      const Tensor a = operand("a", {m, k + 2}).narrow(1, 0, k), at = operand("at", {k, m}).t();
+      const Tensor b = operand("b", {k, n}), bt = operand("bt", {n, k}).t();
+      if (accumulating) return output("sum", matmul(a, b) + matmul(at, b) + matmul(a, bt) + matmul(at, bt));
+      output("nn", matmul(a, b));
+      output("tt", matmul(at, bt));
+      output("odd start", matmul(operand("a", {m, k + 2}).narrow(1, 1, k), bt));
+    });
+  }
+  recorder.record("batched", [] { output("y", matmul(operand("a", {3, 20, 40}), operand("b", {2, 1, 40, 70}))); });
+  return recorder.program();
+}
+
+TEST_P(EveryIsa, MatmulMatchesItsDefinition) {
+  check(record_matmuls(DType::f32, false), 1e-6);
+  check(record_matmuls(DType::f32, true), 1e-6);
+  check(record_matmuls(DType::bf16, false), 0x1p-8);  // One rounding of the result.
+}
+
+TEST_P(EveryIsa, Bf16ProductsAreSummedInF32) {
+  Program program = record_matmuls(DType::bf16, true);
+  program.functions.pop_back();
+  check(program, 1e-6);
+}
+
+TEST_P(EveryIsa, AttentionMatchesItsDefinitionInBothDirections) {
+  struct Case {
+    Dims q, k;
+    AttentionOptions options;
+  };
+  const std::vector<Case> cases{{{1, 1, 1, 1}, {1, 1, 1, 1}, {.causal = true}},
+                                {{2, 31, 4, 7}, {2, 31, 2, 7}, {.causal = true, .window = 0}},
+                                {{2, 33, 2, 64}, {2, 65, 2, 64}, {.scale = -0.3}},
+                                {{1, 401, 2, 24}, {1, 401, 1, 24}, {.causal = true}},
+                                {{1, 530, 1, 80}, {1, 530, 1, 80}, {.causal = true, .window = 101}},
+                                {{1, 7, 3, 128}, {1, 450, 3, 128}, {.causal = true, .window = 200}}};
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    Recorder recorder({.precision = precision});
+    for (const Case& c : cases) {
+      recorder.record(to_string(c.q), [&] {
+        const Tensor q = operand("q", c.q).detach(), k = operand("k", c.k).detach();
+        const Tensor v = operand("v", {c.k[0], c.k[2], c.k[1], c.k[3]}).detach();
+        const Tensor y = attention(4 * q, k, v.transpose(1, 2), c.options), loss = (y * operand("weights", c.q)).sum();
+        output("y", y);
+        for (const auto& [name, x] : {std::pair{"dq", q}, {"dk", k}, {"dv", v}}) output(name, grad(loss, x));
+      });
+    }
+    check(recorder.program(), precision == DType::f32 ? 3e-6 : 1e-2);
+  }
+}
+
+TEST_P(EveryIsa, GeneratedMathsIsAccurateAndKeepsSpecialValues) {
+  using Formula = Tensor (*)(Tensor);
+  const std::map<std::string, Formula> formulas{
+      {"exp", [](Tensor x) { return exp(x); }},
+      {"log", [](Tensor x) { return log(x); }},
+      {"tanh", [](Tensor x) { return tanh(x); }},
+      {"sigmoid", [](Tensor x) { return sigmoid(x); }},
+      {"erf", [](Tensor x) { return erf(x); }},
+      {"sin", [](Tensor x) { return sin(x); }},
+      {"cos", [](Tensor x) { return cos(x); }},
+      {"rsqrt", [](Tensor x) { return rsqrt(x); }},
+      {"cube", [](Tensor x) { return pow(x, 3); }},
+      {"power of a half", [](Tensor x) { return pow(0.5, x); }},
+      {"relu", [](Tensor x) { return relu(x); }},
+      {"maximum", [](Tensor x) { return maximum(x, 1) + minimum(2, x); }},
+      {"bf16", [](Tensor x) { return x.to(DType::bf16); }},
+      {"f16", [](Tensor x) { return x.to(DType::f16); }},
+      {"i64", [](Tensor x) { return floor_divide(x.to(DType::i64), -3); }},
+      {"bool", [](Tensor x) { return x.to(DType::boolean); }}};
+  Values xs{0, 1, -1, INFINITY, -INFINITY, NAN, 65519, 65520, 88.5};
+  for (int i = 0; i < 400; ++i) xs.push_back(static_cast<float>((i % 2 == 0 ? 1e-9 : -1e-9) * std::pow(1.08, i)));
+  const Program program = record_main([&] {
+    for (const auto& [name, formula] : formulas) output(name, formula(input("x", {std::ssize(xs)})));
+    output("read f16", input("half", {std::ssize(xs)}, DType::f16).to(DType::f32));
+  });
+  const auto device = cpu::make_device(GetParam(), 1);
+  Session session(compile(program, device->target()), *device);
+  NamedValues expected = Interpreter(program).run("main", {{"x", xs}});
+  expected["read f16"] = expected["f16"];
+  for (const auto& [name, values] : run_function(session, "main", {{"x", xs}, {"half", xs}})) {
+    for (size_t i = 0; i < xs.size(); ++i) {
+      const double right = static_cast<float>(expected[name][i]);
+      const bool is_same = values[i] == right || (std::isnan(values[i]) && std::isnan(right));
+      EXPECT_TRUE(is_same || (std::isfinite(right) && std::abs(values[i] - right) <= 5e-7 * std::abs(right) + 1e-37))
+          << name << " of " << xs[i] << " is " << values[i] << ", not " << right;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Cpu, EveryIsa, testing::ValuesIn(cpu::supported_isas()), [](const auto& test) {
+  std::string name = test.param.name;
+  std::ranges::replace(name, '-', '_');
+  return name;
+});
+
+TEST(OneDnn, MatmulMatchesItsDefinition) {
+  cpu::ThreadPool pool(2);
+  ASSERT_TRUE(cpu::prepare_onednn_matmul({.m = 64, .n = 64, .k = 64, .a = {.row = 64}, .b = {.row = 64}}, pool));
+  ::setenv("SCORIA_CPU_MATMUL", "onednn", 1);
+  const auto device = open_device("cpu", 2);
+  ::unsetenv("SCORIA_CPU_MATMUL");
+  EXPECT_THAT(device->description(), testing::HasSubstr("oneDNN"));
+  for (const bool accumulating : {false, true}) {
+    expect_compiled_as_interpreted(record_matmuls(DType::f32, accumulating), *device, device->target(), 1e-6);
+  }
+}
+
+TEST(ThreadPool, RunsEveryTaskOnceOnAThreadOfItsOwn) {
+  cpu::ThreadPool pool(4);
+  for (int64_t tasks = 0; tasks < 300; ++tasks) {
+    std::vector<int> runs(tasks), by_thread(pool.threads());
+    pool.parallel_for(tasks, [&](int64_t task, int thread) {
+      ++runs[task];
+      ++by_thread[thread];
+    });
+    ASSERT_THAT(runs, testing::Each(1));
+    ASSERT_EQ(by_thread[0] + by_thread[1] + by_thread[2] + by_thread[3], tasks);
+  }
+}
+
+TEST(Device, AnUnknownOneIsRefused) {
+  EXPECT_THAT(error_of([] { open_device("tpu", 0); }), testing::HasSubstr("expected auto, cpu"));
+  EXPECT_THAT(error_of([] { open_device("hip:0", 0); }), testing::HasSubstr("CPU only"));
+}
+
+}  // namespace
+}  // namespace scoria
