@@ -1,6 +1,6 @@
 # scoria_library(NAME LIBRARY...): the .cpp files of the current folder, as the target scoria_NAME.
 function(scoria_library name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(scoria_${name} STATIC ${sources})
   target_include_directories(scoria_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(scoria_${name} PUBLIC ${ARGN})

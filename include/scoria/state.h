@@ -99,6 +99,8 @@ class Param {
  public:
   Param(int state, Tensor gradient) : state_(state), gradient_(gradient) {}
   const char* name() const;
+  // Its place among all state.
+  int index() const { return state_; }
   Shape shape() const;
   Tensor value() const;
   Tensor grad(Site site = {}) const;

@@ -117,6 +117,8 @@ MappedFile::~MappedFile() {
   if (size_ > 0) ::munmap(data_, size_);
 }
 
+void MappedFile::release_pages() const { ::madvise(data_, size_, MADV_DONTNEED); }
+
 TemporaryDirectory::TemporaryDirectory(const Path& parent) {
   make_directories(parent);
   std::string name = (parent / "tmp-XXXXXX").string();

@@ -23,6 +23,7 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
+  uint64_t size() const { return size_; }
   void write(const void* data, size_t size);
   void write(std::string_view text) { write(text.data(), text.size()); }
   // Replaces bytes already written, for a header that is known last.
@@ -48,6 +49,8 @@ class MappedFile {
   MappedFile& operator=(const MappedFile&) = delete;
 
   std::string_view bytes() const { return {static_cast<const char*>(data_), size_}; }
+  // Lets go of the pages read so far. They come back when read again.
+  void release_pages() const;
 
  private:
   void* data_ = nullptr;

@@ -5,5 +5,13 @@
 namespace scoria {
 
 // One function a command, each defined in the file of its name.
+std::unique_ptr<CliCommand> prepare_command();
+std::unique_ptr<CliCommand> tokenize_command();
+std::unique_ptr<CliCommand> train_command();
+std::unique_ptr<CliCommand> plan_command();
+std::unique_ptr<CliCommand> eval_command();
+std::unique_ptr<CliCommand> sample_command();
+std::unique_ptr<CliCommand> export_command();
+std::unique_ptr<CliCommand> record_command();
 
 }  // namespace scoria

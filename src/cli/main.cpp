@@ -10,6 +10,14 @@ namespace {
 
 std::vector<CommandEntry> all_commands() {
   std::vector<CommandEntry> commands;
+  commands.push_back({"prepare", "Turn text into a tokenizer and a token corpus", prepare_command()});
+  commands.push_back({"tokenize", "Print a file's token ids", tokenize_command()});
+  commands.push_back({"train", "Train a recipe, and score it in bits per byte", train_command()});
+  commands.push_back({"plan", "Show the memory and work that training would take", plan_command()});
+  commands.push_back({"eval", "Score a run on validation text", eval_command()});
+  commands.push_back({"sample", "Continue a text with a run's model", sample_command()});
+  commands.push_back({"export", "Write a run's weights and tokenizer for other tools", export_command()});
+  commands.push_back({"record", "", record_command()});
   return commands;
 }
 

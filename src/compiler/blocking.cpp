@@ -10,9 +10,11 @@ namespace {
 
 // Matmuls on fewer rows spend their time reading weights.
 constexpr int64_t kFewestTransientRows = 128;
+// Each block has launches of its own, so this bounds the size of a plan.
+constexpr int64_t kMostBlocks = 64;
 
 Region empty_region(const Function& function, int64_t extent, int64_t largest_block) {
-  const int64_t blocks = ceil_div(extent, std::clamp<int64_t>(largest_block, 1, extent));
+  const int64_t blocks = std::min(ceil_div(extent, std::clamp<int64_t>(largest_block, 1, extent)), kMostBlocks);
   return {extent, ceil_div(extent, blocks), std::vector<std::optional<Split>>(function.nodes.size()),
           std::vector<bool>(function.nodes.size())};
 }

@@ -1,61 +1,99 @@
 #pragma once
 
-#include <cstdint>
+// The token corpus. docs/data.md gives its format.
+
+#include <array>
+#include <optional>
 #include <memory>
 #include <span>
-#include <string>
 
 #include "base/files.h"
 #include "data/tokenizer.h"
 
 namespace scoria {
 
-// The training or the validation documents of a corpus. Copies are cheap, keep the file mapped, and are safe from
-// any thread. A document is BOS followed by its tokens.
-class Split {
- public:
-  struct Storage;
-  explicit Split(std::shared_ptr<const Storage> storage) : storage_(std::move(storage)) {}
+enum class Role : uint8_t { training, validation };
 
-  int64_t documents() const;
-  // Counts each document's BOS.
-  int64_t tokens() const;
-  // Of UTF-8 text.
-  int64_t bytes() const;
-  const std::string& digest() const;
-
-  int64_t document_length(int64_t document) const;
-  // Copies the first `ids.size()` tokens of a document. Refuses if that part of the file is damaged.
-  void read(int64_t document, std::span<int32_t> ids) const;
-  // The first document after the chunk that holds `document`.
-  int64_t chunk_end(int64_t document) const;
-
- private:
-  std::shared_ptr<const Storage> storage_;
+// Documents that arrive together. Each is BOS followed by its tokens.
+struct EncodedChunk {
+  std::vector<uint32_t> ends;  // Of each document, in tokens.
+  std::vector<int32_t> ids;
+  int64_t text_bytes = 0;
 };
 
-// A folder that `prepare` wrote. See data/prepare.h.
+struct ChunkEntry {
+  uint64_t offset, checksum;
+  int64_t text_bytes;
+  uint32_t tokens;
+  uint16_t documents, role;
+};
+
+class CorpusWriter {
+ public:
+  CorpusWriter(const Path& folder, Tokenizer tokenizer);
+  void add(const EncodedChunk& chunk, Role role);
+  // Until this, an earlier corpus in the folder is left as it was.
+  void commit();
+
+ private:
+  AtomicFile file_;
+  Tokenizer tokenizer_;
+  std::vector<ChunkEntry> entries_;
+};
+
+// The training or the validation documents of a corpus.
+class Split {
+ public:
+  int64_t documents() const { return first_documents_.back(); }
+  // Counts each document's BOS.
+  int64_t tokens() const { return tokens_; }
+  // Of UTF-8 text.
+  int64_t bytes() const { return bytes_; }
+
+  int64_t document_length(int64_t document) const;
+  // Copies the first `ids.size()` tokens of a document.
+  void read(int64_t document, std::span<int32_t> ids) const;
+  // The first document after the chunk that holds `document`.
+  int64_t chunk_end(int64_t document) const { return first_documents_[chunk_of(document) + 1]; }
+
+ private:
+  friend class Corpus;
+  size_t chunk_of(int64_t document) const;
+  // Refuses if the chunk is damaged.
+  const char* chunk_data(size_t chunk) const;
+  // The document's first token within its chunk, and the one after its last.
+  std::pair<uint32_t, uint32_t> bounds(int64_t document) const;
+
+  Path path_;
+  std::shared_ptr<const MappedFile> file_;
+  size_t token_bytes_ = 2;
+  std::vector<ChunkEntry> chunks_;
+  std::vector<int64_t> first_documents_{0};
+  mutable std::vector<bool> is_checked_;
+  int64_t tokens_ = 0, bytes_ = 0;
+};
+
+// A folder that `prepare` wrote.
 class Corpus {
  public:
-  // Refuses a missing, damaged or newer corpus. Tokens are checked when first read, so any size opens at once.
+  // Refuses a missing, damaged or newer corpus. A large one's tokens are checked when first read, so it opens at once.
   explicit Corpus(const Path& folder);
 
   // Absolute.
-  const Path& folder() const;
-  const Tokenizer& tokenizer() const;
+  const Path& folder() const { return folder_; }
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
   // Covers the tokenizer and both splits, and not where or from which files they were made.
-  const std::string& digest() const;
-  const Split& train() const;
-  const Split& validation() const;
+  const std::string& digest() const { return digest_; }
+  const Split& train() const { return splits_[0]; }
+  const Split& validation() const { return splits_[1]; }
 
  private:
-  struct Contents;
-  std::shared_ptr<const Contents> contents_;
+  Path folder_;
+  std::optional<Tokenizer> tokenizer_;
+  std::string digest_;
+  std::array<Split, 2> splits_;
 };
 
-// What `prepare` without --out last wrote under scoria_home(), or else the starter corpus.
-Path default_corpus();
-// Prepares it under scoria_home() on first use. Processes may call this at the same time.
-Path starter_corpus();
+Path corpus_file(const Path& folder);
 
 }  // namespace scoria

@@ -15,7 +15,8 @@ namespace scoria {
 // Packs documents into rows with no padding, by best fit from a pool. docs/data.md gives the rule.
 class Packer {
  public:
-  Packer(Split split, int seq_len);
+  // The split must outlive it.
+  Packer(const Split& split, int64_t seq_len);
 
   // Fills `inputs.size() / seq_len` rows. The sequence of rows does not depend on how many a call takes.
   void next_batch(std::span<int32_t> inputs, std::span<int32_t> targets);
@@ -24,14 +25,14 @@ class Packer {
 
   // A few kilobytes of ASCII, from which `restore` continues with the very next row.
   std::string position() const;
-  // Refuses a position that is damaged or was taken on other data.
   void restore(std::string_view position);
 
  private:
+  void add_to_pool(int64_t arrival);
   void refill();
   void fill_row();
 
-  Split split_;
+  const Split* split_;
   std::vector<int32_t> row_;
   // Documents are numbered as they arrive, through all epochs.
   int64_t arrived_ = 0;

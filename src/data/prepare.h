@@ -13,8 +13,10 @@ struct PrepareOptions {
   Path out;
   int vocab_size = 8192;  // An upper bound: a small text can run out of pairs to merge.
   Path tokenizer;         // Empty: train one.
+  std::string pattern;    // How text is split for ranks. Empty: the usual one for their number.
   std::string bos_token;  // Empty: the tokenizer's usual one.
   std::string text_column = "text";
+  int64_t document_bytes = 2000;  // Plain text is cut into documents of about this size.
   int threads = 0;  // 0: every usable processor.
 };
 
@@ -25,5 +27,10 @@ Corpus prepare_corpus(const PrepareOptions& options);
 Path prepared_corpus_folder();
 // The starter text that is installed with the program.
 Path starter_text();
+
+// What `prepare` without --out last wrote, or else the starter corpus.
+Path default_corpus();
+// Prepares it under scoria_home() on first use. Processes may call this at the same time.
+Path starter_corpus();
 
 }  // namespace scoria

@@ -1,17 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <span>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "base/files.h"
+#include "data/vocabulary.h"
 
 namespace scoria {
-
-struct Vocabulary;
 
 enum class ByteCounting {
   exact,
@@ -22,19 +17,20 @@ enum class ByteCounting {
 // A byte-level BPE tokenizer. Copies are cheap, and every method is safe from any thread.
 class Tokenizer {
  public:
-  explicit Tokenizer(Vocabulary vocabulary);
+  explicit Tokenizer(TokenizerSource source);
 
-  // Reads what `save` wrote, a file of tiktoken ranks, or a Hugging Face tokenizer.json.
-  static Tokenizer load(const Path& file);
-  void save(const Path& file) const;
+  // Reads a file of tiktoken ranks or a Hugging Face tokenizer.json.
+  static Tokenizer load(const Path& file, const std::string& pattern = "", const std::string& bos_token = "");
+  // As corpora and checkpoints hold it.
+  std::string stored() const;
+  static Tokenizer from_stored(const std::string& text);
   // Writes the files that other tools read into `folder`, and returns their paths.
   std::vector<Path> export_to(const Path& folder) const;
 
-  int vocab_size() const;
-  int32_t bos() const;
-  // Equal for tokenizers with equal contents.
-  const std::string& digest() const;
-  const Vocabulary& vocabulary() const;
+  const Vocabulary& vocabulary() const { return *vocabulary_; }
+  int vocab_size() const { return static_cast<int>(vocabulary_->tokens.size()); }
+  int32_t bos() const { return vocabulary_->bos; }
+  std::string digest() const;
 
   // Adds no BOS. Refuses text that is not UTF-8.
   std::vector<int32_t> encode(std::string_view text) const;
@@ -44,8 +40,23 @@ class Tokenizer {
   std::vector<int32_t> byte_lengths(ByteCounting counting) const;
 
  private:
-  struct Contents;
-  std::shared_ptr<const Contents> contents_;
+  std::shared_ptr<const TokenizerSource> source_;
+  std::shared_ptr<const Vocabulary> vocabulary_;
+};
+
+// Encodes much text on one thread, remembering the pieces that it has merged.
+class Encoder {
+ public:
+  explicit Encoder(Tokenizer tokenizer) : tokenizer_(std::move(tokenizer)) {}
+  // `text` must be valid UTF-8.
+  void append(std::string_view text, std::vector<int32_t>& ids);
+
+ private:
+  std::vector<int32_t> merge(std::string_view piece);
+
+  Tokenizer tokenizer_;
+  TextMap<std::vector<int32_t>> known_;
+  bool has_warned_ = false;
 };
 
 }  // namespace scoria

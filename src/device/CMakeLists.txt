@@ -1,3 +1,5 @@
 find_package(hwy REQUIRED)
 find_package(dnnl REQUIRED)
 scoria_library(device scoria_compiler hwy::hwy DNNL::dnnl)
+file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
+target_sources(scoria_device PRIVATE ${cpu_sources})

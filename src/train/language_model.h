@@ -22,10 +22,15 @@ struct LanguageModelShape {
 //   evaluate    tokens, targets [batch, context], seed          "losses" [batch, context], in nats
 //   next_token  tokens [1, context], position, seed             "logits" [vocab], of the token after `position`
 //   decode      token [1, 1], position, seed                    "logits" [vocab]; only if the recipe has a decode
+//   export                                                      sets the parameters to their eval_weight, if any
 //
 // Whatever the recipe reports is a further scalar output of the function that it was recording.
 Program record_language_model(Recorder& recorder, const Recipe& recipe, const LanguageModelShape& shape);
 
+constexpr std::string_view kGradientPrefix = "grad.";
+
+// The hyperparameter `depth`, or else the number of blocks.
+int depth_of(const Program& program);
 int64_t count_parameters(const Program& program);
 // Six for each multiply-add of the forward matmuls, and attention over its whole window with no causal halving.
 double flops_per_token(const Program& program);

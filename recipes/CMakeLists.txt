@@ -1,0 +1,13 @@
+# The stock recipe is a module like any other, built ahead.
+add_library(recipe_gpt MODULE gpt.cpp)
+target_include_directories(recipe_gpt PRIVATE "${PROJECT_SOURCE_DIR}/include")
+# Unoptimized, as a user's copy is, so that the two give the same constants to the last bit.
+target_compile_options(recipe_gpt PRIVATE -O0 "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=")
+set_target_properties(recipe_gpt PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCORIA_MODULE_DIR}" OUTPUT_NAME gpt PREFIX "")
+add_dependencies(program recipe_gpt)
+
+configure_file(gpt.cpp "${SCORIA_SHARE_DIR}/recipes/gpt.cpp" COPYONLY)
+file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include/scoria/*.h")
+foreach(header ${headers})
+  configure_file("${PROJECT_SOURCE_DIR}/${header}" "${SCORIA_SHARE_DIR}/${header}" COPYONLY)
+endforeach()

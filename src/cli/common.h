@@ -1,0 +1,39 @@
+#pragma once
+
+// Flags that mean the same in every command.
+
+#include "cli/commands.h"
+#include "train/outcome.h"
+#include "train/settings.h"
+
+namespace scoria {
+
+// A command that shows one outcome, as text or with --json as an object.
+class ReportingCommand : public CliCommand {
+ public:
+  void declare(Flags& flags) final;
+  ExitStatus run() final;
+
+ protected:
+  virtual void declare_own(Flags& flags) = 0;
+  virtual Outcome produce() = 0;
+
+ private:
+  bool as_json_ = false;
+};
+
+void declare_threads(Flags& flags, std::optional<int64_t>& threads);
+// 0 for all that the process may use.
+int checked_threads(std::optional<int64_t> threads);
+
+struct DeviceFlags {
+  std::string device = "auto", precision = "auto";
+  std::optional<int64_t> threads;
+
+  void declare(Flags& flags);
+  std::unique_ptr<Device> open() const { return open_device(device, checked_threads(threads)); }
+};
+
+void declare_run_request(Flags& flags, RunRequest& request);
+
+}  // namespace scoria

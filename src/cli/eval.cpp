@@ -1,0 +1,26 @@
+#include "cli/common.h"
+#include "train/trained_model.h"
+
+namespace scoria {
+namespace {
+
+class Eval final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.required("run", run_, "A run's folder");
+    flags.option("--data", data_, "A corpus with the run's tokenizer (default: the run's own)");
+    flags.option("--eval-tokens", eval_tokens_, "Validation tokens to score (default: as in the run)");
+    device_.declare(flags);
+  }
+
+  Outcome produce() override { return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_); }
+
+  std::string run_, data_;
+  std::optional<int64_t> eval_tokens_;
+  DeviceFlags device_;
+};
+
+}  // namespace
+
+std::unique_ptr<CliCommand> eval_command() { return std::make_unique<Eval>(); }
+
+}  // namespace scoria

@@ -1,0 +1,27 @@
+#include "cli/common.h"
+#include "train/trained_model.h"
+
+namespace scoria {
+namespace {
+
+class Export final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.required("run", run_, "A run's folder");
+    flags.option("--out", out_, "The folder to write (default: export, in the run's)");
+    device_.declare(flags);
+  }
+
+  Outcome produce() override {
+    const Path run_folder = std::filesystem::is_regular_file(run_) ? Path(run_).parent_path() : Path(run_);
+    return TrainedModel(run_, device_.precision, *device_.open()).export_to(out_.empty() ? run_folder / "export" : Path(out_));
+  }
+
+  std::string run_, out_;
+  DeviceFlags device_;
+};
+
+}  // namespace
+
+std::unique_ptr<CliCommand> export_command() { return std::make_unique<Export>(); }
+
+}  // namespace scoria

@@ -1,0 +1,29 @@
+#include "cli/common.h"
+#include "train/trained_model.h"
+
+namespace scoria {
+namespace {
+
+class Sample final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.required("run", run_, "A run's folder");
+    flags.option("--prompt", options_.prompt, "The text to continue");
+    flags.option("--tokens", options_.tokens, "Tokens to add (default: 100)");
+    flags.option("--temperature", options_.temperature, "0 always takes the likeliest token (default: 1)");
+    flags.option("--top-k", options_.top_k, "Draw from only this many of the likeliest tokens");
+    flags.option("--seed", options_.seed, "For the draws (default: 42)");
+    device_.declare(flags);
+  }
+
+  Outcome produce() override { return TrainedModel(run_, device_.precision, *device_.open()).sample(options_); }
+
+  std::string run_;
+  SampleOptions options_;
+  DeviceFlags device_;
+};
+
+}  // namespace
+
+std::unique_ptr<CliCommand> sample_command() { return std::make_unique<Sample>(); }
+
+}  // namespace scoria

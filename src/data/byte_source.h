@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "base/files.h"
+
+namespace scoria {
+
+// A file's bytes, a block at a time. gzip and zstd are recognised by their contents and decompressed.
+class ByteSource {
+ public:
+  virtual ~ByteSource() = default;
+  // Empty at the end. Refuses a file that is damaged or cut short.
+  virtual std::string next() = 0;
+};
+
+std::unique_ptr<ByteSource> open_bytes(const Path& file);
+
+}  // namespace scoria

@@ -1,0 +1,197 @@
+#include "data/documents.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/console.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/module.h"
+#include "data/parquet/parquet.h"
+#include "data/text_reader.h"
+#include "data/unicode.h"
+
+namespace scoria {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr size_t kChunkDocuments = 128;
+constexpr std::string_view kBlank = " \t\f\v\n\x1a";  // The last is DOS's end-of-file mark.
+
+enum class Format : uint8_t { parquet, json_lines, text, unknown };
+
+Format format_by_name(const Path& file, bool was_named) {
+  static const std::map<std::string, Format> kFormats{
+      {".parquet", Format::parquet}, {".jsonl", Format::json_lines}, {".ndjson", Format::json_lines}, {".txt", Format::text},
+      {".text", Format::text}, {".md", Format::text}, {".markdown", Format::text}, {".rst", Format::text}};
+  std::string name = file.filename();
+  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const bool is_compressed = name.ends_with(".gz") || name.ends_with(".zst") || name.ends_with(".zstd");
+  const std::string extension = (is_compressed ? Path(name).stem() : Path(name)).extension();
+  // In a folder, a plain .json is most often a dataset's description.
+  if (extension == ".json" && (is_compressed || was_named)) return Format::json_lines;
+  return kFormats.contains(extension) ? kFormats.at(extension) : Format::unknown;
+}
+
+class ChunkMaker {
+ public:
+  explicit ChunkMaker(const std::function<bool(Chunk)>& take) : take_(take) {}
+
+  bool wants_more() const { return wants_more_; }
+  void add(std::string document) {
+    if (!document.empty()) chunk_.push_back(std::move(document));
+    if (chunk_.size() == kChunkDocuments) flush();
+  }
+  void flush() {
+    if (wants_more_ && !chunk_.empty()) wants_more_ = take_(std::exchange(chunk_, {}));
+  }
+
+ private:
+  const std::function<bool(Chunk)>& take_;
+  Chunk chunk_;
+  bool wants_more_ = true;
+};
+
+[[noreturn]] void refuse_column(const std::string& place, const std::string& column, const std::vector<std::string>& found) {
+  refuse("{}: there is no column '{}'; choose one with --text-column\nColumns found: {}", place, column, fmt::join(found, ", "));
+}
+
+void read_parquet(const Path& file, const ReadOptions& options, ChunkMaker& chunks) {
+  static const auto read = reinterpret_cast<decltype(&scoria_read_parquet)>(Module(module_directory() / "parquet.so").find("scoria_read_parquet"));
+  ParquetRequest request{.file = file, .column = options.text_column};
+  request.on_text = [&](std::string_view text) {
+    const bool is_valid = is_utf8(text);
+    if (!is_valid) warn_about(file, "some text is not UTF-8; its bad bytes become U+FFFD");
+    chunks.add(is_valid ? std::string(text) : repair_utf8(text));
+    return chunks.wants_more();
+  };
+  request.on_row_group_end = [&] { chunks.flush(); };
+  read(request);
+  if (!request.error.empty()) refuse("{}: {}", file.string(), request.error);
+  if (!request.has_column) refuse_column(file.string(), options.text_column, request.columns);
+}
+
+void read_json_lines(const Path& file, const ReadOptions& options, ChunkMaker& chunks) {
+  TextReader reader(file);
+  int64_t number = 0;
+  for (auto line = reader.next_line(); line && chunks.wants_more(); line = reader.next_line()) {
+    ++number;
+    if (line->text.find_first_not_of(kBlank) == std::string_view::npos) continue;
+    const auto place = [&] { return fmt::format("{}:{}", file.string(), number); };
+    nlohmann::json row = nlohmann::json::parse(line->text, nullptr, /*allow_exceptions=*/false);
+    if (!row.is_object() && !row.is_string()) refuse("{}: not a valid JSON object; JSON Lines has one whole object on each line", place());
+    if (row.is_object() && !row.contains(options.text_column)) {
+      std::vector<std::string> found;
+      for (const auto& item : row.items()) found.push_back(item.key());
+      refuse_column(place(), options.text_column, found);
+    }
+    nlohmann::json& text = row.is_object() ? row[options.text_column] : row;
+    if (text.is_null()) continue;
+    if (!text.is_string()) refuse("{}: '{}' holds a value of type {}, not text", place(), options.text_column, text.type_name());
+    chunks.add(std::move(text.get_ref<std::string&>()));
+  }
+}
+
+// Joins paragraphs into documents of at most the wanted size. A paragraph may be up to twice that, or else is cut.
+class DocumentCutter {
+ public:
+  DocumentCutter(size_t document_bytes, ChunkMaker& chunks) : size_(document_bytes), chunks_(chunks) {}
+
+  void add_line(const TextReader::Line& line) {
+    const bool continues = std::exchange(in_line_, line.is_cut);
+    if (!continues && line.text.find_first_not_of(kBlank) == std::string_view::npos) return end_paragraph();
+    paragraph_.append(continues || paragraph_.empty() ? "" : "\n").append(line.text);
+    std::string_view rest = paragraph_;
+    while (rest.size() > 2 * size_) {
+      const size_t cut = cut_position(rest);
+      chunks_.add(std::exchange(document_, {}));
+      chunks_.add(std::string(rest.substr(0, cut)));
+      rest.remove_prefix(rest[cut] == '\n' ? cut + 1 : cut);
+    }
+    paragraph_.erase(0, paragraph_.size() - rest.size());
+  }
+
+  void finish() {
+    end_paragraph();
+    chunks_.add(std::move(document_));
+  }
+
+ private:
+  // At a line end, or else before a space, or else between two characters.
+  size_t cut_position(std::string_view text) const {
+    for (const char separator : {'\n', ' '}) {
+      const size_t found = text.substr(0, size_).rfind(separator);
+      if (found != std::string_view::npos && found > size_ / 4) return found;
+    }
+    size_t cut = size_;
+    while ((text[cut] & 0xc0) == 0x80) --cut;
+    return cut;
+  }
+
+  void end_paragraph() {
+    if (paragraph_.empty()) return;
+    if (document_.size() + 2 + paragraph_.size() > size_) chunks_.add(std::exchange(document_, {}));
+    document_.append(document_.empty() ? "" : "\n\n").append(std::exchange(paragraph_, {}));
+  }
+
+  size_t size_;
+  ChunkMaker& chunks_;
+  std::string paragraph_, document_;
+  bool in_line_ = false;
+};
+
+void read_plain_text(const Path& file, const ReadOptions& options, ChunkMaker& chunks) {
+  TextReader reader(file);
+  DocumentCutter cutter(options.document_bytes, chunks);
+  constexpr size_t kLongestLine = 1 << 20;
+  for (auto line = reader.next_line(kLongestLine); line && chunks.wants_more(); line = reader.next_line(kLongestLine)) cutter.add_line(*line);
+  cutter.finish();
+}
+
+void list_folder(const Path& folder, std::vector<Path>& files) {
+  std::vector<Path> found, skipped;
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink), end; entry != end; ++entry) {
+    if (entry->path().filename().string().starts_with('.')) {
+      entry.disable_recursion_pending();
+    } else if (!entry->is_directory()) {
+      (format_by_name(entry->path(), false) == Format::unknown ? skipped : found).push_back(entry->path());
+    }
+  }
+  if (found.empty()) refuse("{}: the folder has no Parquet, JSON Lines, text or Markdown file", folder.string());
+  if (!skipped.empty()) {
+    note("{}: left out {} file(s) of other kinds, such as {}; name a file to have it read", folder.string(), skipped.size(), std::ranges::min(skipped).filename().string());
+  }
+  std::ranges::sort(found);
+  files.insert(files.end(), found.begin(), found.end());
+}
+
+}  // namespace
+
+std::vector<Path> list_input_files(const std::vector<Path>& paths) {
+  std::vector<Path> files;
+  try {
+    for (const Path& path : paths) fs::is_directory(path) ? list_folder(path, files) : files.push_back(path);
+    for (const Path& file : files) {
+      if (!fs::exists(file)) refuse("{}: no such file or folder", file.string());
+      if (!fs::is_regular_file(file)) refuse("{}: not a regular file; it is read twice, so save a pipe's text to a file first", file.string());
+    }
+  } catch (const fs::filesystem_error& error) {
+    refuse("{}: cannot read: {}", error.path1().string(), error.code().message());
+  }
+  return files;
+}
+
+bool read_documents(const Path& file, const ReadOptions& options, const std::function<bool(Chunk)>& take) {
+  Format format = format_by_name(file, true);
+  if (format == Format::unknown && MappedFile(file).bytes().starts_with("PAR1")) format = Format::parquet;
+  ChunkMaker chunks(take);
+  (format == Format::parquet ? read_parquet : format == Format::json_lines ? read_json_lines : read_plain_text)(file, options, chunks);
+  chunks.flush();
+  return chunks.wants_more();
+}
+
+}  // namespace scoria

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace scoria {
+
+// Up to 128 documents of valid UTF-8, none empty, all from one file or one Parquet row group.
+using Chunk = std::vector<std::string>;
+
+struct ReadOptions {
+  std::string text_column = "text";
+  int64_t document_bytes = 2000;
+};
+
+// Files as given, and from folders those of a known kind, in name order.
+std::vector<Path> list_input_files(const std::vector<Path>& paths);
+
+// Stops when `take` returns false, and then returns false too.
+bool read_documents(const Path& file, const ReadOptions& options, const std::function<bool(Chunk)>& take);
+
+}  // namespace scoria

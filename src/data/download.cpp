@@ -1,0 +1,152 @@
+#include "data/download.h"
+
+#include <curl/curl.h>
+
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <future>
+#include <thread>
+
+#include "base/console.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/host.h"
+#include "base/text.h"
+
+namespace scoria {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kTries = 5;
+constexpr double kSilentSeconds = 30;
+
+// Parquet has its mark at both ends, and the footer's length before the last.
+bool is_whole_shard(const Path& path) {
+  if (std::error_code error; !fs::is_regular_file(path, error)) return false;
+  const MappedFile file(path);
+  const std::string_view bytes = file.bytes();
+  if (bytes.size() < 12 || !bytes.starts_with("PAR1") || !bytes.ends_with("PAR1")) return false;
+  uint32_t footer = 0;
+  std::memcpy(&footer, &bytes[bytes.size() - 8], sizeof(footer));
+  return footer > 0 && footer <= bytes.size() - 12;
+}
+
+struct Progress {
+  std::atomic<int64_t> bytes = 0;
+  std::atomic<int> finished = 0;
+  std::atomic<bool> has_failed = false;
+};
+
+struct Attempt {
+  std::string fault;  // Empty if it worked.
+  bool may_retry = true;
+};
+
+// Adds the rest of the file to `part`.
+Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress) {
+  struct Sink {
+    std::unique_ptr<FILE, int (*)(FILE*)> file;
+    Progress& progress;
+    int error = 0;
+  } sink{{std::fopen(part.c_str(), "abe"), std::fclose}, progress};
+  if (!sink.file) fail("{}: cannot write: {}", part.string(), system_error_text());
+  const curl_write_callback write = [](char* data, size_t, size_t size, void* context) -> size_t {
+    Sink& to = *static_cast<Sink*>(context);
+    to.progress.bytes += static_cast<int64_t>(size);
+    if (std::fwrite(data, 1, size, to.file.get()) == size && std::fflush(to.file.get()) == 0) return size;
+    to.error = errno;
+    return CURL_WRITEFUNC_ERROR;
+  };
+  const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
+  const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl.get(), option, value); };
+  const long patience = std::max(static_cast<long>(scaled_timeout(kSilentSeconds)), 5L);
+  set(CURLOPT_URL, url.c_str());
+  set(CURLOPT_PROTOCOLS_STR, "http,https");
+  set(CURLOPT_USERAGENT, "scoria");
+  for (const CURLoption on : {CURLOPT_FOLLOWLOCATION, CURLOPT_FAILONERROR, CURLOPT_NOSIGNAL, CURLOPT_LOW_SPEED_LIMIT}) set(on, 1L);
+  for (const CURLoption limit : {CURLOPT_CONNECTTIMEOUT, CURLOPT_LOW_SPEED_TIME}) set(limit, patience);
+  set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(fs::file_size(part)));
+  set(CURLOPT_WRITEFUNCTION, write);
+  set(CURLOPT_WRITEDATA, &sink);
+  const auto certificates = environment_variable("SSL_CERT_FILE");
+  if (certificates) set(CURLOPT_CAINFO, certificates->c_str());
+  const CURLcode code = curl_easy_perform(curl.get());
+  if (sink.error != 0) fail("{}: cannot write: {}", part.string(), std::generic_category().message(sink.error));
+  long status = 0;
+  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
+  if (is_whole_shard(part)) return {};
+  // What was fetched cannot be continued.
+  if (code == CURLE_OK || code == CURLE_RANGE_ERROR || status == 416) fs::remove(part);
+  if (code == CURLE_OK) return {"the server sent a file that is not a whole Parquet shard"};
+  if (code != CURLE_HTTP_RETURNED_ERROR) return {curl_easy_strerror(code)};
+  return {fmt::format("HTTP status {}", status), status >= 500 || status == 408 || status == 416 || status == 429};
+}
+
+void download(const std::string& endpoint, const Path& file, Progress& progress) {
+  const std::string url = fmt::format("{}/datasets/karpathy/climbmix-400b-shuffle/resolve/main/{}",
+                                      endpoint.substr(0, endpoint.find_last_not_of('/') + 1), file.filename().string());
+  const Path part = file.string() + ".tmp";
+  if (fs::exists(file)) warn("{}: the shard is cut short, so it is fetched again", file.string());
+  for (int tried = 1;; ++tried) {
+    const Attempt attempt = fetch_rest(url, part, progress);
+    if (attempt.fault.empty()) return fs::rename(part, file);
+    if (!attempt.may_retry || tried == kTries) {
+      fail("cannot download {}: {}\nRun it again to resume, set HF_ENDPOINT to a mirror, or use scoria prepare --starter.", url, attempt.fault);
+    }
+    warn("{}: {}; trying again", file.filename().string(), attempt.fault);
+    std::this_thread::sleep_for(std::chrono::duration<double>(scaled_timeout(1 << tried)));
+  }
+}
+
+void download_all(const std::vector<Path>& files, const DownloadOptions& options) {
+  Progress progress;
+  std::atomic<size_t> next = 0;
+  std::vector<std::future<void>> workers(std::min<size_t>(options.workers, files.size()));
+  for (std::future<void>& worker : workers) {
+    worker = std::async(std::launch::async, [&] {
+      try {
+        for (size_t i = next++; i < files.size() && !progress.has_failed; i = next++, ++progress.finished) download(options.endpoint, files[i], progress);
+      } catch (...) {
+        progress.has_failed = true;
+        throw;
+      }
+    });
+  }
+  const Stopwatch clock;
+  const auto show = [&] {
+    show_progress(fmt::format("[{:<30}] {} of {} shards, {} at {}/s", std::string(30 * progress.finished / files.size(), '#'), progress.finished.load(),
+                              files.size(), format_bytes(progress.bytes), format_bytes(static_cast<uint64_t>(static_cast<double>(progress.bytes) / clock.seconds()))));
+  };
+  for (std::future<void>& worker : workers) {
+    while (worker.wait_for(std::chrono::milliseconds(progress_redraws() ? 200 : 10000)) != std::future_status::ready) show();
+  }
+  show();
+  end_progress();
+  for (std::future<void>& worker : workers) worker.get();
+}
+
+}  // namespace
+
+std::string shard_name(int index) { return fmt::format("shard_{:05}.parquet", index); }
+
+std::vector<Path> download_shards(const DownloadOptions& options) {
+  make_directories(options.folder);
+  const FileLock lock(options.folder / ".lock");
+  const int count = options.shards < 0 ? kValidationShard : std::min(options.shards, kValidationShard);
+  std::vector<Path> shards, missing;
+  for (int i = 0; i <= count; ++i) {
+    const std::string name = shard_name(i < count ? i : kValidationShard);
+    const bool is_elsewhere = !options.other_copy.empty() && is_whole_shard(options.other_copy / name);
+    shards.push_back((is_elsewhere ? options.other_copy : options.folder) / name);
+    if (!is_whole_shard(shards.back())) missing.push_back(shards.back());
+  }
+  if (missing.empty()) return shards;
+  note("downloading {} ClimbMix shard(s) of about 100 MB into {}", missing.size(), options.folder.string());
+  curl_global_init(CURL_GLOBAL_DEFAULT);
+  download_all(missing, options);
+  return shards;
+}
+
+}  // namespace scoria

@@ -1,0 +1,27 @@
+#pragma once
+
+// The ClimbMix shards that autoresearch trains on.
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace scoria {
+
+constexpr int kValidationShard = 6542;
+
+std::string shard_name(int index);
+
+struct DownloadOptions {
+  int shards = 10;  // For training; -1 for all.
+  int workers = 8;
+  std::string endpoint;
+  Path folder;
+  Path other_copy;  // A folder whose whole shards are used where they lie.
+};
+
+// Returns the training shards and then the validation shard. What has arrived is kept if another shard fails.
+std::vector<Path> download_shards(const DownloadOptions& options);
+
+}  // namespace scoria

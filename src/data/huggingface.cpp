@@ -1,0 +1,149 @@
+// The vocabulary and merges of a Hugging Face tokenizer.json.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <optional>
+
+#include "base/error.h"
+#include "data/huggingface_text.h"
+#include "data/unicode.h"
+
+namespace scoria {
+namespace {
+
+using Json = nlohmann::json;
+
+// Printable Latin-1 bytes stand for themselves; the others take the code points from 256 on.
+const std::u32string& byte_alphabet() {
+  static const std::u32string alphabet = [] {
+    std::u32string letters;
+    char32_t spare = 256;
+    for (char32_t byte = 0; byte < 256; ++byte) letters += (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad) ? byte : spare++;
+    return letters;
+  }();
+  return alphabet;
+}
+
+std::optional<std::string> bytes_of(const std::string& spelling) {
+  std::string bytes;
+  for (const char32_t letter : code_points(spelling)) {
+    const size_t byte = byte_alphabet().find(letter);
+    if (byte == std::u32string::npos) return std::nullopt;
+    bytes += static_cast<char>(byte);
+  }
+  return bytes;
+}
+
+const Json& field(const Json& object, const char* key) {
+  static const Json missing;
+  return object.contains(key) ? object.at(key) : missing;
+}
+
+// The special token that the post-processor puts first, if any.
+std::string template_bos(const Json& processor) {
+  for (const Json& inner : field(processor, "processors")) {
+    if (std::string name = template_bos(inner); !name.empty()) return name;
+  }
+  const Json& single = field(processor, "single");
+  return !single.empty() && single[0].contains("SpecialToken") ? single[0].at("SpecialToken").at("id") : "";
+}
+
+class Reader {
+ public:
+  explicit Reader(const Json& file) : file_(file), model_(file.at("model")) {}
+
+  Vocabulary read(const std::string& bos_token) {
+    if (model_.value("type", "BPE") != "BPE") refuse("its model is {}; the tokenizer must be byte-level BPE", model_.at("type").dump());
+    for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+      if (!field(model_, key).is_null() && field(model_, key) != "") refuse("{} is not supported", key);
+    }
+    read_tokens();
+    const std::vector<AddedToken> added = read_added_tokens();
+    vocabulary_.split = make_splitter(field(file_, "normalizer"), field(file_, "pre_tokenizer"), added);
+    read_merges();
+    choose_bos(bos_token);
+    return std::move(vocabulary_);
+  }
+
+ private:
+  int32_t id_of(const std::string& spelling) const {
+    const auto found = ids_.find(spelling);
+    return found == ids_.end() ? kNoToken : found->second;
+  }
+
+  void set_token(const std::string& spelling, int64_t id, std::string bytes) {
+    if (id < 0 || id >= 1 << 24) refuse("the token '{}' has the id {}", spelling, id);
+    if (id >= std::ssize(vocabulary_.tokens)) vocabulary_.tokens.resize(id + 1);
+    vocabulary_.tokens[id] = std::move(bytes);
+    ids_[spelling] = static_cast<int32_t>(id);
+  }
+
+  void read_tokens() {
+    const bool takes_whole_pieces = model_.value("ignore_merges", false);
+    for (const auto& [spelling, id] : model_.at("vocab").items()) {
+      const auto bytes = bytes_of(spelling);
+      set_token(spelling, id, bytes.value_or(spelling));
+      if (bytes && takes_whole_pieces) vocabulary_.whole_pieces[*bytes] = id;
+    }
+    const Json& unknown = field(model_, "unk_token");
+    for (int byte = 0; byte < 256; ++byte) {
+      const int32_t id = id_of(byte_level_text(std::string(1, static_cast<char>(byte))));
+      vocabulary_.byte_tokens.at(byte) = id == kNoToken && unknown.is_string() ? id_of(unknown) : id;
+    }
+  }
+
+  std::vector<AddedToken> read_added_tokens() {
+    std::vector<AddedToken> added;
+    for (const Json& token : field(file_, "added_tokens")) {
+      const std::string content = token.at("content");
+      const bool is_special = token.value("special", false);
+      set_token(content, id_of(content) != kNoToken ? id_of(content) : token.at("id").get<int64_t>(), is_special ? "" : content);
+      added.push_back({content, id_of(content), token.value("single_word", false), token.value("lstrip", false),
+                       token.value("rstrip", false), token.value("normalized", !is_special)});
+    }
+    return added;
+  }
+
+  void read_merges() {
+    int32_t priority = 0;
+    for (const Json& merge : model_.at("merges")) {
+      const std::string first = merge.is_string() ? merge : merge.at(0);
+      const std::string left = merge.is_string() ? first.substr(0, first.find(' ')) : first;
+      const std::string right = merge.is_string() ? first.substr(first.find(' ') + 1) : merge.at(1).get<std::string>();
+      if (std::min({id_of(left), id_of(right), id_of(left + right)}) == kNoToken) refuse("the merge {} names a token that is not in the vocabulary", merge.dump());
+      vocabulary_.merges[pair_key(id_of(left), id_of(right))] = {priority++, id_of(left + right)};
+    }
+  }
+
+  void choose_bos(const std::string& wanted) {
+    if (!wanted.empty() && id_of(wanted) == kNoToken) refuse("there is no token '{}'", wanted);
+    for (const std::string& name : std::vector<std::string>{wanted, template_bos(field(file_, "post_processor")), "<|begin_of_text|>", "<|startoftext|>",
+                                                            "<|bos|>", "<|reserved_0|>", "<s>", "<|endoftext|>"}) {
+      if (vocabulary_.bos == kNoToken && !name.empty()) vocabulary_.bos = id_of(name);
+    }
+    if (vocabulary_.bos == kNoToken) vocabulary_.bos = static_cast<int32_t>(vocabulary_.tokens.size());
+    set_token("", vocabulary_.bos, "");
+  }
+
+  const Json &file_, &model_;
+  TextMap<int32_t> ids_;
+  Vocabulary vocabulary_;
+};
+
+}  // namespace
+
+std::string byte_level_text(std::string_view bytes) {
+  std::string text;
+  for (const char byte : bytes) append_utf8(text, byte_alphabet()[static_cast<unsigned char>(byte)]);
+  return text;
+}
+
+Vocabulary vocabulary_from_huggingface(const TokenizerSource& source) {
+  try {
+    const Json file = Json::parse(source.text);
+    return Reader(file).read(source.bos_token);
+  } catch (const Json::exception& error) {
+    refuse("not a whole tokenizer.json: {}", repair_utf8(error.what()));
+  }
+}
+
+}  // namespace scoria

@@ -1,0 +1,21 @@
+#pragma once
+
+// What a tokenizer.json does to text before any merging.
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "data/vocabulary.h"
+
+namespace scoria {
+
+struct AddedToken {
+  std::string content;
+  int32_t id;
+  bool single_word, strips_left, strips_right, is_normalized;
+};
+
+// Finds the added tokens, normalizes the text between them, and cuts it into pieces.
+std::function<void(std::string_view, const PieceSink&)> make_splitter(const nlohmann::json& normalizer, const nlohmann::json& pre_tokenizer,
+                                                                      const std::vector<AddedToken>& added);
+
+}  // namespace scoria

@@ -1,0 +1,158 @@
+// Tokenizers given by tiktoken's ranks.
+#include <algorithm>
+#include <charconv>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/error.h"
+#include "data/pattern.h"
+#include "data/vocabulary.h"
+
+namespace scoria {
+namespace {
+
+constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+constexpr int32_t kMostTokens = 1 << 24;
+
+// Empty if `text` is not base64.
+std::string from_base64(std::string_view text) {
+  std::string bytes;
+  uint32_t pending = 0, bits = 0;
+  for (const char letter : text.substr(0, text.find('='))) {
+    const size_t value = kBase64.find(letter);
+    if (value == std::string_view::npos) return "";
+    pending = pending << 6 | value;
+    bits += 6;
+    if (bits >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
+  }
+  return bytes;
+}
+
+std::string to_base64(std::string_view bytes) {
+  std::string text;
+  uint32_t pending = 0, bits = 0;
+  for (const char byte : bytes) {
+    pending = pending << 8 | static_cast<unsigned char>(byte);
+    for (bits += 8; bits >= 6; bits -= 6) text += kBase64[pending >> (bits - 6) & 63];
+  }
+  if (bits > 0) text += kBase64[pending << (6 - bits) & 63];
+  return text.append((4 - text.size() % 4) % 4, '=');
+}
+
+// A file of ranks holds neither its pattern nor its special tokens, so well-known ones are told by their number.
+struct Conventions {
+  std::string pattern;
+  std::map<int32_t, std::string> specials;  // The first is the usual BOS.
+};
+
+Conventions conventions_for(const TokenizerSource& source, size_t ranks, int32_t first_free_id) {
+  const std::string contractions = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", start = R"([^\r\n\p{L}\p{N}]?)";
+  const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
+  Conventions known;
+  if (ranks == 50256 || ranks == 50280) {  // r50k_base, p50k_base
+    known = {R"('(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++\z|\s+(?!\S)|\s)", {{50256, "<|endoftext|>"}}};
+  } else if (ranks == 100256) {  // cl100k_base
+    known = {R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++\z|\s*[\r\n]|\s+(?!\S)|\s)",
+             {{100257, "<|endoftext|>"}, {100258, "<|fim_prefix|>"}, {100259, "<|fim_middle|>"}, {100260, "<|fim_suffix|>"}, {100276, "<|endofprompt|>"}}};
+  } else if (ranks == 199998) {  // o200k_base
+    known = {fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|", start, upper, lower, contractions) + R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+             {{199999, "<|endoftext|>"}, {200018, "<|endofprompt|>"}}};
+  } else {
+    known.pattern = kTrainedPattern;
+    for (int i = 0; i < kReservedTokens; ++i) known.specials[first_free_id + i] = fmt::format("<|reserved_{}|>", i);
+  }
+  if (!source.pattern.empty()) known.pattern = source.pattern;
+  return known;
+}
+
+void read_ranks(const std::string& text, Vocabulary& vocabulary) {
+  std::istringstream lines(text);
+  int number = 0;
+  for (std::string line; std::getline(lines, line);) {
+    ++number;
+    line.erase(line.find_last_not_of(" \t") + 1);
+    if (line.empty()) continue;
+    const size_t gap = line.find_first_of(" \t");
+    const std::string bytes = from_base64(std::string_view(line).substr(0, gap));
+    int32_t rank = -1;
+    const char* end = line.data() + line.size();
+    const bool has_rank = gap != std::string::npos && std::from_chars(line.data() + line.find_first_not_of(" \t", gap), end, rank).ptr == end;
+    if (bytes.empty() || !has_rank || rank < 0 || rank >= kMostTokens) {
+      refuse("line {} is not a token in base64 and its rank; expected a tiktoken file or a tokenizer.json", number);
+    }
+    if (rank >= std::ssize(vocabulary.tokens)) vocabulary.tokens.resize(rank + 1);
+    if (!vocabulary.tokens[rank].empty()) refuse("line {}: the rank {} is given twice", number, rank);
+    vocabulary.tokens[rank] = bytes;
+    vocabulary.whole_pieces[bytes] = rank;
+  }
+}
+
+Conventions fill_vocabulary(const TokenizerSource& source, Vocabulary& vocabulary) {
+  read_ranks(source.text, vocabulary);
+  const auto id_of = [&](std::string_view bytes) {
+    const auto found = vocabulary.whole_pieces.find(bytes);
+    return found == vocabulary.whole_pieces.end() ? kNoToken : found->second;
+  };
+  for (int byte = 0; byte < 256; ++byte) {
+    vocabulary.byte_tokens.at(byte) = id_of(std::string(1, static_cast<char>(byte)));
+    if (vocabulary.byte_tokens.at(byte) == kNoToken) refuse("the ranks have no token for the byte {:#04x}", byte);
+  }
+  // Any two tokens that spell a third merge into it, the lowest rank first.
+  for (const auto& [bytes, id] : vocabulary.whole_pieces) {
+    for (size_t cut = 1; cut < bytes.size(); ++cut) {
+      const int32_t left = id_of(std::string_view(bytes).substr(0, cut));
+      const int32_t right = left == kNoToken ? kNoToken : id_of(std::string_view(bytes).substr(cut));
+      if (right != kNoToken) vocabulary.merges[pair_key(left, right)] = {id, id};
+    }
+  }
+  Conventions known = conventions_for(source, vocabulary.whole_pieces.size(), static_cast<int32_t>(vocabulary.tokens.size()));
+  vocabulary.tokens.resize(std::max<size_t>(vocabulary.tokens.size(), known.specials.rbegin()->first + 1));
+  for (const auto& [id, name] : known.specials) {
+    if (vocabulary.bos == kNoToken && (source.bos_token.empty() || source.bos_token == name)) vocabulary.bos = id;
+  }
+  if (vocabulary.bos == kNoToken) refuse("there is no special token '{}'", source.bos_token);
+  return known;
+}
+
+}  // namespace
+
+Vocabulary vocabulary_from_ranks(const TokenizerSource& source) {
+  Vocabulary vocabulary;
+  vocabulary.split = [pattern = Pattern(fill_vocabulary(source, vocabulary).pattern)](std::string_view text, const PieceSink& sink) {
+    pattern.for_each_match(text, [&](Pattern::Match match) { sink(text.substr(match.begin, match.end - match.begin), kNoToken); });
+  };
+  return vocabulary;
+}
+
+std::string ranks_text(const std::vector<std::string>& tokens) {
+  std::string text;
+  for (size_t id = 0; id < tokens.size(); ++id) text += fmt::format("{} {}\n", to_base64(tokens[id]), id);
+  return text;
+}
+
+std::string ranks_as_huggingface(const TokenizerSource& source) {
+  using Json = nlohmann::json;
+  Vocabulary vocabulary;
+  const Conventions known = fill_vocabulary(source, vocabulary);
+  Json ids = Json::object(), merges = Json::array(), added = Json::array();
+  for (const auto& [bytes, id] : vocabulary.whole_pieces) ids[byte_level_text(bytes)] = id;
+  std::vector<std::pair<int32_t, uint64_t>> ordered;
+  ordered.reserve(vocabulary.merges.size());
+  for (const auto& [pair, merge] : vocabulary.merges) ordered.emplace_back(merge.priority, pair);
+  std::ranges::sort(ordered);
+  for (const auto& [priority, pair] : ordered) {
+    merges.push_back(Json::array({byte_level_text(vocabulary.tokens[pair >> 32]), byte_level_text(vocabulary.tokens[pair & 0xffffffff])}));
+  }
+  for (const auto& [id, name] : known.specials) {
+    ids[name] = id;
+    added.push_back({{"id", id}, {"content", name}, {"special", true}, {"single_word", false}, {"lstrip", false}, {"rstrip", false}, {"normalized", false}});
+  }
+  const Json byte_level{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
+  const Json split{{"type", "Split"}, {"pattern", {{"Regex", known.pattern}}}, {"behavior", "Isolated"}, {"invert", false}};
+  return Json{{"version", "1.0"}, {"added_tokens", added}, {"decoder", byte_level},
+              {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", Json::array({split, byte_level})}}},
+              {"model", {{"type", "BPE"}, {"ignore_merges", true}, {"vocab", ids}, {"merges", merges}}}}.dump();
+}
+
+}  // namespace scoria

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "train/safetensors.h"
+#include "train/settings.h"
+
+namespace scoria {
+
+struct RunProgress {
+  std::vector<double> losses;  // One a step.
+  double seconds = 0;          // That count against the budget.
+  std::string data_position;
+  std::string device;  // Bits repeat only on the same one.
+
+  int64_t step() const { return std::ssize(losses); }
+};
+
+struct RunRecord {
+  RunSettings settings;
+  RunProgress progress;
+  std::string tokenizer;
+};
+
+Path checkpoint_file(const Path& run);
+
+// The state of the given kinds that the session's plan has.
+std::vector<Slot> slots_of(const Program& program, const Session& session, std::initializer_list<StateKind> kinds);
+
+// Before the first step it holds no tensors, since the settings determine them.
+void save_checkpoint(const Path& run, const RunRecord& record, const Program& program, Session& session);
+
+class Checkpoint {
+ public:
+  // A run's folder, or its checkpoint file. Refuses one that is missing, damaged or from a newer release.
+  explicit Checkpoint(const Path& run);
+
+  const RunRecord& record() const { return record_; }
+  void load(const Program& program, Session& session) const;
+
+ private:
+  Path path_;
+  SafetensorsFile file_;
+  RunRecord record_;
+};
+
+}  // namespace scoria

@@ -1,0 +1,48 @@
+#include "train/evaluation.h"
+
+#include <numbers>
+
+#include "base/console.h"
+#include "base/error.h"
+
+namespace scoria {
+
+BatchFeeder::BatchFeeder(const Split& split, const RunSettings& settings)
+    : packer(split, settings.seq_len), tokens(settings.batch_size * settings.seq_len), targets(tokens.size()) {}
+
+void BatchFeeder::feed(Session& session, const std::string& function) {
+  packer.next_batch(tokens, targets);
+  session.set_input<int32_t>(function, "tokens", tokens);
+  session.set_input<int32_t>(function, "targets", targets);
+}
+
+int64_t evaluated_tokens(const RunSettings& settings) {
+  const int64_t unit = settings.seq_len * (settings.is_upstream() ? settings.batch_size : 1);
+  return std::max<int64_t>(settings.eval_tokens / unit, 1) * unit;
+}
+
+std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, const std::function<bool()>& should_stop) {
+  const std::vector<int32_t> lengths = corpus.tokenizer().byte_lengths(settings.is_upstream() ? ByteCounting::upstream : ByteCounting::exact);
+  BatchFeeder batches(corpus.validation(), settings);
+  std::vector<float> losses(batches.tokens.size());
+  const int64_t total = evaluated_tokens(settings);
+  double nats = 0, bytes = 0;
+  session.set_scalar("evaluate", "seed", static_cast<int32_t>(settings.seed));
+  for (int64_t done = 0; done < total; done += std::ssize(losses)) {
+    if (should_stop()) return std::nullopt;
+    if (progress_redraws()) show_progress(fmt::format("evaluating: {}%", 100 * done / total));
+    batches.feed(session, "evaluate");
+    session.run("evaluate");
+    session.get_output("evaluate", "losses", losses);
+    for (int64_t i = 0; i < std::min(std::ssize(losses), total - done); ++i) {
+      const int32_t length = lengths[batches.targets[i]];
+      nats += length > 0 ? losses[i] : 0;
+      bytes += length;
+    }
+  }
+  end_progress();
+  if (bytes == 0) refuse("the evaluation met only special tokens; raise --eval-tokens");
+  return nats / (std::numbers::ln2 * bytes);
+}
+
+}  // namespace scoria

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "data/corpus.h"
+#include "data/packer.h"
+#include "runtime/session.h"
+#include "train/settings.h"
+
+namespace scoria {
+
+// The next batch of a split, as the inputs `tokens` and `targets` of a function.
+class BatchFeeder {
+ public:
+  BatchFeeder(const Split& split, const RunSettings& settings);
+  void feed(Session& session, const std::string& function);
+
+  Packer packer;
+  std::vector<int32_t> tokens, targets;
+};
+
+// Whole rows; under the upstream profile, whole batches. At least one.
+int64_t evaluated_tokens(const RunSettings& settings);
+
+// Bits per byte of the validation text. Empty if `should_stop` ended it early.
+std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, const std::function<bool()>& should_stop);
+
+}  // namespace scoria

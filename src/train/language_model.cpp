@@ -1,0 +1,159 @@
+#include "train/language_model.h"
+
+#include <algorithm>
+
+#include "graph/build.h"
+
+namespace scoria {
+namespace {
+
+// The trainer's own operations have no line in the recipe.
+Site trainer_site() { return {"(trainer)", 0}; }
+
+class LanguageModel {
+ public:
+  LanguageModel(Recorder& recorder, const Recipe& recipe, const LanguageModelShape& shape)
+      : recorder_(recorder), recipe_(recipe), shape_(shape), context_(recorder.options().context_length) {}
+
+  void record() {
+    recorder_.record("micro_step", [&] { micro_step(); });
+    if (recipe_.step == nullptr) recorder_.record("update", [&] { update(); });
+    record_for_evaluation("evaluate", [&] { evaluate(); });
+    record_for_evaluation("next_token", [&] { next_token(); });
+    if (recipe_.decode != nullptr) record_for_evaluation("decode", [&] { decode(); });
+    if (recipe_.eval_weight != nullptr) recorder_.record("export", [&] { export_weights(); });
+    recorder_.record_initializer("init", StateKind::parameter);
+    recorder_.record_initializer("init_state", StateKind::saved);
+  }
+
+ private:
+  void record_for_evaluation(const std::string& name, const std::function<void()>& body) {
+    recorder_.record(name, [&] {
+      recorder_.substitute_parameters(recipe_.eval_weight);
+      counter("seed");
+      body();
+    }, /*training=*/false);
+  }
+
+  Tensor counter(const char* name) { return recorder_.input(name, {}, DType::i32); }
+  Tensor ids(const char* name, int64_t rows) { return recorder_.input(name, {rows, context_}, DType::i32); }
+
+  Clock clock() {
+    counter("seed");
+    return {counter("step"), recorder_.input("progress", {}, DType::f32)};
+  }
+
+  Tensor checked(Tensor logits, const Dims& tokens, const char* function) const {
+    const Dims expected{tokens[0], tokens[1], shape_.vocab};
+    if (dims_of(logits) != expected) {
+      reject("{} must give logits of shape {}, not {}", function, to_string(expected), to_string(dims_of(logits)));
+    }
+    return logits.to(DType::f32, trainer_site());
+  }
+
+  Tensor logits_of(Tensor tokens) const {
+    return transient(checked(recipe_.forward(Scope(), tokens, shape_.vocab), dims_of(tokens), "forward"), trainer_site());
+  }
+
+  static Tensor gradient_sum(const Param& p) { return cache(Scope() / (std::string(kGradientPrefix) + p.name()).c_str(), p.shape()); }
+
+  std::vector<Param> parameters() const {
+    std::vector<Param> params;
+    for (int i = 0; i < std::ssize(recorder_.program().state); ++i) {
+      if (recorder_.program().state[i].kind == StateKind::parameter) params.emplace_back(i, Tensor());
+    }
+    return params;
+  }
+
+  void micro_step() {
+    const Tensor tokens = ids("tokens", shape_.batch), targets = ids("targets", shape_.batch);
+    const Clock now = clock();
+    counter("micro_batch");
+    const Tensor logits = recipe_.step == nullptr ? logits_of(tokens) : checked(recipe_.step(Scope(), tokens, targets, shape_.vocab, now), dims_of(tokens), "step");
+    const Tensor loss = cross_entropy(logits, targets, Reduction::mean, trainer_site());
+    recorder_.output("loss", loss);
+    if (parameters().empty()) refuse("the recipe declares no parameter");
+    if (recipe_.step != nullptr) return;
+    const Tensor objective = recipe_.loss != nullptr ? recipe_.loss(logits, targets) : loss;
+    const At at(trainer_site());
+    for (const Param p : gradients(objective / static_cast<double>(shape_.accumulation))) assign(gradient_sum(p), gradient_sum(p) + p.grad());
+  }
+
+  void update() {
+    std::vector<Param> params;
+    for (const Param p : parameters()) params.emplace_back(p.index(), gradient_sum(p));
+    recipe_.update(recorder_.make_params(params), clock());
+    const At at(trainer_site());
+    for (const Param p : params) assign(gradient_sum(p), full({}, 0.0));
+  }
+
+  void evaluate() {
+    const Tensor logits = logits_of(ids("tokens", shape_.batch));
+    recorder_.output("losses", cross_entropy(logits, ids("targets", shape_.batch), Reduction::none, trainer_site()));
+  }
+
+  // The row is picked by a masked sum, which can be taken a block of logits at a time.
+  void next_token() {
+    const Tensor logits = logits_of(ids("tokens", 1));
+    const At at(trainer_site());
+    recorder_.output("logits", where((arange(context_) == counter("position")).unsqueeze(-1), logits, 0).sum({0, 1}));
+  }
+
+  void decode() {
+    const Tensor logits = recipe_.decode(Scope(), recorder_.input("token", {1, 1}, DType::i32), counter("position"), shape_.vocab);
+    recorder_.output("logits", checked(logits, {1, 1}, "decode").flatten());
+  }
+
+  void export_weights() {
+    std::vector<std::pair<Param, Tensor>> weights;
+    for (const Param p : parameters()) weights.emplace_back(p, recipe_.eval_weight(p));
+    for (const auto& [p, weight] : weights) p.assign(weight);
+  }
+
+  Recorder& recorder_;
+  const Recipe& recipe_;
+  LanguageModelShape shape_;
+  int64_t context_;
+};
+
+}  // namespace
+
+Program record_language_model(Recorder& recorder, const Recipe& recipe, const LanguageModelShape& shape) {
+  if (recipe.api_version > kRecipeApiVersion) refuse("the recipe was built for a newer Scoria");
+  if (recipe.forward == nullptr || (recipe.update == nullptr) == (recipe.step == nullptr)) {
+    refuse("SCORIA_RECIPE needs a forward function, and either an update or a .step");
+  }
+  LanguageModel(recorder, recipe, shape).record();
+  recorder.check_settings();
+  return recorder.program();
+}
+
+int depth_of(const Program& program) {
+  for (const HyperInfo& hyper : program.hypers) {
+    if (hyper.name == "depth" && hyper.type == "int") return std::stoi(hyper.value);
+  }
+  int blocks = 0;
+  for (const Node& node : program.find("evaluate")->nodes) blocks = std::max(blocks, node.origin.block + 1);
+  return blocks;
+}
+
+int64_t count_parameters(const Program& program) {
+  int64_t count = 0;
+  for (const StateInfo& state : program.state) count += state.kind == StateKind::parameter ? product(state.shape) : 0;
+  return count;
+}
+
+double flops_per_token(const Program& program) {
+  const Function& forward = *program.find("evaluate");
+  double flops = 0;
+  for (const Node& node : forward.nodes) {
+    if (node.op != Op::matmul && node.op != Op::attention) continue;
+    const Dims& second = forward.nodes[node.inputs[1]].shape;
+    const int64_t depth = node.op == Op::matmul ? product(second, node.ints[0], node.ints[0] + node.ints[1])
+                                                : 2 * (node.ints[1] >= 0 ? node.ints[1] : second[1]);
+    flops += 6 * static_cast<double>(node.elements()) * static_cast<double>(depth);
+  }
+  return flops / static_cast<double>(forward.nodes[forward.outputs.at("losses")].elements());
+}
+
+}  // namespace scoria

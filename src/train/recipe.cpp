@@ -1,0 +1,115 @@
+#include "train/recipe.h"
+
+#include "base/console.h"
+#include "base/environment.h"
+#include "base/module.h"
+#include "compiler/toolchain.h"
+#include "train/language_model.h"
+#include "train/settings_json.h"
+
+namespace scoria {
+namespace {
+
+constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
+
+Path stock_source() { return share_directory() / "recipes/gpt.cpp"; }
+Path stock_module() { return module_directory() / "gpt.so"; }
+std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
+
+// The prerequisites of the one rule that -MMD writes, with make's escapes undone.
+std::vector<std::string> prerequisites(std::string_view rule) {
+  std::vector<std::string> names(1);
+  for (size_t i = rule.find(':') + 1; i < rule.size(); ++i) {
+    const std::string_view two = rule.substr(i, 2);
+    if (two == "\\ " || two == "\\#" || two == "$$") {
+      names.back() += rule[++i];
+    } else if (rule[i] == ' ' || rule[i] == '\n' || two == "\\\n") {
+      names.emplace_back();
+    } else {
+      names.back() += rule[i];
+    }
+  }
+  std::erase(names, "");
+  return names;
+}
+
+// Later errors mostly follow from the first.
+std::string first_error(const std::string& diagnostics) {
+  std::istringstream lines(diagnostics);
+  std::string line, included_from;
+  while (std::getline(lines, line)) {
+    const size_t label = line.find("error: ");
+    if (label != std::string::npos) return line.erase(label, 7) + included_from;
+    if (line.starts_with("In file included") && included_from.empty()) included_from = "\n" + line.substr(0, line.size() - 1);
+  }
+  return diagnostics;
+}
+
+}  // namespace
+
+BuiltRecipe::BuiltRecipe(const Path& file) : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file) {
+  const Path main = file.empty() ? stock_source() : file;
+  source_ = {full_path(main), {{full_path(main), read_file(main)}}};
+  if (file.empty()) {
+    module_ = stock_module();
+    return;
+  }
+  if (file.extension() == ".toml") refuse("{}: this build trains recipes (.cpp), not job files", file.string());
+  compile(file);
+  for (const std::string& header : prerequisites(read_file(work_ / "headers"))) {
+    if (std::filesystem::exists(header)) source_.files.emplace(full_path(header), read_file(header));
+  }
+}
+
+BuiltRecipe::BuiltRecipe(RecipeSource source) : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
+  if (source_.files.at(source_.path) == read_file(stock_source())) {
+    module_ = stock_module();
+    return;
+  }
+  const auto copy_of = [&](const std::string& path) { return work_ / "files" / Path(full_path(path)).relative_path(); };
+  for (const auto& [path, text] : source_.files) {
+    make_directories(copy_of(path).parent_path());
+    write_file(copy_of(path), text, false);
+  }
+  compile(copy_of(source_.path));
+}
+
+void BuiltRecipe::compile(const Path& file) {
+  module_ = work_ / "recipe.so";
+  // Hidden visibility binds the recipe to its own functions, whatever else has their names.
+  const ProcessResult result = run_process(
+      module_build_command(file, module_, {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-isystem",
+                                           share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
+      kCompileSeconds);
+  if (result.exit_code < 0) fail("{}: the compiler {}", name_, result.ending());
+  if (!result.succeeded()) refuse("{}", first_error(result.errors));
+}
+
+Program BuiltRecipe::record(const RunSettings& settings) const {
+  write_file(work_ / "settings", to_text(settings), false);
+  const ProcessResult result = run_process({.arguments = {program_path(), "record", module_, work_.path()}}, kRecordSeconds);
+  // What the recipe prints must not mix with the results.
+  if (std::string printed = result.output + result.errors; !printed.empty()) print_message(printed.erase(printed.find_last_not_of('\n') + 1));
+  if (std::filesystem::exists(work_ / "error")) refuse("{}", read_file(work_ / "error"));
+  if (!result.succeeded() || !std::filesystem::exists(work_ / "program")) {
+    refuse("{}: the recipe {} while it was being recorded", name_, result.ending());
+  }
+  return deserialize_program(read_file(work_ / "program"));
+}
+
+void record_in_this_process(const Path& module, const Path& folder) {
+  const RunSettings settings = Json::parse(read_file(folder / "settings"));
+  Recorder recorder({settings.dtype(), settings.seq_len, settings.small_run, settings.hypers});
+  std::string program;
+  try {
+    const auto entry = reinterpret_cast<const Recipe* (*)()>(Module(module).find("scoria_recipe"));
+    if (entry == nullptr) refuse("{}: the recipe lacks its last line, SCORIA_RECIPE(forward, update);", settings.recipe.path);
+    recorder.check_settings();
+    program = serialize(record_language_model(recorder, *entry(), {static_cast<int>(settings.vocab), settings.batch_size, settings.accumulation()}));
+  } catch (const std::exception& error) {
+    return write_file(folder / "error", error.what(), false);
+  }
+  write_file(folder / "program", program, false);
+}
+
+}  // namespace scoria

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "graph/graph.h"
+#include "train/settings.h"
+
+namespace scoria {
+
+// A recipe, compiled and ready to record.
+class BuiltRecipe {
+ public:
+  // An empty path gives the stock GPT.
+  explicit BuiltRecipe(const Path& file);
+  // As a checkpoint holds it.
+  explicit BuiltRecipe(RecipeSource source);
+
+  const RecipeSource& source() const { return source_; }
+  // In a child process, so that a recipe that crashes or hangs gives an error.
+  Program record(const RunSettings& settings) const;
+
+ private:
+  void compile(const Path& file);
+
+  TemporaryDirectory work_;
+  RecipeSource source_;
+  std::string name_;
+  Path module_;
+};
+
+// What that child does: `scoria record MODULE FOLDER`.
+void record_in_this_process(const Path& module, const Path& folder);
+
+}  // namespace scoria

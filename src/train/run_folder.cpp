@@ -1,0 +1,77 @@
+#include "train/run_folder.h"
+
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <unistd.h>
+
+#include <random>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "train/checkpoint.h"
+
+namespace scoria {
+namespace {
+
+namespace fs = std::filesystem;
+
+Path lock_file(const Path& folder) {
+  make_directories(folder);
+  return folder / ".lock";
+}
+
+}  // namespace
+
+Path choose_run_folder(const Path& out, bool resume) {
+  if (!out.empty()) return out;
+  if (!resume) {
+    const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+    return fmt::format("runs/{:%Y%m%d-%H%M%S}-{:04x}", now, std::random_device()() & 0xffff);
+  }
+  std::error_code error;
+  std::map<fs::file_time_type, Path> runs;
+  for (const auto& entry : fs::directory_iterator("runs", error)) {
+    if (fs::exists(checkpoint_file(entry))) runs[fs::last_write_time(checkpoint_file(entry))] = entry;
+  }
+  if (runs.empty()) refuse("--resume: there is no run under ./runs; name one with --out");
+  return runs.rbegin()->second;
+}
+
+RunFolder::RunFolder(const Path& path) : events_(path / "events.jsonl"), lock_(lock_file(path), FileLock::Mode::try_once) {
+  if (!lock_.held()) refuse("{}: another process is training here; choose another --out", path.string());
+  // What a killed process left half written.
+  for (const auto& entry : fs::directory_iterator(path)) {
+    if (entry.path().string().starts_with(checkpoint_file(path).string() + ".") && entry.path().extension() == ".tmp") fs::remove(entry);
+  }
+  if (fs::is_regular_file(events_)) fs::resize_file(events_, read_file(events_).rfind('\n') + 1);
+  descriptor_ = ::open(events_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor_ < 0) fail("{}: cannot write: {}", events_.string(), system_error_text());
+}
+
+RunFolder::~RunFolder() { ::close(descriptor_); }
+
+void RunFolder::log(const char* event, const Json& fields) {
+  Json line{{"event", event}};
+  line.update(fields);
+  const std::string text = to_text(line) + "\n";
+  try_to_write([&] {
+    const off_t end = ::lseek(descriptor_, 0, SEEK_END);
+    errno = ENOSPC;  // A short write sets none.
+    if (::write(descriptor_, text.data(), text.size()) == std::ssize(text)) return;
+    const std::string cause = system_error_text();
+    std::ignore = ::ftruncate(descriptor_, end);
+    fail("{}: cannot write: {}", events_.string(), cause);
+  });
+}
+
+bool RunFolder::try_to_write(const std::function<void()>& write) {
+  try {
+    write();
+    return true;
+  } catch (const Error& error) {
+    if (write_error_.empty()) warn("{}", write_error_ = error.what());
+    return false;
+  }
+}
+
+}  // namespace scoria

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "train/settings_json.h"
+
+namespace scoria {
+
+// `out` if it is given. Else, under ./runs, the latest run to resume or a new name.
+Path choose_run_folder(const Path& out, bool resume);
+
+// Holds a run's folder for this process alone, and appends to its events.jsonl.
+class RunFolder {
+ public:
+  explicit RunFolder(const Path& path);
+  ~RunFolder();
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+
+  void log(const char* event, const Json& fields);
+
+  // A failed write draws a warning and does not end the training, which it would lose. Returns whether it worked.
+  bool try_to_write(const std::function<void()>& write);
+  // The first such failure.
+  const std::string& write_error() const { return write_error_; }
+
+ private:
+  Path events_;
+  FileLock lock_;
+  int descriptor_ = -1;
+  std::string write_error_;
+};
+
+}  // namespace scoria

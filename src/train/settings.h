@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "device/device.h"
+
+namespace scoria {
+
+struct RecipeSource {
+  std::string path;                          // Of the main file, absolute.
+  std::map<std::string, std::string> files;  // Its text, and that of the user's headers, by absolute path.
+};
+
+// All that decides a run's results. A checkpoint holds it.
+struct RunSettings {
+  RecipeSource recipe;
+  std::map<std::string, std::string> hypers;  // Chosen with --set.
+  std::string profile = "default", precision = "fp32";
+  bool small_run = false;
+  int64_t vocab = 0, seq_len = 0, batch_size = 0, total_batch_size = 0, eval_tokens = 0, seed = 42;
+  int64_t steps = 0;       // 0 with a time budget.
+  double time_budget = 0;  // 0 with a step count.
+  std::string data, corpus_digest, init;
+
+  bool is_upstream() const { return profile == "upstream"; }
+  DType dtype() const { return precision == "bf16" ? DType::bf16 : DType::f32; }
+  int64_t accumulation() const { return total_batch_size / (batch_size * seq_len); }
+};
+
+// What the user asked for; the rest is empty.
+struct RunRequest {
+  std::string recipe, data, init, profile, precision;
+  std::vector<std::string> sets;  // NAME=VALUE.
+  std::optional<int64_t> seq_len, batch_size, total_batch_size, eval_tokens, seed, steps;
+  std::optional<double> time_budget;
+};
+
+// Fills in defaults that fit the device, and says so. Leaves recipe, vocabulary and corpus to the caller.
+RunSettings choose_settings(const RunRequest& request, const Device& device);
+// A resumed run may change its budget, its evaluation and where its corpus lies. Any other change is refused.
+RunSettings resumed_settings(RunSettings saved, const RunRequest& request);
+
+// Refuses a value outside [least, most].
+void check_range(const char* flag, std::optional<int64_t> value, int64_t least, int64_t most);
+
+}  // namespace scoria

@@ -1,0 +1,35 @@
+#pragma once
+
+// What can be done with a run's checkpoint.
+
+#include "train/checkpoint.h"
+#include "train/outcome.h"
+
+namespace scoria {
+
+struct SampleOptions {
+  std::string prompt;
+  int64_t tokens = 100, top_k = 0, seed = 42;
+  double temperature = 1;  // 0 takes the likeliest token.
+};
+
+class TrainedModel {
+ public:
+  // `precision` is a value of --precision; auto keeps the run's.
+  TrainedModel(const Path& run, const std::string& precision, Device& device);
+
+  // An empty `data` is the run's own corpus.
+  Outcome evaluate(const Path& data, std::optional<int64_t> eval_tokens);
+  Outcome sample(const SampleOptions& options);
+  Outcome export_to(const Path& folder);
+
+ private:
+  Session load(const std::vector<std::string>& functions);
+
+  Checkpoint checkpoint_;
+  RunSettings settings_;
+  Device& device_;
+  Program program_;
+};
+
+}  // namespace scoria

@@ -1,0 +1,310 @@
+#include "train/trainer.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <csignal>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "data/prepare.h"
+#include "train/checkpoint.h"
+#include "train/evaluation.h"
+#include "train/language_model.h"
+#include "train/recipe.h"
+#include "train/report.h"
+#include "train/run_folder.h"
+#include "train/trace.h"
+
+namespace scoria {
+namespace {
+
+constexpr int64_t kUpstreamFreeSteps = 11;
+constexpr double kH100Flops = 989.5e12;
+constexpr double kDivergedLoss = 100;
+constexpr double kSecondsBetweenLoggedLines = 2;
+
+std::atomic<bool> is_interrupted = false;
+
+void catch_interrupts() {
+  for (const int signal : {SIGINT, SIGTERM}) (void)std::signal(signal, [](int) { is_interrupted = true; });
+}
+
+Plan plan_if_it_may_fit(const Program& program, const Device& device) {
+  // The state alone is known at once, and planning a huge model takes a while.
+  int64_t state_bytes = 0;
+  for (const StateInfo& state : program.state) state_bytes += state.bytes();
+  require_memory(state_bytes, state_bytes, device);
+  return compile(program, device.target(), training_functions());
+}
+
+class Trainer {
+ public:
+  Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record, const Corpus& corpus, Program program)
+      : options_(options), device_(device), path_(std::move(folder)), clock_(clock), record_(std::move(record)), settings_(record_.settings),
+        progress_(record_.progress), corpus_(corpus), program_(std::move(program)), session_(plan_if_it_may_fit(program_, device), device),
+        batches_(corpus.train(), settings_), step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
+
+  Outcome run(const std::optional<Checkpoint>& checkpoint) {
+    checkpoint && progress_.step() > 0 ? restore(*checkpoint) : initialize();
+    folder_.emplace(path_);
+    catch_interrupts();
+    begin(checkpoint.has_value());
+    for (Stopwatch since_saved; !is_done();) {
+      if (is_interrupted || progress_.step() >= options_.stop_after.value_or(INT64_MAX)) return stop();
+      if (since_saved.seconds() >= options_.checkpoint_seconds) {
+        save();
+        since_saved = {};
+      }
+      if (const auto loss = step(); loss && !(*loss <= kDivergedLoss)) return diverge(fmt::format("the loss is {} at step {}", *loss, progress_.step()));
+    }
+    end_progress();
+    save();
+    const auto val_bpb = evaluate(session_, corpus_, settings_, [] { return is_interrupted.load(); });
+    if (!val_bpb) return stop();
+    return std::isfinite(*val_bpb) ? finish(*val_bpb) : diverge(fmt::format("val_bpb is {}", *val_bpb));
+  }
+
+ private:
+  void run_seeded(const std::string& function) {
+    session_.set_scalar(function, "seed", static_cast<int32_t>(settings_.seed));
+    session_.run(function, timings_);
+  }
+
+  void initialize() {
+    run_seeded("init");
+    if (!settings_.init.empty()) {
+      const SafetensorsFile weights(settings_.init);
+      for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter})) weights.load(slot, session_);
+      for (const std::string& name : weights.names()) {
+        if (!session_.plan().state.contains(name)) warn("{}: the model has no '{}', so it is left out", settings_.init, name);
+      }
+    }
+    run_seeded("init_state");
+  }
+
+  void restore(const Checkpoint& checkpoint) {
+    checkpoint.load(program_, session_);
+    batches_.packer.restore(progress_.data_position);
+    saved_step_ = progress_.step();
+    for (const double loss : progress_.losses) smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
+    if (progress_.device != device_.description()) note("the run began on {}, so its last bits may differ from an unbroken run's", progress_.device);
+  }
+
+  void begin(bool is_resumed) {
+    progress_.device = device_.description();
+    if (!is_resumed) {
+      if (std::filesystem::exists(checkpoint_file(path_))) refuse("{}: another run has just begun here", path_.string());
+      save_checkpoint(path_, record_, program_, session_);
+      saved_step_ = 0;
+    }
+    note("{}: depth {}, {:.1f}M parameters, context {}, {} tokens a step, {} evaluated; {} on {}", path_.string(), depth_of(program_),
+         1e-6 * static_cast<double>(count_parameters(program_)), settings_.seq_len, with_commas(settings_.total_batch_size),
+         with_commas(evaluated_tokens(settings_)), settings_.precision, progress_.device);
+    peak_flops_ = device_.peak_flops(settings_.dtype());
+    startup_seconds_ = clock_.seconds();
+    folder_->log("start", described({{"step", progress_.step()}}));
+  }
+
+  bool is_done() const { return settings_.steps > 0 ? progress_.step() >= settings_.steps : progress_.seconds >= settings_.time_budget; }
+  int64_t free_steps() const { return settings_.is_upstream() ? kUpstreamFreeSteps : 0; }
+
+  double fraction_done() const {
+    return settings_.steps > 0 ? static_cast<double>(progress_.step()) / static_cast<double>(settings_.steps) : progress_.seconds / settings_.time_budget;
+  }
+
+  // Adds the function's reports to `reported`, each times `weight`.
+  void run_clocked(const std::string& function, Json& reported, double weight) {
+    session_.set_scalar(function, "step", static_cast<int32_t>(progress_.step()));
+    session_.set_scalar(function, "progress", static_cast<float>(fraction_done()));
+    run_seeded(function);
+    for (const auto& [name, slot] : session_.plan().functions.at(function).outputs) {
+      if (!name.starts_with(kReportPrefix)) continue;
+      const std::string key = name.substr(kReportPrefix.size());
+      reported[key] = reported.value(key, 0.0) + weight * scalar(function, name);
+    }
+  }
+
+  float scalar(const std::string& function, const std::string& name) {
+    float value = 0;
+    session_.get_output(function, name, {&value, 1});
+    return value;
+  }
+
+  // A step can be given up halfway if its micro-batches change nothing that is saved.
+  bool can_abandon_step() const {
+    return std::ranges::all_of(program_.find("micro_step")->assignments,
+                               [&](const auto& assignment) { return program_.state[assignment.first].kind == StateKind::temporary; });
+  }
+
+  // Gives the loss, unless the step was given up.
+  std::optional<double> step() {
+    const Stopwatch watch;
+    const int64_t count = settings_.accumulation();
+    const double share = 1 / static_cast<double>(count);
+    const std::string position = count > 1 ? batches_.packer.position() : "";
+    timings_ = options_.trace ? trace_.begin_step() : nullptr;
+    Json reported = Json::object();
+    double loss = 0;
+    for (int32_t micro_batch = 0; micro_batch < count; ++micro_batch) {
+      if (micro_batch > 0 && is_interrupted && can_abandon_step()) {
+        batches_.packer.restore(position);
+        return std::nullopt;
+      }
+      batches_.feed(session_, "micro_step");
+      session_.set_scalar("micro_step", "micro_batch", micro_batch);
+      run_clocked("micro_step", reported, share);
+      loss = settings_.is_upstream() ? scalar("micro_step", "loss") : loss + share * scalar("micro_step", "loss");
+    }
+    if (!(loss <= kDivergedLoss)) return loss;
+    if (!options_.gradients_file.empty() && !std::exchange(has_saved_gradients_, true)) save_gradients();
+    if (program_.find("update") != nullptr) run_clocked("update", reported, 1);
+    count_step(loss, watch.seconds(), reported);
+    return loss;
+  }
+
+  void count_step(double loss, double seconds, const Json& reported) {
+    if (options_.trace) trace_.end_step();
+    smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
+    Json event{{"step", progress_.step()}, {"progress", fraction_done()}, {"loss", loss},
+               {"smoothed_loss", smoothed_loss_ / (1 - std::pow(0.9, progress_.step() + 1))}, {"seconds", seconds},
+               {"tokens_per_second", static_cast<double>(settings_.total_batch_size) / seconds},
+               {"mfu_percent", 100 * step_flops_ / seconds / peak_flops_}, {"epoch", batches_.packer.epoch()}, {"reported", reported}};
+    if (progress_.step() >= free_steps()) progress_.seconds += seconds;
+    progress_.losses.push_back(loss);
+    event["remaining_seconds"] = settings_.steps > 0 ? seconds * static_cast<double>(settings_.steps - progress_.step())
+                                                     : std::max(0.0, settings_.time_budget - progress_.seconds);
+    folder_->log("step", event);
+    if (progress_redraws() || is_done() || clock_.seconds() >= next_line_seconds_) {
+      show_progress(progress_line(event));
+      next_line_seconds_ = clock_.seconds() + kSecondsBetweenLoggedLines;
+    }
+  }
+
+  void save_gradients() {
+    std::vector<Slot> slots = slots_of(program_, session_, {StateKind::temporary});
+    std::erase_if(slots, [](const Slot& slot) { return !slot.name.starts_with(kGradientPrefix); });
+    for (Slot& slot : slots) slot.name.erase(0, kGradientPrefix.size());
+    write_safetensors(options_.gradients_file, session_, slots, {});
+  }
+
+  void save() {
+    if (saved_step_ == progress_.step()) return;
+    progress_.data_position = batches_.packer.position();
+    if (!folder_->try_to_write([&] { save_checkpoint(path_, record_, program_, session_); })) return;
+    saved_step_ = progress_.step();
+    folder_->log("checkpoint", {{"step", saved_step_}});
+  }
+
+  Json described(Json fields) const {
+    fields.update({{"device", device_.kind()}, {"precision", settings_.precision}, {"conditions", conditions_of(settings_, corpus_, progress_.device)},
+                   {"run", path_.string()}, {"seed", settings_.seed}, {"batch_size", settings_.batch_size}, {"total_batch_size", settings_.total_batch_size},
+                   {"hyperparameters", hyperparameters_of(program_)}, {"flops_per_token", flops_per_token(program_)}, {"peak_flops", peak_flops_},
+                   {"startup_seconds", startup_seconds_}, {"kernels", session_.plan().kernels.size()}, {"kernels_compiled", session_.kernels_compiled()}});
+    return fields;
+  }
+
+  Outcome conclude(const char* status, Json fields, std::string text, std::string error) {
+    fields.update({{"status", status}, {"num_steps", progress_.step()}});
+    folder_->log("end", fields = described(fields));
+    fields["losses"] = progress_.losses;
+    folder_->try_to_write([&] { write_file(path_ / "result.json", to_text(fields) + "\n"); });
+    if (options_.trace) {
+      print_message(trace_.table());
+      if (folder_->try_to_write([&] { trace_.write(path_ / "trace.json"); })) note("the last step's trace is in {}", (path_ / "trace.json").string());
+    }
+    if (!folder_->write_error().empty()) error = fmt::format("{}\nThe checkpoint holds step {}.", folder_->write_error(), saved_step_);
+    return {std::move(text), to_text(fields), std::move(error)};
+  }
+
+  Outcome stop() {
+    save();
+    const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}", progress_.step(), path_.string());
+    if (!is_interrupted) note("{}", message);
+    return conclude("stopped", Json::object(), "", is_interrupted ? message : "");
+  }
+
+  Outcome diverge(const std::string& cause) {
+    return conclude("failed", {{"reason", cause}}, "FAIL\n", "FAIL: " + cause + "; lower the learning rates, or check the recipe");
+  }
+
+  Outcome finish(double val_bpb) {
+    peak_flops_ = std::max(peak_flops_, device_.peak_flops(settings_.dtype()));
+    const auto steps = static_cast<double>(progress_.step()), step_tokens = static_cast<double>(settings_.total_batch_size);
+    const auto per_second = [&](double amount) { return progress_.seconds > 0 ? amount / progress_.seconds : 0; };
+    const double timed_steps = steps - static_cast<double>(free_steps());
+    const double flop_rate = per_second(step_flops_ * (settings_.is_upstream() ? timed_steps + 1 : timed_steps));  // Upstream counts one too many.
+    Json result{{"val_bpb", val_bpb}, {"training_seconds", progress_.seconds}, {"total_seconds", clock_.seconds()},
+                {"peak_vram_mb", std::max(0.1, static_cast<double>(session_.plan().arena_bytes) * 0x1p-20)},
+                {"mfu_percent", 100 * flop_rate / peak_flops_}, {"total_tokens_M", 1e-6 * steps * step_tokens}, {"num_steps", progress_.step()},
+                {"num_params_M", 1e-6 * static_cast<double>(count_parameters(program_))}, {"depth", depth_of(program_)},
+                {"tokens_per_second", per_second(timed_steps * step_tokens)}, {"peak_rss_mb", static_cast<double>(peak_resident_bytes()) * 0x1p-20}};
+    if (settings_.is_upstream()) result["mfu_h100_percent"] = 100 * flop_rate / kH100Flops;
+    return conclude("passed", result, summary(result), "");
+  }
+
+  const TrainOptions& options_;
+  Device& device_;
+  Path path_;
+  const Stopwatch& clock_;
+  RunRecord record_;
+  const RunSettings& settings_;
+  RunProgress& progress_;
+  const Corpus& corpus_;
+  Program program_;
+  Session session_;
+  BatchFeeder batches_;
+  std::optional<RunFolder> folder_;  // Made only once the run is sure to start.
+  Trace trace_;
+  std::vector<LaunchTiming>* timings_ = nullptr;
+  double step_flops_, peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0, next_line_seconds_ = 0;
+  int64_t saved_step_ = -1;
+  bool has_saved_gradients_ = false;
+};
+
+Corpus open_corpus(const RunSettings& settings) {
+  Corpus corpus(settings.data.empty() ? default_corpus() : Path(settings.data));
+  if (settings.data.empty()) note("training on the corpus in {}", corpus.folder().string());
+  if (!settings.corpus_digest.empty() && corpus.digest() != settings.corpus_digest) {
+    refuse("{}: this is not the corpus that the run began on; name that one with --data", corpus.folder().string());
+  }
+  if (corpus.train().tokens() <= settings.seq_len) {
+    refuse("{}: the corpus is too small: its {} training tokens do not fill one row of --seq-len {}", corpus.folder().string(), corpus.train().tokens(), settings.seq_len);
+  }
+  return corpus;
+}
+
+}  // namespace
+
+const std::vector<std::string>& training_functions() {
+  static const std::vector<std::string> names{"init", "init_state", "micro_step", "update", "evaluate"};
+  return names;
+}
+
+Outcome train(const TrainOptions& options, Device& device) {
+  const Stopwatch clock;
+  check_range("--stop-after", options.stop_after, 0, INT32_MAX);
+  if (!(options.checkpoint_seconds >= 0)) refuse("--checkpoint-every must be a number of seconds, 0 or more");
+  const Path folder = choose_run_folder(options.out, options.resume);
+  std::optional<Checkpoint> checkpoint;
+  if (std::error_code error; std::filesystem::exists(checkpoint_file(folder), error)) {
+    if (!options.resume) refuse("{}: it already holds a run; continue that with --resume, or choose another --out", folder.string());
+    checkpoint.emplace(folder);
+  } else if (options.resume) {
+    warn("{}: there is no checkpoint to resume, so the run starts from the beginning", folder.string());
+  }
+  RunRecord record = checkpoint ? checkpoint->record() : RunRecord();
+  RunSettings& settings = record.settings;
+  settings = checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device);
+  if (!checkpoint) settings.data = options.request.data;
+  const BuiltRecipe recipe = checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe));
+  const Corpus corpus = open_corpus(settings);
+  settings.recipe = recipe.source();
+  settings.data = corpus.folder();
+  settings.corpus_digest = corpus.digest();
+  settings.vocab = corpus.tokenizer().vocab_size();
+  record.tokenizer = corpus.tokenizer().stored();
+  return Trainer(options, device, folder, clock, record, corpus, recipe.record(settings)).run(checkpoint);
+}
+
+}  // namespace scoria
