@@ -28,22 +28,26 @@ int checked_threads(std::optional<int64_t> threads) {
 void DeviceFlags::declare(Flags& flags) {
   flags.option("--device", device, "auto or cpu");
   declare_threads(flags, threads);
-  flags.choice("--precision", precision, {"auto", "fp32", "bf16"}, "Of matrix products; auto is bf16 where the device has it");
+  flags.choice("--precision", precision, {"auto", "fp32", "bf16"},
+               "Of matrix products; auto is bf16 where the device has it");
 }
 
 void declare_run_request(Flags& flags, RunRequest& request) {
   flags.option("recipe", request.recipe, "A recipe's .cpp file (default: the stock GPT)");
   flags.option("--data", request.data, "A folder from prepare (default: the last one prepared, or the starter corpus)");
   flags.option("--time-budget", request.time_budget, "Seconds of training (default: 300)");
-  flags.option("--steps", request.steps, "Steps of training, in place of a time budget; the run then repeats bit for bit");
+  flags.option("--steps", request.steps,
+               "Steps of training, in place of a time budget; the run then repeats bit for bit");
   flags.option("--seq-len", request.seq_len, "Context length");
   flags.option("--batch-size", request.batch_size, "Rows in a micro-batch");
-  flags.option("--total-batch-size", request.total_batch_size, "Tokens in a step, a multiple of those in a micro-batch");
+  flags.option("--total-batch-size", request.total_batch_size,
+               "Tokens in a step, a multiple of those in a micro-batch");
   flags.option("--eval-tokens", request.eval_tokens, "Validation tokens to score");
   flags.option("--set", request.sets, "NAME=VALUE... for the recipe's hyperparameters, as in depth=6");
   flags.option("--init", request.init, "A safetensors file with the first weights");
   flags.option("--seed", request.seed, "For the first weights and dropout (default: 42)");
-  flags.choice("--profile", request.profile, {"default", "upstream"}, "upstream has autoresearch's constants and quirks");
+  flags.choice("--profile", request.profile, {"default", "upstream"},
+               "upstream has autoresearch's constants and quirks");
 }
 
 }  // namespace scoria

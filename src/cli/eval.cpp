@@ -12,7 +12,9 @@ class Eval final : public ReportingCommand {
     device_.declare(flags);
   }
 
-  Outcome produce() override { return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_); }
+  Outcome produce() override {
+    return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_);
+  }
 
   std::string run_, data_;
   std::optional<int64_t> eval_tokens_;

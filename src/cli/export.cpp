@@ -13,7 +13,8 @@ class Export final : public ReportingCommand {
 
   Outcome produce() override {
     const Path run_folder = std::filesystem::is_regular_file(run_) ? Path(run_).parent_path() : Path(run_);
-    return TrainedModel(run_, device_.precision, *device_.open()).export_to(out_.empty() ? run_folder / "export" : Path(out_));
+    return TrainedModel(run_, device_.precision, *device_.open())
+        .export_to(out_.empty() ? run_folder / "export" : Path(out_));
   }
 
   std::string run_, out_;

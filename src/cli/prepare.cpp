@@ -11,12 +11,14 @@ namespace {
 
 class Prepare final : public ReportingCommand {
   void declare_own(Flags& flags) override {
-    flags.option("paths", paths_, "Files or folders of Parquet, JSON Lines, text or Markdown (default: download ClimbMix)");
+    flags.option("paths", paths_,
+                 "Files or folders of Parquet, JSON Lines, text or Markdown (default: download ClimbMix)");
     flags.option("--out", out_, "The corpus folder (default: the one that train uses without --data)");
     flags.flag("--starter", starter_, "Use the starter text that comes with the program");
     flags.option("--val", validation_, "Files or folders for validation (default: one document in twenty)");
     flags.option("--text-column", options_.text_column, "The column or key that holds the text (default: text)");
-    flags.option("--document-bytes", options_.document_bytes, "Plain text is cut into documents of this size (default: 2000)");
+    flags.option("--document-bytes", options_.document_bytes,
+                 "Plain text is cut into documents of this size (default: 2000)");
     flags.option("--vocab-size", vocab_size_, "Of the tokenizer to train (default: 8192)");
     flags.option("--tokenizer", tokenizer_, "A tiktoken file or a tokenizer.json, in place of training one");
     flags.option("--pattern", options_.pattern, "How text is split, for a trained tokenizer or a tiktoken file");
@@ -28,15 +30,16 @@ class Prepare final : public ReportingCommand {
 
   std::vector<Path> inputs() const {
     if (starter_ && !paths_.empty()) refuse("give --starter or paths, not both");
-    if (shards_ && (starter_ || !paths_.empty())) refuse("--num-shards is for the ClimbMix download; leave it out, or give no path");
+    if (shards_ && (starter_ || !paths_.empty()))
+      refuse("--num-shards is for the ClimbMix download; leave it out, or give no path");
     if (starter_) return {starter_text()};
     if (!paths_.empty()) return {paths_.begin(), paths_.end()};
     if (shards_ != -1) check_range("--num-shards", shards_, 1, kValidationShard);
     check_range("--download-workers", workers_, 1, 256);
     const auto home = environment_variable("HOME");
     return download_shards({static_cast<int>(shards_.value_or(10)), static_cast<int>(workers_),
-                            environment_variable("HF_ENDPOINT").value_or("https://huggingface.co"), scoria_home() / "climbmix",
-                            home ? Path(*home) / ".cache/autoresearch/data" : Path()});
+                            environment_variable("HF_ENDPOINT").value_or("https://huggingface.co"),
+                            scoria_home() / "climbmix", home ? Path(*home) / ".cache/autoresearch/data" : Path()});
   }
 
   Outcome produce() override {
@@ -51,15 +54,24 @@ class Prepare final : public ReportingCommand {
     options_.inputs = inputs();
     const Corpus corpus = prepare_corpus(options_);
     const Split &train = corpus.train(), &validation = corpus.validation();
-    const auto counts = [](const Split& split) { return Json{{"documents", split.documents()}, {"bytes", split.bytes()}, {"tokens", split.tokens()}}; };
-    const auto words = [](const Split& split) {
-      return fmt::format("{} documents, {}, {} tokens", with_commas(split.documents()), format_bytes(split.bytes()), with_commas(split.tokens()));
+    const auto counts = [](const Split& split) {
+      return Json{{"documents", split.documents()}, {"bytes", split.bytes()}, {"tokens", split.tokens()}};
     };
-    return {fmt::format("corpus:      {}\ntraining:    {}\nvalidation:  {}\nvocabulary:  {} tokens\n", corpus.folder().string(), words(train),
-                        words(validation), with_commas(corpus.tokenizer().vocab_size())),
-            to_text({{"documents", train.documents() + validation.documents()}, {"bytes", train.bytes() + validation.bytes()},
-                     {"tokens", train.tokens() + validation.tokens()}, {"vocab_size", corpus.tokenizer().vocab_size()}, {"training", counts(train)},
-                     {"validation", counts(validation)}, {"out", corpus.folder().string()}, {"corpus", corpus.digest()}})};
+    const auto words = [](const Split& split) {
+      return fmt::format("{} documents, {}, {} tokens", with_commas(split.documents()), format_bytes(split.bytes()),
+                         with_commas(split.tokens()));
+    };
+    return {fmt::format("corpus:      {}\ntraining:    {}\nvalidation:  {}\nvocabulary:  {} tokens\n",
+                        corpus.folder().string(), words(train), words(validation),
+                        with_commas(corpus.tokenizer().vocab_size())),
+            to_text({{"documents", train.documents() + validation.documents()},
+                     {"bytes", train.bytes() + validation.bytes()},
+                     {"tokens", train.tokens() + validation.tokens()},
+                     {"vocab_size", corpus.tokenizer().vocab_size()},
+                     {"training", counts(train)},
+                     {"validation", counts(validation)},
+                     {"out", corpus.folder().string()},
+                     {"corpus", corpus.digest()}})};
   }
 
   PrepareOptions options_;

@@ -19,7 +19,9 @@ class Tokenize final : public ReportingCommand {
     if (!tokenizer_.empty() && !data_.empty()) refuse("give --tokenizer or --data, not both");
     if (tokenizer_.empty() && !pattern_.empty()) refuse("--pattern goes with --tokenizer");
     const std::string text = read_text(file_, LineEnds::as_saved);
-    const Tokenizer tokenizer = !tokenizer_.empty() ? Tokenizer::load(tokenizer_, pattern_) : Corpus(data_.empty() ? default_corpus() : Path(data_)).tokenizer();
+    const Tokenizer tokenizer = !tokenizer_.empty()
+                                    ? Tokenizer::load(tokenizer_, pattern_)
+                                    : Corpus(data_.empty() ? default_corpus() : Path(data_)).tokenizer();
     const std::vector<int32_t> ids = tokenizer.encode(text);
     return {fmt::format("{}\n", fmt::join(ids, " ")), fmt::format("{{\"ids\":[{}]}}", fmt::join(ids, ","))};
   }

@@ -13,7 +13,8 @@ class Train final : public ReportingCommand {
     flags.option("--stop-after", options_.stop_after, "Save and stop once the run has this many steps");
     flags.option("--checkpoint-every", options_.checkpoint_seconds, "Seconds between checkpoints (default: 60)");
     flags.flag("--trace", options_.trace, "Print the time of each kernel, and write trace.json for Chrome or Perfetto");
-    flags.option("--save-gradients", options_.gradients_file, "Write the first step's gradients to this safetensors file");
+    flags.option("--save-gradients", options_.gradients_file,
+                 "Write the first step's gradients to this safetensors file");
   }
 
   Outcome produce() override {

@@ -10,7 +10,10 @@ namespace {
 class Accumulator {
  public:
   explicit Accumulator(const Function& function)
-      : function_(function), uses_(count_uses(function)), out_(function), sums_of_term_(function.nodes.size()),
+      : function_(function),
+        uses_(count_uses(function)),
+        out_(function),
+        sums_of_term_(function.nodes.size()),
         inside_sum_(function.nodes.size()) {}
 
   Function run() {

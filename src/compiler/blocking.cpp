@@ -53,7 +53,8 @@ void grow_backward(const Function& function, Region& region) {
       const Node& x = function.nodes[input];
       const bool can_join = is_elementwise(x.op) || x.op == Op::broadcast || x.op == Op::reshape || x.op == Op::matmul;
       const auto split = rules.of_input(node, i, *region.splits[id]);
-      if (region.splits[input] || !can_join || x.elements() != node.elements() || !split || split->is_partial()) continue;
+      if (region.splits[input] || !can_join || x.elements() != node.elements() || !split || split->is_partial())
+        continue;
       if (x.op == Op::reshape && !rules.of_input(x, 0, *split)) continue;
       region.splits[input] = split;
       region.never_kept[input] = true;
@@ -72,7 +73,8 @@ void fill_transient_region(const Function& function, NodeId marker, int axis, Re
   };
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
-    if (!is_library(node.op) && node.elements() == function.nodes[marker].elements() && reads_large(node)) large[id] = true;
+    if (!is_library(node.op) && node.elements() == function.nodes[marker].elements() && reads_large(node))
+      large[id] = true;
   }
   std::vector<bool> feeds_large = large;
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
@@ -95,7 +97,8 @@ Function block_transient(const Function& function, NodeId marker, const Target& 
   if (const Region batch = batch_region(function, target); axis > 0 && batch.extent == node.shape[0]) {
     rows_in_unit = rows_in_unit / batch.extent * batch.block;
   }
-  const int64_t rows = std::max(target.transient_bytes / (node.shape.back() * size_of(DType::f32)), kFewestTransientRows);
+  const int64_t rows =
+      std::max(target.transient_bytes / (node.shape.back() * size_of(DType::f32)), kFewestTransientRows);
   Region region = empty_region(function, node.shape[axis], rows / rows_in_unit);
   if (region.block == region.extent) return function;
   fill_transient_region(function, marker, axis, region);
@@ -106,7 +109,8 @@ Function block_transient(const Function& function, NodeId marker, const Target& 
 
 Function block_transients(Function function, const Target& target) {
   while (true) {
-    const auto marker = std::ranges::find_if(function.nodes, [](const Node& node) { return node.is_marker(Marker::transient); });
+    const auto marker =
+        std::ranges::find_if(function.nodes, [](const Node& node) { return node.is_marker(Marker::transient); });
     if (marker == function.nodes.end()) return function;
     marker->ints = {static_cast<int64_t>(Marker::detach)};  // Done with: it now only passes its input on.
     function = block_transient(function, static_cast<NodeId>(marker - function.nodes.begin()), target);

@@ -25,7 +25,8 @@ class BufferAssigner {
     }
     for (Statement& statement : statements_) {
       const auto several = results_.find(statement.target);
-      statement.writes = several != results_.end() ? several->second : std::vector{storage_.buffer_of[statement.target]};
+      statement.writes =
+          several != results_.end() ? several->second : std::vector{storage_.buffer_of[statement.target]};
     }
     place_assignments();
     return std::move(storage_);
@@ -41,7 +42,8 @@ class BufferAssigner {
   int buffer_for(NodeId id) {
     const Node& node = function_.nodes[id];
     if (node.op == Op::state) return static_cast<int>(node.ints[0]);
-    if (node.op == Op::input) return add(Buffer::Kind::input, node.dtype, node.shape, function_.inputs[node.ints[0]].name);
+    if (node.op == Op::input)
+      return add(Buffer::Kind::input, node.dtype, node.shape, function_.inputs[node.ints[0]].name);
     if (node.op == Op::result) return results_.at(node.inputs[0])[node.ints[0]];
     if (node.addend() != kNoNode) return storage_.buffer_of[node.addend()];
     const auto workspace = [&](DType dtype, const Dims& shape) { return add(Buffer::Kind::workspace, dtype, shape); };
@@ -52,14 +54,6 @@ class BufferAssigner {
       results_[id] = {own, workspace(node.dtype, keys), workspace(node.dtype, keys)};
     }
     return own;
-  }
-
-  // Whether the statement reads each element of the buffer only to write that same element.
-  bool updates_in_step(const Statement& statement, int buffer) const {
-    return statement.kind == Statement::Kind::map && std::ranges::all_of(statement.reads, [&](const auto& read) {
-             return storage_.buffer_of[read.first] != buffer ||
-                    (read.second == statement.elements && storage_.buffers[buffer].elements == statement.elements);
-           });
   }
 
   void place_assignments() {
@@ -77,13 +71,22 @@ class BufferAssigner {
       const int buffer = storage_.buffer_of[id];
       if (buffer == state) continue;
       const int64_t write = first_write[buffer];
-      if (last_access[state] < write || (last_access[state] == write && updates_in_step(statements_[write], state))) {
+      if (last_access[state] < write ||
+          (last_access[state] == write && reads_in_step(statements_[write], state, storage_))) {
         moved[buffer] = state;
         continue;
       }
       const int64_t elements = product(program_.state[state].shape);
-      statements_.push_back({Statement::Kind::commit, id, id, 0, std::max(id, statements_[last_access[state]].position),
-                             {{id, elements}}, elements, elements, elements, {state}});
+      statements_.push_back({Statement::Kind::commit,
+                             id,
+                             id,
+                             0,
+                             std::max(id, statements_[last_access[state]].position),
+                             {{id, elements}},
+                             elements,
+                             elements,
+                             elements,
+                             {state}});
     }
     const auto move = [&](int& buffer) { buffer = moved.contains(buffer) ? moved[buffer] : buffer; };
     std::ranges::for_each(storage_.buffer_of, move);
@@ -99,6 +102,13 @@ class BufferAssigner {
 };
 
 }  // namespace
+
+bool reads_in_step(const Statement& statement, int buffer, const Storage& storage) {
+  return statement.kind == Statement::Kind::map && std::ranges::all_of(statement.reads, [&](const auto& read) {
+           return storage.buffer_of[read.first] != buffer ||
+                  (read.second == statement.elements && storage.buffers[buffer].elements == statement.elements);
+         });
+}
 
 Storage assign_buffers(const Program& program, const Function& function, Fused& fused) {
   return BufferAssigner(program, function, fused).run();

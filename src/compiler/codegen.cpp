@@ -13,6 +13,8 @@
 namespace scoria {
 namespace {
 
+constexpr int64_t kLongChain = 14;
+
 const char* stored_type(DType dtype) {
   constexpr std::array kNames{"float", "Bf16", "F16", "int", "long", "Bool"};
   return kNames.at(static_cast<size_t>(dtype));
@@ -33,7 +35,11 @@ std::string converted(const std::string& x, DType from, DType to) {
 class KernelWriter {
  public:
   KernelWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group)
-      : function_(function), stored_(stored), storage_(storage), group_(group), row_(Index::variable("r", group.rows)) {}
+      : function_(function),
+        stored_(stored),
+        storage_(storage),
+        group_(group),
+        row_(Index::variable("r", group.rows)) {}
 
   GeneratedKernel write(int lanes) {
     for (const Statement* statement : group_.statements) {
@@ -46,7 +52,8 @@ class KernelWriter {
       kernel_.constants.resize(constants);
       write_statement(*statement, 1);
     }
-    kernel_.source = {declarations() + "  for (long r = begin; r < end; ++r) {\n" + body_ + "  }\n", group_.rows, group_.work};
+    kernel_.source = {declarations() + "  for (long r = begin; r < end; ++r) {\n" + body_ + "  }\n", group_.rows,
+                      group_.work};
     return std::move(kernel_);
   }
 
@@ -54,9 +61,11 @@ class KernelWriter {
   std::string declarations() const {
     std::string text;
     for (size_t i = 0; i < kernel_.operands.size(); ++i) {
-      text += fmt::format("  {0}* const p{1} = ({0}*)operands[{1}];\n", stored_type(storage_.buffers[kernel_.operands[i].buffer].dtype), i);
+      text += fmt::format("  {0}* const p{1} = ({0}*)operands[{1}];\n",
+                          stored_type(storage_.buffers[kernel_.operands[i].buffer].dtype), i);
     }
-    for (size_t i = 0; i < kernel_.constants.size(); ++i) text += fmt::format("  const int c{0} = constants[{0}];\n", i);
+    for (size_t i = 0; i < kernel_.constants.size(); ++i)
+      text += fmt::format("  const int c{0} = constants[{0}];\n", i);
     for (size_t i = 0; i < scratch_.size(); ++i) {
       const Buffer& buffer = storage_.buffers[scratch_[i]];
       text += fmt::format("  alignas(64) {} s{}[{}];\n", stored_type(buffer.dtype), i, buffer.elements / group_.rows);
@@ -94,9 +103,13 @@ class KernelWriter {
     if (statement.kind == Statement::Kind::reduce) return write_reduction(statement, lanes);
     const Node& target = function_.nodes[statement.target];
     const int64_t length = statement.elements / group_.rows;
-    vector_loop(length, lanes, [&](const Index& offset) {
+    // A long chain of dependent operations leaves the processor idle, unless two vectors go through it together.
+    const bool is_long_chain =
+        statement.work >= kLongChain * statement.elements && lanes > 1 && length % (2 * int64_t{lanes}) == 0;
+    vector_loop(length, is_long_chain ? 2 * lanes : lanes, [&](const Index& offset) {
       const Index index = row_ * length + offset;
-      const std::string x = statement.kind == Statement::Kind::map ? compute(statement.value, index) : value(statement.value, index);
+      const std::string x =
+          statement.kind == Statement::Kind::map ? compute(statement.value, index) : value(statement.value, index);
       if (statement.kind != Statement::Kind::piece) return store(statement.writes[0], index, x);
       const Dims strides = dense_strides(target.shape);
       const Index first(statement.start * strides[target.ints[0]]);
@@ -111,13 +124,18 @@ class KernelWriter {
     const char* type = element_type(node.dtype);
     // Several vectors at once hide the latency of adding to the total.
     const int64_t along = inner == 1 ? length : inner;
-    const int width = lanes == 1 ? 1 : along % (4 * lanes) == 0 ? 4 * lanes : along % (2 * lanes) == 0 ? 2 * lanes : lanes;
+    const int width = lanes == 1                 ? 1
+                      : along % (4 * lanes) == 0 ? 4 * lanes
+                      : along % (2 * lanes) == 0 ? 2 * lanes
+                                                 : lanes;
     loop("o", outer / group_.rows, [&](const Index& o) {
       const Index result = row_ * (outer / group_.rows) + o;
       if (inner > 1) {
         return vector_loop(inner, width, [&](const Index& column) {
           line("{}<{}, {}> total;", kind, type, lanes_);
-          loop("k", length, [&](const Index& k) { line("total.add({});", value(statement.value, (result * length + k) * inner + column)); });
+          loop("k", length, [&](const Index& k) {
+            line("total.add({});", value(statement.value, (result * length + k) * inner + column));
+          });
           store(statement.writes[0], result * inner + column, "total.value");
         });
       }
@@ -150,7 +168,8 @@ class KernelWriter {
   std::string address(int id, const Index& index) {
     const Buffer& buffer = storage_.buffers[id];
     if (buffer.kind == Buffer::Kind::row_scratch) {
-      return fmt::format("s{} + {}", find_or_add(scratch_, id), (index + row_ * -(buffer.elements / group_.rows)).text());
+      return fmt::format("s{} + {}", find_or_add(scratch_, id),
+                         (index + row_ * -(buffer.elements / group_.rows)).text());
     }
     const size_t operand = find_or_add(kernel_.operands, {id, index.constant() * size_of(buffer.dtype)});
     return fmt::format("p{} + {}", operand, (index + Index(-index.constant())).text());
@@ -162,7 +181,8 @@ class KernelWriter {
   }
 
   std::string load(int buffer, const Index& index) {
-    if (index.lanes() == Index::Lanes::consecutive) return fmt::format("load<{}>({})", lanes_, address(buffer, index.first_lane()));
+    if (index.lanes() == Index::Lanes::consecutive)
+      return fmt::format("load<{}>({})", lanes_, address(buffer, index.first_lane()));
     return each_lane(index, fmt::format("load<1>({})[0]", address(buffer, index)));
   }
 
@@ -175,14 +195,16 @@ class KernelWriter {
   std::string value(NodeId id, const Index& index) {
     if (function_.nodes[id].op == Op::constant && !stored_[id]) return compute(id, index);
     const std::pair key(id, index.text());
-    if (!known_.contains(key)) known_[key] = stored_[id] ? define(load(storage_.buffer_of[id], index)) : compute(id, index);
+    if (!known_.contains(key))
+      known_[key] = stored_[id] ? define(load(storage_.buffer_of[id], index)) : compute(id, index);
     return known_[key];
   }
 
   // An input of an element-wise operation or a view.
   std::string input(const Node& node, size_t which, const Index& index) {
     const Node& x = function_.nodes[node.inputs[which]];
-    if (node.op == Op::reshape || (x.shape == node.shape && node.op != Op::permute)) return value(node.inputs[which], index);
+    if (node.op == Op::reshape || (x.shape == node.shape && node.op != Op::permute))
+      return value(node.inputs[which], index);
     const Strided view = through_view(node, x, {0, dense_strides(x.shape)});
     return value(node.inputs[which], index.restrided(node.shape, view.strides) + Index(view.offset));
   }
@@ -201,13 +223,16 @@ class KernelWriter {
     const Node& node = function_.nodes[id];
     switch (node.op) {
       case Op::constant: {
-        const int32_t bits = is_float(node.dtype) ? std::bit_cast<int32_t>(static_cast<float>(node.value)) : static_cast<int32_t>(node.value);
-        return define(fmt::format("splat<{}>(__builtin_bit_cast({}, {}))", lanes_, element_type(node.dtype), constant(bits)));
+        const int32_t bits = is_float(node.dtype) ? std::bit_cast<int32_t>(static_cast<float>(node.value))
+                                                  : static_cast<int32_t>(node.value);
+        return define(
+            fmt::format("splat<{}>(__builtin_bit_cast({}, {}))", lanes_, element_type(node.dtype), constant(bits)));
       }
       case Op::iota: {
         const std::string start = constant(static_cast<int32_t>(index.constant()));
         const Index rest = index + Index(-index.constant());
-        if (index.lanes() != Index::Lanes::consecutive) return define(each_lane(index, fmt::format("int({} + {})", rest.text(), start)));
+        if (index.lanes() != Index::Lanes::consecutive)
+          return define(each_lane(index, fmt::format("int({} + {})", rest.text(), start)));
         return define(fmt::format("ramp<{}>() + int({} + {})", lanes_, rest.first_lane().text(), start));
       }
       case Op::scalar: {
@@ -215,7 +240,8 @@ class KernelWriter {
         for (size_t i = 0; i < node.inputs.size(); ++i) x.at(i) = input(node, i, index);
         return define(fmt::format(fmt::runtime(scalar_op(node).formula), x[0], x[1], x[2]));
       }
-      case Op::cast: return define(converted(input(node, 0, index), function_.nodes[node.inputs[0]].dtype, node.dtype));
+      case Op::cast:
+        return define(converted(input(node, 0, index), function_.nodes[node.inputs[0]].dtype, node.dtype));
       case Op::take: {
         const Node& table = function_.nodes[node.inputs[0]];
         const int64_t width = table.elements() / table.shape[0];
@@ -227,7 +253,8 @@ class KernelWriter {
         const int64_t stride = std::exchange(strides[node.ints[0]], 0);
         return look_up(node, index, x.shape[node.ints[0]], index.restrided(node.shape, strides), stride);
       }
-      default: return input(node, 0, index);
+      default:
+        return input(node, 0, index);
     }
   }
 
@@ -255,8 +282,9 @@ GeneratedKernel generate_kernel(const Function& function, const std::vector<bool
 }
 
 std::string kernel_definition(const KernelSource& kernel, const std::string& symbol) {
-  return fmt::format("extern \"C\" void {}(void* const* operands, const int* constants, long begin, long end) {{\n{}}}\n",
-                     symbol, kernel.text);
+  return fmt::format(
+      "extern \"C\" void {}(void* const* operands, const int* constants, long begin, long end) {{\n{}}}\n", symbol,
+      kernel.text);
 }
 
 }  // namespace scoria

@@ -25,7 +25,8 @@ Function insert_copies(const Function& function) {
   const auto claim = [&](NodeId& root) {
     const Node node = result.nodes[root];
     if (!node.inputs.empty() && !is_view(node.op) && claimed.insert(root).second) return;
-    result.nodes.push_back({.op = Op::cast, .dtype = node.dtype, .shape = node.shape, .inputs = {root}, .origin = node.origin});
+    result.nodes.push_back(
+        {.op = Op::cast, .dtype = node.dtype, .shape = node.shape, .inputs = {root}, .origin = node.origin});
     root = count_nodes(result) - 1;
   };
   for (auto& [state, root] : result.assignments) claim(root);

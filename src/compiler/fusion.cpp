@@ -24,12 +24,17 @@ int64_t own_cost(const Node& node) {
 int64_t locality(const Node& node, size_t index, const Node& input) {
   int same = 0;  // Leading axes that the node leaves alone.
   switch (node.op) {
-    case Op::reshape: return node.elements();
-    case Op::take: return index == 1 ? input.elements() : 1;
+    case Op::reshape:
+      return node.elements();
+    case Op::take:
+      return index == 1 ? input.elements() : 1;
     case Op::slice:
-    case Op::concat: return product(node.shape, 0, node.ints[0]);
-    case Op::gather: return index == 1 ? input.elements() : product(node.shape, 0, node.ints[0]);
-    case Op::reduce: return product(node.shape, 0, node.ints[1]);
+    case Op::concat:
+      return product(node.shape, 0, node.ints[0]);
+    case Op::gather:
+      return index == 1 ? input.elements() : product(node.shape, 0, node.ints[0]);
+    case Op::reduce:
+      return product(node.shape, 0, node.ints[1]);
     case Op::permute:
       while (same < node.rank() && node.ints[same] == same) ++same;
       break;
@@ -77,7 +82,8 @@ class Fuser {
       for (const NodeId input : node.inputs) {
         Facts& facts = facts_[input];
         facts.readers = std::min<int64_t>(facts.readers + (passes_through ? facts_[id].readers : 1), INT32_MAX);
-        facts.last_readers_run = std::max(facts.last_readers_run, passes_through ? facts_[id].last_readers_run : facts_[id].run);
+        facts.last_readers_run =
+            std::max(facts.last_readers_run, passes_through ? facts_[id].last_readers_run : facts_[id].run);
         const bool expands = node.op != Op::concat && node.elements() > function_.nodes[input].elements();
         facts.is_broadcast |= expands || (passes_through && facts_[id].is_broadcast);
         if (is_library(node.op)) result_.stored[base_of(function_, input)] = true;
@@ -107,6 +113,7 @@ class Fuser {
       if (!is_stored_source(x.op)) bytes_kept_alive += x.bytes();
     }
     const int64_t limit = node.bytes() + node.bytes() / 4;
+    if (node.op == Op::gather && bytes_kept_alive > limit) return true;
     if (facts.readers > 1 && (facts.cost > kTrivialCost || bytes_read > limit)) return true;
     return facts.last_readers_run > facts.run && bytes_kept_alive > limit;
   }
@@ -127,8 +134,13 @@ class Fuser {
       absorb(facts, node, i);
       const NodeId piece = node.inputs[i], base = base_of(function_, piece);
       const NodeId position = function_.nodes[base].inputs.empty() || facts_[base].readers > 1 ? id : base;
-      add_statement({.kind = Statement::Kind::piece, .target = id, .value = piece, .start = start, .position = position,
-                     .locality = product(node.shape, 0, node.ints[0])}, facts);
+      add_statement({.kind = Statement::Kind::piece,
+                     .target = id,
+                     .value = piece,
+                     .start = start,
+                     .position = position,
+                     .locality = product(node.shape, 0, node.ints[0])},
+                    facts);
       start += function_.nodes[piece].shape[node.ints[0]];
     }
   }

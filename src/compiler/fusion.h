@@ -30,11 +30,11 @@ struct Statement {
   Kind kind = Kind::map;
   NodeId target = kNoNode;
   NodeId value = kNoNode;
-  int64_t start = 0;      // Of a piece, along the axis.
-  NodeId position = 0;    // It runs after this node.
-  Localities reads;       // By stored node.
-  int64_t locality = 1;   // Of the write.
-  int64_t elements = 0;   // That it visits.
+  int64_t start = 0;     // Of a piece, along the axis.
+  NodeId position = 0;   // It runs after this node.
+  Localities reads;      // By stored node.
+  int64_t locality = 1;  // Of the write.
+  int64_t elements = 0;  // That it visits.
   int64_t work = 0;
   std::vector<int> writes;  // Buffers. Only attention has more than one.
 };
@@ -60,7 +60,8 @@ struct Buffer {
   Kind kind = Kind::workspace;
   DType dtype = DType::f32;
   int64_t elements = 0;
-  std::string name;  // Of state, an input or an output.
+  std::string name;     // Of state, an input or an output.
+  int overwrites = -1;  // A buffer whose memory it takes over, row by row, in the last kernel that reads that one.
 
   int64_t bytes() const { return elements * size_of(dtype); }
 };
@@ -83,7 +84,10 @@ struct Group {
   bool is_library() const { return statements[0]->kind == Statement::Kind::library; }
 };
 
-// Also turns the buffers that never leave a kernel into row scratch.
+// Whether the statement reads each element of the buffer only to write the same element of its own.
+bool reads_in_step(const Statement& statement, int buffer, const Storage& storage);
+
+// Also turns the buffers that never leave a kernel into row scratch, and lets results overwrite spent inputs.
 std::vector<Group> group_statements(const std::vector<Statement>& statements, Storage& storage);
 
 }  // namespace scoria

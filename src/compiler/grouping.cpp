@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "compiler/fusion.h"
 
@@ -60,7 +61,8 @@ void place(OpenGroup next, std::vector<OpenGroup>& run) {
     OpenGroup& earlier = run[position - 1];
     const Relation relation = relate(earlier, next);
     const bool stays_parallel = relation.rows >= kEnoughRows || earlier.group.work + next.group.work <= kSmallWork;
-    if ((relation.is_ordered || relation.shares_rows) && stays_parallel && earlier.group.statements.size() < kMostStatements) {
+    if ((relation.is_ordered || relation.shares_rows) && stays_parallel &&
+        earlier.group.statements.size() < kMostStatements) {
       earlier.group.statements.push_back(next.group.statements[0]);
       earlier.group.rows = relation.rows;
       earlier.group.work += next.group.work;
@@ -102,6 +104,37 @@ void find_row_scratch(const std::vector<OpenGroup>& groups, Storage& storage) {
   }
 }
 
+// The spent rows are in cache already, where a new buffer's would have to be fetched.
+void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& storage) {
+  std::vector<const OpenGroup*> last_user(storage.buffers.size());
+  for (const OpenGroup& open : groups) {
+    for (const Localities* accesses : {&open.reads, &open.writes}) {
+      for (const auto& [buffer, rows] : *accesses) last_user[buffer] = &open;
+    }
+  }
+  for (const OpenGroup& open : groups) {
+    for (const auto& [id, rows] : open.reads) {
+      const Buffer& spent = storage.buffers[id];
+      if (spent.kind != Buffer::Kind::workspace || last_user[id] != &open || open.writes.contains(id) ||
+          rows % open.group.rows != 0)
+        continue;
+      // From the last statement back to the last one that reads it.
+      for (const Statement* statement : std::views::reverse(open.group.statements)) {
+        Buffer& result = storage.buffers[statement->writes[0]];
+        const bool fits = result.kind == Buffer::Kind::workspace && result.elements == spent.elements &&
+                          result.bytes() == spent.bytes();
+        if (fits && result.overwrites < 0 && reads_in_step(*statement, id, storage)) {
+          result.overwrites = spent.overwrites >= 0 ? spent.overwrites : id;
+          break;
+        }
+        if (std::ranges::any_of(statement->reads,
+                                [&](const auto& read) { return storage.buffer_of[read.first] == id; }))
+          break;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Group> group_statements(const std::vector<Statement>& statements, Storage& storage) {
@@ -123,6 +156,7 @@ std::vector<Group> group_statements(const std::vector<Statement>& statements, St
   }
   close_run();
   find_row_scratch(groups, storage);
+  overwrite_spent_inputs(groups, storage);
   std::vector<Group> result;
   result.reserve(groups.size());
   for (OpenGroup& open : groups) result.push_back(std::move(open.group));

@@ -47,7 +47,8 @@ std::pair<Index, Index> Index::separate(int64_t unit) const {
   Index high(constant_ / unit), low(constant_ % unit);
   for (const Term& term : terms_) {
     const bool divides = term.scale % unit == 0;
-    (divides ? high : low).terms_.push_back({term.atom, divides ? term.scale / unit : term.scale, term.largest, term.uses_lane});
+    (divides ? high : low)
+        .terms_.push_back({term.atom, divides ? term.scale / unit : term.scale, term.largest, term.uses_lane});
   }
   return {high, low};
 }
@@ -63,7 +64,8 @@ int64_t Index::clean_factor(int64_t divisor) const {
 
 Index Index::opaque(char operation, int64_t divisor, int64_t largest) const {
   Index index;
-  index.terms_.push_back({fmt::format("long(Unsigned({}) {} {})", text(), operation, divisor), 1, largest, lanes() != Lanes::same});
+  index.terms_.push_back(
+      {fmt::format("long(Unsigned({}) {} {})", text(), operation, divisor), 1, largest, lanes() != Lanes::same});
   return index;
 }
 

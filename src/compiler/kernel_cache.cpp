@@ -38,7 +38,8 @@ class Cache {
       is_whole_[name] = std::filesystem::exists(library) && digest(read_file(library)) == name;
     }
     if (is_whole_entry && is_whole_[name]) return library;
-    if (!std::exchange(warned_, true)) warn("{}: a cached kernel is damaged, so it is compiled again", folder_.string());
+    if (!std::exchange(warned_, true))
+      warn("{}: a cached kernel is damaged, so it is compiled again", folder_.string());
     return std::nullopt;
   }
 
@@ -53,7 +54,9 @@ class Cache {
   const Path& folder() const { return folder_; }
 
  private:
-  static std::string entry_text(const std::string& key, const std::string& library) { return library + " " + digest(key + library); }
+  static std::string entry_text(const std::string& key, const std::string& library) {
+    return library + " " + digest(key + library);
+  }
 
   Path folder_ = scoria_home() / "kernels";
   std::map<std::string, bool> is_whole_;
@@ -79,10 +82,21 @@ std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>
 
 CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
   // The source is already vectorized, and must keep IEEE arithmetic.
-  std::vector<std::string> flags{"-O2", "-w", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-fno-builtin",
-                                 "-fno-vectorize", "-fno-slp-vectorize", "-fno-unroll-loops", "-nostdlib", "-Wl,-z,defs"};
+  std::vector<std::string> flags{"-O2",
+                                 "-w",
+                                 "-fno-math-errno",
+                                 "-fwrapv",
+                                 "-fno-strict-aliasing",
+                                 "-fno-exceptions",
+                                 "-fno-builtin",
+                                 "-fno-vectorize",
+                                 "-fno-slp-vectorize",
+                                 "-fno-unroll-loops",
+                                 "-nostdlib",
+                                 "-Wl,-z,defs"};
   flags.insert(flags.end(), target.compiler_flags.begin(), target.compiler_flags.end());
-  const std::string setting = digest(fmt::format("{} {} {}", toolchain_name(), fmt::join(flags, " "), kernel_prelude()));
+  const std::string setting =
+      digest(fmt::format("{} {} {}", toolchain_name(), fmt::join(flags, " "), kernel_prelude()));
   Cache cache;
   std::vector<std::string> keys;
   std::map<std::string, Path> libraries;
@@ -98,7 +112,9 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
   if (!missing.empty()) {
     const TemporaryDirectory work(cache.folder());
     const std::vector<Batch> batches = make_batches(missing, jobs);
-    const auto file = [&](size_t batch, const char* extension) { return work / fmt::format("{}.{}", batch, extension); };
+    const auto file = [&](size_t batch, const char* extension) {
+      return work / fmt::format("{}.{}", batch, extension);
+    };
     std::list<Process> compilers;
     for (size_t i = 0; i < batches.size(); ++i) {
       write_file(file(i, "cpp"), batches[i].source, false);
@@ -106,7 +122,8 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
     }
     for (size_t i = 0; i < batches.size(); ++i, compilers.pop_front()) {
       const ProcessResult result = compilers.front().wait(kCompileSeconds);
-      if (!result.succeeded()) fail("cannot compile kernels: the compiler {}\n{}", result.ending(), result.errors.substr(0, 2000));
+      if (!result.succeeded())
+        fail("cannot compile kernels: the compiler {}\n{}", result.ending(), result.errors.substr(0, 2000));
       const Path library = cache.add(read_file(file(i, "so")), batches[i].keys);
       for (const std::string& key : batches[i].keys) libraries[key] = library;
     }

@@ -13,38 +13,57 @@ namespace {
 void describe_matmul(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
   const auto matrix = [](const Strided& x) { return MatrixLayout{x.strides[0], x.strides[1], x.strides[2]}; };
-  MatmulOp op{.batch = product(b.shape, 0, node.ints[0]), .k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]),
-              .operands = a.dtype, .a = matrix(layouts[0]), .b = matrix(layouts[1]), .output = node.dtype,
+  MatmulOp op{.batch = product(b.shape, 0, node.ints[0]),
+              .k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]),
+              .operands = a.dtype,
+              .a = matrix(layouts[0]),
+              .b = matrix(layouts[1]),
+              .output = node.dtype,
               .accumulate = node.addend() != kNoNode};
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
   const auto order = [](const MatrixLayout& x) { return x.column == 1 ? 'n' : 't'; };
-  launch.name = fmt::format("matmul {}{} {}{}x{}x{}", order(op.a), order(op.b), op.batch > 1 ? fmt::format("{} of ", op.batch) : "", op.m, op.n, op.k);
+  launch.name = fmt::format("matmul {}{} {}{}x{}x{}", order(op.a), order(op.b),
+                            op.batch > 1 ? fmt::format("{} of ", op.batch) : "", op.m, op.n, op.k);
   launch.flops = 2.0 * static_cast<double>(node.elements()) * static_cast<double>(op.k);
   launch.op = op;
 }
 
-AttentionOp describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
+AttentionOp describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts,
+                               Launch& launch) {
   const Dims& keys = function.nodes[node.inputs[1]].shape;
   const auto heads = [](const Strided& x) { return HeadsLayout{x.strides[0], x.strides[1], x.strides[2]}; };
   const bool backward = node.op == Op::attention_backward;
-  const AttentionOp op{.backward = backward, .batch = keys[0], .queries = node.shape[1], .keys = keys[1], .heads = node.shape[2],
-                       .key_heads = keys[2], .head_size = keys[3], .causal = node.ints[0] != 0, .window = node.ints[1],
-                       .scale = static_cast<float>(node.value), .dtype = node.dtype, .q = heads(layouts[0]), .k = heads(layouts[1]),
-                       .v = heads(layouts[2]), .d_out = backward ? heads(layouts[5]) : HeadsLayout{}};
+  const AttentionOp op{.backward = backward,
+                       .batch = keys[0],
+                       .queries = node.shape[1],
+                       .keys = keys[1],
+                       .heads = node.shape[2],
+                       .key_heads = keys[2],
+                       .head_size = keys[3],
+                       .causal = node.ints[0] != 0,
+                       .window = node.ints[1],
+                       .scale = static_cast<float>(node.value),
+                       .dtype = node.dtype,
+                       .q = heads(layouts[0]),
+                       .k = heads(layouts[1]),
+                       .v = heads(layouts[2]),
+                       .d_out = backward ? heads(layouts[5]) : HeadsLayout{}};
   // Under a causal mask the first query sees `fewest` keys, and each later one a key more, up to `most`.
   const auto most = static_cast<double>(op.window >= 0 ? op.window + 1 : op.keys);
   const double fewest = op.causal ? std::min(most, static_cast<double>(op.keys - op.queries + 1)) : most;
   const double pairs = most * static_cast<double>(op.queries) - (most - fewest) * (most - fewest + 1) / 2;
   launch.flops = (backward ? 10 : 4) * pairs * static_cast<double>(op.batch * op.heads * op.head_size);
-  launch.name = fmt::format("{} {}{}", name_of(node), to_string(node.shape), op.window >= 0 ? fmt::format(" window {}", op.window) : "");
+  launch.name = fmt::format("{} {}{}", name_of(node), to_string(node.shape),
+                            op.window >= 0 ? fmt::format(" window {}", op.window) : "");
   launch.op = op;
   return op;
 }
 
 }  // namespace
 
-UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Target& target, Storage& storage) {
+UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Target& target,
+                                  Storage& storage) {
   const Node& node = function.nodes[statement.target];
   UnplacedLaunch result;
   std::vector<Strided> layouts;
@@ -57,7 +76,8 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   if (node.op == Op::matmul) {
     describe_matmul(function, node, layouts, result.launch);
   } else if (node.op == Op::scatter_add) {
-    result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0], node.shape[0]};
+    result.launch.op =
+        ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0], node.shape[0]};
     result.launch.name = "scatter_add " + to_string(function.nodes[node.inputs[1]].shape);
   } else {
     const int64_t bytes = target.attention_scratch_bytes(describe_attention(function, node, layouts, result.launch));

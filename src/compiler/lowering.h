@@ -11,6 +11,7 @@ struct UnplacedLaunch {
 };
 
 // May add a scratch buffer to `storage`.
-UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Target& target, Storage& storage);
+UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Target& target,
+                                  Storage& storage);
 
 }  // namespace scoria

@@ -71,7 +71,9 @@ class Heap {
 int64_t place_buffers(std::vector<Lifetime>& buffers) {
   Heap heap;
   const auto room = [&](size_t i) { return round_up(std::max<int64_t>(buffers[i].bytes, 1), kAlignment); };
-  walk(buffers, [&](size_t i) { buffers[i].offset = heap.allocate(room(i)); }, [&](size_t i) { heap.release(buffers[i].offset, room(i)); });
+  walk(
+      buffers, [&](size_t i) { buffers[i].offset = heap.allocate(room(i)); },
+      [&](size_t i) { heap.release(buffers[i].offset, room(i)); });
   return heap.size();
 }
 

@@ -41,7 +41,8 @@ class Planner {
     lowered_.push_back(std::move(lowered));
     FunctionPlan& planned = plan_.functions[function.name];
     for (const TensorInfo& input : function.inputs) planned.inputs[input.name] = {input};
-    for (const auto& [name, id] : function.outputs) planned.outputs[name] = {{name, function.nodes[id].dtype, function.nodes[id].shape}};
+    for (const auto& [name, id] : function.outputs)
+      planned.outputs[name] = {{name, function.nodes[id].dtype, function.nodes[id].shape}};
   }
 
   Plan finish() {
@@ -55,7 +56,8 @@ class Planner {
       }
     }
     const auto place_slots = [&](std::map<std::string, Slot>& slots) {
-      for (auto& [name, slot] : slots) slot.offset = std::exchange(plan_.arena_bytes, plan_.arena_bytes + round_up(slot.bytes(), kAlignment));
+      for (auto& [name, slot] : slots)
+        slot.offset = std::exchange(plan_.arena_bytes, plan_.arena_bytes + round_up(slot.bytes(), kAlignment));
     };
     place_slots(plan_.state);
     plan_.state_bytes = plan_.arena_bytes;
@@ -64,12 +66,14 @@ class Planner {
       place_slots(function.outputs);
     }
     const int64_t workspace = plan_.arena_bytes;
-    for (LoweredFunction& function : lowered_) plan_.arena_bytes = std::max(plan_.arena_bytes, workspace + place(function, workspace));
+    for (LoweredFunction& function : lowered_)
+      plan_.arena_bytes = std::max(plan_.arena_bytes, workspace + place(function, workspace));
     return std::move(plan_);
   }
 
  private:
-  UnplacedLaunch generate(const Function& function, const Fused& fused, const Storage& storage, const Group& group, const Statement& largest) {
+  UnplacedLaunch generate(const Function& function, const Fused& fused, const Storage& storage, const Group& group,
+                          const Statement& largest) {
     GeneratedKernel kernel = generate_kernel(function, fused.stored, storage, group, target_.lanes);
     // A kernel of one row and one of many can have the same text.
     const std::string key = fmt::format("{} {}", group.rows, kernel.source.text);
@@ -80,7 +84,8 @@ class Planner {
       const std::string name = name_of(function.nodes[statement->target]);
       if (std::ranges::find(results, name) == results.end()) results.push_back(name);
     }
-    const std::string name = fmt::format("kernel {}: {} {}", entry->second, fmt::join(results, ", "), to_string(function.nodes[largest.value].shape));
+    const std::string name = fmt::format("kernel {}: {} {}", entry->second, fmt::join(results, ", "),
+                                         to_string(function.nodes[largest.value].shape));
     return {{.op = GeneratedOp{entry->second, std::move(kernel.constants)}, .name = name}, std::move(kernel.operands)};
   }
 
@@ -105,10 +110,12 @@ class Planner {
     std::vector<Lifetime> lifetimes;
     std::map<int, size_t> lifetime_of;
     for (int64_t time = 0; time < std::ssize(function.launches); ++time) {
-      for (const BufferOffset& operand : function.launches[time].operands) {
+      for (BufferOffset& operand : function.launches[time].operands) {
         const Buffer& buffer = function.buffers[operand.buffer];
+        if (buffer.overwrites >= 0) operand.buffer = buffer.overwrites;
         if (buffer.kind != Buffer::Kind::workspace) continue;
-        if (lifetime_of.try_emplace(operand.buffer, lifetimes.size()).second) lifetimes.push_back({buffer.bytes(), time});
+        if (lifetime_of.try_emplace(operand.buffer, lifetimes.size()).second)
+          lifetimes.push_back({buffer.bytes(), time});
         lifetimes[lifetime_of[operand.buffer]].last = time;
       }
     }
@@ -122,7 +129,8 @@ class Planner {
       return (buffer.kind == Buffer::Kind::input ? planned.inputs : planned.outputs).at(buffer.name).offset;
     };
     for (UnplacedLaunch& next : function.launches) {
-      for (const BufferOffset& operand : next.operands) next.launch.operands.push_back(offset_of(operand.buffer) + operand.bytes);
+      for (const BufferOffset& operand : next.operands)
+        next.launch.operands.push_back(offset_of(operand.buffer) + operand.bytes);
       planned.launches.push_back(std::move(next.launch));
     }
     return bytes;

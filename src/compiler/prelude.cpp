@@ -25,6 +25,7 @@ template <class To, class T, int N> INLINE V<To, N> bits(V<T, N> x) { return __b
 template <int N, class T> INLINE V<T, N> splat(T x) { return V<T, N>(x); }
 template <int N, class Lane> INLINE auto each(Lane lane) {
   V<decltype(lane(0)), N> x;
+#pragma unroll
   for (int l = 0; l < N; ++l) x[l] = lane(l);
   return x;
 }
@@ -94,7 +95,8 @@ VECTOR V<T, N> floor_divide(V<T, N> a, V<T, N> b) {
     INLINE void add(V<T, N> x) { value = combined; }         \
     INLINE void add_to(Name<T, 1>& total) {                  \
       if constexpr (N <= 2) {                                \
-        for (int l = 0; l < N; ++l) total.add(value[l]);     \
+        total.add(value[0]);                                 \
+        if constexpr (N == 2) total.add(value[1]);           \
       } else {                                               \
         Name<T, N / 2> half{value.lo};                       \
         half.add(value.hi);                                  \

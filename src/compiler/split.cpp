@@ -11,12 +11,16 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
   };
   const Node& x = function_.nodes[node.inputs[input]];
   switch (node.op) {
-    case Op::permute: return only_if(true, std::ranges::find(node.ints, axis) - node.ints.begin());
+    case Op::permute:
+      return only_if(true, std::ranges::find(node.ints, axis) - node.ints.begin());
     case Op::slice:
     case Op::concat:
-    case Op::gather: return only_if(axis != node.ints[0], axis);
-    case Op::take: return only_if(input == 1, axis);
-    case Op::scatter_add: return only_if(axis < function_.nodes[node.inputs[0]].rank(), -1 - axis);
+    case Op::gather:
+      return only_if(axis != node.ints[0], axis);
+    case Op::take:
+      return only_if(input == 1, axis);
+    case Op::scatter_add:
+      return only_if(axis < function_.nodes[node.inputs[0]].rank(), -1 - axis);
     case Op::reduce:
       if (axis < node.ints[1] || axis >= node.ints[2]) return axis;
       return only_if(static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum, -1 - axis);
@@ -27,8 +31,10 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
     }
     case Op::attention:
     case Op::attention_backward:
-    case Op::result: return only_if(axis == 0, 0);
-    default: return only_if(x.shape[axis] == node.shape[axis], axis);
+    case Op::result:
+      return only_if(axis == 0, 0);
+    default:
+      return only_if(x.shape[axis] == node.shape[axis], axis);
   }
 }
 

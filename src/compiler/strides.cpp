@@ -55,7 +55,9 @@ std::optional<Strided> operand_layout(const Function& function, const Node& node
   if (!layout) return std::nullopt;
   if (node.op == Op::matmul && input < 2) {
     const int64_t batch = node.ints[0], columns = input == 0 ? x.rank() - node.ints[1] : batch + node.ints[1];
-    return reshaped(x.shape, *layout, {product(x.shape, 0, batch), product(x.shape, batch, columns), product(x.shape, columns, x.rank())});
+    return reshaped(
+        x.shape, *layout,
+        {product(x.shape, 0, batch), product(x.shape, batch, columns), product(x.shape, columns, x.rank())});
   }
   const bool is_heads = (node.op == Op::attention || node.op == Op::attention_backward) && input != 3 && input != 4;
   const auto merged = reshaped(x.shape, *layout, is_heads ? x.shape : Dims{x.elements()});

@@ -79,7 +79,8 @@ class Unroller {
     for (NodeId id = count - 1; id >= 0; --id) {
       if (region_.splits[id]) latest[id] = std::min(latest[id], last_sweep);
       const std::vector<NodeId>& inputs = function_.nodes[id].inputs;
-      for (size_t i = 0; i < inputs.size(); ++i) latest[inputs[i]] = std::min(latest[inputs[i]], latest[id] - wait(id, i));
+      for (size_t i = 0; i < inputs.size(); ++i)
+        latest[inputs[i]] = std::min(latest[inputs[i]], latest[id] - wait(id, i));
     }
     for (NodeId id = 0; id < count; ++id) {
       const bool is_late = region_.splits[id] ? !shrinks(id) : id > last_member;

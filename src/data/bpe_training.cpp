@@ -30,7 +30,8 @@ class Learner {
       if (queue_.empty() || queue_.top().first == 0) break;
       const uint64_t best = ~queue_.top().second;
       const auto left = static_cast<int32_t>(best >> 32), right = static_cast<int32_t>(best);
-      for (const size_t piece : std::exchange(pairs_[best].pieces, {})) replace(piece, left, right, static_cast<int32_t>(tokens.size()));
+      for (const size_t piece : std::exchange(pairs_[best].pieces, {}))
+        replace(piece, left, right, static_cast<int32_t>(tokens.size()));
       tokens.push_back(tokens[left] + tokens[right]);
     }
     return tokens;
@@ -84,6 +85,8 @@ class Learner {
 
 }  // namespace
 
-std::vector<std::string> learn_tokens(const TextMap<int64_t>& piece_counts, int count) { return Learner(piece_counts).learn(count); }
+std::vector<std::string> learn_tokens(const TextMap<int64_t>& piece_counts, int count) {
+  return Learner(piece_counts).learn(count);
+}
 
 }  // namespace scoria

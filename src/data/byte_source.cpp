@@ -58,7 +58,9 @@ class Decompressor : public ByteSource {
  protected:
   // Takes from `input` and adds to `output`. Returns whether a frame has ended.
   virtual bool step(std::string_view& input, std::string& output, size_t& filled) = 0;
-  [[noreturn]] void refuse_as(const char* cause) const { refuse("{}: cannot decompress: {}", source_->path().string(), cause); }
+  [[noreturn]] void refuse_as(const char* cause) const {
+    refuse("{}: cannot decompress: {}", source_->path().string(), cause);
+  }
 
  private:
   std::unique_ptr<PlainSource> source_;
@@ -81,7 +83,8 @@ class GzipSource final : public Decompressor {
     stream_.next_out = reinterpret_cast<Bytef*>(output.data() + filled);
     stream_.avail_out = output.size() - filled;
     const int status = inflate(&stream_, Z_NO_FLUSH);
-    if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR) refuse_as(stream_.msg != nullptr ? stream_.msg : zError(status));
+    if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR)
+      refuse_as(stream_.msg != nullptr ? stream_.msg : zError(status));
     input.remove_prefix(input.size() - stream_.avail_in);
     filled = output.size() - stream_.avail_out;
     if (status == Z_STREAM_END) inflateReset(&stream_);
@@ -117,7 +120,8 @@ std::unique_ptr<ByteSource> open_bytes(const Path& file) {
   auto source = std::make_unique<PlainSource>(file);
   if (source->starts_with("\x1f\x8b")) return std::make_unique<GzipSource>(std::move(source));
   // pzstd begins with a skippable frame.
-  if (source->starts_with("\x28\xb5\x2f\xfd") || source->starts_with("\x50\x2a\x4d\x18")) return std::make_unique<ZstdSource>(std::move(source));
+  if (source->starts_with("\x28\xb5\x2f\xfd") || source->starts_with("\x50\x2a\x4d\x18"))
+    return std::make_unique<ZstdSource>(std::move(source));
   return source;
 }
 

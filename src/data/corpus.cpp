@@ -40,13 +40,16 @@ uint64_t checksum_of(const Header& header, std::string_view tail) {
 
 uint32_t token_bytes_for(const Tokenizer& tokenizer) { return tokenizer.vocab_size() <= 1 << 16 ? 2 : 4; }
 
-[[noreturn]] void refuse_as_damaged(const Path& file) { refuse("{}: the corpus is damaged; run scoria prepare again", file.string()); }
+[[noreturn]] void refuse_as_damaged(const Path& file) {
+  refuse("{}: the corpus is damaged; run scoria prepare again", file.string());
+}
 
 }  // namespace
 
 Path corpus_file(const Path& folder) { return folder / "corpus.bin"; }
 
-CorpusWriter::CorpusWriter(const Path& folder, Tokenizer tokenizer) : file_(corpus_file(folder)), tokenizer_(std::move(tokenizer)) {
+CorpusWriter::CorpusWriter(const Path& folder, Tokenizer tokenizer)
+    : file_(corpus_file(folder)), tokenizer_(std::move(tokenizer)) {
   file_.write(std::string(sizeof(Header), '\0'));
 }
 
@@ -65,18 +68,26 @@ void CorpusWriter::add(const EncodedChunk& chunk, Role role) {
 
 void CorpusWriter::commit() {
   const std::string tail = std::string(bytes_of(entries_.data(), entries_.size())) + tokenizer_.stored();
-  Header header{read_at<std::array<char, 8>>(kMagic.begin()), kVersion, token_bytes_for(tokenizer_), file_.size(), entries_.size(), 0};
+  Header header{read_at<std::array<char, 8>>(kMagic.begin()),
+                kVersion,
+                token_bytes_for(tokenizer_),
+                file_.size(),
+                entries_.size(),
+                0};
   header.checksum = checksum_of(header, tail);
   file_.write(tail);
   file_.overwrite(0, bytes_of(&header, 1));
   file_.commit();
 }
 
-size_t Split::chunk_of(int64_t document) const { return std::ranges::upper_bound(first_documents_, document) - first_documents_.begin() - 1; }
+size_t Split::chunk_of(int64_t document) const {
+  return std::ranges::upper_bound(first_documents_, document) - first_documents_.begin() - 1;
+}
 
 const char* Split::chunk_data(size_t chunk) const {
   const ChunkEntry& entry = chunks_[chunk];
-  const std::string_view data = file_->bytes().substr(entry.offset, entry.documents * sizeof(uint32_t) + entry.tokens * token_bytes_);
+  const std::string_view data =
+      file_->bytes().substr(entry.offset, entry.documents * sizeof(uint32_t) + entry.tokens * token_bytes_);
   if (!is_checked_[chunk] && hash64(data) != entry.checksum) refuse_as_damaged(path_);
   is_checked_[chunk] = true;
   return data.begin();
@@ -95,8 +106,10 @@ int64_t Split::document_length(int64_t document) const {
 
 void Split::read(int64_t document, std::span<int32_t> ids) const {
   const size_t chunk = chunk_of(document);
-  const char* data = chunk_data(chunk) + chunks_[chunk].documents * sizeof(uint32_t) + bounds(document).first * token_bytes_;
-  for (size_t i = 0; i < ids.size(); ++i) ids[i] = token_bytes_ == 2 ? read_at<uint16_t>(data, i) : read_at<int32_t>(data, i);
+  const char* data =
+      chunk_data(chunk) + chunks_[chunk].documents * sizeof(uint32_t) + bounds(document).first * token_bytes_;
+  for (size_t i = 0; i < ids.size(); ++i)
+    ids[i] = token_bytes_ == 2 ? read_at<uint16_t>(data, i) : read_at<int32_t>(data, i);
 }
 
 Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).lexically_normal()) {
@@ -109,9 +122,11 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
   if (bytes.size() < sizeof(Header) || !bytes.starts_with(kMagic)) refuse_as_damaged(path);
   const auto header = read_at<Header>(bytes.begin());
   if (header.version > kVersion) {
-    refuse("{}: the corpus is damaged, or has format {} from a newer Scoria; upgrade, or run scoria prepare again", path.string(), header.version);
+    refuse("{}: the corpus is damaged, or has format {} from a newer Scoria; upgrade, or run scoria prepare again",
+           path.string(), header.version);
   }
-  if (header.table_offset > bytes.size() || checksum_of(header, bytes.substr(header.table_offset)) != header.checksum) refuse_as_damaged(path);
+  if (header.table_offset > bytes.size() || checksum_of(header, bytes.substr(header.table_offset)) != header.checksum)
+    refuse_as_damaged(path);
   const std::string_view tail = bytes.substr(header.table_offset);
   digest_ = scoria::digest(tail);
   tokenizer_ = Tokenizer::from_stored(std::string(tail.substr(header.chunks * sizeof(ChunkEntry))));

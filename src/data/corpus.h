@@ -3,8 +3,8 @@
 // The token corpus. docs/data.md gives its format.
 
 #include <array>
-#include <optional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "base/files.h"

@@ -25,9 +25,10 @@ constexpr std::string_view kBlank = " \t\f\v\n\x1a";  // The last is DOS's end-o
 enum class Format : uint8_t { parquet, json_lines, text, unknown };
 
 Format format_by_name(const Path& file, bool was_named) {
-  static const std::map<std::string, Format> kFormats{
-      {".parquet", Format::parquet}, {".jsonl", Format::json_lines}, {".ndjson", Format::json_lines}, {".txt", Format::text},
-      {".text", Format::text}, {".md", Format::text}, {".markdown", Format::text}, {".rst", Format::text}};
+  static const std::map<std::string, Format> kFormats{{".parquet", Format::parquet},   {".jsonl", Format::json_lines},
+                                                      {".ndjson", Format::json_lines}, {".txt", Format::text},
+                                                      {".text", Format::text},         {".md", Format::text},
+                                                      {".markdown", Format::text},     {".rst", Format::text}};
   std::string name = file.filename();
   std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
   const bool is_compressed = name.ends_with(".gz") || name.ends_with(".zst") || name.ends_with(".zstd");
@@ -56,12 +57,15 @@ class ChunkMaker {
   bool wants_more_ = true;
 };
 
-[[noreturn]] void refuse_column(const std::string& place, const std::string& column, const std::vector<std::string>& found) {
-  refuse("{}: there is no column '{}'; choose one with --text-column\nColumns found: {}", place, column, fmt::join(found, ", "));
+[[noreturn]] void refuse_column(const std::string& place, const std::string& column,
+                                const std::vector<std::string>& found) {
+  refuse("{}: there is no column '{}'; choose one with --text-column\nColumns found: {}", place, column,
+         fmt::join(found, ", "));
 }
 
 void read_parquet(const Path& file, const ReadOptions& options, ChunkMaker& chunks) {
-  static const auto read = reinterpret_cast<decltype(&scoria_read_parquet)>(Module(module_directory() / "parquet.so").find("scoria_read_parquet"));
+  static const auto read = reinterpret_cast<decltype(&scoria_read_parquet)>(
+      Module(module_directory() / "parquet.so").find("scoria_read_parquet"));
   ParquetRequest request{.file = file, .column = options.text_column};
   request.on_text = [&](std::string_view text) {
     const bool is_valid = is_utf8(text);
@@ -83,7 +87,8 @@ void read_json_lines(const Path& file, const ReadOptions& options, ChunkMaker& c
     if (line->text.find_first_not_of(kBlank) == std::string_view::npos) continue;
     const auto place = [&] { return fmt::format("{}:{}", file.string(), number); };
     nlohmann::json row = nlohmann::json::parse(line->text, nullptr, /*allow_exceptions=*/false);
-    if (!row.is_object() && !row.is_string()) refuse("{}: not a valid JSON object; JSON Lines has one whole object on each line", place());
+    if (!row.is_object() && !row.is_string())
+      refuse("{}: not a valid JSON object; JSON Lines has one whole object on each line", place());
     if (row.is_object() && !row.contains(options.text_column)) {
       std::vector<std::string> found;
       for (const auto& item : row.items()) found.push_back(item.key());
@@ -91,7 +96,8 @@ void read_json_lines(const Path& file, const ReadOptions& options, ChunkMaker& c
     }
     nlohmann::json& text = row.is_object() ? row[options.text_column] : row;
     if (text.is_null()) continue;
-    if (!text.is_string()) refuse("{}: '{}' holds a value of type {}, not text", place(), options.text_column, text.type_name());
+    if (!text.is_string())
+      refuse("{}: '{}' holds a value of type {}, not text", place(), options.text_column, text.type_name());
     chunks.add(std::move(text.get_ref<std::string&>()));
   }
 }
@@ -148,13 +154,15 @@ void read_plain_text(const Path& file, const ReadOptions& options, ChunkMaker& c
   TextReader reader(file);
   DocumentCutter cutter(options.document_bytes, chunks);
   constexpr size_t kLongestLine = 1 << 20;
-  for (auto line = reader.next_line(kLongestLine); line && chunks.wants_more(); line = reader.next_line(kLongestLine)) cutter.add_line(*line);
+  for (auto line = reader.next_line(kLongestLine); line && chunks.wants_more(); line = reader.next_line(kLongestLine))
+    cutter.add_line(*line);
   cutter.finish();
 }
 
 void list_folder(const Path& folder, std::vector<Path>& files) {
   std::vector<Path> found, skipped;
-  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink), end; entry != end; ++entry) {
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::follow_directory_symlink), end;
+       entry != end; ++entry) {
     if (entry->path().filename().string().starts_with('.')) {
       entry.disable_recursion_pending();
     } else if (!entry->is_directory()) {
@@ -163,7 +171,8 @@ void list_folder(const Path& folder, std::vector<Path>& files) {
   }
   if (found.empty()) refuse("{}: the folder has no Parquet, JSON Lines, text or Markdown file", folder.string());
   if (!skipped.empty()) {
-    note("{}: left out {} file(s) of other kinds, such as {}; name a file to have it read", folder.string(), skipped.size(), std::ranges::min(skipped).filename().string());
+    note("{}: left out {} file(s) of other kinds, such as {}; name a file to have it read", folder.string(),
+         skipped.size(), std::ranges::min(skipped).filename().string());
   }
   std::ranges::sort(found);
   files.insert(files.end(), found.begin(), found.end());
@@ -177,7 +186,8 @@ std::vector<Path> list_input_files(const std::vector<Path>& paths) {
     for (const Path& path : paths) fs::is_directory(path) ? list_folder(path, files) : files.push_back(path);
     for (const Path& file : files) {
       if (!fs::exists(file)) refuse("{}: no such file or folder", file.string());
-      if (!fs::is_regular_file(file)) refuse("{}: not a regular file; it is read twice, so save a pipe's text to a file first", file.string());
+      if (!fs::is_regular_file(file))
+        refuse("{}: not a regular file; it is read twice, so save a pipe's text to a file first", file.string());
     }
   } catch (const fs::filesystem_error& error) {
     refuse("{}: cannot read: {}", error.path1().string(), error.code().message());
@@ -189,7 +199,9 @@ bool read_documents(const Path& file, const ReadOptions& options, const std::fun
   Format format = format_by_name(file, true);
   if (format == Format::unknown && MappedFile(file).bytes().starts_with("PAR1")) format = Format::parquet;
   ChunkMaker chunks(take);
-  (format == Format::parquet ? read_parquet : format == Format::json_lines ? read_json_lines : read_plain_text)(file, options, chunks);
+  (format == Format::parquet      ? read_parquet
+   : format == Format::json_lines ? read_json_lines
+                                  : read_plain_text)(file, options, chunks);
   chunks.flush();
   return chunks.wants_more();
 }

@@ -65,7 +65,8 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
   set(CURLOPT_URL, url.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
   set(CURLOPT_USERAGENT, "scoria");
-  for (const CURLoption on : {CURLOPT_FOLLOWLOCATION, CURLOPT_FAILONERROR, CURLOPT_NOSIGNAL, CURLOPT_LOW_SPEED_LIMIT}) set(on, 1L);
+  for (const CURLoption on : {CURLOPT_FOLLOWLOCATION, CURLOPT_FAILONERROR, CURLOPT_NOSIGNAL, CURLOPT_LOW_SPEED_LIMIT})
+    set(on, 1L);
   for (const CURLoption limit : {CURLOPT_CONNECTTIMEOUT, CURLOPT_LOW_SPEED_TIME}) set(limit, patience);
   set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(fs::file_size(part)));
   set(CURLOPT_WRITEFUNCTION, write);
@@ -93,7 +94,10 @@ void download(const std::string& endpoint, const Path& file, Progress& progress)
     const Attempt attempt = fetch_rest(url, part, progress);
     if (attempt.fault.empty()) return fs::rename(part, file);
     if (!attempt.may_retry || tried == kTries) {
-      fail("cannot download {}: {}\nRun it again to resume, set HF_ENDPOINT to a mirror, or use scoria prepare --starter.", url, attempt.fault);
+      fail(
+          "cannot download {}: {}\nRun it again to resume, set HF_ENDPOINT to a mirror, or use scoria prepare "
+          "--starter.",
+          url, attempt.fault);
     }
     warn("{}: {}; trying again", file.filename().string(), attempt.fault);
     std::this_thread::sleep_for(std::chrono::duration<double>(scaled_timeout(1 << tried)));
@@ -107,7 +111,8 @@ void download_all(const std::vector<Path>& files, const DownloadOptions& options
   for (std::future<void>& worker : workers) {
     worker = std::async(std::launch::async, [&] {
       try {
-        for (size_t i = next++; i < files.size() && !progress.has_failed; i = next++, ++progress.finished) download(options.endpoint, files[i], progress);
+        for (size_t i = next++; i < files.size() && !progress.has_failed; i = next++, ++progress.finished)
+          download(options.endpoint, files[i], progress);
       } catch (...) {
         progress.has_failed = true;
         throw;
@@ -116,11 +121,14 @@ void download_all(const std::vector<Path>& files, const DownloadOptions& options
   }
   const Stopwatch clock;
   const auto show = [&] {
-    show_progress(fmt::format("[{:<30}] {} of {} shards, {} at {}/s", std::string(30 * progress.finished / files.size(), '#'), progress.finished.load(),
-                              files.size(), format_bytes(progress.bytes), format_bytes(static_cast<uint64_t>(static_cast<double>(progress.bytes) / clock.seconds()))));
+    show_progress(
+        fmt::format("[{:<30}] {} of {} shards, {} at {}/s", std::string(30 * progress.finished / files.size(), '#'),
+                    progress.finished.load(), files.size(), format_bytes(progress.bytes),
+                    format_bytes(static_cast<uint64_t>(static_cast<double>(progress.bytes) / clock.seconds()))));
   };
   for (std::future<void>& worker : workers) {
-    while (worker.wait_for(std::chrono::milliseconds(progress_redraws() ? 200 : 10000)) != std::future_status::ready) show();
+    while (worker.wait_for(std::chrono::milliseconds(progress_redraws() ? 200 : 10000)) != std::future_status::ready)
+      show();
   }
   show();
   end_progress();

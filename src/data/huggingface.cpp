@@ -17,7 +17,8 @@ const std::u32string& byte_alphabet() {
   static const std::u32string alphabet = [] {
     std::u32string letters;
     char32_t spare = 256;
-    for (char32_t byte = 0; byte < 256; ++byte) letters += (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad) ? byte : spare++;
+    for (char32_t byte = 0; byte < 256; ++byte)
+      letters += (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte != 0xad) ? byte : spare++;
     return letters;
   }();
   return alphabet;
@@ -52,7 +53,8 @@ class Reader {
   explicit Reader(const Json& file) : file_(file), model_(file.at("model")) {}
 
   Vocabulary read(const std::string& bos_token) {
-    if (model_.value("type", "BPE") != "BPE") refuse("its model is {}; the tokenizer must be byte-level BPE", model_.at("type").dump());
+    if (model_.value("type", "BPE") != "BPE")
+      refuse("its model is {}; the tokenizer must be byte-level BPE", model_.at("type").dump());
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
       if (!field(model_, key).is_null() && field(model_, key) != "") refuse("{} is not supported", key);
     }
@@ -96,7 +98,8 @@ class Reader {
     for (const Json& token : field(file_, "added_tokens")) {
       const std::string content = token.at("content");
       const bool is_special = token.value("special", false);
-      set_token(content, id_of(content) != kNoToken ? id_of(content) : token.at("id").get<int64_t>(), is_special ? "" : content);
+      set_token(content, id_of(content) != kNoToken ? id_of(content) : token.at("id").get<int64_t>(),
+                is_special ? "" : content);
       added.push_back({content, id_of(content), token.value("single_word", false), token.value("lstrip", false),
                        token.value("rstrip", false), token.value("normalized", !is_special)});
     }
@@ -109,15 +112,17 @@ class Reader {
       const std::string first = merge.is_string() ? merge : merge.at(0);
       const std::string left = merge.is_string() ? first.substr(0, first.find(' ')) : first;
       const std::string right = merge.is_string() ? first.substr(first.find(' ') + 1) : merge.at(1).get<std::string>();
-      if (std::min({id_of(left), id_of(right), id_of(left + right)}) == kNoToken) refuse("the merge {} names a token that is not in the vocabulary", merge.dump());
+      if (std::min({id_of(left), id_of(right), id_of(left + right)}) == kNoToken)
+        refuse("the merge {} names a token that is not in the vocabulary", merge.dump());
       vocabulary_.merges[pair_key(id_of(left), id_of(right))] = {priority++, id_of(left + right)};
     }
   }
 
   void choose_bos(const std::string& wanted) {
     if (!wanted.empty() && id_of(wanted) == kNoToken) refuse("there is no token '{}'", wanted);
-    for (const std::string& name : std::vector<std::string>{wanted, template_bos(field(file_, "post_processor")), "<|begin_of_text|>", "<|startoftext|>",
-                                                            "<|bos|>", "<|reserved_0|>", "<s>", "<|endoftext|>"}) {
+    for (const std::string& name :
+         std::vector<std::string>{wanted, template_bos(field(file_, "post_processor")), "<|begin_of_text|>",
+                                  "<|startoftext|>", "<|bos|>", "<|reserved_0|>", "<s>", "<|endoftext|>"}) {
       if (vocabulary_.bos == kNoToken && !name.empty()) vocabulary_.bos = id_of(name);
     }
     if (vocabulary_.bos == kNoToken) vocabulary_.bos = static_cast<int32_t>(vocabulary_.tokens.size());

@@ -40,7 +40,8 @@ Normalizer replacing(const Pattern& pattern, const std::string& content) {
 Normalizer unicode_form(int options) {
   return [options](const std::string& text) {
     utf8proc_uint8_t* mapped = nullptr;
-    const auto size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &mapped, static_cast<utf8proc_option_t>(options));
+    const auto size = utf8proc_map(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &mapped,
+                                   static_cast<utf8proc_option_t>(options));
     const std::unique_ptr<void, void (*)(void*)> owner(mapped, std::free);
     if (size < 0) fail("cannot normalize text: {}", utf8proc_errmsg(size));
     return std::string(reinterpret_cast<const char*>(mapped), size);
@@ -57,8 +58,10 @@ std::string lowercase(const std::string& text) {
 }
 
 void add_normalizers(const Json& step, std::vector<Normalizer>& steps) {
-  static const std::map<std::string, int> kForms{{"NFC", UTF8PROC_COMPOSE}, {"NFD", UTF8PROC_DECOMPOSE},
-      {"NFKC", UTF8PROC_COMPOSE | UTF8PROC_COMPAT}, {"NFKD", UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT}};
+  static const std::map<std::string, int> kForms{{"NFC", UTF8PROC_COMPOSE},
+                                                 {"NFD", UTF8PROC_DECOMPOSE},
+                                                 {"NFKC", UTF8PROC_COMPOSE | UTF8PROC_COMPAT},
+                                                 {"NFKD", UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT}};
   if (step.is_null()) return;
   const std::string type = step.at("type");
   if (type == "Sequence") {
@@ -75,7 +78,9 @@ void add_normalizers(const Json& step, std::vector<Normalizer>& steps) {
   } else if (type == "Replace") {
     steps.push_back(replacing(pattern_of(step), step.at("content")));
   } else if (type == "Prepend") {
-    steps.emplace_back([start = step.at("prepend").get<std::string>()](const std::string& text) { return text.empty() ? text : start + text; });
+    steps.emplace_back([start = step.at("prepend").get<std::string>()](const std::string& text) {
+      return text.empty() ? text : start + text;
+    });
   } else {
     refuse("the normalizer {} is not supported", type);
   }
@@ -85,13 +90,15 @@ void add_normalizers(const Json& step, std::vector<Normalizer>& steps) {
 Cutter cutting_at(const Pattern& pattern, const std::string& behavior, bool invert = false) {
   const bool removes = behavior == "Removed", joins_runs = behavior == "Contiguous";
   const bool joins_previous = behavior == "MergedWithPrevious", joins_next = behavior == "MergedWithNext";
-  if (!removes && !joins_runs && !joins_previous && !joins_next && behavior != "Isolated") refuse("the behavior {} is not supported", behavior);
+  if (!removes && !joins_runs && !joins_previous && !joins_next && behavior != "Isolated")
+    refuse("the behavior {} is not supported", behavior);
   return [=](std::string_view text, const TextSink& sink) {
     size_t start = 0, done = 0;  // The piece that may still grow.
     bool after_delimiter = false;
     const auto extend = [&](size_t end, bool is_delimiter) {
       if (end == done) return;
-      const bool joins = (joins_runs && is_delimiter == after_delimiter) || (joins_previous && is_delimiter && !after_delimiter) ||
+      const bool joins = (joins_runs && is_delimiter == after_delimiter) ||
+                         (joins_previous && is_delimiter && !after_delimiter) ||
                          (joins_next && !is_delimiter && after_delimiter);
       if (!joins && done > start) sink(text.substr(start, done - start));
       if (!joins) start = removes && is_delimiter ? end : done;
@@ -116,16 +123,20 @@ void add_cutters(const Json& step, std::vector<Cutter>& steps, bool& is_byte_lev
   } else if (type == "Split") {
     steps.push_back(cutting_at(pattern_of(step), step.at("behavior"), step.value("invert", false)));
   } else if (type == "Digits") {
-    steps.push_back(cutting_at(Pattern(R"(\p{N})"), step.value("individual_digits", false) ? "Isolated" : "Contiguous"));
+    steps.push_back(
+        cutting_at(Pattern(R"(\p{N})"), step.value("individual_digits", false) ? "Isolated" : "Contiguous"));
   } else if (type == "Punctuation") {
     steps.push_back(cutting_at(Pattern(R"([\p{P}!-/:-@\[-`{-~])"), step.value("behavior", "Isolated")));
   } else if (type == "ByteLevel") {
     is_byte_level = true;
     if (step.value("add_prefix_space", true)) {
-      steps.emplace_back([](std::string_view text, const TextSink& sink) { text.starts_with(' ') ? sink(text) : sink(" " + std::string(text)); });
+      steps.emplace_back([](std::string_view text, const TextSink& sink) {
+        text.starts_with(' ') ? sink(text) : sink(" " + std::string(text));
+      });
     }
     if (step.value("use_regex", true)) {
-      steps.push_back(cutting_at(Pattern(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"), "Isolated"));
+      steps.push_back(cutting_at(
+          Pattern(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"), "Isolated"));
     }
   } else {
     refuse("the pre-tokenizer {} is not supported; the tokenizer must be byte-level BPE", type);
@@ -170,7 +181,9 @@ class AddedTokenFinder {
   }
 
   // One character, or nothing at the text's edge.
-  static std::string_view after(std::string_view text, size_t at) { return text.substr(at, at < text.size() ? character_length(text.substr(at)) : 0); }
+  static std::string_view after(std::string_view text, size_t at) {
+    return text.substr(at, at < text.size() ? character_length(text.substr(at)) : 0);
+  }
   static std::string_view before(std::string_view text, size_t at) {
     size_t start = at;
     while (start > 0 && (text[--start] & 0xc0) == 0x80) {
@@ -191,13 +204,16 @@ class Splitter {
     bool is_byte_level = false;
     add_cutters(pre_tokenizer, cutters_, is_byte_level);
     if (!is_byte_level) refuse("it has no ByteLevel pre-tokenizer; the tokenizer must be byte-level BPE");
-    for (const AddedToken& token : added) token.is_normalized ? normalized_.add(normalize(token.content), token) : raw_.add(token.content, token);
+    for (const AddedToken& token : added)
+      token.is_normalized ? normalized_.add(normalize(token.content), token) : raw_.add(token.content, token);
   }
 
   void operator()(std::string_view text, const PieceSink& sink) const {
     raw_.cut(text, [&](std::string_view part, int32_t token) {
       if (token != kNoToken) return sink(part, token);
-      normalized_.cut(normalize(std::string(part)), [&](std::string_view piece, int32_t id) { id != kNoToken ? sink(piece, id) : cut(piece, 0, sink); });
+      normalized_.cut(normalize(std::string(part)), [&](std::string_view piece, int32_t id) {
+        id != kNoToken ? sink(piece, id) : cut(piece, 0, sink);
+      });
     });
   }
 

@@ -12,7 +12,9 @@ constexpr size_t kLeastPoolSize = 1000;
 
 Packer::Packer(const Split& split, int64_t seq_len) : split_(&split), row_(seq_len + 1) {}
 
-void Packer::add_to_pool(int64_t arrival) { pool_.emplace(split_->document_length(arrival % split_->documents()), arrival); }
+void Packer::add_to_pool(int64_t arrival) {
+  pool_.emplace(split_->document_length(arrival % split_->documents()), arrival);
+}
 
 void Packer::refill() {
   while (pool_.size() < kLeastPoolSize) {

@@ -33,22 +33,25 @@ Pattern::Pattern(const std::string& expression) {
   const std::string text = with_unicode_spaces(expression);
   int error = 0;
   size_t offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
-                            PCRE2_UTF | PCRE2_UCP | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
-              pcre2_code_free);
+  code_.reset(
+      pcre2_compile(reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
+                    PCRE2_UTF | PCRE2_UCP | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr),
+      pcre2_code_free);
   if (!code_) refuse("the pattern '{}' is not valid: {}", expression, error_text(error));
   pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);  // Where that is forbidden, matching is only slower.
 }
 
 std::string Pattern::quote(std::string_view text) {
   std::string quoted;
-  for (const char byte : text) quoted += (byte & 0x80) != 0 ? std::string(1, byte) : fmt::format("\\x{{{:x}}}", static_cast<int>(byte));
+  for (const char byte : text)
+    quoted += (byte & 0x80) != 0 ? std::string(1, byte) : fmt::format("\\x{{{:x}}}", static_cast<int>(byte));
   return quoted;
 }
 
 std::optional<Pattern::Match> Pattern::find(std::string_view text, size_t from) const {
   if (from >= text.size()) return std::nullopt;
-  thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  thread_local const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> data(
+      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const auto match = [&](uint32_t options) {
     return pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
                        options | PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, data.get(), nullptr);

@@ -78,15 +78,19 @@ class Pipeline {
 class Preparation {
  public:
   explicit Preparation(const PrepareOptions& options)
-      : options_(options), reading_{options.text_column, options.document_bytes},
+      : options_(options),
+        reading_{options.text_column, options.document_bytes},
         slots_(options.threads > 0 ? options.threads : usable_cpus()),
-        training_files_(list_input_files(options.inputs)), validation_files_(list_input_files(options.validation)) {
+        training_files_(list_input_files(options.inputs)),
+        validation_files_(list_input_files(options.validation)) {
     for (const Path& file : training_files_) {
-      if (options.validation.empty() && training_files_.size() > 1 && file.filename() == shard_name(kValidationShard)) validation_files_.push_back(file);
+      if (options.validation.empty() && training_files_.size() > 1 && file.filename() == shard_name(kValidationShard))
+        validation_files_.push_back(file);
     }
     std::set<Path> reserved;
     for (const Path& file : validation_files_) reserved.insert(std::filesystem::canonical(file));
-    std::erase_if(training_files_, [&](const Path& file) { return reserved.contains(std::filesystem::canonical(file)); });
+    std::erase_if(training_files_,
+                  [&](const Path& file) { return reserved.contains(std::filesystem::canonical(file)); });
     if (training_files_.empty()) refuse("every input file is named by --val, so none is left to train on");
   }
 
@@ -111,7 +115,8 @@ class Preparation {
       if (chunk.role == Role::validation) return true;
       for (std::string& document : chunk.documents) {
         size_t kept = 0;
-        document.resize(total < kLearnedCodePoints ? first_code_points(document, kLearnedCodePointsEach, kept).size() : 0);
+        document.resize(total < kLearnedCodePoints ? first_code_points(document, kLearnedCodePointsEach, kept).size()
+                                                   : 0);
         total += kept;
       }
       pipeline.add(std::move(chunk));
@@ -123,7 +128,8 @@ class Preparation {
     }
     // The pattern is stored, so that it is never guessed from the number of ranks.
     return Tokenizer({.text = ranks_text(learn_tokens(counts[0], options_.vocab_size - kReservedTokens)),
-                      .pattern = options_.pattern.empty() ? std::string(kTrainedPattern) : options_.pattern, .bos_token = options_.bos_token});
+                      .pattern = options_.pattern.empty() ? std::string(kTrainedPattern) : options_.pattern,
+                      .bos_token = options_.bos_token});
   }
 
   void write(const Tokenizer& tokenizer) const {
@@ -155,7 +161,8 @@ class Preparation {
       return true;
     };
     read_training_files("encoding", add);
-    for (const Path& file : validation_files_) read_documents(file, reading_, [&](Chunk chunk) { return add({std::move(chunk), Role::validation}); });
+    for (const Path& file : validation_files_)
+      read_documents(file, reading_, [&](Chunk chunk) { return add({std::move(chunk), Role::validation}); });
     pipeline.finish();
     check_size(training_bytes, validation_bytes);
     writer.commit();
@@ -164,10 +171,14 @@ class Preparation {
  private:
   void check_size(int64_t training_bytes, int64_t validation_bytes) const {
     if (training_bytes == 0) refuse("the input is empty: it holds no text to train on");
-    if (training_bytes < kFewestTrainingBytes) refuse("the input is too small: {} bytes of training text, where {} is the least", training_bytes, kFewestTrainingBytes);
+    if (training_bytes < kFewestTrainingBytes)
+      refuse("the input is too small: {} bytes of training text, where {} is the least", training_bytes,
+             kFewestTrainingBytes);
     if (validation_bytes > 0) return;
     if (!validation_files_.empty()) refuse("{}: the validation input is empty", validation_files_[0].string());
-    refuse("the input is too small: it is one document, and another is needed for validation; add text, or name some with --val");
+    refuse(
+        "the input is too small: it is one document, and another is needed for validation; add text, or name some with "
+        "--val");
   }
 
   // Holds out documents if no file is named for validation. Stops when `take` returns false.
@@ -177,7 +188,8 @@ class Preparation {
     const auto sort_out = [&](Chunk chunk) {
       Chunk training, held_out;
       for (std::string& document : chunk) {
-        const bool is_held_out = documents++ % kHoldOutEvery == 1 && validation_files_.empty() && held_out_bytes < kMostHeldOutBytes;
+        const bool is_held_out =
+            documents++ % kHoldOutEvery == 1 && validation_files_.empty() && held_out_bytes < kMostHeldOutBytes;
         bytes += std::ssize(document);
         held_out_bytes += is_held_out ? std::ssize(document) : 0;
         (is_held_out ? held_out : training).push_back(std::move(document));
@@ -186,7 +198,8 @@ class Preparation {
         show_progress(fmt::format("{}: {} documents, {}", activity, with_commas(documents), format_bytes(bytes)));
         since_shown = {};
       }
-      return (held_out.empty() || take({std::move(held_out), Role::validation})) && (training.empty() || take({std::move(training), Role::training}));
+      return (held_out.empty() || take({std::move(held_out), Role::validation})) &&
+             (training.empty() || take({std::move(training), Role::training}));
     };
     for (const Path& file : training_files_) {
       if (!read_documents(file, reading_, sort_out)) break;
@@ -205,10 +218,13 @@ class Preparation {
 Corpus prepare_corpus(const PrepareOptions& options) {
   const Preparation preparation(options);
   make_directories(options.out);
-  const Tokenizer tokenizer = options.tokenizer.empty() ? preparation.learn_tokenizer() : Tokenizer::load(options.tokenizer, options.pattern, options.bos_token);
+  const Tokenizer tokenizer = options.tokenizer.empty()
+                                  ? preparation.learn_tokenizer()
+                                  : Tokenizer::load(options.tokenizer, options.pattern, options.bos_token);
   preparation.write(tokenizer);
   if (options.tokenizer.empty() && tokenizer.vocab_size() < options.vocab_size) {
-    note("the text ran out of pairs to merge, so the vocabulary has {} tokens, not {}", tokenizer.vocab_size(), options.vocab_size);
+    note("the text ran out of pairs to merge, so the vocabulary has {} tokens, not {}", tokenizer.vocab_size(),
+         options.vocab_size);
   }
   return Corpus(options.out);
 }
@@ -217,7 +233,9 @@ Path prepared_corpus_folder() { return scoria_home() / "corpus"; }
 
 Path starter_text() { return share_directory() / "starter/starter.jsonl.zst"; }
 
-Path default_corpus() { return std::filesystem::exists(corpus_file(prepared_corpus_folder())) ? prepared_corpus_folder() : starter_corpus(); }
+Path default_corpus() {
+  return std::filesystem::exists(corpus_file(prepared_corpus_folder())) ? prepared_corpus_folder() : starter_corpus();
+}
 
 Path starter_corpus() {
   Path folder = scoria_home() / ("starter-" + digest(read_file(starter_text())).substr(0, 8));

@@ -17,7 +17,7 @@ struct PrepareOptions {
   std::string bos_token;  // Empty: the tokenizer's usual one.
   std::string text_column = "text";
   int64_t document_bytes = 2000;  // Plain text is cut into documents of about this size.
-  int threads = 0;  // 0: every usable processor.
+  int threads = 0;                // 0: every usable processor.
 };
 
 // Writes a corpus into `options.out` and opens it. On any failure, an earlier corpus there is left as it was.

@@ -51,12 +51,19 @@ Conventions conventions_for(const TokenizerSource& source, size_t ranks, int32_t
   const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
   Conventions known;
   if (ranks == 50256 || ranks == 50280) {  // r50k_base, p50k_base
-    known = {R"('(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++\z|\s+(?!\S)|\s)", {{50256, "<|endoftext|>"}}};
+    known = {R"('(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++\z|\s+(?!\S)|\s)",
+             {{50256, "<|endoftext|>"}}};
   } else if (ranks == 100256) {  // cl100k_base
-    known = {R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++\z|\s*[\r\n]|\s+(?!\S)|\s)",
-             {{100257, "<|endoftext|>"}, {100258, "<|fim_prefix|>"}, {100259, "<|fim_middle|>"}, {100260, "<|fim_suffix|>"}, {100276, "<|endofprompt|>"}}};
+    known = {
+        R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++\z|\s*[\r\n]|\s+(?!\S)|\s)",
+        {{100257, "<|endoftext|>"},
+         {100258, "<|fim_prefix|>"},
+         {100259, "<|fim_middle|>"},
+         {100260, "<|fim_suffix|>"},
+         {100276, "<|endofprompt|>"}}};
   } else if (ranks == 199998) {  // o200k_base
-    known = {fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|", start, upper, lower, contractions) + R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+    known = {fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|", start, upper, lower, contractions) +
+                 R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
              {{199999, "<|endoftext|>"}, {200018, "<|endofprompt|>"}}};
   } else {
     known.pattern = kTrainedPattern;
@@ -77,7 +84,8 @@ void read_ranks(const std::string& text, Vocabulary& vocabulary) {
     const std::string bytes = from_base64(std::string_view(line).substr(0, gap));
     int32_t rank = -1;
     const char* end = line.data() + line.size();
-    const bool has_rank = gap != std::string::npos && std::from_chars(line.data() + line.find_first_not_of(" \t", gap), end, rank).ptr == end;
+    const bool has_rank = gap != std::string::npos &&
+                          std::from_chars(line.data() + line.find_first_not_of(" \t", gap), end, rank).ptr == end;
     if (bytes.empty() || !has_rank || rank < 0 || rank >= kMostTokens) {
       refuse("line {} is not a token in base64 and its rank; expected a tiktoken file or a tokenizer.json", number);
     }
@@ -106,7 +114,8 @@ Conventions fill_vocabulary(const TokenizerSource& source, Vocabulary& vocabular
       if (right != kNoToken) vocabulary.merges[pair_key(left, right)] = {id, id};
     }
   }
-  Conventions known = conventions_for(source, vocabulary.whole_pieces.size(), static_cast<int32_t>(vocabulary.tokens.size()));
+  Conventions known =
+      conventions_for(source, vocabulary.whole_pieces.size(), static_cast<int32_t>(vocabulary.tokens.size()));
   vocabulary.tokens.resize(std::max<size_t>(vocabulary.tokens.size(), known.specials.rbegin()->first + 1));
   for (const auto& [id, name] : known.specials) {
     if (vocabulary.bos == kNoToken && (source.bos_token.empty() || source.bos_token == name)) vocabulary.bos = id;
@@ -119,8 +128,10 @@ Conventions fill_vocabulary(const TokenizerSource& source, Vocabulary& vocabular
 
 Vocabulary vocabulary_from_ranks(const TokenizerSource& source) {
   Vocabulary vocabulary;
-  vocabulary.split = [pattern = Pattern(fill_vocabulary(source, vocabulary).pattern)](std::string_view text, const PieceSink& sink) {
-    pattern.for_each_match(text, [&](Pattern::Match match) { sink(text.substr(match.begin, match.end - match.begin), kNoToken); });
+  vocabulary.split = [pattern = Pattern(fill_vocabulary(source, vocabulary).pattern)](std::string_view text,
+                                                                                      const PieceSink& sink) {
+    pattern.for_each_match(
+        text, [&](Pattern::Match match) { sink(text.substr(match.begin, match.end - match.begin), kNoToken); });
   };
   return vocabulary;
 }
@@ -142,17 +153,29 @@ std::string ranks_as_huggingface(const TokenizerSource& source) {
   for (const auto& [pair, merge] : vocabulary.merges) ordered.emplace_back(merge.priority, pair);
   std::ranges::sort(ordered);
   for (const auto& [priority, pair] : ordered) {
-    merges.push_back(Json::array({byte_level_text(vocabulary.tokens[pair >> 32]), byte_level_text(vocabulary.tokens[pair & 0xffffffff])}));
+    merges.push_back(Json::array(
+        {byte_level_text(vocabulary.tokens[pair >> 32]), byte_level_text(vocabulary.tokens[pair & 0xffffffff])}));
   }
   for (const auto& [id, name] : known.specials) {
     ids[name] = id;
-    added.push_back({{"id", id}, {"content", name}, {"special", true}, {"single_word", false}, {"lstrip", false}, {"rstrip", false}, {"normalized", false}});
+    added.push_back({{"id", id},
+                     {"content", name},
+                     {"special", true},
+                     {"single_word", false},
+                     {"lstrip", false},
+                     {"rstrip", false},
+                     {"normalized", false}});
   }
-  const Json byte_level{{"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-  const Json split{{"type", "Split"}, {"pattern", {{"Regex", known.pattern}}}, {"behavior", "Isolated"}, {"invert", false}};
-  return Json{{"version", "1.0"}, {"added_tokens", added}, {"decoder", byte_level},
+  const Json byte_level{
+      {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
+  const Json split{
+      {"type", "Split"}, {"pattern", {{"Regex", known.pattern}}}, {"behavior", "Isolated"}, {"invert", false}};
+  return Json{{"version", "1.0"},
+              {"added_tokens", added},
+              {"decoder", byte_level},
               {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", Json::array({split, byte_level})}}},
-              {"model", {{"type", "BPE"}, {"ignore_merges", true}, {"vocab", ids}, {"merges", merges}}}}.dump();
+              {"model", {{"type", "BPE"}, {"ignore_merges", true}, {"vocab", ids}, {"merges", merges}}}}
+      .dump();
 }
 
 }  // namespace scoria

@@ -39,7 +39,9 @@ void TextReader::detect_wide_encoding() {
   // Without a mark, UTF-16 shows by its ASCII characters, which have a zero in every other byte.
   std::array<size_t, 2> zeros{};
   for (size_t i = 0; i < start.size(); ++i) zeros.at(i % 2) += start[i] == '\0' ? 1 : 0;
-  const auto is_mostly_zero = [&](size_t side) { return zeros.at(side) * 16 > start.size() && zeros.at(1 - side) * 8 < zeros.at(side); };
+  const auto is_mostly_zero = [&](size_t side) {
+    return zeros.at(side) * 16 > start.size() && zeros.at(1 - side) * 8 < zeros.at(side);
+  };
   if (start.starts_with("\xff\xfe\0\0"sv) || start.starts_with("\0\0\xfe\xff"sv)) {
     unit_bytes_ = 4;
     is_big_endian_ = start[0] == '\0';
@@ -56,7 +58,8 @@ void TextReader::detect_wide_encoding() {
 std::string TextReader::decode_wide(bool is_last) {
   const auto unit = [&](size_t at) {
     char32_t value = 0;
-    for (size_t i = 0; i < unit_bytes_; ++i) value = value << 8 | static_cast<unsigned char>(undecoded_[at + (is_big_endian_ ? i : unit_bytes_ - 1 - i)]);
+    for (size_t i = 0; i < unit_bytes_; ++i)
+      value = value << 8 | static_cast<unsigned char>(undecoded_[at + (is_big_endian_ ? i : unit_bytes_ - 1 - i)]);
     return value;
   };
   std::string text;
@@ -66,10 +69,12 @@ std::string TextReader::decode_wide(bool is_last) {
     if (unit_bytes_ == 2 && value >> 10 == 0x36 && at + 4 <= undecoded_.size() && unit(at + 2) >> 10 == 0x37) {
       value = 0x10000 + ((value & 0x3ff) << 10) + (unit(at += 2) & 0x3ff);
     }
-    if (value >> 11 == 0x1b || value > 0x10ffff) refuse("{}: not text: it begins as UTF-{} but is not valid", file_.string(), 8 * unit_bytes_);
+    if (value >> 11 == 0x1b || value > 0x10ffff)
+      refuse("{}: not text: it begins as UTF-{} but is not valid", file_.string(), 8 * unit_bytes_);
     append_utf8(text, value);
   }
-  if (is_last && at < undecoded_.size()) refuse("{}: this UTF-{} file ends in the middle of a character", file_.string(), 8 * unit_bytes_);
+  if (is_last && at < undecoded_.size())
+    refuse("{}: this UTF-{} file ends in the middle of a character", file_.string(), 8 * unit_bytes_);
   undecoded_.erase(0, at);
   return text;
 }
@@ -102,7 +107,8 @@ std::string TextReader::decode_narrow(bool is_last) {
     at += std::max(length, 1);
   }
   if (text.find('\0') == std::string::npos) {
-    warn_about(file_, encoding_ == Encoding::utf8 ? "some bytes are not UTF-8, and are read as Windows-1252" : "not UTF-8, so it is read as Windows-1252");
+    warn_about(file_, encoding_ == Encoding::utf8 ? "some bytes are not UTF-8, and are read as Windows-1252"
+                                                  : "not UTF-8, so it is read as Windows-1252");
   }
   return text;
 }

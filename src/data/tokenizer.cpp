@@ -21,13 +21,15 @@ bool is_ranks(const TokenizerSource& source) { return source.kind == TokenizerSo
 
 Tokenizer::Tokenizer(TokenizerSource source)
     : source_(std::make_shared<TokenizerSource>(std::move(source))),
-      vocabulary_(std::make_shared<Vocabulary>(is_ranks(*source_) ? vocabulary_from_ranks(*source_) : vocabulary_from_huggingface(*source_))) {}
+      vocabulary_(std::make_shared<Vocabulary>(is_ranks(*source_) ? vocabulary_from_ranks(*source_)
+                                                                  : vocabulary_from_huggingface(*source_))) {}
 
 Tokenizer Tokenizer::load(const Path& file, const std::string& pattern, const std::string& bos_token) {
   TokenizerSource source{.text = read_text(file), .pattern = pattern, .bos_token = bos_token};
   const size_t first = source.text.find_first_not_of(" \t\n");
   if (first != std::string::npos && source.text[first] == '{') source.kind = TokenizerSource::Kind::huggingface;
-  if (!is_ranks(source) && !pattern.empty()) refuse("{}: a tokenizer.json has its own pattern; leave out --pattern", file.string());
+  if (!is_ranks(source) && !pattern.empty())
+    refuse("{}: a tokenizer.json has its own pattern; leave out --pattern", file.string());
   try {
     return Tokenizer(std::move(source));
   } catch (const Error& error) {
@@ -36,8 +38,11 @@ Tokenizer Tokenizer::load(const Path& file, const std::string& pattern, const st
 }
 
 std::string Tokenizer::stored() const {
-  return nlohmann::json{{"kind", is_ranks(*source_) ? "ranks" : "huggingface"}, {"text", source_->text},
-                        {"pattern", source_->pattern}, {"bos_token", source_->bos_token}}.dump();
+  return nlohmann::json{{"kind", is_ranks(*source_) ? "ranks" : "huggingface"},
+                        {"text", source_->text},
+                        {"pattern", source_->pattern},
+                        {"bos_token", source_->bos_token}}
+      .dump();
 }
 
 Tokenizer Tokenizer::from_stored(const std::string& text) {
@@ -80,7 +85,8 @@ void Encoder::append(std::string_view text, std::vector<int32_t>& ids) {
   const Vocabulary& vocabulary = tokenizer_.vocabulary();
   vocabulary.split(text, [&](std::string_view piece, int32_t added_token) {
     if (added_token != kNoToken) return ids.push_back(added_token);
-    if (const auto whole = vocabulary.whole_pieces.find(piece); whole != vocabulary.whole_pieces.end()) return ids.push_back(whole->second);
+    if (const auto whole = vocabulary.whole_pieces.find(piece); whole != vocabulary.whole_pieces.end())
+      return ids.push_back(whole->second);
     if (const auto known = known_.find(piece); known != known_.end()) {
       ids.insert(ids.end(), known->second.begin(), known->second.end());
       return;

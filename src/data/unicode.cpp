@@ -43,7 +43,8 @@ std::u32string code_points(std::string_view text) {
   std::u32string result;
   while (!text.empty()) {
     utf8proc_int32_t code_point = 0;
-    text.remove_prefix(std::max<utf8proc_ssize_t>(1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code_point)));
+    text.remove_prefix(std::max<utf8proc_ssize_t>(
+        1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &code_point)));
     result += static_cast<char32_t>(code_point);
   }
   return result;
@@ -61,7 +62,8 @@ std::string_view first_code_points(std::string_view text, size_t count, size_t& 
 
 void append_utf8(std::string& text, char32_t code_point) {
   std::array<uint8_t, 4> bytes{};
-  text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data()));
+  text.append(bytes.begin(),
+              bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data()));
 }
 
 }  // namespace scoria

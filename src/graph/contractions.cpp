@@ -100,7 +100,8 @@ Tensor gather(Tensor x, int axis, Tensor index, Site site) {
   axis = resolve_axis(axis, dims, "gather");
   if (index.dim() == x.dim()) dims[axis] = index.size(axis);
   if (dims != dims_of(index)) {
-    reject("gather: the index {} must match {} on every axis but {}", to_string(dims_of(index)), to_string(dims_of(x)), axis);
+    reject("gather: the index {} must match {} on every axis but {}", to_string(dims_of(index)), to_string(dims_of(x)),
+           axis);
   }
   return add_node(Op::gather, x.dtype(), dims, {x, as_ids(index, "gather")}, {axis});
 }
@@ -108,7 +109,8 @@ Tensor gather(Tensor x, int axis, Tensor index, Site site) {
 Tensor index_add(Tensor table, Tensor ids, Tensor rows, Site site) {
   const At at(site);
   if (const Dims needed = rows_shape(ids, table, "index_add"); dims_of(rows) != needed) {
-    reject("index_add: the rows are {}, but the ids and the table need {}", to_string(dims_of(rows)), to_string(needed));
+    reject("index_add: the rows are {}, but the ids and the table need {}", to_string(dims_of(rows)),
+           to_string(needed));
   }
   return table + add_node(Op::scatter_add, DType::f32, dims_of(table), {as_ids(ids, "index_add"), rows.to(DType::f32)});
 }
@@ -145,7 +147,8 @@ Tensor matmul(Tensor a, Tensor b, Site site) {
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, Site site) {
   const At at(site);
   const Dims queries = dims_of(q), keys = dims_of(k);
-  const std::string shapes = fmt::format("q {}, k {}, v {}", to_string(queries), to_string(keys), to_string(dims_of(v)));
+  const std::string shapes =
+      fmt::format("q {}, k {}, v {}", to_string(queries), to_string(keys), to_string(dims_of(v)));
   if (queries.size() != 4 || keys.size() != 4 || dims_of(v) != keys || queries[0] != keys[0] || queries[3] != keys[3]) {
     reject("attention: got {}; each must be [batch, positions, heads, head size], and k like v", shapes);
   }

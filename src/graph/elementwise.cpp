@@ -142,7 +142,9 @@ Tensor tanh(Tensor x, Site site) { return apply(ScalarOp::tanh, {x}, site); }
 Tensor sigmoid(Tensor x, Site site) { return apply(ScalarOp::sigmoid, {x}, site); }
 Tensor erf(Tensor x, Site site) { return apply(ScalarOp::erf, {x}, site); }
 Tensor relu(Tensor x, Site site) { return apply(ScalarOp::relu, {x}, site); }
-Tensor pow(Tensor base, const Operand& exponent) { return apply(ScalarOp::pow, {base, exponent}, exponent.number.site); }
+Tensor pow(Tensor base, const Operand& exponent) {
+  return apply(ScalarOp::pow, {base, exponent}, exponent.number.site);
+}
 Tensor pow(Number base, Tensor exponent) { return apply(ScalarOp::pow, {base, exponent}, base.site); }
 Tensor maximum(const Operand& a, const Operand& b) { return apply(ScalarOp::maximum, {a, b}, b.number.site); }
 Tensor minimum(const Operand& a, const Operand& b) { return apply(ScalarOp::minimum, {a, b}, b.number.site); }

@@ -32,9 +32,8 @@ class Backward {
     for (NodeId id = 0; id <= loss.node(); ++id) {
       const Node& node = recorder_.function().nodes[id];
       const bool is_leaf = is_stored_source(node.op) || node.op == Op::marker;
-      varies_[id] = is_float(node.dtype) && (is_leaf || std::ranges::any_of(node.inputs, [&](NodeId input) -> bool {
-                                               return varies_[input];
-                                             }));
+      varies_[id] = is_float(node.dtype) &&
+                    (is_leaf || std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return varies_[input]; }));
     }
     const Origin caller = recorder_.origin();
     gradients_.back() = full(loss.shape(), 1.0);
@@ -62,7 +61,9 @@ class Backward {
     Tensor gradient;
   };
 
-  void add(NodeId id, Tensor gradient) { gradients_[id] = gradients_[id].defined() ? gradients_[id] + gradient : gradient; }
+  void add(NodeId id, Tensor gradient) {
+    gradients_[id] = gradients_[id].defined() ? gradients_[id] + gradient : gradient;
+  }
 
   // Calls `make` only if the input needs a gradient.
   template <class Make>
@@ -103,26 +104,40 @@ class Backward {
     if (node.inputs.empty() || node.is_marker(Marker::detach) || node.is_marker(Marker::assigned)) return;
     const Tensor x = input_of(node, 0);
     switch (node.op) {
-      case Op::scalar: return through_scalar(node, y, dy);
+      case Op::scalar:
+        return through_scalar(node, y, dy);
       case Op::cast:
-      case Op::marker: return give(node, 0, [&] { return dy; });
-      case Op::reshape: return give(node, 0, [&] { return dy.reshape(x.shape()); });
-      case Op::broadcast: return give(node, 0, [&] { return sum_to(dy, dims_of(x)); });
+      case Op::marker:
+        return give(node, 0, [&] { return dy; });
+      case Op::reshape:
+        return give(node, 0, [&] { return dy.reshape(x.shape()); });
+      case Op::broadcast:
+        return give(node, 0, [&] { return sum_to(dy, dims_of(x)); });
       case Op::permute: {
         Axes inverse;
-        for (int axis = 0; axis < node.rank(); ++axis) inverse.push_back(std::ranges::find(node.ints, axis) - node.ints.begin());
+        for (int axis = 0; axis < node.rank(); ++axis)
+          inverse.push_back(std::ranges::find(node.ints, axis) - node.ints.begin());
         return give(node, 0, [&] { return dy.permute(inverse); });
       }
-      case Op::slice: return slices_[x.node()].push_back({static_cast<int>(node.ints[0]), node.ints[1], dy});
-      case Op::concat: return through_concat(node, dy);
+      case Op::slice:
+        return slices_[x.node()].push_back({static_cast<int>(node.ints[0]), node.ints[1], dy});
+      case Op::concat:
+        return through_concat(node, dy);
       case Op::take:
-        return give(node, 0, [&] { return add_node(Op::scatter_add, DType::f32, dims_of(x), {input_of(node, 1), dy}); });
-      case Op::scatter_add: return give(node, 1, [&] { return embedding(x, dy); });
-      case Op::gather: return give(node, 0, [&] { return gather_gradient(node, dy); });
-      case Op::reduce: return give(node, 0, [&] { return reduce_gradient(node, y, dy); });
-      case Op::matmul: return through_matmul(node, dy);
-      case Op::attention: return through_attention(node, y, dy);
-      default: reject("grad: attention has no second derivative; compose it from matmul and softmax");
+        return give(node, 0,
+                    [&] { return add_node(Op::scatter_add, DType::f32, dims_of(x), {input_of(node, 1), dy}); });
+      case Op::scatter_add:
+        return give(node, 1, [&] { return embedding(x, dy); });
+      case Op::gather:
+        return give(node, 0, [&] { return gather_gradient(node, dy); });
+      case Op::reduce:
+        return give(node, 0, [&] { return reduce_gradient(node, y, dy); });
+      case Op::matmul:
+        return through_matmul(node, dy);
+      case Op::attention:
+        return through_attention(node, y, dy);
+      default:
+        reject("grad: attention has no second derivative; compose it from matmul and softmax");
     }
   }
 
@@ -131,7 +146,8 @@ class Backward {
     if (gradient == nullptr) return;
     const auto operand = [&](int index) { return index < std::ssize(node.inputs) ? input_of(node, index) : Tensor(); };
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
-      give(node, i, [&] { return sum_to(gradient({operand(0), operand(1), operand(2), y, dy, i}), dims_of(operand(i))); });
+      give(node, i,
+           [&] { return sum_to(gradient({operand(0), operand(1), operand(2), y, dy, i}), dims_of(operand(i))); });
     }
   }
 
@@ -182,7 +198,8 @@ class Backward {
   void through_attention(const Node& node, Tensor y, Tensor dy) {
     const Tensor q = input_of(node, 0), k = input_of(node, 1), v = input_of(node, 2);
     const Tensor log_sum = add_node(Op::result, DType::f32, {q.size(0), q.size(2), q.size(1)}, {y}, {1});
-    const Tensor dq = add_node(Op::attention_backward, DType::f32, node.shape, {q, k, v, y, log_sum, dy}, node.ints, node.value);
+    const Tensor dq =
+        add_node(Op::attention_backward, DType::f32, node.shape, {q, k, v, y, log_sum, dy}, node.ints, node.value);
     give(node, 0, [&] { return dq; });
     for (const int i : {1, 2}) give(node, i, [&] { return add_node(Op::result, DType::f32, dims_of(k), {dq}, {i}); });
   }
@@ -197,7 +214,8 @@ class Backward {
 
 std::vector<NodeId> differentiate(Tensor loss) {
   if (loss.numel() != 1 || !is_float(loss.dtype())) {
-    reject("grad: the loss must be one float, not {}{}; take its mean", name_of(loss.dtype()), to_string(dims_of(loss)));
+    reject("grad: the loss must be one float, not {}{}; take its mean", name_of(loss.dtype()),
+           to_string(dims_of(loss)));
   }
   return Backward(loss).result();
 }

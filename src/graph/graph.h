@@ -65,7 +65,9 @@ struct Node {
   int64_t elements() const { return product(shape); }
   int64_t bytes() const { return elements() * size_of(dtype); }
   // The input to which a matmul or scatter_add adds its result.
-  NodeId addend() const { return (op == Op::matmul || op == Op::scatter_add) && inputs.size() > 2 ? inputs[2] : kNoNode; }
+  NodeId addend() const {
+    return (op == Op::matmul || op == Op::scatter_add) && inputs.size() > 2 ? inputs[2] : kNoNode;
+  }
   bool is_marker(Marker kind) const { return op == Op::marker && ints[0] == static_cast<int64_t>(kind); }
 };
 

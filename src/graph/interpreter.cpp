@@ -45,8 +45,10 @@ double rounded(DType dtype, double value) {
 // One element of an operation that reads a few elements for each that it gives.
 double element(const Node& node, const Inputs& in, Dims index) {
   switch (node.op) {
-    case Op::constant: return node.value;
-    case Op::iota: return static_cast<double>(index[0]);
+    case Op::constant:
+      return node.value;
+    case Op::iota:
+      return static_cast<double>(index[0]);
     case Op::scalar: {
       std::array<double, 3> x{};
       for (size_t i = 0; i < in.size(); ++i) x.at(i) = in[i]->at(index);
@@ -57,10 +59,13 @@ double element(const Node& node, const Inputs& in, Dims index) {
       for (size_t axis = 0; axis < index.size(); ++axis) source[node.ints[axis]] = index[axis];
       return in[0]->at(source);
     }
-    case Op::slice: index[node.ints[0]] += node.ints[1]; return in[0]->at(index);
+    case Op::slice:
+      index[node.ints[0]] += node.ints[1];
+      return in[0]->at(index);
     case Op::concat: {
       size_t piece = 0;
-      for (const int64_t axis = node.ints[0]; index[axis] >= in[piece]->shape[axis]; ++piece) index[axis] -= in[piece]->shape[axis];
+      for (const int64_t axis = node.ints[0]; index[axis] >= in[piece]->shape[axis]; ++piece)
+        index[axis] -= in[piece]->shape[axis];
       return in[piece]->at(index);
     }
     case Op::take:
@@ -71,7 +76,8 @@ double element(const Node& node, const Inputs& in, Dims index) {
       index[axis] = id;
       return id >= 0 && id < in[0]->shape[axis] ? in[0]->at(index) : 0;
     }
-    default: return in[0]->at(index);
+    default:
+      return in[0]->at(index);
   }
 }
 
@@ -79,11 +85,13 @@ void reduce(const Node& node, const Array& x, Array& out) {
   const bool is_sum = static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum;
   const auto combine = scalar_op(is_sum ? ScalarOp::add : ScalarOp::maximum).reference;
   std::ranges::fill(out.values, is_sum ? 0 : -std::numeric_limits<double>::infinity());
-  for_each_index(x.shape, [&](const Dims& index) { out.values[out.offset(index)] = combine(out.at(index), x.at(index), 0); });
+  for_each_index(x.shape,
+                 [&](const Dims& index) { out.values[out.offset(index)] = combine(out.at(index), x.at(index), 0); });
 }
 
 void multiply(const Node& node, const Array& a, const Array& b, Array& out) {
-  const int64_t batch = product(b.shape, 0, node.ints[0]), k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]);
+  const int64_t batch = product(b.shape, 0, node.ints[0]),
+                k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]);
   const int64_t m = product(a.shape) / (batch * k), n = product(b.shape) / (batch * k);
   for (int64_t row = 0; row < batch * m; ++row) {
     for (int64_t p = 0; p < k; ++p) {
@@ -148,11 +156,20 @@ std::vector<Array> evaluate(const Node& node, const Inputs& in) {
   if (node.op == Op::attention || node.op == Op::attention_backward) return attend(node, in);
   Array out{node.shape, node.addend() != kNoNode ? in[2]->values : Values(node.elements())};
   switch (node.op) {
-    case Op::reshape: out.values = in[0]->values; break;
-    case Op::reduce: reduce(node, *in[0], out); break;
-    case Op::matmul: multiply(node, *in[0], *in[1], out); break;
-    case Op::scatter_add: scatter_add(*in[0], *in[1], out); break;
-    default: for_each_index(node.shape, [&](const Dims& index) { out.values[out.offset(index)] = element(node, in, index); });
+    case Op::reshape:
+      out.values = in[0]->values;
+      break;
+    case Op::reduce:
+      reduce(node, *in[0], out);
+      break;
+    case Op::matmul:
+      multiply(node, *in[0], *in[1], out);
+      break;
+    case Op::scatter_add:
+      scatter_add(*in[0], *in[1], out);
+      break;
+    default:
+      for_each_index(node.shape, [&](const Dims& index) { out.values[out.offset(index)] = element(node, in, index); });
   }
   for (double& value : out.values) value = rounded(node.dtype, value);
   return {out};

@@ -63,13 +63,17 @@ Tensor Recorder::initial_value(int state) {
   origin_ = origin;
   const At at(Site(nullptr, 0));
   switch (init.kind) {
-    case Init::Kind::constant: return full(shape, init.a);
-    case Init::Kind::uniform: return init.a + (init.b - init.a) * rand(name, shape);
-    case Init::Kind::normal: return init.a + init.b * randn(name, shape);
+    case Init::Kind::constant:
+      return full(shape, init.a);
+    case Init::Kind::uniform:
+      return init.a + (init.b - init.a) * rand(name, shape);
+    case Init::Kind::normal:
+      return init.a + init.b * randn(name, shape);
     case Init::Kind::custom:
       if (init.function == nullptr) reject("'{}' has no initial value", info.name);
       return init.function(name, shape);
-    case Init::Kind::parameter: break;
+    case Init::Kind::parameter:
+      break;
   }
   if (owner < 0) reject("'{}': copy_of_param is only for Param::state", info.name);
   return read(owner);

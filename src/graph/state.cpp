@@ -88,7 +88,9 @@ Tensor assign(Tensor target, Tensor value, Site site) {
 
 Tensor rand(Scope name, const Shape& shape, Site site) {
   const At at(site);
-  const auto mixed = [&](const Operand& key, const Operand& counter) { return apply(ScalarOp::hash, {key, counter}, site); };
+  const auto mixed = [&](const Operand& key, const Operand& counter) {
+    return apply(ScalarOp::hash, {key, counter}, site);
+  };
   const auto counter = [](const char* input) { return recorder().input(input, {}, DType::i32); };
   Tensor key = mixed(static_cast<int>(hash64(name.name()) >> 33), recorder().count_draw(name.name()));
   for (const char* input : {"seed", "step", "micro_batch"}) key = mixed(key, counter(input));
@@ -112,7 +114,9 @@ int64_t context_length() { return recorder().options().context_length; }
 DType compute_type() { return recorder().options().precision; }
 bool small_run() { return recorder().options().small_run; }
 
-const char* Param::name() const { return recorder().interned(recorder().intern(recorder().program().state[state_].name)).c_str(); }
+const char* Param::name() const {
+  return recorder().interned(recorder().intern(recorder().program().state[state_].name)).c_str();
+}
 Shape Param::shape() const { return to_shape(recorder().program().state[state_].shape); }
 Tensor Param::value() const { return recorder().read(state_); }
 

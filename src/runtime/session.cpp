@@ -7,7 +7,8 @@ namespace scoria {
 namespace {
 
 void check_range(const Slot& slot, int64_t bytes, int64_t start) {
-  if (start < 0 || start + bytes > slot.bytes()) fail("'{}' has {} bytes, not {}", slot.name, slot.bytes(), start + bytes);
+  if (start < 0 || start + bytes > slot.bytes())
+    fail("'{}' has {} bytes, not {}", slot.name, slot.bytes(), start + bytes);
 }
 
 }  // namespace
@@ -15,9 +16,10 @@ void check_range(const Slot& slot, int64_t bytes, int64_t start) {
 void require_memory(int64_t needed, int64_t of_state, const Device& device) {
   const uint64_t available = device.available_bytes();
   if (static_cast<uint64_t>(needed) <= available) return;
-  refuse("the model needs {} of memory ({} for weights, gradients and optimizer state), but {} is available\n"
-         "Choose a smaller model, --batch-size or --seq-len; `scoria plan` shows the need without training.",
-         format_bytes(needed), format_bytes(of_state), format_bytes(available));
+  refuse(
+      "the model needs {} of memory ({} for weights, gradients and optimizer state), but {} is available\n"
+      "Choose a smaller model, --batch-size or --seq-len; `scoria plan` shows the need without training.",
+      format_bytes(needed), format_bytes(of_state), format_bytes(available));
 }
 
 Session::Session(Plan plan, Device& device) : plan_(std::move(plan)), device_(&device) {

@@ -17,7 +17,8 @@ constexpr const char* kVersion = "1";
 Path find_checkpoint(const Path& run) {
   std::error_code error;
   Path file = std::filesystem::is_directory(run, error) ? checkpoint_file(run) : run;
-  if (!std::filesystem::exists(file, error)) refuse("{}: there is no checkpoint here; name the folder that train wrote", run.string());
+  if (!std::filesystem::exists(file, error))
+    refuse("{}: there is no checkpoint here; name the folder that train wrote", run.string());
   return file;
 }
 
@@ -29,30 +30,38 @@ std::vector<Slot> slots_of(const Program& program, const Session& session, std::
   std::vector<Slot> slots;
   for (const StateInfo& state : program.state) {
     const auto slot = session.plan().state.find(state.name);
-    if (slot != session.plan().state.end() && std::ranges::find(kinds, state.kind) != kinds.end()) slots.push_back(slot->second);
+    if (slot != session.plan().state.end() && std::ranges::find(kinds, state.kind) != kinds.end())
+      slots.push_back(slot->second);
   }
   return slots;
 }
 
 void save_checkpoint(const Path& run, const RunRecord& record, const Program& program, Session& session) {
-  const std::vector<Slot> slots = record.progress.step() > 0 ? slots_of(program, session, {StateKind::parameter, StateKind::saved}) : std::vector<Slot>();
-  write_safetensors(checkpoint_file(run), session, slots, {{"scoria.version", kVersion}, {"scoria.run", to_text(record)}});
+  const std::vector<Slot> slots = record.progress.step() > 0
+                                      ? slots_of(program, session, {StateKind::parameter, StateKind::saved})
+                                      : std::vector<Slot>();
+  write_safetensors(checkpoint_file(run), session, slots,
+                    {{"scoria.version", kVersion}, {"scoria.run", to_text(record)}});
 }
 
 Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), file_(path_) {
   const Metadata& metadata = file_.metadata();
   if (!file_.has_checksum() || !metadata.contains("scoria.version") || !metadata.contains("scoria.run")) {
-    refuse("{}: damaged, or not a checkpoint that Scoria wrote; weights from elsewhere go to train --init", path_.string());
+    refuse("{}: damaged, or not a checkpoint that Scoria wrote; weights from elsewhere go to train --init",
+           path_.string());
   }
   if (metadata.at("scoria.version") != kVersion) {
-    refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", path_.string(), metadata.at("scoria.version"));
+    refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", path_.string(),
+           metadata.at("scoria.version"));
   }
   record_ = Json::parse(metadata.at("scoria.run"));
 }
 
 void Checkpoint::load(const Program& program, Session& session) const {
-  if (record_.progress.step() == 0) refuse("{}: the run has saved no step yet; continue it with train --resume", path_.string());
-  for (const Slot& slot : slots_of(program, session, {StateKind::parameter, StateKind::saved})) file_.load(slot, session);
+  if (record_.progress.step() == 0)
+    refuse("{}: the run has saved no step yet; continue it with train --resume", path_.string());
+  for (const Slot& slot : slots_of(program, session, {StateKind::parameter, StateKind::saved}))
+    file_.load(slot, session);
 }
 
 }  // namespace scoria

@@ -21,8 +21,10 @@ int64_t evaluated_tokens(const RunSettings& settings) {
   return std::max<int64_t>(settings.eval_tokens / unit, 1) * unit;
 }
 
-std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, const std::function<bool()>& should_stop) {
-  const std::vector<int32_t> lengths = corpus.tokenizer().byte_lengths(settings.is_upstream() ? ByteCounting::upstream : ByteCounting::exact);
+std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings,
+                               const std::function<bool()>& should_stop) {
+  const std::vector<int32_t> lengths =
+      corpus.tokenizer().byte_lengths(settings.is_upstream() ? ByteCounting::upstream : ByteCounting::exact);
   BatchFeeder batches(corpus.validation(), settings);
   std::vector<float> losses(batches.tokens.size());
   const int64_t total = evaluated_tokens(settings);

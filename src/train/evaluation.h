@@ -21,6 +21,7 @@ class BatchFeeder {
 int64_t evaluated_tokens(const RunSettings& settings);
 
 // Bits per byte of the validation text. Empty if `should_stop` ended it early.
-std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, const std::function<bool()>& should_stop);
+std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings,
+                               const std::function<bool()>& should_stop);
 
 }  // namespace scoria

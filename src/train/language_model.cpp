@@ -28,11 +28,14 @@ class LanguageModel {
 
  private:
   void record_for_evaluation(const std::string& name, const std::function<void()>& body) {
-    recorder_.record(name, [&] {
-      recorder_.substitute_parameters(recipe_.eval_weight);
-      counter("seed");
-      body();
-    }, /*training=*/false);
+    recorder_.record(
+        name,
+        [&] {
+          recorder_.substitute_parameters(recipe_.eval_weight);
+          counter("seed");
+          body();
+        },
+        /*training=*/false);
   }
 
   Tensor counter(const char* name) { return recorder_.input(name, {}, DType::i32); }
@@ -52,10 +55,13 @@ class LanguageModel {
   }
 
   Tensor logits_of(Tensor tokens) const {
-    return transient(checked(recipe_.forward(Scope(), tokens, shape_.vocab), dims_of(tokens), "forward"), trainer_site());
+    return transient(checked(recipe_.forward(Scope(), tokens, shape_.vocab), dims_of(tokens), "forward"),
+                     trainer_site());
   }
 
-  static Tensor gradient_sum(const Param& p) { return cache(Scope() / (std::string(kGradientPrefix) + p.name()).c_str(), p.shape()); }
+  static Tensor gradient_sum(const Param& p) {
+    return cache(Scope() / (std::string(kGradientPrefix) + p.name()).c_str(), p.shape());
+  }
 
   std::vector<Param> parameters() const {
     std::vector<Param> params;
@@ -69,14 +75,17 @@ class LanguageModel {
     const Tensor tokens = ids("tokens", shape_.batch), targets = ids("targets", shape_.batch);
     const Clock now = clock();
     counter("micro_batch");
-    const Tensor logits = recipe_.step == nullptr ? logits_of(tokens) : checked(recipe_.step(Scope(), tokens, targets, shape_.vocab, now), dims_of(tokens), "step");
+    const Tensor logits = recipe_.step == nullptr ? logits_of(tokens)
+                                                  : checked(recipe_.step(Scope(), tokens, targets, shape_.vocab, now),
+                                                            dims_of(tokens), "step");
     const Tensor loss = cross_entropy(logits, targets, Reduction::mean, trainer_site());
     recorder_.output("loss", loss);
     if (parameters().empty()) refuse("the recipe declares no parameter");
     if (recipe_.step != nullptr) return;
     const Tensor objective = recipe_.loss != nullptr ? recipe_.loss(logits, targets) : loss;
     const At at(trainer_site());
-    for (const Param p : gradients(objective / static_cast<double>(shape_.accumulation))) assign(gradient_sum(p), gradient_sum(p) + p.grad());
+    for (const Param p : gradients(objective / static_cast<double>(shape_.accumulation)))
+      assign(gradient_sum(p), gradient_sum(p) + p.grad());
   }
 
   void update() {
@@ -100,7 +109,8 @@ class LanguageModel {
   }
 
   void decode() {
-    const Tensor logits = recipe_.decode(Scope(), recorder_.input("token", {1, 1}, DType::i32), counter("position"), shape_.vocab);
+    const Tensor logits =
+        recipe_.decode(Scope(), recorder_.input("token", {1, 1}, DType::i32), counter("position"), shape_.vocab);
     recorder_.output("logits", checked(logits, {1, 1}, "decode").flatten());
   }
 

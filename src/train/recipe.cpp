@@ -40,7 +40,8 @@ std::string first_error(const std::string& diagnostics) {
   while (std::getline(lines, line)) {
     const size_t label = line.find("error: ");
     if (label != std::string::npos) return line.erase(label, 7) + included_from;
-    if (line.starts_with("In file included") && included_from.empty()) included_from = "\n" + line.substr(0, line.size() - 1);
+    if (line.starts_with("In file included") && included_from.empty())
+      included_from = "\n" + line.substr(0, line.size() - 1);
   }
   return diagnostics;
 }
@@ -61,7 +62,8 @@ BuiltRecipe::BuiltRecipe(const Path& file) : work_(scoria_home() / "work"), name
   }
 }
 
-BuiltRecipe::BuiltRecipe(RecipeSource source) : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
+BuiltRecipe::BuiltRecipe(RecipeSource source)
+    : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
   if (source_.files.at(source_.path) == read_file(stock_source())) {
     module_ = stock_module();
     return;
@@ -78,8 +80,9 @@ void BuiltRecipe::compile(const Path& file) {
   module_ = work_ / "recipe.so";
   // Hidden visibility binds the recipe to its own functions, whatever else has their names.
   const ProcessResult result = run_process(
-      module_build_command(file, module_, {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-isystem",
-                                           share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
+      module_build_command(file, module_,
+                           {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-isystem",
+                            share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
       kCompileSeconds);
   if (result.exit_code < 0) fail("{}: the compiler {}", name_, result.ending());
   if (!result.succeeded()) refuse("{}", first_error(result.errors));
@@ -87,9 +90,11 @@ void BuiltRecipe::compile(const Path& file) {
 
 Program BuiltRecipe::record(const RunSettings& settings) const {
   write_file(work_ / "settings", to_text(settings), false);
-  const ProcessResult result = run_process({.arguments = {program_path(), "record", module_, work_.path()}}, kRecordSeconds);
+  const ProcessResult result =
+      run_process({.arguments = {program_path(), "record", module_, work_.path()}}, kRecordSeconds);
   // What the recipe prints must not mix with the results.
-  if (std::string printed = result.output + result.errors; !printed.empty()) print_message(printed.erase(printed.find_last_not_of('\n') + 1));
+  if (std::string printed = result.output + result.errors; !printed.empty())
+    print_message(printed.erase(printed.find_last_not_of('\n') + 1));
   if (std::filesystem::exists(work_ / "error")) refuse("{}", read_file(work_ / "error"));
   if (!result.succeeded() || !std::filesystem::exists(work_ / "program")) {
     refuse("{}: the recipe {} while it was being recorded", name_, result.ending());
@@ -103,9 +108,11 @@ void record_in_this_process(const Path& module, const Path& folder) {
   std::string program;
   try {
     const auto entry = reinterpret_cast<const Recipe* (*)()>(Module(module).find("scoria_recipe"));
-    if (entry == nullptr) refuse("{}: the recipe lacks its last line, SCORIA_RECIPE(forward, update);", settings.recipe.path);
+    if (entry == nullptr)
+      refuse("{}: the recipe lacks its last line, SCORIA_RECIPE(forward, update);", settings.recipe.path);
     recorder.check_settings();
-    program = serialize(record_language_model(recorder, *entry(), {static_cast<int>(settings.vocab), settings.batch_size, settings.accumulation()}));
+    program = serialize(record_language_model(
+        recorder, *entry(), {static_cast<int>(settings.vocab), settings.batch_size, settings.accumulation()}));
   } catch (const std::exception& error) {
     return write_file(folder / "error", error.what(), false);
   }

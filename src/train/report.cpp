@@ -9,10 +9,12 @@
 namespace scoria {
 
 Json conditions_of(const RunSettings& settings, const Corpus& corpus, const std::string& device) {
-  Json conditions{{"corpus", corpus.digest()}, {"tokenizer", corpus.tokenizer().digest()}, {"seq_len", settings.seq_len},
-                  {"eval_tokens", evaluated_tokens(settings)}, {"profile", settings.profile}, {"device", device}};
-  conditions["budget"] = settings.steps > 0 ? Json{{"steps", settings.steps}, {"tokens", settings.steps * settings.total_batch_size}}
-                                            : Json{{"seconds", settings.time_budget}};
+  Json conditions{{"corpus", corpus.digest()},   {"tokenizer", corpus.tokenizer().digest()},
+                  {"seq_len", settings.seq_len}, {"eval_tokens", evaluated_tokens(settings)},
+                  {"profile", settings.profile}, {"device", device}};
+  conditions["budget"] = settings.steps > 0
+                             ? Json{{"steps", settings.steps}, {"tokens", settings.steps * settings.total_batch_size}}
+                             : Json{{"seconds", settings.time_budget}};
   conditions["key"] = digest(to_text(conditions)).substr(0, 16);
   return conditions;
 }
@@ -28,17 +30,22 @@ Json hyperparameters_of(const Program& program) {
 
 std::string progress_line(const Json& step) {
   const auto number = [&](const char* key) { return step.at(key).get<double>(); };
-  return fmt::format("step {:05} ({:.1f}%) | loss: {:.6f} | lrm: {:.2f} | dt: {:.0f}ms | tok/sec: {} | mfu: {:.1f}% | epoch: {} | remaining: {:.0f}s",
-                     step.at("step").get<int64_t>(), 100 * number("progress"), number("smoothed_loss"), step.at("reported").value("lrm", 1.0),
-                     1e3 * number("seconds"), with_commas(static_cast<int64_t>(number("tokens_per_second"))), number("mfu_percent"),
-                     step.at("epoch").get<int64_t>(), number("remaining_seconds"));
+  return fmt::format(
+      "step {:05} ({:.1f}%) | loss: {:.6f} | lrm: {:.2f} | dt: {:.0f}ms | tok/sec: {} | mfu: {:.1f}% | epoch: {} | "
+      "remaining: {:.0f}s",
+      step.at("step").get<int64_t>(), 100 * number("progress"), number("smoothed_loss"),
+      step.at("reported").value("lrm", 1.0), 1e3 * number("seconds"),
+      with_commas(static_cast<int64_t>(number("tokens_per_second"))), number("mfu_percent"),
+      step.at("epoch").get<int64_t>(), number("remaining_seconds"));
 }
 
 std::string summary(const Json& result) {
-  constexpr std::pair<const char*, int> kDecimals[] = {{"val_bpb", 6}, {"training_seconds", 1}, {"total_seconds", 1}, {"peak_vram_mb", 1},
-      {"mfu_percent", 2}, {"total_tokens_M", 1}, {"num_steps", 0}, {"num_params_M", 1}, {"depth", 0}};
+  constexpr std::pair<const char*, int> kDecimals[] = {
+      {"val_bpb", 6},        {"training_seconds", 1}, {"total_seconds", 1}, {"peak_vram_mb", 1}, {"mfu_percent", 2},
+      {"total_tokens_M", 1}, {"num_steps", 0},        {"num_params_M", 1},  {"depth", 0}};
   std::string text = "---\n";
-  for (const auto& [key, decimals] : kDecimals) text += fmt::format("{:<18}{:.{}f}\n", std::string(key) + ":", result.at(key).get<double>(), decimals);
+  for (const auto& [key, decimals] : kDecimals)
+    text += fmt::format("{:<18}{:.{}f}\n", std::string(key) + ":", result.at(key).get<double>(), decimals);
   return text;
 }
 

@@ -37,11 +37,13 @@ Path choose_run_folder(const Path& out, bool resume) {
   return runs.rbegin()->second;
 }
 
-RunFolder::RunFolder(const Path& path) : events_(path / "events.jsonl"), lock_(lock_file(path), FileLock::Mode::try_once) {
+RunFolder::RunFolder(const Path& path)
+    : events_(path / "events.jsonl"), lock_(lock_file(path), FileLock::Mode::try_once) {
   if (!lock_.held()) refuse("{}: another process is training here; choose another --out", path.string());
   // What a killed process left half written.
   for (const auto& entry : fs::directory_iterator(path)) {
-    if (entry.path().string().starts_with(checkpoint_file(path).string() + ".") && entry.path().extension() == ".tmp") fs::remove(entry);
+    if (entry.path().string().starts_with(checkpoint_file(path).string() + ".") && entry.path().extension() == ".tmp")
+      fs::remove(entry);
   }
   if (fs::is_regular_file(events_)) fs::resize_file(events_, read_file(events_).rfind('\n') + 1);
   descriptor_ = ::open(events_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);

@@ -33,7 +33,9 @@ void write_safetensors(const Path& path, Session& session, std::vector<Slot> slo
   for (const auto& [key, value] : metadata) header["__metadata__"][key] = value;
   int64_t offset = 0;
   for (const Slot& slot : slots) {
-    header[slot.name] = {{"dtype", kTypeNames.at(static_cast<size_t>(slot.dtype))}, {"shape", slot.shape}, {"data_offsets", {offset, offset + slot.bytes()}}};
+    header[slot.name] = {{"dtype", kTypeNames.at(static_cast<size_t>(slot.dtype))},
+                         {"shape", slot.shape},
+                         {"data_offsets", {offset, offset + slot.bytes()}}};
     offset += slot.bytes();
   }
   std::string text = to_text(header);
@@ -73,7 +75,8 @@ void SafetensorsFile::read_header() {
   const std::string_view bytes = file_.bytes();
   uint64_t header_bytes = UINT64_MAX;
   if (bytes.size() >= sizeof(header_bytes)) std::memcpy(&header_bytes, bytes.data(), sizeof(header_bytes));
-  if (header_bytes > std::max(bytes.size(), sizeof(header_bytes)) - sizeof(header_bytes)) refuse("{}: damaged, or not a safetensors file", path_.string());
+  if (header_bytes > std::max(bytes.size(), sizeof(header_bytes)) - sizeof(header_bytes))
+    refuse("{}: damaged, or not a safetensors file", path_.string());
   const std::string_view data = bytes.substr(sizeof(header_bytes) + header_bytes);
   const auto header = nlohmann::json::parse(bytes.substr(sizeof(header_bytes), header_bytes));
   for (const auto& [name, entry] : header.items()) {
@@ -82,7 +85,8 @@ void SafetensorsFile::read_header() {
       continue;
     }
     const std::array<uint64_t, 2> range = entry.at("data_offsets");
-    if (range[0] > range[1] || range[1] > data.size()) refuse("{}: damaged: the file ends before the tensor '{}' does", path_.string(), name);
+    if (range[0] > range[1] || range[1] > data.size())
+      refuse("{}: damaged: the file ends before the tensor '{}' does", path_.string(), name);
     entries_[name] = {entry.at("dtype"), entry.at("shape"), data.substr(range[0], range[1] - range[0])};
   }
 }
@@ -99,7 +103,8 @@ void SafetensorsFile::verify() const {
     checksum.add(bytes.substr(start, 16 * kPieceBytes));
     file_.release_pages();
   }
-  if (checksum.finish() != bytes.substr(kChecksumOffset, kChecksumDigits)) refuse("{}: damaged: its contents do not match its checksum", path_.string());
+  if (checksum.finish() != bytes.substr(kChecksumOffset, kChecksumDigits))
+    refuse("{}: damaged: its contents do not match its checksum", path_.string());
 }
 
 std::vector<std::string> SafetensorsFile::names() const {
@@ -114,13 +119,16 @@ void SafetensorsFile::load(const Slot& slot, Session& session) const {
   if (found == entries_.end()) refuse("{}: it has no tensor '{}', which the model needs", path_.string(), slot.name);
   const Entry& entry = found->second;
   if (entry.shape != slot.shape) {
-    refuse("{}: '{}' is {}, but the model needs {}", path_.string(), slot.name, to_string(entry.shape), to_string(slot.shape));
+    refuse("{}: '{}' is {}, but the model needs {}", path_.string(), slot.name, to_string(entry.shape),
+           to_string(slot.shape));
   }
   const auto dtype = dtype_named(entry.type);
   const bool converts = is_float(slot.dtype) && (entry.type == "F64" || (dtype && is_float(*dtype)));
-  if (dtype != slot.dtype && !converts) refuse("{}: '{}' is {}, but the model needs {}", path_.string(), slot.name, entry.type, name_of(slot.dtype));
+  if (dtype != slot.dtype && !converts)
+    refuse("{}: '{}' is {}, but the model needs {}", path_.string(), slot.name, entry.type, name_of(slot.dtype));
   const int64_t count = product(slot.shape);
-  if (std::ssize(entry.bytes) != count * (dtype ? size_of(*dtype) : 8)) refuse("{}: damaged: '{}' has the wrong length", path_.string(), slot.name);
+  if (std::ssize(entry.bytes) != count * (dtype ? size_of(*dtype) : 8))
+    refuse("{}: damaged: '{}' has the wrong length", path_.string(), slot.name);
   if (dtype == slot.dtype) {
     session.write(slot, entry.bytes.data(), slot.bytes());
   } else {

@@ -21,7 +21,8 @@ std::map<std::string, std::string> parse_sets(const std::vector<std::string>& se
   std::map<std::string, std::string> hypers;
   for (const std::string& set : sets) {
     const size_t equals = set.find('=');
-    if (equals == std::string::npos) refuse("--set {}: expected NAME=VALUE{}", set, set.ends_with(".cpp") ? "; put the recipe before --set" : "");
+    if (equals == std::string::npos)
+      refuse("--set {}: expected NAME=VALUE{}", set, set.ends_with(".cpp") ? "; put the recipe before --set" : "");
     hypers[set.substr(0, equals)] = set.substr(equals + 1);
   }
   return hypers;
@@ -34,19 +35,22 @@ void check_request(const RunRequest& request) {
   check_range("--eval-tokens", request.eval_tokens, 1, int64_t{1} << 40);
   check_range("--steps", request.steps, 1, INT32_MAX);
   check_range("--seed", request.seed, 0, UINT32_MAX);
-  if (request.time_budget && !(*request.time_budget > 0 && std::isfinite(*request.time_budget))) refuse("--time-budget must be a positive number of seconds");
+  if (request.time_budget && !(*request.time_budget > 0 && std::isfinite(*request.time_budget)))
+    refuse("--time-budget must be a positive number of seconds");
   if (request.time_budget && request.steps) refuse("give --time-budget or --steps, not both");
 }
 
 }  // namespace
 
 void check_range(const char* flag, std::optional<int64_t> value, int64_t least, int64_t most) {
-  if (value && (*value < least || *value > most)) refuse("{} {}: it must be from {} to {}", flag, *value, least, with_commas(most));
+  if (value && (*value < least || *value > most))
+    refuse("{} {}: it must be from {} to {}", flag, *value, least, with_commas(most));
 }
 
 RunSettings choose_settings(const RunRequest& request, const Device& device) {
   check_request(request);
-  RunSettings settings{.hypers = parse_sets(request.sets), .seed = request.seed.value_or(42), .steps = request.steps.value_or(0)};
+  RunSettings settings{
+      .hypers = parse_sets(request.sets), .seed = request.seed.value_or(42), .steps = request.steps.value_or(0)};
   if (!request.steps) settings.time_budget = request.time_budget.value_or(kTimeBudget);
   if (!request.profile.empty()) settings.profile = request.profile;
   if (!request.init.empty()) settings.init = std::filesystem::absolute(request.init);
@@ -58,7 +62,8 @@ RunSettings choose_settings(const RunRequest& request, const Device& device) {
   settings.seq_len = request.seq_len.value_or(usual.seq_len);
   settings.eval_tokens = request.eval_tokens.value_or(usual.eval_tokens);
   settings.batch_size = request.batch_size.value_or(usual.batch_size);
-  settings.total_batch_size = request.total_batch_size.value_or(settings.small_run ? settings.batch_size * settings.seq_len : usual.total_batch_size);
+  settings.total_batch_size = request.total_batch_size.value_or(
+      settings.small_run ? settings.batch_size * settings.seq_len : usual.total_batch_size);
   const auto divides = [&] { return settings.total_batch_size % (settings.batch_size * settings.seq_len) == 0; };
   while (!request.batch_size && settings.batch_size > 1 && !divides()) --settings.batch_size;
   if (!divides()) {
@@ -74,21 +79,27 @@ RunSettings choose_settings(const RunRequest& request, const Device& device) {
 RunSettings resumed_settings(RunSettings saved, const RunRequest& request) {
   check_request(request);
   const auto keep = [](const std::string& flag, const auto& asked, const auto& stored) {
-    if (asked != stored) refuse("--resume: the run has {} {}, not {}; leave the flag out, or start a new run with --init", flag, stored, asked);
+    if (asked != stored)
+      refuse("--resume: the run has {} {}, not {}; leave the flag out, or start a new run with --init", flag, stored,
+             asked);
   };
   keep("--seq-len", request.seq_len.value_or(saved.seq_len), saved.seq_len);
   keep("--batch-size", request.batch_size.value_or(saved.batch_size), saved.batch_size);
   keep("--total-batch-size", request.total_batch_size.value_or(saved.total_batch_size), saved.total_batch_size);
   keep("--seed", request.seed.value_or(saved.seed), saved.seed);
   if (!request.profile.empty()) keep("--profile", request.profile, saved.profile);
-  if (!request.precision.empty() && request.precision != "auto") keep("--precision", request.precision, saved.precision);
-  for (const auto& [name, value] : parse_sets(request.sets)) keep("--set " + name, value, saved.hypers.contains(name) ? saved.hypers[name] : "at its default");
+  if (!request.precision.empty() && request.precision != "auto")
+    keep("--precision", request.precision, saved.precision);
+  for (const auto& [name, value] : parse_sets(request.sets))
+    keep("--set " + name, value, saved.hypers.contains(name) ? saved.hypers[name] : "at its default");
   if (!request.recipe.empty() && repair_utf8(read_file(request.recipe)) != saved.recipe.files.at(saved.recipe.path)) {
-    refuse("--resume: {} is not the recipe that the run began with; leave it out, or start a new run with --init", request.recipe);
+    refuse("--resume: {} is not the recipe that the run began with; leave it out, or start a new run with --init",
+           request.recipe);
   }
   if (request.steps || request.time_budget) {
     const std::pair budget(request.steps.value_or(0), request.time_budget.value_or(0));
-    if (budget != std::pair(saved.steps, saved.time_budget)) note("the budget has changed, so the schedules follow the new one from here");
+    if (budget != std::pair(saved.steps, saved.time_budget))
+      note("the budget has changed, so the schedules follow the new one from here");
     std::tie(saved.steps, saved.time_budget) = budget;
   }
   saved.eval_tokens = request.eval_tokens.value_or(saved.eval_tokens);

@@ -13,7 +13,8 @@ using Json = nlohmann::ordered_json;
 inline std::string to_text(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecipeSource, path, files)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSettings, recipe, hypers, profile, precision, small_run, vocab, seq_len, batch_size,
-                                   total_batch_size, eval_tokens, seed, steps, time_budget, data, corpus_digest, init)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSettings, recipe, hypers, profile, precision, small_run, vocab, seq_len,
+                                   batch_size, total_batch_size, eval_tokens, seed, steps, time_budget, data,
+                                   corpus_digest, init)
 
 }  // namespace scoria

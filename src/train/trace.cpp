@@ -37,12 +37,14 @@ std::string Trace::table() const {
   std::string text = " ms/step  share  launches  GFLOP/s    GB/s  first at         what\n";
   for (const auto& [name, total] : rows) {
     if (total.seconds < all / 1000) break;
-    text += fmt::format("{:8.2f} {:5.1f}% {:9.0f} {:>8} {:7.1f}  {:<16} {}\n", 1e3 * total.seconds / steps, 100 * total.seconds / all,
-                        static_cast<double>(total.launches) / steps, total.flops > 0 ? fmt::format("{:.0f}", 1e-9 * total.flops / total.seconds) : "",
+    text += fmt::format("{:8.2f} {:5.1f}% {:9.0f} {:>8} {:7.1f}  {:<16} {}\n", 1e3 * total.seconds / steps,
+                        100 * total.seconds / all, static_cast<double>(total.launches) / steps,
+                        total.flops > 0 ? fmt::format("{:.0f}", 1e-9 * total.flops / total.seconds) : "",
                         1e-9 * total.bytes / total.seconds, total.place, name);
   }
   text += fmt::format("{:8.2f} in all:", 1e3 * all / steps);
-  for (const auto& [kind, seconds] : by_kind) text += fmt::format(" {} {:.1f}", kind == "kernel" ? "generated" : kind, 1e3 * seconds / steps);
+  for (const auto& [kind, seconds] : by_kind)
+    text += fmt::format(" {} {:.1f}", kind == "kernel" ? "generated" : kind, 1e3 * seconds / steps);
   return text;
 }
 
@@ -50,8 +52,17 @@ void Trace::write(const Path& file) const {
   Json events = Json::array();
   for (const LaunchTiming& timing : timings_) {
     const Launch& launch = *timing.launch;
-    events.push_back({{"name", launch.name}, {"ph", "X"}, {"pid", 0}, {"tid", 0}, {"ts", 1e6 * (timing.start - timings_[0].start)}, {"dur", 1e6 * timing.seconds},
-                      {"args", {{"line", launch.place}, {"block", launch.origin.block}, {"flops", launch.flops}, {"bytes", launch.bytes_moved}}}});
+    events.push_back({{"name", launch.name},
+                      {"ph", "X"},
+                      {"pid", 0},
+                      {"tid", 0},
+                      {"ts", 1e6 * (timing.start - timings_[0].start)},
+                      {"dur", 1e6 * timing.seconds},
+                      {"args",
+                       {{"line", launch.place},
+                        {"block", launch.origin.block},
+                        {"flops", launch.flops},
+                        {"bytes", launch.bytes_moved}}}});
   }
   write_file(file, to_text({{"traceEvents", events}}));
 }

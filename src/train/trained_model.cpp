@@ -23,7 +23,8 @@ class Predictor {
 
   const std::vector<float>& after(std::span<const int32_t> ids) {
     // Beyond the context, the older half is dropped at once, so that a cache is refilled only now and then.
-    if (std::ssize(ids) - first_ > context_) first_ = seen_ = std::ssize(ids) - (seen_ == 0 ? context_ : ceil_div(context_, 2));
+    if (std::ssize(ids) - first_ > context_)
+      first_ = seen_ = std::ssize(ids) - (seen_ == 0 ? context_ : ceil_div(context_, 2));
     if (function_ == "decode") {
       for (; seen_ < std::ssize(ids); ++seen_) run("token", ids.subspan(seen_, 1), seen_ - first_);
     } else {
@@ -48,8 +49,10 @@ class Predictor {
 };
 
 // Special tokens have no text, and are never drawn.
-int32_t draw(const std::vector<float>& logits, const Tokenizer& tokenizer, const SampleOptions& options, std::mt19937_64& random) {
-  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); })) fail("the model gives NaN; its run has diverged");
+int32_t draw(const std::vector<float>& logits, const Tokenizer& tokenizer, const SampleOptions& options,
+             std::mt19937_64& random) {
+  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); }))
+    fail("the model gives NaN; its run has diverged");
   std::vector<int32_t> ids(logits.size());
   std::iota(ids.begin(), ids.end(), 0);
   std::erase_if(ids, [&](int32_t id) { return tokenizer.vocabulary().tokens[id].empty(); });
@@ -58,7 +61,9 @@ int32_t draw(const std::vector<float>& logits, const Tokenizer& tokenizer, const
   if (options.top_k > 0) ids.resize(std::min(options.top_k, std::ssize(ids)));
   std::vector<double> totals;
   totals.reserve(ids.size());
-  for (const int32_t id : ids) totals.push_back((totals.empty() ? 0 : totals.back()) + std::exp((logits[id] - logits[ids[0]]) / options.temperature));
+  for (const int32_t id : ids)
+    totals.push_back((totals.empty() ? 0 : totals.back()) +
+                     std::exp((logits[id] - logits[ids[0]]) / options.temperature));
   const double point = static_cast<double>(random() >> 11) * 0x1p-53 * totals.back();
   return ids[std::ranges::lower_bound(totals, point) - totals.begin()];
 }
@@ -86,13 +91,20 @@ Outcome TrainedModel::evaluate(const Path& data, std::optional<int64_t> eval_tok
   }
   const Vocabulary trained = Tokenizer::from_stored(checkpoint_.record().tokenizer).vocabulary();
   if (corpus.tokenizer().vocabulary().tokens != trained.tokens || corpus.tokenizer().bos() != trained.bos) {
-    refuse("{}: the corpus has another tokenizer than the run\nPrepare it with --tokenizer and the tokenizer.json from scoria export.", corpus.folder().string());
+    refuse(
+        "{}: the corpus has another tokenizer than the run\nPrepare it with --tokenizer and the tokenizer.json from "
+        "scoria export.",
+        corpus.folder().string());
   }
   Session session = load({"evaluate"});
   const double val_bpb = scoria::evaluate(session, corpus, settings_, [] { return false; }).value();
-  const Json result{{"val_bpb", val_bpb}, {"num_steps", checkpoint_.record().progress.step()}, {"device", device_.kind()},
-                    {"precision", settings_.precision}, {"conditions", conditions_of(settings_, corpus, device_.description())}};
-  return {fmt::format("{:<18}{:.6f}\n", "val_bpb:", val_bpb), to_text(result), std::isfinite(val_bpb) ? "" : "FAIL: the run has diverged"};
+  const Json result{{"val_bpb", val_bpb},
+                    {"num_steps", checkpoint_.record().progress.step()},
+                    {"device", device_.kind()},
+                    {"precision", settings_.precision},
+                    {"conditions", conditions_of(settings_, corpus, device_.description())}};
+  return {fmt::format("{:<18}{:.6f}\n", "val_bpb:", val_bpb), to_text(result),
+          std::isfinite(val_bpb) ? "" : "FAIL: the run has diverged"};
 }
 
 Outcome TrainedModel::sample(const SampleOptions& options) {
@@ -107,10 +119,12 @@ Outcome TrainedModel::sample(const SampleOptions& options) {
   Session session = load({function});
   Predictor predictor(session, function, settings_);
   std::mt19937_64 random(options.seed);
-  while (std::ssize(ids) - given < options.tokens) ids.push_back(draw(predictor.after(ids), tokenizer, options, random));
+  while (std::ssize(ids) - given < options.tokens)
+    ids.push_back(draw(predictor.after(ids), tokenizer, options, random));
   ids.erase(ids.begin(), ids.begin() + given);
   const std::string completion = repair_utf8(tokenizer.decode(ids));
-  return {options.prompt + completion + "\n", to_text({{"text", options.prompt + completion}, {"completion", completion}, {"ids", ids}})};
+  return {options.prompt + completion + "\n",
+          to_text({{"text", options.prompt + completion}, {"completion", completion}, {"ids", ids}})};
 }
 
 Outcome TrainedModel::export_to(const Path& folder) {
@@ -122,12 +136,16 @@ Outcome TrainedModel::export_to(const Path& folder) {
   std::vector<Path> files{weights, folder / "config.json", folder / "recipe.cpp"};
   const bool is_earlier_export = std::filesystem::exists(weights) && SafetensorsFile(weights).has_checksum();
   for (const Path& file : {files[0], files[1], files[2], folder / "tokenizer.json", folder / "tokenizer.tiktoken"}) {
-    if (std::filesystem::exists(file) && !is_earlier_export) refuse("{}: it exists, and is not from an export; choose another --out", file.string());
+    if (std::filesystem::exists(file) && !is_earlier_export)
+      refuse("{}: it exists, and is not from an export; choose another --out", file.string());
   }
   write_safetensors(weights, session, slots_of(program_, session, {StateKind::parameter}), {{"format", "pt"}});
   const Tokenizer tokenizer = Tokenizer::from_stored(checkpoint_.record().tokenizer);
-  Json config{{"vocab_size", settings_.vocab}, {"bos_token_id", tokenizer.bos()}, {"seq_len", settings_.seq_len},
-              {"num_steps", checkpoint_.record().progress.step()}, {"hyperparameters", hyperparameters_of(program_)}};
+  Json config{{"vocab_size", settings_.vocab},
+              {"bos_token_id", tokenizer.bos()},
+              {"seq_len", settings_.seq_len},
+              {"num_steps", checkpoint_.record().progress.step()},
+              {"hyperparameters", hyperparameters_of(program_)}};
   write_file(files[1], config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   write_file(files[2], settings_.recipe.files.at(settings_.recipe.path));
   for (const Path& file : tokenizer.export_to(folder)) files.push_back(file);

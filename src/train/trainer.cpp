@@ -40,13 +40,23 @@ Plan plan_if_it_may_fit(const Program& program, const Device& device) {
 
 class Trainer {
  public:
-  Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record, const Corpus& corpus, Program program)
-      : options_(options), device_(device), path_(std::move(folder)), clock_(clock), record_(std::move(record)), settings_(record_.settings),
-        progress_(record_.progress), corpus_(corpus), program_(std::move(program)), session_(plan_if_it_may_fit(program_, device), device),
-        batches_(corpus.train(), settings_), step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
+  Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record,
+          const Corpus& corpus, Program program)
+      : options_(options),
+        device_(device),
+        path_(std::move(folder)),
+        clock_(clock),
+        record_(std::move(record)),
+        settings_(record_.settings),
+        progress_(record_.progress),
+        corpus_(corpus),
+        program_(std::move(program)),
+        session_(plan_if_it_may_fit(program_, device), device),
+        batches_(corpus.train(), settings_),
+        step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
 
   Outcome run(const std::optional<Checkpoint>& checkpoint) {
-    checkpoint && progress_.step() > 0 ? restore(*checkpoint) : initialize();
+    checkpoint&& progress_.step() > 0 ? restore(*checkpoint) : initialize();
     folder_.emplace(path_);
     catch_interrupts();
     begin(checkpoint.has_value());
@@ -56,7 +66,8 @@ class Trainer {
         save();
         since_saved = {};
       }
-      if (const auto loss = step(); loss && !(*loss <= kDivergedLoss)) return diverge(fmt::format("the loss is {} at step {}", *loss, progress_.step()));
+      if (const auto loss = step(); loss && !(*loss <= kDivergedLoss))
+        return diverge(fmt::format("the loss is {} at step {}", *loss, progress_.step()));
     }
     end_progress();
     save();
@@ -77,7 +88,8 @@ class Trainer {
       const SafetensorsFile weights(settings_.init);
       for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter})) weights.load(slot, session_);
       for (const std::string& name : weights.names()) {
-        if (!session_.plan().state.contains(name)) warn("{}: the model has no '{}', so it is left out", settings_.init, name);
+        if (!session_.plan().state.contains(name))
+          warn("{}: the model has no '{}', so it is left out", settings_.init, name);
       }
     }
     run_seeded("init_state");
@@ -88,29 +100,35 @@ class Trainer {
     batches_.packer.restore(progress_.data_position);
     saved_step_ = progress_.step();
     for (const double loss : progress_.losses) smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
-    if (progress_.device != device_.description()) note("the run began on {}, so its last bits may differ from an unbroken run's", progress_.device);
+    if (progress_.device != device_.description())
+      note("the run began on {}, so its last bits may differ from an unbroken run's", progress_.device);
   }
 
   void begin(bool is_resumed) {
     progress_.device = device_.description();
     if (!is_resumed) {
-      if (std::filesystem::exists(checkpoint_file(path_))) refuse("{}: another run has just begun here", path_.string());
+      if (std::filesystem::exists(checkpoint_file(path_)))
+        refuse("{}: another run has just begun here", path_.string());
       save_checkpoint(path_, record_, program_, session_);
       saved_step_ = 0;
     }
-    note("{}: depth {}, {:.1f}M parameters, context {}, {} tokens a step, {} evaluated; {} on {}", path_.string(), depth_of(program_),
-         1e-6 * static_cast<double>(count_parameters(program_)), settings_.seq_len, with_commas(settings_.total_batch_size),
-         with_commas(evaluated_tokens(settings_)), settings_.precision, progress_.device);
+    note("{}: depth {}, {:.1f}M parameters, context {}, {} tokens a step, {} evaluated; {} on {}", path_.string(),
+         depth_of(program_), 1e-6 * static_cast<double>(count_parameters(program_)), settings_.seq_len,
+         with_commas(settings_.total_batch_size), with_commas(evaluated_tokens(settings_)), settings_.precision,
+         progress_.device);
     peak_flops_ = device_.peak_flops(settings_.dtype());
     startup_seconds_ = clock_.seconds();
     folder_->log("start", described({{"step", progress_.step()}}));
   }
 
-  bool is_done() const { return settings_.steps > 0 ? progress_.step() >= settings_.steps : progress_.seconds >= settings_.time_budget; }
+  bool is_done() const {
+    return settings_.steps > 0 ? progress_.step() >= settings_.steps : progress_.seconds >= settings_.time_budget;
+  }
   int64_t free_steps() const { return settings_.is_upstream() ? kUpstreamFreeSteps : 0; }
 
   double fraction_done() const {
-    return settings_.steps > 0 ? static_cast<double>(progress_.step()) / static_cast<double>(settings_.steps) : progress_.seconds / settings_.time_budget;
+    return settings_.steps > 0 ? static_cast<double>(progress_.step()) / static_cast<double>(settings_.steps)
+                               : progress_.seconds / settings_.time_budget;
   }
 
   // Adds the function's reports to `reported`, each times `weight`.
@@ -133,8 +151,9 @@ class Trainer {
 
   // A step can be given up halfway if its micro-batches change nothing that is saved.
   bool can_abandon_step() const {
-    return std::ranges::all_of(program_.find("micro_step")->assignments,
-                               [&](const auto& assignment) { return program_.state[assignment.first].kind == StateKind::temporary; });
+    return std::ranges::all_of(program_.find("micro_step")->assignments, [&](const auto& assignment) {
+      return program_.state[assignment.first].kind == StateKind::temporary;
+    });
   }
 
   // Gives the loss, unless the step was given up.
@@ -166,10 +185,15 @@ class Trainer {
   void count_step(double loss, double seconds, const Json& reported) {
     if (options_.trace) trace_.end_step();
     smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
-    Json event{{"step", progress_.step()}, {"progress", fraction_done()}, {"loss", loss},
-               {"smoothed_loss", smoothed_loss_ / (1 - std::pow(0.9, progress_.step() + 1))}, {"seconds", seconds},
+    Json event{{"step", progress_.step()},
+               {"progress", fraction_done()},
+               {"loss", loss},
+               {"smoothed_loss", smoothed_loss_ / (1 - std::pow(0.9, progress_.step() + 1))},
+               {"seconds", seconds},
                {"tokens_per_second", static_cast<double>(settings_.total_batch_size) / seconds},
-               {"mfu_percent", 100 * step_flops_ / seconds / peak_flops_}, {"epoch", batches_.packer.epoch()}, {"reported", reported}};
+               {"mfu_percent", 100 * step_flops_ / seconds / peak_flops_},
+               {"epoch", batches_.packer.epoch()},
+               {"reported", reported}};
     if (progress_.step() >= free_steps()) progress_.seconds += seconds;
     progress_.losses.push_back(loss);
     event["remaining_seconds"] = settings_.steps > 0 ? seconds * static_cast<double>(settings_.steps - progress_.step())
@@ -197,10 +221,19 @@ class Trainer {
   }
 
   Json described(Json fields) const {
-    fields.update({{"device", device_.kind()}, {"precision", settings_.precision}, {"conditions", conditions_of(settings_, corpus_, progress_.device)},
-                   {"run", path_.string()}, {"seed", settings_.seed}, {"batch_size", settings_.batch_size}, {"total_batch_size", settings_.total_batch_size},
-                   {"hyperparameters", hyperparameters_of(program_)}, {"flops_per_token", flops_per_token(program_)}, {"peak_flops", peak_flops_},
-                   {"startup_seconds", startup_seconds_}, {"kernels", session_.plan().kernels.size()}, {"kernels_compiled", session_.kernels_compiled()}});
+    fields.update({{"device", device_.kind()},
+                   {"precision", settings_.precision},
+                   {"conditions", conditions_of(settings_, corpus_, progress_.device)},
+                   {"run", path_.string()},
+                   {"seed", settings_.seed},
+                   {"batch_size", settings_.batch_size},
+                   {"total_batch_size", settings_.total_batch_size},
+                   {"hyperparameters", hyperparameters_of(program_)},
+                   {"flops_per_token", flops_per_token(program_)},
+                   {"peak_flops", peak_flops_},
+                   {"startup_seconds", startup_seconds_},
+                   {"kernels", session_.plan().kernels.size()},
+                   {"kernels_compiled", session_.kernels_compiled()}});
     return fields;
   }
 
@@ -211,34 +244,46 @@ class Trainer {
     folder_->try_to_write([&] { write_file(path_ / "result.json", to_text(fields) + "\n"); });
     if (options_.trace) {
       print_message(trace_.table());
-      if (folder_->try_to_write([&] { trace_.write(path_ / "trace.json"); })) note("the last step's trace is in {}", (path_ / "trace.json").string());
+      if (folder_->try_to_write([&] { trace_.write(path_ / "trace.json"); }))
+        note("the last step's trace is in {}", (path_ / "trace.json").string());
     }
-    if (!folder_->write_error().empty()) error = fmt::format("{}\nThe checkpoint holds step {}.", folder_->write_error(), saved_step_);
+    if (!folder_->write_error().empty())
+      error = fmt::format("{}\nThe checkpoint holds step {}.", folder_->write_error(), saved_step_);
     return {std::move(text), to_text(fields), std::move(error)};
   }
 
   Outcome stop() {
     save();
-    const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}", progress_.step(), path_.string());
+    const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}",
+                                            progress_.step(), path_.string());
     if (!is_interrupted) note("{}", message);
     return conclude("stopped", Json::object(), "", is_interrupted ? message : "");
   }
 
   Outcome diverge(const std::string& cause) {
-    return conclude("failed", {{"reason", cause}}, "FAIL\n", "FAIL: " + cause + "; lower the learning rates, or check the recipe");
+    return conclude("failed", {{"reason", cause}}, "FAIL\n",
+                    "FAIL: " + cause + "; lower the learning rates, or check the recipe");
   }
 
   Outcome finish(double val_bpb) {
     peak_flops_ = std::max(peak_flops_, device_.peak_flops(settings_.dtype()));
-    const auto steps = static_cast<double>(progress_.step()), step_tokens = static_cast<double>(settings_.total_batch_size);
+    const auto steps = static_cast<double>(progress_.step()),
+               step_tokens = static_cast<double>(settings_.total_batch_size);
     const auto per_second = [&](double amount) { return progress_.seconds > 0 ? amount / progress_.seconds : 0; };
     const double timed_steps = steps - static_cast<double>(free_steps());
-    const double flop_rate = per_second(step_flops_ * (settings_.is_upstream() ? timed_steps + 1 : timed_steps));  // Upstream counts one too many.
-    Json result{{"val_bpb", val_bpb}, {"training_seconds", progress_.seconds}, {"total_seconds", clock_.seconds()},
+    const double flop_rate = per_second(
+        step_flops_ * (settings_.is_upstream() ? timed_steps + 1 : timed_steps));  // Upstream counts one too many.
+    Json result{{"val_bpb", val_bpb},
+                {"training_seconds", progress_.seconds},
+                {"total_seconds", clock_.seconds()},
                 {"peak_vram_mb", std::max(0.1, static_cast<double>(session_.plan().arena_bytes) * 0x1p-20)},
-                {"mfu_percent", 100 * flop_rate / peak_flops_}, {"total_tokens_M", 1e-6 * steps * step_tokens}, {"num_steps", progress_.step()},
-                {"num_params_M", 1e-6 * static_cast<double>(count_parameters(program_))}, {"depth", depth_of(program_)},
-                {"tokens_per_second", per_second(timed_steps * step_tokens)}, {"peak_rss_mb", static_cast<double>(peak_resident_bytes()) * 0x1p-20}};
+                {"mfu_percent", 100 * flop_rate / peak_flops_},
+                {"total_tokens_M", 1e-6 * steps * step_tokens},
+                {"num_steps", progress_.step()},
+                {"num_params_M", 1e-6 * static_cast<double>(count_parameters(program_))},
+                {"depth", depth_of(program_)},
+                {"tokens_per_second", per_second(timed_steps * step_tokens)},
+                {"peak_rss_mb", static_cast<double>(peak_resident_bytes()) * 0x1p-20}};
     if (settings_.is_upstream()) result["mfu_h100_percent"] = 100 * flop_rate / kH100Flops;
     return conclude("passed", result, summary(result), "");
   }
@@ -269,7 +314,8 @@ Corpus open_corpus(const RunSettings& settings) {
     refuse("{}: this is not the corpus that the run began on; name that one with --data", corpus.folder().string());
   }
   if (corpus.train().tokens() <= settings.seq_len) {
-    refuse("{}: the corpus is too small: its {} training tokens do not fill one row of --seq-len {}", corpus.folder().string(), corpus.train().tokens(), settings.seq_len);
+    refuse("{}: the corpus is too small: its {} training tokens do not fill one row of --seq-len {}",
+           corpus.folder().string(), corpus.train().tokens(), settings.seq_len);
   }
   return corpus;
 }
@@ -288,7 +334,8 @@ Outcome train(const TrainOptions& options, Device& device) {
   const Path folder = choose_run_folder(options.out, options.resume);
   std::optional<Checkpoint> checkpoint;
   if (std::error_code error; std::filesystem::exists(checkpoint_file(folder), error)) {
-    if (!options.resume) refuse("{}: it already holds a run; continue that with --resume, or choose another --out", folder.string());
+    if (!options.resume)
+      refuse("{}: it already holds a run; continue that with --resume, or choose another --out", folder.string());
     checkpoint.emplace(folder);
   } else if (options.resume) {
     warn("{}: there is no checkpoint to resume, so the run starts from the beginning", folder.string());

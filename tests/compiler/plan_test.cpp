@@ -33,7 +33,9 @@ TEST_F(Planning, FullLogitsAreNeverStoredWhateverTheLoss) {
   const std::vector<Loss> losses{
       [](Tensor z, Tensor y) { return cross_entropy(z, y); },
       [](Tensor z, Tensor y) { return cross_entropy(z.flatten(0, 1), y.flatten()); },
-      [](Tensor z, Tensor y) { return cross_entropy(z, y) + 0.1 * square(logsumexp(z, -1)).mean() - log_softmax(z, -1).mean(); },
+      [](Tensor z, Tensor y) {
+        return cross_entropy(z, y) + 0.1 * square(logsumexp(z, -1)).mean() - log_softmax(z, -1).mean();
+      },
       [](Tensor z, Tensor y) { return sqrt(cross_entropy(z, y)); }};  // Its gradient needs the loss of every row first.
   target_.transient_bytes = 1;
   for (const int64_t block_rows : {0, 1}) {
@@ -76,7 +78,8 @@ TEST_F(Planning, StateIsUpdatedInPlace) {
   const Program program = record_main([] {
     const Tensor w = state(Scope() / "w", {64, 64}), m = state(Scope() / "m", {64, 64});
     assign(w, w - assign(m, lerp(m, square(w), 0.1)));
-    assign(state(Scope() / "sum", {64, 64}), state(Scope() / "sum", {64, 64}) + matmul(state(Scope() / "m", {64, 64}), state(Scope() / "w", {64, 64})));
+    assign(state(Scope() / "sum", {64, 64}),
+           state(Scope() / "sum", {64, 64}) + matmul(state(Scope() / "m", {64, 64}), state(Scope() / "w", {64, 64})));
   });
   const Plan plan = compile(program, target_);
   EXPECT_EQ(plan.arena_bytes, plan.state_bytes);
@@ -102,7 +105,9 @@ class KernelCache : public Planning {
   KernelCache() { ::setenv("SCORIA_HOME", home_.path().c_str(), 1); }
   ~KernelCache() override { ::setenv("SCORIA_HOME", old_home_.c_str(), 1); }
 
-  static Program scaling_by(double factor) { return record_main([&] { output("y", factor * exp(input("x", {1}))); }); }
+  static Program scaling_by(double factor) {
+    return record_main([&] { output("y", factor * exp(input("x", {1}))); });
+  }
 
   int compiled_to_scale_by(double factor) {
     Session session(compile(scaling_by(factor), target_), *device_);

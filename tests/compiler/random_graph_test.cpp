@@ -56,24 +56,43 @@ class RandomGraph {
     const int64_t extent = x.size(axis), start = below(extent);
     Shape shape = x.shape();
     switch (below(18)) {
-      case 0: return x + like(x);
-      case 1: return x * like(x);
-      case 2: return tanh(x) / (2 + cos(like(x)));
-      case 3: return where(ids(shape) > 0, x, like(x));
-      case 4: return x.transpose(axis, below(x.dim()));
-      case 5: return x.flatten(below(axis + 1), axis);
-      case 6: return extent % 2 == 0 && x.dim() < 5 ? x.unflatten(axis, {-1, 2}) : x.narrow(axis, start, 1);
-      case 7: return x.narrow(axis, start, 1 + below(extent - start));
-      case 8: return cat({x, sin(x).narrow(axis, 0, start + 1)}, axis);
-      case 9: return x.mean(axis, below(2) == 0);
-      case 10: return x - x.mean({0, axis}, true);
-      case 11: return softmax(x, axis) + rms_norm(x, 0.5);
-      case 12: return linear(x, weight({pick({3, 16, 24}), x.size(-1)})) / std::sqrt(x.size(-1));
-      case 13: return x.dim() < 2 || x.size(-1) > 200 ? x : matmul(x.t(), x) / x.size(-2);
-      case 14: shape[axis] = 1 + below(3); return gather(x, axis, ids(shape));
-      case 15: return x.dim() < 5 ? embedding(ids({pick({2, 4}), 3}), x) : x;
-      case 16: return tanh(transient(x)) * x;
-      default: return x + rand(name_ / "noise", shape) + arange(x.size(-1)) / x.size(-1);
+      case 0:
+        return x + like(x);
+      case 1:
+        return x * like(x);
+      case 2:
+        return tanh(x) / (2 + cos(like(x)));
+      case 3:
+        return where(ids(shape) > 0, x, like(x));
+      case 4:
+        return x.transpose(axis, below(x.dim()));
+      case 5:
+        return x.flatten(below(axis + 1), axis);
+      case 6:
+        return extent % 2 == 0 && x.dim() < 5 ? x.unflatten(axis, {-1, 2}) : x.narrow(axis, start, 1);
+      case 7:
+        return x.narrow(axis, start, 1 + below(extent - start));
+      case 8:
+        return cat({x, sin(x).narrow(axis, 0, start + 1)}, axis);
+      case 9:
+        return x.mean(axis, below(2) == 0);
+      case 10:
+        return x - x.mean({0, axis}, true);
+      case 11:
+        return softmax(x, axis) + rms_norm(x, 0.5);
+      case 12:
+        return linear(x, weight({pick({3, 16, 24}), x.size(-1)})) / std::sqrt(x.size(-1));
+      case 13:
+        return x.dim() < 2 || x.size(-1) > 200 ? x : matmul(x.t(), x) / x.size(-2);
+      case 14:
+        shape[axis] = 1 + below(3);
+        return gather(x, axis, ids(shape));
+      case 15:
+        return x.dim() < 5 ? embedding(ids({pick({2, 4}), 3}), x) : x;
+      case 16:
+        return tanh(transient(x)) * x;
+      default:
+        return x + rand(name_ / "noise", shape) + arange(x.size(-1)) / x.size(-1);
     }
   }
 
@@ -90,7 +109,8 @@ TEST_P(RandomGraphs, CompiledMatchesInterpreted) {
   const int first = std::stoi(environment_variable("SCORIA_TEST_SEED").value_or("0")) + 6 * GetParam();
   const bool in_bf16 = GetParam() % 4 == 3;
   Recorder recorder({.precision = in_bf16 ? DType::bf16 : DType::f32});
-  for (int seed = first; seed < first + 6; ++seed) recorder.record("seed " + std::to_string(seed), [&] { RandomGraph(seed).record(); });
+  for (int seed = first; seed < first + 6; ++seed)
+    recorder.record("seed " + std::to_string(seed), [&] { RandomGraph(seed).record(); });
   const auto device = open_device("cpu", 3);
   Target target = device->target();
   target.lanes = 4 << (GetParam() % 3);

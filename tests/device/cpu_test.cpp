@@ -79,23 +79,22 @@ TEST_P(EveryIsa, AttentionMatchesItsDefinitionInBothDirections) {
 
 TEST_P(EveryIsa, GeneratedMathsIsAccurateAndKeepsSpecialValues) {
   using Formula = Tensor (*)(Tensor);
-  const std::map<std::string, Formula> formulas{
-      {"exp", [](Tensor x) { return exp(x); }},
-      {"log", [](Tensor x) { return log(x); }},
-      {"tanh", [](Tensor x) { return tanh(x); }},
-      {"sigmoid", [](Tensor x) { return sigmoid(x); }},
-      {"erf", [](Tensor x) { return erf(x); }},
-      {"sin", [](Tensor x) { return sin(x); }},
-      {"cos", [](Tensor x) { return cos(x); }},
-      {"rsqrt", [](Tensor x) { return rsqrt(x); }},
-      {"cube", [](Tensor x) { return pow(x, 3); }},
-      {"power of a half", [](Tensor x) { return pow(0.5, x); }},
-      {"relu", [](Tensor x) { return relu(x); }},
-      {"maximum", [](Tensor x) { return maximum(x, 1) + minimum(2, x); }},
-      {"bf16", [](Tensor x) { return x.to(DType::bf16); }},
-      {"f16", [](Tensor x) { return x.to(DType::f16); }},
-      {"i64", [](Tensor x) { return floor_divide(x.to(DType::i64), -3); }},
-      {"bool", [](Tensor x) { return x.to(DType::boolean); }}};
+  const std::map<std::string, Formula> formulas{{"exp", [](Tensor x) { return exp(x); }},
+                                                {"log", [](Tensor x) { return log(x); }},
+                                                {"tanh", [](Tensor x) { return tanh(x); }},
+                                                {"sigmoid", [](Tensor x) { return sigmoid(x); }},
+                                                {"erf", [](Tensor x) { return erf(x); }},
+                                                {"sin", [](Tensor x) { return sin(x); }},
+                                                {"cos", [](Tensor x) { return cos(x); }},
+                                                {"rsqrt", [](Tensor x) { return rsqrt(x); }},
+                                                {"cube", [](Tensor x) { return pow(x, 3); }},
+                                                {"power of a half", [](Tensor x) { return pow(0.5, x); }},
+                                                {"relu", [](Tensor x) { return relu(x); }},
+                                                {"maximum", [](Tensor x) { return maximum(x, 1) + minimum(2, x); }},
+                                                {"bf16", [](Tensor x) { return x.to(DType::bf16); }},
+                                                {"f16", [](Tensor x) { return x.to(DType::f16); }},
+                                                {"i64", [](Tensor x) { return floor_divide(x.to(DType::i64), -3); }},
+                                                {"bool", [](Tensor x) { return x.to(DType::boolean); }}};
   Values xs{0, 1, -1, INFINITY, -INFINITY, NAN, 65519, 65520, 88.5};
   for (int i = 0; i < 400; ++i) xs.push_back(static_cast<float>((i % 2 == 0 ? 1e-9 : -1e-9) * std::pow(1.08, i)));
   const Program program = record_main([&] {

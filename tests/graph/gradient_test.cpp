@@ -14,14 +14,16 @@ struct OpCase {
 
 Tensor ids(const Dims& shape) { return input("ids", shape, DType::i32); }
 
-#define CASE(name, a_shape, b_shape, ...) \
-  OpCase{name, Dims a_shape, Dims b_shape, []([[maybe_unused]] Tensor a, [[maybe_unused]] Tensor b) { return __VA_ARGS__; }}
+#define CASE(name, a_shape, b_shape, ...)                                                                              \
+  OpCase {                                                                                                             \
+    name, Dims a_shape, Dims b_shape, []([[maybe_unused]] Tensor a, [[maybe_unused]] Tensor b) { return __VA_ARGS__; } \
+  }
 #define SCALAR(name, ...) CASE(name, ({2, 3, 4}), ({3, 1}), __VA_ARGS__)
 
 const std::vector<OpCase> kCases{
     SCALAR("add", a + b),
     SCALAR("subtract", a - b),
-    SCALAR("multiply", a * b),
+    SCALAR("multiply", a* b),
     SCALAR("divide", a / (b + 2)),
     SCALAR("remainder", remainder(3 * a, b + 2)),
     SCALAR("maximum", maximum(a, b)),
@@ -48,7 +50,8 @@ const std::vector<OpCase> kCases{
     SCALAR("reshape", a.reshape({4, -1}).flatten().unflatten(0, {8, 3})),
     SCALAR("permute", a.permute({2, 0, 1})),
     SCALAR("expand", b.expand({2, 3, 5})),
-    SCALAR("overlapping_slices", a.narrow(2, 0, 3) * a.narrow(2, 1, 3) + a.narrow(1, 1, 1).narrow(2, 1, 3) + a[1].narrow(1, 0, 3)),
+    SCALAR("overlapping_slices",
+           a.narrow(2, 0, 3) * a.narrow(2, 1, 3) + a.narrow(1, 1, 1).narrow(2, 1, 3) + a[1].narrow(1, 0, 3)),
     SCALAR("cat", cat({a, square(a).narrow(1, 0, 2), a}, 1)),
     SCALAR("sum", a.sum({0, 2}) + a.sum()),
     SCALAR("mean", a.mean(1, true)),
@@ -65,7 +68,8 @@ const std::vector<OpCase> kCases{
     CASE("batched_matmul", ({2, 1, 3, 4}), ({3, 5, 4}), matmul(a, b.t())),
     CASE("matrix_vector", ({4}), ({2, 4, 4}), matmul(a, b) + matmul(b, a) + matmul(a, a)),
     CASE("attention", ({2, 3, 2, 3}), ({2, 4, 2, 3}), attention(a, b, sin(b))),
-    CASE("grouped_windowed_attention", ({1, 5, 4, 2}), ({1, 6, 2, 2}), attention(a, b, sin(b), {.causal = true, .window = 2})),
+    CASE("grouped_windowed_attention", ({1, 5, 4, 2}), ({1, 6, 2, 2}),
+         attention(a, b, sin(b), {.causal = true, .window = 2})),
     CASE("second_derivative", ({3, 4}), ({4, 2}), grad(tanh(matmul(a, b)).sum(), a)),
 };
 

@@ -24,14 +24,17 @@ TEST(Recording, OperationsGivePyTorchsValues) {
   EXPECT_THAT(value_of([] { return arange(3) / 2; }), ElementsAre(0, 0.5, 1));
   EXPECT_THAT(value_of([] { return minimum(arange(4), 2).argmax(0); }), ElementsAre(2));
   EXPECT_THAT(value_of([] { return full({}, 1.00390625).to(DType::bf16); }), ElementsAre(1));  // A tie goes to even.
-  EXPECT_THAT(value_of([] { return embedding(arange(3) - 1, arange(2).view({1, 2}) + 5); }), ElementsAre(0, 0, 5, 6, 0, 0));
-  EXPECT_THAT(value_of([] { return cross_entropy(full({3, 4}, 9.0), arange(3) - 1); }), ElementsAre(testing::DoubleNear(std::log(4), 1e-14)));
+  EXPECT_THAT(value_of([] { return embedding(arange(3) - 1, arange(2).view({1, 2}) + 5); }),
+              ElementsAre(0, 0, 5, 6, 0, 0));
+  EXPECT_THAT(value_of([] { return cross_entropy(full({3, 4}, 9.0), arange(3) - 1); }),
+              ElementsAre(testing::DoubleNear(std::log(4), 1e-14)));
 }
 
 TEST(Recording, AWrongShapeNamesTheLineAndTheShapes) {
   const std::string message = recording_error([] { linear(input("x", {2, 3}), input("w", {4, 5})); });
   EXPECT_THAT(message, HasSubstr(fmt::format("recording_test.cpp:{}: matmul: [2, 3] times [5, 4]", __LINE__ - 1)));
-  EXPECT_THAT(recording_error([] { arange(2) + arange(3); }), HasSubstr(fmt::format(":{}: add: the shapes [2] and [3]", __LINE__)));
+  EXPECT_THAT(recording_error([] { arange(2) + arange(3); }),
+              HasSubstr(fmt::format(":{}: add: the shapes [2] and [3]", __LINE__)));
   EXPECT_THAT(recording_error([] { arange(6).view({4, -1}); }), HasSubstr("[6] cannot become [4, -1]"));
   EXPECT_THAT(recording_error([] { arange(6).sum(1); }), HasSubstr("has no axis 1"));
   EXPECT_THAT(recording_error([] { arange(6)[6]; }), HasSubstr("index 6 is outside"));
@@ -68,11 +71,14 @@ TEST(Recording, RandomNumbersHaveTheirDistributionAndDependOnSeedNameAndStep) {
   }));
   NamedValues drawn = interpreter.run("main");
   const Values& a = drawn["a"];
-  const auto correlation = [&](const Values& other) { return std::inner_product(a.begin(), a.end(), other.begin(), 0.0) / 20000; };
+  const auto correlation = [&](const Values& other) {
+    return std::inner_product(a.begin(), a.end(), other.begin(), 0.0) / 20000;
+  };
   EXPECT_NEAR(correlation(Values(a.size(), 1)), 0, 0.03);
   EXPECT_NEAR(correlation(a), 1, 0.04);
   EXPECT_EQ(interpreter.run("main")["a"], a);
-  for (const Values& other : {drawn["again"], drawn["b"], interpreter.run("main", {{"seed", {1}}})["a"], interpreter.run("main", {{"step", {1}}})["a"]}) {
+  for (const Values& other : {drawn["again"], drawn["b"], interpreter.run("main", {{"seed", {1}}})["a"],
+                              interpreter.run("main", {{"step", {1}}})["a"]}) {
     EXPECT_NEAR(correlation(other), 0, 0.03);
   }
 }
@@ -92,7 +98,8 @@ TEST(Recording, SettingsReplaceDefaultsAndAreChecked) {
 }
 
 TEST(Recording, AProgramSurvivesSerialization) {
-  const Program program = record_main([] { output("y", assign(state(Scope() / "s", {2}), 0.25 * exp(input("x", {2})))); });
+  const Program program =
+      record_main([] { output("y", assign(state(Scope() / "s", {2}), 0.25 * exp(input("x", {2})))); });
   const std::string bytes = serialize(program);
   EXPECT_EQ(to_string(deserialize_program(bytes).functions.at(0)), to_string(program.functions[0]));
   EXPECT_THAT(error_of([&] { deserialize_program(bytes.substr(0, bytes.size() - 1)); }), HasSubstr("cut short"));

@@ -5,7 +5,9 @@
 
 namespace scoria {
 
-Tensor input(const std::string& name, const Dims& shape, DType dtype) { return Recorder::current().input(name, shape, dtype); }
+Tensor input(const std::string& name, const Dims& shape, DType dtype) {
+  return Recorder::current().input(name, shape, dtype);
+}
 void output(const std::string& name, Tensor value) { Recorder::current().output(name, value); }
 
 Program record_main(const std::function<void()>& body, DType precision) {
@@ -19,7 +21,9 @@ Values random_values(const TensorInfo& info, unsigned seed) {
   Values values(product(info.shape));
   for (double& value : values) {
     int64_t stored = 0;
-    store_element(info.dtype, &stored, 0, is_float(info.dtype) ? static_cast<double>(random()) * 0x1p-31 - 1 : static_cast<double>(random() % 5));
+    store_element(
+        info.dtype, &stored, 0,
+        is_float(info.dtype) ? static_cast<double>(random()) * 0x1p-31 - 1 : static_cast<double>(random() % 5));
     value = load_element(info.dtype, &stored, 0);
   }
   return values;
@@ -68,7 +72,8 @@ void expect_compiled_as_interpreted(const Program& program, Device& device, cons
   Interpreter interpreter(program);
   Session session(compile(program, target), device);
   unsigned seed = 1000;
-  for (const auto& [name, slot] : session.plan().state) write_values(session, slot, interpreter.state(name) = random_values(slot, seed++));
+  for (const auto& [name, slot] : session.plan().state)
+    write_values(session, slot, interpreter.state(name) = random_values(slot, seed++));
   for (const Function& function : program.functions) {
     const NamedValues inputs = random_inputs(function, seed++);
     const NamedValues actual = run_function(session, function.name, inputs);
@@ -78,7 +83,8 @@ void expect_compiled_as_interpreted(const Program& program, Device& device, cons
     }
   }
   for (const auto& [name, slot] : session.plan().state) {
-    EXPECT_LE(relative_error(read_values(session, slot), interpreter.state(name), 1), tolerance) << "the state " << name;
+    EXPECT_LE(relative_error(read_values(session, slot), interpreter.state(name), 1), tolerance)
+        << "the state " << name;
   }
 }
 

@@ -34,7 +34,8 @@ void read(ParquetRequest& request) {
   const int index = schema.ColumnIndex(request.column);
   request.has_column = index >= 0;
   if (!request.has_column) return;
-  if (schema.Column(index)->physical_type() != parquet::Type::BYTE_ARRAY || schema.Column(index)->max_repetition_level() > 0) {
+  if (schema.Column(index)->physical_type() != parquet::Type::BYTE_ARRAY ||
+      schema.Column(index)->max_repetition_level() > 0) {
     request.error = "the column '" + request.column + "' does not hold one text a row";
     return;
   }

@@ -15,7 +15,10 @@ int64_t packed_tile_words(const AttentionOp& op, const Simd& simd) {
 class Attention {
  public:
   Attention(const AttentionOp& op, Workshop& workshop)
-      : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.dtype)), key_tiles_(ceil_div(op.keys, kKeyTile)),
+      : op_(op),
+        workshop_(&workshop),
+        simd_(workshop.isa.simd(op.dtype)),
+        key_tiles_(ceil_div(op.keys, kKeyTile)),
         width_(round_up(op.head_size, simd_.columns)) {
     ScratchLayout layout;
     queries_ = layout.take(kQueryTile * simd_.steps(op.head_size));
@@ -28,13 +31,16 @@ class Attention {
       const int64_t batch = task / key_tiles_ / op_.key_heads, head = task / key_tiles_ % op_.key_heads;
       const Interval keys = key_tile(task % key_tiles_);
       Word* tile = packed_tile(operands, batch, head, task % key_tiles_);
-      simd_.pack_right(head_of(op_, operands[1], op_.k, batch, head).from(keys.begin, 0), keys.size(), op_.head_size, tile);
-      simd_.pack_right(transposed(head_of(op_, operands[2], op_.v, batch, head).from(keys.begin, 0)), op_.head_size, keys.size(), values_of(tile));
+      simd_.pack_right(head_of(op_, operands[1], op_.k, batch, head).from(keys.begin, 0), keys.size(), op_.head_size,
+                       tile);
+      simd_.pack_right(transposed(head_of(op_, operands[2], op_.v, batch, head).from(keys.begin, 0)), op_.head_size,
+                       keys.size(), values_of(tile));
     });
     const int64_t tiles = ceil_div(op_.queries, kQueryTile), heads = op_.batch * op_.heads;
     workshop_->pool.parallel_for(tiles * heads, [&](int64_t task, int thread) {
       const int64_t first = (tiles - 1 - task % tiles) * kQueryTile;  // Those that see the most keys start first.
-      attend(operands, task / tiles / op_.heads, task / tiles % op_.heads, {first, std::min(first + kQueryTile, op_.queries)}, workshop_->scratch(thread));
+      attend(operands, task / tiles / op_.heads, task / tiles % op_.heads,
+             {first, std::min(first + kQueryTile, op_.queries)}, workshop_->scratch(thread));
     });
   }
 
@@ -42,7 +48,8 @@ class Attention {
   Interval key_tile(int64_t tile) const { return {tile * kKeyTile, std::min((tile + 1) * kKeyTile, op_.keys)}; }
 
   Word* packed_tile(void* const* operands, int64_t batch, int64_t key_head, int64_t tile) const {
-    return static_cast<Word*>(operands[5]) + ((batch * op_.key_heads + key_head) * key_tiles_ + tile) * packed_tile_words(op_, simd_);
+    return static_cast<Word*>(operands[5]) +
+           ((batch * op_.key_heads + key_head) * key_tiles_ + tile) * packed_tile_words(op_, simd_);
   }
   Word* values_of(Word* tile) const { return tile + simd_.packed_words(kKeyTile, op_.head_size); }
 
@@ -65,11 +72,13 @@ class Attention {
         const int64_t rows = std::min<int64_t>(kStripRows, queries.size() - row);
         const Interval part = visible(row, rows), columns = part.aligned(simd_.columns);
         if (part.size() == 0) continue;
-        multiply_by_tile(op_, simd_, scratch + queries_ + row * simd_.steps(op_.head_size), rows, tile, columns, scores[0], kKeyTile);
+        multiply_by_tile(op_, simd_, scratch + queries_ + row * simd_.steps(op_.head_size), rows, tile, columns,
+                         scores[0], kKeyTile);
         for (int64_t i = 0; i < rows; ++i) {
           mask_scores(op_, scores[i], columns, visible(row + i, 1));
-          simd_.softmax({scores[i] + columns.begin, columns.size(), op_.scale, weights[i] + columns.begin / simd_.per_word()},
-                        largest[row + i], totals[row + i], sums + (row + i) * width_, width_);
+          simd_.softmax(
+              {scores[i] + columns.begin, columns.size(), op_.scale, weights[i] + columns.begin / simd_.per_word()},
+              largest[row + i], totals[row + i], sums + (row + i) * width_, width_);
         }
         add_product(op_, simd_, rows, weights[0], kKeyTile, 1, values_of(tile), keys.size(), part, sums + row * width_);
       }
@@ -78,7 +87,8 @@ class Attention {
     for (int64_t row = 0; row < queries.size(); ++row, sums += width_) {
       const float share = 1 / totals[row];
       for (int64_t d = 0; d < width_; ++d) sums[d] *= share;
-      simd_.convert(sums, DType::f32, result_row(op_, operands[3], false, batch, queries.begin + row, head), op_.dtype, op_.head_size);
+      simd_.convert(sums, DType::f32, result_row(op_, operands[3], false, batch, queries.begin + row, head), op_.dtype,
+                    op_.head_size);
       log_sums[row] = largest[row] + std::log(totals[row]);
     }
   }

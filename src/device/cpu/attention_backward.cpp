@@ -17,13 +17,19 @@ int64_t count_shares(const AttentionOp& op, int threads) {
 }
 
 // For each query of one head and share: its gradient, and the mean of its weights' gradient.
-int64_t head_floats(const AttentionOp& op) { return op.queries * round_up(op.head_size, kWidestPanel) + round_up(op.queries, 16); }
+int64_t head_floats(const AttentionOp& op) {
+  return op.queries * round_up(op.head_size, kWidestPanel) + round_up(op.queries, 16);
+}
 
 class AttentionBackward {
  public:
   AttentionBackward(const AttentionOp& op, Workshop& workshop)
-      : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.dtype)), width_(round_up(op.head_size, simd_.columns)),
-        query_tile_(kQuerySteps * simd_.per_word()), shares_(count_shares(op, workshop.pool.threads())) {
+      : op_(op),
+        workshop_(&workshop),
+        simd_(workshop.isa.simd(op.dtype)),
+        width_(round_up(op.head_size, simd_.columns)),
+        query_tile_(kQuerySteps * simd_.per_word()),
+        shares_(count_shares(op, workshop.pool.threads())) {
     share_out_tiles();
     ScratchLayout layout;
     for (int64_t* tile : {&keys_, &values_}) *tile = layout.take(simd_.packed_words(kKeyTile, op.head_size));
@@ -39,13 +45,19 @@ class AttentionBackward {
     const int64_t shares = std::ssize(shares_), group = op_.heads / op_.key_heads;
     workshop_->pool.parallel_for(op_.batch * op_.key_heads * shares, [&](int64_t index, int thread) {
       const int64_t key_head = index / shares % op_.key_heads;
-      const Task task{operands, workshop_->scratch(thread), index / shares / op_.key_heads, key_head, index % shares, {key_head * group, (key_head + 1) * group}};
+      const Task task{operands,
+                      workshop_->scratch(thread),
+                      index / shares / op_.key_heads,
+                      key_head,
+                      index % shares,
+                      {key_head * group, (key_head + 1) * group}};
       for (int64_t head = task.heads.begin; head < task.heads.end; ++head) start_head(task, head);
       for (const Interval keys : shares_[task.share]) run_key_tile(task, keys);
     });
     const int64_t rows = op_.batch * op_.queries, tasks = std::min<int64_t>(workshop_->pool.threads(), rows);
     workshop_->pool.parallel_for(tasks, [&](int64_t task, int) {
-      for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row) finish_query(operands, row / op_.queries, row % op_.queries);
+      for (int64_t row = rows * task / tasks; row < rows * (task + 1) / tasks; ++row)
+        finish_query(operands, row / op_.queries, row % op_.queries);
     });
   }
 
@@ -72,9 +84,12 @@ class AttentionBackward {
   }
 
   float* d_queries(void* const* operands, int64_t batch, int64_t head, int64_t share) const {
-    return static_cast<float*>(operands[kScratch]) + ((batch * op_.heads + head) * std::ssize(shares_) + share) * head_floats(op_);
+    return static_cast<float*>(operands[kScratch]) +
+           ((batch * op_.heads + head) * std::ssize(shares_) + share) * head_floats(op_);
   }
-  float* means(const Task& task, int64_t head) const { return d_queries(task.operands, task.batch, head, task.share) + op_.queries * width_; }
+  float* means(const Task& task, int64_t head) const {
+    return d_queries(task.operands, task.batch, head, task.share) + op_.queries * width_;
+  }
 
   void start_head(const Task& task, int64_t head) const {
     std::fill_n(d_queries(task.operands, task.batch, head, task.share), op_.queries * width_, 0.0F);
@@ -84,7 +99,8 @@ class AttentionBackward {
     std::fill_n(b, width_, 0.0F);
     for (int64_t query = 0; query < op_.queries; ++query) {
       simd_.convert(d_out.from(query, 0).data, op_.dtype, a, DType::f32, op_.head_size);
-      simd_.convert(result_row(op_, task.operands[kOut], false, task.batch, query, head), op_.dtype, b, DType::f32, op_.head_size);
+      simd_.convert(result_row(op_, task.operands[kOut], false, task.batch, query, head), op_.dtype, b, DType::f32,
+                    op_.head_size);
       float partial[8] = {};
       for (int64_t d = 0; d < width_; d += 8) {
         for (int lane = 0; lane < 8; ++lane) partial[lane] += a[d + lane] * b[d + lane];
@@ -119,7 +135,8 @@ class AttentionBackward {
     for (int64_t key = 0; key < keys.size(); ++key) {
       for (const auto& [sums, result] : {std::pair{d_keys_, kDK}, {d_values_, kDV}}) {
         simd_.convert(task.floats(sums) + key * width_, DType::f32,
-                      result_row(op_, task.operands[result], true, task.batch, keys.begin + key, task.key_head), op_.dtype, op_.head_size);
+                      result_row(op_, task.operands[result], true, task.batch, keys.begin + key, task.key_head),
+                      op_.dtype, op_.head_size);
       }
     }
   }
@@ -129,35 +146,44 @@ class AttentionBackward {
     alignas(64) float scores[kStripRows][kKeyTile], d_weights[kStripRows][kKeyTile];
     const auto visible = [&](Interval queries) { return keys_seen(op_, queries).within(keys).relative_to(keys.begin); };
     const Interval part = visible(strip), columns = part.aligned(simd_.columns);
-    const int64_t row_words = simd_.steps(kKeyTile), first_word = simd_.steps(columns.begin), last_word = simd_.steps(columns.end);
-    multiply_by_tile(op_, simd_, task.scratch + query_rows_, strip.size(), task.scratch + keys_, columns, scores[0], kKeyTile);
-    multiply_by_tile(op_, simd_, task.scratch + d_out_rows_, strip.size(), task.scratch + values_, columns, d_weights[0], kKeyTile);
-    const float* log_sums = static_cast<const float*>(task.operands[kLogSum]) + (task.batch * op_.heads + head) * op_.queries;
+    const int64_t row_words = simd_.steps(kKeyTile), first_word = simd_.steps(columns.begin),
+                  last_word = simd_.steps(columns.end);
+    multiply_by_tile(op_, simd_, task.scratch + query_rows_, strip.size(), task.scratch + keys_, columns, scores[0],
+                     kKeyTile);
+    multiply_by_tile(op_, simd_, task.scratch + d_out_rows_, strip.size(), task.scratch + values_, columns,
+                     d_weights[0], kKeyTile);
+    const float* log_sums =
+        static_cast<const float*>(task.operands[kLogSum]) + (task.batch * op_.heads + head) * op_.queries;
     for (int64_t i = 0; i < strip.size(); ++i) {
       const int64_t query = strip.begin + i;
-      Word *weights = task.scratch + weights_ + (row + i) * row_words, *d_scores = task.scratch + d_scores_ + (row + i) * row_words;
+      Word *weights = task.scratch + weights_ + (row + i) * row_words,
+           *d_scores = task.scratch + d_scores_ + (row + i) * row_words;
       for (Word* words : {weights, d_scores}) {
         std::fill(words, words + first_word, 0);
         std::fill(words + last_word, words + row_words, 0);
       }
       mask_scores(op_, scores[i], columns, visible({query, query + 1}));
-      simd_.softmax_gradient({scores[i] + columns.begin, columns.size(), op_.scale, weights + first_word}, log_sums[query],
-                             d_weights[i] + columns.begin, means(task, head)[query], d_scores + first_word);
+      simd_.softmax_gradient({scores[i] + columns.begin, columns.size(), op_.scale, weights + first_word},
+                             log_sums[query], d_weights[i] + columns.begin, means(task, head)[query],
+                             d_scores + first_word);
     }
-    add_product(op_, simd_, strip.size(), task.scratch + d_scores_ + row * row_words, row_words, 1, task.scratch + keys_by_channel_,
-                keys.size(), part, d_queries(task.operands, task.batch, head, task.share) + strip.begin * width_);
+    add_product(op_, simd_, strip.size(), task.scratch + d_scores_ + row * row_words, row_words, 1,
+                task.scratch + keys_by_channel_, keys.size(), part,
+                d_queries(task.operands, task.batch, head, task.share) + strip.begin * width_);
   }
 
   // sums[keys, head size] += the transpose of tile[queries, keys], times x[queries, head size].
-  void add_to_keys(const Task& task, Interval keys, Interval queries, int64_t tile, const Lines& x, int64_t sums) const {
-    simd_.pack_left({task.scratch + tile, simd_.format, 1, kKeyTile}, keys.size(), queries.size(), task.scratch + packed_left_);
+  void add_to_keys(const Task& task, Interval keys, Interval queries, int64_t tile, const Lines& x,
+                   int64_t sums) const {
+    simd_.pack_left({task.scratch + tile, simd_.format, 1, kKeyTile}, keys.size(), queries.size(),
+                    task.scratch + packed_left_);
     simd_.pack_right(transposed(x.from(queries.begin, 0)), op_.head_size, queries.size(), task.scratch + packed_right_);
     for (int64_t key = 0; key < keys.size(); key += kStripRows) {
       const Interval strip{keys.begin + key, std::min(keys.begin + key + kStripRows, keys.end)};
       const Interval part = queries_seeing(op_, strip).within(queries).relative_to(queries.begin);
       if (part.size() == 0) continue;
-      add_product(op_, simd_, strip.size(), task.scratch + packed_left_ + key * simd_.steps(queries.size()), 1, kStripRows,
-                  task.scratch + packed_right_, queries.size(), part, task.floats(sums) + key * width_);
+      add_product(op_, simd_, strip.size(), task.scratch + packed_left_ + key * simd_.steps(queries.size()), 1,
+                  kStripRows, task.scratch + packed_right_, queries.size(), part, task.floats(sums) + key * width_);
     }
   }
 
@@ -168,7 +194,8 @@ class AttentionBackward {
         const float* part = d_queries(operands, batch, head, share) + query * width_;
         for (int64_t d = 0; d < width_; ++d) total[d] += part[d];
       }
-      simd_.convert(total, DType::f32, result_row(op_, operands[kDQ], false, batch, query, head), op_.dtype, op_.head_size);
+      simd_.convert(total, DType::f32, result_row(op_, operands[kDQ], false, batch, query, head), op_.dtype,
+                    op_.head_size);
     }
   }
 

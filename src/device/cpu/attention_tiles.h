@@ -32,7 +32,8 @@ inline Interval keys_seen(const AttentionOp& op, Interval queries) {
 inline Interval queries_seeing(const AttentionOp& op, Interval keys) {
   if (!op.causal) return {0, op.queries};
   const int64_t shift = op.keys - op.queries;
-  return Interval{keys.begin - shift, op.window < 0 ? op.queries : keys.end - shift + op.window}.within({0, op.queries});
+  return Interval{keys.begin - shift, op.window < 0 ? op.queries : keys.end - shift + op.window}.within(
+      {0, op.queries});
 }
 
 // Gives the scores of `computed` that lie outside `visible` no weight.
@@ -52,8 +53,10 @@ inline Lines head_of(const AttentionOp& op, const void* data, const HeadsLayout&
 inline Lines transposed(const Lines& x) { return {x.data, x.dtype, x.depth_stride, x.line_stride}; }
 
 // A row of a dense result [batch, positions, heads, head size].
-inline void* result_row(const AttentionOp& op, void* data, bool of_keys, int64_t batch, int64_t position, int64_t head) {
-  const int64_t row = (batch * (of_keys ? op.keys : op.queries) + position) * (of_keys ? op.key_heads : op.heads) + head;
+inline void* result_row(const AttentionOp& op, void* data, bool of_keys, int64_t batch, int64_t position,
+                        int64_t head) {
+  const int64_t row =
+      (batch * (of_keys ? op.keys : op.queries) + position) * (of_keys ? op.key_heads : op.heads) + head;
   return static_cast<char*>(data) + row * op.head_size * size_of(op.dtype);
 }
 
@@ -70,14 +73,14 @@ inline void load_rows(const AttentionOp& op, const Simd& simd, const Lines& head
 inline void multiply_by_tile(const AttentionOp& op, const Simd& simd, const Word* rows, int64_t count, const Word* tile,
                              Interval columns, float* scores, int64_t scores_row) {
   const int64_t steps = simd.steps(op.head_size);
-  simd.multiply({count, columns.size(), steps, rows, steps, 1, tile + columns.begin * steps, steps * simd.columns, nullptr, 0,
-                 scores + columns.begin, scores_row});
+  simd.multiply({count, columns.size(), steps, rows, steps, 1, tile + columns.begin * steps, steps * simd.columns,
+                 nullptr, 0, scores + columns.begin, scores_row});
 }
 
 // sums[rows, head size] += left[rows, part] right[part, head size]. `right` was packed with the depth `depth`.
 // Rows of `sums` are padded to whole panels.
-inline void add_product(const AttentionOp& op, const Simd& simd, int64_t rows, const Word* left, int64_t left_row, int64_t left_step,
-                        const Word* right, int64_t depth, Interval part, float* sums) {
+inline void add_product(const AttentionOp& op, const Simd& simd, int64_t rows, const Word* left, int64_t left_row,
+                        int64_t left_step, const Word* right, int64_t depth, Interval part, float* sums) {
   const int64_t first = part.begin / simd.per_word(), width = round_up(op.head_size, simd.columns);
   simd.multiply({rows, width, simd.steps(part.end) - first, left + first * left_step, left_row, left_step,
                  right + first * simd.columns, simd.steps(depth) * simd.columns, sums, width, sums, width});

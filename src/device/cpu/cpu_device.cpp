@@ -36,7 +36,8 @@ std::string processor_name() {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const Isa& isa, int threads) : workshop_(isa, threads), matmul_choice_(environment_variable("SCORIA_CPU_MATMUL").value_or("auto")) {
+  CpuDevice(const Isa& isa, int threads)
+      : workshop_(isa, threads), matmul_choice_(environment_variable("SCORIA_CPU_MATMUL").value_or("auto")) {
     if (matmul_choice_ != "auto" && matmul_choice_ != "own" && matmul_choice_ != "onednn") {
       refuse("SCORIA_CPU_MATMUL is '{}'; it must be auto, own or onednn", matmul_choice_);
     }
@@ -45,17 +46,21 @@ class CpuDevice final : public Device {
   std::string kind() const override { return "cpu"; }
 
   std::string description() const override {
-    return fmt::format("{}, {}{}, {} thread{}", processor_name(), workshop_.isa.name, uses_onednn(DType::bf16) ? " with oneDNN" : "",
-                       threads(), threads() == 1 ? "" : "s");
+    return fmt::format("{}, {}{}, {} thread{}", processor_name(), workshop_.isa.name,
+                       uses_onednn(DType::bf16) ? " with oneDNN" : "", threads(), threads() == 1 ? "" : "s");
   }
 
   Target target() const override {
     const Isa& isa = workshop_.isa;
     const int64_t scale = ceil_div(threads(), 2);
-    return {.name = isa.march, .compiler_flags = {"-march=" + isa.march, "-mprefer-vector-width=512"}, .lanes = isa.lanes,
-            .batch_block_rows = kRowsForTwoThreads * scale, .transient_bytes = kTransientBytesForTwoThreads * scale,
+    return {.name = isa.march,
+            .compiler_flags = {"-march=" + isa.march, "-mprefer-vector-width=512"},
+            .lanes = isa.lanes,
+            .batch_block_rows = kRowsForTwoThreads * scale,
+            .transient_bytes = kTransientBytesForTwoThreads * scale,
             .attention_scratch_bytes = [isa, count = threads()](const AttentionOp& op) {
-              return int64_t{sizeof(Word)} * (op.backward ? attention_backward_scratch_words(op, count) : attention_scratch_words(op, isa.simd(op.dtype)));
+              return int64_t{sizeof(Word)} * (op.backward ? attention_backward_scratch_words(op, count)
+                                                          : attention_scratch_words(op, isa.simd(op.dtype)));
             }};
   }
 
@@ -73,7 +78,12 @@ class CpuDevice final : public Device {
     });
     if (!uses_onednn(precision)) return of_vectors;
     // Matrix units are measured by a product that fits the caches.
-    const MatmulOp op{.m = 256 * int64_t{threads()}, .n = 512, .k = 1024, .operands = precision, .a = {.row = 1024}, .b = {.row = 512}};
+    const MatmulOp op{.m = 256 * int64_t{threads()},
+                      .n = 512,
+                      .k = 1024,
+                      .operands = precision,
+                      .a = {.row = 1024},
+                      .b = {.row = 512}};
     std::vector<float> a(op.m * op.k), b(op.k * op.n), c(op.m * op.n);
     const std::array<void*, 3> operands{a.data(), b.data(), c.data()};
     const Kernel& kernel = library_kernel(op);
@@ -92,12 +102,15 @@ class CpuDevice final : public Device {
     if (!kernel) kernel = prepare_matmul(op, workshop_);
     return kernel;
   }
-  Kernel library_kernel(const AttentionOp& op) { return op.backward ? prepare_attention_backward(op, workshop_) : prepare_attention(op, workshop_); }
+  Kernel library_kernel(const AttentionOp& op) {
+    return op.backward ? prepare_attention_backward(op, workshop_) : prepare_attention(op, workshop_);
+  }
   Kernel library_kernel(const ScatterAddOp& op) { return prepare_scatter_add(op, workshop_); }
 
  private:
   bool uses_onednn(DType operands) const {
-    return matmul_choice_ == "onednn" || (matmul_choice_ == "auto" && operands == DType::bf16 && workshop_.isa.name == "avx512-bf16" && has_amx());
+    return matmul_choice_ == "onednn" ||
+           (matmul_choice_ == "auto" && operands == DType::bf16 && workshop_.isa.name == "avx512-bf16" && has_amx());
   }
 
   // The best of short trials, since other work on the machine only ever lowers a rate.
@@ -126,7 +139,9 @@ class CpuPlan final : public LoadedPlan {
       const KernelSource& source = plan.kernels[i];
       const auto entry = reinterpret_cast<Entry>(Module(cached.kernels[i].library).find(cached.kernels[i].symbol));
       if (entry == nullptr) fail("{}: a kernel is missing; delete the folder", cached.kernels[i].library.string());
-      kernels_.push_back({entry, source.rows, std::clamp<int64_t>(source.work / kTaskWork, 1, std::min<int64_t>(source.rows, device.threads()))});
+      kernels_.push_back(
+          {entry, source.rows,
+           std::clamp<int64_t>(source.work / kTaskWork, 1, std::min<int64_t>(source.rows, device.threads()))});
     }
     void* memory = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) fail("cannot allocate {}: {}", format_bytes(bytes_), system_error_text());
@@ -145,7 +160,9 @@ class CpuPlan final : public LoadedPlan {
     std::vector<void*> operands;
     operands.reserve(launch.operands.size());
     for (const int64_t offset : launch.operands) operands.push_back(arena_ + offset);
-    return [kernel = std::visit([&](const auto& op) { return kernel_for(op); }, launch.op), operands] { kernel(operands.data()); };
+    return [kernel = std::visit([&](const auto& op) { return kernel_for(op); }, launch.op), operands] {
+      kernel(operands.data());
+    };
   }
 
  private:
@@ -155,7 +172,8 @@ class CpuPlan final : public LoadedPlan {
     int64_t rows, tasks;
 
     // Kernels are built without the sanitizer's record of function types.
-    __attribute__((no_sanitize("function"))) void run(void* const* operands, const int32_t* constants, int64_t task) const {
+    __attribute__((no_sanitize("function"))) void run(void* const* operands, const int32_t* constants,
+                                                      int64_t task) const {
       entry(operands, constants, rows * task / tasks, rows * (task + 1) / tasks);
     }
   };

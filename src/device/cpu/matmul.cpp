@@ -17,10 +17,12 @@ constexpr int64_t kSmallProduct = 1 << 16;
 
 class Matmul {
  public:
-  Matmul(const MatmulOp& op, Workshop& workshop) : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.operands)) {
+  Matmul(const MatmulOp& op, Workshop& workshop)
+      : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.operands)) {
     const int64_t steps = simd_.steps(op.k), per_word = simd_.per_word();
     block_depth_ = ceil_div(steps, ceil_div(steps, kBlockSteps)) * per_word;
-    reads_left_in_place_ = op.operands == simd_.format && op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
+    reads_left_in_place_ =
+        op.operands == simd_.format && op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
     sums_wait_ = op.output == DType::bf16 && block_depth_ < op.k;
     choose_tasks(op.batch * op.m * op.n * op.k < kSmallProduct ? 1 : workshop.pool.threads());
     ScratchLayout layout;
@@ -33,7 +35,8 @@ class Matmul {
   void operator()(void* const* operands) const {
     const int64_t down = ceil_div(op_.m, task_rows_), across = ceil_div(op_.n, task_columns_);
     workshop_->pool.parallel_for(op_.batch * down * across, [&](int64_t task, int thread) {
-      const int64_t batch = task / (down * across), row = task % down * task_rows_, column = task / down % across * task_columns_;
+      const int64_t batch = task / (down * across), row = task % down * task_rows_,
+                    column = task / down % across * task_columns_;
       const Lines a{operands[0], op_.operands, op_.a.batch, 0}, b{operands[1], op_.operands, op_.b.batch, 0};
       run_task(Lines{a.from(batch, 0).data, op_.operands, op_.a.row, op_.a.column}.from(row, 0),
                Lines{b.from(batch, 0).data, op_.operands, op_.b.column, op_.b.row}.from(column, 0),
@@ -47,11 +50,13 @@ class Matmul {
   void choose_tasks(int64_t threads) {
     // What fetching an element costs, in multiply-adds.
     const int64_t right_cost = 16, left_cost = reads_left_in_place_ ? 4 : 16;
-    const int64_t fewest_down = sums_wait_ ? ceil_div(op_.m, kMostWaitingRows) : 1, fewest_across = ceil_div(op_.n, kBlockColumns);
+    const int64_t fewest_down = sums_wait_ ? ceil_div(op_.m, kMostWaitingRows) : 1,
+                  fewest_across = ceil_div(op_.n, kBlockColumns);
     int64_t best = std::numeric_limits<int64_t>::max();
     for (int64_t down = fewest_down; down < fewest_down + threads; ++down) {
       for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
-        const int64_t rows = round_up(ceil_div(op_.m, down), kStripRows), columns = round_up(ceil_div(op_.n, across), simd_.columns);
+        const int64_t rows = round_up(ceil_div(op_.m, down), kStripRows),
+                      columns = round_up(ceil_div(op_.n, across), simd_.columns);
         const int64_t rounds = ceil_div(op_.batch * ceil_div(op_.m, rows) * ceil_div(op_.n, columns), threads);
         const int64_t cost = rounds * (rows * columns + right_cost * columns + left_cost * rows);
         if (cost >= best) continue;
@@ -70,8 +75,12 @@ class Matmul {
     for (int64_t start = 0; start < op_.k; start += block_depth_) {
       const int64_t depth = std::min(block_depth_, op_.k - start), steps = simd_.steps(depth);
       simd_.pack_right(b.from(0, start), columns, depth, scratch + right_);
-      Strip strip{.columns = columns, .steps = steps, .left_row = in_place ? a.line_stride / simd_.per_word() : 1,
-                  .left_step = in_place ? 1 : kStripRows, .right = scratch + right_, .right_panel = steps * simd_.columns,
+      Strip strip{.columns = columns,
+                  .steps = steps,
+                  .left_row = in_place ? a.line_stride / simd_.per_word() : 1,
+                  .left_step = in_place ? 1 : kStripRows,
+                  .right = scratch + right_,
+                  .right_panel = steps * simd_.columns,
                   .from_row = sums_row};
       const bool is_last = start + depth == op_.k;
       strip.to_row = is_last ? op_.n : sums_row;
@@ -81,7 +90,8 @@ class Matmul {
           simd_.pack_left(a.from(row, start), std::min(kPackedRows, rows - row), depth, scratch + left_);
         }
         strip.rows = std::min<int64_t>(kStripRows, rows - row);
-        strip.left = in_place ? static_cast<const Word*>(a.from(row, start).data) : scratch + left_ + row % kPackedRows * steps;
+        strip.left =
+            in_place ? static_cast<const Word*>(a.from(row, start).data) : scratch + left_ + row % kPackedRows * steps;
         strip.from = start > 0 || op_.accumulate ? sums + row * sums_row : nullptr;
         strip.to = is_last ? static_cast<void*>(c + row * op_.n * size_of(op_.output)) : sums + row * sums_row;
         simd_.multiply(strip);

@@ -44,7 +44,8 @@ struct Primitive {
 
 dnnl::memory::desc describe(int64_t rows, int64_t columns, DType dtype, const MatrixLayout& layout) {
   using Type = dnnl::memory::data_type;
-  return {{rows, columns}, dtype == DType::bf16 ? Type::bf16 : Type::f32, dnnl::memory::dims{layout.row, layout.column}};
+  return {
+      {rows, columns}, dtype == DType::bf16 ? Type::bf16 : Type::f32, dnnl::memory::dims{layout.row, layout.column}};
 }
 
 bool is_plain(int64_t rows, int64_t columns, const MatrixLayout& x) {
@@ -55,7 +56,8 @@ bool is_plain(int64_t rows, int64_t columns, const MatrixLayout& x) {
 
 Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool) {
   // Matrix units pay only on whole tiles of 16 by 16.
-  if (op.batch > 1 || std::min({op.m, op.n, op.k}) < 16 || !is_plain(op.m, op.k, op.a) || !is_plain(op.k, op.n, op.b)) return {};
+  if (op.batch > 1 || std::min({op.m, op.n, op.k}) < 16 || !is_plain(op.m, op.k, op.a) || !is_plain(op.k, op.n, op.b))
+    return {};
   dnnl_threadpool_interop_set_max_concurrency(pool.threads());
   const auto primitive = std::make_shared<Primitive>(pool);
   const dnnl::memory::desc a = describe(op.m, op.k, op.operands, op.a), b = describe(op.k, op.n, op.operands, op.b);

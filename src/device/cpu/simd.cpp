@@ -61,7 +61,8 @@ HWY_INLINE void transpose_four(const void* source, int64_t line_bytes, Word* to,
   const hn::Repartition<uint8_t, decltype(d)> bytes;
   const auto* from = static_cast<const uint8_t*>(source);
   const auto a = hn::BitCast(d, hn::LoadU(bytes, from)), b = hn::BitCast(d, hn::LoadU(bytes, from + line_bytes));
-  const auto c = hn::BitCast(d, hn::LoadU(bytes, from + 2 * line_bytes)), e = hn::BitCast(d, hn::LoadU(bytes, from + 3 * line_bytes));
+  const auto c = hn::BitCast(d, hn::LoadU(bytes, from + 2 * line_bytes)),
+             e = hn::BitCast(d, hn::LoadU(bytes, from + 3 * line_bytes));
   const auto ab_low = hn::InterleaveLower(d, a, b), ab_high = hn::InterleaveUpper(d, a, b);
   const auto ce_low = hn::InterleaveLower(d, c, e), ce_high = hn::InterleaveUpper(d, c, e);
   hn::StoreU(hn::ConcatLowerLower(d, ce_low, ab_low), d, to);
@@ -105,7 +106,10 @@ void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* HWY_
   for (int64_t line = fast_steps == steps ? fast_lines : 0; line < round_up(lines, kWidth); ++line) {
     Word* to = panels + line / kWidth * kWidth * steps + line % kWidth;
     for (int64_t step = line < fast_lines ? fast_steps : 0; step < steps; ++step) {
-      to[step * kWidth] = line >= lines ? 0 : word_at<Element, kPairs>(data + line * line_stride + step * kPerWord * depth_stride, depth_stride, step * kPerWord + 1 < depth);
+      to[step * kWidth] = line >= lines
+                              ? 0
+                              : word_at<Element, kPairs>(data + line * line_stride + step * kPerWord * depth_stride,
+                                                         depth_stride, step * kPerWord + 1 < depth);
     }
   }
 }
@@ -181,8 +185,10 @@ void multiply(const Strip& strip) {
   kByRows[strip.rows - 1]({strip.rows, kColumns, strip.steps, strip.left, strip.left_row, strip.left_step,
                            strip.right + whole / kColumns * strip.right_panel, 0, nullptr, 0, edge, kColumns});
   for (int64_t i = 0; i < strip.rows; ++i) {
-    for (int64_t j = 0; strip.from != nullptr && j < rest; ++j) edge[i][j] += strip.from[i * strip.from_row + whole + j];
-    convert(edge[i], DType::f32, static_cast<char*>(strip.to) + (i * strip.to_row + whole) * size_of(strip.to_dtype), strip.to_dtype, rest);
+    for (int64_t j = 0; strip.from != nullptr && j < rest; ++j)
+      edge[i][j] += strip.from[i * strip.from_row + whole + j];
+    convert(edge[i], DType::f32, static_cast<char*>(strip.to) + (i * strip.to_row + whole) * size_of(strip.to_dtype),
+            strip.to_dtype, rest);
   }
 }
 
@@ -194,7 +200,8 @@ double spin(int64_t rounds) {
   Vector sums[kChains];
   HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(kFloats, opaque);
   for (int64_t round = 0; round < rounds; ++round) {
-    HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) sums[i] = multiply_add<kPairs>(HWY_NATIVE_FMA ? zero : sums[i], zero, sums[i]);
+    HWY_UNROLL(24)
+    for (int i = 0; i < kChains; ++i) sums[i] = multiply_add<kPairs>(HWY_NATIVE_FMA ? zero : sums[i], zero, sums[i]);
   }
   HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) opaque = hn::GetLane(sums[i]) + hn::ReduceSum(kFloats, sums[i]);
   return static_cast<double>(rounds) * kChains * kLanes * (kPairs ? 4 : 2);
@@ -208,7 +215,8 @@ HWY_INLINE Vector exponential(Vector x) {
   const Vector n = hn::Sub(shifted, hn::Set(kFloats, 0x1.8p23F + 127));
   const Vector r = hn::MulAdd(n, hn::Set(kFloats, 2.12194440e-4F), hn::NegMulAdd(n, hn::Set(kFloats, 0.693359375F), x));
   Vector series = hn::Set(kFloats, 1.0F / 720);
-  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) series = hn::MulAdd(series, r, hn::Set(kFloats, term));
+  for (const float term : {1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F})
+    series = hn::MulAdd(series, r, hn::Set(kFloats, term));
   const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kFloats, -87.0F)), hn::Mul(series, power));
 }
@@ -218,7 +226,8 @@ void softmax(const ScoreRow& given, float& largest, float& sum, float* out, int6
   const ScoreRow row = given;
   const Vector scale = hn::Set(kFloats, row.scale);
   Vector top = hn::Set(kFloats, largest);
-  for (int64_t j = 0; j < row.count; j += kLanes) top = hn::Max(hn::Mul(hn::LoadU(kFloats, row.scores + j), scale), top);
+  for (int64_t j = 0; j < row.count; j += kLanes)
+    top = hn::Max(hn::Mul(hn::LoadU(kFloats, row.scores + j), scale), top);
   top = hn::MaxOfLanes(kFloats, top);
   Vector total = hn::Zero(kFloats);
   for (int64_t j = 0; j < row.count; j += kLanes) {
@@ -229,7 +238,8 @@ void softmax(const ScoreRow& given, float& largest, float& sum, float* out, int6
   const Vector shrink = exponential(hn::Sub(hn::Set(kFloats, largest), top));
   sum = sum * hn::GetLane(shrink) + hn::ReduceSum(kFloats, total);
   largest = hn::GetLane(top);
-  for (int64_t j = 0; j < out_count; j += kLanes) hn::StoreU(hn::Mul(hn::LoadU(kFloats, out + j), shrink), kFloats, out + j);
+  for (int64_t j = 0; j < out_count; j += kLanes)
+    hn::StoreU(hn::Mul(hn::LoadU(kFloats, out + j), shrink), kFloats, out + j);
 }
 
 template <DType kFormat>
@@ -246,8 +256,15 @@ void softmax_gradient(const ScoreRow& given, float log_sum, const float* d_weigh
 template <bool kPairs, int kColumns>
 Simd make_simd() {
   constexpr DType kFormat = kPairs ? DType::bf16 : DType::f32;
-  return {kColumns, kFormat, pack<kPairs, kStripRows>, pack<kPairs, kColumns>, multiply<kPairs, kColumns / kLanes>, convert,
-          softmax<kFormat>, softmax_gradient<kFormat>, spin<kPairs>};
+  return {kColumns,
+          kFormat,
+          pack<kPairs, kStripRows>,
+          pack<kPairs, kColumns>,
+          multiply<kPairs, kColumns / kLanes>,
+          convert,
+          softmax<kFormat>,
+          softmax_gradient<kFormat>,
+          spin<kPairs>};
 }
 
 }  // namespace
@@ -271,7 +288,8 @@ namespace scoria::cpu {
 std::vector<Isa> supported_isas() {
   const int64_t targets = hwy::SupportedTargets();
   std::vector<Isa> isas;
-  if ((targets & HWY_AVX3_DL) != 0 && __builtin_cpu_supports("avx512bf16")) isas.push_back(N_AVX3_ZEN4::make_isa("avx512-bf16", "x86-64-v4"));
+  if ((targets & HWY_AVX3_DL) != 0 && __builtin_cpu_supports("avx512bf16"))
+    isas.push_back(N_AVX3_ZEN4::make_isa("avx512-bf16", "x86-64-v4"));
   if ((targets & HWY_AVX3) != 0) isas.push_back(N_AVX3::make_isa("avx512", "x86-64-v4"));
   if ((targets & HWY_AVX2) != 0) isas.push_back(N_AVX2::make_isa("avx2", "x86-64-v3"));
   if (!__builtin_cpu_supports("sse4.2")) refuse("this processor lacks SSE4.2, the least that Scoria runs on");

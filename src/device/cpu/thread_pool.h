@@ -22,7 +22,8 @@ class ThreadPool {
   // Calls body(task, thread) for each task, with denormal floats treated as zero. Not reentrant; `body` must not throw.
   template <class Body>
   void parallel_for(int64_t tasks, const Body& body) {
-    run(tasks, &body, [](const void* context, int64_t task, int thread) { (*static_cast<const Body*>(context))(task, thread); });
+    run(tasks, &body,
+        [](const void* context, int64_t task, int thread) { (*static_cast<const Body*>(context))(task, thread); });
   }
 
  private:

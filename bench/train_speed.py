@@ -1,0 +1,73 @@
+"""Tokens a second and peak memory against PyTorch's fastest mode, as the median ratio of interleaved runs."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from peers import BOOKS, ROOT, Measured, measure, scoria, train
+
+SHAPES = {"small": (4, 512, 8), "large": (6, 2048, 4)}  # Depth, context, batch.
+WARM_UP = 2
+# glibc then keeps freed memory and backs it with huge pages, which spares PyTorch most page faults.
+TUNED_MALLOC = {
+    "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0xffffffffff:glibc.malloc.hugetlb=1"
+}
+
+
+def step_seconds(run: Measured) -> float:
+    return float(median(run.result["step_seconds"][WARM_UP:]))
+
+
+def compare(data: Path, shape: str, modes: list[str], rounds: int, steps: int) -> None:
+    depth, seq, batch = SHAPES[shape]
+    sizes = ["--data", data, "--seq-len", seq, "--batch-size", batch, "--steps", WARM_UP + steps]
+
+    def ours() -> Measured:
+        return train(*sizes, "--set", f"depth={depth}", "--eval-tokens", seq)
+
+    def theirs(mode: str) -> Measured:
+        style, precision = mode.split("-")
+        command = [sys.executable, ROOT / "bench/torch_gpt.py", *sizes, "--depth", depth]
+        return measure([*command, "--mode", style, "--precision", precision], TUNED_MALLOC)
+
+    def rate(run: Measured) -> float:
+        return batch * seq / step_seconds(run)
+
+    print(f"depth {depth}, context {seq}, batch {batch}", flush=True)
+    ours()  # Fills the kernel cache, as the trials fill PyTorch's.
+    trials = {mode: theirs(mode) for mode in modes}
+    for mode, trial in trials.items():
+        print(f"  PyTorch {trial.result['version']} {mode}: {rate(trial):,.0f} tokens/s", flush=True)
+    fastest = max(modes, key=lambda mode: rate(trials[mode]))
+    pairs = [(ours(), theirs(fastest)) for _ in range(rounds)]
+    first = pairs[0][0].result
+    peak = max(a.result["peak_flops"] for a, _ in pairs)
+    print(f"  {first['conditions']['device']}; peak {peak / 1e9:.0f} GFLOP/s in {first['precision']}")
+    for name, runs in (("Scoria", [a for a, _ in pairs]), (f"PyTorch {fastest}", [b for _, b in pairs])):
+        tokens = median(rate(run) for run in runs)
+        print(
+            f"  {name}: {tokens:,.0f} tokens/s, {100 * tokens * first['flops_per_token'] / peak:.1f}% of that peak,"
+            f" {median(run.peak_rss_mb for run in runs):,.0f} MB"
+        )
+    ratios = sorted(rate(a) / rate(b) for a, b in pairs)
+    memory = median(a.peak_rss_mb / b.peak_rss_mb for a, b in pairs)
+    print(f"  speed ratio {median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f}); memory ratio {memory:.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
+    parser.add_argument("--modes", nargs="+", default=["eager-fp32", "compiled-fp32", "eager-bf16", "compiled-bf16"])
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=6, help="timed steps in a run")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as data:
+        scoria("prepare", BOOKS, "--out", data)
+        for shape in args.shapes:
+            compare(Path(data), shape, args.modes, args.rounds, args.steps)
+
+
+if __name__ == "__main__":
+    main()
