@@ -16,6 +16,26 @@ TUNED_MALLOC = {
 }
 
 
+# In a process of its own, since a child's peak memory starts from its parent's.
+BF16_PROBE = """
+import json, timeit, torch
+def seconds(dtype):
+    x = torch.ones(512, 512, dtype=dtype)
+    return min(timeit.repeat(lambda: torch.nn.functional.linear(x, x), number=2, repeat=5))
+print(json.dumps({"slowdown": seconds(torch.bfloat16) / seconds(torch.float32)}))
+"""
+
+
+def candidate_modes() -> list[str]:
+    slowdown = measure([sys.executable, "-c", BF16_PROBE]).result["slowdown"]
+    if slowdown > 3:
+        print(
+            f"PyTorch's bf16 matmul is {slowdown:.0f} times slower than its fp32 here, so its bf16 modes are left out"
+        )
+        return ["eager-fp32", "compiled-fp32"]
+    return ["eager-fp32", "compiled-fp32", "eager-bf16", "compiled-bf16"]
+
+
 def step_seconds(run: Measured) -> float:
     return float(median(run.result["step_seconds"][WARM_UP:]))
 
@@ -59,14 +79,15 @@ def compare(data: Path, shape: str, modes: list[str], rounds: int, steps: int) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--modes", nargs="+", default=["eager-fp32", "compiled-fp32", "eager-bf16", "compiled-bf16"])
+    parser.add_argument("--modes", nargs="+", help="such as eager-fp32 or compiled-bf16")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=6, help="timed steps in a run")
     args = parser.parse_args()
+    modes = args.modes or candidate_modes()
     with tempfile.TemporaryDirectory() as data:
         scoria("prepare", BOOKS, "--out", data)
         for shape in args.shapes:
-            compare(Path(data), shape, args.modes, args.rounds, args.steps)
+            compare(Path(data), shape, modes, args.rounds, args.steps)
 
 
 if __name__ == "__main__":

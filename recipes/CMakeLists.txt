@@ -11,3 +11,11 @@ file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_
 foreach(header ${headers})
   configure_file("${PROJECT_SOURCE_DIR}/${header}" "${SCORIA_SHARE_DIR}/${header}" COPYONLY)
 endforeach()
+
+file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
+foreach(example ${examples})
+  configure_file("${example}" "${SCORIA_SHARE_DIR}/recipes/examples/" COPYONLY)
+endforeach()
+# Built with the tests, for the compiler's warnings and the linter.
+add_library(recipe_examples OBJECT ${examples})
+target_include_directories(recipe_examples PRIVATE "${PROJECT_SOURCE_DIR}/include")

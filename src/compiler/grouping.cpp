@@ -12,7 +12,8 @@ constexpr size_t kMostStatements = 32;
 constexpr int64_t kLookBack = 16;
 // Rows are joined up to this length, so that work done once a row is vectorized too.
 constexpr int64_t kRowElements = 2048;
-constexpr int64_t kMostScratchBytes = 2 << 20;
+// Half of the smallest stack that glibc gives a thread by default.
+constexpr int64_t kMostScratchBytes = 1 << 20;
 
 struct OpenGroup {
   Group group;
@@ -43,7 +44,7 @@ Relation relate(const OpenGroup& earlier, const OpenGroup& later) {
       const auto found = a.find(buffer);
       if (found == a.end()) continue;
       const int64_t common = std::gcd(rows, found->second);
-      if (!orders && common < kEnoughRows) continue;
+      if (!orders && common < std::clamp<int64_t>(later.group.rows, 2, kEnoughRows)) continue;
       (orders ? relation.is_ordered : relation.shares_rows) = true;
       relation.rows = std::gcd(relation.rows, common);
     }
@@ -60,7 +61,10 @@ void place(OpenGroup next, std::vector<OpenGroup>& run) {
   for (; position > std::max<int64_t>(0, std::ssize(run) - kLookBack); --position) {
     OpenGroup& earlier = run[position - 1];
     const Relation relation = relate(earlier, next);
-    const bool stays_parallel = relation.rows >= kEnoughRows || earlier.group.work + next.group.work <= kSmallWork;
+    // Scalars stay alone. Joined, they would make kernels that differ with the number of layers.
+    const bool has_scalar = earlier.group.statements[0]->elements == 1 || next.group.statements[0]->elements == 1;
+    const bool stays_parallel =
+        relation.rows >= kEnoughRows || (earlier.group.work + next.group.work <= kSmallWork && !has_scalar);
     if ((relation.is_ordered || relation.shares_rows) && stays_parallel &&
         earlier.group.statements.size() < kMostStatements) {
       earlier.group.statements.push_back(next.group.statements[0]);

@@ -13,9 +13,8 @@ Command module_build_command(const Path& source, const Path& library, const std:
   Command command{
       .arguments = {compiler_path(), "-std=c++20", "-shared", "-fPIC", "-fuse-ld=lld", "-fno-color-diagnostics"}};
   command.arguments.insert(command.arguments.end(), flags.begin(), flags.end());
-  // A name that begins with a dash would be read as a flag.
-  const Path safe = source.string().starts_with('-') ? "." / source : source;
-  command.arguments.insert(command.arguments.end(), {"-o", library, "-x", "c++", safe});
+
+  command.arguments.insert(command.arguments.end(), {"-o", library, source});
   return command;
 }
 

@@ -94,7 +94,10 @@ Tensor rand(Scope name, const Shape& shape, Site site) {
   const auto counter = [](const char* input) { return recorder().input(input, {}, DType::i32); };
   Tensor key = mixed(static_cast<int>(hash64(name.name()) >> 33), recorder().count_draw(name.name()));
   for (const char* input : {"seed", "step", "micro_batch"}) key = mixed(key, counter(input));
-  return apply(ScalarOp::unit, {mixed(key, arange(shape.numel()).reshape(shape))}, site);
+  // An index has 32 bits, so a larger tensor takes a key for each of its rows.
+  const int64_t rows = shape.numel() > INT32_MAX ? shape[0] : 1;
+  if (rows > 1) key = mixed(key, arange(rows).unsqueeze(1));
+  return apply(ScalarOp::unit, {mixed(key, arange(shape.numel() / rows)).reshape(shape)}, site);
 }
 
 Tensor randn(Scope name, const Shape& shape, Site site) {

@@ -32,10 +32,9 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
 
 Outcome plan_training(const RunRequest& request, int64_t vocab, const Path& emit, Device& device) {
   RunSettings settings = choose_settings(request, device);
-  const BuiltRecipe recipe{Path(request.recipe)};
-  settings.recipe = recipe.source();
+
   settings.vocab = request.data.empty() ? vocab : Corpus(request.data).tokenizer().vocab_size();
-  const Program program = recipe.record(settings);
+  const Program program = BuiltRecipe(Path(request.recipe)).record(settings);
   const Plan plan = compile(program, device.target(), training_functions());
   if (!emit.empty()) emit_plan(program, plan, device.target(), emit);
   int64_t launches = 0, bytes_moved = 0;

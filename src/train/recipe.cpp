@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/module.h"
 #include "compiler/toolchain.h"
+#include "data/text_reader.h"
 #include "train/language_model.h"
 #include "train/settings_json.h"
 
@@ -50,21 +51,24 @@ std::string first_error(const std::string& diagnostics) {
 
 BuiltRecipe::BuiltRecipe(const Path& file) : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file) {
   const Path main = file.empty() ? stock_source() : file;
-  source_ = {full_path(main), {{full_path(main), read_file(main)}}};
+  source_ = {full_path(main), {{full_path(main), read_text(main)}}};
   if (file.empty()) {
     module_ = stock_module();
     return;
   }
   if (file.extension() == ".toml") refuse("{}: this build trains recipes (.cpp), not job files", file.string());
-  compile(file);
+  // The compiler reads only UTF-8, so it gets a copy that goes by the original's name.
+  const Path copy = work_ / "recipe.cpp";
+  write_file(copy, fmt::format("#line 1 {}\n{}", to_text(name_), source_.files[source_.path]), false);
+  compile(copy, Path(source_.path).parent_path());
   for (const std::string& header : prerequisites(read_file(work_ / "headers"))) {
-    if (std::filesystem::exists(header)) source_.files.emplace(full_path(header), read_file(header));
+    if (header != copy && std::filesystem::exists(header)) source_.files.emplace(full_path(header), read_text(header));
   }
 }
 
 BuiltRecipe::BuiltRecipe(RecipeSource source)
     : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
-  if (source_.files.at(source_.path) == read_file(stock_source())) {
+  if (source_.files.at(source_.path) == read_text(stock_source())) {
     module_ = stock_module();
     return;
   }
@@ -73,22 +77,24 @@ BuiltRecipe::BuiltRecipe(RecipeSource source)
     make_directories(copy_of(path).parent_path());
     write_file(copy_of(path), text, false);
   }
-  compile(copy_of(source_.path));
+  compile(copy_of(source_.path), copy_of(source_.path).parent_path());
 }
 
-void BuiltRecipe::compile(const Path& file) {
+void BuiltRecipe::compile(const Path& file, const Path& folder) {
   module_ = work_ / "recipe.so";
   // Hidden visibility binds the recipe to its own functions, whatever else has their names.
-  const ProcessResult result = run_process(
-      module_build_command(file, module_,
-                           {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-isystem",
-                            share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
-      kCompileSeconds);
+  const ProcessResult result =
+      run_process(module_build_command(
+                      file, module_,
+                      {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-iquote", folder,
+                       "-isystem", share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
+                  kCompileSeconds);
   if (result.exit_code < 0) fail("{}: the compiler {}", name_, result.ending());
   if (!result.succeeded()) refuse("{}", first_error(result.errors));
 }
 
-Program BuiltRecipe::record(const RunSettings& settings) const {
+Program BuiltRecipe::record(RunSettings& settings) const {
+  settings.recipe = source_;
   write_file(work_ / "settings", to_text(settings), false);
   const ProcessResult result =
       run_process({.arguments = {program_path(), "record", module_, work_.path()}}, kRecordSeconds);

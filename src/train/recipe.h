@@ -13,12 +13,12 @@ class BuiltRecipe {
   // As a checkpoint holds it.
   explicit BuiltRecipe(RecipeSource source);
 
-  const RecipeSource& source() const { return source_; }
-  // In a child process, so that a recipe that crashes or hangs gives an error.
-  Program record(const RunSettings& settings) const;
+  // In a child process, so that a recipe that crashes or hangs gives an error. Sets settings.recipe.
+  Program record(RunSettings& settings) const;
 
  private:
-  void compile(const Path& file);
+  // Headers are also sought in `folder`.
+  void compile(const Path& file, const Path& folder);
 
   TemporaryDirectory work_;
   RecipeSource source_;

@@ -5,7 +5,7 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "data/unicode.h"
+#include "data/text_reader.h"
 
 namespace scoria {
 namespace {
@@ -92,7 +92,7 @@ RunSettings resumed_settings(RunSettings saved, const RunRequest& request) {
     keep("--precision", request.precision, saved.precision);
   for (const auto& [name, value] : parse_sets(request.sets))
     keep("--set " + name, value, saved.hypers.contains(name) ? saved.hypers[name] : "at its default");
-  if (!request.recipe.empty() && repair_utf8(read_file(request.recipe)) != saved.recipe.files.at(saved.recipe.path)) {
+  if (!request.recipe.empty() && read_text(request.recipe) != saved.recipe.files.at(saved.recipe.path)) {
     refuse("--resume: {} is not the recipe that the run began with; leave it out, or start a new run with --init",
            request.recipe);
   }

@@ -344,14 +344,16 @@ Outcome train(const TrainOptions& options, Device& device) {
   RunSettings& settings = record.settings;
   settings = checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device);
   if (!checkpoint) settings.data = options.request.data;
-  const BuiltRecipe recipe = checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe));
+
   const Corpus corpus = open_corpus(settings);
-  settings.recipe = recipe.source();
+
   settings.data = corpus.folder();
   settings.corpus_digest = corpus.digest();
   settings.vocab = corpus.tokenizer().vocab_size();
   record.tokenizer = corpus.tokenizer().stored();
-  return Trainer(options, device, folder, clock, record, corpus, recipe.record(settings)).run(checkpoint);
+  Program program =
+      (checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe))).record(settings);
+  return Trainer(options, device, folder, clock, record, corpus, std::move(program)).run(checkpoint);
 }
 
 }  // namespace scoria

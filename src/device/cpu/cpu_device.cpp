@@ -20,7 +20,7 @@ namespace {
 
 // Blocks of this size keep a layer's activations in cache, and matmuls long enough to repay packing the weights.
 constexpr int64_t kRowsForTwoThreads = 512;
-constexpr int64_t kTransientBytesForTwoThreads = 16 << 20;
+constexpr int64_t kTransientBytesForTwoThreads = 8 << 20;
 // Element operations that make a task worth handing to another thread.
 constexpr int64_t kTaskWork = 32768;
 

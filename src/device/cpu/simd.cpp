@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 #include <cstring>
 
 #include "base/environment.h"
@@ -71,35 +71,76 @@ HWY_INLINE void transpose_four(const void* source, int64_t line_bytes, Word* to,
   hn::StoreU(hn::ConcatUpperUpper(d, ce_high, ab_high), d, to + 3 * width);
 }
 
+// One step of kWidth neighbouring lines. A width that vectors do not divide is covered by overlapping them.
 template <class Element, bool kPairs, int kWidth>
-void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* HWY_RESTRICT panels) {
-  constexpr int kPerWord = kPairs ? 2 : 1;
-  const auto* HWY_RESTRICT data = static_cast<const Element*>(source.data);
-  const int64_t line_stride = source.line_stride, depth_stride = source.depth_stride, steps = ceil_div(depth, kPerWord);
-  // The whole panels and whole words that a fast loop has done.
-  int64_t fast_lines = lines / kWidth * kWidth, fast_steps = depth / kPerWord;
-  if (line_stride == 1) {
-    // Eight steps at a time fill whole cache lines of each panel, and read few enough rows to be prefetched.
-    for (int64_t first = 0; first < fast_steps; first += 8) {
-      for (int64_t line = 0; line < fast_lines; line += kWidth) {
-        for (int64_t step = first; step < std::min(first + 8, fast_steps); ++step) {
-          const Element* from = data + step * kPerWord * depth_stride + line;
-          hwy::Prefetch(from + 8 * kPerWord * depth_stride);
-          Word* to = panels + line * steps + step * kWidth;
-          for (int i = 0; i < kWidth; ++i) to[i] = word_at<Element, kPairs>(from + i, depth_stride, true);
+HWY_INLINE void copy_step(const Element* from, int64_t depth_stride, Word* to) {
+  constexpr hn::CappedTag<Word, kWidth == kStripRows ? 4 : kWidth> kWords;
+  constexpr int kCount = static_cast<int>(hn::MaxLanes(kWords));
+  HWY_UNROLL(8) for (int start = 0; start < kWidth; start += kCount) {
+    const int i = std::min(start, kWidth - kCount);
+    if constexpr (sizeof(Element) == sizeof(Word)) {
+      hn::StoreU(hn::LoadU(kWords, from + i), kWords, to + i);
+    } else {
+      constexpr hn::Rebind<uint16_t, decltype(kWords)> kElements;
+      const auto first = hn::PromoteTo(kWords, hn::LoadU(kElements, from + i));
+      const auto high =
+          hn::ShiftLeft<16>(kPairs ? hn::PromoteTo(kWords, hn::LoadU(kElements, from + depth_stride + i)) : first);
+      hn::StoreU(kPairs ? hn::Or(high, first) : high, kWords, to + i);
+    }
+  }
+}
+
+// Eight steps at a time fill whole cache lines of each panel, and read few enough rows to be prefetched.
+template <class Element, bool kPairs, int kWidth>
+void pack_across(const Element* data, int64_t depth_stride, int64_t lines, int64_t whole_steps, int64_t steps,
+                 Word* panels) {
+  const int64_t step_stride = depth_stride * (kPairs ? 2 : 1);
+  for (int64_t first = 0; first < whole_steps; first += 8) {
+    for (int64_t line = 0; line < lines; line += kWidth) {
+      for (int64_t step = first; step < std::min(first + 8, whole_steps); ++step) {
+        const Element* from = data + step * step_stride + line;
+        for (size_t i = 0; i < kWidth; i += 64 / sizeof(Element)) {
+          hwy::Prefetch(from + 8 * step_stride + i);
+          if constexpr (kPairs) hwy::Prefetch(from + 8 * step_stride + depth_stride + i);
+        }
+        copy_step<Element, kPairs, kWidth>(from, depth_stride, panels + line * steps + step * kWidth);
+      }
+    }
+  }
+}
+
+// In squares of a cache line each way, which power-of-two strides cannot push out of the cache half used.
+template <int kWidth>
+void pack_transposing(const char* data, int64_t line_bytes, int64_t lines, int64_t whole_steps, int64_t steps,
+                      Word* panels) {
+  constexpr int64_t kSide = 16, kLines = std::min<int64_t>(kSide, kWidth);
+  for (int64_t first_line = 0; first_line < lines; first_line += kLines) {
+    Word* panel = panels + first_line / kWidth * kWidth * steps + first_line % kWidth;
+    for (int64_t first = 0; first < whole_steps; first += kSide) {
+      for (int64_t line = 0; line < kLines; line += 4) {
+        const char* from = data + (first_line + line) * line_bytes;
+        for (int64_t step = first; step < std::min(first + kSide, whole_steps); step += 4) {
+          hwy::Prefetch(from + (kLines + step / 4 % 4) * line_bytes + first * sizeof(Word));
+          transpose_four(from + step * sizeof(Word), line_bytes, panel + step * kWidth + line, kWidth);
         }
       }
     }
+  }
+}
+
+template <class Element, bool kPairs, int kWidth>
+void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* panels) {
+  constexpr int kPerWord = kPairs ? 2 : 1;
+  const auto* data = static_cast<const Element*>(source.data);
+  const int64_t line_stride = source.line_stride, depth_stride = source.depth_stride, steps = ceil_div(depth, kPerWord);
+  // The whole panels and whole words that a fast loop does.
+  int64_t fast_lines = lines / kWidth * kWidth, fast_steps = depth / kPerWord;
+  if (line_stride == 1) {
+    pack_across<Element, kPairs, kWidth>(data, depth_stride, fast_lines, fast_steps, steps, panels);
   } else if (depth_stride == 1 && sizeof(Element) * kPerWord == sizeof(Word) && kWidth % 4 == 0) {
     fast_steps = fast_steps / 4 * 4;
-    for (int64_t line = 0; line < fast_lines; line += 4) {
-      Word* to = panels + line / kWidth * kWidth * steps + line % kWidth;
-      for (int64_t step = 0; step < fast_steps; step += 4) {
-        const Element* from = data + line * line_stride + step * kPerWord;
-        hwy::Prefetch(from + (4 + step / 4 % 4) * line_stride);
-        transpose_four(from, line_stride * static_cast<int64_t>(sizeof(Element)), to + step * kWidth, kWidth);
-      }
-    }
+    pack_transposing<kWidth>(static_cast<const char*>(source.data), line_stride * size_of(source.dtype), fast_lines,
+                             fast_steps, steps, panels);
   } else {
     fast_lines = 0;
   }
@@ -138,11 +179,16 @@ HWY_INLINE Vector broadcast(const Word* word) {
 }
 
 // Every panel of the strip. Its columns must be whole panels.
-template <bool kPairs, int kVectors, int kRows>
+template <bool kPairs, int kVectors, bool kPacked, int kRows>
 void multiply_panels(const Strip& strip) {
   constexpr int kColumns = kVectors * kLanes;
   const Strip s = strip;
   const Word* panel = s.right;
+  // Each panel fetches a share of the next strip's rows, whose first reading would otherwise wait for memory.
+  constexpr int64_t kLineWords = 16;
+  const int64_t share =
+      kPacked ? 0 : ceil_div(s.steps * kColumns, std::max<int64_t>(s.columns, 1) * kLineWords) * kLineWords;
+  int64_t fetched = 0;
   for (int64_t column = 0; column < s.columns; column += kColumns, panel += s.right_panel) {
     Vector sums[kRows][kVectors];
     HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
@@ -150,13 +196,21 @@ void multiply_panels(const Strip& strip) {
       const char* to = static_cast<char*>(s.to) + (i * s.to_row + column) * size_of(s.to_dtype);
       for (int byte = 0; byte < kColumns * 4; byte += 64) hwy::Prefetch(to + byte);
     }
-    const Word* left = s.left;
+    for (const int64_t end = std::min(fetched + share, s.steps); fetched < end; fetched += kLineWords) {
+      HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) hwy::Prefetch(s.left + (kRows + i) * s.left_row + fetched);
+    }
+    const Word* rows[kRows];
+    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+      rows[i] = s.left + i * (kPacked ? 1 : s.left_row);
+      // Hides how the pointers are related, or the compiler derives each from the last, at an addition a load.
+      if constexpr (!kPacked) asm("" : "+r"(rows[i]));
+    }
     const auto* right = reinterpret_cast<const float*>(panel);
-    HWY_UNROLL(4) for (int64_t step = 0; step < s.steps; ++step, left += s.left_step, right += kColumns) {
+    HWY_UNROLL(4) for (int64_t step = 0; step < s.steps; ++step, right += kColumns) {
       Vector b[kVectors];
       HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) b[j] = hn::LoadU(kFloats, right + j * kLanes);
       HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
-        const Vector a = broadcast(left + i * s.left_row);
+        const Vector a = broadcast(rows[i] + step * (kPacked ? kStripRows : 1));
         HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = multiply_add<kPairs>(a, b[j], sums[i][j]);
       }
     }
@@ -170,20 +224,25 @@ void multiply_panels(const Strip& strip) {
   }
 }
 
+template <bool kPairs, int kVectors, bool kPacked>
+constexpr std::array kByRows{
+    multiply_panels<kPairs, kVectors, kPacked, 1>, multiply_panels<kPairs, kVectors, kPacked, 2>,
+    multiply_panels<kPairs, kVectors, kPacked, 3>, multiply_panels<kPairs, kVectors, kPacked, 4>,
+    multiply_panels<kPairs, kVectors, kPacked, 5>, multiply_panels<kPairs, kVectors, kPacked, 6>};
+
 template <bool kPairs, int kVectors>
 void multiply(const Strip& strip) {
   constexpr int kColumns = kVectors * kLanes;
-  static constexpr void (*kByRows[kStripRows])(const Strip&) = {
-      multiply_panels<kPairs, kVectors, 1>, multiply_panels<kPairs, kVectors, 2>, multiply_panels<kPairs, kVectors, 3>,
-      multiply_panels<kPairs, kVectors, 4>, multiply_panels<kPairs, kVectors, 5>, multiply_panels<kPairs, kVectors, 6>};
+  const auto kernel =
+      (strip.left_step == 1 ? kByRows<kPairs, kVectors, false> : kByRows<kPairs, kVectors, true>)[strip.rows - 1];
   const int64_t rest = strip.columns % kColumns, whole = strip.columns - rest;
   Strip part = strip;
   part.columns = whole;
-  kByRows[strip.rows - 1](part);
+  kernel(part);
   if (rest == 0) return;
   float edge[kStripRows][kColumns];
-  kByRows[strip.rows - 1]({strip.rows, kColumns, strip.steps, strip.left, strip.left_row, strip.left_step,
-                           strip.right + whole / kColumns * strip.right_panel, 0, nullptr, 0, edge, kColumns});
+  kernel({strip.rows, kColumns, strip.steps, strip.left, strip.left_row, strip.left_step,
+          strip.right + whole / kColumns * strip.right_panel, 0, nullptr, 0, edge, kColumns});
   for (int64_t i = 0; i < strip.rows; ++i) {
     for (int64_t j = 0; strip.from != nullptr && j < rest; ++j)
       edge[i][j] += strip.from[i * strip.from_row + whole + j];

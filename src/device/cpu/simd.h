@@ -31,8 +31,8 @@ struct Lines {
 struct Strip {
   int64_t rows, columns, steps;
   const Word* left;
-  int64_t left_row, left_step;
-  const Word* right;  // Packed.
+  int64_t left_row, left_step;  // Rows of consecutive words, or as packed: 1 and kStripRows.
+  const Word* right;            // Packed.
   int64_t right_panel;
   const float* from;  // Null: zeros.
   int64_t from_row;

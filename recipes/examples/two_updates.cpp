@@ -1,0 +1,21 @@
+// A bigram model that takes several gradient steps on each batch, as PPO's inner loop does.
+#include <scoria/recipe.h>
+using namespace scoria;
+
+const Hyper<int> updates{"updates", 2};
+
+Tensor forward(Scope s, Tensor tokens, int vocab) {
+  return linear(s / "head", embedding(s / "table", tokens, vocab, 32), vocab);
+}
+
+Tensor step(Scope s, Tensor tokens, Tensor targets, int vocab, Clock /*clock*/) {
+  Tensor first_logits;
+  repeat(updates, [&](int round) {
+    const Tensor logits = transient(forward(s, tokens, vocab));
+    if (round == 0) first_logits = logits;
+    for (const Param p : gradients(cross_entropy(logits, targets))) p.assign(p.value() - p.grad());
+  });
+  return first_logits;
+}
+
+SCORIA_RECIPE(forward, nullptr, .step = step);

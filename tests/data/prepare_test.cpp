@@ -1,0 +1,296 @@
+#include "data/prepare.h"
+
+#include <iconv.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "data/packer.h"
+#include "data/parquet_file.h"
+#include "support/support.h"
+#include "support/text.h"
+
+namespace scoria {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::string encoded(std::string text, const char* encoding) {
+  std::string result(4 * text.size() + 4, '\0');
+  char *from = text.data(), *to = result.data();
+  size_t left = text.size(), room = result.size();
+  iconv_t converter = iconv_open(encoding, "UTF-8");
+  EXPECT_EQ(iconv(converter, &from, &left, &to, &room), 0);
+  iconv_close(converter);
+  return result.erase(result.size() - room);
+}
+
+std::string zstd_of(const std::string& text) {
+  std::string packed(ZSTD_compressBound(text.size()), '\0');
+  return packed.erase(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 1));
+}
+
+std::string json_lines(const std::vector<std::string>& documents) {
+  std::string lines;
+  for (const std::string& text : documents) lines += nlohmann::json{{"id", 1}, {"text", text}}.dump() + "\n";
+  return lines;
+}
+
+class Prepare : public testing::Test {
+ protected:
+  Path file(const std::string& name, const std::string& contents) {
+    make_directories((folder_ / name).parent_path());
+    write_file(folder_ / name, contents, false);
+    return folder_ / name;
+  }
+
+  // Each half is a gzip member of its own, as from `cat a.gz b.gz`.
+  Path gzip_file(const std::string& name, const std::string& text) {
+    for (const std::string& half : {text.substr(0, text.size() / 2), text.substr(text.size() / 2)}) {
+      gzFile stream = gzopen((folder_ / name).c_str(), "ab");
+      gzwrite(stream, half.data(), half.size());
+      gzclose(stream);
+    }
+    return folder_ / name;
+  }
+
+  Corpus prepare(const Path& input) {
+    options_.inputs = {input};
+    return prepare_corpus(options_);
+  }
+  std::string error_for(const Path& input) {
+    return error_of([&] { prepare(input); });
+  }
+
+  static std::vector<std::string> texts_of(const Corpus& corpus, const Split& split) {
+    std::vector<std::string> texts;
+    for (int64_t document = 0; document < split.documents(); ++document) {
+      std::vector<int32_t> ids(split.document_length(document));
+      split.read(document, ids);
+      EXPECT_EQ(ids[0], corpus.tokenizer().bos());
+      texts.push_back(corpus.tokenizer().decode(ids));
+    }
+    return texts;
+  }
+
+  static std::vector<std::string> documents_in(const Path& path, const ReadOptions& options = {}) {
+    std::vector<std::string> all;
+    read_documents(path, options, [&](const Chunk& chunk) {
+      all.insert(all.end(), chunk.begin(), chunk.end());
+      return true;
+    });
+    return all;
+  }
+
+  static std::vector<std::string> some_documents(int count) {
+    std::vector<std::string> documents(count);
+    for (int i = 0; i < count; ++i) documents[i] = std::to_string(i) + " " + sample_text(2, i);
+    return documents;
+  }
+
+  TemporaryDirectory folder_;
+  PrepareOptions options_{.out = folder_ / "out", .vocab_size = 300};
+};
+
+TEST_F(Prepare, TextGivesOneCorpusHoweverItWasSaved) {
+  // Longer than a block of the reader, so that characters and line ends straddle blocks.
+  const std::string clean = sample_text(14000), crlf = replace_all(clean, "\n", "\r\n"), mark = "\xef\xbb\xbf";
+  ASSERT_GT(clean.size(), 1 << 20);
+  const std::vector<std::string> expected = documents_in(file("clean.txt", clean));
+  const std::map<std::string, std::string> variants{
+      {"mark", mark + clean},
+      {"crlf", crlf},
+      {"cr", replace_all(clean, "\n", "\r")},
+      {"blank lines", "\n \n" + replace_all(clean, "\n\n", "\n\n\t\n\n") + "\n\n"},
+      {"no last line end", clean.substr(0, clean.size() - 1)},
+      {"utf-16le", encoded(mark + crlf, "UTF-16LE")},
+      {"utf-16be", encoded(mark + clean, "UTF-16BE")},
+      {"utf-16 unmarked", encoded(clean, "UTF-16LE")},
+      {"utf-32", encoded(mark + clean, "UTF-32LE")},
+      {"windows-1252", encoded(crlf, "WINDOWS-1252")},
+      {"zstd", zstd_of(crlf)}};
+  for (const auto& [name, bytes] : variants) EXPECT_TRUE(documents_in(file(name + ".txt", bytes)) == expected) << name;
+  EXPECT_TRUE(documents_in(gzip_file("packed.txt.gz", clean)) == expected);
+  EXPECT_EQ(prepare(folder_ / "utf-16le.txt").digest(), prepare(folder_ / "clean.txt").digest());
+  EXPECT_THAT(documents_in(file("astral.txt", encoded(mark + "a🙂", "UTF-16LE"))), ElementsAre("a🙂"));
+}
+
+TEST_F(Prepare, Windows1252DrawsOneWarning) {
+  const ProcessResult result = run_scoria(
+      {"prepare", file("old.txt", encoded(sample_text(80), "WINDOWS-1252")), "--out", folder_ / "out", "--json"});
+  ASSERT_EQ(result.exit_code, 0) << result.errors;
+  EXPECT_THAT(result.errors, HasSubstr("old.txt: not UTF-8, so it is read as Windows-1252"));
+  EXPECT_EQ(result.errors.find("warning"), result.errors.rfind("warning"));
+  options_.vocab_size = 8192;
+  EXPECT_EQ(nlohmann::json::parse(result.output)["corpus"], prepare(file("clean.txt", sample_text(80))).digest());
+  EXPECT_THAT(documents_in(file("mixed.txt", "é é \x93")), ElementsAre("é é “"));
+}
+
+TEST_F(Prepare, PlainTextIsCutAtParagraphEndsAndNothingIsLost) {
+  const std::string text = sample_text(200);
+  std::string joined;
+  for (const std::string& document : documents_in(file("book.md", text), {.document_bytes = 300})) {
+    EXPECT_LE(document.size(), 300);
+    joined += document + "\n\n";
+  }
+  EXPECT_EQ(joined, text + "\n");
+  const std::string line = replace_all(std::string(1000, 'x'), "x", "語");
+  joined.clear();
+  for (const std::string& document : documents_in(file("line.txt", line), {.document_bytes = 100})) {
+    EXPECT_TRUE(document.size() <= 200 && document.size() % 3 == 0);
+    joined += document;
+  }
+  EXPECT_EQ(joined, line);
+}
+
+TEST_F(Prepare, TablesOfEveryKindGiveTheSameDocuments) {
+  const std::vector<std::string> documents = some_documents(300);
+  const std::string lines = json_lines(documents);
+  std::vector<std::string> with_null = documents;
+  with_null.insert(with_null.begin() + 5, "");
+  write_parquet(folder_ / "a.parquet", "text", {with_null});
+  for (const Path& path :
+       {folder_ / "a.parquet", file("unnamed", read_file(folder_ / "a.parquet")), file("a.jsonl", lines),
+        gzip_file("a.json.gz", lines), file("a.JSONL.zst", zstd_of(lines) + zstd_of("")),
+        file("b.jsonl", "\xef\xbb\xbf{\"text\": null}\n" + replace_all(lines, "\n", "\r\n \r\n"))}) {
+    EXPECT_TRUE(documents_in(path) == documents) << path;
+  }
+}
+
+TEST_F(Prepare, HeldOutDocumentsAreNotTrainedOn) {
+  std::vector<std::string> documents = some_documents(30);
+  const Corpus corpus = prepare(file("a.jsonl", json_lines(documents)));
+  EXPECT_THAT(texts_of(corpus, corpus.validation()), ElementsAre(documents[1], documents[21]));
+  for (const int index : {21, 1}) documents.erase(documents.begin() + index);
+  EXPECT_EQ(texts_of(corpus, corpus.train()), documents);
+}
+
+TEST_F(Prepare, NamedValidationFilesAreNotTrainedOn) {
+  const std::vector<std::string> documents = some_documents(200);
+  make_directories(folder_ / "data");
+  write_parquet(folder_ / "data/shard_00000.parquet", "text",
+                {{documents.begin(), documents.end() - 10}, {documents.end() - 10, documents.end()}});
+  write_parquet(folder_ / "data/shard_06542.parquet", "text", {{"held out"}});
+  file("data/shard_00001.parquet.tmp", "PAR1");
+  const Corpus corpus = prepare(folder_ / "data");
+  EXPECT_EQ(texts_of(corpus, corpus.train()), documents);
+  EXPECT_THAT(texts_of(corpus, corpus.validation()), ElementsAre("held out"));
+  EXPECT_THAT((std::array{corpus.train().chunk_end(0), corpus.train().chunk_end(128), corpus.train().chunk_end(190)}),
+              ElementsAre(128, 190, 200));
+  options_.validation = {file("data/notes.txt", "named")};
+  const Corpus named = prepare(folder_ / "data");
+  EXPECT_EQ(named.train().documents(), 201);
+  EXPECT_THAT(texts_of(named, named.validation()), ElementsAre("named"));
+}
+
+TEST_F(Prepare, TheCorpusDoesNotDependOnTheThreads) {
+  const Path input = file("a.txt", sample_text(30000));
+  options_.threads = 1;
+  const std::string digest = prepare(input).digest();
+  options_.threads = 3;
+  EXPECT_EQ(prepare(input).digest(), digest);
+}
+
+TEST_F(Prepare, BadInputIsNamedAndLeavesTheEarlierCorpus) {
+  const std::string lines = json_lines(some_documents(50)), digest = prepare(file("good.jsonl", lines)).digest();
+  write_parquet(folder_ / "other.parquet", "content", {{"a"}});
+  EXPECT_THAT(error_for(folder_ / "other.parquet"),
+              AllOf(HasSubstr("no column 'text'"), HasSubstr("Columns found: content")));
+  EXPECT_THAT(error_for(file("keys.jsonl", "\n{\"body\": \"a\", \"id\": 1}")),
+              AllOf(HasSubstr("keys.jsonl:2"), HasSubstr("Columns found: body, id")));
+  EXPECT_THAT(error_for(file("cut.jsonl", lines + "{\"text\": \"a")),
+              HasSubstr("cut.jsonl:51: not a valid JSON object"));
+  EXPECT_THAT(error_for(file("number.jsonl", "{\"text\": 5}")), HasSubstr("type number, not text"));
+  EXPECT_THAT(error_for(file("cut.parquet", read_file(folder_ / "other.parquet").substr(0, 50))),
+              HasSubstr("not a whole Parquet file"));
+  EXPECT_THAT(error_for(file("cut.jsonl.zst", zstd_of(lines).substr(0, 200))), HasSubstr("ends too early"));
+  EXPECT_THAT(error_for(file("cut.jsonl.gz", read_file(gzip_file("whole.gz", lines)).substr(0, 200))),
+              HasSubstr("ends too early"));
+  EXPECT_THAT(error_for(file("image.png", std::string("\x89PNG\0\0\0\0", 8))), HasSubstr("not text"));
+  EXPECT_THAT(error_for(file("empty.txt", "\n \n")), HasSubstr("the input is empty"));
+  EXPECT_THAT(error_for(file("tiny.txt", "Hello.")), HasSubstr("too small"));
+  EXPECT_THAT(error_for(file("one.txt", sample_text(8))), HasSubstr("one document"));
+  EXPECT_THAT(error_for(folder_ / "absent"), HasSubstr("no such file"));
+  EXPECT_THAT(error_for(file("pictures/a.png", "").parent_path()), HasSubstr("has no Parquet"));
+  EXPECT_EQ(Corpus(options_.out).digest(), digest);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(options_.out), {}), 1);
+}
+
+TEST_F(Prepare, AnyDamagedByteIsDetected) {
+  prepare(file("a.jsonl", json_lines(some_documents(20))));
+  const std::string whole = read_file(corpus_file(options_.out));
+  const auto error_with = [&](const std::string& bytes) {
+    return error_of([&] { const Corpus corpus(file("damaged/corpus.bin", bytes).parent_path()); });
+  };
+  for (size_t at = 0; at < whole.size(); at += at < 48 ? 1 : 37) {
+    std::string bytes = whole;
+    bytes[at] ^= 2;
+    ASSERT_THAT(error_with(bytes), HasSubstr("damaged/corpus.bin: the corpus is damaged")) << at;
+    ASSERT_THAT(error_with(whole.substr(0, at)), HasSubstr("the corpus is damaged")) << at;
+  }
+}
+
+TEST_F(Prepare, TheStarterCorpusIsRealTextWithItsLicence) {
+  const Corpus corpus(starter_corpus());
+  EXPECT_GT(corpus.train().bytes(), 2'000'000);
+  EXPECT_EQ(corpus.tokenizer().vocab_size(), 8192);
+  EXPECT_THAT(read_file(starter_text().parent_path() / "LICENSE.rst"), HasSubstr("Kitware"));
+}
+
+TEST_F(Prepare, ParquetFromOtherWritersIsRead) {
+  const auto data = test_data("");
+  if (!data) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
+  EXPECT_THAT(documents_in(*data / "parquet/datapage_v2.snappy.parquet", {.text_column = "a"}),
+              ElementsAre("abc", "abc", "abc", "abc"));
+  EXPECT_EQ(documents_in(*data / "parquet/delta_byte_array.parquet", {.text_column = "c_customer_id"}).size(), 1000);
+  EXPECT_EQ(documents_in(*data / "parquet/rle-dict-snappy-checksum.parquet", {.text_column = "binary_field"}).size(),
+            1000);
+  EXPECT_EQ(documents_in(*data / "books/shard_06542.parquet").size(), 1471);
+}
+
+// The packing rule as it is specified, on a plain list.
+std::vector<int32_t> packed_by_the_rule(const Split& split, int64_t length, int rows) {
+  std::vector<int64_t> pool;
+  std::vector<int32_t> all;
+  for (int64_t next = 0; std::ssize(all) < rows * length;) {
+    while (pool.size() < 1000) {
+      for (const int64_t end = split.chunk_end(next); next < end; ++next) pool.push_back(next);
+      next %= split.documents();
+    }
+    const int64_t room = length - std::ssize(all) % length;
+    const auto chosen = std::ranges::min_element(pool, {}, [&](int64_t document) {
+      return split.document_length(document) <= room ? -split.document_length(document)
+                                                     : split.document_length(document);
+    });
+    std::vector<int32_t> ids(std::min(room, split.document_length(*chosen)));
+    split.read(*chosen, ids);
+    all.insert(all.end(), ids.begin(), ids.end());
+    pool.erase(chosen);
+  }
+  return all;
+}
+
+TEST_F(Prepare, PackingFollowsTheRuleAndResumesAnywhere) {
+  const Corpus corpus = prepare(file("a.jsonl", json_lines(some_documents(1500))));
+  constexpr int kLength = 300, kRows = 400;
+  const std::vector<int32_t> expected = packed_by_the_rule(corpus.train(), kLength + 1, kRows);
+  std::string position = Packer(corpus.train(), kLength).position();
+  std::vector<int64_t> epochs;
+  for (auto row = expected.begin(); row != expected.end(); row += kLength + 1) {
+    Packer packer(corpus.train(), kLength);
+    packer.restore(position);
+    std::vector<int32_t> inputs(kLength), targets(kLength);
+    packer.next_batch(inputs, targets);
+    ASSERT_TRUE(std::equal(inputs.begin(), inputs.end(), row) && std::equal(targets.begin(), targets.end(), row + 1));
+    position = packer.position();
+    epochs.push_back(packer.epoch());
+  }
+  EXPECT_EQ(epochs.front(), 1);
+  EXPECT_EQ(epochs.back(), 2);
+}
+
+}  // namespace
+}  // namespace scoria

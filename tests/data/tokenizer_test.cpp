@@ -1,0 +1,145 @@
+#include "data/tokenizer.h"
+
+#include <nlohmann/json.hpp>
+
+#include "data/bpe_training.h"
+#include "support/support.h"
+#include "support/text.h"
+
+namespace scoria {
+namespace {
+
+using Json = nlohmann::json;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::vector<std::string> merges_of(const TextMap<int64_t>& counts, int merges) {
+  const std::vector<std::string> tokens = learn_tokens(counts, 256 + merges);
+  return {tokens.begin() + 256, tokens.end()};
+}
+
+Tokenizer with_ranks(const std::vector<std::string>& merged) {
+  std::vector<std::string> tokens = learn_tokens({}, 256);
+  tokens.insert(tokens.end(), merged.begin(), merged.end());
+  return Tokenizer({.text = ranks_text(tokens)});
+}
+
+TEST(Bpe, MergesTheMostFrequentPairAndOnATieTheSmallest) {
+  EXPECT_THAT(merges_of({{"cd", 2}, {"ab", 2}, {"xyz", 3}}, 9), ElementsAre("xy", "xyz", "ab", "cd"));
+  // Overlaps count, so "aaa" holds two pairs; it then becomes "aa", "a".
+  EXPECT_THAT(merges_of({{"aaa", 2}, {"bc", 3}}, 9), ElementsAre("aa", "bc", "aaa"));
+  EXPECT_THAT(merges_of({{"ababab", 1}}, 2), ElementsAre("ab", "abab"));
+}
+
+TEST(Ranks, TheLowestRankJoinsFirstAndAWholePieceNeedsNoMerges) {
+  const Tokenizer tokenizer = with_ranks({"bc", "ab", "aa", "xyz", "12", "123"});
+  EXPECT_THAT(tokenizer.encode("abc"), ElementsAre('a', 256));
+  EXPECT_THAT(tokenizer.encode("aaa"), ElementsAre(258, 'a'));
+  EXPECT_THAT(tokenizer.encode("xyz"), ElementsAre(259));
+  EXPECT_THAT(tokenizer.encode("123"), ElementsAre(260, '3'));  // Digits group in twos.
+  EXPECT_EQ(tokenizer.encode(std::string(1000000, 'a')).size(), 500000);
+  EXPECT_EQ(tokenizer.bos(), 262);
+  EXPECT_EQ(tokenizer.vocab_size(), 266);
+  const std::string text = "<|reserved_0|> 日本語\r\n\t🙂  ";
+  EXPECT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
+  EXPECT_THAT(error_of([&] { tokenizer.encode("\xff"); }), HasSubstr("not valid UTF-8"));
+}
+
+TEST(Ranks, UpstreamCountsEachInvalidSequenceAsThreeBytes) {
+  const Tokenizer tokenizer = with_ranks({"é", "\xe6\x97", "a\xa5\xa5"});
+  const auto lengths = [&](ByteCounting counting) {
+    const std::vector<int32_t> all = tokenizer.byte_lengths(counting);
+    return std::vector(all.begin() + 255, all.begin() + 260);
+  };
+  EXPECT_THAT(lengths(ByteCounting::exact), ElementsAre(1, 2, 2, 3, 0));
+  EXPECT_THAT(lengths(ByteCounting::upstream), ElementsAre(3, 2, 3, 7, 0));
+}
+
+TEST(Ranks, AnExportedTokenizerGivesTheSameIds) {
+  const Tokenizer tokenizer = with_ranks({"he", "The", " t", "od", "ay", " tod", " today", "é"});
+  const TemporaryDirectory folder;
+  for (const Path& file : tokenizer.export_to(folder.path())) {
+    EXPECT_EQ(Tokenizer::load(file).encode(sample_text(20)), tokenizer.encode(sample_text(20))) << file;
+    EXPECT_EQ(Tokenizer::load(file).bos(), tokenizer.bos());
+  }
+}
+
+TEST(Ranks, ABadFileIsRefusedWithItsLine) {
+  const TemporaryDirectory folder;
+  const auto error_for = [&](const std::string& text) {
+    write_file(folder / "ranks", text);
+    return error_of([&] { Tokenizer::load(folder / "ranks"); });
+  };
+  EXPECT_THAT(error_for("YQ== 0\nYg== one\n"), HasSubstr("ranks: line 2 is not a token"));
+  EXPECT_THAT(error_for("YQ== 0\r\n\r\n"), HasSubstr("no token for the byte 0x00"));
+  EXPECT_THAT(error_for("{\"model\": "), HasSubstr("not a whole tokenizer.json"));
+  EXPECT_THAT(error_for(R"({"model": {"type": "WordPiece"}})"), HasSubstr("must be byte-level BPE"));
+}
+
+// tiktoken gives these ids.
+TEST(Ranks, OpenAisFilesGiveTheirKnownIds) {
+  const auto folder = test_data("tokenizers");
+  if (!folder) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
+  const Tokenizer r50k = Tokenizer::load(*folder / "r50k_base.tiktoken"),
+                  cl100k = Tokenizer::load(*folder / "cl100k_base.tiktoken");
+  EXPECT_THAT(r50k.encode("antidisestablishmentarianism"), ElementsAre(415, 29207, 44390, 3699, 1042));
+  EXPECT_THAT(cl100k.encode("2 + 2 = 4"), ElementsAre(17, 489, 220, 17, 284, 220, 19));
+  EXPECT_THAT(cl100k.encode("お誕生日おめでとう"),
+              ElementsAre(33334, 45918, 243, 21990, 9080, 33334, 62004, 16556, 78699));
+  EXPECT_EQ(r50k.bos(), 50256);
+  EXPECT_EQ(cl100k.vocab_size(), 100277);
+}
+
+// Byte b has the id b; "ab" is 256, and "bc", which merges first, 257.
+Tokenizer huggingface(const std::string& changes) {
+  Json file = Json::parse(R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+                              "model": {"type": "BPE", "vocab": {"ab": 256, "bc": 257}, "merges": ["b c", ["a", "b"]]}})");
+  for (int byte = 0; byte < 256; ++byte)
+    file["model"]["vocab"][byte_level_text(std::string(1, static_cast<char>(byte)))] = byte;
+  file.update(Json::parse(changes));
+  return Tokenizer({TokenizerSource::Kind::huggingface, file.dump()});
+}
+
+TEST(HuggingFace, MergesGoInTheirListedOrder) {
+  EXPECT_THAT(huggingface("{}").encode("abc ab"), ElementsAre('a', 257, ' ', 256));
+  EXPECT_EQ(huggingface("{}").bos(), 258);  // It has none, so one is added.
+}
+
+TEST(HuggingFace, NormalizersAreHonoured) {
+  const Tokenizer tokenizer = huggingface(R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFKD"},
+      {"type": "StripAccents"}, {"type": "Lowercase"}, {"type": "Strip"},
+      {"type": "Replace", "pattern": {"String": "."}, "content": "!"}]}})");
+  EXPECT_EQ(tokenizer.decode(tokenizer.encode("  ﬁn ÉTÉ. ")), "fin ete!");
+  EXPECT_THAT(error_of([] { huggingface(R"({"normalizer": {"type": "Precompiled"}})"); }),
+              HasSubstr("Precompiled is not supported"));
+}
+
+TEST(HuggingFace, AddedTokensAreHonoured) {
+  const Tokenizer tokenizer = huggingface(R"({"normalizer": {"type": "Lowercase"}, "added_tokens": [
+      {"id": 258, "content": "<s>", "special": true}, {"id": 259, "content": "<m>", "special": true, "lstrip": true},
+      {"id": 260, "content": "Cat", "single_word": true, "normalized": true}]})");
+  EXPECT_THAT(tokenizer.encode("a<s>b  <m> CAT cats"),
+              ElementsAre('a', 258, 'b', 259, ' ', 260, ' ', 'c', 'a', 't', 's'));
+  EXPECT_EQ(tokenizer.bos(), 258);
+  EXPECT_EQ(tokenizer.byte_lengths(ByteCounting::exact)[259], 0);
+}
+
+TEST(HuggingFace, SplitKeepsEachBehaviour) {
+  const std::map<std::string, std::string> expected{{"Isolated", "a|-|-|b|"},
+                                                    {"Removed", "a|b|"},
+                                                    {"Contiguous", "a|--|b|"},
+                                                    {"MergedWithPrevious", "a-|-|b|"},
+                                                    {"MergedWithNext", "a|-|-b|"}};
+  for (const auto& [behavior, pieces] : expected) {
+    const Tokenizer tokenizer = huggingface(replace_all(R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+        {"type": "Split", "pattern": {"String": "-"}, "behavior": "?"},
+        {"type": "ByteLevel", "add_prefix_space": false, "use_regex": false}]}})",
+                                                        "?", behavior));
+    std::string found;
+    tokenizer.vocabulary().split("a--b", [&](std::string_view piece, int32_t) { found.append(piece).append("|"); });
+    EXPECT_EQ(found, pieces) << behavior;
+  }
+}
+
+}  // namespace
+}  // namespace scoria

@@ -1,0 +1,147 @@
+#include <cmath>
+
+#include "support/programs.h"
+#include "train/runs.h"
+
+namespace scoria {
+namespace {
+
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::MatchesRegex;
+using Training = Runs;
+
+TEST_F(Training, LearnsAndPrintsAutoresearchsLines) {
+  const ProcessResult result = try_train("run", tiny_gpt({"--steps", "60", "--trace"}));
+  ASSERT_EQ(result.exit_code, 0) << result.errors;
+  EXPECT_THAT(
+      result.output,
+      MatchesRegex(
+          "---\nval_bpb:          [0-9]\\.[0-9]{6}\ntraining_seconds: [0-9]+\\.[0-9]\ntotal_seconds:    "
+          "[0-9]+\\.[0-9]\n"
+          "peak_vram_mb:     [1-9][0-9]*\\.[0-9]\nmfu_percent:      [0-9]+\\.[0-9]{2}\ntotal_tokens_M:   0\\.0\n"
+          "num_steps:        60\nnum_params_M:     0\\.2\ndepth:            2\n"));
+  EXPECT_THAT(
+      result.errors,
+      ContainsRegex(
+          "step 00059 \\(98\\.3%\\) \\| loss: [0-9]\\.[0-9]{6} \\| lrm: 0\\.03 \\| dt: [0-9]+ms \\| tok/sec: [0-9,]+ "
+          "\\| mfu: [0-9]+\\.[0-9]% \\| epoch: [0-9]+ \\| remaining: 0s\n"));
+  const Json saved = Json::parse(read_file(folder_ / "run/result.json"));
+  EXPECT_NEAR(saved["losses"][0], std::log(300), 0.01);
+  EXPECT_LT(saved["losses"][59], 1.5);
+  EXPECT_EQ(events("run", "step").size(), 60);
+  EXPECT_EQ(result_of(scoria_command({"eval", folder_ / "run"}))["val_bpb"], saved["val_bpb"]);
+  EXPECT_THAT(result.errors, HasSubstr("attention_backward [4, 32, 2, 32]"));
+  EXPECT_GT(Json::parse(read_file(folder_ / "run/trace.json"))["traceEvents"].size(), 100);
+}
+
+TEST_F(Training, Bf16FollowsFp32) {
+  const Json wide = train("wide", tiny_gpt({"--steps", "10"})),
+             narrow = train("narrow", tiny_gpt({"--steps", "10", "--precision", "bf16"}));
+  EXPECT_NE(narrow["losses"], wide["losses"]);
+  EXPECT_LT(relative_error(narrow["losses"], wide["losses"]), 1e-2);
+}
+
+TEST_F(Training, BytesAreCountedTrulyUnlessTheProfileIsUpstream) {
+  // With no merges and a head that stays near zero, every byte costs log2(260) bits.
+  prepare("data", replace_all(std::string(3000, 'x'), "x", "é"), "260");
+  const auto untrained = [&](const std::string& profile) {
+    return train(profile,
+                 tiny_gpt({"unembedding_lr=0", "--steps", "13", "--total-batch-size", "128", "--profile", profile}));
+  };
+  const Json plain = untrained("default"), upstream = untrained("upstream");
+  EXPECT_NEAR(plain["val_bpb"], std::log2(260), 0.3);
+  EXPECT_NEAR(3 * upstream["val_bpb"].get<double>(), plain["val_bpb"], 1e-9);
+  const auto seconds_from = [&](const std::string& run, int first) {
+    double seconds = 0;
+    for (const Json& step : events(run, "step")) seconds += step["step"] >= first ? step["seconds"].get<double>() : 0;
+    return seconds;
+  };
+  EXPECT_DOUBLE_EQ(plain["training_seconds"], seconds_from("default", 0));
+  EXPECT_DOUBLE_EQ(upstream["training_seconds"], seconds_from("upstream", 11));
+  EXPECT_NE(plain["conditions"]["key"], upstream["conditions"]["key"]);
+}
+
+TEST_F(Training, ATimeBudgetEndsAfterTheStepThatSpendsIt) {
+  const Json result = train("run", tiny_gpt({"--time-budget", "0.2"}));
+  EXPECT_GE(result["training_seconds"], 0.2);
+  EXPECT_LT(result["training_seconds"].get<double>() - events("run", "step").back()["seconds"].get<double>(), 0.2);
+  EXPECT_EQ(result["conditions"]["budget"]["seconds"], 0.2);
+}
+
+TEST_F(Training, AccumulationEqualsOneLargerBatch) {
+  train("start", tiny_gpt({"--steps", "5"}));  // At the first weights, most gradients are zero.
+  const auto step_with = [&](const std::string& rows) {
+    const Path file = folder_ / (rows + ".safetensors");
+    const Json result = train(rows, tiny_gpt({"--steps", "1", "--init", checkpoint("start"), "--batch-size", rows,
+                                              "--total-batch-size", "128", "--save-gradients", file}));
+    NamedValues values = tensors_in(file);
+    values["loss"] = result["losses"].get<Values>();
+    return values;
+  };
+  const NamedValues whole = step_with("4"), parts = step_with("1");
+  EXPECT_EQ(whole.size(), 19);
+  for (const auto& [name, values] : whole) EXPECT_LT(relative_error(parts.at(name), values), 1e-5) << name;
+}
+
+TEST_F(Training, ExportedWeightsAndTokenizerStartANewRun) {
+  const Json first = train("first", tiny_gpt({"--steps", "20"}));
+  EXPECT_EQ(result_of(scoria_command({"export", folder_ / "first"}))["files"].size(), 5);
+  const Path weights = folder_ / "first/export/model.safetensors";
+  std::string names;
+  for (const auto& [name, values] : tensors_in(weights)) names += name + " ";
+  EXPECT_EQ(names, "0.down 0.k 0.o 0.q 0.up 0.v 1.down 1.gate 1.k 1.o 1.q 1.up 1.v 1.ve head resid wte x0 ");
+  const Json frozen = train("second", tiny_gpt({"embedding_lr=0", "unembedding_lr=0", "matrix_lr=0", "scalar_lr=0",
+                                                "--steps", "1", "--init", weights}));
+  EXPECT_EQ(frozen["val_bpb"], first["val_bpb"]);
+  EXPECT_EQ(frozen["kernels_compiled"], 0);
+
+  const Path tokenizer = folder_ / "first/export/tokenizer.json", text = folder_ / "text.txt";
+  EXPECT_EQ(result_of(scoria_command({"tokenize", text, "--tokenizer", tokenizer})),
+            result_of(scoria_command({"tokenize", text, "--data", folder_ / "data"})));
+  result_of(scoria_command(
+      {"prepare", text, "--tokenizer", tokenizer, "--out", folder_ / "again", "--document-bytes", "200"}));
+  EXPECT_EQ(result_of(scoria_command({"eval", folder_ / "first", "--data", folder_ / "again"}))["val_bpb"],
+            first["val_bpb"]);
+  prepare("other", sample_text(400), "280");
+  EXPECT_THAT(run_scoria({"eval", folder_ / "first", "--data", folder_ / "other"}).errors,
+              HasSubstr("another tokenizer"));
+  EXPECT_THAT(try_train("third", tiny_gpt({"aspect_ratio=16", "--init", weights})).errors,
+              HasSubstr("'wte' is [300, 64], but the model needs [300, 32]"));
+}
+
+TEST_F(Training, SamplesContinueThePromptBeyondTheContext) {
+  train("run", tiny_gpt({"--steps", "150"}));
+  const auto sample = [&](const std::string& temperature, const std::string& seed) {
+    return result_of(scoria_command({"sample", folder_ / "run", "--prompt", "The mil", "--tokens", "70",
+                                     "--temperature", temperature, "--seed", seed}));
+  };
+  const Json greedy = sample("0", "1");
+  EXPECT_THAT(greedy["text"].get<std::string>(), testing::StartsWith("The miller "));
+  EXPECT_EQ(greedy["ids"].size(), 70);
+  EXPECT_EQ(sample("1", "1"), sample("1", "1"));
+  EXPECT_NE(sample("1", "1"), sample("1", "2"));
+}
+
+Json plan(Arguments arguments) {
+  arguments.insert(arguments.begin(), {"plan", "--json"});
+  return Json::parse(run_scoria(arguments).output);
+}
+
+TEST(Planning, TheUpstreamModelHasTheSpecifiedSize) {
+  const Json result = plan({"--profile", "upstream", "--batch-size", "2"});
+  EXPECT_EQ(result["parameters"], 50'332'176);
+  EXPECT_EQ(result["flops_per_token"], 239'078'400);
+}
+
+TEST(Planning, DepthAddsNoKernels) {
+  for (const char* precision : {"fp32", "bf16"}) {
+    const Json shallow = plan({"--precision", precision, "--set", "depth=8", "aspect_ratio=32"});
+    const Json deep = plan({"--precision", precision, "--set", "depth=48", "aspect_ratio=5"});
+    EXPECT_GT(deep["launches"], 5 * shallow["launches"].get<int>());
+    EXPECT_LE(deep["kernels"], shallow["kernels"]) << precision;
+  }
+}
+
+}  // namespace
+}  // namespace scoria
