@@ -39,15 +39,6 @@ const Json& field(const Json& object, const char* key) {
   return object.contains(key) ? object.at(key) : missing;
 }
 
-// The special token that the post-processor puts first, if any.
-std::string template_bos(const Json& processor) {
-  for (const Json& inner : field(processor, "processors")) {
-    if (std::string name = template_bos(inner); !name.empty()) return name;
-  }
-  const Json& single = field(processor, "single");
-  return !single.empty() && single[0].contains("SpecialToken") ? single[0].at("SpecialToken").at("id") : "";
-}
-
 class Reader {
  public:
   explicit Reader(const Json& file) : file_(file), model_(file.at("model")) {}
@@ -60,7 +51,7 @@ class Reader {
     }
     read_tokens();
     const std::vector<AddedToken> added = read_added_tokens();
-    vocabulary_.split = make_splitter(field(file_, "normalizer"), field(file_, "pre_tokenizer"), added);
+    vocabulary_.split = make_splitter(file_, added);
     read_merges();
     choose_bos(bos_token);
     return std::move(vocabulary_);
@@ -118,12 +109,23 @@ class Reader {
     }
   }
 
+  // The special token that the post-processor puts first, if any.
+  int32_t template_bos(const Json& processor) const {
+    for (const Json& inner : field(processor, "processors")) {
+      if (const int32_t id = template_bos(inner); id != kNoToken) return id;
+    }
+    const Json& single = field(processor, "single");
+    if (single.empty()) return kNoToken;
+    if (single[0].contains("ids")) return single[0].at("ids").at(0);
+    return single[0].contains("SpecialToken") ? id_of(single[0].at("SpecialToken").at("id")) : kNoToken;
+  }
+
   void choose_bos(const std::string& wanted) {
-    if (!wanted.empty() && id_of(wanted) == kNoToken) refuse("there is no token '{}'", wanted);
-    for (const std::string& name :
-         std::vector<std::string>{wanted, template_bos(field(file_, "post_processor")), "<|begin_of_text|>",
-                                  "<|startoftext|>", "<|bos|>", "<|reserved_0|>", "<s>", "<|endoftext|>"}) {
-      if (vocabulary_.bos == kNoToken && !name.empty()) vocabulary_.bos = id_of(name);
+    vocabulary_.bos = wanted.empty() ? template_bos(field(file_, "post_processor")) : id_of(wanted);
+    if (!wanted.empty() && vocabulary_.bos == kNoToken) refuse("there is no token '{}'", wanted);
+    for (const char* name :
+         {"<|begin_of_text|>", "<|startoftext|>", "<|bos|>", "<|reserved_0|>", "<s>", "<|endoftext|>"}) {
+      if (vocabulary_.bos == kNoToken) vocabulary_.bos = id_of(name);
     }
     if (vocabulary_.bos == kNoToken) vocabulary_.bos = static_cast<int32_t>(vocabulary_.tokens.size());
     set_token("", vocabulary_.bos, "");

@@ -19,12 +19,6 @@ using Normalizer = std::function<std::string(const std::string&)>;
 using TextSink = std::function<void(std::string_view)>;
 using Cutter = std::function<void(std::string_view, const TextSink&)>;
 
-Pattern pattern_of(const Json& step) {
-  const Json& pattern = step.at("pattern");
-  if (pattern.contains("String")) return Pattern(Pattern::quote(pattern.at("String").get<std::string>()));
-  return Pattern("(?m)" + pattern.at("Regex").get<std::string>());  // In Oniguruma, ^ and $ match at every line.
-}
-
 Normalizer replacing(const Pattern& pattern, const std::string& content) {
   return [pattern, content](const std::string& text) {
     std::string result;
@@ -35,6 +29,16 @@ Normalizer replacing(const Pattern& pattern, const std::string& content) {
     });
     return result.append(text, done);
   };
+}
+
+Pattern pattern_of(const Json& step) {
+  const Json& pattern = step.at("pattern");
+  if (pattern.contains("String")) return Pattern(Pattern::quote(pattern.at("String").get<std::string>()));
+  const Json& regex = pattern.at("Regex");
+  const std::string text = regex.is_string() ? regex : regex.at("pattern");
+  if (!regex.is_string() && regex.value("syntax", "") != "oniguruma") return Pattern(text);
+  // In Oniguruma, ^ and $ match at every line, and a + after {1,n} repeats it, where elsewhere it is possessive.
+  return Pattern("(?m)" + replacing(Pattern(R"(\{1,\d+\}\+)"), "+")(text));
 }
 
 Normalizer unicode_form(int options) {
@@ -114,6 +118,10 @@ Cutter cutting_at(const Pattern& pattern, const std::string& behavior, bool inve
   };
 }
 
+void add_prefix_space(std::string_view text, const TextSink& sink) {
+  text.starts_with(' ') ? sink(text) : sink(" " + std::string(text));
+}
+
 void add_cutters(const Json& step, std::vector<Cutter>& steps, bool& is_byte_level) {
   if (step.is_null()) return;
   const std::string type = step.at("type");
@@ -121,19 +129,17 @@ void add_cutters(const Json& step, std::vector<Cutter>& steps, bool& is_byte_lev
   if (type == "Sequence") {
     for (const Json& inner : step.at("pretokenizers")) add_cutters(inner, steps, is_byte_level);
   } else if (type == "Split") {
-    steps.push_back(cutting_at(pattern_of(step), step.at("behavior"), step.value("invert", false)));
+    steps.push_back(cutting_at(pattern_of(step), step.value("behavior", "Isolated"), step.value("invert", false)));
   } else if (type == "Digits") {
     steps.push_back(
         cutting_at(Pattern(R"(\p{N})"), step.value("individual_digits", false) ? "Isolated" : "Contiguous"));
   } else if (type == "Punctuation") {
     steps.push_back(cutting_at(Pattern(R"([\p{P}!-/:-@\[-`{-~])"), step.value("behavior", "Isolated")));
+  } else if (type == "PrefixSpace") {
+    steps.emplace_back(add_prefix_space);
   } else if (type == "ByteLevel") {
     is_byte_level = true;
-    if (step.value("add_prefix_space", true)) {
-      steps.emplace_back([](std::string_view text, const TextSink& sink) {
-        text.starts_with(' ') ? sink(text) : sink(" " + std::string(text));
-      });
-    }
+    if (step.value("add_prefix_space", true)) steps.emplace_back(add_prefix_space);
     if (step.value("use_regex", true)) {
       steps.push_back(cutting_at(
           Pattern(R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)"), "Isolated"));
@@ -199,11 +205,14 @@ class AddedTokenFinder {
 
 class Splitter {
  public:
-  Splitter(const Json& normalizer, const Json& pre_tokenizer, const std::vector<AddedToken>& added) {
-    add_normalizers(normalizer, normalizers_);
+  Splitter(const Json& file, const std::vector<AddedToken>& added) {
+    add_normalizers(file.value("normalizer", Json()), normalizers_);
+    // Format 2 has the ByteLevel pre-tokenizer in three parts: a piece normalizer, a Split and a flag on the model.
     bool is_byte_level = false;
-    add_cutters(pre_tokenizer, cutters_, is_byte_level);
-    if (!is_byte_level) refuse("it has no ByteLevel pre-tokenizer; the tokenizer must be byte-level BPE");
+    for (const char* stage : {"piece_normalizer", "pre_tokenizer"})
+      add_cutters(file.value(stage, Json()), cutters_, is_byte_level);
+    if (!is_byte_level && !file.at("model").value("byte_level", false))
+      refuse("it has no ByteLevel pre-tokenizer; the tokenizer must be byte-level BPE");
     for (const AddedToken& token : added)
       token.is_normalized ? normalized_.add(normalize(token.content), token) : raw_.add(token.content, token);
   }
@@ -235,9 +244,9 @@ class Splitter {
 
 }  // namespace
 
-std::function<void(std::string_view, const PieceSink&)> make_splitter(const Json& normalizer, const Json& pre_tokenizer,
+std::function<void(std::string_view, const PieceSink&)> make_splitter(const Json& file,
                                                                       const std::vector<AddedToken>& added) {
-  return Splitter(normalizer, pre_tokenizer, added);
+  return Splitter(file, added);
 }
 
 }  // namespace scoria

@@ -15,8 +15,7 @@ struct AddedToken {
 };
 
 // Finds the added tokens, normalizes the text between them, and cuts it into pieces.
-std::function<void(std::string_view, const PieceSink&)> make_splitter(const nlohmann::json& normalizer,
-                                                                      const nlohmann::json& pre_tokenizer,
+std::function<void(std::string_view, const PieceSink&)> make_splitter(const nlohmann::json& file,
                                                                       const std::vector<AddedToken>& added);
 
 }  // namespace scoria

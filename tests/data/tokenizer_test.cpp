@@ -124,6 +124,17 @@ TEST(HuggingFace, AddedTokensAreHonoured) {
   EXPECT_EQ(tokenizer.byte_lengths(ByteCounting::exact)[259], 0);
 }
 
+TEST(HuggingFace, FormatTwoIsRead) {
+  const Tokenizer tokenizer(
+      {TokenizerSource::Kind::huggingface, R"({"version": "2.0", "piece_normalizer": {"type": "PrefixSpace"},
+      "pre_tokenizer": {"type": "Split", "pattern": {"Regex": {"pattern": "a{1,2}+", "syntax": "fancy_regex"}}},
+      "post_processor": {"type": "TemplateProcessing", "single": [{"ids": [4]}, {"seq": "A"}]},
+      "model": {"type": "BPE", "byte_level": true, "vocab": {"Ġ": 0, "a": 1, "aa": 2, "aaa": 3, "[B]": 4},
+                "merges": [["a", "a"], ["aa", "a"]]}})"});
+  EXPECT_THAT(tokenizer.encode("aaa"), ElementsAre(0, 2, 1));
+  EXPECT_EQ(tokenizer.bos(), 4);
+}
+
 TEST(HuggingFace, SplitKeepsEachBehaviour) {
   const std::map<std::string, std::string> expected{{"Isolated", "a|-|-|b|"},
                                                     {"Removed", "a|b|"},

@@ -14,7 +14,6 @@ import tiktoken
 import tiktoken_ext.openai_public as openai
 import tokenizers
 from peers import BOOKS, PATTERN, SHARED, Corpus, book_texts, scoria
-from tokenizers import AddedToken, Regex, normalizers, pre_tokenizers
 
 SENTENCES = [
     "Größere Flüsse führen Hochwasser; l'été s'achève. ÉTÉ İstanbul ΟΔΟΣ ǅ ﬁn ½ ²",
@@ -53,38 +52,44 @@ def check_training(name, source, training_texts, folder):
     yield report(f"{name}, ids of {len(training_texts)} documents against tiktoken", same)
 
 
-def made_tokenizers(text):
-    def byte_level(**options):
-        return pre_tokenizers.ByteLevel(**{"add_prefix_space": False, "use_regex": False} | options)
+def variations(exported):
+    """The exported tokenizer with other normalizers, pre-tokenizers and added tokens."""
 
-    def after(*steps):
-        return pre_tokenizers.Sequence([*steps, byte_level()])
+    def step(kind, **options):
+        return {"type": kind, **options}
 
-    fold = [normalizers.NFKD(), normalizers.StripAccents(), normalizers.Lowercase(), normalizers.Strip()]
+    def normalizers(*steps):
+        return step("Sequence", normalizers=steps)
+
+    def cutters(*steps, gpt2=False):
+        last = step("ByteLevel", add_prefix_space=gpt2, use_regex=gpt2, trim_offsets=False)
+        return step("Sequence", pretokenizers=[*steps, last]) if steps else last
+
+    def split(pattern, behavior="Isolated", invert=False):
+        return step("Split", pattern={"Regex": pattern}, behavior=behavior, invert=invert)
+
+    strip = step("Strip", strip_left=True, strip_right=True)
+    digits, punctuation = step("Digits", individual_digits=False), step("Punctuation", behavior="Isolated")
     settings = {
-        "NFC and a prefix space": (normalizers.NFC(), byte_level(add_prefix_space=True, use_regex=True)),
-        "folding": (normalizers.Sequence(fold), after(pre_tokenizers.Split(Regex(PATTERN), "isolated"))),
-        "NFKC, digits and punctuation": (
-            normalizers.NFKC(),
-            after(pre_tokenizers.Digits(), pre_tokenizers.Punctuation()),
-        ),
+        "NFC and a prefix space": (step("NFC"), cutters(gpt2=True)),
+        "folding": (normalizers(step("NFKD"), step("StripAccents"), step("Lowercase"), strip), cutters(split(PATTERN))),
+        "NFKC, digits and punctuation": (step("NFKC"), cutters(digits, punctuation)),
+        "Oniguruma's syntax": (None, cutters(split(r"\p{L}{1,2}+|.$"))),
     }
-    edits = normalizers.Sequence([normalizers.Replace(Regex(" {2,}"), " "), normalizers.Prepend("_")])
-    for behavior in ("removed", "merged_with_previous", "merged_with_next", "contiguous"):
-        settings[behavior] = (edits, after(pre_tokenizers.Split(Regex(r"\s"), behavior)))
-        settings[f"{behavior}, inverted"] = (
-            None,
-            after(pre_tokenizers.Split(Regex(r"\p{L}{1,4}"), behavior, invert=True)),
-        )
-    for name, (normalizer, pre_tokenizer) in settings.items():
-        peer = tokenizers.Tokenizer(tokenizers.models.BPE())
-        peer.normalizer, peer.pre_tokenizer = normalizer, pre_tokenizer
-        alphabet = pre_tokenizers.ByteLevel.alphabet()
-        trainer = tokenizers.trainers.BpeTrainer(vocab_size=1500, initial_alphabet=alphabet, show_progress=False)
-        peer.train_from_iterator(text.splitlines(), trainer)
-        peer.add_special_tokens(["<s>", AddedToken("<mask>", lstrip=True, rstrip=True)])
-        peer.add_tokens([AddedToken("Cat", single_word=True, normalized=True)])
-        yield name, peer
+    edits = normalizers(step("Replace", pattern={"Regex": " {2,}"}, content=" "), step("Prepend", prepend="_"))
+    for behavior in ("Removed", "MergedWithPrevious", "MergedWithNext", "Contiguous"):
+        settings[behavior] = (edits, cutters(split(r"\s", behavior)))
+        settings[f"{behavior}, inverted"] = (None, cutters(split(r"\p{L}{1,4}", behavior, invert=True)))
+    plain = dict.fromkeys(("special", "single_word", "lstrip", "rstrip", "normalized"), False)
+    first = len(exported["model"]["vocab"])
+    added = [
+        plain | {"id": first, "content": "<s>", "special": True},
+        plain | {"id": first + 1, "content": "<mask>", "special": True, "lstrip": True, "rstrip": True},
+        plain | {"id": first + 2, "content": "_cat", "single_word": True, "normalized": True},
+    ]
+    changes = {"model": exported["model"] | {"ignore_merges": False}, "added_tokens": exported["added_tokens"] + added}
+    for name, (normalizer, cutter) in settings.items():
+        yield name, json.dumps(exported | changes | {"normalizer": normalizer, "pre_tokenizer": cutter})
 
 
 def checks(folder):
@@ -107,19 +112,21 @@ def checks(folder):
         openai.load_tiktoken_bpe = lambda *_, file=file, **__: read_ranks(file.read_text())
         peer = tiktoken.Encoding(**getattr(openai, name)())
         yield report(f"{name} against tiktoken", ours(file) == peer.encode_ordinary(text))
-    given = [(file, tokenizers.Tokenizer.from_file(file)) for file in sys.argv[1:]]
-    for name, peer in [*made_tokenizers(text), *given]:
-        peer.no_truncation()
-        peer.save(str(folder / "tokenizer.json"))
-        same = ours(folder / "tokenizer.json") == peer.encode(text, add_special_tokens=False).ids
-        yield report(f"{name} against tokenizers", same)
 
     tiny = ["--steps", 1, "--set", "depth=1", "--seq-len", 16, "--eval-tokens", 16]
     scoria("train", "--data", folder, "--out", folder / "run", *tiny)
     scoria("export", folder / "run")
-    exported = tokenizers.Tokenizer.from_file(str(folder / "run/export/tokenizer.json"))
-    same = scoria("tokenize", folder / "text", "--data", folder).result["ids"] == exported.encode(text).ids
-    yield report("an exported tokenizer in tokenizers", same)
+    exported = folder / "run/export/tokenizer.json"
+    yield report("an export against its corpus", ours(exported) == ours(exported.with_suffix(".tiktoken")))
+    given = [(Path(file).name, Path(file).read_text()) for file in [exported, *sys.argv[1:]]]
+    for name, source in [*given, *variations(json.loads(exported.read_text()))]:
+        peer = tokenizers.Tokenizer.from_str(source)
+        encoder = peer.compile() if hasattr(peer, "compile") else peer  # From version 1 on.
+        expected = list(encoder.encode(text, add_special_tokens=False).ids)
+        (folder / "given.json").write_text(source)
+        peer.save(str(folder / "saved.json"))
+        same = ours(folder / "given.json") == expected == ours(folder / "saved.json")
+        yield report(f"{name} against tokenizers {tokenizers.__version__}", same)
 
 
 if __name__ == "__main__":
