@@ -106,7 +106,7 @@ class Param {
   Tensor grad(Site site = {}) const;
   // Optimizer state named "<param>.<part>", by default of the parameter's shape.
   Tensor state(const char* part, Init init = zeros, DType dtype = DType::f32, Site site = {}) const;
-  Tensor state(const char* part, const Shape& shape, Init init = zeros, Site site = {}) const;
+  Tensor state(const char* part, const Shape& extents, Init init = zeros, Site site = {}) const;
   Tensor assign(Tensor new_value, Site site = {}) const { return scoria::assign(value(), new_value, site); }
 
  private:

@@ -78,17 +78,17 @@ class Tensor {
   int64_t size(int axis, Site site = {}) const;
 
   // One extent may be -1.
-  Tensor reshape(const Shape& shape, Site site = {}) const;
+  Tensor reshape(const Shape& target, Site site = {}) const;
   Tensor view(const Shape& shape, Site site = {}) const { return reshape(shape, site); }
   Tensor flatten(int first = 0, int last = -1, Site site = {}) const;
   Tensor unflatten(int axis, const Shape& extents, Site site = {}) const;
   Tensor unsqueeze(int axis, Site site = {}) const;
   Tensor squeeze(int axis, Site site = {}) const;
-  Tensor permute(const Axes& order, Site site = {}) const;
+  Tensor permute(const Axes& axes, Site site = {}) const;
   Tensor transpose(int a, int b, Site site = {}) const;
   // Swaps the last two axes.
   Tensor t(Site site = {}) const { return transpose(-2, -1, site); }
-  Tensor expand(const Shape& shape, Site site = {}) const;
+  Tensor expand(const Shape& target, Site site = {}) const;
   Tensor narrow(int axis, int64_t start, int64_t length, Site site = {}) const;
   Tensor select(int axis, int64_t index, Site site = {}) const;
   // PyTorch's chunk(2, axis): `auto [low, high] = x.halves(-1);`

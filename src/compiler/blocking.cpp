@@ -87,7 +87,7 @@ void fill_transient_region(const Function& function, NodeId marker, int axis, Re
   grow_backward(function, region);
 }
 
-Function block_transient(const Function& function, NodeId marker, const Target& target) {
+Function block_transient(const Function& function, NodeId marker, DType precision, const Target& target) {
   const Node& node = function.nodes[marker];
   if (node.rank() < 2) return function;
   // The last axis but one, so that the batch stays free to be cut too.
@@ -98,7 +98,7 @@ Function block_transient(const Function& function, NodeId marker, const Target& 
     rows_in_unit = rows_in_unit / batch.extent * batch.block;
   }
   const int64_t rows =
-      std::max(target.transient_bytes / (node.shape.back() * size_of(DType::f32)), kFewestTransientRows);
+      std::max(target.transient_bytes / (node.shape.back() * size_of(precision)), kFewestTransientRows);
   Region region = empty_region(function, node.shape[axis], rows / rows_in_unit);
   if (region.block == region.extent) return function;
   fill_transient_region(function, marker, axis, region);
@@ -107,13 +107,13 @@ Function block_transient(const Function& function, NodeId marker, const Target& 
 
 }  // namespace
 
-Function block_transients(Function function, const Target& target) {
+Function block_transients(Function function, DType precision, const Target& target) {
   while (true) {
     const auto marker =
         std::ranges::find_if(function.nodes, [](const Node& node) { return node.is_marker(Marker::transient); });
     if (marker == function.nodes.end()) return function;
     marker->ints = {static_cast<int64_t>(Marker::detach)};  // Done with: it now only passes its input on.
-    function = block_transient(function, static_cast<NodeId>(marker - function.nodes.begin()), target);
+    function = block_transient(function, static_cast<NodeId>(marker - function.nodes.begin()), precision, target);
   }
 }
 

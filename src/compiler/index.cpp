@@ -22,10 +22,11 @@ Index Index::operator+(const Index& other) const {
     const auto same = std::ranges::find(sum.terms_, term.atom, &Term::atom);
     if (same == sum.terms_.end()) {
       sum.terms_.push_back(term);
-    } else if ((same->scale += term.scale) == 0) {
-      sum.terms_.erase(same);
+    } else {
+      same->scale += term.scale;
     }
   }
+  std::erase_if(sum.terms_, [](const Term& term) { return term.scale == 0; });
   return sum;
 }
 

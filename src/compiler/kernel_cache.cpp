@@ -32,7 +32,7 @@ class Cache {
     const Path entry = folder_ / key;
     if (!std::filesystem::exists(entry)) return std::nullopt;
     const std::string text = read_file(entry), name = text.substr(0, text.find(' '));
-    const Path library = folder_ / (name + ".so");
+    Path library = folder_ / (name + ".so");
     const bool is_whole_entry = text == entry_text(key, name);
     if (is_whole_entry && !is_whole_.contains(name)) {
       is_whole_[name] = std::filesystem::exists(library) && digest(read_file(library)) == name;

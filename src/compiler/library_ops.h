@@ -25,6 +25,7 @@ struct MatmulOp {
   MatrixLayout a, b;
   DType output = DType::f32;  // f32 or bf16. C is dense and row-major.
   bool accumulate = false;    // C += A B. Only with an f32 output.
+  bool symmetric = false;     // C equals its transpose, so a device may compute half of it.
 
   auto operator<=>(const MatmulOp&) const = default;
 };

@@ -10,6 +10,16 @@
 namespace scoria {
 namespace {
 
+// A matrix times its transpose, or the square of such a product.
+bool is_symmetric(const Function& function, const Node& node) {
+  if (node.op != Op::matmul || node.addend() != kNoNode || node.rank() != 2 || node.ints != Dims{0, 1}) return false;
+  const NodeId a = node.inputs[0], b = node.inputs[1];
+  const auto transposes = [&](NodeId view, NodeId x) {
+    return function.nodes[view].op == Op::permute && function.nodes[view].inputs[0] == x;
+  };
+  return transposes(a, b) || transposes(b, a) || (a == b && is_symmetric(function, function.nodes[a]));
+}
+
 void describe_matmul(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
   const auto matrix = [](const Strided& x) { return MatrixLayout{x.strides[0], x.strides[1], x.strides[2]}; };
@@ -19,13 +29,15 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
               .a = matrix(layouts[0]),
               .b = matrix(layouts[1]),
               .output = node.dtype,
-              .accumulate = node.addend() != kNoNode};
+              .accumulate = node.addend() != kNoNode,
+              .symmetric = is_symmetric(function, node)};
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
   const auto order = [](const MatrixLayout& x) { return x.column == 1 ? 'n' : 't'; };
   launch.name = fmt::format("matmul {}{} {}{}x{}x{}", order(op.a), order(op.b),
                             op.batch > 1 ? fmt::format("{} of ", op.batch) : "", op.m, op.n, op.k);
   launch.flops = 2.0 * static_cast<double>(node.elements()) * static_cast<double>(op.k);
+  if (op.symmetric) launch.name += " symmetric";
   launch.op = op;
 }
 

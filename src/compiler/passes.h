@@ -16,7 +16,7 @@ Function simplify(const Function& function);
 Function use_bf16_operands(const Function& function);
 
 // Runs the work on each transient tensor, forward and backward together, a block of rows at a time.
-Function block_transients(Function function, const Target& target);
+Function block_transients(Function function, DType precision, const Target& target);
 // Does the same for all that depends on the batch.
 Function block_batch(const Function& function, const Target& target);
 

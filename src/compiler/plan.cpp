@@ -149,7 +149,7 @@ Function optimize(const Function& function, DType precision, const Target& targe
   Function result = simplify(function);
   if (precision == DType::bf16) result = use_bf16_operands(result);
   // Nothing is simplified after this, which would merge what blocking computes twice on purpose.
-  result = block_batch(block_transients(std::move(result), target), target);
+  result = block_batch(block_transients(std::move(result), precision, target), target);
   return insert_copies(split_reductions(accumulate_in_place(result)));
 }
 

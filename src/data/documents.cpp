@@ -87,6 +87,8 @@ void read_json_lines(const Path& file, const ReadOptions& options, ChunkMaker& c
     if (line->text.find_first_not_of(kBlank) == std::string_view::npos) continue;
     const auto place = [&] { return fmt::format("{}:{}", file.string(), number); };
     nlohmann::json row = nlohmann::json::parse(line->text, nullptr, /*allow_exceptions=*/false);
+    if (line->text[line->text.find_first_not_of(kBlank)] == '[')
+      refuse("{}: a JSON array, not JSON Lines; jq -c '.[]' converts it", place());
     if (!row.is_object() && !row.is_string())
       refuse("{}: not a valid JSON object; JSON Lines has one whole object on each line", place());
     if (row.is_object() && !row.contains(options.text_column)) {

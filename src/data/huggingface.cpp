@@ -47,7 +47,8 @@ class Reader {
     if (model_.value("type", "BPE") != "BPE")
       refuse("its model is {}; the tokenizer must be byte-level BPE", model_.at("type").dump());
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-      if (!field(model_, key).is_null() && field(model_, key) != "") refuse("{} is not supported", key);
+      if (field(model_, key).is_string() && !field(model_, key).get<std::string>().empty())
+        refuse("{} is not supported", key);
     }
     read_tokens();
     const std::vector<AddedToken> added = read_added_tokens();

@@ -191,9 +191,8 @@ class AddedTokenFinder {
     return text.substr(at, at < text.size() ? character_length(text.substr(at)) : 0);
   }
   static std::string_view before(std::string_view text, size_t at) {
-    size_t start = at;
-    while (start > 0 && (text[--start] & 0xc0) == 0x80) {
-    }
+    size_t start = at > 0 ? at - 1 : 0;
+    while (start > 0 && (text[start] & 0xc0) == 0x80) --start;
     return text.substr(start, at - start);
   }
   static bool is(const Pattern& kind, std::string_view character) { return kind.find(character, 0).has_value(); }

@@ -31,7 +31,10 @@ void for_each_index(const Dims& shape, Visit visit) {
   Dims index(shape.size());
   for (int64_t left = product(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      index[axis] = (index[axis] + 1) % shape[axis];
+      if (index[axis] != 0) break;
+    }
   }
 }
 

@@ -18,7 +18,7 @@ class Interpreter {
   explicit Interpreter(Program program);
 
   // An input that is not given is zeros. Returns the outputs.
-  NamedValues run(const std::string& function, const NamedValues& inputs = {});
+  NamedValues run(const std::string& name, const NamedValues& inputs = {});
   Values& state(const std::string& name) { return state_.at(name); }
 
  private:

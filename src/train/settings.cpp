@@ -35,7 +35,7 @@ void check_request(const RunRequest& request) {
   check_range("--eval-tokens", request.eval_tokens, 1, int64_t{1} << 40);
   check_range("--steps", request.steps, 1, INT32_MAX);
   check_range("--seed", request.seed, 0, UINT32_MAX);
-  if (request.time_budget && !(*request.time_budget > 0 && std::isfinite(*request.time_budget)))
+  if (request.time_budget && (*request.time_budget <= 0 || !std::isfinite(*request.time_budget)))
     refuse("--time-budget must be a positive number of seconds");
   if (request.time_budget && request.steps) refuse("give --time-budget or --steps, not both");
 }

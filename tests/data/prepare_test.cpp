@@ -203,6 +203,7 @@ TEST_F(Prepare, BadInputIsNamedAndLeavesTheEarlierCorpus) {
               AllOf(HasSubstr("keys.jsonl:2"), HasSubstr("Columns found: body, id")));
   EXPECT_THAT(error_for(file("cut.jsonl", lines + "{\"text\": \"a")),
               HasSubstr("cut.jsonl:51: not a valid JSON object"));
+  EXPECT_THAT(error_for(file("array.json", "[\n{}]")), HasSubstr("a JSON array, not JSON Lines"));
   EXPECT_THAT(error_for(file("number.jsonl", "{\"text\": 5}")), HasSubstr("type number, not text"));
   EXPECT_THAT(error_for(file("cut.parquet", read_file(folder_ / "other.parquet").substr(0, 50))),
               HasSubstr("not a whole Parquet file"));
@@ -215,6 +216,9 @@ TEST_F(Prepare, BadInputIsNamedAndLeavesTheEarlierCorpus) {
   EXPECT_THAT(error_for(file("one.txt", sample_text(8))), HasSubstr("one document"));
   EXPECT_THAT(error_for(folder_ / "absent"), HasSubstr("no such file"));
   EXPECT_THAT(error_for(file("pictures/a.png", "").parent_path()), HasSubstr("has no Parquet"));
+  const Command on_full_disk =
+      with_little_disk(scoria_command({"prepare", folder_ / "good.jsonl", "--out", options_.out}), 2);
+  EXPECT_THAT(run_process(on_full_disk, 300).errors, HasSubstr("corpus.bin: cannot write: File too large"));
   EXPECT_EQ(Corpus(options_.out).digest(), digest);
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(options_.out), {}), 1);
 }

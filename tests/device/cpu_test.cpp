@@ -1,6 +1,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/module.h"
+#include "compiler/kernel_cache.h"
 #include "device/cpu/cpu_device.h"
 #include "device/cpu/kernels.h"
 #include "support/programs.h"
@@ -43,6 +45,23 @@ TEST_P(EveryIsa, MatmulMatchesItsDefinition) {
   check(record_matmuls(DType::f32, false), 1e-6);
   check(record_matmuls(DType::f32, true), 1e-6);
   check(record_matmuls(DType::bf16, false), 0x1p-8);  // One rounding of the result.
+}
+
+TEST_P(EveryIsa, SymmetricProductsMatchTheirDefinition) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    const Program program = record_main(
+        [] {
+          const Tensor wide = operand("wide", {391, 5}), tall = operand("tall", {530, 389}),
+                       gram = matmul(wide, wide.t());
+          const Tensor square = operand("square", {390, 390});
+          output("gram", gram);
+          output("its square", matmul(gram, gram));
+          output("tall", matmul(tall.t(), tall));
+          output("not symmetric", matmul(square, square));
+        },
+        precision);
+    check(program, precision == DType::f32 ? 1e-6 : 0x1p-8);
+  }
 }
 
 TEST_P(EveryIsa, Bf16ProductsAreSummedInF32) {
@@ -120,6 +139,21 @@ INSTANTIATE_TEST_SUITE_P(Cpu, EveryIsa, testing::ValuesIn(cpu::supported_isas())
   std::ranges::replace(name, '-', '_');
   return name;
 });
+
+// Where the processor cannot run them, this is all that can be asked of them.
+TEST(Avx512, GeneratedKernelsCompile) {
+  Target target = cpu::make_device(cpu::supported_isas().back(), 1)->target();
+  target.compiler_flags[0] = "-march=x86-64-v4";
+  const Program program = record_main([] {
+    const Tensor x = input("x", {4, 256}, DType::bf16), z = tanh(rms_norm(x) + randn(Scope() / "noise", x.shape()));
+    output("gradient", grad(cross_entropy(pow(2, z), input("y", {4}, DType::i64)), x).to(DType::f16));
+  });
+  const Plan plan = compile(program, target);
+  ASSERT_EQ(target.lanes, 16);
+  for (const CachedKernel& kernel : find_or_compile(plan.kernels, target, 1).kernels) {
+    EXPECT_NE(Module(kernel.library).find(kernel.symbol), nullptr);
+  }
+}
 
 TEST(OneDnn, MatmulMatchesItsDefinition) {
   cpu::ThreadPool pool(2);

@@ -45,9 +45,7 @@ def check_gradients(args, corpus):
         ours = load_file(args.data / "gradients")
         errors = {name: float((ours[name] - w.grad).norm() / w.grad.norm()) for name, w in run.weights.items()}
         worst, difference = max(errors, key=errors.get), abs(result["losses"][0] - loss)
-        print(
-            f"{precision}: loss differs by {difference:.1e}; worst of {len(errors)} gradients: {worst}, {errors[worst]:.1e}"
-        )
+        print(f"{precision}: loss differs by {difference:.1e}; worst gradient: {worst}, {errors[worst]:.1e}")
         passed &= difference <= loss_limit and all(error <= limit for error in errors.values())
     return passed
 

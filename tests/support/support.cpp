@@ -17,6 +17,12 @@ Command scoria_command(std::vector<std::string> arguments) {
   return {.arguments = std::move(arguments)};
 }
 
+Command with_little_disk(Command command, int kilobytes) {
+  command.arguments.insert(command.arguments.begin(),
+                           {"bash", "-c", fmt::format("ulimit -f {} && exec \"$@\"", kilobytes), "bash"});
+  return command;
+}
+
 ProcessResult run_scoria(std::vector<std::string> arguments) {
   return run_process(scoria_command(std::move(arguments)), 300);
 }

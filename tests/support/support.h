@@ -19,6 +19,8 @@ std::optional<Path> test_data(const Path& name);
 
 // The built program with `arguments`.
 Command scoria_command(std::vector<std::string> arguments);
+// Files then cannot grow beyond `kilobytes`, as on a full disk.
+Command with_little_disk(Command command, int kilobytes);
 ProcessResult run_scoria(std::vector<std::string> arguments);
 
 // The message of the Error that `action` throws.

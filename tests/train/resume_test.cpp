@@ -120,9 +120,7 @@ TEST_F(Resuming, ADamagedCheckpointIsRefusedAndKept) {
 TEST_F(Resuming, AFullDiskKeepsTheEarlierCheckpointAndTheResult) {
   const Json whole = train("whole", tiny_gpt({"--steps", "4"}));
   train("run", tiny_gpt({"--steps", "4", "--stop-after", "2"}));
-  Command limited = train_command("run", {"--resume", "--json"});
-  limited.arguments.insert(limited.arguments.begin(), {"/bin/sh", "-c", "ulimit -f 1500 && exec \"$@\"", "sh"});
-  const ProcessResult result = run_process(limited, 300);
+  const ProcessResult result = run_process(with_little_disk(train_command("run", {"--resume", "--json"}), 1000), 300);
   EXPECT_EQ(result.exit_code, 1);
   EXPECT_THAT(result.errors,
               HasSubstr("checkpoint.safetensors: cannot write: File too large\nThe checkpoint holds step 2."));

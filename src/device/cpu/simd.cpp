@@ -257,12 +257,12 @@ double spin(int64_t rounds) {
   volatile float opaque = 0;
   const Vector zero = hn::Set(kFloats, opaque);
   Vector sums[kChains];
-  HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(kFloats, opaque);
+  HWY_UNROLL(24) for (Vector& sum : sums) sum = hn::Set(kFloats, opaque);
   for (int64_t round = 0; round < rounds; ++round) {
     HWY_UNROLL(24)
-    for (int i = 0; i < kChains; ++i) sums[i] = multiply_add<kPairs>(HWY_NATIVE_FMA ? zero : sums[i], zero, sums[i]);
+    for (Vector& sum : sums) sum = multiply_add<kPairs>(HWY_NATIVE_FMA ? zero : sum, zero, sum);
   }
-  HWY_UNROLL(24) for (int i = 0; i < kChains; ++i) opaque = hn::GetLane(sums[i]) + hn::ReduceSum(kFloats, sums[i]);
+  HWY_UNROLL(24) for (const Vector& sum : sums) opaque = hn::ReduceSum(kFloats, sum);
   return static_cast<double>(rounds) * kChains * kLanes * (kPairs ? 4 : 2);
 }
 
