@@ -1,5 +1,8 @@
 #include "base/environment.h"
 
+#include <pwd.h>
+#include <unistd.h>
+
 #include <cstdlib>
 
 #include "base/error.h"
@@ -25,6 +28,7 @@ Path scoria_home() {
   if (const auto home = environment_variable("SCORIA_HOME")) return std::filesystem::absolute(*home);
   if (const auto cache = environment_variable("XDG_CACHE_HOME")) return Path(*cache) / "scoria";
   if (const auto home = environment_variable("HOME")) return Path(*home) / ".cache/scoria";
+  if (const passwd* user = ::getpwuid(::getuid())) return Path(user->pw_dir) / ".cache/scoria";
   refuse("HOME is not set; set SCORIA_HOME to a folder for corpora and kernels");
 }
 
