@@ -95,7 +95,8 @@ class Preparation {
   }
 
   Tokenizer learn_tokenizer() const {
-    const Pattern pattern(options_.pattern.empty() ? std::string(kTrainedPattern) : options_.pattern);
+    const std::string expression = options_.pattern.empty() ? std::string(kTrainedPattern) : options_.pattern;
+    const Pattern pattern(expression);
     std::vector<TextMap<int64_t>> counts(slots_);
     const auto count = [&](const Batch& batch, int slot) {
       for (const LabelledChunk& chunk : batch) {
@@ -128,7 +129,7 @@ class Preparation {
     }
     // The pattern is stored, so that it is never guessed from the number of ranks.
     return Tokenizer({.text = ranks_text(learn_tokens(counts[0], options_.vocab_size - kReservedTokens)),
-                      .pattern = options_.pattern.empty() ? std::string(kTrainedPattern) : options_.pattern,
+                      .pattern = expression,
                       .bos_token = options_.bos_token});
   }
 
