@@ -42,7 +42,7 @@ void propagate(const Function& function, Region& region, Admits admits) {
   }
 }
 
-// Adds what the members are made from, as far as it is as large as they are, up to and with a matmul.
+// Adds what the members are made from, as far as it is no smaller than they are, up to and with a matmul.
 void grow_backward(const Function& function, Region& region) {
   const SplitRules rules(function, region.extent);
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
@@ -51,18 +51,18 @@ void grow_backward(const Function& function, Region& region) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId input = node.inputs[i];
       const Node& x = function.nodes[input];
-      const bool can_join = is_elementwise(x.op) || x.op == Op::broadcast || x.op == Op::reshape || x.op == Op::matmul;
+      const bool can_join = is_elementwise(x.op) || is_view(x.op) || x.op == Op::matmul;
       const auto split = rules.of_input(node, i, *region.splits[id]);
-      if (region.splits[input] || !can_join || x.elements() != node.elements() || !split || split->is_partial())
+      if (region.splits[input] || !can_join || x.elements() < node.elements() || !split || split->is_partial())
         continue;
-      if (x.op == Op::reshape && !rules.of_input(x, 0, *split)) continue;
+      if (is_view(x.op) && x.op != Op::broadcast && !rules.of_input(x, 0, *split)) continue;
       region.splits[input] = split;
       region.never_kept[input] = true;
     }
   }
 }
 
-// The region holds the tensors as large as the marked one, what reads them, and what lies between them.
+// The region holds the tensors no smaller than the marked one, what reads them, and what lies between them.
 void fill_transient_region(const Function& function, NodeId marker, int axis, Region& region) {
   std::vector<bool>& large = region.never_kept;
   region.splits[marker] = Split{axis};
@@ -73,7 +73,7 @@ void fill_transient_region(const Function& function, NodeId marker, int axis, Re
   };
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
-    if (!is_library(node.op) && node.elements() == function.nodes[marker].elements() && reads_large(node))
+    if (!is_library(node.op) && node.elements() >= function.nodes[marker].elements() && reads_large(node))
       large[id] = true;
   }
   std::vector<bool> feeds_large = large;

@@ -47,6 +47,24 @@ TEST_F(Planning, FullLogitsAreNeverStoredWhateverTheLoss) {
   }
 }
 
+TEST_F(Planning, APaddedOrTransposedHeadStoresNoFullLogitsEither) {
+  target_.transient_bytes = 1;
+  for (const bool is_transposed : {false, true}) {
+    const auto record = [&](int64_t positions, int64_t vocab) {
+      return record_main([&] {
+        const Tensor targets = input("targets", {1, positions}, DType::i32), x = input("x", {positions, 8});
+        const Tensor w = param(Scope() / "w", {vocab + 5, 8}, zeros);
+        const Tensor padded = is_transposed ? matmul(w, x.t()).t() : linear(x, w);
+        const Tensor loss = cross_entropy(transient(tanh(padded.narrow(-1, 0, vocab)).unsqueeze(0)), targets);
+        output("dx", grad(loss, x) * positions);
+        output("dw", grad(loss, w));
+      });
+    };
+    EXPECT_LT(compile(record(4096, 4096), target_).arena_bytes, 4096 * 4096 * 4 / 4);
+    expect_compiled_as_interpreted(record(301, 24), *device_, target_, 1e-5);
+  }
+}
+
 TEST_F(Planning, ABatchRunsInBlocksWithTheSameResult) {
   const auto record = [](int64_t batch) {
     return record_main([&] {
