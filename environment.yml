@@ -29,6 +29,7 @@ dependencies:
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
+  - libboost-devel
   - ruff
   - mypy
   - shellcheck

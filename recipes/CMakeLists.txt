@@ -6,16 +6,11 @@ target_compile_options(recipe_gpt PRIVATE -O0 "-ffile-prefix-map=${CMAKE_CURRENT
 set_target_properties(recipe_gpt PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCORIA_MODULE_DIR}" OUTPUT_NAME gpt PREFIX "")
 add_dependencies(program recipe_gpt)
 
-configure_file(gpt.cpp "${SCORIA_SHARE_DIR}/recipes/gpt.cpp" COPYONLY)
-file(GLOB headers CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/include/scoria/*.h")
-foreach(header ${headers})
-  configure_file("${PROJECT_SOURCE_DIR}/${header}" "${SCORIA_SHARE_DIR}/${header}" COPYONLY)
-endforeach()
+scoria_share(recipes/*.cpp)
+scoria_share(recipes/examples/*.cpp)
+scoria_share(include/scoria/*.h)
 
-file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
-foreach(example ${examples})
-  configure_file("${example}" "${SCORIA_SHARE_DIR}/recipes/examples/" COPYONLY)
-endforeach()
 # Built with the tests, for the compiler's warnings and the linter.
+file(GLOB examples CONFIGURE_DEPENDS examples/*.cpp)
 add_library(recipe_examples OBJECT ${examples})
 target_include_directories(recipe_examples PRIVATE "${PROJECT_SOURCE_DIR}/include")

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <sstream>
 
 #include "base/error.h"
 
@@ -22,6 +23,24 @@ std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
+}
+
+std::vector<Path> folders_in(const char* variable) {
+  std::vector<Path> folders;
+  std::istringstream list(environment_variable(variable).value_or(""));
+  for (std::string folder; std::getline(list, folder, ':');) {
+    if (!folder.empty()) folders.emplace_back(folder);
+  }
+  return folders;
+}
+
+std::optional<Path> find_program(const std::string& name, const std::vector<Path>& others) {
+  std::vector<Path> folders = folders_in("PATH");
+  folders.insert(folders.end(), others.begin(), others.end());
+  for (const Path& folder : folders) {
+    if (::access((folder / name).c_str(), X_OK) == 0) return folder / name;
+  }
+  return std::nullopt;
 }
 
 Path scoria_home() {
@@ -47,7 +66,7 @@ Path compiler_path() {
   if (std::filesystem::exists(SCORIA_BUILD_COMPILER)) return SCORIA_BUILD_COMPILER;
   const Path beside = prefix() / "bin/clang++";
   if (std::filesystem::exists(beside)) return beside;
-  refuse("the compiler {} is gone; run ./x build again, or set SCORIA_CXX to a clang++ 22", SCORIA_BUILD_COMPILER);
+  refuse("something must be compiled, but the compiler {} is not there\nRun ./x build again, set SCORIA_CXX to a clang++ 22, or make a bundle for this run with scoria plan --bundle.", SCORIA_BUILD_COMPILER);
 }
 
 double scaled_timeout(double seconds) {

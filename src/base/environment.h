@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/files.h"
 
@@ -9,6 +10,11 @@ namespace scoria {
 
 // An empty variable counts as unset.
 std::optional<std::string> environment_variable(const char* name);
+
+// Those of a variable such as PATH.
+std::vector<Path> folders_in(const char* variable);
+// On the PATH, or else in one of `others`.
+std::optional<Path> find_program(const std::string& name, const std::vector<Path>& others = {});
 
 // SCORIA_HOME, or `scoria` under the XDG cache folder. Holds corpora and kernels.
 Path scoria_home();

@@ -6,8 +6,16 @@
 
 namespace scoria {
 
-Module::Module(const Path& library) : handle_(::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+Module::Module(const Path& library) : library_(library), handle_(::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (handle_ == nullptr) fail("cannot load a library: {}", ::dlerror());
+}
+
+bool Module::can_load(const Path& library) { return ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr; }
+
+void* Module::require(const std::string& symbol) const {
+  void* found = find(symbol);
+  if (found == nullptr) fail("{} has no {}", library_.string(), symbol);
+  return found;
 }
 
 void* Module::find(const std::string& symbol) const { return ::dlsym(handle_, symbol.c_str()); }

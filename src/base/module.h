@@ -10,10 +10,20 @@ namespace scoria {
 class Module {
  public:
   explicit Module(const Path& library);
+  static bool can_load(const Path& library);
+
   // Null if there is none.
   void* find(const std::string& symbol) const;
+  // Fails if there is none.
+  template <class Function>
+  void bind(Function*& function, const std::string& symbol) const {
+    function = reinterpret_cast<Function*>(require(symbol));
+  }
 
  private:
+  void* require(const std::string& symbol) const;
+
+  Path library_;
   void* handle_;
 };
 

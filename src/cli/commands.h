@@ -12,6 +12,10 @@ std::unique_ptr<CliCommand> plan_command();
 std::unique_ptr<CliCommand> eval_command();
 std::unique_ptr<CliCommand> sample_command();
 std::unique_ptr<CliCommand> export_command();
+std::unique_ptr<CliCommand> doctor_command();
+// What child processes run.
 std::unique_ptr<CliCommand> record_command();
+std::unique_ptr<CliCommand> trial_command();
+std::unique_ptr<CliCommand> check_command();
 
 }  // namespace scoria

@@ -26,7 +26,7 @@ int checked_threads(std::optional<int64_t> threads) {
 }
 
 void DeviceFlags::declare(Flags& flags) {
-  flags.option("--device", device, "auto or cpu");
+  flags.option("--device", device, "auto (the best GPU, else the CPU), cpu, hip:N or cuda:N");
   declare_threads(flags, threads);
   flags.choice("--precision", precision, {"auto", "fp32", "bf16"},
                "Of matrix products; auto is bf16 where the device has it");

@@ -17,7 +17,10 @@ std::vector<CommandEntry> all_commands() {
   commands.push_back({"eval", "Score a run on validation text", eval_command()});
   commands.push_back({"sample", "Continue a text with a run's model", sample_command()});
   commands.push_back({"export", "Write a run's weights and tokenizer for other tools", export_command()});
+  commands.push_back({"doctor", "List the GPUs, and test that one computes correctly", doctor_command()});
   commands.push_back({"record", "", record_command()});
+  commands.push_back({"trial", "", trial_command()});
+  commands.push_back({"check", "", check_command()});
   return commands;
 }
 

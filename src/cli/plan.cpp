@@ -1,5 +1,13 @@
+#include "base/console.h"
+#include "base/host.h"
+#include "base/text.h"
 #include "cli/common.h"
-#include "train/trainer.h"
+#include "compiler/kernel_cache.h"
+#include "data/corpus.h"
+#include "device/gpu/gpu_device.h"
+#include "doctor/self_test.h"
+#include "train/bundle.h"
+#include "train/planning.h"
 
 namespace scoria {
 namespace {
@@ -8,22 +16,46 @@ class PlanCommand final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, request_);
     device_.declare(flags);
-    flags.option("--target", target_, "cpu");
+    flags.option("--target", target_, "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
     flags.option("--vocab-size", vocab_, "Where there is no --data (default: 8192)");
-    flags.option("--emit", emit_, "A folder for the graphs, the launches and the kernels' source");
+    flags.option("--emit", emit_, "A folder for the graphs, the launches, and the kernels as source and compiled");
+    flags.flag("--fill-cache", fills_cache_, "Compile all that this run and the self-test can need on that GPU");
+    flags.option("--bundle", bundle_, "A folder for those kernels and the program, to take to a machine with no compiler");
   }
 
   Outcome produce() override {
-    if (target_ != "cpu") refuse("--target {}: this build plans for the CPU only", target_);
     check_range("--vocab-size", vocab_, 1, 1 << 24);
+    if (target_ == "cpu") device_.device = "cpu";
+    const std::unique_ptr<Device> device = target_.empty() || target_ == "cpu" ? device_.open() : nullptr;
+    const Target target = device ? device->target() : gpu::target_named(target_);
+    const bool compiles_all = fills_cache_ || !bundle_.empty();
+    if (compiles_all && !target.gpu) refuse("--fill-cache and --bundle need a GPU --target");
+    Room room{.may_shrink_batch = !request_.batch_size};
+    if (device) room.bytes = static_cast<int64_t>(device->available_bytes());
+    if (!device && target.gpu->card) room.bytes = target.gpu->card->gigabytes << 30;
     request_.precision = device_.precision;
-    return plan_training(request_, vocab_, emit_, *device_.open());
+    RunSettings settings = choose_settings(request_, target);
+    settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
+    const PlannedRun run = plan_run(BuiltRecipe(Path(request_.recipe)), settings, target, room);
+    if (compiles_all) compile_all(run, target);
+    return describe_plan(run, settings, target, room, emit_);
+  }
+
+  void compile_all(const PlannedRun& run, const Target& target) const {
+    std::vector<KernelSource> kernels = self_test_kernels(target);
+    // `sample` and `export` plan the other functions.
+    for (const Plan& plan : {run.plan, compile(run.program, target, {"next_token", "decode", "export"})}) {
+      for (KernelSource& kernel : gpu::kernels_to_run(plan, target, /*every_method=*/false)) kernels.push_back(std::move(kernel));
+    }
+    if (bundle_.empty()) return note("compiled {} kernels into the cache", find_or_compile(kernels, target, usable_cpus()).compiled);
+    note("{}: a bundle of {}; run bin/scoria in it", bundle_, format_bytes(write_bundle(bundle_, kernels, target)));
   }
 
   RunRequest request_;
   DeviceFlags device_;
-  std::string target_ = "cpu", emit_;
+  std::string target_, emit_, bundle_;
   int64_t vocab_ = 8192;
+  bool fills_cache_ = false;
 };
 
 }  // namespace

@@ -1,1 +1,6 @@
-scoria_library(compiler scoria_graph scoria_fleet)
+scoria_library(compiler scoria_graph scoria_fleet nlohmann_json::nlohmann_json)
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
+target_sources(scoria_compiler PRIVATE ${gpu_sources})
+
+# Kernels are built at run time, from these headers.
+scoria_share(kernels/*.h)

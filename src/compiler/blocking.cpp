@@ -10,6 +10,8 @@ namespace {
 
 // Matmuls on fewer rows spend their time reading weights.
 constexpr int64_t kFewestTransientRows = 128;
+// On a GPU, blocks are as large as is still small beside the activations: a quarter of the tensor, within these bounds.
+constexpr int64_t kGpuBlocks = 4, kLargestGpuBlock = 1 << 30;
 // Each block has launches of its own, so this bounds the size of a plan.
 constexpr int64_t kMostBlocks = 64;
 
@@ -90,15 +92,17 @@ void fill_transient_region(const Function& function, NodeId marker, int axis, Re
 Function block_transient(const Function& function, NodeId marker, DType precision, const Target& target) {
   const Node& node = function.nodes[marker];
   if (node.rank() < 2) return function;
-  // The last axis but one, so that the batch stays free to be cut too.
-  int axis = node.rank() - 2;
+  int64_t bytes = target.transient_bytes;
+  if (target.gpu) bytes = std::max(bytes, std::min(node.elements() * size_of(precision) / kGpuBlocks, kLargestGpuBlock));
+  const int64_t rows = std::max(bytes / (node.shape.back() * size_of(precision)), kFewestTransientRows);
+  const auto rows_in = [&](int axis) { return node.elements() / node.shape.back() / node.shape[axis]; };
+  // The last axis but one, so that the batch stays free to be cut too. If it will not be, its blocks need no copy.
+  int axis = target.gpu && rows_in(0) <= rows ? 0 : node.rank() - 2;
   while (axis > 0 && node.shape[axis] == 1) --axis;
-  int64_t rows_in_unit = node.elements() / node.shape.back() / node.shape[axis];
+  int64_t rows_in_unit = rows_in(axis);
   if (const Region batch = batch_region(function, target); axis > 0 && batch.extent == node.shape[0]) {
     rows_in_unit = rows_in_unit / batch.extent * batch.block;
   }
-  const int64_t rows =
-      std::max(target.transient_bytes / (node.shape.back() * size_of(precision)), kFewestTransientRows);
   Region region = empty_region(function, node.shape[axis], rows / rows_in_unit);
   if (region.block == region.extent) return function;
   fill_transient_region(function, marker, axis, region);

@@ -22,9 +22,4 @@ struct GeneratedKernel {
 GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, const Storage& storage,
                                 const Group& group, int lanes);
 
-// The types and functions that kernels use. It includes no header.
-std::string_view kernel_prelude();
-// A kernel's definition, under the name `symbol`.
-std::string kernel_definition(const KernelSource& kernel, const std::string& symbol);
-
 }  // namespace scoria

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "compiler/rewriter.h"
 #include "graph/scalar_ops.h"
@@ -13,11 +14,16 @@ namespace {
 constexpr int64_t kTrivialCost = 2;
 // Bounds on one expression, which keep compilation quick.
 constexpr int64_t kLargestCost = 400;
-constexpr size_t kMostReads = 12;
+constexpr size_t kMostReads = 12, kMostReadsOnGpu = 24;
+// On a GPU, a broadcast value up to this cost is computed wherever it is needed. One for each row may cost more, since a
+// thread computes it only once.
+constexpr int64_t kRepeatableCost = 6, kRepeatableCostOfRow = 48;
+// A GPU computes every piece of such a concatenation and selects one, which needs no exchange between threads.
+constexpr size_t kMostSelectedPieces = 3;
 
 int64_t own_cost(const Node& node) {
   if (node.op == Op::scalar) return scalar_op(node).cost;
-  if (node.op == Op::take || node.op == Op::gather) return 3;
+  if (node.op == Op::take || node.op == Op::gather || node.op == Op::concat) return 3;
   return node.op == Op::cast && node.dtype != DType::f32 ? 3 : 0;
 }
 
@@ -46,7 +52,7 @@ int64_t locality(const Node& node, size_t index, const Node& input) {
 
 class Fuser {
  public:
-  explicit Fuser(const Function& function) : function_(function), facts_(function.nodes.size()) {
+  Fuser(const Function& function, bool for_gpu) : function_(function), for_gpu_(for_gpu), facts_(function.nodes.size()) {
     result_.stored.resize(function.nodes.size());
   }
 
@@ -63,7 +69,7 @@ class Fuser {
     int64_t readers = 0;
     bool is_broadcast = false;
     int run = 0;  // Library operations before it.
-    int last_readers_run = 0;
+    std::set<int> readers_runs;
     // Of its expression, down to stored nodes.
     Localities reads;
     int64_t cost = 0;
@@ -82,8 +88,11 @@ class Fuser {
       for (const NodeId input : node.inputs) {
         Facts& facts = facts_[input];
         facts.readers = std::min<int64_t>(facts.readers + (passes_through ? facts_[id].readers : 1), INT32_MAX);
-        facts.last_readers_run =
-            std::max(facts.last_readers_run, passes_through ? facts_[id].last_readers_run : facts_[id].run);
+        if (passes_through) {
+facts.readers_runs.insert(facts_[id].readers_runs.begin(), facts_[id].readers_runs.end());
+} else {
+facts.readers_runs.insert(facts_[id].run);
+}
         const bool expands = node.op != Op::concat && node.elements() > function_.nodes[input].elements();
         facts.is_broadcast |= expands || (passes_through && facts_[id].is_broadcast);
         if (is_library(node.op)) result_.stored[base_of(function_, input)] = true;
@@ -105,7 +114,9 @@ class Fuser {
     const Node& node = function_.nodes[id];
     const Facts& facts = facts_[id];
     if (node.inputs.empty() || is_view(node.op) || facts.cost == 0) return false;
-    if (facts.is_broadcast || facts.cost > kLargestCost || facts.reads.size() > kMostReads) return true;
+    if (facts.cost > kLargestCost || facts.reads.size() > (for_gpu_ ? kMostReadsOnGpu : kMostReads)) return true;
+    const bool is_of_row = node.rank() == 0 || node.shape.back() == 1 ;
+    if (facts.is_broadcast && (!for_gpu_ || facts.cost > (is_of_row ? kRepeatableCostOfRow : kRepeatableCost))) return true;
     int64_t bytes_read = 0, bytes_kept_alive = 0;
     for (const auto& [stored, rows] : facts.reads) {
       const Node& x = function_.nodes[stored];
@@ -114,8 +125,10 @@ class Fuser {
     }
     const int64_t limit = node.bytes() + node.bytes() / 4;
     if (node.op == Op::gather && bytes_kept_alive > limit) return true;
+    const int64_t later_runs = std::distance(facts.readers_runs.upper_bound(facts.run), facts.readers_runs.end());
+    if (for_gpu_) return later_runs * bytes_read > (later_runs + 1) * node.bytes();
     if (facts.readers > 1 && (facts.cost > kTrivialCost || bytes_read > limit)) return true;
-    return facts.last_readers_run > facts.run && bytes_kept_alive > limit;
+    return later_runs > 0 && bytes_kept_alive > limit;
   }
 
   void add_statement(Statement statement, const Facts& facts) {
@@ -123,6 +136,10 @@ class Fuser {
     statement.elements = function_.nodes[statement.value].elements();
     statement.work = statement.elements * (facts.cost + 1);
     result_.statements.push_back(std::move(statement));
+  }
+
+  bool is_selected(const Node& concat) const {
+    return for_gpu_ && concat.inputs.size() <= kMostSelectedPieces && concat.ints[0] == concat.rank() - 1;
   }
 
   // Each piece is written as soon as it exists, so that what it is made from can be freed.
@@ -148,11 +165,12 @@ class Fuser {
   void visit(NodeId id) {
     const Node& node = function_.nodes[id];
     Facts& facts = facts_[id];
-    if (is_stored_source(node.op) || is_library(node.op) || node.op == Op::concat || node.op == Op::reduce) {
+    const bool is_in_pieces = node.op == Op::concat && !is_selected(node);
+    if (is_stored_source(node.op) || is_library(node.op) || is_in_pieces || node.op == Op::reduce) {
       result_.stored[id] = true;
     }
     if (is_stored_source(node.op) || node.op == Op::result) return;
-    if (node.op == Op::concat) return visit_concat(id);
+    if (is_in_pieces) return visit_concat(id);
     Statement statement{.target = id, .value = id, .position = id, .locality = node.elements()};
     if (is_library(node.op)) {
       for (const NodeId input : node.inputs) facts.reads[base_of(function_, input)] = 1;
@@ -171,12 +189,13 @@ class Fuser {
   }
 
   const Function& function_;
+  bool for_gpu_;
   std::vector<Facts> facts_;
   Fused result_;
 };
 
 }  // namespace
 
-Fused fuse(const Function& function) { return Fuser(function).run(); }
+Fused fuse(const Function& function, bool for_gpu) { return Fuser(function, for_gpu).run(); }
 
 }  // namespace scoria

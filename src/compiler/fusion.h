@@ -12,6 +12,8 @@ namespace scoria {
 
 // A kernel with this many independent rows can be shared among threads.
 constexpr int64_t kEnoughRows = 32;
+// The longest row that a GPU workgroup holds in its registers.
+constexpr int64_t kTeamElements = 8192;
 // Element operations that are not worth sharing.
 constexpr int64_t kSmallWork = 16384;
 
@@ -44,7 +46,8 @@ struct Fused {
   std::vector<Statement> statements;
 };
 
-Fused fuse(const Function& function);
+// A CPU stores what is costly to compute again, and a GPU only what saves it memory traffic.
+Fused fuse(const Function& function, bool for_gpu);
 
 // A reduction's input as [outer, length, inner], reduced over the middle.
 struct ReductionExtents {
@@ -75,11 +78,13 @@ struct Storage {
 // its old value comes later; elsewhere a commit is added.
 Storage assign_buffers(const Program& program, const Function& function, Fused& fused);
 
-// One launch: a library statement, or generated statements that run a row at a time.
+// One launch: generated statements that run a row at a time, or a library statement. On a GPU, a matmul may be
+// followed by the statements of its epilogue.
 struct Group {
   std::vector<const Statement*> statements;
   int64_t rows = 1;
   int64_t work = 0;
+  bool keeps_product = true;  // False if only the epilogue reads it.
 
   bool is_library() const { return statements[0]->kind == Statement::Kind::library; }
 };
@@ -88,6 +93,6 @@ struct Group {
 bool reads_in_step(const Statement& statement, int buffer, const Storage& storage);
 
 // Also turns the buffers that never leave a kernel into row scratch, and lets results overwrite spent inputs.
-std::vector<Group> group_statements(const std::vector<Statement>& statements, Storage& storage);
+std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements, Storage& storage, bool for_gpu);
 
 }  // namespace scoria

@@ -55,24 +55,38 @@ Relation relate(const OpenGroup& earlier, const OpenGroup& later) {
   return relation;
 }
 
+void absorb(OpenGroup& into, const OpenGroup& from) {
+  into.group.statements.insert(into.group.statements.end(), from.group.statements.begin(), from.group.statements.end());
+  into.group.work += from.group.work;
+  merge(into.reads, from.reads);
+  merge(into.writes, from.writes);
+}
+
+// Whether a kernel of both, with so many rows, is still worth sharing out.
+bool stays_parallel(const Group& a, const Group& b, int64_t rows, bool for_gpu) {
+  // Scalars stay alone. Joined, they would make kernels that differ with the number of layers.
+  const bool has_scalar = a.statements[0]->elements == 1 || b.statements[0]->elements == 1;
+  if (!for_gpu) return rows >= kEnoughRows || (a.work + b.work <= kSmallWork && !has_scalar);
+  int64_t longest = 1, allowed = kTeamElements;
+  for (const Group* group : {&a, &b}) {
+    for (const Statement* statement : group->statements) {
+      longest = std::max(longest, statement->elements / rows);
+      if (statement->kind == Statement::Kind::reduce) allowed = std::max(allowed, statement->elements / statement->locality);
+    }
+  }
+  return longest <= allowed && a.statements[0]->elements > 1;
+}
+
 // Into the latest related kernel since the last library call, if it can reach one.
-void place(OpenGroup next, std::vector<OpenGroup>& run) {
+void place(OpenGroup next, std::vector<OpenGroup>& run, bool for_gpu) {
   int64_t position = std::ssize(run);
   for (; position > std::max<int64_t>(0, std::ssize(run) - kLookBack); --position) {
     OpenGroup& earlier = run[position - 1];
     const Relation relation = relate(earlier, next);
-    // Scalars stay alone. Joined, they would make kernels that differ with the number of layers.
-    const bool has_scalar = earlier.group.statements[0]->elements == 1 || next.group.statements[0]->elements == 1;
-    const bool stays_parallel =
-        relation.rows >= kEnoughRows || (earlier.group.work + next.group.work <= kSmallWork && !has_scalar);
-    if ((relation.is_ordered || relation.shares_rows) && stays_parallel &&
+    if ((relation.is_ordered || relation.shares_rows) && stays_parallel(earlier.group, next.group, relation.rows, for_gpu) &&
         earlier.group.statements.size() < kMostStatements) {
-      earlier.group.statements.push_back(next.group.statements[0]);
       earlier.group.rows = relation.rows;
-      earlier.group.work += next.group.work;
-      merge(earlier.reads, next.reads);
-      merge(earlier.writes, next.writes);
-      return;
+      return absorb(earlier, next);
     }
     if (relation.is_ordered) break;
   }
@@ -90,22 +104,58 @@ void join_rows(Group& group) {
   group.rows /= std::max<int64_t>(factor, 1);
 }
 
-void find_row_scratch(const std::vector<OpenGroup>& groups, Storage& storage) {
+// Whether each element of the product can be taken through the statements on its own.
+bool can_be_epilogue(const OpenGroup& matmul, const OpenGroup& open, const Storage& storage) {
+  const int product = matmul.group.statements[0]->writes[0];
+  const int64_t elements = storage.buffers[product].elements;
+  const auto is_in_step = [&](const auto& read) {
+    const bool is_made_here = read.first == product || open.writes.contains(read.first);
+    return !is_made_here || (read.second == elements && storage.buffers[read.first].elements == elements);
+  };
+  // Other workgroups are still reading the matmul's operands.
+  const auto fits = [&](const Statement* statement) {
+    return statement->kind != Statement::Kind::reduce && statement->elements == elements &&
+           !matmul.reads.contains(statement->writes[0]) && statement->writes[0] != product;
+  };
+  return open.reads.contains(product) && std::ranges::all_of(open.reads, is_in_step) && std::ranges::all_of(open.group.statements, fits);
+}
+
+// Moves a kernel of the run that follows a matmul into that matmul, if one needs nothing else from the run.
+void take_epilogue(OpenGroup& matmul, std::vector<OpenGroup>& run, const Storage& storage) {
+  for (auto open = run.begin(); open != run.end(); ++open) {
+    const auto must_precede = [&](const OpenGroup& earlier) { return relate(earlier, *open).is_ordered; };
+    if (!can_be_epilogue(matmul, *open, storage) || std::any_of(run.begin(), open, must_precede)) continue;
+    absorb(matmul, *open);
+    run.erase(open);
+    return;
+  }
+}
+
+void find_row_scratch(std::vector<OpenGroup>& groups, Storage& storage) {
   std::vector<int> users(storage.buffers.size());
   for (const OpenGroup& open : groups) {
     for (const auto& [buffer, rows] : open.writes) ++users[buffer];
     for (const auto& [buffer, rows] : open.reads) users[buffer] += open.writes.contains(buffer) ? 0 : 1;
   }
-  for (const OpenGroup& open : groups) {
+  for (OpenGroup& open : groups) {
     int64_t room = kMostScratchBytes;
     for (const auto& [id, rows] : open.writes) {
       Buffer& buffer = storage.buffers[id];
       const int64_t bytes = buffer.bytes() / open.group.rows;
-      if (open.group.is_library() || buffer.kind != Buffer::Kind::workspace || users[id] > 1 || bytes > room) continue;
-      buffer.kind = Buffer::Kind::row_scratch;
-      room -= bytes;
+      if (buffer.kind != Buffer::Kind::workspace || users[id] > 1) continue;
+      const Statement& first = *open.group.statements[0];
+      if (open.group.is_library() && std::ranges::find(first.writes, id) != first.writes.end()) {
+        open.group.keeps_product = open.group.statements.size() == 1;
+      } else if (open.group.is_library() || bytes <= room) {
+        buffer.kind = Buffer::Kind::row_scratch;
+        room -= bytes;
+      }
     }
   }
+}
+
+bool reads(const Statement& statement, int buffer, const Storage& storage) {
+  return std::ranges::any_of(statement.reads, [&](const auto& read) { return storage.buffer_of[read.first] == buffer; });
 }
 
 // The spent rows are in cache already, where a new buffer's would have to be fetched.
@@ -119,8 +169,10 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
   for (const OpenGroup& open : groups) {
     for (const auto& [id, rows] : open.reads) {
       const Buffer& spent = storage.buffers[id];
-      if (spent.kind != Buffer::Kind::workspace || last_user[id] != &open || open.writes.contains(id) ||
-          rows % open.group.rows != 0)
+      const Statement& first = *open.group.statements[0];
+      const bool is_spent_product = !open.group.keeps_product && id == first.writes[0];
+      if (spent.kind != Buffer::Kind::workspace || last_user[id] != &open || rows % open.group.rows != 0 ||
+          (open.writes.contains(id) && !is_spent_product) || (open.group.is_library() && reads(first, id, storage)))
         continue;
       // From the last statement back to the last one that reads it.
       for (const Statement* statement : std::views::reverse(open.group.statements)) {
@@ -131,9 +183,7 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
           result.overwrites = spent.overwrites >= 0 ? spent.overwrites : id;
           break;
         }
-        if (std::ranges::any_of(statement->reads,
-                                [&](const auto& read) { return storage.buffer_of[read.first] == id; }))
-          break;
+        if (reads(*statement, id, storage)) break;
       }
     }
   }
@@ -141,11 +191,13 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
 
 }  // namespace
 
-std::vector<Group> group_statements(const std::vector<Statement>& statements, Storage& storage) {
+std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements, Storage& storage, bool for_gpu) {
   std::vector<OpenGroup> groups, run;
   const auto close_run = [&] {
+    if (for_gpu && !groups.empty() && function.nodes[groups.back().group.statements[0]->target].op == Op::matmul)
+      take_epilogue(groups.back(), run, storage);
     for (OpenGroup& open : run) {
-      join_rows(open.group);
+      if (!for_gpu) join_rows(open.group);
       groups.push_back(std::move(open));
     }
     run.clear();
@@ -155,7 +207,7 @@ std::vector<Group> group_statements(const std::vector<Statement>& statements, St
       close_run();
       groups.push_back(group_of(statement, storage));
     } else {
-      place(group_of(statement, storage), run);
+      place(group_of(statement, storage), run, for_gpu);
     }
   }
   close_run();

@@ -66,7 +66,7 @@ int64_t Index::clean_factor(int64_t divisor) const {
 Index Index::opaque(char operation, int64_t divisor, int64_t largest) const {
   Index index;
   index.terms_.push_back(
-      {fmt::format("long(Unsigned({}) {} {})", text(), operation, divisor), 1, largest, lanes() != Lanes::same});
+      {fmt::format("Signed(Unsigned({}) {} {})", text(), operation, divisor), 1, largest, lanes() != Lanes::same});
   return index;
 }
 
@@ -119,9 +119,17 @@ Index Index::first_lane() const {
   return first;
 }
 
+int64_t Index::alignment(int64_t most) const {
+  int64_t result = std::gcd(most, constant_);
+  for (const Term& term : terms_) result = std::gcd(result, term.scale);
+  return result;
+}
+
 std::string Index::text() const {
+  std::vector<Term> sorted = terms_;
+  std::ranges::sort(sorted, std::greater(), [](const Term& term) { return std::tie(term.scale, term.atom); });
   std::string text;
-  for (const Term& term : terms_) {
+  for (const Term& term : sorted) {
     text += (text.empty() ? "" : " + ") + term.atom + (term.scale == 1 ? "" : fmt::format(" * {}", term.scale));
   }
   if (text.empty()) return std::to_string(constant_);

@@ -29,7 +29,10 @@ class Index {
   Lanes lanes() const;
   Index first_lane() const;
   int64_t constant() const { return constant_; }
-  // As C++.
+  bool is_constant() const { return terms_.empty(); }
+  // The largest divisor of `most` that always divides it.
+  int64_t alignment(int64_t most) const;
+  // As C++. Equal sums have equal text.
   std::string text() const;
 
  private:

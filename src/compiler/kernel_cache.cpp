@@ -1,6 +1,6 @@
 #include "compiler/kernel_cache.h"
 
-#include <fmt/ranges.h>
+
 
 #include <algorithm>
 #include <list>
@@ -10,7 +10,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/hash.h"
-#include "compiler/codegen.h"
+
 #include "compiler/toolchain.h"
 
 namespace scoria {
@@ -27,12 +27,14 @@ struct Batch {
 
 class Cache {
  public:
+  Cache(Path folder, const Target& target) : folder_(std::move(folder)), extension_(kernel_extension(target)) {}
+
   // The library that an entry names, if both are whole.
   std::optional<Path> find(const std::string& key) {
     const Path entry = folder_ / key;
     if (!std::filesystem::exists(entry)) return std::nullopt;
     const std::string text = read_file(entry), name = text.substr(0, text.find(' '));
-    Path library = folder_ / (name + ".so");
+    Path library = folder_ / (name + extension_);
     const bool is_whole_entry = text == entry_text(key, name);
     if (is_whole_entry && !is_whole_.contains(name)) {
       is_whole_[name] = std::filesystem::exists(library) && digest(read_file(library)) == name;
@@ -45,7 +47,7 @@ class Cache {
 
   Path add(const std::string& library_bytes, const std::vector<std::string>& keys) {
     const std::string name = digest(library_bytes);
-    Path library = folder_ / (name + ".so");
+    Path library = folder_ / (name + extension_);
     write_file(library, library_bytes, false);
     for (const std::string& key : keys) write_file(folder_ / key, entry_text(key, name), false);
     return library;
@@ -58,20 +60,23 @@ class Cache {
     return library + " " + digest(key + library);
   }
 
-  Path folder_ = scoria_home() / "kernels";
+  Path folder_;
+  std::string extension_;
   std::map<std::string, bool> is_whole_;
   bool warned_ = false;
 };
 
-std::string symbol_for(const std::string& key) { return "kernel_" + key; }
+constexpr std::string_view kSymbolPrefix = "kernel_";
+std::string symbol_for(const std::string& key) { return std::string(kSymbolPrefix) + key; }
 
-std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>& missing, int jobs) {
+std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>& missing, const Target& target, int jobs) {
   size_t bytes = 0;
-  for (const auto& [key, kernel] : missing) bytes += kernel->text.size();
+  for (const auto& [key, kernel] : missing) bytes += target.gpu ? kFewestBytesInBatch : kernel->text.size();
   std::vector<Batch> batches(std::min({static_cast<size_t>(jobs), missing.size(), bytes / kFewestBytesInBatch + 1}),
-                             {std::string(kernel_prelude()), {}});
+                             {kernel_preamble(target), {}});
   for (const auto& [key, kernel] : missing) {
-    Batch& lightest = *std::ranges::min_element(batches, {}, [](const Batch& batch) { return batch.source.size(); });
+    // On a GPU, a short text may call a long template.
+    Batch& lightest = *std::ranges::min_element(batches, {}, [&](const Batch& batch) { return target.gpu ? batch.keys.size() : batch.source.size(); });
     lightest.source += kernel_definition(*kernel, symbol_for(key));
     lightest.keys.push_back(key);
   }
@@ -81,29 +86,17 @@ std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>
 }  // namespace
 
 CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
-  // The source is already vectorized, and must keep IEEE arithmetic.
-  std::vector<std::string> flags{"-O2",
-                                 "-w",
-                                 "-fno-math-errno",
-                                 "-fwrapv",
-                                 "-fno-strict-aliasing",
-                                 "-fno-exceptions",
-                                 "-fno-builtin",
-                                 "-fno-vectorize",
-                                 "-fno-slp-vectorize",
-                                 "-fno-unroll-loops",
-                                 "-nostdlib",
-                                 "-Wl,-z,defs"};
-  flags.insert(flags.end(), target.compiler_flags.begin(), target.compiler_flags.end());
-  const std::string setting =
-      digest(fmt::format("{} {} {}", toolchain_name(), fmt::join(flags, " "), kernel_prelude()));
-  Cache cache;
+  const std::string setting = kernel_build_key(target);
+  Cache cache(scoria_home() / "kernels", target), bundled(bundled_kernels(), target);
   std::vector<std::string> keys;
   std::map<std::string, Path> libraries;
   std::map<std::string, const KernelSource*> missing;
   for (const KernelSource& kernel : kernels) {
-    const std::string& key = keys.emplace_back(digest(setting + kernel.text));
-    if (const auto library = cache.find(key)) {
+    const std::string& key = keys.emplace_back(digest(setting + kernel_definition(kernel, "")));
+    if (libraries.contains(key) || missing.contains(key)) continue;
+    std::optional<Path> library = bundled.find(key);
+    if (!library) library = cache.find(key);
+    if (library) {
       libraries[key] = *library;
     } else {
       missing[key] = &kernel;
@@ -111,26 +104,34 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
   }
   if (!missing.empty()) {
     const TemporaryDirectory work(cache.folder());
-    const std::vector<Batch> batches = make_batches(missing, jobs);
+    const std::vector<Batch> batches = make_batches(missing, target, jobs);
     const auto file = [&](size_t batch, const char* extension) {
       return work / fmt::format("{}.{}", batch, extension);
     };
     std::list<Process> compilers;
     for (size_t i = 0; i < batches.size(); ++i) {
       write_file(file(i, "cpp"), batches[i].source, false);
-      compilers.emplace_back(module_build_command(file(i, "cpp"), file(i, "so"), flags));
+      compilers.emplace_back(kernel_build_command(target, file(i, "cpp"), file(i, "out")));
     }
     for (size_t i = 0; i < batches.size(); ++i, compilers.pop_front()) {
       const ProcessResult result = compilers.front().wait(kCompileSeconds);
       if (!result.succeeded())
         fail("cannot compile kernels: the compiler {}\n{}", result.ending(), result.errors.substr(0, 2000));
-      const Path library = cache.add(read_file(file(i, "so")), batches[i].keys);
+      const Path library = cache.add(read_file(file(i, "out")), batches[i].keys);
       for (const std::string& key : batches[i].keys) libraries[key] = library;
     }
   }
   CachedKernels result{.compiled = static_cast<int>(missing.size())};
   for (const std::string& key : keys) result.kernels.push_back({libraries[key], symbol_for(key)});
   return result;
+}
+
+Path bundled_kernels() { return share_directory() / "compiled"; }
+
+void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target, int jobs, const Path& folder) {
+  std::map<Path, std::vector<std::string>> keys;
+  for (const auto& [library, symbol] : find_or_compile(kernels, target, jobs).kernels) keys[library].push_back(symbol.substr(kSymbolPrefix.size()));
+  for (const auto& [library, its_keys] : keys) Cache(folder, target).add(read_file(library), its_keys);
 }
 
 }  // namespace scoria

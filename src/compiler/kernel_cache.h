@@ -24,4 +24,9 @@ struct CachedKernels {
 // Compiles what is missing or damaged, in at most `jobs` processes.
 CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs);
 
+// A second cache, beside the program, which is only read.
+Path bundled_kernels();
+// Does as find_or_compile, and then copies the kernels into such a cache.
+void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target, int jobs, const Path& folder);
+
 }  // namespace scoria

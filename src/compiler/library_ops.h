@@ -4,6 +4,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <string>
 
 #include "graph/types.h"
 
@@ -14,18 +15,22 @@ struct MatrixLayout {
   int64_t batch = 0;
   int64_t row = 0;
   int64_t column = 1;
+  int64_t alignment = 1;  // The first element's address is a multiple of this many elements.
 
   auto operator<=>(const MatrixLayout&) const = default;
 };
 
 // For each batch entry, C[m, n] = A[m, k] B[k, n], summed in f32. Operands: A, B, C.
+// On a GPU a scratch follows, and then the epilogue's operands.
 struct MatmulOp {
   int64_t batch = 1, m = 0, n = 0, k = 0;
-  DType operands = DType::f32;  // f32 or bf16.
+  DType operands = DType::f32;  // f32 or bf16; on a GPU also f16.
   MatrixLayout a, b;
   DType output = DType::f32;  // f32 or bf16. C is dense and row-major.
   bool accumulate = false;    // C += A B. Only with an f32 output.
   bool symmetric = false;     // C equals its transpose, so a device may compute half of it.
+  std::string epilogue;       // On a GPU: the body of a function that takes each vector of C. See kernels/matmul.h.
+  bool keeps_product = true;  // False if only the epilogue reads C.
 
   auto operator<=>(const MatmulOp&) const = default;
 };
@@ -33,6 +38,7 @@ struct MatmulOp {
 // Element (b, t, h, d) is at b * batch + t * position + h * head + d.
 struct HeadsLayout {
   int64_t batch = 0, position = 0, head = 0;
+  int64_t alignment = 1;
 
   auto operator<=>(const HeadsLayout&) const = default;
 };
@@ -57,10 +63,12 @@ struct AttentionOp {
   auto operator<=>(const AttentionOp&) const = default;
 };
 
-// table[ids[i], :] += rows[i, :] in the order of i. Ids outside the table are skipped.
-// Operands: ids (i32 [count]), rows (dense f32 [count, width]), table (dense f32 [table_rows, width]).
+// table[ids[i], :] += rows[i, :] in a fixed order. Ids outside the table are skipped.
+// Operands: ids (i32 [count]), rows (dense f32 [count, width]), table (dense f32 [table_rows, width]),
+// and on a GPU a scratch.
 struct ScatterAddOp {
   int64_t count = 0, width = 0, table_rows = 0;
+  int64_t alignment = 1;  // Of the rows.
 
   auto operator<=>(const ScatterAddOp&) const = default;
 };

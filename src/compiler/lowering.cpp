@@ -3,12 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/rewriter.h"
 #include "compiler/strides.h"
 
 namespace scoria {
 namespace {
+
+// No access is wider than eight elements.
+int64_t alignment_of(const Strided& x) { return std::gcd(x.offset, int64_t{8}); }
 
 // A matrix times its transpose, or the square of such a product.
 bool is_symmetric(const Function& function, const Node& node) {
@@ -22,7 +26,7 @@ bool is_symmetric(const Function& function, const Node& node) {
 
 void describe_matmul(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
-  const auto matrix = [](const Strided& x) { return MatrixLayout{x.strides[0], x.strides[1], x.strides[2]}; };
+  const auto matrix = [](const Strided& x) { return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)}; };
   MatmulOp op{.batch = product(b.shape, 0, node.ints[0]),
               .k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]),
               .operands = a.dtype,
@@ -41,10 +45,10 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
   launch.op = op;
 }
 
-AttentionOp describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts,
+void describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts,
                                Launch& launch) {
   const Dims& keys = function.nodes[node.inputs[1]].shape;
-  const auto heads = [](const Strided& x) { return HeadsLayout{x.strides[0], x.strides[1], x.strides[2]}; };
+  const auto heads = [](const Strided& x) { return HeadsLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)}; };
   const bool backward = node.op == Op::attention_backward;
   const AttentionOp op{.backward = backward,
                        .batch = keys[0],
@@ -69,13 +73,12 @@ AttentionOp describe_attention(const Function& function, const Node& node, const
   launch.name = fmt::format("{} {}{}", name_of(node), to_string(node.shape),
                             op.window >= 0 ? fmt::format(" window {}", op.window) : "");
   launch.op = op;
-  return op;
+  launch.constants = {std::bit_cast<int32_t>(std::max(std::abs(op.scale), 1e-30F))};
 }
 
 }  // namespace
 
-UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Target& target,
-                                  Storage& storage) {
+UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage, bool for_gpu) {
   const Node& node = function.nodes[statement.target];
   UnplacedLaunch result;
   std::vector<Strided> layouts;
@@ -89,13 +92,12 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     describe_matmul(function, node, layouts, result.launch);
   } else if (node.op == Op::scatter_add) {
     result.launch.op =
-        ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0], node.shape[0]};
+        ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0], node.shape[0], alignment_of(layouts[1])};
     result.launch.name = "scatter_add " + to_string(function.nodes[node.inputs[1]].shape);
   } else {
-    const int64_t bytes = target.attention_scratch_bytes(describe_attention(function, node, layouts, result.launch));
-    result.operands.push_back({static_cast<int>(storage.buffers.size()), 0});
-    storage.buffers.push_back({.dtype = DType::boolean, .elements = std::max<int64_t>(bytes, 1)});
+    describe_attention(function, node, layouts, result.launch);
   }
+  if (for_gpu || std::holds_alternative<AttentionOp>(result.launch.op)) result.operands.push_back({kNoBuffer, 0});
   return result;
 }
 

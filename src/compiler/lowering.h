@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "compiler/codegen.h"
 
 namespace scoria {
@@ -8,10 +10,12 @@ namespace scoria {
 struct UnplacedLaunch {
   Launch launch;
   std::vector<BufferOffset> operands;
+  std::set<int> written;  // Buffers.
+  std::set<int> pieces;   // Those of them of which it writes only a part that no other launch does.
 };
 
-// May add a scratch buffer to `storage`.
-UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Target& target,
-                                  Storage& storage);
+// A scratch operand is left as kNoBuffer, since its size depends on what else shares the launch.
+constexpr int kNoBuffer = -1;
+UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage, bool for_gpu);
 
 }  // namespace scoria

@@ -5,7 +5,8 @@
 
 namespace scoria {
 
-constexpr int64_t kAlignment = 64;
+// A cache line; on a GPU, what the vendors' libraries expect of an allocation.
+constexpr int64_t kAlignment = 64, kGpuAlignment = 256;
 
 // A buffer that the launches from `first` to `last` need.
 struct Lifetime {

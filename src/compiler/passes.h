@@ -12,8 +12,14 @@ Function prune(const Function& function);
 // It never looks at a constant's value, so that a hyperparameter cannot change the kernels.
 Function simplify(const Function& function);
 
-// Gives matmul and attention bf16 operands. Results are bf16 too, except sums and weight gradients.
-Function use_bf16_operands(const Function& function);
+// Gives matmul and attention bf16 operands. Results are bf16 too, except weight gradients and, if `wide_sums`, products
+// that are added to each other.
+Function use_bf16_operands(const Function& function, bool wide_sums);
+// Lets a matmul read operands that are stored in one 16-bit type as they are. Their products are exact in f32.
+Function use_stored_operands(const Function& function);
+
+// Lets the backward pass compute element-wise results again from the matmul outputs and reductions that they came from.
+Function recompute(const Function& function);
 
 // Runs the work on each transient tensor, forward and backward together, a block of rows at a time.
 Function block_transients(Function function, DType precision, const Target& target);
@@ -23,7 +29,7 @@ Function block_batch(const Function& function, const Target& target);
 // Adds each term of a sum as soon as it exists, and lets matmuls add into the sum itself.
 Function accumulate_in_place(const Function& function);
 // Splits a reduction with few results in two, so that the first half has rows to share out.
-Function split_reductions(const Function& function);
+Function split_reductions(const Function& function, bool for_gpu);
 // Copies library operands that strides cannot describe, and gives every output and assignment a node of its own.
 Function insert_copies(const Function& function);
 

@@ -6,9 +6,13 @@
 #include <set>
 #include <unordered_map>
 
+#include "compiler/gpu/candidates.h"
+#include "compiler/gpu/codegen.h"
+#include "compiler/gpu/merging.h"
 #include "compiler/lowering.h"
 #include "compiler/memory.h"
 #include "compiler/passes.h"
+#include "compiler/rewriter.h"
 
 namespace scoria {
 namespace {
@@ -21,22 +25,18 @@ struct LoweredFunction {
 
 class Planner {
  public:
-  Planner(const Program& program, const Target& target) : program_(program), target_(target) {}
+  Planner(const Program& program, const Target& target) : program_(program), target_(target), for_gpu_(target.gpu.has_value()), alignment_(for_gpu_ ? kGpuAlignment : kAlignment) {}
 
   void add(const Function& recorded) {
     const Function function = optimize(recorded, program_.precision, target_);
-    Fused fused = fuse(function);
+    Fused fused = fuse(function, for_gpu_);
     Storage storage = assign_buffers(program_, function, fused);
     LoweredFunction lowered{.name = function.name};
-    for (const Group& group : group_statements(fused.statements, storage)) {
-      const Statement& largest = **std::ranges::max_element(group.statements, {}, &Statement::work);
-      UnplacedLaunch next = group.is_library() ? lower_library_call(function, largest, target_, storage)
-                                               : generate(function, fused, storage, group, largest);
-      next.launch.origin = function.nodes[largest.target].origin;
-      next.launch.place = program_.place_of(next.launch.origin);
-      next.launch.bytes_moved = bytes_moved(group, storage);
-      lowered.launches.push_back(std::move(next));
-    }
+    for (const Group& group : group_statements(function, fused.statements, storage, for_gpu_))
+      lowered.launches.push_back(lower(function, fused, storage, group));
+    for (UnplacedLaunch& launch : lowered.launches) describe_operands(launch, storage.buffers);
+    if (for_gpu_) gpu::merge_launches(lowered.launches, storage.buffers, busiest_bytes_);
+    for (UnplacedLaunch& launch : lowered.launches) add_scratch(launch, storage.buffers);
     lowered.buffers = std::move(storage.buffers);
     lowered_.push_back(std::move(lowered));
     FunctionPlan& planned = plan_.functions[function.name];
@@ -57,7 +57,7 @@ class Planner {
     }
     const auto place_slots = [&](std::map<std::string, Slot>& slots) {
       for (auto& [name, slot] : slots)
-        slot.offset = std::exchange(plan_.arena_bytes, plan_.arena_bytes + round_up(slot.bytes(), kAlignment));
+        slot.offset = std::exchange(plan_.arena_bytes, plan_.arena_bytes + round_up(slot.bytes(), alignment_));
     };
     place_slots(plan_.state);
     plan_.state_bytes = plan_.arena_bytes;
@@ -65,16 +65,62 @@ class Planner {
       place_slots(function.inputs);
       place_slots(function.outputs);
     }
-    const int64_t workspace = plan_.arena_bytes;
+    const int64_t workspace = plan_.workspace_offset = plan_.arena_bytes;
     for (LoweredFunction& function : lowered_)
       plan_.arena_bytes = std::max(plan_.arena_bytes, workspace + place(function, workspace));
     return std::move(plan_);
   }
 
  private:
-  UnplacedLaunch generate(const Function& function, const Fused& fused, const Storage& storage, const Group& group,
+  UnplacedLaunch lower(const Function& function, const Fused& fused, Storage& storage, const Group& group) {
+    const Statement& largest = **std::ranges::max_element(group.statements, {}, &Statement::work);
+    const Statement& main = group.is_library() ? *group.statements[0] : largest;
+    UnplacedLaunch next = group.is_library() ? lower_library_call(function, main, storage, for_gpu_)
+                                             : generate(function, fused, storage, group, main);
+    if (group.is_library() && group.statements.size() > 1) gpu::add_epilogue(next, function, fused.stored, storage, group);
+    for (const Statement* statement : group.statements) {
+      next.written.insert(statement->writes.begin(), statement->writes.end());
+      if (statement->kind == Statement::Kind::piece) next.pieces.insert(statement->writes[0]);
+    }
+    for (const Statement* statement : group.statements) {
+      for (const auto& [id, rows] : statement->reads) next.pieces.erase(storage.buffer_of[id]);
+    }
+    next.launch.origin = function.nodes[main.target].origin;
+    next.launch.place = program_.place_of(next.launch.origin);
+    next.launch.bytes_moved = bytes_moved(function, group, storage);
+    return next;
+  }
+
+  // Also names each buffer by the one whose memory it takes over.
+  static void describe_operands(UnplacedLaunch& next, const std::vector<Buffer>& buffers) {
+    for (BufferOffset& operand : next.operands) {
+      Extent& extent = next.launch.extents.emplace_back(Extent{.dtype = DType::boolean, .use = Extent::Use::scratch});
+      if (operand.buffer == kNoBuffer) continue;
+      const Buffer& buffer = buffers[operand.buffer];
+      extent = {buffer.dtype, buffer.bytes() - operand.bytes, next.written.contains(operand.buffer) ? Extent::Use::written : Extent::Use::read};
+      if (buffer.overwrites < 0) continue;
+      if (extent.use == Extent::Use::written) next.written.insert(buffer.overwrites);
+      operand.buffer = buffer.overwrites;
+    }
+  }
+
+  void add_scratch(UnplacedLaunch& next, std::vector<Buffer>& buffers) const {
+    for (size_t i = 0; i < next.operands.size(); ++i) {
+      if (next.operands[i].buffer != kNoBuffer) continue;
+      int64_t& bytes = next.launch.extents[i % next.launch.extents.size()].bytes;
+      if (bytes == 0) {
+        bytes = for_gpu_ ? gpu::scratch_bytes(next.launch, *target_.gpu)
+                         : target_.attention_scratch_bytes(std::get<AttentionOp>(next.launch.op));
+      }
+      next.operands[i].buffer = static_cast<int>(buffers.size());
+      buffers.push_back({.dtype = DType::boolean, .elements = std::max<int64_t>(bytes, 1)});
+    }
+  }
+
+  UnplacedLaunch generate(const Function& function, const Fused& fused, Storage& storage, const Group& group,
                           const Statement& largest) {
-    GeneratedKernel kernel = generate_kernel(function, fused.stored, storage, group, target_.lanes);
+    GeneratedKernel kernel = for_gpu_ ? gpu::generate_kernel(function, fused.stored, storage, group, target_.gpu->wave)
+                                      : generate_kernel(function, fused.stored, storage, group, target_.lanes);
     // A kernel of one row and one of many can have the same text.
     const std::string key = fmt::format("{} {}", group.rows, kernel.source.text);
     const auto [entry, is_new] = kernel_numbers_.try_emplace(key, static_cast<int>(plan_.kernels.size()));
@@ -86,21 +132,36 @@ class Planner {
     }
     const std::string name = fmt::format("kernel {}: {} {}", entry->second, fmt::join(results, ", "),
                                          to_string(function.nodes[largest.value].shape));
-    return {{.op = GeneratedOp{entry->second, std::move(kernel.constants)}, .name = name}, std::move(kernel.operands)};
+    return {{.op = GeneratedOp{entry->second}, .constants = std::move(kernel.constants), .name = name}, std::move(kernel.operands)};
   }
 
-  // Counts each buffer once. A generated kernel cannot touch more of one than the elements that it visits.
-  static int64_t bytes_moved(const Group& group, const Storage& storage) {
-    std::map<int, int64_t> touched;
+  // Of a stored node, by a library statement.
+  static int64_t elements_read(const Function& function, const Statement& statement, NodeId stored) {
+    int64_t elements = 0;
+    for (const NodeId input : function.nodes[statement.target].inputs)
+      elements += base_of(function, input) == stored ? function.nodes[input].elements() : 0;
+    return elements;
+  }
+
+  // Counts one read and one write of each buffer. A statement cannot touch more elements of one than it visits.
+  static int64_t bytes_moved(const Function& function, const Group& group, const Storage& storage) {
+    std::map<int, int64_t> read, written;
     for (const Statement* statement : group.statements) {
-      const int64_t most = group.is_library() ? INT64_MAX : statement->elements;
-      for (const auto& [id, rows] : statement->reads) touched[storage.buffer_of[id]] = most;
-      for (const int buffer : statement->writes) touched[buffer] = most;
+      const bool is_library = statement->kind == Statement::Kind::library;
+      for (const auto& [id, rows] : statement->reads) {
+        int64_t& elements = read[storage.buffer_of[id]];
+        if (!written.contains(storage.buffer_of[id]))
+          elements = std::max(elements, is_library ? elements_read(function, *statement, id) : statement->elements);
+      }
+      for (const int buffer : statement->writes) written[buffer] += is_library ? storage.buffers[buffer].elements : statement->elements;
     }
+    if (!group.keeps_product) written.erase(group.statements[0]->writes[0]);
     int64_t bytes = 0;
-    for (const auto& [id, most] : touched) {
-      const Buffer& buffer = storage.buffers[id];
-      if (buffer.kind != Buffer::Kind::row_scratch) bytes += std::min(buffer.elements, most) * size_of(buffer.dtype);
+    for (const auto* touched : {&read, &written}) {
+      for (const auto& [id, most] : *touched) {
+        const Buffer& buffer = storage.buffers[id];
+        if (buffer.kind != Buffer::Kind::row_scratch) bytes += std::min(buffer.elements, most) * size_of(buffer.dtype);
+      }
     }
     return bytes;
   }
@@ -110,12 +171,11 @@ class Planner {
     std::vector<Lifetime> lifetimes;
     std::map<int, size_t> lifetime_of;
     for (int64_t time = 0; time < std::ssize(function.launches); ++time) {
-      for (BufferOffset& operand : function.launches[time].operands) {
+      for (const BufferOffset& operand : function.launches[time].operands) {
         const Buffer& buffer = function.buffers[operand.buffer];
-        if (buffer.overwrites >= 0) operand.buffer = buffer.overwrites;
         if (buffer.kind != Buffer::Kind::workspace) continue;
         if (lifetime_of.try_emplace(operand.buffer, lifetimes.size()).second)
-          lifetimes.push_back({buffer.bytes(), time});
+          lifetimes.push_back({round_up(buffer.bytes(), alignment_), time});
         lifetimes[lifetime_of[operand.buffer]].last = time;
       }
     }
@@ -138,6 +198,9 @@ class Planner {
 
   const Program& program_;
   const Target& target_;
+  bool for_gpu_;
+  int64_t alignment_;
+  int64_t busiest_bytes_ = 0;  // The most workspace that a function so far has alive at once.
   Plan plan_;
   std::vector<LoweredFunction> lowered_;
   std::unordered_map<std::string, int> kernel_numbers_;
@@ -147,10 +210,14 @@ class Planner {
 
 Function optimize(const Function& function, DType precision, const Target& target) {
   Function result = simplify(function);
-  if (precision == DType::bf16) result = use_bf16_operands(result);
+  const bool for_gpu = target.gpu.has_value();
+  // On a GPU, adding into an f32 sum moves more bytes than reading the terms in bf16.
+  if (precision == DType::bf16) result = use_bf16_operands(result, /*wide_sums=*/!for_gpu);
+  if (for_gpu) result = use_stored_operands(result);
   // Nothing is simplified after this, which would merge what blocking computes twice on purpose.
   result = block_batch(block_transients(std::move(result), precision, target), target);
-  return insert_copies(split_reductions(accumulate_in_place(result)));
+  if (for_gpu) result = recompute(result);
+  return insert_copies(split_reductions(accumulate_in_place(result), for_gpu));
 }
 
 Plan compile(const Program& program, const Target& target, const std::vector<std::string>& functions) {

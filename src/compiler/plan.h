@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "compiler/gpu/architecture.h"
 #include "compiler/library_ops.h"
 #include "graph/graph.h"
 
@@ -15,33 +17,53 @@ namespace scoria {
 struct Target {
   std::string name;                         // "x86-64-v4".
   std::vector<std::string> compiler_flags;  // For generated kernels.
+  DType fastest_precision = DType::f32;
   int lanes = 1;                            // Floats in a vector.
   int64_t batch_block_rows = 0;             // Run a batch in parts of about this many rows. 0: whole.
   int64_t transient_bytes = 0;              // The size of one block of a transient tensor.
-  std::function<int64_t(const AttentionOp&)> attention_scratch_bytes;
+  std::function<int64_t(const AttentionOp&)> attention_scratch_bytes;  // On a CPU.
+  std::optional<gpu::Architecture> gpu;
 };
 
-// Generated source for one kernel. Its entry point computes the rows [begin, end):
+// The body of one kernel. On a CPU its entry point computes the rows [begin, end):
 //   void KERNEL(void* const* operands, const int32_t* constants, int64_t begin, int64_t end)
+// On a GPU it is called as kernels/call.h says, with a workgroup for each of `rows`.
 struct KernelSource {
   std::string text;
   int64_t rows = 1;
   int64_t work = 0;  // Roughly its element operations, for deciding how finely to share it out.
+  int threads = 0;   // Of a workgroup; 0 on a CPU.
+  int waves = 1;     // That must fit one SIMD's registers together.
 };
 
 struct GeneratedOp {
-  int kernel = 0;                  // Index into Plan::kernels.
-  std::vector<int32_t> constants;  // Floats as their bits.
+  int kernel = 0;  // Index into Plan::kernels.
+
+  auto operator<=>(const GeneratedOp&) const = default;
+};
+
+using Operation = std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp>;
+
+// What a launch may touch of one operand.
+struct Extent {
+  enum class Use : uint8_t { read, written, scratch };
+  DType dtype = DType::f32;
+  int64_t bytes = 0;
+  Use use = Use::read;
 };
 
 struct Launch {
-  std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp> op;
-  std::vector<int64_t> operands;  // Byte offsets into the arena.
-  std::string name;               // What it computes, with shapes. Equal work has equal names.
-  std::string place;              // The recipe's line.
+  Operation op;
+  int instances = 1;               // On a GPU, equal and independent operations share a launch.
+  std::vector<int64_t> operands;   // Byte offsets into the arena: those of each instance in turn.
+  std::vector<int32_t> constants;  // Likewise. Floats are given as their bits.
+  std::vector<Extent> extents;     // Of one instance's operands.
+  std::string name;                // What it computes, with shapes. Equal work has equal names.
+  std::string place;               // The recipe's line.
   Origin origin;
   double flops = 0;  // Of matmul and attention, counting only what the mask keeps.
   int64_t bytes_moved = 0;
+  int64_t shared_bytes = 0;  // Left out of those: operands of a matmul that another instance reads at the same time.
 };
 
 struct Slot : TensorInfo {
@@ -59,6 +81,7 @@ struct Plan {
   std::map<std::string, FunctionPlan> functions;
   std::vector<KernelSource> kernels;  // Each distinct kernel once.
   int64_t state_bytes = 0;
+  int64_t workspace_offset = 0;
   int64_t arena_bytes = 0;
 };
 

@@ -27,7 +27,7 @@ std::vector<bool> find_summed(const Function& function) {
 
 }  // namespace
 
-Function use_bf16_operands(const Function& function) {
+Function use_bf16_operands(const Function& function, bool wide_sums) {
   // The cast goes below any views and right after its input, so that it fuses with the producer and is shared.
   std::vector<bool> needed_narrow(function.nodes.size());
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
@@ -46,7 +46,7 @@ Function use_bf16_operands(const Function& function) {
         if (narrow[old.inputs[i]] != kNoNode) node.inputs[i] = narrow[old.inputs[i]];
       }
       const bool stays_wide =
-          old.op == Op::matmul ? summed[id] || old.origin.phase == Phase::weight_gradient : is_log_sum(function, id);
+          old.op == Op::matmul ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient : is_log_sum(function, id);
       if (!stays_wide) node.dtype = DType::bf16;
     }
     const NodeId added = out.add(node);
@@ -58,6 +58,26 @@ Function use_bf16_operands(const Function& function) {
     }
   }
   return simplify(out.finish());
+}
+
+Function use_stored_operands(const Function& function) {
+  Rewriter out(function);
+  std::vector<NodeId> narrow(function.nodes.size(), kNoNode);  // The same values in 16 bits.
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& old = function.nodes[id];
+    Node node = out.translated(id);
+    if (old.op == Op::matmul) {
+      const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
+      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) node.inputs = {a, b};
+    }
+    out[id] = out.add(node);
+    if (old.op == Op::cast && old.dtype == DType::f32 && size_of(out.node(node.inputs[0]).dtype) == 2) {
+      narrow[id] = node.inputs[0];
+    } else if (is_view(old.op) && narrow[old.inputs[0]] != kNoNode) {
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
+    }
+  }
+  return prune(out.finish());
 }
 
 }  // namespace scoria

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "compiler/fusion.h"
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
@@ -6,24 +8,26 @@ namespace scoria {
 namespace {
 
 // How many elements each result of the first half should combine; 1 to leave the reduction whole.
-int64_t first_half_length(const Node& node, const Node& input) {
+int64_t first_half_length(const Node& node, const Node& input, bool for_gpu) {
   const auto [outer, length, inner] = reduction_extents(node, input);
   if (outer >= kEnoughRows || input.elements() <= kSmallWork) return 1;
   const auto fits = [&](int64_t part) { return length % part == 0 && outer * (length / part) >= kEnoughRows; };
   // The last axis is the row that neighbouring operations work on.
   if (inner == 1 && input.shape.back() >= 16 && fits(input.shape.back())) return input.shape.back();
-  int64_t part = inner == 1 ? 4096 : 16;
+  // A GPU thread walks a column alone, so there the two halves should be about as long.
+  const int64_t of_columns = for_gpu ? std::max<int64_t>(16, std::llround(std::sqrt(length))) : 16;
+  int64_t part = inner == 1 ? 4096 : of_columns;
   while (part > 1 && !fits(part)) --part;
   return part;
 }
 
 }  // namespace
 
-Function split_reductions(const Function& function) {
+Function split_reductions(const Function& function, bool for_gpu) {
   Rewriter out(function);
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
-    const int64_t part = node.op == Op::reduce ? first_half_length(node, function.nodes[node.inputs[0]]) : 1;
+    const int64_t part = node.op == Op::reduce ? first_half_length(node, function.nodes[node.inputs[0]], for_gpu) : 1;
     if (part == 1) {
       out.keep(id);
       continue;

@@ -13,6 +13,7 @@ class Rewriter {
 
   // What stands for an old node.
   NodeId& operator[](NodeId old) { return replacements_[old]; }
+  NodeId operator[](NodeId old) const { return replacements_[old]; }
   // An old node, with its inputs replaced.
   Node translated(NodeId old) const;
   NodeId keep(NodeId old) { return replacements_[old] = add(translated(old)); }

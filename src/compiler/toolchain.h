@@ -3,14 +3,24 @@
 #include <string>
 #include <vector>
 
+#include "compiler/plan.h"
 #include "fleet/process.h"
 
 namespace scoria {
 
-// Part of every cache key. The program is built with the clang that it later calls.
-std::string toolchain_name();
-
 // Builds a shared library, with `flags` besides those that every module has.
 Command module_build_command(const Path& source, const Path& library, const std::vector<std::string>& flags);
+
+// Holds the headers that kernels include.
+Path kernel_headers();
+// A file of kernels is the preamble and then their definitions.
+std::string kernel_preamble(const Target& target);
+std::string kernel_definition(const KernelSource& kernel, const std::string& symbol);
+
+// Builds such a file into a shared library, an AMD code object or PTX.
+Command kernel_build_command(const Target& target, const Path& source, const Path& result);
+std::string kernel_extension(const Target& target);
+// A digest of all that decides the result, other than the definitions.
+std::string kernel_build_key(const Target& target);
 
 }  // namespace scoria

@@ -12,6 +12,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/module.h"
 #include "base/text.h"
 
 namespace scoria {
@@ -21,6 +22,33 @@ namespace fs = std::filesystem;
 
 constexpr int kTries = 5;
 constexpr double kSilentSeconds = 30;
+
+struct Curl {
+  decltype(&curl_global_init) start;
+  decltype(&curl_easy_init) open;
+  decltype(&curl_easy_cleanup) close;
+  decltype(&curl_easy_setopt) set;
+  decltype(&curl_easy_perform) perform;
+  decltype(&curl_easy_getinfo) get;
+  decltype(&curl_easy_strerror) describe;
+};
+
+// The one that the program was built with, or else the machine's.
+const Curl& libcurl() {
+  static const Curl loaded = [] {
+    const Module module(fs::exists(SCORIA_CURL) ? Path(SCORIA_CURL) : Path(SCORIA_CURL).filename());
+    Curl curl{};
+    module.bind(curl.start, "curl_global_init");
+    module.bind(curl.open, "curl_easy_init");
+    module.bind(curl.close, "curl_easy_cleanup");
+    module.bind(curl.set, "curl_easy_setopt");
+    module.bind(curl.perform, "curl_easy_perform");
+    module.bind(curl.get, "curl_easy_getinfo");
+    module.bind(curl.describe, "curl_easy_strerror");
+    return curl;
+  }();
+  return loaded;
+}
 
 // Parquet has its mark at both ends, and the footer's length before the last.
 bool is_whole_shard(const Path& path) {
@@ -59,8 +87,8 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
     to.error = errno;
     return CURL_WRITEFUNC_ERROR;
   };
-  const std::unique_ptr<CURL, void (*)(CURL*)> curl(curl_easy_init(), curl_easy_cleanup);
-  const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(curl.get(), option, value); };
+  const std::unique_ptr<CURL, void (*)(CURL*)> curl(libcurl().open(), libcurl().close);
+  const auto set = [&](CURLoption option, auto value) { libcurl().set(curl.get(), option, value); };
   const long patience = std::max(static_cast<long>(scaled_timeout(kSilentSeconds)), 5L);
   set(CURLOPT_URL, url.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -73,15 +101,15 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
   set(CURLOPT_WRITEDATA, &sink);
   const auto certificates = environment_variable("SSL_CERT_FILE");
   if (certificates) set(CURLOPT_CAINFO, certificates->c_str());
-  const CURLcode code = curl_easy_perform(curl.get());
+  const CURLcode code = libcurl().perform(curl.get());
   if (sink.error != 0) fail("{}: cannot write: {}", part.string(), std::generic_category().message(sink.error));
   long status = 0;
-  curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
+  libcurl().get(curl.get(), CURLINFO_RESPONSE_CODE, &status);
   if (is_whole_shard(part)) return {};
   // What was fetched cannot be continued.
   if (code == CURLE_OK || code == CURLE_RANGE_ERROR || status == 416) fs::remove(part);
   if (code == CURLE_OK) return {"the server sent a file that is not a whole Parquet shard"};
-  if (code != CURLE_HTTP_RETURNED_ERROR) return {curl_easy_strerror(code)};
+  if (code != CURLE_HTTP_RETURNED_ERROR) return {libcurl().describe(code)};
   return {fmt::format("HTTP status {}", status), status >= 500 || status == 408 || status == 416 || status == 429};
 }
 
@@ -152,7 +180,7 @@ std::vector<Path> download_shards(const DownloadOptions& options) {
   }
   if (missing.empty()) return shards;
   note("downloading {} ClimbMix shard(s) of about 100 MB into {}", missing.size(), options.folder.string());
-  curl_global_init(CURL_GLOBAL_DEFAULT);
+  libcurl().start(CURL_GLOBAL_DEFAULT);
   download_all(missing, options);
   return shards;
 }

@@ -1,5 +1,8 @@
 find_package(hwy REQUIRED)
+scoria_library(device scoria_compiler hwy::hwy)
+file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp gpu/*.cpp)
+target_sources(scoria_device PRIVATE ${sources})
+
+# Loaded on demand: oneDNN is 75 MB, and only AMX needs it.
 find_package(dnnl REQUIRED)
-scoria_library(device scoria_compiler hwy::hwy DNNL::dnnl)
-file(GLOB cpu_sources CONFIGURE_DEPENDS cpu/*.cpp)
-target_sources(scoria_device PRIVATE ${cpu_sources})
+scoria_module(onednn cpu/onednn/onednn.cpp DNNL::dnnl)

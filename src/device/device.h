@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,31 +10,40 @@
 
 namespace scoria {
 
-// Device memory, zeros at first.
-class Arena {
- public:
-  virtual ~Arena() = default;
-  virtual void write(int64_t offset, const void* data, int64_t bytes) = 0;
-  virtual void read(int64_t offset, void* data, int64_t bytes) = 0;
+struct LoadFacts {
+  int kernels_compiled = 0;  // That were missing from the cache.
+  // On a GPU:
+  std::set<std::string> methods;   // "operation: how it runs".
+  std::set<std::string> problems;  // Dropped methods and fallbacks.
+  int most_methods = 1;            // That one operation has; known only if they are forced.
 };
 
-// A plan's kernels, loaded and tied to an arena.
-class LoadedPlan : public Arena {
+// A plan's kernels, loaded and tied to an arena whose state starts as zeros. The plan must outlive it.
+// Writes, reads and launches are queued in order, and are sure to be done only after Device::synchronize.
+class LoadedPlan {
  public:
-  // Makes a launch ready, so that starting it allocates nothing.
+  virtual ~LoadedPlan() = default;
+  // `data` is free again on return.
+  virtual void write(int64_t offset, const void* data, int64_t bytes) = 0;
+  virtual void read(int64_t offset, void* data, int64_t bytes) = 0;
+  // Makes one of the plan's launches ready, so that starting it allocates nothing.
   virtual std::function<void()> prepare(const Launch& launch) = 0;
-  // How many kernels were missing from the cache.
-  virtual int kernels_compiled() const = 0;
+  // The same prepared launches, in the form that is quickest to start many times.
+  virtual std::function<void()> repeatable(std::function<void()> work) { return work; }
+
+  const LoadFacts& facts() const { return facts_; }
+
+ protected:
+  LoadFacts facts_;
 };
 
 class Device {
  public:
   virtual ~Device() = default;
 
-  virtual std::string kind() const = 0;         // "cpu".
-  virtual std::string description() const = 0;  // The processor, its instruction set and the threads in use.
+  virtual std::string kind() const = 0;         // "cpu", "hip" or "cuda".
+  virtual std::string description() const = 0;  // The processor, its instruction set, and its threads or its driver.
   virtual Target target() const = 0;
-  virtual DType fastest_precision() const = 0;
   virtual uint64_t available_bytes() const = 0;
   // Measured on each call, which takes about a tenth of a second.
   virtual double peak_flops(DType precision) = 0;
@@ -41,9 +51,17 @@ class Device {
   // The result must not outlive the device.
   virtual std::unique_ptr<LoadedPlan> load(const Plan& plan) = 0;
   virtual void synchronize() = 0;
+  // Waits for the work that this queues.
+  virtual double seconds_of(const std::function<void()>& work) = 0;
 };
 
-// `name` is a value of --device. `threads` is 0 for all that the process may use.
+namespace gpu {
+struct GpuInfo;
+}
+
+// `name` is a value of --device. Nothing stands for the CPU; if `auto` passes over a GPU, a warning says why.
+std::optional<gpu::GpuInfo> gpu_named(const std::string& name);
+// `threads` is 0 for all that the process may use.
 std::unique_ptr<Device> open_device(const std::string& name, int threads);
 
 }  // namespace scoria

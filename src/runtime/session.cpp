@@ -13,8 +13,7 @@ void check_range(const Slot& slot, int64_t bytes, int64_t start) {
 
 }  // namespace
 
-void require_memory(int64_t needed, int64_t of_state, const Device& device) {
-  const uint64_t available = device.available_bytes();
+void require_memory(int64_t needed, int64_t of_state, uint64_t available) {
   if (static_cast<uint64_t>(needed) <= available) return;
   refuse(
       "the model needs {} of memory ({} for weights, gradients and optimizer state), but {} is available\n"
@@ -23,11 +22,14 @@ void require_memory(int64_t needed, int64_t of_state, const Device& device) {
 }
 
 Session::Session(Plan plan, Device& device) : plan_(std::move(plan)), device_(&device) {
-  require_memory(plan_.arena_bytes, plan_.state_bytes, device);
+  require_memory(plan_.arena_bytes, plan_.state_bytes, device.available_bytes());
   loaded_ = device.load(plan_);
   for (const auto& [name, function] : plan_.functions) {
     std::vector<std::function<void()>>& prepared = launches_[name];
     for (const Launch& launch : function.launches) prepared.push_back(loaded_->prepare(launch));
+    functions_[name] = loaded_->repeatable([&prepared] {
+      for (const std::function<void()>& launch : prepared) launch();
+    });
   }
 }
 
@@ -37,21 +39,22 @@ void Session::write(const Slot& slot, const void* data, int64_t bytes, int64_t s
 }
 
 void Session::read(const Slot& slot, void* data, int64_t bytes, int64_t start) {
+  read_later(slot, data, bytes, start);
+  wait();
+}
+
+void Session::read_later(const Slot& slot, void* data, int64_t bytes, int64_t start) {
   check_range(slot, bytes, start);
   loaded_->read(slot.offset + start, data, bytes);
 }
 
 void Session::run(const std::string& function, std::vector<LaunchTiming>* timings) {
+  if (timings == nullptr) return functions_.at(function)();
   const std::vector<std::function<void()>>& launches = launches_.at(function);
   for (size_t i = 0; i < launches.size(); ++i) {
-    const double start = timings != nullptr ? clock_.seconds() : 0;
-    launches[i]();
-    if (timings == nullptr) continue;
-    device_->synchronize();
-    const double end = clock_.seconds();
-    timings->push_back({&plan_.functions.at(function).launches[i], start, end - start});
+    const double start = clock_.seconds();
+    timings->push_back({&plan_.functions.at(function).launches[i], start, device_->seconds_of(launches[i])});
   }
-  device_->synchronize();
 }
 
 }  // namespace scoria

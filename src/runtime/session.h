@@ -15,8 +15,8 @@ struct LaunchTiming {
   double seconds;
 };
 
-// Refuses if the device has fewer than `needed` bytes free, of which `of_state` are state.
-void require_memory(int64_t needed, int64_t of_state, const Device& device);
+// Refuses if fewer than `needed` bytes are available. Of those, `of_state` are state.
+void require_memory(int64_t needed, int64_t of_state, uint64_t available);
 
 // A plan on a device, with its state.
 class Session {
@@ -25,11 +25,14 @@ class Session {
   Session(Plan plan, Device& device);
 
   const Plan& plan() const { return plan_; }
-  int kernels_compiled() const { return loaded_->kernels_compiled(); }
+  const LoadFacts& facts() const { return loaded_->facts(); }
 
   // Slots come from the plan. Data has the slot's type; `start` and `bytes` may select a part of it.
   void write(const Slot& slot, const void* data, int64_t bytes, int64_t start = 0);
   void read(const Slot& slot, void* data, int64_t bytes, int64_t start = 0);
+  // Takes the value that the slot has after the work so far, without waiting for it. `data` is filled by wait().
+  void read_later(const Slot& slot, void* data, int64_t bytes, int64_t start = 0);
+  void wait() { device_->synchronize(); }
 
   template <class T>
   void set_input(const std::string& function, const std::string& name, std::span<const T> values) {
@@ -44,14 +47,16 @@ class Session {
     read(plan_.functions.at(function).outputs.at(name), values.data(), static_cast<int64_t>(values.size_bytes()));
   }
 
-  // Returns when the function has finished. With `timings`, it appends one entry a launch.
+  // Queues the function. With `timings`, it waits for each launch and appends an entry.
   void run(const std::string& function, std::vector<LaunchTiming>* timings = nullptr);
 
  private:
   Plan plan_;
   Device* device_;
-  std::unique_ptr<LoadedPlan> loaded_;
+  
   std::map<std::string, std::vector<std::function<void()>>> launches_;
+  std::map<std::string, std::function<void()>> functions_;
+  std::unique_ptr<LoadedPlan> loaded_;  // Goes first, and waits for the work that the others queued.
   Stopwatch clock_;
 };
 

@@ -1,74 +1,111 @@
+#include "train/planning.h"
+
 #include <fmt/ranges.h>
 
+#include "base/console.h"
 #include "base/text.h"
-#include "compiler/codegen.h"
 #include "compiler/passes.h"
-#include "data/corpus.h"
+#include "compiler/toolchain.h"
+#include "runtime/session.h"
+#include "train/gpu_report.h"
 #include "train/language_model.h"
-#include "train/recipe.h"
-#include "train/settings_json.h"
-#include "train/trainer.h"
 
 namespace scoria {
 namespace {
 
 void emit_plan(const Program& program, const Plan& plan, const Target& target, const Path& folder) {
   make_directories(folder);
-  std::string graphs, launches, kernels(kernel_prelude());
+  std::string graphs, launches, kernels = kernel_preamble(target);
   for (const auto& [name, function] : plan.functions) {
     graphs += to_string(optimize(*program.find(name), program.precision, target));
     launches += name + ":\n";
-    for (const Launch& launch : function.launches)
-      launches += fmt::format("  {} ({}) at {}\n", launch.name, launch.place, fmt::join(launch.operands, ", "));
+    for (const Launch& launch : function.launches) {
+      launches += fmt::format("  {}{} ({}) at {}\n", launch.instances > 1 ? fmt::format("{} times ", launch.instances) : "", launch.name,
+                              launch.place, fmt::join(launch.operands, ", "));
+    }
   }
-  for (size_t i = 0; i < plan.kernels.size(); ++i)
-    kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));
   write_file(folder / "graphs.txt", graphs);
   write_file(folder / "launches.txt", launches);
+  for (const auto& header : std::filesystem::directory_iterator(kernel_headers()))
+    write_file(folder / header.path().filename(), read_file(header), false);
+  if (target.gpu) return;
+  for (size_t i = 0; i < plan.kernels.size(); ++i) kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));
   write_file(folder / "kernels.cpp", kernels);
+}
+
+// The largest that divides a step and is expected to fit, since the workspace grows with the batch.
+int64_t smaller_batch(const Plan& plan, const RunSettings& settings, int64_t room) {
+  const double share = static_cast<double>(room - plan.state_bytes) / static_cast<double>(plan.arena_bytes - plan.state_bytes);
+  auto batch = std::clamp<int64_t>(static_cast<int64_t>(share * static_cast<double>(settings.batch_size)), 1, settings.batch_size - 1);
+  while (settings.total_batch_size % (batch * settings.seq_len) != 0) --batch;
+  return batch;
 }
 
 }  // namespace
 
-Outcome plan_training(const RunRequest& request, int64_t vocab, const Path& emit, Device& device) {
-  RunSettings settings = choose_settings(request, device);
+const std::vector<std::string>& training_functions() {
+  static const std::vector<std::string> names{"init", "init_state", "micro_step", "update", "evaluate"};
+  return names;
+}
 
-  settings.vocab = request.data.empty() ? vocab : Corpus(request.data).tokenizer().vocab_size();
-  const Program program = BuiltRecipe(Path(request.recipe)).record(settings);
-  const Plan plan = compile(program, device.target(), training_functions());
-  if (!emit.empty()) emit_plan(program, plan, device.target(), emit);
-  int64_t launches = 0, bytes_moved = 0;
+PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, const Target& target, const Room& room) {
+  for (const int64_t usual_batch = settings.batch_size;;) {
+    PlannedRun run{recipe.record(settings)};
+    // The state alone is known at once, and planning a huge model takes a while.
+    int64_t state_bytes = 0;
+    for (const StateInfo& state : run.program.state) state_bytes += state.bytes();
+    if (room.must_fit) require_memory(state_bytes, state_bytes, room.bytes);
+    run.plan = compile(run.program, target, training_functions());
+    if (run.plan.arena_bytes > room.bytes && state_bytes < room.bytes && room.may_shrink_batch && target.gpu && settings.batch_size > 1) {
+      settings.batch_size = smaller_batch(run.plan, settings, room.bytes);
+      continue;
+    }
+    if (settings.batch_size != usual_batch) note("a micro-batch has {} rows, not {}, to fit in {}", settings.batch_size, usual_batch, format_bytes(room.bytes));
+    return run;
+  }
+}
+
+Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room, const Path& emit) {
+  const auto& [program, plan] = run;
+  if (!emit.empty()) emit_plan(program, plan, target, emit);
+  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation()}, {"update", 1}};
+  int64_t launches = 0, launches_per_step = 0, bytes_moved = 0;
   double flops = 0;
   for (const auto& [name, function] : plan.functions) {
-    const int64_t times = name == "micro_step" ? settings.accumulation() : name == "update" ? 1 : 0;
+    if (!repeats.contains(name)) continue;
     for (const Launch& launch : function.launches) {
-      launches += times;
-      flops += static_cast<double>(times) * launch.flops;
-      bytes_moved += times * launch.bytes_moved;
+      const int64_t count = target.gpu ? std::ssize(stages_of(launch, plan, target)) : 1;
+      launches += count;
+      launches_per_step += repeats.at(name) * count;
+      flops += static_cast<double>(repeats.at(name)) * launch.flops;
+      bytes_moved += repeats.at(name) * launch.bytes_moved;
     }
   }
-  const bool fits = static_cast<uint64_t>(plan.arena_bytes) <= device.available_bytes();
+  const bool is_room_known = room.bytes < INT64_MAX, fits = plan.arena_bytes <= room.bytes;
   // Spills are those of GPU registers, and one device has no collectives.
-  const Json result{{"peak_memory_mb", static_cast<double>(plan.arena_bytes) * 0x1p-20},
-                    {"state_mb", static_cast<double>(plan.state_bytes) * 0x1p-20},
-                    {"fits", fits},
-                    {"launches", launches},
-                    {"flops", flops},
-                    {"bytes_moved", bytes_moved},
-                    {"spills", nullptr},
-                    {"collectives", 0},
-                    {"kernels", plan.kernels.size()},
-                    {"parameters", count_parameters(program)},
-                    {"flops_per_token", flops_per_token(program)},
-                    {"target", device.target().name},
-                    {"precision", settings.precision}};
-  return {fmt::format("target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state); {}\nkernels:      {}\n"
-                      "each step:    {} tokens, {} launches, {:.1f} GFLOP, {} moved\n",
-                      device.target().name, settings.precision, with_commas(count_parameters(program)),
-                      format_bytes(plan.arena_bytes), format_bytes(plan.state_bytes),
-                      fits ? "it fits" : "it does not fit this machine", plan.kernels.size(),
-                      with_commas(settings.total_batch_size), with_commas(launches), 1e-9 * flops,
-                      format_bytes(bytes_moved)),
+  Json result{{"peak_memory_mb", static_cast<double>(plan.arena_bytes) * 0x1p-20},
+              {"state_mb", static_cast<double>(plan.state_bytes) * 0x1p-20},
+              {"fits", is_room_known ? Json(fits) : Json()},
+              {"launches", launches},
+              {"launches_per_step", launches_per_step},
+              {"flops", flops},
+              {"bytes_moved", bytes_moved},
+              {"spills", nullptr},
+              {"collectives", 0},
+              {"kernels", plan.kernels.size()},
+              {"parameters", count_parameters(program)},
+              {"flops_per_token", flops_per_token(program)},
+              {"batch_size", settings.batch_size},
+              {"target", target.name},
+              {"precision", settings.precision}};
+  const GpuReport of_gpu = target.gpu ? report_on_gpu(plan, target, repeats, settings.total_batch_size, emit) : GpuReport();
+  result.update(of_gpu.fields);
+  const std::string verdict = is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room.bytes)) : "";
+  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state){}\nkernels:      {}\n"
+                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} launches, {:.1f} GFLOP, {} moved\n{}",
+                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)), format_bytes(plan.arena_bytes),
+                      format_bytes(plan.state_bytes), verdict, result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size,
+                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), of_gpu.summary),
           to_text(result)};
 }
 

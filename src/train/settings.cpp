@@ -47,7 +47,7 @@ void check_range(const char* flag, std::optional<int64_t> value, int64_t least, 
     refuse("{} {}: it must be from {} to {}", flag, *value, least, with_commas(most));
 }
 
-RunSettings choose_settings(const RunRequest& request, const Device& device) {
+RunSettings choose_settings(const RunRequest& request, const Target& target) {
   check_request(request);
   RunSettings settings{
       .hypers = parse_sets(request.sets), .seed = request.seed.value_or(42), .steps = request.steps.value_or(0)};
@@ -55,8 +55,8 @@ RunSettings choose_settings(const RunRequest& request, const Device& device) {
   if (!request.profile.empty()) settings.profile = request.profile;
   if (!request.init.empty()) settings.init = std::filesystem::absolute(request.init);
   const bool is_automatic = request.precision.empty() || request.precision == "auto";
-  settings.precision = !is_automatic ? request.precision : device.fastest_precision() == DType::bf16 ? "bf16" : "fp32";
-  settings.small_run = device.kind() == "cpu" && !settings.is_upstream();
+  settings.precision = !is_automatic ? request.precision : target.fastest_precision == DType::bf16 ? "bf16" : "fp32";
+  settings.small_run = !target.gpu && !settings.is_upstream();
 
   const Sizes usual = settings.small_run ? kSmallSizes : kFullSizes;
   settings.seq_len = request.seq_len.value_or(usual.seq_len);

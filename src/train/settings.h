@@ -40,7 +40,7 @@ struct RunRequest {
 };
 
 // Fills in defaults that fit the device, and says so. Leaves recipe, vocabulary and corpus to the caller.
-RunSettings choose_settings(const RunRequest& request, const Device& device);
+RunSettings choose_settings(const RunRequest& request, const Target& target);
 // A resumed run may change its budget, its evaluation and where its corpus lies. Any other change is refused.
 RunSettings resumed_settings(RunSettings saved, const RunRequest& request);
 

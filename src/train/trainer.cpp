@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <csignal>
+#include <deque>
 
 #include "base/console.h"
 #include "base/text.h"
@@ -11,7 +12,7 @@
 #include "train/checkpoint.h"
 #include "train/evaluation.h"
 #include "train/language_model.h"
-#include "train/recipe.h"
+#include "train/planning.h"
 #include "train/report.h"
 #include "train/run_folder.h"
 #include "train/trace.h"
@@ -30,18 +31,12 @@ void catch_interrupts() {
   for (const int signal : {SIGINT, SIGTERM}) (void)std::signal(signal, [](int) { is_interrupted = true; });
 }
 
-Plan plan_if_it_may_fit(const Program& program, const Device& device) {
-  // The state alone is known at once, and planning a huge model takes a while.
-  int64_t state_bytes = 0;
-  for (const StateInfo& state : program.state) state_bytes += state.bytes();
-  require_memory(state_bytes, state_bytes, device);
-  return compile(program, device.target(), training_functions());
-}
+
 
 class Trainer {
  public:
   Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record,
-          const Corpus& corpus, Program program)
+          const Corpus& corpus, PlannedRun planned)
       : options_(options),
         device_(device),
         path_(std::move(folder)),
@@ -50,8 +45,8 @@ class Trainer {
         settings_(record_.settings),
         progress_(record_.progress),
         corpus_(corpus),
-        program_(std::move(program)),
-        session_(plan_if_it_may_fit(program_, device), device),
+        program_(std::move(planned.program)),
+        session_(std::move(planned.plan), device),
         batches_(corpus.train(), settings_),
         step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
 
@@ -77,6 +72,13 @@ class Trainer {
   }
 
  private:
+  // A scalar output, on its way from the device.
+  struct Reading {
+    std::string name;
+    double weight;
+    float value = 0;
+  };
+
   void run_seeded(const std::string& function) {
     session_.set_scalar(function, "seed", static_cast<int32_t>(settings_.seed));
     session_.run(function, timings_);
@@ -131,22 +133,13 @@ class Trainer {
                                : progress_.seconds / settings_.time_budget;
   }
 
-  // Adds the function's reports to `reported`, each times `weight`.
-  void run_clocked(const std::string& function, Json& reported, double weight) {
+  // Also asks for the function's loss and reports, each of which will count `weight` times.
+  void run_clocked(const std::string& function, double weight) {
     session_.set_scalar(function, "step", static_cast<int32_t>(progress_.step()));
     session_.set_scalar(function, "progress", static_cast<float>(fraction_done()));
     run_seeded(function);
-    for (const auto& [name, slot] : session_.plan().functions.at(function).outputs) {
-      if (!name.starts_with(kReportPrefix)) continue;
-      const std::string key = name.substr(kReportPrefix.size());
-      reported[key] = reported.value(key, 0.0) + weight * scalar(function, name);
-    }
-  }
-
-  float scalar(const std::string& function, const std::string& name) {
-    float value = 0;
-    session_.get_output(function, name, {&value, 1});
-    return value;
+    for (const auto& [name, slot] : session_.plan().functions.at(function).outputs)
+      session_.read_later(slot, &readings_.emplace_back(Reading{name, weight}).value, sizeof(float));
   }
 
   // A step can be given up halfway if its micro-batches change nothing that is saved.
@@ -163,21 +156,32 @@ class Trainer {
     const double share = 1 / static_cast<double>(count);
     const std::string position = count > 1 ? batches_.packer.position() : "";
     timings_ = options_.trace ? trace_.begin_step() : nullptr;
-    Json reported = Json::object();
-    double loss = 0;
+    readings_.clear();
     for (int32_t micro_batch = 0; micro_batch < count; ++micro_batch) {
       if (micro_batch > 0 && is_interrupted && can_abandon_step()) {
+        session_.wait();
         batches_.packer.restore(position);
         return std::nullopt;
       }
       batches_.feed(session_, "micro_step");
       session_.set_scalar("micro_step", "micro_batch", micro_batch);
-      run_clocked("micro_step", reported, share);
-      loss = settings_.is_upstream() ? scalar("micro_step", "loss") : loss + share * scalar("micro_step", "loss");
+      run_clocked("micro_step", share);
+    }
+    if (!options_.gradients_file.empty() && !std::exchange(has_saved_gradients_, true)) save_gradients();
+    if (program_.find("update") != nullptr) run_clocked("update", 1);
+    // The step's only wait. Weights that a diverged step has spoilt are never saved.
+    session_.wait();
+    Json reported = Json::object();
+    double loss = 0;
+    for (const auto& [name, weight, value] : readings_) {
+      if (name.starts_with(kReportPrefix)) {
+        const std::string key = name.substr(kReportPrefix.size());
+        reported[key] = reported.value(key, 0.0) + weight * value;
+      } else {
+        loss = settings_.is_upstream() ? value : loss + weight * value;
+      }
     }
     if (!(loss <= kDivergedLoss)) return loss;
-    if (!options_.gradients_file.empty() && !std::exchange(has_saved_gradients_, true)) save_gradients();
-    if (program_.find("update") != nullptr) run_clocked("update", reported, 1);
     count_step(loss, watch.seconds(), reported);
     return loss;
   }
@@ -233,7 +237,9 @@ class Trainer {
                    {"peak_flops", peak_flops_},
                    {"startup_seconds", startup_seconds_},
                    {"kernels", session_.plan().kernels.size()},
-                   {"kernels_compiled", session_.kernels_compiled()}});
+                   {"kernels_compiled", session_.facts().kernels_compiled},
+ {"methods", session_.facts().methods},
+ {"problems", session_.facts().problems}});
     return fields;
   }
 
@@ -300,6 +306,7 @@ class Trainer {
   Session session_;
   BatchFeeder batches_;
   std::optional<RunFolder> folder_;  // Made only once the run is sure to start.
+  std::deque<Reading> readings_;
   Trace trace_;
   std::vector<LaunchTiming>* timings_ = nullptr;
   double step_flops_, peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0, next_line_seconds_ = 0;
@@ -322,11 +329,6 @@ Corpus open_corpus(const RunSettings& settings) {
 
 }  // namespace
 
-const std::vector<std::string>& training_functions() {
-  static const std::vector<std::string> names{"init", "init_state", "micro_step", "update", "evaluate"};
-  return names;
-}
-
 Outcome train(const TrainOptions& options, Device& device) {
   const Stopwatch clock;
   check_range("--stop-after", options.stop_after, 0, INT32_MAX);
@@ -342,7 +344,7 @@ Outcome train(const TrainOptions& options, Device& device) {
   }
   RunRecord record = checkpoint ? checkpoint->record() : RunRecord();
   RunSettings& settings = record.settings;
-  settings = checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device);
+  settings = checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device.target());
   if (!checkpoint) settings.data = options.request.data;
 
   const Corpus corpus = open_corpus(settings);
@@ -351,9 +353,10 @@ Outcome train(const TrainOptions& options, Device& device) {
   settings.corpus_digest = corpus.digest();
   settings.vocab = corpus.tokenizer().vocab_size();
   record.tokenizer = corpus.tokenizer().stored();
-  Program program =
-      (checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe))).record(settings);
-  return Trainer(options, device, folder, clock, record, corpus, std::move(program)).run(checkpoint);
+  const BuiltRecipe recipe = checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe));
+  const Room room{static_cast<int64_t>(device.available_bytes()), !checkpoint && !options.request.batch_size, /*must_fit=*/true};
+  PlannedRun planned = plan_run(recipe, settings, device.target(), room);
+  return Trainer(options, device, folder, clock, record, corpus, std::move(planned)).run(checkpoint);
 }
 
 }  // namespace scoria

@@ -16,10 +16,4 @@ struct TrainOptions {
 // SIGINT and SIGTERM make it save a checkpoint and return.
 Outcome train(const TrainOptions& options, Device& device);
 
-// Plans without compiling or running. With `emit`, writes the graphs, launches and kernels there.
-Outcome plan_training(const RunRequest& request, int64_t vocab, const Path& emit, Device& device);
-
-// The functions of train/language_model.h that training runs.
-const std::vector<std::string>& training_functions();
-
 }  // namespace scoria

@@ -130,7 +130,7 @@ class KernelCache : public Planning {
   int compiled_to_scale_by(double factor) {
     Session session(compile(scaling_by(factor), target_), *device_);
     EXPECT_THAT(run_function(session, "main", {{"x", {0}}})["y"], testing::ElementsAre(factor));
-    return session.kernels_compiled();
+    return session.facts().kernels_compiled;
   }
 
   Path old_home_ = scoria_home();

@@ -55,7 +55,8 @@ class CpuDevice final : public Device {
     const int64_t scale = ceil_div(threads(), 2);
     return {.name = isa.march,
             .compiler_flags = {"-march=" + isa.march, "-mprefer-vector-width=512"},
-            .lanes = isa.lanes,
+            .fastest_precision = isa.bf16.format,
+ .lanes = isa.lanes,
             .batch_block_rows = kRowsForTwoThreads * scale,
             .transient_bytes = kTransientBytesForTwoThreads * scale,
             .attention_scratch_bytes = [isa, count = threads()](const AttentionOp& op) {
@@ -64,9 +65,14 @@ class CpuDevice final : public Device {
             }};
   }
 
-  DType fastest_precision() const override { return workshop_.isa.bf16.format; }
+  
   uint64_t available_bytes() const override { return available_memory(); }
   void synchronize() override {}
+  double seconds_of(const std::function<void()>& work) override {
+    const Stopwatch watch;
+    work();
+    return watch.seconds();
+  }
   std::unique_ptr<LoadedPlan> load(const Plan& plan) override;
 
   double peak_flops(DType precision) override {
@@ -134,7 +140,7 @@ class CpuPlan final : public LoadedPlan {
  public:
   CpuPlan(const Plan& plan, CpuDevice& device) : device_(device), bytes_(plan.arena_bytes + 1) {
     const CachedKernels cached = find_or_compile(plan.kernels, device.target(), usable_cpus());
-    compiled_ = cached.compiled;
+    facts_.kernels_compiled = cached.compiled;
     for (size_t i = 0; i < plan.kernels.size(); ++i) {
       const KernelSource& source = plan.kernels[i];
       const auto entry = reinterpret_cast<Entry>(Module(cached.kernels[i].library).find(cached.kernels[i].symbol));
@@ -154,13 +160,13 @@ class CpuPlan final : public LoadedPlan {
 
   void write(int64_t offset, const void* data, int64_t bytes) override { std::memcpy(arena_ + offset, data, bytes); }
   void read(int64_t offset, void* data, int64_t bytes) override { std::memcpy(data, arena_ + offset, bytes); }
-  int kernels_compiled() const override { return compiled_; }
+  
 
   std::function<void()> prepare(const Launch& launch) override {
     std::vector<void*> operands;
     operands.reserve(launch.operands.size());
     for (const int64_t offset : launch.operands) operands.push_back(arena_ + offset);
-    return [kernel = std::visit([&](const auto& op) { return kernel_for(op); }, launch.op), operands] {
+    return [kernel = std::visit([&](const auto& op) { return kernel_for(op, launch); }, launch.op), operands] {
       kernel(operands.data());
     };
   }
@@ -178,10 +184,10 @@ class CpuPlan final : public LoadedPlan {
     }
   };
 
-  Kernel kernel_for(const auto& op) { return device_.library_kernel(op); }
+  Kernel kernel_for(const auto& op, const Launch& /*launch*/) { return device_.library_kernel(op); }
 
-  Kernel kernel_for(const GeneratedOp& op) {
-    return [kernel = kernels_[op.kernel], constants = op.constants, &pool = device_.pool()](void* const* operands) {
+  Kernel kernel_for(const GeneratedOp& op, const Launch& launch) {
+    return [kernel = kernels_[op.kernel], constants = launch.constants, &pool = device_.pool()](void* const* operands) {
       pool.parallel_for(kernel.tasks, [&](int64_t task, int) { kernel.run(operands, constants.data(), task); });
     };
   }
@@ -190,7 +196,7 @@ class CpuPlan final : public LoadedPlan {
   size_t bytes_;
   char* arena_;
   std::vector<Generated> kernels_;
-  int compiled_;
+  
 };
 
 std::unique_ptr<LoadedPlan> CpuDevice::load(const Plan& plan) { return std::make_unique<CpuPlan>(plan, *this); }

@@ -1,77 +1,10 @@
-#include "compiler/codegen.h"
+#pragma once
 
-namespace scoria {
+// The scalar functions of generated kernels: Taylor series after range reduction, good to a few units in the last
+// place. Results below the smallest normal float become zero. pow, sin and cos go through f64, so that they round as a
+// C library's do.
 
-// The maths is Taylor series after range reduction, good to a few units in the last place. Results below the smallest
-// normal float become zero. pow, sin and cos go through f64, so that they round as a C library's do.
-std::string_view kernel_prelude() {
-  return R"PRELUDE(
-#define INLINE inline __attribute__((always_inline))
-#define VECTOR template <class T, int N> INLINE
-#define LANES template <int N> INLINE
-using Unsigned = unsigned long;
-enum class Bf16 : unsigned short {};
-enum class F16 : unsigned short {};
-enum class Bool : unsigned char {};
-template <class T, int N> using V = T __attribute__((ext_vector_type(N)));
-template <int N> using F = V<float, N>;
-template <int N> using D = V<double, N>;
-template <int N> using I = V<int, N>;
-template <int N> using U = V<unsigned, N>;
-constexpr float kInfinity = __builtin_inff(), kNan = __builtin_nanf("");
-
-template <class To, class T, int N> INLINE V<To, N> convert(V<T, N> x) { return __builtin_convertvector(x, V<To, N>); }
-template <class To, class T, int N> INLINE V<To, N> bits(V<T, N> x) { return __builtin_bit_cast(V<To, N>, x); }
-template <int N, class T> INLINE V<T, N> splat(T x) { return V<T, N>(x); }
-template <int N, class Lane> INLINE auto each(Lane lane) {
-  V<decltype(lane(0)), N> x;
-#pragma unroll
-  for (int l = 0; l < N; ++l) x[l] = lane(l);
-  return x;
-}
-LANES I<N> ramp() { return each<N>([](long l) { return int(l); }); }
-VECTOR I<N> mask(V<T, N> x) { return convert<int>(x); }
-VECTOR V<T, N> choose(I<N> condition, V<T, N> a, V<T, N> b) { return convert<T>(condition) != 0 ? a : b; }
-LANES F<N> choose(I<N> condition, F<N> a, F<N> b) { return condition < 0 ? a : b; }
-VECTOR V<T, N> absolute(V<T, N> x) { return __builtin_elementwise_abs(x); }
-template <class To, int N> INLINE V<To, N> truncate(F<N> x) {
-  return convert<To>(absolute(x) < (sizeof(To) == 4 ? 0x1p31f : 0x1p63f) ? x : F<N>(0));
-}
-
-LANES F<N> round_to_bf16(F<N> x) {
-  const U<N> u = bits<unsigned>(x);
-  return x != x ? F<N>(kNan) : bits<float>((u + 0x7fffu + ((u >> 16) & 1u)) & 0xffff0000u);
-}
-LANES F<N> round_to_f16(F<N> x) {
-  const F<N> size = absolute(x), power = bits<float>(bits<int>(x) & 0x7f800000);
-  const F<N> shift = (power < 0x1p-14f ? F<N>(0x1p-14f) : power) * 0x1p13f;
-  return __builtin_elementwise_copysign(size >= 65520.0f ? F<N>(kInfinity) : (size + shift) - shift, x);
-}
-
-template <class T, int N> INLINE V<T, N> read(const void* p) {
-  V<T, N> x;
-  __builtin_memcpy(&x, p, sizeof(T) * N);
-  return x;
-}
-VECTOR void write(void* p, V<T, N> x) { __builtin_memcpy(p, &x, sizeof(T) * N); }
-template <int N, class T> INLINE V<T, N> load(T* p) { return read<T, N>(p); }
-LANES I<N> load(Bool* p) { return convert<int>(read<unsigned char, N>(p)) != 0; }
-LANES F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N>(p)) << 16); }
-LANES F<N> load(F16* p) {
-  const I<N> h = convert<int>(read<unsigned short, N>(p)), size = h & 0x7fff;
-  const I<N> normal = (size << 13) + (size >= 0x7c00 ? I<N>(224 << 23) : I<N>(112 << 23));
-  return bits<float>((size < 0x400 ? bits<int>(convert<float>(size) * 0x1p-24f) : normal) | ((h >> 15) << 31));
-}
-// A narrow value has been rounded by its cast, so storing it only drops zeros.
-VECTOR void store(T* p, V<T, N> x) { write(p, x); }
-LANES void store(Bool* p, I<N> x) { write(p, convert<unsigned char>(x & 1)); }
-LANES void store(Bf16* p, F<N> x) { write(p, convert<unsigned short>(bits<unsigned>(x) >> 16)); }
-LANES void store(F16* p, F<N> x) {
-  const I<N> size = bits<int>(x) & 0x7fffffff;
-  const I<N> normal = (size >> 13) - (size >= 0x7f800000 ? I<N>(224 << 10) : I<N>(112 << 10));
-  const I<N> h = size < (113 << 23) ? truncate<int>(absolute(x) * 0x1p24f) : normal;
-  write(p, convert<unsigned short>(h | ((bits<int>(x) >> 16) & 0x8000)));
-}
+#include "vectors.h"
 
 // A NaN passes through these.
 VECTOR V<T, N> maximum(V<T, N> a, V<T, N> b) { return (a > b) | (a != a) ? a : b; }
@@ -132,7 +65,7 @@ template <class T, int N> INLINE V<T, N> positive_logarithm(F<N> x) {
   const I<N> n = (bits<int>(x) - 0x3f3504f3) >> 23;
   const V<T, N> m = convert<T>(bits<float>(bits<int>(x) - (n << 23))), s = (m - T(1)) / (m + T(1));
   V<T, N> series = T(0);
-#pragma unroll
+  UNROLL
   for (int k = sizeof(T) == 4 ? 9 : 19; k > 0; k -= 2) series = series * (s * s) + T(2) / T(k);
   return convert<T>(n) * T(0.6931471805599453) + s * series;
 }
@@ -145,7 +78,7 @@ LANES F<N> power(F<N> base, F<N> y) {
   const D<N> x = limit(convert<double>(y) * positive_logarithm<double>(size), -200.0, 200.0);
   const D<N> shifted = x * 1.4426950408889634 + 0x1.8p52, r = x - (shifted - 0x1.8p52) * 0.6931471805599453;
   D<N> series = 1.0;
-#pragma unroll
+  UNROLL
   for (int k = 12; k > 0; --k) series = series * (r * (1.0 / k)) + 1.0;
   F<N> result = convert<float>(series * bits<double>((bits<long>(shifted) + 1023) << 52));
   result = (size == 0) | (size == kInfinity) ? ((size == 0) == (y > 0) ? F<N>(0) : F<N>(kInfinity)) : result;
@@ -158,7 +91,7 @@ LANES F<N> sine(F<N> x, int quarters) {
   const D<N> turns = convert<double>(x) * 0.15915494309189535 + 0.25 * quarters;
   const D<N> halves = __builtin_elementwise_floor(2.0 * turns + 0.5), r = (2.0 * turns - halves) * 3.141592653589793;
   D<N> series = 1.0;
-#pragma unroll
+  UNROLL
   for (int k = 16; k > 0; k -= 2) series = 1.0 - series * (r * r * (1.0 / (k * (k + 1))));
   return convert<float>(__builtin_elementwise_floor(0.5 * halves) * 2.0 == halves ? r * series : -r * series);
 }
@@ -177,7 +110,3 @@ LANES U<N> mix(U<N> x) {
 }
 LANES I<N> hash(I<N> key, I<N> counter) { return bits<int>(mix(mix(bits<unsigned>(counter) + 0x9e3779b9u) ^ bits<unsigned>(key))); }
 LANES F<N> unit(I<N> x) { return (convert<float>(bits<int>(bits<unsigned>(x) >> 9)) + 0.5f) * 0x1p-23f; }
-)PRELUDE";
-}
-
-}  // namespace scoria

@@ -1,0 +1,92 @@
+"""Counts the instructions in the inner loops of a plan's matmul and attention kernels, from the AMD disassembly.
+
+Run it inside the toolchain's environment: ./x exec python bench/inner_loops.py --target gfx942 [flags of scoria plan]
+"""
+
+import argparse
+import re
+import subprocess
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from peers import scoria
+
+KINDS = {
+    "matrix": ("v_mfma", "v_wmma"),
+    "vector": ("v_",),
+    "shared": ("ds_",),
+    "global": ("global_", "buffer_", "flat_", "scratch_"),
+    "wait": ("s_wait", "s_nop", "s_delay", "s_barrier", "s_clause"),
+    "scalar": ("s_",),
+}
+
+
+@dataclass
+class Instruction:
+    address: int
+    name: str
+    target: int | None  # Of a branch.
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind, prefixes in KINDS.items() if self.name.startswith(prefixes))
+
+
+def disassemble(file: Path, symbol: str) -> list[Instruction]:
+    command = ["llvm-objdump", f"--disassemble-symbols={symbol}", str(file)]
+    text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    lines = re.findall(r"^\t(\w+).*// ([0-9A-F]+):(?:.*<\w+\+0x([0-9a-f]+)>)?", text, re.MULTILINE)
+    start = int(lines[0][1], 16)
+    return [Instruction(int(at, 16), name, start + int(to, 16) if to else None) for name, at, to in lines]
+
+
+def usual_pass(loop: list[Instruction]) -> Counter[str]:
+    """Leaves out what a forward branch skips if that has no matrix or memory instruction: masking and rescaling."""
+    counts: Counter[str] = Counter()
+    resume = 0
+    for step in loop:
+        if step.address < resume:
+            continue
+        counts[step.kind] += 1
+        if step.target is not None and step.target > step.address:
+            skipped = [other for other in loop if step.address < other.address < step.target]
+            if not any(other.kind in ("matrix", "global") or "barrier" in other.name for other in skipped):
+                resume = step.target
+    return counts
+
+
+def inner_loops(code: list[Instruction]) -> list[Counter[str]]:
+    spans: list[list[int]] = []
+    for first, last in sorted((i.target, i.address) for i in code if i.target is not None and i.target <= i.address):
+        if spans and first <= spans[-1][1]:
+            spans[-1][1] = max(spans[-1][1], last)
+        else:
+            spans.append([first, last])
+    loops = [usual_pass([step for step in code if first <= step.address <= last]) for first, last in spans]
+    return [counts for counts in loops if counts["matrix"] > 0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--least-share", type=float, default=0.005, help="of a step's FLOPs, for a kernel to be listed")
+    args, plan_flags = parser.parse_known_args()
+    with tempfile.TemporaryDirectory() as folder:
+        kernels = scoria("plan", *plan_flags, "--emit", folder).result["kernel_list"]
+        all_flops = sum(kernel["flops"] for kernel in kernels)
+        print(" ".join(f"{kind:>6}" for kind in KINDS), "vector/matrix other/matrix registers kernel")
+        for kernel in kernels:
+            if kernel["flops"] < args.least_share * all_flops:
+                continue
+            for counts in inner_loops(disassemble(Path(folder, kernel["file"]), kernel["symbol"])):
+                other = counts.total() - counts["matrix"] - counts["wait"]
+                print(
+                    " ".join(f"{counts[kind]:6}" for kind in KINDS),
+                    f"{counts['vector'] / counts['matrix']:13.2f} {other / counts['matrix']:12.2f}",
+                    f"{kernel['registers']:9} {kernel['name']}",
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+#pragma once
+
+// What all AMD GPUs share. There is no inline assembly, so wait counts and hazards stay with the compiler.
+
+#include "call.h"
+
+#ifdef __HIP__
+// `waves` is the least number that must fit one SIMD, which bounds the registers.
+#define KERNEL(name, threads, waves)                                                                                  \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(waves))) void \
+  name KERNEL_PARAMETERS
+#define SHARED(Type, name) __attribute__((shared)) Type name
+#endif
+
+#ifdef __GFX9__
+constexpr int kWave = 64;
+INLINE bool any_lane(bool x) { return __builtin_amdgcn_ballot_w64(x) != 0; }
+#else
+constexpr int kWave = 32;
+INLINE bool any_lane(bool x) { return __builtin_amdgcn_ballot_w32(x) != 0; }
+#endif
+
+// Workgroups are dealt out in turn to dies, each with its own L2 cache.
+#if defined(__gfx942__) || defined(__gfx950__) || defined(__gfx1250__)
+constexpr int kDies = 8;
+#else
+constexpr int kDies = 1;
+#endif
+
+INLINE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+INLINE unsigned group_index() { return __builtin_amdgcn_workgroup_id_x(); }
+INLINE unsigned lane_index() { return thread_index() % kWave; }
+INLINE unsigned wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / kWave); }
+
+// Orders shared memory alone, so loads from global memory stay in flight.
+INLINE void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+INLINE void global_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+INLINE void wave_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+// The compiler moves no instruction across this.
+INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
+
+
+INLINE unsigned word_of_lane(unsigned x, unsigned lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, x); }
+// A word of the low 16 bits of a and then b, or of their high ones.
+INLINE unsigned low_halves(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x05040100); }
+INLINE unsigned high_halves(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x07060302); }
+INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
+
+// Lane l holds line l % 16 of both operands, and that column of the result.
+template <int Depth, int Words, int Rows> struct AmdLayout {
+  static constexpr int kDepth = Depth, kWords = Words, kRows = Rows, kRowRun = Rows;
+  static constexpr int kRowLines = 1, kColumnLines = 1, kGroupStride = 16;
+  static constexpr unsigned group(unsigned lane) { return lane / 16; }
+  static constexpr unsigned row_line(unsigned lane) { return lane % 16; }
+  static constexpr unsigned column_line(unsigned lane) { return lane % 16; }
+  static constexpr unsigned first_word(unsigned lane) { return group(lane) * Words; }
+  static constexpr unsigned row(unsigned group, unsigned r) { return group * Rows + r; }
+};

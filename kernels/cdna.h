@@ -1,0 +1,48 @@
+#pragma once
+
+// gfx90a, gfx942 and gfx950: MFMA on waves of 64.
+
+#include "amd.h"
+#include "unit.h"
+
+template <class T>
+  requires(sizeof(T) == 2)
+struct Unit<T> : AmdLayout<32, 4, 4> {
+  using Element = T;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+#ifdef __gfx950__
+    if constexpr (kIsSame<T, Bf16>) {
+      *sums = __builtin_amdgcn_mfma_f32_16x16x32_bf16(words_as<__bf16>(*rows), words_as<__bf16>(*columns), *sums, 0, 0, 0);
+    } else {
+      *sums = __builtin_amdgcn_mfma_f32_16x16x32_f16(words_as<_Float16>(*rows), words_as<_Float16>(*columns), *sums, 0, 0, 0);
+    }
+#else
+    // Two instructions share one 16-byte read of each operand.
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const U<2> a = part<2>(*rows, 2 * half), b = part<2>(*columns, 2 * half);
+      if constexpr (kIsSame<T, Bf16>) {
+        *sums = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(words_as<short>(a), words_as<short>(b), *sums, 0, 0, 0);
+      } else {
+        *sums = __builtin_amdgcn_mfma_f32_16x16x16f16(words_as<_Float16>(a), words_as<_Float16>(b), *sums, 0, 0, 0);
+      }
+    }
+#endif
+  }
+
+  static INLINE U<4> chain(F<8> sums, int) { return packed<T>(sums); }
+};
+
+// This instruction keeps every bit of f32.
+template <> struct Unit<float> : AmdLayout<16, 4, 4> {
+  using Element = float;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+    UNROLL
+    for (int k = 0; k < 4; ++k)
+      *sums = __builtin_amdgcn_mfma_f32_16x16x4f32(bits<float>(*rows)[k], bits<float>(*columns)[k], *sums, 0, 0, 0);
+  }
+
+  static INLINE U<4> chain(F<4> sums, int) { return bits<unsigned>(sums); }
+};

@@ -1,0 +1,84 @@
+#pragma once
+
+// For checking and timing kernels where they run. A workgroup takes kCheckElements of a buffer.
+
+#include "call.h"
+#include "teams.h"
+#include "unit.h"
+
+constexpr int kCheckThreads = 64, kCheckElements = 4096;
+
+// Floats are multiples of 1/8 between -1 and 1, so that a long dot product is exact in any order. Integers are ids.
+template <class T> INLINE auto trial_value(long index, int seed, int ids) {
+  const U<1> random = bits<unsigned>(hash(I<1>(seed + static_cast<int>(index >> 32)), I<1>(static_cast<int>(index))));
+  if constexpr (kIsSame<T, Bool>) {
+    return -bits<int>(random % 2);
+  } else if constexpr (kIsSame<T, int> || kIsSame<T, long>) {
+    return convert<T>(random % static_cast<unsigned>(ids));
+  } else {
+    return (convert<float>(random % 17) - 8) / 8;
+  }
+}
+
+template <class Visit> INLINE void for_own_elements(const Call& call, long count, Visit visit) {
+  const long first = long{call.group} * kCheckElements, end = least(first + kCheckElements, count);
+  for (long i = first + thread_index(); i < end; i += kCheckThreads) visit(i);
+}
+
+// Entries: buffer, elements, seed, ids.
+template <class T> INLINE void fill(const Call& call) {
+  for_own_elements(call, call.entries[1], [&](long i) { store(call.operand<T>(0) + i, trial_value<T>(i, call.constant(2), call.constant(3))); });
+}
+
+// Entries: actual, elements, seed, ids, expected, findings, tolerance, whether only a sample of `expected` was written.
+// A workgroup's findings are its count of wrong elements, and a checksum of `actual`.
+template <class T> INLINE void compare(const Call& call) {
+  const auto value = [&](int entry, long i) -> float { return load<1>(call.operand<T>(entry) + i)[0]; };
+  const auto is_known = [&](long i) {
+    return call.constant(7) == 0 || value(4, i) != static_cast<float>(trial_value<T>(i, call.constant(2), call.constant(3))[0]);
+  };
+  Sum<float, 1> sizes, count;
+  for_own_elements(call, call.entries[1], [&](long i) {
+    const float size = __builtin_fabsf(value(4, i));
+    if (!is_known(i) || !(size < kInfinity)) return;
+    sizes.add(size);
+    count.add(1);
+  });
+  share_in_team<kCheckThreads>(sizes);
+  share_in_team<kCheckThreads>(count);
+  const float typical = sizes.value[0] / most(count.value[0], 1.0f);
+  Sum<int, 1> wrong, checksum;
+  for_own_elements(call, call.entries[1], [&](long i) {
+    const float actual = value(0, i), expected = value(4, i);
+    checksum.add(hash(I<1>(static_cast<int>(i)), bits<int>(F<1>(actual))));
+    const bool is_close = __builtin_fabsf(actual - expected) <= call.real(6) * (typical + __builtin_fabsf(expected));
+    wrong.add(!is_known(i) || is_close || actual == expected || (actual != actual && expected != expected) ? 0 : 1);
+  });
+  share_in_team<kCheckThreads>(wrong);
+  share_in_team<kCheckThreads>(checksum);
+  if (thread_index() == 0) store(call.operand<int>(5) + 2 * long{call.group}, I<2>{wrong.value[0], checksum.value[0]});
+}
+
+// Keeps the matrix unit busy. Entries: result, rounds. A wave's round is kSpinTiles products of 16 by 16 by 32.
+constexpr int kSpinTiles = 8;
+template <class T> INLINE void spin(const Call& call) {
+  using M = Unit<T>;
+  // A pattern that reads as small numbers in every type.
+  U<M::kWords> rows[M::kRowLines], columns[M::kColumnLines];
+  for (int i = 0; i < M::kRowLines; ++i) rows[i] = 0x1c001c00u + M::row_line(lane_index()) + i;
+  for (int i = 0; i < M::kColumnLines; ++i) columns[i] = 0x1c001c00u + M::column_line(lane_index()) + i;
+  F<M::kRows> sums[kSpinTiles][M::kColumnLines];
+  UNROLL
+  for (int i = 0; i < kSpinTiles * M::kColumnLines; ++i) sums[i / M::kColumnLines][i % M::kColumnLines] = i;
+  _Pragma("nounroll") for (int round = 0; round < call.constant(1); ++round) {
+    UNROLL
+    for (int i = 0; i < kSpinTiles * 32 / M::kDepth; ++i) M::multiply(rows, columns, sums[i % kSpinTiles]);
+  }
+  Sum<float, M::kRows> all;
+  UNROLL
+  for (int i = 0; i < kSpinTiles * M::kColumnLines; ++i) all.add(sums[i / M::kColumnLines][i % M::kColumnLines]);
+  Sum<float, 1> total;
+  all.add_to(total);
+  // Never true, but the compiler cannot know that.
+  if (total.value[0] < 0) store(call.operand<float>(0), total.value);
+}

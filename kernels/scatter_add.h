@@ -1,0 +1,102 @@
+#pragma once
+
+// table[ids[i]] += rows[i], with no atomics: ids are sorted in chunks, and then one workgroup sums all that a part of
+// a table row receives. Entries of the table: ids, rows, table, scratch.
+
+#include "call.h"
+
+struct Scatter {
+  long count, width, table_rows;
+  int vector;   // Columns in one access.
+  int chunk;    // Ids that are sorted together; a power of two.
+  int threads;  // Of a workgroup.
+  int team;     // Threads that cover a workgroup's columns. Teams share out the chunks.
+
+  constexpr long chunks() const { return ceil_div(count, chunk); }
+};
+
+// An id, and then its position, so that sorting keeps equal ids in order.
+using Key = unsigned long;
+
+template <Scatter S> INLINE void sort_ids(const Call& call) {
+  using Keys = Key[S.chunk];
+  SHARED(Keys, keys);
+  const long first = long{call.group} * S.chunk;
+  for (int i = thread_index(); i < S.chunk; i += S.threads)
+    keys[i] = first + i < S.count ? (Key{call.operand<unsigned>(0)[first + i]} << 32) | (first + i) : ~Key{0};
+  barrier();
+  // A bitonic network.
+  _Pragma("nounroll") for (unsigned length = 2; length <= S.chunk; length *= 2) {
+    _Pragma("nounroll") for (unsigned distance = length / 2; distance > 0; distance /= 2) {
+      for (unsigned pair = thread_index(); pair < S.chunk / 2; pair += S.threads) {
+        const unsigned low = 2 * pair - (pair & (distance - 1));
+        const Key a = keys[low], b = keys[low + distance];
+        if ((a > b) != ((low & length) == 0)) continue;
+        keys[low] = b;
+        keys[low + distance] = a;
+      }
+      barrier();
+    }
+  }
+  for (int i = thread_index(); i < S.chunk; i += S.threads) call.operand<Key>(3)[first + i] = keys[i];
+}
+
+template <Scatter S> INLINE int keys_below(const Key* keys, Key limit) {
+  int count = 0;
+  UNROLL
+  for (int half = S.chunk / 2; half > 0; half /= 2) count += keys[count + half - 1] < limit ? half : 0;
+  return count + (keys[count] < limit ? 1 : 0);
+}
+
+// Workgroups go by table row, or by id where ids are fewer; the first of equal ids then does the work.
+template <Scatter S> INLINE void add_sorted_rows(const Call& call) {
+  constexpr bool kByRow = S.table_rows <= S.count;
+  constexpr int kTeams = S.threads / S.team;
+  constexpr unsigned kSlices = ceil_div(S.width, S.team * S.vector);
+  struct Memory {
+    F<S.vector> sums[S.threads];
+    int begins[S.threads], ends[S.threads];
+  };
+  SHARED(Memory, memory);
+  const unsigned owner = call.group / kSlices, id = kByRow ? owner : call.operand<unsigned>(0)[owner];
+  if (id >= S.table_rows) return;
+  const int team = thread_index() / S.team;
+  const long column = (call.group % kSlices * S.team + thread_index() % S.team) * S.vector;
+  const auto keys_of = [&](long chunk) { return call.operand<Key>(3) + chunk * S.chunk; };
+  F<S.vector> sum = 0;
+  for (long first = 0; first < S.chunks(); first += S.threads) {
+    const int chunks = least<long>(S.chunks() - first, S.threads);
+    if (static_cast<int>(thread_index()) < chunks) {
+      memory.begins[thread_index()] = keys_below<S>(keys_of(first + thread_index()), Key{id} << 32);
+      memory.ends[thread_index()] = keys_below<S>(keys_of(first + thread_index()), Key{id + 1} << 32);
+    }
+    barrier();
+    for (int c = 0; !kByRow && c < chunks && (first + c) * S.chunk <= owner; ++c) {
+      if (memory.begins[c] < memory.ends[c] && static_cast<unsigned>(keys_of(first + c)[memory.begins[c]]) < owner) return;
+    }
+    for (int c = team; c < chunks && column < S.width; c += kTeams) {
+      _Pragma("unroll 4") for (int i = memory.begins[c]; i < memory.ends[c]; ++i) {
+        const long row = static_cast<unsigned>(keys_of(first + c)[i]);
+        sum += load<S.vector, S.vector>(call.operand<float>(1) + row * S.width + column);
+      }
+    }
+    barrier();
+  }
+  memory.sums[thread_index()] = sum;
+  barrier();
+  if (team != 0 || column >= S.width) return;
+  for (int other = 1; other < least<long>(kTeams, S.chunks()); ++other) sum += memory.sums[other * S.team + thread_index()];
+  float* target = call.operand<float>(2) + id * S.width + column;
+  store<S.vector>(target, load<S.vector, S.vector>(target) + sum);
+}
+
+// The definition, against which the other is checked.
+template <Scatter S> INLINE void plain_scatter_add(const Call& call) {
+  const long element = long{call.group} * S.threads + thread_index();
+  if (element >= S.table_rows * S.width) return;
+  float sum = call.operand<float>(2)[element];
+  for (long i = 0; i < S.count; ++i) {
+    if (call.operand<int>(0)[i] == element / S.width) sum += call.operand<float>(1)[i * S.width + element % S.width];
+  }
+  call.operand<float>(2)[element] = sum;
+}

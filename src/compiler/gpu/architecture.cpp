@@ -1,0 +1,66 @@
+#include "compiler/gpu/architecture.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/error.h"
+#include "compiler/plan.h"
+
+namespace scoria::gpu {
+namespace {
+
+// Below this, the logits are not worth cutting into blocks.
+constexpr int64_t kSmallestBlock = 128 << 20;
+
+// Dense peaks from the vendors' sheets. An MI250X is two devices, and this is one of them.
+const std::map<std::string, Card> kCards{
+    {"gfx90a", {"Instinct MI250X (one die)", 110, 191.5e12, 23.9e12, 1.64e12, 64}},
+    {"gfx942", {"Instinct MI300X", 304, 1307e12, 163.4e12, 5.3e12, 192}},
+    {"gfx950", {"Instinct MI355X", 256, 2500e12, 157.3e12, 8e12, 288}},
+    {"gfx1030", {"Radeon RX 6900 XT", 80, 23e12, 23e12, 0.512e12, 16}},
+    {"gfx1100", {"Radeon RX 7900 XTX", 96, 123e12, 61.4e12, 0.96e12, 24}},
+    {"gfx1201", {"Radeon RX 9070 XT", 64, 195e12, 48.7e12, 0.64e12, 16}},
+    {"sm_80", {"A100 SXM 80 GB", 108, 312e12, 19.5e12, 2.039e12, 80}},
+    {"sm_90", {"H100 SXM", 132, 989e12, 67e12, 3.35e12, 80}},
+};
+
+Architecture amd_architecture(const std::string& name) {
+  if (name == "gfx90a" || name == "gfx942" || name == "gfx950") return {name, {"cdna", true, true}, 64};
+  if (name.starts_with("gfx110") || name.starts_with("gfx115")) return {name, {"rdna3", true}, 32, 48};
+  if (name.starts_with("gfx120")) return {name, {"rdna4", true}, 32, 32};
+  if (name.starts_with("gfx125")) return {name, {"gfx125", true}, 32, 256};
+  return {name, {"amd_fma"}, name.size() == 6 ? 64 : 32, 60};
+}
+
+bool is_made_of(std::string_view text, std::string_view characters, size_t shortest, size_t longest) {
+  return text.size() >= shortest && text.size() <= longest && text.find_first_not_of(characters) == std::string_view::npos;
+}
+
+}  // namespace
+
+Target target_named(const std::string& name) {
+  // Even without a matrix unit, bf16 halves the memory and its traffic.
+  Target target{.name = name, .fastest_precision = DType::bf16, .transient_bytes = kSmallestBlock};
+  if (name.starts_with("gfx") && is_made_of(name.substr(3), "0123456789abcdef", 3, 4)) {
+    target.gpu = amd_architecture(name);
+    target.compiler_flags = {"-x", "hip", "-O3", "--offload-arch=" + name, "--offload-device-only", "--no-gpu-bundle-output",
+                             "-nogpulib", "-nogpuinc", "-mcode-object-version=5"};
+  } else if (name.starts_with("sm_") && is_made_of(name.substr(3), "0123456789", 2, 3)) {
+    const int version = std::stoi(name.substr(3));
+    if (version < 70) refuse("{}: NVIDIA GPUs before sm_70 are not supported", name);
+    target.gpu = {name, version >= 80 ? Family{"ampere", true} : Family{"ptx_fma"}, 32, 84};
+    // The driver compiles PTX for any later GPU, and the kernels use nothing newer than sm_80.
+    target.compiler_flags = {"-x", "cuda", "-O3", "--cuda-device-only", fmt::format("--cuda-gpu-arch=sm_{}", version >= 80 ? 80 : 70),
+                             "-fcuda-short-ptr", "-nocudainc", "-nocudalib", "--cuda-feature=+ptx75", "--cuda-path=/nonexistent", "-S"};
+  } else {
+    refuse("--target {}: expected cpu, an AMD target such as gfx1201, or an NVIDIA one such as sm_90", name);
+  }
+  if (const auto card = kCards.find(name); card != kCards.end()) {
+    target.gpu->card = card->second;
+    target.gpu->compute_units = card->second.compute_units;
+  }
+  return target;
+}
+
+}  // namespace scoria::gpu

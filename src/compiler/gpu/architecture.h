@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace scoria {
+struct Target;
+}
+
+namespace scoria::gpu {
+
+// GPUs that share a header in kernels/, and so a matrix unit.
+struct Family {
+  std::string_view name;  // Of that header.
+  bool has_matrix_unit = false;
+  bool has_f32_matrix_unit = false;
+};
+
+// A product's published peaks, for estimates.
+struct Card {
+  std::string_view name;
+  int compute_units = 0;
+  double bf16_flops = 0, f32_flops = 0, bytes_per_second = 0;
+  int64_t gigabytes = 0;
+};
+
+// Kernels depend on this alone, never on the card at hand, so that they can be built where there is no GPU.
+struct Architecture {
+  std::string name;  // "gfx942", "sm_90".
+  Family family;
+  int wave = 32;
+  int compute_units = 0;  // Of a typical card, for deciding how far to split work.
+  std::optional<Card> card;
+
+  bool is_amd() const { return name.starts_with("gfx"); }
+};
+
+// Refuses a name that is no GPU target. An AMD one that it has never heard of gets plain multiply-adds.
+Target target_named(const std::string& name);
+
+}  // namespace scoria::gpu

@@ -1,0 +1,23 @@
+#include "compiler/gpu/candidates.h"
+
+#include <algorithm>
+
+namespace scoria::gpu {
+
+std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& gpu) {
+  return std::visit(
+      [&]<class Op>(const Op& op) -> std::vector<Candidate> {
+        if constexpr (std::is_same_v<Op, GeneratedOp>) {
+          return {};
+        } else {
+          return candidates_for(op, launch, gpu);
+        }
+      },
+      launch.op);
+}
+
+int64_t scratch_bytes(const Launch& launch, const Architecture& gpu) {
+  return std::ranges::max(candidates_for(launch, gpu), {}, &Candidate::scratch_bytes).scratch_bytes;
+}
+
+}  // namespace scoria::gpu

@@ -1,0 +1,42 @@
+#pragma once
+
+// The ways in which a GPU can run a library operation with our own kernels.
+
+#include "compiler/plan.h"
+
+namespace scoria::gpu {
+
+struct Stage {
+  std::string name;
+  KernelSource kernel;
+  double flops = 0;  // That the whole launch executes, repeated products included.
+  int64_t bytes = 0;
+};
+
+struct Candidate {
+  std::string name;
+  std::vector<Stage> stages;  // Kernels that run in turn, on the launch's operands.
+  int64_t scratch_bytes = 0;  // For each instance.
+  bool uses_matrix_unit = false;
+  bool is_worth_timing = true;  // False if it is expected to lose by far.
+};
+
+constexpr std::string_view kPlainCandidate = "plain";
+
+// The best guess comes first. The last is the plain one: slow, simple, and the others' reference.
+std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& gpu);
+// Enough for any of them.
+int64_t scratch_bytes(const Launch& launch, const Architecture& gpu);
+
+// Runs a matmul's epilogue on a product that is already in memory.
+KernelSource epilogue_kernel(const Launch& launch);
+
+// For candidates_for.
+std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);
+std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu);
+std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
+
+// The table's entries for one instance.
+inline size_t entries_of(const Launch& launch) { return launch.extents.size() + launch.constants.size() / launch.instances; }
+
+}  // namespace scoria::gpu

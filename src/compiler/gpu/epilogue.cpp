@@ -1,0 +1,64 @@
+#include <numeric>
+
+#include "base/error.h"
+#include "compiler/gpu/codegen.h"
+#include "compiler/gpu/writer.h"
+
+namespace scoria::gpu {
+namespace {
+
+// The body of epilogue(row, column, product), where `column` counts vectors.
+class EpilogueWriter : Writer {
+ public:
+  EpilogueWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group)
+      : Writer(function, stored, storage, group) {}
+
+  // Empty if the statements cannot be taken so many lanes at a time.
+  std::optional<GeneratedKernel> write(const MatmulOp& op, int lanes, size_t skipped) {
+    const int64_t vector = std::gcd(op.n, kWidestAccess);
+    const Index first = Index::variable("Signed(row)", op.batch * op.m) * op.n + Index::variable("column", op.n / vector) * vector;
+    lanes_ = lanes;
+    loop("v", vector / lanes, [&](const Index& v) {
+      const Index index = first + v * lanes + Index::lane(lanes);
+      remember(group_.statements[0]->target, index, define(fmt::format("part<{0}>(product, v * {0})", lanes)));
+      // All is read before anything is written, since a result may overwrite an input.
+      std::vector<std::pair<const Statement*, std::string>> results;
+      for (const Statement* statement : std::span(group_.statements).subspan(1)) {
+        results.emplace_back(statement, result_of(*statement, index));
+        if (statement->kind == Statement::Kind::map) remember(statement->target, index, results.back().second);
+      }
+      for (const auto& [statement, x] : results) {
+        if (!is_scratch(statement->writes[0])) store(statement->writes[0], destination(*statement, index), x);
+      }
+    });
+    if (needs_scalar_) return std::nullopt;
+    kernel_.source.text = declarations(skipped) + (vector > lanes ? "  UNROLL\n" : "") + body_;
+    return std::move(kernel_);
+  }
+
+ private:
+  
+
+  std::string load(int buffer, const Index& index) override {
+    if (buffer == group_.statements[0]->writes[0] || is_scratch(buffer)) fail("internal error: an epilogue reads a result out of step");
+    return Writer::load(buffer, index);
+  }
+};
+
+}  // namespace
+
+void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group) {
+  auto& op = std::get<MatmulOp>(matmul.launch.op);
+  const auto write = [&](int64_t lanes) {
+    return EpilogueWriter(function, stored, storage, group).write(op, static_cast<int>(lanes), matmul.operands.size());
+  };
+  std::optional<GeneratedKernel> kernel = write(std::gcd(op.n, kWidestAccess));
+  if (!kernel) kernel = write(1);
+  op.epilogue = std::move(kernel->source.text);
+  op.keeps_product = group.keeps_product;
+  matmul.operands.insert(matmul.operands.end(), kernel->operands.begin(), kernel->operands.end());
+  matmul.launch.constants = std::move(kernel->constants);
+  matmul.launch.name += " with epilogue";
+}
+
+}  // namespace scoria::gpu

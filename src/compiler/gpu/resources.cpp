@@ -1,0 +1,113 @@
+#include "compiler/gpu/resources.h"
+
+#include <elf.h>
+
+#include <cstring>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "fleet/process.h"
+
+namespace scoria::gpu {
+namespace {
+
+using BySymbol = std::map<std::string, Resources>;
+
+template <class T>
+T read_at(std::string_view bytes, uint64_t offset) {
+  T value{};
+  if (offset + sizeof(T) > bytes.size()) fail("a code object is cut short");
+  std::memcpy(&value, bytes.data() + offset, sizeof(T));
+  return value;
+}
+
+// The note NT_AMDGPU_METADATA, which is MessagePack.
+nlohmann::json metadata_of(std::string_view object) {
+  constexpr uint32_t kMetadata = 32;
+  const auto header = read_at<Elf64_Ehdr>(object, 0);
+  for (int i = 0; i < header.e_shnum; ++i) {
+    const auto section = read_at<Elf64_Shdr>(object, header.e_shoff + i * sizeof(Elf64_Shdr));
+    if (section.sh_type != SHT_NOTE) continue;
+    const auto note = read_at<Elf64_Nhdr>(object, section.sh_offset);
+    if (note.n_type == kMetadata)
+      return nlohmann::json::from_msgpack(object.substr(section.sh_offset + sizeof(note) + round_up(note.n_namesz, 4), note.n_descsz));
+  }
+  fail("a code object has no metadata");
+}
+
+BySymbol of_code_object(const Path& file) {
+  BySymbol result;
+  const nlohmann::json metadata = metadata_of(read_file(file));
+  for (const nlohmann::json& kernel : metadata.at("amdhsa.kernels")) {
+    const auto number = [&](const char* key) { return kernel.value(key, int64_t{0}); };
+    result[kernel.at(".name")] = {number(".vgpr_count"), number(".group_segment_fixed_size"),
+                                  number(".vgpr_spill_count") + number(".sgpr_spill_count"), number(".private_segment_fixed_size")};
+  }
+  return result;
+}
+
+BySymbol of_ptx(const Path& file, const Architecture& gpu) {
+  const std::optional<Path> ptxas = find_program("ptxas", {Path(environment_variable("CUDA_HOME").value_or("/usr/local/cuda")) / "bin"});
+  if (!ptxas) return {};
+  const ProcessResult report = run_process({{*ptxas, "-v", "--gpu-name", gpu.name, "--output-file", "/dev/null", file}}, 900);
+  if (!report.succeeded()) fail("ptxas {}: {}", report.ending(), report.errors.substr(0, 2000));
+  BySymbol result;
+  Resources* current = nullptr;
+  std::istringstream lines(report.errors + report.output);
+  for (std::string line; std::getline(lines, line);) {
+    const auto number_before = [&](const char* words) -> int64_t {
+      const size_t end = line.find(words);
+      return end == std::string::npos ? 0 : std::stoll(line.substr(line.rfind(' ', end - 1)));
+    };
+    if (const size_t name = line.find("Function properties for "); name != std::string::npos) current = &result[line.substr(line.rfind(' ') + 1)];
+    if (current == nullptr) continue;
+    current->registers += number_before(" registers");
+    current->shared_bytes += number_before(" bytes smem");
+    current->spills += number_before(" bytes spill stores") / 4;
+    current->scratch_bytes += number_before(" bytes stack frame");
+  }
+  return result;
+}
+
+// What four SIMDs share, and what each has. On RDNA they are a pair of compute units.
+struct Limits {
+  int64_t shared_bytes, registers, granule, waves;
+};
+
+Limits limits_of(const Architecture& gpu) {
+  const std::string& name = gpu.name;
+  if (!gpu.is_amd()) {
+    const bool is_server = name == "sm_80" || name == "sm_90" || name == "sm_100";
+    return {(name == "sm_80" ? 164 : is_server ? 228 : 100) << 10, 512, 8, is_server ? 16 : 12};
+  }
+  if (gpu.family.name == "cdna") return {(name == "gfx950" ? 160 : 64) << 10, 512, 8, 8};
+  if (gpu.wave == 64) return {64 << 10, 256, 4, 10};
+  const bool has_more_registers = name == "gfx1100" || name == "gfx1101" || name == "gfx1151" || gpu.family.name == "rdna4";
+  return {(gpu.family.name == "gfx125" ? 320 : 128) << 10, has_more_registers ? 1536 : 1024, has_more_registers ? 24 : 16, 16};
+}
+
+int64_t occupancy(const Resources& used, int threads, const Architecture& gpu) {
+  const Limits limits = limits_of(gpu);
+  const int64_t by_registers = limits.registers / round_up(std::max<int64_t>(used.registers, 1), limits.granule);
+  const int64_t by_memory = limits.shared_bytes / std::max<int64_t>(used.shared_bytes, 1) * (threads / gpu.wave) / 4;
+  return std::max<int64_t>(1, std::min({limits.waves, by_registers, by_memory}));
+}
+
+}  // namespace
+
+std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSource>& kernels, const CachedKernels& cached, const Architecture& gpu) {
+  std::map<Path, BySymbol> libraries;
+  std::vector<std::optional<Resources>> result(kernels.size());
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const auto& [library, symbol] = cached.kernels[i];
+    if (!libraries.contains(library)) libraries[library] = gpu.is_amd() ? of_code_object(library) : of_ptx(library, gpu);
+    if (!libraries[library].contains(symbol)) continue;
+    result[i] = libraries[library][symbol];
+    result[i]->occupancy = occupancy(*result[i], kernels[i].threads, gpu);
+  }
+  return result;
+}
+
+}  // namespace scoria::gpu

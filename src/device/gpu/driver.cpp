@@ -1,0 +1,134 @@
+#include "device/gpu/driver.h"
+
+#include <array>
+#include <map>
+
+#include "base/environment.h"
+#include "base/error.h"
+#include "base/module.h"
+#include "device/gpu/libraries.h"
+
+namespace scoria::gpu {
+namespace {
+
+// As the drivers count: HIP 6.3, and CUDA 11.5 for the PTX version and for graphs.
+constexpr int kOldestHip = 60300000, kOldestCuda = 11050;
+
+Path locate(Vendor vendor) {
+  const bool is_amd = vendor == Vendor::amd;
+  // Any version will do here, so that one which is too old can be named as that.
+  if (const auto found = find_library(is_amd ? "libamdhip64" : "libcuda", 1, library_folders())) return *found;
+  // The loader knows more folders, from ld.so.conf.
+  const std::vector<const char*> names = is_amd ? std::vector{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"} : std::vector{"libcuda.so.1"};
+  for (const char* name : names) {
+    if (!environment_variable("SCORIA_GPU_LIBRARIES") && Module::can_load(name)) return name;
+  }
+  if (is_amd) refuse("the HIP runtime (libamdhip64) was not found; install ROCm 6.3 or newer, or set ROCM_PATH");
+  refuse("the NVIDIA driver's library (libcuda.so.1) was not found; install the driver, or run the container with --gpus");
+}
+
+Module load(const Path& library) {
+  try {
+    return Module(library);
+  } catch (const Error& error) {
+    restart_if_runtime_is_too_old(error.what());
+    throw;
+  }
+}
+
+}  // namespace
+
+const char* kind_of(Vendor vendor) { return vendor == Vendor::amd ? "hip" : "cuda"; }
+
+std::string GpuInfo::name() const { return fmt::format("{}:{}", kind_of(vendor), ordinal); }
+
+const Driver& Driver::of(Vendor vendor) {
+  static std::map<Vendor, Driver> drivers;
+  if (!drivers.contains(vendor)) drivers.emplace(vendor, Driver(vendor));
+  return drivers.at(vendor);
+}
+
+Driver::Driver(Vendor vendor) : vendor_(vendor), library_(locate(vendor)) {
+  bind();
+  int count = 0, status = initialize(0);
+  if (status == 0) status = count_devices(&count);
+  // HIP reports an invalid device, the next status, when it has none at all.
+  if (status == kNoDevice || status == kNoDevice + 1) return;
+  check(status, "start");
+  for (int ordinal = 0; ordinal < count; ++ordinal) gpus_.push_back(describe(ordinal));
+}
+
+void Driver::bind() {
+  const Module module = load(library_);
+  const bool is_amd = vendor_ == Vendor::amd;
+  module.bind(version, is_amd ? "hipRuntimeGetVersion" : "cuDriverGetVersion");
+  read_release();
+#define SCORIA_BIND_SHARED(name, hip, cuda, ...) module.bind(name, is_amd ? #hip : #cuda);
+#define SCORIA_BIND_OWN(name, ...) module.bind(name, #name);
+  SCORIA_DRIVER_CALLS(SCORIA_BIND_SHARED)
+  if (is_amd) {
+    SCORIA_HIP_CALLS(SCORIA_BIND_OWN)
+  } else {
+    SCORIA_CUDA_CALLS(SCORIA_BIND_OWN)
+  }
+}
+
+void Driver::read_release() {
+  int number = 0;
+  const bool is_amd = vendor_ == Vendor::amd, is_known = version(&number) == 0;
+  release_ = is_amd ? fmt::format("HIP {}.{}.{}", number / 10000000, number / 100000 % 100, number % 100000)
+                    : fmt::format("CUDA {}.{}", number / 1000, number % 1000 / 10);
+  if (!is_known) release_ = is_amd ? "HIP" : "CUDA";
+  if (is_known && number < (is_amd ? kOldestHip : kOldestCuda))
+    refuse("{} is {}, but {} or newer is needed", library_.string(), release_, is_amd ? "6.3" : "11.5");
+}
+
+GpuInfo Driver::describe(int ordinal) const {
+  GpuInfo info{.vendor = vendor_, .ordinal = ordinal};
+  if (vendor_ == Vendor::amd) {
+    HipProperties properties{};
+    check(hipGetDevicePropertiesR0600(&properties, ordinal), "describe a GPU");
+    const std::string target = properties.gcnArchName;
+    info.product = properties.name;
+    info.architecture = target.substr(0, target.find(':'));
+    info.compute_units = properties.multiProcessorCount;
+    info.memory_bytes = properties.totalGlobalMem;
+    info.is_integrated = properties.integrated != 0;
+    return info;
+  }
+  int device = 0;
+  std::array<char, 256> name{};
+  size_t bytes = 0;
+  check(cuDeviceGet(&device, ordinal), "describe a GPU");
+  check(cuDeviceGetName(name.data(), name.size() - 1, device), "describe a GPU");
+  check(cuDeviceTotalMem_v2(&bytes, device), "describe a GPU");
+  const auto attribute = [&](CudaAttribute which) {
+    int value = 0;
+    check(cuDeviceGetAttribute(&value, static_cast<int>(which), device), "describe a GPU");
+    return value;
+  };
+  info.product = name.data();
+  info.architecture = fmt::format("sm_{}{}", attribute(CudaAttribute::major), attribute(CudaAttribute::minor));
+  info.compute_units = attribute(CudaAttribute::multiprocessors);
+  info.memory_bytes = bytes;
+  info.is_integrated = attribute(CudaAttribute::integrated) != 0;
+  return info;
+}
+
+void Driver::select(int ordinal) const {
+  if (vendor_ == Vendor::amd) return check(hipSetDevice(ordinal), "select the GPU");
+  int device = 0;
+  Handle context = nullptr;
+  check(cuDeviceGet(&device, ordinal), "select the GPU");
+  check(cuDevicePrimaryCtxRetain(&context, device), "select the GPU");
+  check(cuCtxSetCurrent(context), "select the GPU");
+}
+
+void Driver::check(int status, std::string_view action) const {
+  if (status == 0) return;
+  const char* words = nullptr;
+  describe_error(status, &words);
+  fail("{} cannot {}: {} (error {})", release_, action, words != nullptr ? words : "unknown error", status);
+}
+
+}  // namespace scoria::gpu

@@ -1,0 +1,91 @@
+#pragma once
+
+// Our declarations of the HIP runtime and the CUDA driver, so that the build needs neither.
+// tests/peers/check_gpu_headers.py compares them with the vendors' headers.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace scoria::gpu {
+
+using Handle = void*;
+
+// clang-format off
+// X(our name, HIP's, CUDA's, parameters...). Each returns a status, which is 0 for success.
+#define SCORIA_DRIVER_CALLS(X) \
+  X(initialize, hipInit, cuInit, unsigned) \
+  X(version, hipRuntimeGetVersion, cuDriverGetVersion, int*) \
+  X(count_devices, hipGetDeviceCount, cuDeviceGetCount, int*) \
+  X(describe_error, hipDrvGetErrorString, cuGetErrorString, int, const char**) \
+  X(memory_left, hipMemGetInfo, cuMemGetInfo_v2, size_t*, size_t*) \
+  X(allocate, hipMalloc, cuMemAlloc_v2, Handle*, size_t) \
+  X(release_memory, hipFree, cuMemFree_v2, Handle) \
+  X(allocate_pinned, hipHostMalloc, cuMemHostAlloc, Handle*, size_t, unsigned) \
+  X(release_pinned, hipHostFree, cuMemFreeHost, Handle) \
+  X(copy_in, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, Handle, void*, size_t, Handle) \
+  X(copy_out, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, Handle, size_t, Handle) \
+  X(fill, hipMemsetD8Async, cuMemsetD8Async, Handle, unsigned char, size_t, Handle) \
+  X(make_stream, hipStreamCreateWithFlags, cuStreamCreate, Handle*, unsigned) \
+  X(release_stream, hipStreamDestroy, cuStreamDestroy_v2, Handle) \
+  X(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, Handle) \
+  X(load_module, hipModuleLoadData, cuModuleLoadData, Handle*, const void*) \
+  X(release_module, hipModuleUnload, cuModuleUnload, Handle) \
+  X(find_kernel, hipModuleGetFunction, cuModuleGetFunction, Handle*, Handle, const char*) \
+  X(launch, hipModuleLaunchKernel, cuLaunchKernel, Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, void**, void**) \
+  X(make_event, hipEventCreateWithFlags, cuEventCreate, Handle*, unsigned) \
+  X(release_event, hipEventDestroy, cuEventDestroy_v2, Handle) \
+  X(record_event, hipEventRecord, cuEventRecord, Handle, Handle) \
+  X(milliseconds_between, hipEventElapsedTime, cuEventElapsedTime, float*, Handle, Handle) \
+  X(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, Handle, int) \
+  X(end_capture, hipStreamEndCapture, cuStreamEndCapture, Handle, Handle*) \
+  X(release_capture, hipGraphDestroy, cuGraphDestroy, Handle) \
+  X(make_graph, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, Handle*, Handle, unsigned long long) \
+  X(release_graph, hipGraphExecDestroy, cuGraphExecDestroy, Handle) \
+  X(launch_graph, hipGraphLaunch, cuGraphLaunch, Handle, Handle)
+
+// X(name, parameters...).
+#define SCORIA_HIP_CALLS(X) \
+  X(hipGetDevicePropertiesR0600, HipProperties*, int) \
+  X(hipSetDevice, int)
+
+#define SCORIA_CUDA_CALLS(X) \
+  X(cuDeviceGet, int*, int) \
+  X(cuDeviceGetName, char*, int, int) \
+  X(cuDeviceGetAttribute, int*, int, int) \
+  X(cuDeviceTotalMem_v2, size_t*, int) \
+  X(cuDevicePrimaryCtxRetain, Handle*, int) \
+  X(cuCtxSetCurrent, Handle)
+// clang-format on
+
+struct HipProperties {
+  char name[256];
+  char unused_1[32];
+  size_t totalGlobalMem;
+  char unused_2[12];
+  int warpSize;
+  char unused_3[76];
+  int multiProcessorCount;
+  int unused_4;
+  int integrated;
+  char unused_5[760];
+  char gcnArchName[256];
+  char unused_6[56];
+};
+
+// The same in both.
+constexpr unsigned kNonBlockingStream = 1;
+constexpr int kRelaxedCapture = 2, kNoDevice = 100;
+
+enum class CudaAttribute : uint8_t { multiprocessors = 16, integrated = 18, major = 75, minor = 76 };
+
+struct DriverApi {
+#define SCORIA_SHARED_MEMBER(name, hip, cuda, ...) int (*name)(__VA_ARGS__) = nullptr;
+#define SCORIA_OWN_MEMBER(name, ...) int (*name)(__VA_ARGS__) = nullptr;
+  // NOLINTBEGIN(bugprone-macro-parentheses)
+  SCORIA_DRIVER_CALLS(SCORIA_SHARED_MEMBER)
+  SCORIA_HIP_CALLS(SCORIA_OWN_MEMBER)
+  SCORIA_CUDA_CALLS(SCORIA_OWN_MEMBER)
+  // NOLINTEND(bugprone-macro-parentheses)
+};
+
+}  // namespace scoria::gpu

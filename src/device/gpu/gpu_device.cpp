@@ -1,0 +1,185 @@
+#include "device/gpu/gpu_device.h"
+
+#include <charconv>
+#include <set>
+
+#include "base/console.h"
+#include "base/environment.h"
+#include "base/error.h"
+#include "compiler/gpu/candidates.h"
+#include "device/gpu/probes.h"
+#include "device/gpu/tuning.h"
+
+namespace scoria::gpu {
+namespace {
+
+// Left to the desktop, the runtime's own buffers and a vendor library's workspace.
+constexpr uint64_t kReservedBytes = 384 << 20;
+constexpr size_t kMostWarnings = 3;
+
+std::vector<const Launch*> library_launches(const Plan& plan) {
+  std::vector<const Launch*> launches;
+  for (const auto& [name, function] : plan.functions) {
+    for (const Launch& launch : function.launches) {
+      if (!std::holds_alternative<GeneratedOp>(launch.op)) launches.push_back(&launch);
+    }
+  }
+  return launches;
+}
+
+class GpuDevice final : public Device {
+ public:
+  GpuDevice(const GpuInfo& gpu, const GpuOptions& chosen) : options(chosen), stream(gpu), libraries(find_gemm_libraries(stream)) {}
+
+  std::string kind() const override { return kind_of(stream.info().vendor); }
+  std::string description() const override { return fmt::format("{} ({}), {}", stream.info().product, stream.info().architecture, stream.driver().release()); }
+  Target target() const override { return stream.target(); }
+  uint64_t available_bytes() const override { return std::max(stream.free_bytes(), kReservedBytes) - kReservedBytes; }
+  double peak_flops(DType precision) override { return Probes(stream).peak_flops(precision); }
+  std::unique_ptr<LoadedPlan> load(const Plan& plan) override;
+  void synchronize() override { stream.wait(); }
+  double seconds_of(const std::function<void()>& work) override { return stream.seconds_of(work); }
+
+  void report(const std::set<std::string>& problems) const {
+    if (options.is_strict && !problems.empty()) fail("{}", *problems.begin());
+    size_t shown = 0;
+    for (const std::string& problem : problems) {
+      if (++shown > kMostWarnings) return warn("and {} more such; scoria doctor --self-test writes a report for the bug tracker", problems.size() - kMostWarnings);
+      warn("{}", problem);
+    }
+  }
+
+  const GpuOptions options;
+  Stream stream;
+  const GemmLibraries libraries;
+};
+
+class GpuPlan final : public LoadedPlan {
+ public:
+  GpuPlan(const Plan& plan, GpuDevice& device) : device_(device), stream_(device.stream), kernels_(plan.kernels) {
+    const int compiled_before = stream_.kernels_compiled();
+    // Before the arena is made, since the trials need memory too.
+    const std::vector<const Launch*> launches = library_launches(plan);
+    const std::vector<Choice> choices = device.options.forced_method ? force(launches) : choose_methods(stream_, device.libraries, launches, kernels_);
+    for (size_t i = 0; i < launches.size(); ++i) {
+      methods_[launches[i]] = choices[i].method;
+      facts_.methods.insert(fmt::format("{}: {}", launches[i]->name, choices[i].method.name));
+      facts_.problems.insert(choices[i].problems.begin(), choices[i].problems.end());
+    }
+    facts_.kernels_compiled = stream_.kernels_compiled() - compiled_before;
+    device.report(facts_.problems);
+    arena_ = stream_.allocate(plan.arena_bytes);
+    stream_.fill(arena_.get(), 0, plan.workspace_offset);
+    // NaNs, so that reading what no kernel has written cannot go unnoticed.
+    stream_.fill(at(plan.workspace_offset), 0xff, plan.arena_bytes - plan.workspace_offset);
+    upload_tables(plan);
+  }
+  // Queued work may still use the memory.
+  ~GpuPlan() override { stream_.driver().wait_for_stream(stream_.handle()); }
+  GpuPlan(const GpuPlan&) = delete;
+  GpuPlan& operator=(const GpuPlan&) = delete;
+
+  void write(int64_t offset, const void* data, int64_t bytes) override { stream_.upload(at(offset), data, bytes); }
+  void read(int64_t offset, void* data, int64_t bytes) override { stream_.download(data, at(offset), bytes); }
+
+  std::function<void()> prepare(const Launch& launch) override {
+    const auto* generated = std::get_if<GeneratedOp>(&launch.op);
+    const Method method = generated != nullptr ? Method{.kernels = {kernels_[generated->kernel]}} : methods_.at(&launch);
+    std::function<void()> work = bind_method(stream_, launch, method, arena_.get(), static_cast<int64_t*>(tables_.get()) + table_starts_.at(&launch));
+    if (!work) fail("{} no longer takes {}; delete {}", method.name, launch.name, (scoria_home() / "tuning").string());
+    return work;
+  }
+
+  // The first run is left as it is: libraries load their kernels in it, and most functions have no second.
+  std::function<void()> repeatable(std::function<void()> work) override {
+    if (!device_.options.uses_graphs) return work;
+    return [this, work, runs = int64_t{0}]() mutable {
+      if (++runs == 2) work = captured(work);
+      work();
+    };
+  }
+
+ private:
+  char* at(int64_t offset) const { return static_cast<char*>(arena_.get()) + offset; }
+
+  std::vector<Choice> force(const std::vector<const Launch*>& launches) {
+    std::vector<Choice> choices;
+    std::vector<KernelSource> kernels = kernels_;
+    for (const Launch* launch : launches) {
+      std::vector<Method> methods = methods_for(*launch, stream_.target(), device_.libraries);
+      facts_.most_methods = std::max(facts_.most_methods, static_cast<int>(methods.size()));
+      const int number = *device_.options.forced_method;
+      const Method& wanted = methods[number < std::ssize(methods) ? number : 0];
+      const bool applies = wanted.library == nullptr || wanted.library->prepare(std::get<MatmulOp>(launch->op), wanted.algorithm);
+      choices.push_back({applies ? wanted : methods[0]});
+      kernels.insert(kernels.end(), choices.back().method.kernels.begin(), choices.back().method.kernels.end());
+    }
+    stream_.load(kernels);
+    return choices;
+  }
+
+  void upload_tables(const Plan& plan) {
+    std::vector<int64_t> all;
+    for (const auto& [name, function] : plan.functions) {
+      for (const Launch& launch : function.launches) {
+        table_starts_[&launch] = std::ssize(all);
+        const std::vector<int64_t> table = table_of(launch);
+        all.insert(all.end(), table.begin(), table.end());
+      }
+    }
+    const int64_t bytes = std::ssize(all) * int64_t{sizeof(int64_t)};
+    tables_ = stream_.allocate(bytes);
+    stream_.upload(tables_.get(), all.data(), bytes);
+  }
+
+  std::function<void()> captured(const std::function<void()>& work) {
+    try {
+      return stream_.capture(work);
+    } catch (const Error& error) {
+      const std::string problem = fmt::format("{}, so kernels are launched one by one", error.what());
+      if (facts_.problems.insert(problem).second) device_.report({problem});
+      return work;
+    }
+  }
+
+  GpuDevice& device_;
+  Stream& stream_;
+  std::vector<KernelSource> kernels_;
+  std::map<const Launch*, Method> methods_;
+  std::map<const Launch*, int64_t> table_starts_;
+  Owned arena_, tables_;
+};
+
+std::unique_ptr<LoadedPlan> GpuDevice::load(const Plan& plan) { return std::make_unique<GpuPlan>(plan, *this); }
+
+std::optional<int> number_in(const char* variable) {
+  const auto text = environment_variable(variable);
+  if (!text) return std::nullopt;
+  int number = -1;
+  const char* end = text->data() + text->size();
+  if (std::from_chars(text->data(), end, number).ptr != end || number < 0) refuse("{} is '{}'; it must be a whole number, 0 or more", variable, *text);
+  return number;
+}
+
+}  // namespace
+
+GpuOptions GpuOptions::from_environment() {
+  return {number_in("SCORIA_GPU_METHOD"), number_in("SCORIA_GPU_GRAPHS").value_or(1) != 0, number_in("SCORIA_GPU_STRICT").value_or(0) != 0};
+}
+
+std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options) { return std::make_unique<GpuDevice>(gpu, options); }
+
+std::vector<KernelSource> kernels_to_run(const Plan& plan, const Target& target, bool every_method) {
+  std::vector<KernelSource> kernels = Probes::sources();
+  kernels.insert(kernels.end(), plan.kernels.begin(), plan.kernels.end());
+  for (const Launch* launch : library_launches(plan)) {
+    for (const Method& method : methods_for(*launch, target, {})) {
+      if (every_method || method.is_worth_timing || method.name == kPlainCandidate) kernels.insert(kernels.end(), method.kernels.begin(), method.kernels.end());
+    }
+    const auto* matmul = std::get_if<MatmulOp>(&launch->op);
+    if (matmul != nullptr && !matmul->epilogue.empty()) kernels.push_back(epilogue_kernel(*launch));
+  }
+  return kernels;
+}
+
+}  // namespace scoria::gpu

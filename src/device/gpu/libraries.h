@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+
+namespace scoria::gpu {
+
+// Where the vendors' libraries are sought, in order: SCORIA_GPU_LIBRARIES alone if it is set; otherwise ROCM_PATH and
+// its like, LD_LIBRARY_PATH, the active Python environment's wheels, and the usual system folders.
+std::vector<Path> library_folders();
+
+// The first folder's newest `name`.so.N with N at least `oldest`, or else its `name`.so. Nothing is loaded.
+std::optional<Path> find_library(const std::string& name, int oldest, const std::vector<Path>& folders);
+
+// If `load_error` says that a library needs a newer C++ runtime than ours, and the system has one, starts this program
+// again with that. Otherwise it returns.
+void restart_if_runtime_is_too_old(const std::string& load_error);
+
+}  // namespace scoria::gpu

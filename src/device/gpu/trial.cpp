@@ -1,0 +1,129 @@
+#include "device/gpu/trial.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "compiler/memory.h"
+
+namespace scoria::gpu {
+namespace {
+
+// Every operand lies between two of these. All ones is a NaN, which also shows a stray read.
+constexpr int64_t kGuardBytes = 4096;
+constexpr unsigned char kPoison = 0xff;
+// The plain method is slow, so on a larger operation it computes an evenly spread sample of about this much work.
+constexpr double kMostPlainWork = 1e10;
+
+int64_t sampling_for(const Launch& launch) {
+  double work = launch.flops;
+  if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) work = static_cast<double>(op->count * op->width) * static_cast<double>(op->table_rows * launch.instances);
+  auto step = static_cast<int64_t>(work / kMostPlainWork) + 1;
+  // A step with no small factor visits every position within a tile.
+  while (std::gcd(step, int64_t{2 * 3 * 5 * 7}) != 1) ++step;
+  return step;
+}
+
+// Products of the made-up operands are exact, so only the epilogue and attention's weights can round differently.
+float tolerance_for(const Launch& launch, DType result) {
+  const auto* attention = std::get_if<AttentionOp>(&launch.op);
+  if (attention != nullptr && result != DType::f32) return 0.03F;
+  return size_of(result) == 2 ? 0x1p-7F : 1e-4F;
+}
+
+}  // namespace
+
+Trial::Trial(Stream& stream, Launch launch, const Method& plain) : stream_(stream), probes_(stream), launch_(std::move(launch)), sampling_(sampling_for(launch_)) {
+  int64_t bytes = kGuardBytes;
+  const auto place = [&](const Extent& extent) {
+    const int64_t offset = std::exchange(bytes, round_up(bytes + extent.bytes + 2 * kGuardBytes, kGpuAlignment));
+    guards_.insert(guards_.end(), {offset - kGuardBytes, offset + extent.bytes});
+    return offset;
+  };
+  const auto* scatter = std::get_if<ScatterAddOp>(&launch_.op);
+  const int ids = scatter != nullptr ? static_cast<int>(scatter->table_rows) + 1 : 5;
+  Launch reference = launch_;
+  std::vector<Region> to_fill;
+  for (size_t i = 0; i < launch_.operands.size(); ++i) {
+    const Extent& extent = launch_.extents[i % launch_.extents.size()];
+    Region region{place(extent), extent.bytes / size_of(extent.dtype), extent.dtype, static_cast<int>(i), ids};
+    reference.operands[i] = launch_.operands[i] = region.offset;
+    if (extent.use == Extent::Use::written) {
+      reference.operands[i] = place(extent);
+      const auto* matmul = std::get_if<MatmulOp>(&launch_.op);
+      // A vendor's library writes the product even if nothing but the epilogue reads it.
+      const bool is_unspecified = matmul != nullptr && !matmul->keeps_product && i % launch_.extents.size() == 2;
+      if (is_unspecified) to_fill.push_back(region);
+      if (!is_unspecified) results_.push_back({region, reference.operands[i]});
+      region.offset = reference.operands[i];
+    }
+    (extent.use == Extent::Use::scratch ? scratches_ : to_fill).push_back(region);
+  }
+  arena_ = stream_.allocate(bytes);
+  stream_.fill(arena_.get(), kPoison, bytes);
+  for (const Region& region : to_fill) probes_.fill(arena_.get(), region);
+  table_ = uploaded_table(reference);
+  bind_method(stream_, reference, plain, arena_.get(), table_.get(), sampling_)();
+  stream_.wait();
+  table_ = uploaded_table(launch_);
+}
+
+Owned Trial::uploaded_table(const Launch& launch) {
+  const std::vector<int64_t> table = table_of(launch);
+  const int64_t bytes = std::ssize(table) * int64_t{sizeof(int64_t)};
+  Owned memory = stream_.allocate(bytes);
+  stream_.upload(memory.get(), table.data(), bytes);
+  return memory;
+}
+
+void Trial::reset() {
+  for (const Result& result : results_) probes_.fill(arena_.get(), result.region);
+  for (const Region& scratch : scratches_) stream_.fill(static_cast<char*>(arena_.get()) + scratch.offset, kPoison, scratch.elements);
+}
+
+Comparison Trial::compare() {
+  Comparison all;
+  for (const auto& [region, expected] : results_) {
+    const Comparison one = probes_.compare(arena_.get(), region, expected, tolerance_for(launch_, region.dtype), sampling_ > 1);
+    all = {all.wrong + one.wrong, all.checksum * 31 + one.checksum};
+  }
+  return all;
+}
+
+// Also mends them, for the next method.
+bool Trial::guards_are_whole() {
+  std::vector<unsigned char> bytes(guards_.size() * kGuardBytes);
+  const auto guard = [&](size_t i) { return static_cast<char*>(arena_.get()) + guards_[i]; };
+  for (size_t i = 0; i < guards_.size(); ++i) stream_.download(&bytes[i * kGuardBytes], guard(i), kGuardBytes);
+  stream_.wait();
+  const bool are_whole = std::ranges::count(bytes, kPoison) == std::ssize(bytes);
+  for (size_t i = 0; !are_whole && i < guards_.size(); ++i) stream_.fill(guard(i), kPoison, kGuardBytes);
+  return are_whole;
+}
+
+Verdict Trial::judge(const Method& method) {
+  const std::function<void()> work = bind_method(stream_, launch_, method, arena_.get(), table_.get());
+  if (!work) return {Verdict::Kind::not_applicable};
+  const auto dropped = [](std::string reason) { return Verdict{Verdict::Kind::dropped, 0, std::move(reason)}; };
+  reset();
+  work();
+  const Comparison first = compare();
+  if (!guards_are_whole()) return dropped("it writes outside its results");
+  if (first.wrong > 0) return dropped(fmt::format("{} of its results are wrong", with_commas(first.wrong)));
+  reset();
+  double seconds = stream_.seconds_of(work);
+  if (compare().checksum != first.checksum) return dropped("its results differ between two runs");
+  // Several in a row leave out the cost of starting, as a graph does.
+  constexpr double kTimingSeconds = 2e-3;
+  const int repeats = static_cast<int>(std::clamp(kTimingSeconds / seconds, 1.0, 8.0));
+  for (int round = 0; round < 2 && seconds < 10 * kTimingSeconds; ++round) {
+    const double all = stream_.seconds_of([&] {
+      for (int i = 0; i < repeats; ++i) work();
+    });
+    seconds = std::min(seconds, all / repeats);
+  }
+  return {Verdict::Kind::passed, seconds};
+}
+
+}  // namespace scoria::gpu

@@ -1,0 +1,136 @@
+#include "doctor/op_suite.h"
+
+#include <scoria/nn.h>
+
+#include "graph/recorder.h"
+
+namespace scoria {
+namespace {
+
+Tensor input(const std::string& name, const Dims& shape, DType dtype = DType::f32) { return Recorder::current().input(name, shape, dtype); }
+void output(const std::string& name, Tensor value) { Recorder::current().output(name, value); }
+
+// Exact in bf16, so that rounding operands changes nothing.
+Tensor narrow(const std::string& name, const Dims& shape) { return input(name, shape, DType::bf16).to(DType::f32); }
+Tensor sum_so_far(const Shape& shape) { return state(Scope() / "sum", shape); }
+
+Program bf16_products() {
+  Recorder recorder({.precision = DType::bf16});
+  recorder.record("whole tiles with an epilogue", [] {
+    const Tensor y = linear(narrow("a", {256, 128}), narrow("w", {128, 128}));
+    output("y", (relu(y) * input("gain", {128}) + narrow("c", {256, 128})).to(DType::bf16));
+  });
+  recorder.record("ragged tiles", [] { output("y", matmul(narrow("a", {264, 168}), narrow("b", {168, 136}))); });
+  recorder.record("odd batch", [] {
+    output("y", matmul(narrow("a", {3, 45, 20}).narrow(2, 1, 19).transpose(1, 2), narrow("b", {3, 37, 45}).transpose(1, 2)));
+  });
+  return recorder.program();
+}
+
+// Operands that are stored in 16 bits go to the matrix unit as they are, and the result is as good as f32.
+Program exact_products() {
+  Recorder recorder({});
+  recorder.record("split sum", [] {
+    const Tensor sum = sum_so_far({40, 24});
+    assign(sum, sum + matmul(narrow("a", {1096, 40}).t(), narrow("b", {1096, 24})));
+  });
+  recorder.record("f16", [] { output("y", matmul(input("a", {70, 96}, DType::f16), input("b", {96, 36}, DType::f16))); });
+  return recorder.program();
+}
+
+Program f32_products() {
+  Recorder recorder({});
+  recorder.record("ragged tiles", [] { output("y", linear(input("a", {130, 52}), input("w", {132, 52}))); });
+  recorder.record("split, with an epilogue", [] { output("y", tanh(matmul(input("a", {601, 12}).t(), input("b", {601, 7})) / 8)); });
+  return recorder.program();
+}
+
+void record_attention(Recorder& recorder, const Dims& queries, const Dims& keys, const AttentionOptions& options) {
+  recorder.record(to_string(queries), [&] {
+    const Tensor q = narrow("q", queries).detach(), k = narrow("k", keys).detach();
+    const Tensor v = narrow("v", {keys[0], keys[2], keys[1], keys[3]}).detach();
+    // The factor spreads the scores, so that the running maximum has to rise.
+    const Tensor y = attention(16 * q, k, v.transpose(1, 2), options), loss = (y * narrow("weights", queries)).sum();
+    output("y", y);
+    for (const auto& [name, x] : {std::pair{"d_q", q}, {"d_k", k}, {"d_v", v}}) output(name, grad(loss, x));
+  });
+}
+
+Program bf16_attention() {
+  Recorder recorder({.precision = DType::bf16});
+  record_attention(recorder, {1, 256, 1, 128}, {1, 256, 1, 128}, {.causal = true, .window = 100});
+  record_attention(recorder, {2, 37, 4, 16}, {2, 70, 2, 16}, {.scale = -0.3});
+  record_attention(recorder, {1, 21, 2, 60}, {1, 200, 1, 60}, {.causal = true, .window = 30});
+  return recorder.program();
+}
+
+Program f32_attention() {
+  Recorder recorder({});
+  record_attention(recorder, {1, 133, 2, 23}, {1, 133, 1, 23}, {.causal = true, .window = 50});
+  return recorder.program();
+}
+
+Program embedding_gradients() {
+  Recorder recorder({});
+  for (const Dims& size : {Dims{2100, 4, 8}, {7, 50, 131}}) {
+    recorder.record(to_string(size), [&] {
+      // One id in five is outside the table.
+      const Tensor ids = input("ids", {size[0]}, DType::i32) - 1;
+      output("table", index_add(input("table", {size[1], size[2]}), ids, input("rows", {size[0], size[2]})));
+    });
+  }
+  return recorder.program();
+}
+
+void output_with_gradient(Tensor x, Tensor y) {
+  output("y", y);
+  const Shape shape = y.shape();
+ output("d_x", grad((y * input("weights", {shape.begin(), shape.end()})).sum(), x));
+}
+
+Program generated_kernels() {
+  Recorder recorder({});
+  for (const Dims& shape : {Dims{21, 384}, {3, 8192}, {2, 9001}, {50, 5}}) {
+    recorder.record("cross-entropy " + to_string(shape), [&] {
+      const Tensor x = input("x", shape).detach();
+      output_with_gradient(x, cross_entropy(15 * tanh(layer_norm(x)), input("targets", {shape[0]}, DType::i32) - 1, Reduction::none));
+    });
+  }
+  recorder.record("heads", [] {
+    const Tensor x = input("x", {9, 3, 32}).detach(), angle = arange(9).view({-1, 1, 1}) / (1 + arange(16));
+    const auto [low, high] = x.halves(-1);
+    const Tensor turned = cat({low * cos(angle) + high * sin(angle), high * cos(angle) - low * sin(angle)}, -1);
+    output_with_gradient(x, rms_norm(rms_norm(turned).flatten(1)));
+  });
+  recorder.record("columns", [] {
+    const Tensor x = input("x", {700, 40}).detach();
+    output_with_gradient(x, silu(x - x.mean(0, true)).t() / norm(x) + x.amax(0).unsqueeze(1));
+  });
+  recorder.record("types", [] {
+    const Tensor x = input("x", {5, 33}, DType::f16), ids = input("ids", {5, 33}, DType::i64);
+    output("maths", where(input("flag", {33}, DType::boolean), pow(2, x), gelu(x)) + randn(Scope() / "noise", x.shape()));
+    output("rounded", (3 * x).to(DType::bf16) + (3 * x).to(DType::f16));
+    output("whole", floor_divide(ids - 2, 2).sum(1));
+  });
+  recorder.record("in place", [] {
+    const Tensor sum = sum_so_far({6, 1024});
+    assign(sum, sum / norm(sum, {1}, true) + embedding(input("ids", {6}, DType::i32), input("table", {5, 1024})));
+  });
+  return recorder.program();
+}
+
+}  // namespace
+
+const std::vector<OpCheck>& op_suite() {
+  // A bf16 result is rounded once, to 2^-9; attention also rounds its weights.
+  static const std::vector<OpCheck> checks{{"matmul-bf16", bf16_products, 0x1p-8},
+                                           {"matmul-exact", exact_products, 2e-6},
+                                           {"matmul-fp32", f32_products, 2e-6},
+                                           {"attention-bf16", bf16_attention, 1e-2},
+                                           {"attention-fp32", f32_attention, 1e-5},
+                                           {"embedding-gradient", embedding_gradients, 2e-6},
+                                           {"generated", generated_kernels, 1e-5}};
+  return checks;
+}
+
+}  // namespace scoria

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "compiler/plan.h"
+
+namespace scoria {
+
+struct CheckResult {
+  std::string name;
+  double error = 0, tolerance = 0;  // The largest relative error against fp64, and the most allowed.
+  double seconds = 0;
+  std::vector<std::string> methods;  // "operation: how it ran".
+  std::vector<std::string> faults;   // Empty if it passed.
+};
+
+std::vector<std::string> self_test_checks();
+
+// Runs one in a child process, so that a crash is a result too. An operation's check forces each of its methods in turn;
+// a training uses those that tuning chooses, or the one that SCORIA_GPU_METHOD names.
+CheckResult run_check(const std::string& device, const std::string& name);
+// What that child does: `scoria check DEVICE NAME`.
+void check_in_this_process(const std::string& device, const std::string& name);
+
+// All that the checks can need on a GPU.
+std::vector<KernelSource> self_test_kernels(const Target& target);
+
+}  // namespace scoria

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "compiler/plan.h"
+#include "base/files.h"
+
+namespace scoria {
+
+// Writes a folder that runs on a machine with no compiler: this program, the libraries and files that it needs, and
+// the kernels. A bundle that is already there keeps its kernels. Returns the folder's size in bytes.
+uint64_t write_bundle(const Path& folder, const std::vector<KernelSource>& kernels, const Target& target);
+
+}  // namespace scoria

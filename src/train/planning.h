@@ -1,0 +1,28 @@
+#pragma once
+
+#include "train/outcome.h"
+#include "train/recipe.h"
+
+namespace scoria {
+
+// The functions of train/language_model.h that training runs.
+const std::vector<std::string>& training_functions();
+
+struct Room {
+  int64_t bytes = INT64_MAX;
+  bool may_shrink_batch = false;  // On a GPU, to the largest micro-batch that fits.
+  bool must_fit = false;
+};
+
+struct PlannedRun {
+  Program program;
+  Plan plan;
+};
+
+PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, const Target& target, const Room& room);
+
+// What `scoria plan` shows. For a GPU it compiles the kernels. With `emit`, it writes them there, with the graphs and
+// the launches.
+Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room, const Path& emit);
+
+}  // namespace scoria

@@ -1,0 +1,24 @@
+# The emulated GPU: one library under the names of the vendors', and a compiler that builds kernels for it.
+find_package(Boost CONFIG REQUIRED COMPONENTS context)
+set(folder "${PROJECT_BINARY_DIR}/emulator")
+
+add_library(emulated_gpu SHARED drivers.cpp gemm.cpp instructions.cpp runtime.cpp workgroup.cpp)
+target_include_directories(emulated_gpu PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_link_libraries(emulated_gpu PRIVATE Boost::context ${CMAKE_DL_LIBS})
+set_target_properties(emulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}")
+file(MAKE_DIRECTORY "${folder}/drivers" "${folder}/gemm")
+foreach(name drivers/libamdhip64.so.7 drivers/libcuda.so.1 gemm/libhipblaslt.so.1 gemm/librocblas.so.5 gemm/libcublasLt.so.13)
+  file(CREATE_LINK ../libemulated_gpu.so "${folder}/${name}" SYMBOLIC)
+endforeach()
+
+add_executable(emulated_compiler compiler.cpp)
+target_compile_definitions(emulated_compiler PRIVATE REAL_COMPILER="${CMAKE_CXX_COMPILER}"
+                                                     EMULATED_BUILTINS="${CMAKE_CURRENT_SOURCE_DIR}/builtins.h")
+set_target_properties(emulated_compiler PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${folder}")
+
+# The sanitizers cannot follow fibers, and it is the program that they are for.
+foreach(target emulated_gpu emulated_compiler)
+  target_compile_options(${target} PRIVATE -fno-sanitize=all)
+  target_link_options(${target} PRIVATE -fno-sanitize=all)
+endforeach()
+add_dependencies(test_support emulated_gpu emulated_compiler)

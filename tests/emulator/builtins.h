@@ -1,0 +1,107 @@
+#pragma once
+
+// Stands in for the GPU compilers' builtins, so that the kernels' source compiles for the host unchanged.
+// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses)
+
+#include "machine.h"
+
+#define EXPORTED extern "C" __attribute__((visibility("default")))
+// The emulator sets this when it loads the kernels, and refuses them on another target.
+EXPORTED {
+  __attribute__((weak, visibility("default"))) emulator::Machine* emulated_machine = nullptr;
+}
+EXPORTED __attribute__((weak)) const char emulated_target[] = EMULATED_TARGET;
+
+#define KERNEL(name, threads, waves)           \
+  EXPORTED const int name##_threads = threads; \
+  EXPORTED void name KERNEL_PARAMETERS
+#define SHARED(Type, name)   \
+  static char name##_site;   \
+  Type& name = *static_cast<Type*>(emulated_machine->shared(&name##_site, sizeof(Type)))
+// Loops stay loops, which compiles several times as fast.
+#define UNROLL
+
+namespace emulator {
+
+template <class T, int N>
+using Vector = T __attribute__((ext_vector_type(N)));
+
+template <class Result, class A = int, class B = int>
+Result together(Instruction instruction, Result result, A a = {}, B b = {}, Format format = Format::none) {
+  emulated_machine->take_part({instruction, format, &a, &b, &result});
+  return result;
+}
+
+// Each selector of `bits` picks one of the eight bytes.
+inline unsigned pick_bytes(unsigned low, unsigned high, unsigned selectors, int bits) {
+  const unsigned long bytes = (static_cast<unsigned long>(high) << 32) | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= ((bytes >> (8 * ((selectors >> (bits * i)) & 7))) & 0xff) << (8 * i);
+  return result;
+}
+
+}  // namespace emulator
+
+#define MATRIX(name, instruction, format, A, count_a, count_b, sums, ...)                                              \
+  inline emulator::Vector<float, sums> name(emulator::Vector<A, count_a> a, emulator::Vector<A, count_b> b,            \
+                                            emulator::Vector<float, sums> c __VA_OPT__(, ) __VA_ARGS__) {              \
+    return emulator::together(emulator::Instruction::instruction, c, a, b, emulator::Format::format);                  \
+  }
+
+#ifdef EMULATED_AMD
+inline unsigned __builtin_amdgcn_workitem_id_x() { return emulated_machine->thread; }
+inline unsigned __builtin_amdgcn_workgroup_id_x() { return emulated_machine->group; }
+inline void __builtin_amdgcn_fence(int, const char*, const char* = nullptr) {}
+inline void __builtin_amdgcn_sched_barrier(int) {}
+inline void __builtin_amdgcn_s_barrier() { emulator::together(emulator::Instruction::barrier, 0); }
+inline void __builtin_amdgcn_wave_barrier() { emulator::together(emulator::Instruction::wave_barrier, 0); }
+inline unsigned __builtin_amdgcn_readfirstlane(unsigned x) { return emulator::together(emulator::Instruction::first_lane, 0U, x); }
+inline unsigned long __builtin_amdgcn_ballot_w64(bool x) { return emulator::together(emulator::Instruction::ballot, 0UL, x); }
+inline unsigned __builtin_amdgcn_ballot_w32(bool x) { return __builtin_amdgcn_ballot_w64(x); }
+inline int __builtin_amdgcn_ds_bpermute(int byte, int x) { return emulator::together(emulator::Instruction::shuffle, 0, x, byte / 4); }
+inline unsigned __builtin_amdgcn_permlanex16(unsigned, unsigned x, unsigned low, unsigned high, bool, bool) {
+  return emulator::together(emulator::Instruction::swap_halves, 0U, x, (static_cast<unsigned long>(high) << 32) | low);
+}
+inline unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned selectors) { return emulator::pick_bytes(low, high, selectors, 8); }
+inline float __builtin_amdgcn_exp2f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+
+// Each target has only its own.
+#if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
+MATRIX(__builtin_amdgcn_mfma_f32_16x16x16bf16_1k, mfma_16x16x16, bf16, short, 4, 4, 4, int, int, int)
+MATRIX(__builtin_amdgcn_mfma_f32_16x16x16f16, mfma_16x16x16, f16, _Float16, 4, 4, 4, int, int, int)
+inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, emulator::Vector<float, 4> c, int, int, int) {
+  return emulator::together(emulator::Instruction::mfma_16x16x4, c, a, b, emulator::Format::f32);
+}
+#endif
+#ifdef __gfx950__
+MATRIX(__builtin_amdgcn_mfma_f32_16x16x32_bf16, mfma_16x16x32, bf16, __bf16, 8, 8, 4, int, int, int)
+MATRIX(__builtin_amdgcn_mfma_f32_16x16x32_f16, mfma_16x16x32, f16, _Float16, 8, 8, 4, int, int, int)
+#endif
+#ifdef __GFX11__
+MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32, wmma_gfx11, bf16, short, 16, 16, 8)
+MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32, wmma_gfx11, f16, _Float16, 16, 16, 8)
+#endif
+#ifdef __gfx1250__
+MATRIX(wmma_gfx125, wmma_gfx125, bf16, __bf16, 16, 16, 8)
+MATRIX(wmma_gfx125, wmma_gfx125, f16, _Float16, 16, 16, 8)
+#define __builtin_amdgcn_wmma_f32_16x16x32_bf16(negate_a, a, negate_b, b, modifier, c, ...) wmma_gfx125(a, b, c)
+#define __builtin_amdgcn_wmma_f32_16x16x32_f16 __builtin_amdgcn_wmma_f32_16x16x32_bf16
+#elif defined(__GFX12__)
+MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12, wmma_gfx12, bf16, short, 8, 8, 8)
+MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, wmma_gfx12, f16, _Float16, 8, 8, 8)
+#endif
+
+#else
+inline unsigned __nvvm_read_ptx_sreg_tid_x() { return emulated_machine->thread; }
+inline unsigned __nvvm_read_ptx_sreg_ctaid_x() { return emulated_machine->group; }
+inline void __syncthreads() { emulator::together(emulator::Instruction::barrier, 0); }
+inline void __nvvm_bar_warp_sync(unsigned) { emulator::together(emulator::Instruction::wave_barrier, 0); }
+inline bool __nvvm_vote_any_sync(unsigned lanes, bool x) { return (emulator::together(emulator::Instruction::ballot, 0UL, x) & lanes) != 0; }
+inline int __nvvm_shfl_sync_idx_i32(unsigned, int x, int lane, int) { return emulator::together(emulator::Instruction::shuffle, 0, x, lane); }
+inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) { return emulator::pick_bytes(low, high, selectors, 4); }
+inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+MATRIX(mma_sync_bf16, mma_sync, bf16, unsigned, 4, 2, 4)
+MATRIX(mma_sync_f16, mma_sync, f16, unsigned, 4, 2, 4)
+#endif
+
+// NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)

@@ -1,0 +1,100 @@
+// The stand-ins for libamdhip64 and libcuda. Names, numbers and offsets are the vendors', and are not taken from src/.
+#include <cstring>
+
+#include "emulator/runtime.h"
+
+using namespace emulator;
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define IN_BOTH(function, hip, cuda, parameters, arguments) \
+  STAND_IN hip parameters { return function arguments; }    \
+  STAND_IN cuda parameters { return function arguments; }
+// NOLINTEND(bugprone-macro-parentheses)
+
+// clang-format off
+IN_BOTH(memory_left, hipMemGetInfo, cuMemGetInfo_v2, (size_t* a, size_t* b), (a, b))
+IN_BOTH(allocate, hipMalloc, cuMemAlloc_v2, (void** a, size_t b), (a, b))
+IN_BOTH(release, hipFree, cuMemFree_v2, (void* a), (a))
+IN_BOTH(allocate_pinned, hipHostMalloc, cuMemHostAlloc, (void** a, size_t b, unsigned c), (a, b, c))
+IN_BOTH(release_pinned, hipHostFree, cuMemFreeHost, (void* a), (a))
+IN_BOTH(copy_in, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
+IN_BOTH(copy_out, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
+IN_BOTH(fill, hipMemsetD8Async, cuMemsetD8Async, (void* a, unsigned char b, size_t c, void* d), (a, b, c, d))
+IN_BOTH(make_stream, hipStreamCreateWithFlags, cuStreamCreate, (void** a, unsigned b), (a, b))
+IN_BOTH(release_stream, hipStreamDestroy, cuStreamDestroy_v2, (void* a), (a))
+IN_BOTH(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, (void* a), (a))
+IN_BOTH(load_module, hipModuleLoadData, cuModuleLoadData, (void** a, const void* b), (a, b))
+IN_BOTH(release_module, hipModuleUnload, cuModuleUnload, (void* a), (a))
+IN_BOTH(find_kernel, hipModuleGetFunction, cuModuleGetFunction, (void** a, void* b, const char* c), (a, b, c))
+IN_BOTH(launch, hipModuleLaunchKernel, cuLaunchKernel,
+        (void* a, unsigned b, unsigned c, unsigned d, unsigned e, unsigned f, unsigned g, unsigned h, void* i, void** j, void** k),
+        (a, b, c, d, e, f, g, h, i, j, k))
+IN_BOTH(make_event, hipEventCreateWithFlags, cuEventCreate, (void** a, unsigned b), (a, b))
+IN_BOTH(release_event, hipEventDestroy, cuEventDestroy_v2, (void* a), (a))
+IN_BOTH(record_event, hipEventRecord, cuEventRecord, (void* a, void* b), (a, b))
+IN_BOTH(milliseconds_between, hipEventElapsedTime, cuEventElapsedTime, (float* a, void* b, void* c), (a, b, c))
+IN_BOTH(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, (void* a, int b), (a, b))
+IN_BOTH(end_capture, hipStreamEndCapture, cuStreamEndCapture, (void* a, void** b), (a, b))
+IN_BOTH(release_graph, hipGraphDestroy, cuGraphDestroy, (void* a), (a))
+IN_BOTH(make_graph, hipGraphInstantiateWithFlags, cuGraphInstantiateWithFlags, (void** a, void* b, unsigned long long c), (a, b, c))
+IN_BOTH(release_graph, hipGraphExecDestroy, cuGraphExecDestroy, (void* a), (a))
+IN_BOTH(launch_graph, hipGraphLaunch, cuGraphLaunch, (void* a, void* b), (a, b))
+// clang-format on
+
+namespace {
+
+constexpr int kComputeUnits = 4;
+
+template <class T>
+int give(T* place, std::type_identity_t<T> value) {
+  *place = value;
+  return kSuccess;
+}
+
+Gpu& nvidia(int device) { return *gpus_of(false).at(device); }
+
+}  // namespace
+
+STAND_IN hipInit(unsigned /*flags*/) { return start(true); }
+STAND_IN hipRuntimeGetVersion(int* version) { return give(version, has_fault("old-runtime") ? 60140091 : 70151802); }
+STAND_IN hipGetDeviceCount(int* count) { return give(count, static_cast<int>(gpus_of(true).size())); }
+STAND_IN hipDrvGetErrorString(int status, const char** words) { return give(words, describe(status)); }
+STAND_IN hipSetDevice(int ordinal) { return select(true, ordinal); }
+
+STAND_IN hipGetDevicePropertiesR0600(char* properties, int ordinal) {
+  const Gpu& gpu = *gpus_of(true).at(ordinal);
+  const auto put = [&](int offset, auto value) { std::memcpy(properties + offset, &value, sizeof(value)); };
+  std::memset(properties, 0, 1472);
+  ("Emulated " + gpu.target).copy(properties, 255);
+  put(288, gpu.bytes);
+  put(308, gpu.wave());
+  put(388, kComputeUnits);
+  put(396, gpu.is_integrated ? 1 : 0);
+  (gpu.target + (gpu.wave() == 64 ? ":sramecc+:xnack-" : "")).copy(properties + 1160, 255);
+  return kSuccess;
+}
+
+STAND_IN cuInit(unsigned /*flags*/) { return start(false); }
+STAND_IN cuDriverGetVersion(int* version) { return give(version, has_fault("old-runtime") ? 11020 : 13000); }
+STAND_IN cuDeviceGetCount(int* count) { return give(count, static_cast<int>(gpus_of(false).size())); }
+STAND_IN cuGetErrorString(int status, const char** words) { return give(words, describe(status)); }
+STAND_IN cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
+STAND_IN cuDeviceTotalMem_v2(size_t* bytes, int device) { return give(bytes, nvidia(device).bytes); }
+STAND_IN cuDevicePrimaryCtxRetain(void** context, int device) { return give(context, &nvidia(device)); }
+
+STAND_IN cuCtxSetCurrent(void* context) {
+  const std::vector<Gpu*> gpus = gpus_of(false);
+  return select(false, static_cast<int>(std::ranges::find(gpus, context) - gpus.begin()));
+}
+
+STAND_IN cuDeviceGetName(char* name, int room, int device) {
+  name[("Emulated " + nvidia(device).target).copy(name, room - 1)] = '\0';
+  return kSuccess;
+}
+
+STAND_IN cuDeviceGetAttribute(int* value, int attribute, int device) {
+  const int version = std::stoi(nvidia(device).target.substr(3));
+  if (attribute == 16) return give(value, kComputeUnits);
+  if (attribute == 18) return give(value, nvidia(device).is_integrated ? 1 : 0);
+  return attribute == 75 || attribute == 76 ? give(value, attribute == 75 ? version / 10 : version % 10) : kInvalidValue;
+}

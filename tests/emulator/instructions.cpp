@@ -1,0 +1,105 @@
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <vector>
+
+#include "emulator/layouts.h"
+#include "emulator/workgroup.h"
+
+namespace emulator {
+namespace {
+
+using Lanes = std::span<const Request* const>;
+constexpr int kRow = 32;
+
+template <class T>
+T operand(const void* place) {
+  T value;
+  std::memcpy(&value, place, sizeof(T));
+  return value;
+}
+
+template <class Result>
+void give_each(Lanes lanes, Result result) {
+  for (size_t lane = 0; lane < lanes.size(); ++lane) {
+    const auto value = result(lane);
+    std::memcpy(lanes[lane]->result, &value, sizeof(value));
+  }
+}
+
+// A layout's positions in a matrix with rows of kRow, lane by lane.
+struct Places {
+  Layout layout;
+  std::vector<int> a, b, d;
+
+  explicit Places(const Layout& of) : layout(of), a(list(of.a, of.a_elements)), b(list(of.b, of.b_elements)), d(list(of.d, of.sums)) {}
+
+  std::vector<int> list(Position (*position)(int, int), int elements) const {
+    std::vector<int> places(layout.wave * elements);
+    for (int i = 0; i < layout.wave * elements; ++i) places[i] = position(i / elements, i % elements).row * kRow + position(i / elements, i % elements).column;
+    return places;
+  }
+};
+
+void multiply(Lanes lanes) {
+  static std::map<Instruction, Places> all;
+  const Request& first = *lanes[0];
+  if (!all.contains(first.instruction)) all.emplace(first.instruction, Places(layout_of(first.instruction)));
+  const Places& places = all.at(first.instruction);
+  const Layout& layout = places.layout;
+  if (std::ssize(lanes) != layout.wave) crash("a matrix instruction is used on a wave of another width");
+  for (int lane = 0; first.instruction == Instruction::wmma_gfx11 && lane < 16; ++lane) {
+    if (std::memcmp(lanes[lane]->a, lanes[lane + 16]->a, 32) != 0 || std::memcmp(lanes[lane]->b, lanes[lane + 16]->b, 32) != 0)
+      crash("the halves of a wave give WMMA different operands");
+  }
+  std::array<float, kRow * kRow> a, b, d;
+  for (int lane = 0; lane < layout.wave; ++lane) {
+    for (int e = 0; e < layout.a_elements; ++e) a[places.a[lane * layout.a_elements + e]] = from_format(lanes[lane]->a, e, first.format);
+    for (int e = 0; e < layout.b_elements; ++e) b[places.b[lane * layout.b_elements + e]] = from_format(lanes[lane]->b, e, first.format);
+  }
+  for (int m = 0; m < layout.m; ++m) {
+    for (int n = 0; n < layout.n; n += 8) {
+      std::array<float, 8> sums{};
+      for (int k = 0; k < layout.k; ++k) {
+        for (int i = 0; i < 8; ++i) sums[i] += a[m * kRow + k] * b[k * kRow + n + i];
+      }
+      std::memcpy(&d[m * kRow + n], sums.data(), sizeof(sums));
+    }
+  }
+  for (int lane = 0; lane < layout.wave; ++lane) {
+    for (int r = 0; r < layout.sums; ++r) static_cast<float*>(lanes[lane]->result)[r] += d[places.d[lane * layout.sums + r]];
+  }
+}
+
+}  // namespace
+
+float from_format(const void* elements, long index, Format format) {
+  if (format == Format::f32) return static_cast<const float*>(elements)[index];
+  const uint16_t bits = static_cast<const uint16_t*>(elements)[index];
+  return format == Format::bf16 ? std::bit_cast<float>(uint32_t{bits} << 16) : static_cast<float>(std::bit_cast<_Float16>(bits));
+}
+
+void execute(Lanes lanes) {
+  const auto word_of = [&](size_t lane) { return operand<uint32_t>(lanes[lane % lanes.size()]->a); };
+  switch (lanes[0]->instruction) {
+    case Instruction::wave_barrier:
+      return;
+    case Instruction::first_lane:
+      return give_each(lanes, [&](size_t) { return word_of(0); });
+    case Instruction::shuffle:
+      return give_each(lanes, [&](size_t lane) { return word_of(operand<uint32_t>(lanes[lane]->b)); });
+    case Instruction::swap_halves:
+      return give_each(lanes, [&](size_t lane) { return word_of((~lane & 16) + ((operand<uint64_t>(lanes[lane]->b) >> (4 * (lane % 16))) & 15)); });
+    case Instruction::ballot: {
+      uint64_t votes = 0;
+      for (size_t lane = 0; lane < lanes.size(); ++lane) votes |= uint64_t{operand<bool>(lanes[lane]->a)} << lane;
+      return give_each(lanes, [&](size_t) { return votes; });
+    }
+    default:
+      return multiply(lanes);
+  }
+}
+
+}  // namespace emulator

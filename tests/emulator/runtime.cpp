@@ -1,0 +1,323 @@
+#include "emulator/runtime.h"
+
+#include <dlfcn.h>
+#include <elf.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <iterator>
+#include <map>
+#include <numeric>
+#include <random>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "emulator/workgroup.h"
+
+namespace emulator {
+namespace {
+
+constexpr size_t kPage = 4096, kFence = 16 << 20;
+using Graph = std::vector<std::function<void()>>;
+using Clock = std::chrono::steady_clock;
+
+struct Allocation {
+  size_t bytes;
+  Gpu* gpu;  // Null for pinned host memory.
+};
+
+struct Module {
+  void* library;
+  int file;
+  Gpu* gpu;
+};
+
+struct Kernel {
+  void (*entry)(char* arena, const long* table, unsigned first, unsigned step);
+  int threads;
+  Gpu* gpu;
+};
+
+struct State {
+  std::deque<Gpu> gpus;
+  Gpu* current = nullptr;
+  std::map<const char*, Allocation> allocations;
+  std::set<Stream*> streams;
+  std::deque<Kernel> kernels;
+  int waits = 0;
+  bool is_lost = false;
+};
+
+std::vector<std::string> words_of(const char* variable) {
+  const char* text = std::getenv(variable);
+  std::istringstream stream(text != nullptr ? text : "");
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+State& state() {
+  static State* const only = [] {
+    auto* made = new State;
+    for (const std::string& word : words_of("EMULATED_GPUS")) {
+      Gpu& gpu = made->gpus.emplace_back(Gpu{word.substr(0, word.find(',')), word.find(",integrated") != std::string::npos});
+      if (const size_t size = word.find("megabytes="); size != std::string::npos) gpu.bytes = std::stoul(word.substr(size + 10)) << 20;
+    }
+    return made;
+  }();
+  return *only;
+}
+
+void log(const char* event) {
+  if (const char* file = std::getenv("EMULATED_GPU_LOG")) std::ofstream(file, std::ios::app) << ::getpid() << ' ' << event << '\n';
+}
+
+size_t in_pages(size_t bytes) { return (bytes + kPage - 1) / kPage * kPage; }
+char* first_page(const void* memory) { return const_cast<char*>(static_cast<const char*>(memory)) - std::bit_cast<uintptr_t>(memory) % kPage; }
+
+// The host can reach a GPU's memory only while that GPU runs.
+void expose(const Gpu* gpu, int protection) {
+  for (const auto& [memory, allocation] : state().allocations) {
+    if (allocation.gpu == gpu) ::mprotect(first_page(memory), in_pages(allocation.bytes), protection);
+  }
+}
+
+int drain(Stream& stream) {
+  if (stream.capture != nullptr) return kCaptureUnsupported;
+  if (state().is_lost) stream.queued.clear();
+  if (stream.queued.empty()) return state().is_lost ? kLaunchFailed : kSuccess;
+  expose(stream.gpu, PROT_READ | PROT_WRITE);
+  for (; !stream.queued.empty(); stream.queued.pop_front()) stream.queued.front()();
+  expose(stream.gpu, PROT_NONE);
+  return kSuccess;
+}
+
+// An allocation ends against a fence that nothing may touch.
+int map(void** memory, size_t bytes, Gpu* gpu) {
+  bytes = (bytes + 255) / 256 * 256;
+  void* range = ::mmap(nullptr, in_pages(bytes) + 2 * kFence, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (range == MAP_FAILED) return kOutOfMemory;
+  char* pages = static_cast<char*>(range) + kFence;
+  ::mprotect(pages, in_pages(bytes), PROT_READ | PROT_WRITE);
+  // New memory is not zeros. Only the start is spoilt, so that a large allocation stays cheap.
+  if (gpu != nullptr) std::memset(pages, 0xff, std::min<size_t>(in_pages(bytes), 16 << 20));
+  if (gpu != nullptr) ::mprotect(pages, in_pages(bytes), PROT_NONE);
+  *memory = pages + in_pages(bytes) - bytes;
+  state().allocations[static_cast<char*>(*memory)] = {bytes, gpu};
+  if (gpu != nullptr) gpu->used += bytes;
+  return kSuccess;
+}
+
+int unmap(void* memory, bool is_pinned) {
+  const auto found = state().allocations.find(static_cast<char*>(memory));
+  if (found == state().allocations.end() || (found->second.gpu == nullptr) != is_pinned) crash("memory is freed that was not allocated so");
+  // As in both runtimes, freeing waits for all work.
+  log("wait");
+  for (Stream* stream : state().streams) drain(*stream);
+  if (!is_pinned) found->second.gpu->used -= found->second.bytes;
+  ::munmap(first_page(memory) - kFence, in_pages(found->second.bytes) + 2 * kFence);
+  state().allocations.erase(found);
+  return kSuccess;
+}
+
+int copy(void* to, const void* from, size_t bytes, Stream& stream, bool is_inward) {
+  // Memory that is not pinned would make the copy wait.
+  if (!is_on_gpu(is_inward ? to : from, bytes, stream.gpu) || !is_on_gpu(is_inward ? from : to, bytes, nullptr)) return kInvalidValue;
+  stream.add([=] { std::memcpy(to, from, bytes); });
+  return kSuccess;
+}
+
+// In an order that changes from launch to launch.
+void run_grid(const std::function<void()>& kernel, unsigned groups, int threads, const Gpu& gpu) {
+  static std::minstd_rand random(std::random_device{}());
+  const uint64_t first = random();
+  uint64_t stride = random() % groups + 1;
+  while (std::gcd(stride, uint64_t{groups}) != 1) ++stride;
+  const Limits limits{gpu.wave(), gpu.is_amd() ? 64UL << 10 : 48UL << 10};
+  for (uint64_t i = 0; i < groups; ++i) run_workgroup(kernel, (first + i * stride) % groups, threads, limits);
+}
+
+}  // namespace
+
+void Stream::add(std::function<void()> work) {
+  if (capture != nullptr) return capture->push_back(std::move(work));
+  queued.push_back(std::move(work));
+}
+
+std::vector<Gpu*> gpus_of(bool amd) {
+  std::vector<Gpu*> found;
+  for (Gpu& gpu : state().gpus) {
+    if (gpu.is_amd() == amd) found.push_back(&gpu);
+  }
+  return found;
+}
+
+int start(bool amd) { return has_fault("no-start") ? kNotInitialized : gpus_of(amd).empty() ? kNoDevice : kSuccess; }
+
+int select(bool amd, int ordinal) {
+  if (ordinal < 0 || ordinal >= std::ssize(gpus_of(amd))) return kInvalidDevice;
+  state().current = gpus_of(amd)[ordinal];
+  return kSuccess;
+}
+
+bool has_fault(const std::string& word) { return std::ranges::count(words_of("EMULATED_GPU_FAULTS"), word) > 0; }
+
+bool is_on_gpu(const void* memory, size_t bytes, const Gpu* gpu) {
+  const char* first = static_cast<const char*>(memory);
+  const auto after = state().allocations.upper_bound(first);
+  if (after == state().allocations.begin()) return false;
+  const auto& [base, allocation] = *std::prev(after);
+  return allocation.gpu == gpu && first + bytes <= base + allocation.bytes;
+}
+
+const char* describe(int status) {
+  static const std::map<int, const char*> kWords{{kInvalidValue, "invalid argument"}, {kOutOfMemory, "out of memory"}, {kNotInitialized, "initialization error"},
+                                                 {kOtherTarget, "no kernel image is available"}, {kLaunchFailed, "unspecified launch failure"}, {kNotSupported, "operation not supported"}};
+  return kWords.contains(status) ? kWords.at(status) : "another error";
+}
+
+int memory_left(size_t* free, size_t* total) {
+  if (state().current == nullptr) return kInvalidDevice;
+  *total = state().current->bytes;
+  *free = *total - state().current->used;
+  return kSuccess;
+}
+
+int allocate(void** memory, size_t bytes) {
+  Gpu* gpu = state().current;
+  return gpu == nullptr ? kInvalidDevice : bytes > gpu->bytes - gpu->used ? kOutOfMemory : map(memory, bytes, gpu);
+}
+
+int release(void* memory) { return unmap(memory, false); }
+int allocate_pinned(void** memory, size_t bytes, unsigned /*flags*/) { return map(memory, bytes, nullptr); }
+int release_pinned(void* memory) { return unmap(memory, true); }
+int copy_in(void* memory, void* host, size_t bytes, void* stream) { return copy(memory, host, bytes, *static_cast<Stream*>(stream), true); }
+int copy_out(void* host, void* memory, size_t bytes, void* stream) { return copy(host, memory, bytes, *static_cast<Stream*>(stream), false); }
+
+int fill(void* memory, unsigned char byte, size_t bytes, void* stream) {
+  if (!is_on_gpu(memory, bytes, static_cast<Stream*>(stream)->gpu)) return kInvalidValue;
+  static_cast<Stream*>(stream)->add([=] { std::memset(memory, byte, bytes); });
+  return kSuccess;
+}
+
+int make_stream(void** stream, unsigned /*flags*/) {
+  if (state().current == nullptr) return kInvalidDevice;
+  *stream = *state().streams.insert(new Stream{state().current}).first;
+  return kSuccess;
+}
+
+int release_stream(void* stream) {
+  state().streams.erase(static_cast<Stream*>(stream));
+  delete static_cast<Stream*>(stream);
+  return kSuccess;
+}
+
+int wait_for_stream(void* stream) {
+  log("wait");
+  state().is_lost |= has_fault("lost-after-" + std::to_string(state().waits++));
+  return drain(*static_cast<Stream*>(stream));
+}
+
+// The stand-in compiler's "code object" is a shared library for the host.
+int load_module(void** module, const void* image) {
+  if (std::memcmp(image, ELFMAG, SELFMAG) != 0) return kInvalidImage;
+  const auto& header = *static_cast<const Elf64_Ehdr*>(image);
+  const auto bytes = static_cast<ssize_t>(header.e_shoff + size_t{header.e_shnum} * header.e_shentsize);
+  const int file = ::memfd_create("kernels", MFD_CLOEXEC);
+  if (::write(file, image, bytes) != bytes) return kOutOfMemory;
+  void* library = ::dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
+  if (library == nullptr) return kInvalidImage;
+  const std::string target = static_cast<const char*>(::dlsym(library, "emulated_target")), own = state().current->target;
+  // PTX also runs on every later GPU.
+  const bool is_older_ptx = target.starts_with("sm_") && own.starts_with("sm_") && std::stoi(target.substr(3)) < std::stoi(own.substr(3));
+  if (target != own && !is_older_ptx) return kOtherTarget;
+  *static_cast<Machine**>(::dlsym(library, "emulated_machine")) = &machine();
+  *module = new Module{library, file, state().current};
+  return kSuccess;
+}
+
+int release_module(void* module) {
+  const std::unique_ptr<Module> owned(static_cast<Module*>(module));
+  ::dlclose(owned->library);
+  ::close(owned->file);
+  return kSuccess;
+}
+
+int find_kernel(void** kernel, void* module, const char* name) {
+  const Module& in = *static_cast<Module*>(module);
+  void* entry = ::dlsym(in.library, name);
+  if (entry == nullptr) return kNotFound;
+  const int threads = *static_cast<int*>(::dlsym(in.library, (std::string(name) + "_threads").c_str()));
+  *kernel = &state().kernels.emplace_back(Kernel{reinterpret_cast<decltype(Kernel::entry)>(entry), threads, in.gpu});
+  return kSuccess;
+}
+
+int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y, unsigned threads_z,
+           unsigned shared_bytes, void* stream, void** arguments, void** extra) {
+  const Kernel& called = *static_cast<Kernel*>(kernel);
+  Stream& on = *static_cast<Stream*>(stream);
+  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || extra != nullptr) return kNotSupported;
+  char* arena = *static_cast<char**>(arguments[0]);
+  const long* table = *static_cast<const long**>(arguments[1]);
+  const unsigned first = *static_cast<unsigned*>(arguments[2]), step = *static_cast<unsigned*>(arguments[3]);
+  const bool fits = groups > 0 && uint64_t{groups} * threads <= UINT32_MAX && threads <= 1024 && threads % on.gpu->wave() == 0;
+  if (!fits || static_cast<int>(threads) != called.threads || called.gpu != on.gpu || on.gpu != state().current) return kInvalidValue;
+  if (!is_on_gpu(arena, 1, on.gpu) || !is_on_gpu(table, 1, on.gpu)) return kInvalidValue;
+  if (on.capture == nullptr) log("launch");
+  on.add([=] { run_grid([&] { called.entry(arena, table, first, step); }, groups, called.threads, *called.gpu); });
+  return kSuccess;
+}
+
+int make_event(void** event, unsigned /*flags*/) {
+  *event = new std::shared_ptr(std::make_shared<Clock::time_point>());
+  return kSuccess;
+}
+
+int release_event(void* event) {
+  delete static_cast<std::shared_ptr<Clock::time_point>*>(event);
+  return kSuccess;
+}
+
+int record_event(void* event, void* stream) {
+  static_cast<Stream*>(stream)->add([time = *static_cast<std::shared_ptr<Clock::time_point>*>(event)] { *time = Clock::now(); });
+  return kSuccess;
+}
+
+int milliseconds_between(float* milliseconds, void* start, void* end) {
+  const auto time = [](void* event) { return **static_cast<std::shared_ptr<Clock::time_point>*>(event); };
+  if (time(start) == Clock::time_point() || time(end) == Clock::time_point()) return kNotReady;
+  *milliseconds = std::chrono::duration<float, std::milli>(time(end) - time(start)).count();
+  return kSuccess;
+}
+
+int begin_capture(void* stream, int /*mode*/) {
+  if (has_fault("no-graphs")) return kNotSupported;
+  static_cast<Stream*>(stream)->capture = new Graph;
+  return kSuccess;
+}
+
+int end_capture(void* stream, void** capture) {
+  *capture = std::exchange(static_cast<Stream*>(stream)->capture, nullptr);
+  return *capture != nullptr ? kSuccess : kInvalidValue;
+}
+
+int make_graph(void** graph, void* capture, unsigned long long /*flags*/) {
+  *graph = new Graph(*static_cast<Graph*>(capture));
+  return kSuccess;
+}
+
+int release_graph(void* graph) {
+  delete static_cast<Graph*>(graph);
+  return kSuccess;
+}
+
+int launch_graph(void* graph, void* stream) {
+  log("graph");
+  for (const std::function<void()>& work : *static_cast<Graph*>(graph)) static_cast<Stream*>(stream)->add(work);
+  return kSuccess;
+}
+
+}  // namespace emulator

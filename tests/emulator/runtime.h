@@ -1,0 +1,89 @@
+#pragma once
+
+// The emulated GPUs behind the stand-in libraries. The environment sets them up:
+//
+//   EMULATED_GPUS        targets with options, as in "gfx1201 gfx1103,integrated sm_80,megabytes=512"
+//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, no-graphs, lost-after-N (waits), and LIBRARY-wrong, LIBRARY-crash or
+//                        LIBRARY-unsteady for hipblaslt, rocblas and cublaslt
+//   EMULATED_GPU_LOG     a file that gets a line for each launch, graph and wait
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <vector>
+
+#define STAND_IN extern "C" __attribute__((visibility("default"))) int
+
+namespace emulator {
+
+// The numbers that HIP and CUDA share.
+enum Status : int {
+  kSuccess = 0,
+  kInvalidValue = 1,
+  kOutOfMemory = 2,
+  kNotInitialized = 3,
+  kNoDevice = 100,
+  kInvalidDevice = 101,
+  kInvalidImage = 200,
+  kOtherTarget = 209,
+  kNotFound = 500,
+  kNotReady = 600,
+  kLaunchFailed = 719,
+  kNotSupported = 801,
+  kCaptureUnsupported = 900,
+};
+
+struct Gpu {
+  std::string target;
+  bool is_integrated = false;
+  size_t bytes = size_t{4} << 30, used = 0;
+
+  bool is_amd() const { return target.starts_with("gfx"); }
+  int wave() const { return target.starts_with("gfx9") ? 64 : 32; }
+};
+
+// Work runs only when the host waits for it, so a missing wait shows.
+struct Stream {
+  Gpu* gpu;
+  std::deque<std::function<void()>> queued;
+  std::vector<std::function<void()>>* capture = nullptr;
+
+  void add(std::function<void()> work);
+};
+
+std::vector<Gpu*> gpus_of(bool amd);
+int start(bool amd);
+int select(bool amd, int ordinal);
+bool has_fault(const std::string& word);
+// Whether the bytes lie within one allocation of that GPU.
+bool is_on_gpu(const void* memory, size_t bytes, const Gpu* gpu);
+
+// Of the calls that both vendors have.
+const char* describe(int status);
+int memory_left(size_t* free, size_t* total);
+int allocate(void** memory, size_t bytes);
+int release(void* memory);
+int allocate_pinned(void** memory, size_t bytes, unsigned flags);
+int release_pinned(void* memory);
+int copy_in(void* memory, void* host, size_t bytes, void* stream);
+int copy_out(void* host, void* memory, size_t bytes, void* stream);
+int fill(void* memory, unsigned char byte, size_t bytes, void* stream);
+int make_stream(void** stream, unsigned flags);
+int release_stream(void* stream);
+int wait_for_stream(void* stream);
+int load_module(void** module, const void* image);
+int release_module(void* module);
+int find_kernel(void** kernel, void* module, const char* name);
+int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y, unsigned threads_z,
+           unsigned shared_bytes, void* stream, void** arguments, void** extra);
+int make_event(void** event, unsigned flags);
+int release_event(void* event);
+int record_event(void* event, void* stream);
+int milliseconds_between(float* milliseconds, void* start, void* end);
+int begin_capture(void* stream, int mode);
+int end_capture(void* stream, void** capture);
+int make_graph(void** graph, void* capture, unsigned long long flags);
+int release_graph(void* graph);
+int launch_graph(void* graph, void* stream);
+
+}  // namespace emulator

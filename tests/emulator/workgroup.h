@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "emulator/machine.h"
+
+namespace emulator {
+
+Machine& machine();
+
+// Ends the process, as a real runtime does on a fault in a kernel.
+[[noreturn]] void crash(const std::string& cause);
+
+struct Limits {
+  int wave;
+  unsigned long shared_bytes;
+};
+
+// Runs `kernel` once for each thread, each on a fiber. A wave runs as far ahead of the others as it can, waves take
+// their turns in a changing order, and shared memory starts as NaNs: so a missing barrier shows.
+void run_workgroup(const std::function<void()>& kernel, unsigned group, int threads, const Limits& limits);
+
+// For one wave, whose lanes have all asked for the same instruction.
+void execute(std::span<const Request* const> lanes);
+
+float from_format(const void* elements, long index, Format format);
+
+}  // namespace emulator
