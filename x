@@ -11,7 +11,7 @@ usage() {
   cat <<'EOF'
 usage: ./x run [ARGS...]   build, then run `scoria ARGS...`; with none, train for a minute on the starter corpus
        ./x build           build the program as build/scoria
-       ./x test [--full]   build and run the tests; --full adds ASan, UBSan and TSan
+       ./x test [--full]   build and run the tests; --full adds ASan, UBSan, TSan and more emulated GPUs
        ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy
        ./x exec COMMAND... run a command inside the toolchain's environment
 EOF
@@ -77,7 +77,7 @@ run_tests() {
 lint() {
   cd "$root"
   local sources
-  mapfile -t sources < <(find include src recipes tests bench tools -name '*.cpp' -o -name '*.h' | sort)
+  mapfile -t sources < <(find include src kernels recipes tests bench tools -name '*.cpp' -o -name '*.h' | sort)
   if [[ ${1:-} == --fix ]]; then
     clang-format -i "${sources[@]}"
     ruff format --quiet .
@@ -108,6 +108,7 @@ case $verb in
   test)
     if (($# > 0)) && [[ $* != --full ]]; then usage >&2 && exit 2; fi
     set_up
+    if (($# > 0)); then export SCORIA_TEST_FULL=1; fi
     run_tests release build
     if (($# > 0)); then
       run_tests asan build-asan

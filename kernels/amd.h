@@ -6,9 +6,9 @@
 
 #ifdef __HIP__
 // `waves` is the least number that must fit one SIMD, which bounds the registers.
-#define KERNEL(name, threads, waves)                                                                                  \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(waves))) void \
-  name KERNEL_PARAMETERS
+#define KERNEL(name, threads, waves)                                               \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
+                            amdgpu_waves_per_eu(waves))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
 #endif
 
@@ -30,7 +30,9 @@ constexpr int kDies = 1;
 INLINE unsigned thread_index() { return __builtin_amdgcn_workitem_id_x(); }
 INLINE unsigned group_index() { return __builtin_amdgcn_workgroup_id_x(); }
 INLINE unsigned lane_index() { return thread_index() % kWave; }
-INLINE unsigned wave_index() { return __builtin_amdgcn_readfirstlane(thread_index() / kWave); }
+// For a value that all lanes share.
+INLINE int uniform(int x) { return __builtin_amdgcn_readfirstlane(x); }
+INLINE unsigned wave_index() { return uniform(thread_index() / kWave); }
 
 // Orders shared memory alone, so loads from global memory stay in flight.
 INLINE void barrier() {
@@ -51,7 +53,6 @@ INLINE void wave_barrier() {
 // The compiler moves no instruction across this.
 INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 
-
 INLINE unsigned word_of_lane(unsigned x, unsigned lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, x); }
 // A word of the low 16 bits of a and then b, or of their high ones.
 INLINE unsigned low_halves(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x05040100); }
@@ -59,7 +60,8 @@ INLINE unsigned high_halves(unsigned a, unsigned b) { return __builtin_amdgcn_pe
 INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 
 // Lane l holds line l % 16 of both operands, and that column of the result.
-template <int Depth, int Words, int Rows> struct AmdLayout {
+template <int Depth, int Words, int Rows>
+struct AmdLayout {
   static constexpr int kDepth = Depth, kWords = Words, kRows = Rows, kRowRun = Rows;
   static constexpr int kRowLines = 1, kColumnLines = 1, kGroupStride = 16;
   static constexpr unsigned group(unsigned lane) { return lane / 16; }

@@ -4,7 +4,8 @@
 
 #include "attention_walk.h"
 
-template <class T, Attention A, AttentionTile Shape> INLINE void attention(const Call& call) {
+template <class T, Attention A, AttentionTile Shape>
+INLINE void attention(const Call& call) {
   using W = Walk<T, A, Shape, false>;
   // The running maximum may lag by this power of two, which spares nearly every step the rescaling of the result.
   constexpr float kLag = 8;
@@ -26,7 +27,8 @@ template <class T, Attention A, AttentionTile Shape> INLINE void attention(const
 
   const auto raise_peaks = [&](const typename W::Scores& scores) INLINED {
     F<W::kOwn> highest = -kInfinity;
-    W::for_each_score([&](int tile, int own, int r) INLINED { highest[own] = __builtin_fmaxf(highest[own], scores[tile][own][r]); });
+    W::for_each_score([&](int tile, int own, int r)
+                          INLINED { highest[own] = __builtin_fmaxf(highest[own], scores[tile][own][r]); });
     highest *= scale;
     if (!any_lane(__builtin_reduce_or(highest > peaks + kLag) != 0)) return;
     UNROLL

@@ -6,7 +6,8 @@
 #include "attention_walk.h"
 
 // What the first launch leaves for the second, for each query of one head. Both lists are padded to whole tiles.
-template <Attention A> struct QueryNotes {
+template <Attention A>
+struct QueryNotes {
   static constexpr int kPadded = ceil_div(A.queries, 256) * 256;
   float* log2_sums;
   float* means;  // Of d_out . v, under the query's weights.
@@ -15,7 +16,8 @@ template <Attention A> struct QueryNotes {
       : log2_sums(call.operand<float>(9) + (batch * A.heads + head) * 2 * kPadded), means(log2_sums + kPadded) {}
 };
 
-template <class T, Attention A, AttentionTile Shape> INLINE void attention_query_gradient(const Call& call) {
+template <class T, Attention A, AttentionTile Shape>
+INLINE void attention_query_gradient(const Call& call) {
   using W = Walk<T, A, Shape, false>;
   struct Memory {
     typename W::RowTile keys, values;
@@ -87,7 +89,8 @@ template <class T, Attention A, AttentionTile Shape> INLINE void attention_query
   for (int own = 0; own < W::kOwn; ++own) walk.store_column(call.operand<T>(6), result, own, scale);
 }
 
-template <class W, int Rows, bool Both> struct KeyGradientMemory {
+template <class W, int Rows, bool Both>
+struct KeyGradientMemory {
   typename W::RowTile queries, d_outs;
   typename W::TurnedTile turned[Both ? 2 : 1];
   alignas(16) float log2_sums[Rows], means[Rows];
@@ -140,7 +143,8 @@ INLINE void key_gradients(const Call& call, unsigned group, Memory& memory) {
           typename W::Scores weights = {}, slopes = {};
           keys.multiply(memory.queries, slice, weights);
           W::for_each_score([&](int tile, int own, int r) INLINED {
-            weights[tile][own][r] = fast_exp2(weights[tile][own][r] * (scale * kLog2E) - note(memory.log2_sums, tile, r));
+            weights[tile][own][r] =
+                fast_exp2(weights[tile][own][r] * (scale * kLog2E) - note(memory.log2_sums, tile, r));
           });
           walk.hide(weights, row_of(step) + slice, 0);
           if constexpr (OfValues) W::add_weighted(turned_d_outs, slice, weights, d_values);
@@ -161,7 +165,8 @@ INLINE void key_gradients(const Call& call, unsigned group, Memory& memory) {
 }
 
 // Where both results do not fit the registers, half of the workgroups take each, at the price of a fifth product.
-template <class T, Attention A, AttentionTile Shape, bool Together> INLINE void attention_key_gradients(const Call& call) {
+template <class T, Attention A, AttentionTile Shape, bool Together>
+INLINE void attention_key_gradients(const Call& call) {
   using W = Walk<T, A, Shape, true>;
   using Memory = KeyGradientMemory<W, Shape.rows, Together>;
   SHARED(Memory, memory);

@@ -12,7 +12,10 @@ struct Heads {
   long batch, position, head;
   int vector;  // As for Source.
 
-  template <class T> INLINE T* at(T* first, long b, long t, long h) const { return first + b * batch + t * position + h * head; }
+  template <class T>
+  INLINE T* at(T* first, long b, long t, long h) const {
+    return first + b * batch + t * position + h * head;
+  }
 };
 
 struct Attention {
@@ -26,13 +29,17 @@ struct Attention {
 struct AttentionTile {
   int waves;
   int columns, rows;  // Of one wave in one step; multiples of 16.
-  int slice;  // Rows whose scores are in registers together.
+  int slice;          // Rows whose scores are in registers together.
   int held;           // How many column operands stay in registers. Others are read again at every step.
 };
 
 constexpr float kLog2E = 1.44269504f;
 
-template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk {
+// Hiding the subtraction keeps this out of the vector unit, whose saturating form AMD's emulator gets wrong.
+INLINE int at_least_zero(int x) { return most(uniform(x), 0); }
+
+template <class T, Attention A, AttentionTile Shape, bool OwnsKeys>
+struct Walk {
   using M = Unit<T>;
   using Element = typename M::Element;
   static constexpr int kThreads = Shape.waves * kWave, kGroupColumns = Shape.waves * Shape.columns;
@@ -40,8 +47,13 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
   static constexpr int kColumnTiles = ceil_div(kAllColumns, kGroupColumns), kHeads = OwnsKeys ? A.key_heads : A.heads;
   // A row is seen if row - column lies between these.
   static constexpr int kLowest = OwnsKeys ? A.nearest : -A.farthest, kHighest = OwnsKeys ? A.farthest : -A.nearest;
-  static constexpr int kSize = most(A.size <= 16 ? 16 : A.size <= 32 ? 32 : A.size <= 64 ? 64 : 128, 16 * kPerWord<Element>);
-  static constexpr int kSteps = ceil_div(A.size, M::kDepth), kSizeTiles = ceil_div(A.size, 16), kRowTiles = Shape.slice / 16;
+  static constexpr int kSize = most(A.size <= 16   ? 16
+                                    : A.size <= 32 ? 32
+                                    : A.size <= 64 ? 64
+                                                   : 128,
+                                    16 * kPerWord<Element>);
+  static constexpr int kSteps = ceil_div(A.size, M::kDepth), kSizeTiles = ceil_div(A.size, 16),
+                       kRowTiles = Shape.slice / 16;
   static constexpr int kLines = M::kColumnLines, kOwn = Shape.columns / 16 * kLines;  // Columns in a lane.
   static constexpr int kGroups = 16 / M::kRows;
   static constexpr bool kRaggedRows = kAllRows % Shape.rows != 0, kRaggedColumns = kAllColumns % kGroupColumns != 0;
@@ -50,8 +62,11 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
   using Scores = F<M::kRows>[kRowTiles][kOwn];
   using Result = F<M::kRows>[kSizeTiles][kOwn];
   // A tile of rows as the first product needs it, and as the second does.
-  template <Heads H> using Rows = Courier<T, Source{H.position, 1, H.vector, kRaggedRows, A.size != kSize}, Shape.rows, kSize, kThreads, true>;
-  template <Heads H> using Turned = Courier<T, Source{1, H.position, H.vector, A.size != kSize, kRaggedRows}, kSize, Shape.rows, kThreads>;
+  template <Heads H>
+  using Rows =
+      Courier<T, Source{H.position, 1, H.vector, kRaggedRows, A.size != kSize}, Shape.rows, kSize, kThreads, true>;
+  template <Heads H>
+  using Turned = Courier<T, Source{1, H.position, H.vector, A.size != kSize, kRaggedRows}, kSize, Shape.rows, kThreads>;
   using RowTile = Tile<Element, Shape.rows, kSize>;
   using TurnedTile = Tile<Element, kSize, Shape.rows>;
 
@@ -62,22 +77,26 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
   INLINE explicit Walk(unsigned group) {
     group = by_die<kColumnTiles * kHeads * A.batch>(group);
     // Under a causal mask the longest walks start first.
-    const int tile = OwnsKeys ? group % kColumnTiles : kColumnTiles - 1 - group % kColumnTiles, start = tile * kGroupColumns;
+    const int tile = OwnsKeys ? group % kColumnTiles : kColumnTiles - 1 - group % kColumnTiles,
+              start = tile * kGroupColumns;
     head = group / kColumnTiles % kHeads;
     batch = group / kColumnTiles / kHeads;
     first_column = start + wave_index() * Shape.columns;
-    first_row = most(start + kLowest, 0) / Shape.rows * Shape.rows;
+    first_row = at_least_zero(start + kLowest) / Shape.rows * Shape.rows;
     const int end = least(start + kGroupColumns + kHighest, kAllRows);
-    steps = most(end - first_row + Shape.rows - 1, 0) / Shape.rows;
+    steps = at_least_zero(end - first_row + Shape.rows - 1) / Shape.rows;
   }
 
   INLINE int column(int own) const { return first_column + M::column_line(lane_index()) + own * 16 / kLines; }
   INLINE bool has_column(int own) const { return !kRaggedColumns || column(own) < kAllColumns; }
   // A lane's scores of one tile are those of the rows from lane_offset() + tile_offset(tile) on, within the slice.
   static INLINE int lane_offset() { return M::group(lane_index()) * kChainRun<M>; }
-  static constexpr int tile_offset(int tile) { return tile * 16 / kChain<M> * kChain<M> + tile % (kChain<M> / 16) * M::kRows; }
+  static constexpr int tile_offset(int tile) {
+    return tile * 16 / kChain<M> * kChain<M> + tile % (kChain<M> / 16) * M::kRows;
+  }
   // Calls visit(the slice's first row within the step) for those of a step's slices that the wave sees any of.
-  template <class Visit> INLINE void for_each_slice(int row, Visit visit) const {
+  template <class Visit>
+  INLINE void for_each_slice(int row, Visit visit) const {
     UNROLL
     for (int slice = 0; slice < Shape.rows; slice += Shape.slice) {
       const int distance = row + slice - first_column;
@@ -88,23 +107,28 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
   // Replaces the scores that the mask hides. Most steps have none.
   INLINE void hide(Scores& scores, int row, float hidden) const {
     const bool is_whole = !kRaggedRows || row + Shape.slice <= kAllRows;
-    if (is_whole && row - (first_column + Shape.columns - 1) >= kLowest && row + Shape.slice - 1 - first_column <= kHighest) return;
+    if (is_whole && row - (first_column + Shape.columns - 1) >= kLowest &&
+        row + Shape.slice - 1 - first_column <= kHighest)
+      return;
     // Counted from the lane's first row, its others are constants and take no registers.
     const int origin = row + lane_offset();
     for_each_score([&](int tile, int own, int r) INLINED {
       const int first = column(own) + kLowest - origin, last = least(column(own) + kHighest, kAllRows - 1) - origin;
-      scores[tile][own][r] = (tile_offset(tile) + r >= first) & (tile_offset(tile) + r <= last) ? scores[tile][own][r] : hidden;
+      scores[tile][own][r] =
+          tile_offset(tile) + r >= first && tile_offset(tile) + r <= last ? scores[tile][own][r] : hidden;
     });
   }
 
   // One at a time: in vector arithmetic, a scalar operand would be spread over as many registers for the whole loop.
-  template <class Visit> static INLINE void for_each_score(Visit visit) {
+  template <class Visit>
+  static INLINE void for_each_score(Visit visit) {
     UNROLL
     for (int i = 0; i < kRowTiles * kOwn * M::kRows; ++i) visit(i / M::kRows / kOwn, i / M::kRows % kOwn, i % M::kRows);
   }
 
   // Reads operands from shared memory a few ahead of their use. Left alone, the compiler reads so many that it spills.
-  template <int Count, class Read, class Use> static INLINE void read_ahead(Read read_one, Use use) {
+  template <int Count, class Read, class Use>
+  static INLINE void read_ahead(Read read_one, Use use) {
     constexpr int kAhead = most<int>(64 / sizeof(Operand), 1);
     Operand ring[kAhead + 1];
     UNROLL
@@ -116,7 +140,8 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
     }
   }
 
-  template <Heads H, bool Held> struct Columns {
+  template <Heads H, bool Held>
+  struct Columns {
     static constexpr int kRun = M::kWords * kPerWord<Element>;
     T* lines[kOwn];
     U<M::kWords> held[Held ? kSteps : 1][kOwn];
@@ -146,12 +171,14 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
             [&](int i, Operand& rows) INLINED {
               const int step = round * kAtOnce + i / kRowTiles;
               UNROLL
-              for (int own = 0; own < kOwn && i % kRowTiles == 0; ++own) columns[i / kRowTiles][own] = Held ? held[step][own] : fetch(step, own);
+              for (int own = 0; own < kOwn && i % kRowTiles == 0; ++own)
+                columns[i / kRowTiles][own] = Held ? held[step][own] : fetch(step, own);
               tile.template read_operand<M>(own_place, slice + i % kRowTiles * 16, step, rows);
             },
             [&](int i, const Operand& rows) INLINED {
               UNROLL
-              for (int own = 0; own < kOwn; own += kLines) M::multiply(rows, columns[i / kRowTiles] + own, scores[i % kRowTiles] + own);
+              for (int own = 0; own < kOwn; own += kLines)
+                M::multiply(rows, columns[i / kRowTiles] + own, scores[i % kRowTiles] + own);
             });
       }
     }
@@ -165,12 +192,15 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
       const int first_tile = step * M::kDepth / kChain<M> * (kChain<M> / 16);
       UNROLL
       for (int own = 0; own < kOwn; ++own) {
-        const auto run = each<kChainRun<M>>([&](int e) -> float { return weights[first_tile + e / M::kRows][own][e % M::kRows]; });
+        const auto run =
+            each<kChainRun<M>>([&](int e) -> float { return weights[first_tile + e / M::kRows][own][e % M::kRows]; });
         columns[own] = M::chain(run, step % (kChain<M> / M::kDepth));
       }
     };
     read_ahead<Shape.slice / M::kDepth * kSizeTiles>(
-        [&](int i, Operand& rows) INLINED { tile.template read_operand<M>(own_place, i % kSizeTiles * 16, slice / M::kDepth + i / kSizeTiles, rows); },
+        [&](int i, Operand& rows) INLINED {
+          tile.template read_operand<M>(own_place, i % kSizeTiles * 16, slice / M::kDepth + i / kSizeTiles, rows);
+        },
         [&](int i, const Operand& rows) INLINED {
           if (i % kSizeTiles == 0) chain(i / kSizeTiles);
           UNROLL
@@ -179,7 +209,8 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
   }
 
   // Across the lanes that share a column.
-  template <template <class, int> class Total> static INLINE float over_column(float x) {
+  template <template <class, int> class Total>
+  static INLINE float over_column(float x) {
     Total<float, 1> total{x};
     share_in_wave<kGroups, M::kGroupStride>(total);
     return total.value[0];
@@ -199,7 +230,8 @@ template <class T, Attention A, AttentionTile Shape, bool OwnsKeys> struct Walk 
 };
 
 // Each step's tiles are fetched while the step before is computed.
-template <class Fetch, class Deliver, class Compute> INLINE void run_steps(int steps, Fetch fetch, Deliver deliver, Compute compute) {
+template <class Fetch, class Deliver, class Compute>
+INLINE void run_steps(int steps, Fetch fetch, Deliver deliver, Compute compute) {
   if (steps == 0) return;
   fetch(0);
   _Pragma("nounroll") for (int step = 0; step < steps; ++step) {

@@ -15,10 +15,14 @@ struct Call {
   const long* __restrict entries;
   unsigned group;  // Within its operation.
 
-  template <unsigned Groups, int Entries> static INLINE Call of(char* arena, const long* table, unsigned number) {
+  template <unsigned Groups, int Entries>
+  static INLINE Call of(char* arena, const long* table, unsigned number) {
     return {arena, table + number / Groups * Entries, number % Groups};
   }
-  template <class T> INLINE T* operand(int entry) const { return reinterpret_cast<T*>(arena + entries[entry]); }
+  template <class T>
+  INLINE T* operand(int entry) const {
+    return reinterpret_cast<T*>(arena + entries[entry]);
+  }
   INLINE int constant(int entry) const { return static_cast<int>(entries[entry]); }
   INLINE float real(int entry) const { return __builtin_bit_cast(float, constant(entry)); }
 };

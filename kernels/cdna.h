@@ -13,9 +13,11 @@ struct Unit<T> : AmdLayout<32, 4, 4> {
   static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
 #ifdef __gfx950__
     if constexpr (kIsSame<T, Bf16>) {
-      *sums = __builtin_amdgcn_mfma_f32_16x16x32_bf16(words_as<__bf16>(*rows), words_as<__bf16>(*columns), *sums, 0, 0, 0);
+      *sums =
+          __builtin_amdgcn_mfma_f32_16x16x32_bf16(words_as<__bf16>(*rows), words_as<__bf16>(*columns), *sums, 0, 0, 0);
     } else {
-      *sums = __builtin_amdgcn_mfma_f32_16x16x32_f16(words_as<_Float16>(*rows), words_as<_Float16>(*columns), *sums, 0, 0, 0);
+      *sums = __builtin_amdgcn_mfma_f32_16x16x32_f16(words_as<_Float16>(*rows), words_as<_Float16>(*columns), *sums, 0,
+                                                     0, 0);
     }
 #else
     // Two instructions share one 16-byte read of each operand.
@@ -35,7 +37,8 @@ struct Unit<T> : AmdLayout<32, 4, 4> {
 };
 
 // This instruction keeps every bit of f32.
-template <> struct Unit<float> : AmdLayout<16, 4, 4> {
+template <>
+struct Unit<float> : AmdLayout<16, 4, 4> {
   using Element = float;
 
   static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {

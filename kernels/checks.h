@@ -1,6 +1,7 @@
 #pragma once
 
-// For checking and timing kernels where they run. A workgroup takes kCheckElements of a buffer.
+// For preparing memory, and for checking and timing kernels where they run. A workgroup takes kCheckElements of a
+// buffer.
 
 #include "call.h"
 #include "teams.h"
@@ -9,7 +10,8 @@
 constexpr int kCheckThreads = 64, kCheckElements = 4096;
 
 // Floats are multiples of 1/8 between -1 and 1, so that a long dot product is exact in any order. Integers are ids.
-template <class T> INLINE auto trial_value(long index, int seed, int ids) {
+template <class T>
+INLINE auto trial_value(long index, int seed, int ids) {
   const U<1> random = bits<unsigned>(hash(I<1>(seed + static_cast<int>(index >> 32)), I<1>(static_cast<int>(index))));
   if constexpr (kIsSame<T, Bool>) {
     return -bits<int>(random % 2);
@@ -20,22 +22,39 @@ template <class T> INLINE auto trial_value(long index, int seed, int ids) {
   }
 }
 
-template <class Visit> INLINE void for_own_elements(const Call& call, long count, Visit visit) {
+template <class Visit>
+INLINE void for_own_elements(const Call& call, long count, Visit visit) {
   const long first = long{call.group} * kCheckElements, end = least(first + kCheckElements, count);
   for (long i = first + thread_index(); i < end; i += kCheckThreads) visit(i);
 }
 
+// Sets the arena's first bytes, 16 for each element. Entries: bytes, value.
+INLINE void set_bytes(const Call& call) {
+  const long bytes = call.entries[0];
+  const auto value = static_cast<unsigned char>(call.constant(1));
+  const bool is_aligned = reinterpret_cast<unsigned long>(call.arena) % 16 == 0;
+  for_own_elements(call, ceil_div(bytes, 16), [&](long i) {
+    if (is_aligned && 16 * i + 16 <= bytes) return write<4>(call.arena + 16 * i, U<4>(value * 0x01010101u));
+    for (long byte = 16 * i; byte < least(16 * i + 16, bytes); ++byte) call.arena[byte] = static_cast<char>(value);
+  });
+}
+
 // Entries: buffer, elements, seed, ids.
-template <class T> INLINE void fill(const Call& call) {
-  for_own_elements(call, call.entries[1], [&](long i) { store(call.operand<T>(0) + i, trial_value<T>(i, call.constant(2), call.constant(3))); });
+template <class T>
+INLINE void fill(const Call& call) {
+  for_own_elements(call, call.entries[1], [&](long i) {
+    store(call.operand<T>(0) + i, trial_value<T>(i, call.constant(2), call.constant(3)));
+  });
 }
 
 // Entries: actual, elements, seed, ids, expected, findings, tolerance, whether only a sample of `expected` was written.
 // A workgroup's findings are its count of wrong elements, and a checksum of `actual`.
-template <class T> INLINE void compare(const Call& call) {
+template <class T>
+INLINE void compare(const Call& call) {
   const auto value = [&](int entry, long i) -> float { return load<1>(call.operand<T>(entry) + i)[0]; };
   const auto is_known = [&](long i) {
-    return call.constant(7) == 0 || value(4, i) != static_cast<float>(trial_value<T>(i, call.constant(2), call.constant(3))[0]);
+    return call.constant(7) == 0 ||
+           value(4, i) != static_cast<float>(trial_value<T>(i, call.constant(2), call.constant(3))[0]);
   };
   Sum<float, 1> sizes, count;
   for_own_elements(call, call.entries[1], [&](long i) {
@@ -61,7 +80,8 @@ template <class T> INLINE void compare(const Call& call) {
 
 // Keeps the matrix unit busy. Entries: result, rounds. A wave's round is kSpinTiles products of 16 by 16 by 32.
 constexpr int kSpinTiles = 8;
-template <class T> INLINE void spin(const Call& call) {
+template <class T>
+INLINE void spin(const Call& call) {
   using M = Unit<T>;
   // A pattern that reads as small numbers in every type.
   U<M::kWords> rows[M::kRowLines], columns[M::kColumnLines];

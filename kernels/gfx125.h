@@ -12,9 +12,11 @@ struct Unit<T> : AmdLayout<32, 8, 8> {
 
   static INLINE void multiply(const U<8>* rows, const U<8>* columns, F<8>* sums) {
     if constexpr (kIsSame<T, Bf16>) {
-      *sums = __builtin_amdgcn_wmma_f32_16x16x32_bf16(false, words_as<__bf16>(*rows), false, words_as<__bf16>(*columns), 0, *sums, false, false);
+      *sums = __builtin_amdgcn_wmma_f32_16x16x32_bf16(false, words_as<__bf16>(*rows), false, words_as<__bf16>(*columns),
+                                                      0, *sums, false, false);
     } else {
-      *sums = __builtin_amdgcn_wmma_f32_16x16x32_f16(false, words_as<_Float16>(*rows), false, words_as<_Float16>(*columns), 0, *sums, false, false);
+      *sums = __builtin_amdgcn_wmma_f32_16x16x32_f16(false, words_as<_Float16>(*rows), false,
+                                                     words_as<_Float16>(*columns), 0, *sums, false, false);
     }
   }
 

@@ -7,8 +7,8 @@
 #include "vectors.h"
 
 // A NaN passes through these.
-VECTOR V<T, N> maximum(V<T, N> a, V<T, N> b) { return (a > b) | (a != a) ? a : b; }
-VECTOR V<T, N> minimum(V<T, N> a, V<T, N> b) { return (a < b) | (a != a) ? a : b; }
+VECTOR V<T, N> maximum(V<T, N> a, V<T, N> b) { return (a > b) | is_nan(a) ? a : b; }
+VECTOR V<T, N> minimum(V<T, N> a, V<T, N> b) { return (a < b) | is_nan(a) ? a : b; }
 VECTOR V<T, N> relu(V<T, N> x) { return x < 0 ? V<T, N>(0) : x; }
 VECTOR V<T, N> limit(V<T, N> x, T low, T high) {
   x = x < low ? V<T, N>(low) : x;
@@ -22,23 +22,28 @@ VECTOR V<T, N> floor_divide(V<T, N> a, V<T, N> b) {
 }
 
 // Totals are folded in halves, so their order is fixed.
-#define REDUCTION(Name, start, combined)                     \
-  template <class T, int N> struct Name {                    \
-    V<T, N> value = start;                                   \
-    INLINE void add(V<T, N> x) { value = combined; }         \
-    INLINE void add_to(Name<T, 1>& total) {                  \
-      if constexpr (N <= 2) {                                \
-        total.add(value[0]);                                 \
-        if constexpr (N == 2) total.add(value[1]);           \
-      } else {                                               \
-        Name<T, N / 2> half{value.lo};                       \
-        half.add(value.hi);                                  \
-        half.add_to(total);                                  \
-      }                                                      \
-    }                                                        \
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define REDUCTION(Name, start, combined)             \
+  template <class T, int N>                          \
+  struct Name {                                      \
+    V<T, N> value = start;                           \
+    INLINE void add(V<T, N> x) { value = combined; } \
+    INLINE void add_to(Name<T, 1>& total) {          \
+      if constexpr (N <= 2) {                        \
+        total.add(value[0]);                         \
+        if constexpr (N == 2) total.add(value[1]);   \
+      } else {                                       \
+        Name<T, N / 2> half{value.lo};               \
+        half.add(value.hi);                          \
+        half.add_to(total);                          \
+      }                                              \
+    }                                                \
   };
-template <class T> constexpr T kLowest = T(1) << (8 * sizeof(T) - 1);
-template <> constexpr float kLowest<float> = -kInfinity;
+// NOLINTEND(bugprone-macro-parentheses)
+template <class T>
+constexpr T kLowest = T(1) << (8 * sizeof(T) - 1);
+template <>
+constexpr float kLowest<float> = -kInfinity;
 REDUCTION(Sum, T(0), value + x)
 REDUCTION(Max, kLowest<T>, maximum(x, value))
 
@@ -47,7 +52,8 @@ LANES F<N> reduce_exponential(F<N> x, I<N>& exponent) {
   const F<N> shifted = x * 1.44269504f + 0x1.8p23f, n = shifted - 0x1.8p23f;
   const F<N> r = (x - n * 0.693359375f) + n * 2.12194440e-4f, s = r * r;
   exponent = bits<int>(shifted) << 23;
-  return r + s * ((0.5f + r * (1.0f / 6)) + s * ((1.0f / 24 + r * (1.0f / 120)) + s * (1.0f / 720 + r * (1.0f / 5040))));
+  return r +
+         s * ((0.5f + r * (1.0f / 6)) + s * ((1.0f / 24 + r * (1.0f / 120)) + s * (1.0f / 720 + r * (1.0f / 5040))));
 }
 LANES F<N> exponential(F<N> x) {
   I<N> exponent;
@@ -61,7 +67,8 @@ LANES F<N> hyperbolic_tangent(F<N> x) {
   return grown / (grown + 2.0f);
 }
 // x = 2^n m, with m near 1, and ln m = 2 artanh((m - 1) / (m + 1)).
-template <class T, int N> INLINE V<T, N> positive_logarithm(F<N> x) {
+template <class T, int N>
+INLINE V<T, N> positive_logarithm(F<N> x) {
   const I<N> n = (bits<int>(x) - 0x3f3504f3) >> 23;
   const V<T, N> m = convert<T>(bits<float>(bits<int>(x) - (n << 23))), s = (m - T(1)) / (m + T(1));
   V<T, N> series = T(0);
@@ -82,9 +89,10 @@ LANES F<N> power(F<N> base, F<N> y) {
   for (int k = 12; k > 0; --k) series = series * (r * (1.0 / k)) + 1.0;
   F<N> result = convert<float>(series * bits<double>((bits<long>(shifted) + 1023) << 52));
   result = (size == 0) | (size == kInfinity) ? ((size == 0) == (y > 0) ? F<N>(0) : F<N>(kInfinity)) : result;
-  const I<N> is_whole = __builtin_elementwise_floor(y) == y, is_even = __builtin_elementwise_floor(0.5f * y) * 2.0f == y;
+  const I<N> is_whole = __builtin_elementwise_floor(y) == y,
+             is_even = __builtin_elementwise_floor(0.5f * y) * 2.0f == y;
   result = base < 0 ? (is_even ? result : is_whole ? -result : F<N>(kNan)) : result;
-  return (y == 0) | (base == 1) ? F<N>(1) : (base != base) | (y != y) ? F<N>(kNan) : result;
+  return (y == 0) | (base == 1) ? F<N>(1) : is_nan(base) | is_nan(y) ? F<N>(kNan) : result;
 }
 // The sine of x plus some quarter turns.
 LANES F<N> sine(F<N> x, int quarters) {
@@ -98,8 +106,10 @@ LANES F<N> sine(F<N> x, int quarters) {
 // Near zero the Taylor series; beyond, formula 7.1.26 of Abramowitz and Stegun.
 LANES F<N> error_function(F<N> x) {
   const F<N> s = x * x, t = 1.0f / (1.0f + 0.3275911f * absolute(x));
-  const F<N> near = 1.12837917f * x * (1.0f + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216 - s * (1.0f / 1320))))));
-  const F<N> tail = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  const F<N> near =
+      1.12837917f * x * (1.0f + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216 - s * (1.0f / 1320))))));
+  const F<N> tail =
+      t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
   return s < 0.25f ? near : __builtin_elementwise_copysign(1.0f - tail * exponential(-s), x);
 }
 
@@ -108,5 +118,7 @@ LANES U<N> mix(U<N> x) {
   x = (x ^ (x >> 13)) * 0xc2b2ae35u;
   return x ^ (x >> 16);
 }
-LANES I<N> hash(I<N> key, I<N> counter) { return bits<int>(mix(mix(bits<unsigned>(counter) + 0x9e3779b9u) ^ bits<unsigned>(key))); }
+LANES I<N> hash(I<N> key, I<N> counter) {
+  return bits<int>(mix(mix(bits<unsigned>(counter) + 0x9e3779b9u) ^ bits<unsigned>(key)));
+}
 LANES F<N> unit(I<N> x) { return (convert<float>(bits<int>(bits<unsigned>(x) >> 9)) + 0.5f) * 0x1p-23f; }

@@ -31,7 +31,8 @@ INLINE void finish(const Call& call, long row, int column, F<P.vector> sum, Epil
   epilogue(row, column / P.vector, sum);
 }
 
-template <class T, Product P, ProductTile Shape> struct TiledProduct {
+template <class T, Product P, ProductTile Shape>
+struct TiledProduct {
   using M = Unit<T>;
   static constexpr int kWaves = Shape.waves_m * Shape.waves_n;
   static constexpr int kWaveM = Shape.m / Shape.waves_m, kWaveN = Shape.n / Shape.waves_n;
@@ -104,7 +105,8 @@ template <class T, Product P, ProductTile Shape> struct TiledProduct {
   }
 
   // Passes the sums through shared memory, so that each thread gets whole vectors and the wave whole rows.
-  template <class Take> INLINE void hand_out(Memory& memory, Take take) {
+  template <class Take>
+  INLINE void hand_out(Memory& memory, Take take) {
     auto& slab = memory.slabs[wave_index()];
     const unsigned lane = lane_index();
     UNROLL
@@ -120,7 +122,8 @@ template <class T, Product P, ProductTile Shape> struct TiledProduct {
       }
       wave_barrier();
       _Pragma("nounroll") for (unsigned e = lane * P.vector; e < 16 * kWaveN; e += kWave * P.vector) {
-        take(wave_m + 16 * i + e / kWaveN, wave_n + e % kWaveN, read<float, P.vector, P.vector>(&slab[e / kWaveN][e % kWaveN]));
+        take(wave_m + 16 * i + e / kWaveN, wave_n + e % kWaveN,
+             read<float, P.vector, P.vector>(&slab[e / kWaveN][e % kWaveN]));
       }
       wave_barrier();
     }
@@ -128,8 +131,10 @@ template <class T, Product P, ProductTile Shape> struct TiledProduct {
 };
 
 // Workgroups that read the same operands run together, so that memory is read once.
-template <Product P, ProductTile Shape> struct TileOrder {
-  static constexpr unsigned kTilesM = ceil_div(P.m, Shape.m), kTilesN = ceil_div(P.n, Shape.n), kTiles = kTilesM * kTilesN;
+template <Product P, ProductTile Shape>
+struct TileOrder {
+  static constexpr unsigned kTilesM = ceil_div(P.m, Shape.m), kTilesN = ceil_div(P.n, Shape.n),
+                            kTiles = kTilesM * kTilesN;
   static constexpr unsigned kGroups = kTiles * Shape.splits * P.batch;
   // Tiles go in bands a few rows high.
   static constexpr unsigned kBand = kTilesM % 8 == 0 && kTilesN > 8 ? 8 : 1;
@@ -171,7 +176,8 @@ INLINE void matmul(const Call& call, Epilogue epilogue) {
 }
 
 // Calls visit(row, column) for this thread's vector of C, if it has one.
-template <Product P, int Threads, class Visit> INLINE void for_own_vector(const Call& call, Visit visit) {
+template <Product P, int Threads, class Visit>
+INLINE void for_own_vector(const Call& call, Visit visit) {
   const unsigned long element = (static_cast<unsigned long>(call.group) * Threads + thread_index()) * P.vector;
   if (element < P.batch * P.m * P.n) visit(element / P.n, element % P.n);
 }
@@ -188,7 +194,8 @@ INLINE void add_splits(const Call& call, Epilogue epilogue) {
 }
 
 // After a vendor's library has written C.
-template <class Out, Product P, int Threads, class Epilogue> INLINE void apply_epilogue(const Call& call, Epilogue epilogue) {
+template <class Out, Product P, int Threads, class Epilogue>
+INLINE void apply_epilogue(const Call& call, Epilogue epilogue) {
   for_own_vector<P, Threads>(call, [&](long row, int column) INLINED {
     epilogue(row, column / P.vector, load<P.vector, P.vector>(call.operand<Out>(2) + row * P.n + column));
   });
@@ -202,7 +209,8 @@ INLINE void plain_matmul(const Call& call, Epilogue epilogue) {
     T* b = call.operand<T>(1) + row / P.m * P.b_batch + column * P.b.line;
     F<P.vector> sum = 0;
     _Pragma("nounroll") for (long k = 0; k < P.k; ++k) {
-      sum += load<1>(a + k * P.a.depth)[0] * each<P.vector>([&](int l) { return load<1>(b + l * P.b.line + k * P.b.depth)[0]; });
+      sum += load<1>(a + k * P.a.depth)[0] *
+             each<P.vector>([&](int l) { return load<1>(b + l * P.b.line + k * P.b.depth)[0]; });
     }
     finish<Out, P>(call, row, column, sum, epilogue);
   });

@@ -5,7 +5,8 @@
 
 #include "attention_walk.h"
 
-template <class T, Attention A> struct Channels {
+template <class T, Attention A>
+struct Channels {
   static constexpr int kCount = ceil_div(A.size, kWave);
   float x[kCount] = {};
 
@@ -33,15 +34,17 @@ template <class T, Attention A> struct Channels {
 
 INLINE float exponential(float x) { return exponential(F<1>(x))[0]; }
 
-template <class T, Attention A> INLINE void plain_attention(const Call& call) {
+template <class T, Attention A>
+INLINE void plain_attention(const Call& call) {
   using Line = Channels<T, A>;
-  const int query = call.group % A.queries, head = call.group / A.queries % A.heads, batch = call.group / A.queries / A.heads;
+  const int query = call.group % A.queries, head = call.group / A.queries % A.heads,
+            batch = call.group / A.queries / A.heads;
   const int key_head = head / (A.heads / A.key_heads);
   const float scale = A.negates ? -call.real(6) : call.real(6);
   const Line q = Line::from(A.q.at(call.operand<T>(0), batch, query, head));
   Line result;
   float peak = -1e30f, total = 0;
-  for (int key = most(query - A.farthest, 0); key <= least(query - A.nearest, A.keys - 1); ++key) {
+  for (int key = at_least_zero(query - A.farthest); key <= least(query - A.nearest, A.keys - 1); ++key) {
     const float score = scale * q.dot(Line::from(A.k.at(call.operand<T>(1), batch, key, key_head)));
     const float raised = most(peak, score), shrink = exponential(peak - raised), weight = exponential(score - raised);
     result.add(shrink, weight, Line::from(A.v.at(call.operand<T>(2), batch, key, key_head)));
@@ -53,7 +56,8 @@ template <class T, Attention A> INLINE void plain_attention(const Call& call) {
 }
 
 // The first workgroups take a query each, and the rest a key.
-template <class T, Attention A> INLINE void plain_attention_backward(const Call& call) {
+template <class T, Attention A>
+INLINE void plain_attention_backward(const Call& call) {
   using Line = Channels<T, A>;
   constexpr int kSharing = A.heads / A.key_heads;
   constexpr unsigned kOfQueries = A.batch * A.heads * A.queries;
@@ -65,21 +69,25 @@ template <class T, Attention A> INLINE void plain_attention_backward(const Call&
     const Line v = Line::from(A.v.at(call.operand<T>(2), batch, key, head / kSharing));
     const Line out = Line::from(A.dense_q.at(call.operand<T>(3), batch, query, head));
     const Line d_out = Line::from(A.d_out.at(call.operand<T>(5), batch, query, head));
-    const float weight = exponential(scale * q.dot(k) - call.operand<float>(4)[(batch * A.heads + head) * A.queries + query]);
+    const float weight =
+        exponential(scale * q.dot(k) - call.operand<float>(4)[(batch * A.heads + head) * A.queries + query]);
     const float slope = weight * (d_out.dot(v) - d_out.dot(out));
     d_q.add(1, slope, k);
     d_k.add(1, slope, q);
     d_v.add(1, weight, d_out);
   };
   if (call.group < kOfQueries) {
-    const int query = call.group % A.queries, head = call.group / A.queries % A.heads, batch = call.group / A.queries / A.heads;
-    for (int key = most(query - A.farthest, 0); key <= least(query - A.nearest, A.keys - 1); ++key) add_pair(batch, head, query, key);
+    const int query = call.group % A.queries, head = call.group / A.queries % A.heads,
+              batch = call.group / A.queries / A.heads;
+    for (int key = at_least_zero(query - A.farthest); key <= least(query - A.nearest, A.keys - 1); ++key)
+      add_pair(batch, head, query, key);
     return d_q.put(A.dense_q.at(call.operand<T>(6), batch, query, head), scale);
   }
   const unsigned group = call.group - kOfQueries;
   const int key = group % A.keys, key_head = group / A.keys % A.key_heads, batch = group / A.keys / A.key_heads;
   for (int head = key_head * kSharing; head < (key_head + 1) * kSharing; ++head) {
-    for (int query = most(key + A.nearest, 0); query <= least(key + A.farthest, A.queries - 1); ++query) add_pair(batch, head, query, key);
+    for (int query = at_least_zero(key + A.nearest); query <= least(key + A.farthest, A.queries - 1); ++query)
+      add_pair(batch, head, query, key);
   }
   d_k.put(A.dense_k.at(call.operand<T>(7), batch, key, key_head), scale);
   d_v.put(A.dense_k.at(call.operand<T>(8), batch, key, key_head), 1);

@@ -5,18 +5,19 @@
 #include "call.h"
 
 #ifdef __CUDA__
-#define KERNEL(name, threads, waves) extern "C" __attribute__((global, launch_bounds(threads))) void name KERNEL_PARAMETERS
+#define KERNEL(name, threads, waves) \
+  extern "C" __attribute__((global, launch_bounds(threads))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
 
 // Clang has no builtin for this instruction.
-#define MMA_SYNC(type)                                                                                             \
-  INLINE F<4> mma_sync_##type(U<4> a, U<2> b, F<4> c) {                                                            \
-    float d0 = c[0], d1 = c[1], d2 = c[2], d3 = c[3];                                                              \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type                                          \
-                 ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                            \
-                 : "+f"(d0), "+f"(d1), "+f"(d2), "+f"(d3)                                                          \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                              \
-    return {d0, d1, d2, d3};                                                                                       \
+#define MMA_SYNC(type)                                                                  \
+  INLINE F<4> mma_sync_##type(U<4> a, U<2> b, F<4> c) {                                 \
+    float d0 = c[0], d1 = c[1], d2 = c[2], d3 = c[3];                                   \
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type               \
+                 ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                 : "+f"(d0), "+f"(d1), "+f"(d2), "+f"(d3)                               \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));   \
+    return {d0, d1, d2, d3};                                                            \
   }
 MMA_SYNC(bf16)
 MMA_SYNC(f16)
@@ -28,6 +29,7 @@ constexpr unsigned kAllLanes = 0xffffffff;
 INLINE unsigned thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
 INLINE unsigned group_index() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 INLINE unsigned lane_index() { return thread_index() % kWave; }
+INLINE int uniform(int x) { return x; }
 INLINE unsigned wave_index() { return thread_index() / kWave; }
 
 INLINE void barrier() { __syncthreads(); }
@@ -36,9 +38,10 @@ INLINE void wave_barrier() { __nvvm_bar_warp_sync(kAllLanes); }
 // ptxas makes its own schedule.
 INLINE void keep_order() {}
 
-
 INLINE bool any_lane(bool x) { return __nvvm_vote_any_sync(kAllLanes, x); }
-INLINE unsigned word_of_lane(unsigned x, unsigned lane) { return __nvvm_shfl_sync_idx_i32(kAllLanes, x, lane, kWave - 1); }
+INLINE unsigned word_of_lane(unsigned x, unsigned lane) {
+  return __nvvm_shfl_sync_idx_i32(kAllLanes, x, lane, kWave - 1);
+}
 INLINE unsigned low_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x5410); }
 INLINE unsigned high_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x7632); }
 INLINE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }

@@ -17,14 +17,16 @@ struct Unit<T> : AmdLayout<16, 8, 8> {
     if constexpr (kIsSame<T, Bf16>) {
       *sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32(words_as<short>(*rows), words_as<short>(*columns), *sums);
     } else {
-      *sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(words_as<_Float16>(*rows), words_as<_Float16>(*columns), *sums);
+      *sums =
+          __builtin_amdgcn_wmma_f32_16x16x16_f16_w32(words_as<_Float16>(*rows), words_as<_Float16>(*columns), *sums);
     }
   }
 
   static INLINE U<8> chain(F<8> sums, int) {
-    const U<4> own = packed<T>(sums), other = each<4>([&](int i) -> unsigned {
-      return __builtin_amdgcn_permlanex16(own[i], own[i], 0x76543210, 0xfedcba98, false, false);
-    });
+    const U<4> own = packed<T>(sums),
+               other = each<4>([&](int i) -> unsigned {
+                 return __builtin_amdgcn_permlanex16(own[i], own[i], 0x76543210, 0xfedcba98, false, false);
+               });
     const bool is_first = group(lane_index()) == 0;
     return __builtin_shufflevector(is_first ? own : other, is_first ? other : own, 0, 1, 2, 3, 4, 5, 6, 7);
   }

@@ -12,9 +12,11 @@ struct Unit<T> : AmdLayout<16, 4, 8> {
 
   static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<8>* sums) {
     if constexpr (kIsSame<T, Bf16>) {
-      *sums = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(words_as<short>(*rows), words_as<short>(*columns), *sums);
+      *sums =
+          __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(words_as<short>(*rows), words_as<short>(*columns), *sums);
     } else {
-      *sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(words_as<_Float16>(*rows), words_as<_Float16>(*columns), *sums);
+      *sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(words_as<_Float16>(*rows), words_as<_Float16>(*columns),
+                                                               *sums);
     }
   }
 

@@ -18,7 +18,8 @@ struct Scatter {
 // An id, and then its position, so that sorting keeps equal ids in order.
 using Key = unsigned long;
 
-template <Scatter S> INLINE void sort_ids(const Call& call) {
+template <Scatter S>
+INLINE void sort_ids(const Call& call) {
   using Keys = Key[S.chunk];
   SHARED(Keys, keys);
   const long first = long{call.group} * S.chunk;
@@ -41,7 +42,8 @@ template <Scatter S> INLINE void sort_ids(const Call& call) {
   for (int i = thread_index(); i < S.chunk; i += S.threads) call.operand<Key>(3)[first + i] = keys[i];
 }
 
-template <Scatter S> INLINE int keys_below(const Key* keys, Key limit) {
+template <Scatter S>
+INLINE int keys_below(const Key* keys, Key limit) {
   int count = 0;
   UNROLL
   for (int half = S.chunk / 2; half > 0; half /= 2) count += keys[count + half - 1] < limit ? half : 0;
@@ -49,7 +51,8 @@ template <Scatter S> INLINE int keys_below(const Key* keys, Key limit) {
 }
 
 // Workgroups go by table row, or by id where ids are fewer; the first of equal ids then does the work.
-template <Scatter S> INLINE void add_sorted_rows(const Call& call) {
+template <Scatter S>
+INLINE void add_sorted_rows(const Call& call) {
   constexpr bool kByRow = S.table_rows <= S.count;
   constexpr int kTeams = S.threads / S.team;
   constexpr unsigned kSlices = ceil_div(S.width, S.team * S.vector);
@@ -72,7 +75,8 @@ template <Scatter S> INLINE void add_sorted_rows(const Call& call) {
     }
     barrier();
     for (int c = 0; !kByRow && c < chunks && (first + c) * S.chunk <= owner; ++c) {
-      if (memory.begins[c] < memory.ends[c] && static_cast<unsigned>(keys_of(first + c)[memory.begins[c]]) < owner) return;
+      if (memory.begins[c] < memory.ends[c] && static_cast<unsigned>(keys_of(first + c)[memory.begins[c]]) < owner)
+        return;
     }
     for (int c = team; c < chunks && column < S.width; c += kTeams) {
       _Pragma("unroll 4") for (int i = memory.begins[c]; i < memory.ends[c]; ++i) {
@@ -85,13 +89,15 @@ template <Scatter S> INLINE void add_sorted_rows(const Call& call) {
   memory.sums[thread_index()] = sum;
   barrier();
   if (team != 0 || column >= S.width) return;
-  for (int other = 1; other < least<long>(kTeams, S.chunks()); ++other) sum += memory.sums[other * S.team + thread_index()];
+  for (int other = 1; other < least<long>(kTeams, S.chunks()); ++other)
+    sum += memory.sums[other * S.team + thread_index()];
   float* target = call.operand<float>(2) + id * S.width + column;
   store<S.vector>(target, load<S.vector, S.vector>(target) + sum);
 }
 
 // The definition, against which the other is checked.
-template <Scatter S> INLINE void plain_scatter_add(const Call& call) {
+template <Scatter S>
+INLINE void plain_scatter_add(const Call& call) {
   const long element = long{call.group} * S.threads + thread_index();
   if (element >= S.table_rows * S.width) return;
   float sum = call.operand<float>(2)[element];

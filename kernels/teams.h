@@ -4,20 +4,23 @@
 
 #include "maths.h"
 
-template <class T> INLINE T of_lane(T x, unsigned lane) {
+template <class T>
+INLINE T of_lane(T x, unsigned lane) {
   const auto words = __builtin_bit_cast(U<sizeof(T) / 4>, x);
   return __builtin_bit_cast(T, each<sizeof(T) / 4>([&](int i) { return word_of_lane(words[i], lane); }));
 }
 
 // Among Count lanes that lie Stride apart. `Total` is Sum or Max of one lane.
-template <int Count, int Stride = 1, class Total> INLINE void share_in_wave(Total& total) {
+template <int Count, int Stride = 1, class Total>
+INLINE void share_in_wave(Total& total) {
   UNROLL
   for (int distance = Stride; distance < Count * Stride; distance *= 2)
     total.add(of_lane(total.value[0], lane_index() ^ distance));
 }
 
 // Among each Team neighbouring threads. Every thread of the workgroup must call it.
-template <int Team, class Total> INLINE void share_in_team(Total& total) {
+template <int Team, class Total>
+INLINE void share_in_team(Total& total) {
   share_in_wave<least(Team, kWave)>(total);
   if constexpr (Team > kWave) {
     struct OfWaves {
@@ -28,7 +31,8 @@ template <int Team, class Total> INLINE void share_in_team(Total& total) {
     barrier();
     total = {};
     UNROLL
-    for (int wave = 0; wave < Team / kWave; ++wave) total.add(of_waves.totals[thread_index() / Team * (Team / kWave) + wave]);
+    for (int wave = 0; wave < Team / kWave; ++wave)
+      total.add(of_waves.totals[thread_index() / Team * (Team / kWave) + wave]);
     barrier();
   }
 }

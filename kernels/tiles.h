@@ -15,7 +15,8 @@ struct Source {
   constexpr bool is_transposed() const { return line == 1 && depth != 1; }
 };
 
-template <class Element> constexpr int kPerWord = 4 / sizeof(Element);
+template <class Element>
+constexpr int kPerWord = 4 / sizeof(Element);
 
 // N elements that lie `Stride` apart, as words of Element. Those from number `valid` on are zero, and are not read.
 template <class Element, int N, int Vector, long Stride, class T>
@@ -44,7 +45,8 @@ INLINE U<N / kPerWord<Element>> read_run(T* p, int valid) {
 
 // Lines are 64 bytes or a multiple of 128. Their 16-byte chunks are shuffled, so that the lanes which the hardware
 // serves together meet in no bank: in reading operands, and in writing a tile either way round.
-template <class Element, int Lines, int Depth> struct alignas(128) Tile {
+template <class Element, int Lines, int Depth>
+struct alignas(128) Tile {
   static constexpr int kLineWords = Depth / kPerWord<Element>;
   static_assert(kLineWords == 16 || kLineWords % 32 == 0);
   unsigned words[Lines * kLineWords];
@@ -62,12 +64,14 @@ template <class Element, int Lines, int Depth> struct alignas(128) Tile {
   }
 
   // One step of the dot product, for the 16 lines from `line` on.
-  template <class M, int Count> INLINE void read_operand(unsigned own, int line, int step, U<M::kWords> (&runs)[Count]) {
+  template <class M, int Count>
+  INLINE void read_operand(unsigned own, int line, int step, U<M::kWords> (&runs)[Count]) {
     UNROLL
     for (int i = 0; i < Count; ++i) {
       UNROLL
       for (int word = 0; word < M::kWords; word += 4) {
-        const U<4> chunk = read<unsigned, 4, 4>(at(own, line + i * 16 / Count, step * M::kDepth / kPerWord<Element> + word));
+        const U<4> chunk =
+            read<unsigned, 4, 4>(at(own, line + i * 16 / Count, step * M::kDepth / kPerWord<Element> + word));
         UNROLL
         for (int w = 0; w < 4; ++w) runs[i][word + w] = chunk[w];
       }
@@ -77,16 +81,20 @@ template <class Element, int Lines, int Depth> struct alignas(128) Tile {
 
 // A product's sums become the next product's operand without leaving their lanes, if each lane's rows stand for
 // neighbouring elements of that dot product. This gives the line at which the first product must hold element k.
-template <class M> constexpr int kChain = most(M::kDepth, 16);
-template <class M> constexpr int kChainRun = kChain<M> / 16 * M::kRows;
-template <class M> constexpr unsigned chained_line(unsigned k) {
+template <class M>
+constexpr int kChain = most(M::kDepth, 16);
+template <class M>
+constexpr int kChainRun = kChain<M> / 16 * M::kRows;
+template <class M>
+constexpr unsigned chained_line(unsigned k) {
   const unsigned group = k % kChain<M> / kChainRun<M>, in_run = k % kChainRun<M>;
   return k / kChain<M> * kChain<M> + in_run / M::kRows * 16 + M::row(group, in_run % M::kRows);
 }
 
 // Holds a thread's share of a tile in registers between the two memories, so that the wait overlaps other work.
 // Threads read along the source's contiguous axis. If that is the lines, each turns a small patch round.
-template <class T, Source S, int Lines, int Depth, int Threads, bool Chained = false> struct Courier {
+template <class T, Source S, int Lines, int Depth, int Threads, bool Chained = false>
+struct Courier {
   using M = Unit<T>;
   using Element = typename M::Element;
   using Target = Tile<Element, Lines, Depth>;
@@ -143,7 +151,8 @@ template <class T, Source S, int Lines, int Depth, int Threads, bool Chained = f
     }
   }
 
-  template <class Run> static INLINE auto patch_line(const Run* runs, int line) {
+  template <class Run>
+  static INLINE auto patch_line(const Run* runs, int line) {
     if constexpr (!kTurns) {
       return runs[0];
     } else if constexpr (kIsSame<Element, float>) {
@@ -158,7 +167,8 @@ template <class T, Source S, int Lines, int Depth, int Threads, bool Chained = f
 };
 
 // Renumbers workgroups so that neighbours, which read the same operands, share a die and its cache.
-template <unsigned Groups> constexpr unsigned by_die(unsigned group) {
+template <unsigned Groups>
+constexpr unsigned by_die(unsigned group) {
   constexpr unsigned kEach = Groups / kDies;
   return group < kEach * kDies ? group % kDies * kEach + group / kDies : group;
 }

@@ -15,7 +15,8 @@
 
 #include "vectors.h"
 
-template <class T> struct Unit {
+template <class T>
+struct Unit {
   using Element = float;
   static constexpr int kDepth = 4, kWords = 4, kRows = 4, kRowRun = 1;
   static constexpr int kRowLines = 4, kGroupStride = kWave / 4, kColumnLines = 16 / kGroupStride;
@@ -41,7 +42,8 @@ template <class T> struct Unit {
 };
 
 // Two elements a word. Without an instruction for it, bf16 ties round away from zero, which takes a third of the work.
-template <class T, int N> INLINE U<N / 2> packed(F<N> x) {
+template <class T, int N>
+INLINE U<N / 2> packed(F<N> x) {
   if constexpr (kIsSame<T, F16>) return __builtin_bit_cast(U<N / 2>, convert<_Float16>(x));
 #ifdef ROUNDS_TO_BF16
   return __builtin_bit_cast(U<N / 2>, convert<__bf16>(x));
@@ -51,4 +53,7 @@ template <class T, int N> INLINE U<N / 2> packed(F<N> x) {
 #endif
 }
 
-template <class To, int N> INLINE auto words_as(U<N> words) { return __builtin_bit_cast(V<To, N * 4 / sizeof(To)>, words); }
+template <class To, int N>
+INLINE auto words_as(U<N> words) {
+  return __builtin_bit_cast(V<To, N * 4 / sizeof(To)>, words);
+}

@@ -12,8 +12,12 @@
 #ifndef UNROLL
 #define UNROLL _Pragma("unroll")
 #endif
-#define VECTOR template <class T, int N> INLINE
-#define LANES template <int N> INLINE
+#define VECTOR              \
+  template <class T, int N> \
+  INLINE
+#define LANES      \
+  template <int N> \
+  INLINE
 
 // For positions. A GPU kernel whose tensors are small enough hides them with 32-bit types.
 using Signed = long;
@@ -21,40 +25,65 @@ using Unsigned = unsigned long;
 enum class Bf16 : unsigned short {};
 enum class F16 : unsigned short {};
 enum class Bool : unsigned char {};
-template <class T, int N> using V = T __attribute__((ext_vector_type(N)));
-template <int N> using F = V<float, N>;
-template <int N> using D = V<double, N>;
-template <int N> using I = V<int, N>;
-template <int N> using U = V<unsigned, N>;
+template <class T, int N>
+using V = T __attribute__((ext_vector_type(N)));
+template <int N>
+using F = V<float, N>;
+template <int N>
+using D = V<double, N>;
+template <int N>
+using I = V<int, N>;
+template <int N>
+using U = V<unsigned, N>;
 constexpr float kInfinity = __builtin_inff(), kNan = __builtin_nanf("");
 
-template <class A, class B> constexpr bool kIsSame = __is_same(A, B);
-template <class T> constexpr T least(T a, T b) { return a < b ? a : b; }
-template <class T> constexpr T most(T a, T b) { return a > b ? a : b; }
+template <class A, class B>
+constexpr bool kIsSame = __is_same(A, B);
+template <class T>
+constexpr T least(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+constexpr T most(T a, T b) {
+  return a > b ? a : b;
+}
 constexpr long ceil_div(long a, long b) { return (a + b - 1) / b; }
 
-template <class To, class T, int N> INLINE V<To, N> convert(V<T, N> x) {
+template <class To, class T, int N>
+INLINE V<To, N> convert(V<T, N> x) {
   // Clang 22 can loop for ever on widening a vector of one lane for AMD.
   if constexpr (N == 1) return static_cast<To>(x[0]);
   return __builtin_convertvector(x, V<To, N>);
 }
-template <class To, class T, int N> INLINE V<To, N> bits(V<T, N> x) { return __builtin_bit_cast(V<To, N>, x); }
-template <int N, class T> INLINE V<T, N> splat(T x) { return V<T, N>(x); }
-template <int N, class Lane> INLINE auto each(Lane lane) {
+template <class To, class T, int N>
+INLINE V<To, N> bits(V<T, N> x) {
+  return __builtin_bit_cast(V<To, N>, x);
+}
+template <int N, class T>
+INLINE V<T, N> splat(T x) {
+  return V<T, N>(x);
+}
+template <int N, class Lane>
+INLINE auto each(Lane lane) {
   V<decltype(lane(0)), N> x;
   UNROLL
   for (int l = 0; l < N; ++l) x[l] = lane(l);
   return x;
 }
-template <int Count, class T, int N> INLINE V<T, Count> part(V<T, N> x, int first) {
+template <int Count, class T, int N>
+INLINE V<T, Count> part(V<T, N> x, int first) {
   return each<Count>([&](int l) -> T { return x[first + l]; });
 }
-LANES I<N> ramp() { return each<N>([](int l) { return l; }); }
+LANES I<N> ramp() {
+  return each<N>([](int l) { return l; });
+}
 VECTOR I<N> mask(V<T, N> x) { return convert<int>(x); }
 VECTOR V<T, N> choose(I<N> condition, V<T, N> a, V<T, N> b) { return convert<T>(condition) != 0 ? a : b; }
 LANES F<N> choose(I<N> condition, F<N> a, F<N> b) { return condition < 0 ? a : b; }
 VECTOR V<T, N> absolute(V<T, N> x) { return __builtin_elementwise_abs(x); }
-template <class To, int N> INLINE V<To, N> truncate(F<N> x) {
+VECTOR auto is_nan(V<T, N> x) { return x != x; }  // NOLINT(misc-redundant-expression)
+template <class To, int N>
+INLINE V<To, N> truncate(F<N> x) {
   return convert<To>(absolute(x) < (sizeof(To) == 4 ? 0x1p31f : 0x1p63f) ? x : F<N>(0));
 }
 
@@ -64,7 +93,7 @@ LANES F<N> round_to_bf16(F<N> x) { return convert<float>(convert<__bf16>(x)); }
 #else
 LANES F<N> round_to_bf16(F<N> x) {
   const U<N> u = bits<unsigned>(x);
-  return x != x ? F<N>(kNan) : bits<float>((u + 0x7fffu + ((u >> 16) & 1u)) & 0xffff0000u);
+  return is_nan(x) ? F<N>(kNan) : bits<float>((u + 0x7fffu + ((u >> 16) & 1u)) & 0xffff0000u);
 }
 #endif
 LANES F<N> round_to_f16(F<N> x) {
@@ -72,25 +101,34 @@ LANES F<N> round_to_f16(F<N> x) {
   const F<N> shift = (power < 0x1p-14f ? F<N>(0x1p-14f) : power) * 0x1p13f;
   return __builtin_elementwise_copysign(size >= 65520.0f ? F<N>(kInfinity) : (size + shift) - shift, x);
 }
-template <class T, int N> INLINE F<N> rounded(F<N> x) {
+template <class T, int N>
+INLINE F<N> rounded(F<N> x) {
   if constexpr (kIsSame<T, Bf16>) return round_to_bf16(x);
   if constexpr (kIsSame<T, F16>) return round_to_f16(x);
   return x;
 }
 
 // `Aligned` counts the elements that the address is a multiple of. A GPU makes a wide access only if it knows that.
-template <class T, int N, int Aligned> struct alignas(least<long>(sizeof(T) * least(N, Aligned), 16)) Stored {
+template <class T, int N, int Aligned>
+struct alignas(least<long>(sizeof(T) * least(N, Aligned), 16)) Stored {
   T elements[N];
 };
-template <class T, int N, int Aligned = 1> INLINE V<T, N> read(const void* p) {
+template <class T, int N, int Aligned = 1>
+INLINE V<T, N> read(const void* p) {
   return __builtin_bit_cast(V<T, N>, *static_cast<const Stored<T, N, Aligned>*>(p));
 }
-template <int Aligned = 1, class T, int N> INLINE void write(void* p, V<T, N> x) {
+template <int Aligned = 1, class T, int N>
+INLINE void write(void* p, V<T, N> x) {
   *static_cast<Stored<T, N, Aligned>*>(p) = __builtin_bit_cast(Stored<T, N, Aligned>, x);
 }
 
-#define ACCESS template <int N, int Aligned = 1> INLINE
-template <int N, int Aligned = 1, class T> INLINE V<T, N> load(T* p) { return read<T, N, Aligned>(p); }
+#define ACCESS                      \
+  template <int N, int Aligned = 1> \
+  INLINE
+template <int N, int Aligned = 1, class T>
+INLINE V<T, N> load(T* p) {
+  return read<T, N, Aligned>(p);
+}
 ACCESS I<N> load(Bool* p) { return convert<int>(read<unsigned char, N, Aligned>(p)) != 0; }
 ACCESS F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N, Aligned>(p)) << 16); }
 ACCESS F<N> load(F16* p) {
@@ -101,8 +139,13 @@ ACCESS F<N> load(F16* p) {
 #undef ACCESS
 
 // A narrow value has been rounded by its cast, so storing it only drops zeros.
-#define ACCESS template <int Aligned = 1, int N> INLINE
-template <int Aligned = 1, class T, int N> INLINE void store(T* p, V<T, N> x) { write<Aligned>(p, x); }
+#define ACCESS                      \
+  template <int Aligned = 1, int N> \
+  INLINE
+template <int Aligned = 1, class T, int N>
+INLINE void store(T* p, V<T, N> x) {
+  write<Aligned>(p, x);
+}
 ACCESS void store(Bool* p, I<N> x) { write<Aligned>(p, convert<unsigned char>(x & 1)); }
 ACCESS void store(Bf16* p, F<N> x) { write<Aligned>(p, convert<unsigned short>(bits<unsigned>(x) >> 16)); }
 ACCESS void store(F16* p, F<N> x) {

@@ -66,7 +66,10 @@ Path compiler_path() {
   if (std::filesystem::exists(SCORIA_BUILD_COMPILER)) return SCORIA_BUILD_COMPILER;
   const Path beside = prefix() / "bin/clang++";
   if (std::filesystem::exists(beside)) return beside;
-  refuse("something must be compiled, but the compiler {} is not there\nRun ./x build again, set SCORIA_CXX to a clang++ 22, or make a bundle for this run with scoria plan --bundle.", SCORIA_BUILD_COMPILER);
+  refuse(
+      "something must be compiled, but the compiler {} is not there\nRun ./x build again, set SCORIA_CXX to a clang++ "
+      "22, or make a bundle for this run with scoria plan --bundle.",
+      SCORIA_BUILD_COMPILER);
 }
 
 double scaled_timeout(double seconds) {

@@ -3,7 +3,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(scoria ${sources})
 target_link_libraries(scoria PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(scoria PRIVATE scoria_doctor)
-# In a bundle, the libraries lie beside the program.
+# In a bundle, the libraries lie beside the program, and come before the toolchain's.
 target_link_options(scoria PRIVATE "LINKER:-rpath,$ORIGIN/../lib")
 # Recipes find the whole public API in the program that loads them.
 set_target_properties(scoria PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,scoria_graph,scoria_nn")

@@ -16,11 +16,13 @@ class PlanCommand final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, request_);
     device_.declare(flags);
-    flags.option("--target", target_, "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
+    flags.option("--target", target_,
+                 "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
     flags.option("--vocab-size", vocab_, "Where there is no --data (default: 8192)");
     flags.option("--emit", emit_, "A folder for the graphs, the launches, and the kernels as source and compiled");
     flags.flag("--fill-cache", fills_cache_, "Compile all that this run and the self-test can need on that GPU");
-    flags.option("--bundle", bundle_, "A folder for those kernels and the program, to take to a machine with no compiler");
+    flags.option("--bundle", bundle_,
+                 "A folder for those kernels and the program, to take to a machine with no compiler");
   }
 
   Outcome produce() override {
@@ -45,9 +47,11 @@ class PlanCommand final : public ReportingCommand {
     std::vector<KernelSource> kernels = self_test_kernels(target);
     // `sample` and `export` plan the other functions.
     for (const Plan& plan : {run.plan, compile(run.program, target, {"next_token", "decode", "export"})}) {
-      for (KernelSource& kernel : gpu::kernels_to_run(plan, target, /*every_method=*/false)) kernels.push_back(std::move(kernel));
+      for (KernelSource& kernel : gpu::kernels_to_run(plan, target, /*every_method=*/false))
+        kernels.push_back(std::move(kernel));
     }
-    if (bundle_.empty()) return note("compiled {} kernels into the cache", find_or_compile(kernels, target, usable_cpus()).compiled);
+    if (bundle_.empty())
+      return note("compiled {} kernels into the cache", find_or_compile(kernels, target, usable_cpus()).compiled);
     note("{}: a bundle of {}; run bin/scoria in it", bundle_, format_bytes(write_bundle(bundle_, kernels, target)));
   }
 

@@ -93,7 +93,8 @@ Function block_transient(const Function& function, NodeId marker, DType precisio
   const Node& node = function.nodes[marker];
   if (node.rank() < 2) return function;
   int64_t bytes = target.transient_bytes;
-  if (target.gpu) bytes = std::max(bytes, std::min(node.elements() * size_of(precision) / kGpuBlocks, kLargestGpuBlock));
+  if (target.gpu)
+    bytes = std::max(bytes, std::min(node.elements() * size_of(precision) / kGpuBlocks, kLargestGpuBlock));
   const int64_t rows = std::max(bytes / (node.shape.back() * size_of(precision)), kFewestTransientRows);
   const auto rows_in = [&](int axis) { return node.elements() / node.shape.back() / node.shape[axis]; };
   // The last axis but one, so that the batch stays free to be cut too. If it will not be, its blocks need no copy.

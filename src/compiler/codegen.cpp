@@ -65,14 +65,14 @@ class RowWriter : ExpressionWriter {
     vector_loop(length, is_long_chain ? 2 * lanes : lanes, [&](const Index& offset) {
       const Index index = row_ * length + offset;
       const std::string x = result_of(statement, index);
- store(statement.writes[0], destination(statement, index), x);
+      store(statement.writes[0], destination(statement, index), x);
     });
   }
 
   void write_reduction(const Statement& statement, int lanes) {
     const Node& node = function_.nodes[statement.target];
     const auto [outer, length, inner] = reduction_extents(node, function_.nodes[statement.value]);
-    
+
     // Several vectors at once hide the latency of adding to the total.
     const int64_t along = inner == 1 ? length : inner;
     const int width = lanes == 1                 ? 1

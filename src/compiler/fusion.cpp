@@ -15,8 +15,8 @@ constexpr int64_t kTrivialCost = 2;
 // Bounds on one expression, which keep compilation quick.
 constexpr int64_t kLargestCost = 400;
 constexpr size_t kMostReads = 12, kMostReadsOnGpu = 24;
-// On a GPU, a broadcast value up to this cost is computed wherever it is needed. One for each row may cost more, since a
-// thread computes it only once.
+// On a GPU, a broadcast value up to this cost is computed wherever it is needed. One for each row may cost more, since
+// a thread computes it only once.
 constexpr int64_t kRepeatableCost = 6, kRepeatableCostOfRow = 48;
 // A GPU computes every piece of such a concatenation and selects one, which needs no exchange between threads.
 constexpr size_t kMostSelectedPieces = 3;
@@ -52,7 +52,8 @@ int64_t locality(const Node& node, size_t index, const Node& input) {
 
 class Fuser {
  public:
-  Fuser(const Function& function, bool for_gpu) : function_(function), for_gpu_(for_gpu), facts_(function.nodes.size()) {
+  Fuser(const Function& function, bool for_gpu)
+      : function_(function), for_gpu_(for_gpu), facts_(function.nodes.size()) {
     result_.stored.resize(function.nodes.size());
   }
 
@@ -89,10 +90,10 @@ class Fuser {
         Facts& facts = facts_[input];
         facts.readers = std::min<int64_t>(facts.readers + (passes_through ? facts_[id].readers : 1), INT32_MAX);
         if (passes_through) {
-facts.readers_runs.insert(facts_[id].readers_runs.begin(), facts_[id].readers_runs.end());
-} else {
-facts.readers_runs.insert(facts_[id].run);
-}
+          facts.readers_runs.insert(facts_[id].readers_runs.begin(), facts_[id].readers_runs.end());
+        } else {
+          facts.readers_runs.insert(facts_[id].run);
+        }
         const bool expands = node.op != Op::concat && node.elements() > function_.nodes[input].elements();
         facts.is_broadcast |= expands || (passes_through && facts_[id].is_broadcast);
         if (is_library(node.op)) result_.stored[base_of(function_, input)] = true;
@@ -115,8 +116,9 @@ facts.readers_runs.insert(facts_[id].run);
     const Facts& facts = facts_[id];
     if (node.inputs.empty() || is_view(node.op) || facts.cost == 0) return false;
     if (facts.cost > kLargestCost || facts.reads.size() > (for_gpu_ ? kMostReadsOnGpu : kMostReads)) return true;
-    const bool is_of_row = node.rank() == 0 || node.shape.back() == 1 ;
-    if (facts.is_broadcast && (!for_gpu_ || facts.cost > (is_of_row ? kRepeatableCostOfRow : kRepeatableCost))) return true;
+    const bool is_of_row = node.rank() == 0 || node.shape.back() == 1;
+    if (facts.is_broadcast && (!for_gpu_ || facts.cost > (is_of_row ? kRepeatableCostOfRow : kRepeatableCost)))
+      return true;
     int64_t bytes_read = 0, bytes_kept_alive = 0;
     for (const auto& [stored, rows] : facts.reads) {
       const Node& x = function_.nodes[stored];

@@ -93,6 +93,7 @@ struct Group {
 bool reads_in_step(const Statement& statement, int buffer, const Storage& storage);
 
 // Also turns the buffers that never leave a kernel into row scratch, and lets results overwrite spent inputs.
-std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements, Storage& storage, bool for_gpu);
+std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
+                                    Storage& storage, bool for_gpu);
 
 }  // namespace scoria

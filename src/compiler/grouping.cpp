@@ -71,7 +71,8 @@ bool stays_parallel(const Group& a, const Group& b, int64_t rows, bool for_gpu) 
   for (const Group* group : {&a, &b}) {
     for (const Statement* statement : group->statements) {
       longest = std::max(longest, statement->elements / rows);
-      if (statement->kind == Statement::Kind::reduce) allowed = std::max(allowed, statement->elements / statement->locality);
+      if (statement->kind == Statement::Kind::reduce)
+        allowed = std::max(allowed, statement->elements / statement->locality);
     }
   }
   return longest <= allowed && a.statements[0]->elements > 1;
@@ -83,7 +84,8 @@ void place(OpenGroup next, std::vector<OpenGroup>& run, bool for_gpu) {
   for (; position > std::max<int64_t>(0, std::ssize(run) - kLookBack); --position) {
     OpenGroup& earlier = run[position - 1];
     const Relation relation = relate(earlier, next);
-    if ((relation.is_ordered || relation.shares_rows) && stays_parallel(earlier.group, next.group, relation.rows, for_gpu) &&
+    if ((relation.is_ordered || relation.shares_rows) &&
+        stays_parallel(earlier.group, next.group, relation.rows, for_gpu) &&
         earlier.group.statements.size() < kMostStatements) {
       earlier.group.rows = relation.rows;
       return absorb(earlier, next);
@@ -117,7 +119,8 @@ bool can_be_epilogue(const OpenGroup& matmul, const OpenGroup& open, const Stora
     return statement->kind != Statement::Kind::reduce && statement->elements == elements &&
            !matmul.reads.contains(statement->writes[0]) && statement->writes[0] != product;
   };
-  return open.reads.contains(product) && std::ranges::all_of(open.reads, is_in_step) && std::ranges::all_of(open.group.statements, fits);
+  return open.reads.contains(product) && std::ranges::all_of(open.reads, is_in_step) &&
+         std::ranges::all_of(open.group.statements, fits);
 }
 
 // Moves a kernel of the run that follows a matmul into that matmul, if one needs nothing else from the run.
@@ -155,7 +158,8 @@ void find_row_scratch(std::vector<OpenGroup>& groups, Storage& storage) {
 }
 
 bool reads(const Statement& statement, int buffer, const Storage& storage) {
-  return std::ranges::any_of(statement.reads, [&](const auto& read) { return storage.buffer_of[read.first] == buffer; });
+  return std::ranges::any_of(statement.reads,
+                             [&](const auto& read) { return storage.buffer_of[read.first] == buffer; });
 }
 
 // The spent rows are in cache already, where a new buffer's would have to be fetched.
@@ -191,7 +195,8 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
 
 }  // namespace
 
-std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements, Storage& storage, bool for_gpu) {
+std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
+                                    Storage& storage, bool for_gpu) {
   std::vector<OpenGroup> groups, run;
   const auto close_run = [&] {
     if (for_gpu && !groups.empty() && function.nodes[groups.back().group.statements[0]->target].op == Op::matmul)

@@ -1,7 +1,5 @@
 #include "compiler/kernel_cache.h"
 
-
-
 #include <algorithm>
 #include <list>
 #include <set>
@@ -69,14 +67,16 @@ class Cache {
 constexpr std::string_view kSymbolPrefix = "kernel_";
 std::string symbol_for(const std::string& key) { return std::string(kSymbolPrefix) + key; }
 
-std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>& missing, const Target& target, int jobs) {
+std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>& missing, const Target& target,
+                                int jobs) {
   size_t bytes = 0;
   for (const auto& [key, kernel] : missing) bytes += target.gpu ? kFewestBytesInBatch : kernel->text.size();
   std::vector<Batch> batches(std::min({static_cast<size_t>(jobs), missing.size(), bytes / kFewestBytesInBatch + 1}),
                              {kernel_preamble(target), {}});
   for (const auto& [key, kernel] : missing) {
     // On a GPU, a short text may call a long template.
-    Batch& lightest = *std::ranges::min_element(batches, {}, [&](const Batch& batch) { return target.gpu ? batch.keys.size() : batch.source.size(); });
+    Batch& lightest = *std::ranges::min_element(
+        batches, {}, [&](const Batch& batch) { return target.gpu ? batch.keys.size() : batch.source.size(); });
     lightest.source += kernel_definition(*kernel, symbol_for(key));
     lightest.keys.push_back(key);
   }
@@ -115,6 +115,8 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
     }
     for (size_t i = 0; i < batches.size(); ++i, compilers.pop_front()) {
       const ProcessResult result = compilers.front().wait(kCompileSeconds);
+      if (!result.succeeded() && result.errors.find("invalid target ID") != std::string::npos)
+        refuse("the compiler does not know the GPU {}; SCORIA_CXX can name a newer clang++", target.name);
       if (!result.succeeded())
         fail("cannot compile kernels: the compiler {}\n{}", result.ending(), result.errors.substr(0, 2000));
       const Path library = cache.add(read_file(file(i, "out")), batches[i].keys);
@@ -130,7 +132,8 @@ Path bundled_kernels() { return share_directory() / "compiled"; }
 
 void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target, int jobs, const Path& folder) {
   std::map<Path, std::vector<std::string>> keys;
-  for (const auto& [library, symbol] : find_or_compile(kernels, target, jobs).kernels) keys[library].push_back(symbol.substr(kSymbolPrefix.size()));
+  for (const auto& [library, symbol] : find_or_compile(kernels, target, jobs).kernels)
+    keys[library].push_back(symbol.substr(kSymbolPrefix.size()));
   for (const auto& [library, its_keys] : keys) Cache(folder, target).add(read_file(library), its_keys);
 }
 

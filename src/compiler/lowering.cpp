@@ -26,7 +26,9 @@ bool is_symmetric(const Function& function, const Node& node) {
 
 void describe_matmul(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
-  const auto matrix = [](const Strided& x) { return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)}; };
+  const auto matrix = [](const Strided& x) {
+    return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)};
+  };
   MatmulOp op{.batch = product(b.shape, 0, node.ints[0]),
               .k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]),
               .operands = a.dtype,
@@ -46,9 +48,11 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
 }
 
 void describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts,
-                               Launch& launch) {
+                        Launch& launch) {
   const Dims& keys = function.nodes[node.inputs[1]].shape;
-  const auto heads = [](const Strided& x) { return HeadsLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)}; };
+  const auto heads = [](const Strided& x) {
+    return HeadsLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)};
+  };
   const bool backward = node.op == Op::attention_backward;
   const AttentionOp op{.backward = backward,
                        .batch = keys[0],
@@ -78,7 +82,8 @@ void describe_attention(const Function& function, const Node& node, const std::v
 
 }  // namespace
 
-UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage, bool for_gpu) {
+UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage,
+                                  bool for_gpu) {
   const Node& node = function.nodes[statement.target];
   UnplacedLaunch result;
   std::vector<Strided> layouts;
@@ -91,8 +96,8 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   if (node.op == Op::matmul) {
     describe_matmul(function, node, layouts, result.launch);
   } else if (node.op == Op::scatter_add) {
-    result.launch.op =
-        ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0], node.shape[0], alignment_of(layouts[1])};
+    result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0],
+                                    node.shape[0], alignment_of(layouts[1])};
     result.launch.name = "scatter_add " + to_string(function.nodes[node.inputs[1]].shape);
   } else {
     describe_attention(function, node, layouts, result.launch);

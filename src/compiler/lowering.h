@@ -16,6 +16,7 @@ struct UnplacedLaunch {
 
 // A scratch operand is left as kNoBuffer, since its size depends on what else shares the launch.
 constexpr int kNoBuffer = -1;
-UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage, bool for_gpu);
+UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage,
+                                  bool for_gpu);
 
 }  // namespace scoria

@@ -25,7 +25,11 @@ struct LoweredFunction {
 
 class Planner {
  public:
-  Planner(const Program& program, const Target& target) : program_(program), target_(target), for_gpu_(target.gpu.has_value()), alignment_(for_gpu_ ? kGpuAlignment : kAlignment) {}
+  Planner(const Program& program, const Target& target)
+      : program_(program),
+        target_(target),
+        for_gpu_(target.gpu.has_value()),
+        alignment_(for_gpu_ ? kGpuAlignment : kAlignment) {}
 
   void add(const Function& recorded) {
     const Function function = optimize(recorded, program_.precision, target_);
@@ -77,7 +81,8 @@ class Planner {
     const Statement& main = group.is_library() ? *group.statements[0] : largest;
     UnplacedLaunch next = group.is_library() ? lower_library_call(function, main, storage, for_gpu_)
                                              : generate(function, fused, storage, group, main);
-    if (group.is_library() && group.statements.size() > 1) gpu::add_epilogue(next, function, fused.stored, storage, group);
+    if (group.is_library() && group.statements.size() > 1)
+      gpu::add_epilogue(next, function, fused.stored, storage, group);
     for (const Statement* statement : group.statements) {
       next.written.insert(statement->writes.begin(), statement->writes.end());
       if (statement->kind == Statement::Kind::piece) next.pieces.insert(statement->writes[0]);
@@ -97,7 +102,8 @@ class Planner {
       Extent& extent = next.launch.extents.emplace_back(Extent{.dtype = DType::boolean, .use = Extent::Use::scratch});
       if (operand.buffer == kNoBuffer) continue;
       const Buffer& buffer = buffers[operand.buffer];
-      extent = {buffer.dtype, buffer.bytes() - operand.bytes, next.written.contains(operand.buffer) ? Extent::Use::written : Extent::Use::read};
+      extent = {buffer.dtype, buffer.bytes() - operand.bytes,
+                next.written.contains(operand.buffer) ? Extent::Use::written : Extent::Use::read};
       if (buffer.overwrites < 0) continue;
       if (extent.use == Extent::Use::written) next.written.insert(buffer.overwrites);
       operand.buffer = buffer.overwrites;
@@ -132,7 +138,8 @@ class Planner {
     }
     const std::string name = fmt::format("kernel {}: {} {}", entry->second, fmt::join(results, ", "),
                                          to_string(function.nodes[largest.value].shape));
-    return {{.op = GeneratedOp{entry->second}, .constants = std::move(kernel.constants), .name = name}, std::move(kernel.operands)};
+    return {{.op = GeneratedOp{entry->second}, .constants = std::move(kernel.constants), .name = name},
+            std::move(kernel.operands)};
   }
 
   // Of a stored node, by a library statement.
@@ -153,7 +160,8 @@ class Planner {
         if (!written.contains(storage.buffer_of[id]))
           elements = std::max(elements, is_library ? elements_read(function, *statement, id) : statement->elements);
       }
-      for (const int buffer : statement->writes) written[buffer] += is_library ? storage.buffers[buffer].elements : statement->elements;
+      for (const int buffer : statement->writes)
+        written[buffer] += is_library ? storage.buffers[buffer].elements : statement->elements;
     }
     if (!group.keeps_product) written.erase(group.statements[0]->writes[0]);
     int64_t bytes = 0;

@@ -18,9 +18,9 @@ struct Target {
   std::string name;                         // "x86-64-v4".
   std::vector<std::string> compiler_flags;  // For generated kernels.
   DType fastest_precision = DType::f32;
-  int lanes = 1;                            // Floats in a vector.
-  int64_t batch_block_rows = 0;             // Run a batch in parts of about this many rows. 0: whole.
-  int64_t transient_bytes = 0;              // The size of one block of a transient tensor.
+  int lanes = 1;                 // Floats in a vector.
+  int64_t batch_block_rows = 0;  // Run a batch in parts of about this many rows. 0: whole.
+  int64_t transient_bytes = 0;   // The size of one block of a transient tensor.
   std::function<int64_t(const AttentionOp&)> attention_scratch_bytes;  // On a CPU.
   std::optional<gpu::Architecture> gpu;
 };

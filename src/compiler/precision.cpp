@@ -45,8 +45,9 @@ Function use_bf16_operands(const Function& function, bool wide_sums) {
       for (size_t i = 0; i < old.inputs.size(); ++i) {
         if (narrow[old.inputs[i]] != kNoNode) node.inputs[i] = narrow[old.inputs[i]];
       }
-      const bool stays_wide =
-          old.op == Op::matmul ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient : is_log_sum(function, id);
+      const bool stays_wide = old.op == Op::matmul
+                                  ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient
+                                  : is_log_sum(function, id);
       if (!stays_wide) node.dtype = DType::bf16;
     }
     const NodeId added = out.add(node);

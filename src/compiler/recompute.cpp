@@ -59,7 +59,8 @@ class Recomputer {
           facts.first_backward_run = std::min(facts.first_backward_run, runs[id]);
           continue;
         }
-        facts.last_forward_run = std::max({facts.last_forward_run, runs[id], is_view(node.op) ? reader.last_forward_run : 0});
+        facts.last_forward_run =
+            std::max({facts.last_forward_run, runs[id], is_view(node.op) ? reader.last_forward_run : 0});
         if (is_view(node.op)) facts.first_backward_run = std::min(facts.first_backward_run, reader.first_backward_run);
         facts.leaves_block |= node.origin.block != function_.nodes[input].origin.block;
       }
@@ -109,8 +110,9 @@ class Recomputer {
     const auto is_near_a_repeat = [&](const auto& self, NodeId from, int steps) -> bool {
       const Node& x = function_.nodes[from];
       if (lately_read_.contains(from)) return x.elements() >= node.elements() && x.origin.block == node.origin.block;
-      return steps > 0 && facts_[from].is_repeated &&
-             std::ranges::any_of(x.inputs, [&](NodeId input) { return self(self, input, steps - (is_view(x.op) ? 0 : 1)); });
+      return steps > 0 && facts_[from].is_repeated && std::ranges::any_of(x.inputs, [&](NodeId input) {
+               return self(self, input, steps - (is_view(x.op) ? 0 : 1));
+             });
     };
     return !is_near_a_repeat(is_near_a_repeat, id, 2);
   }
@@ -121,7 +123,8 @@ class Recomputer {
 
   bool must_wait(NodeId id) const {
     const Node& node = function_.nodes[id];
-    return lacks_input(id) || (node.origin.phase == Phase::weight_gradient && std::ranges::any_of(node.inputs, [&](NodeId input) { return starts_afresh(input); }));
+    return lacks_input(id) || (node.origin.phase == Phase::weight_gradient &&
+                               std::ranges::any_of(node.inputs, [&](NodeId input) { return starts_afresh(input); }));
   }
 
   // A weight's gradient waits until the rest of the backward pass repeats its operand's makings anyway. One kernel then

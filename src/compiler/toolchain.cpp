@@ -13,7 +13,13 @@ namespace {
 
 std::vector<std::string> kernel_flags(const Target& target) {
   // The source is already vectorized, and must keep IEEE arithmetic.
-  std::vector<std::string> flags{"-w", "-fno-math-errno", "-fwrapv", "-fno-strict-aliasing", "-fno-exceptions", "-fno-vectorize", "-fno-slp-vectorize"};
+  std::vector<std::string> flags{"-w",
+                                 "-fno-math-errno",
+                                 "-fwrapv",
+                                 "-fno-strict-aliasing",
+                                 "-fno-exceptions",
+                                 "-fno-vectorize",
+                                 "-fno-slp-vectorize"};
   if (!target.gpu) flags.insert(flags.end(), {"-O2", "-fno-builtin", "-fno-unroll-loops", "-nostdlib", "-Wl,-z,defs"});
   flags.insert(flags.end(), target.compiler_flags.begin(), target.compiler_flags.end());
   return flags;
@@ -54,8 +60,11 @@ std::string kernel_preamble(const Target& target) {
 }
 
 std::string kernel_definition(const KernelSource& kernel, const std::string& symbol) {
-  if (kernel.threads > 0) return fmt::format("KERNEL({}, {}, {}) {{\n{}}}\n", symbol, kernel.threads, kernel.waves, kernel.text);
-  return fmt::format("extern \"C\" void {}(void* const* operands, const int* constants, long begin, long end) {{\n{}}}\n", symbol, kernel.text);
+  if (kernel.threads > 0)
+    return fmt::format("KERNEL({}, {}, {}) {{\n{}}}\n", symbol, kernel.threads, kernel.waves, kernel.text);
+  return fmt::format(
+      "extern \"C\" void {}(void* const* operands, const int* constants, long begin, long end) {{\n{}}}\n", symbol,
+      kernel.text);
 }
 
 Command kernel_build_command(const Target& target, const Path& source, const Path& result) {
@@ -64,7 +73,9 @@ Command kernel_build_command(const Target& target, const Path& source, const Pat
   return target.gpu ? build_command(source, result, flags) : module_build_command(source, result, flags);
 }
 
-std::string kernel_extension(const Target& target) { return !target.gpu ? ".so" : target.gpu->is_amd() ? ".hsaco" : ".ptx"; }
+std::string kernel_extension(const Target& target) {
+  return !target.gpu ? ".so" : target.gpu->is_amd() ? ".hsaco" : ".ptx";
+}
 
 std::string kernel_build_key(const Target& target) {
   // The program is built with the clang that it later calls.

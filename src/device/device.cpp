@@ -13,7 +13,8 @@ std::optional<gpu::GpuInfo> best_gpu() {
   const gpu::Survey survey = gpu::survey_gpus();
   const gpu::GpuInfo* best = survey.best();
   for (const std::string& complaint : survey.complaints())
-    warn("{}\nUsing {} instead; --device chooses without this warning.", complaint, best != nullptr ? best->name() : "the CPU");
+    warn("{}\nUsing {} instead; --device chooses without this warning.", complaint,
+         best != nullptr ? best->name() : "the CPU");
   return best != nullptr ? std::optional(*best) : std::nullopt;
 }
 

@@ -7,7 +7,9 @@
 namespace scoria {
 namespace {
 
-Tensor input(const std::string& name, const Dims& shape, DType dtype = DType::f32) { return Recorder::current().input(name, shape, dtype); }
+Tensor input(const std::string& name, const Dims& shape, DType dtype = DType::f32) {
+  return Recorder::current().input(name, shape, dtype);
+}
 void output(const std::string& name, Tensor value) { Recorder::current().output(name, value); }
 
 // Exact in bf16, so that rounding operands changes nothing.
@@ -22,7 +24,8 @@ Program bf16_products() {
   });
   recorder.record("ragged tiles", [] { output("y", matmul(narrow("a", {264, 168}), narrow("b", {168, 136}))); });
   recorder.record("odd batch", [] {
-    output("y", matmul(narrow("a", {3, 45, 20}).narrow(2, 1, 19).transpose(1, 2), narrow("b", {3, 37, 45}).transpose(1, 2)));
+    output("y",
+           matmul(narrow("a", {3, 45, 20}).narrow(2, 1, 19).transpose(1, 2), narrow("b", {3, 37, 45}).transpose(1, 2)));
   });
   return recorder.program();
 }
@@ -34,14 +37,16 @@ Program exact_products() {
     const Tensor sum = sum_so_far({40, 24});
     assign(sum, sum + matmul(narrow("a", {1096, 40}).t(), narrow("b", {1096, 24})));
   });
-  recorder.record("f16", [] { output("y", matmul(input("a", {70, 96}, DType::f16), input("b", {96, 36}, DType::f16))); });
+  recorder.record("f16",
+                  [] { output("y", matmul(input("a", {70, 96}, DType::f16), input("b", {96, 36}, DType::f16))); });
   return recorder.program();
 }
 
 Program f32_products() {
   Recorder recorder({});
   recorder.record("ragged tiles", [] { output("y", linear(input("a", {130, 52}), input("w", {132, 52}))); });
-  recorder.record("split, with an epilogue", [] { output("y", tanh(matmul(input("a", {601, 12}).t(), input("b", {601, 7})) / 8)); });
+  recorder.record("split, with an epilogue",
+                  [] { output("y", tanh(matmul(input("a", {601, 12}).t(), input("b", {601, 7})) / 8)); });
   return recorder.program();
 }
 
@@ -85,7 +90,7 @@ Program embedding_gradients() {
 void output_with_gradient(Tensor x, Tensor y) {
   output("y", y);
   const Shape shape = y.shape();
- output("d_x", grad((y * input("weights", {shape.begin(), shape.end()})).sum(), x));
+  output("d_x", grad((y * input("weights", {shape.begin(), shape.end()})).sum(), x));
 }
 
 Program generated_kernels() {
@@ -93,7 +98,8 @@ Program generated_kernels() {
   for (const Dims& shape : {Dims{21, 384}, {3, 8192}, {2, 9001}, {50, 5}}) {
     recorder.record("cross-entropy " + to_string(shape), [&] {
       const Tensor x = input("x", shape).detach();
-      output_with_gradient(x, cross_entropy(15 * tanh(layer_norm(x)), input("targets", {shape[0]}, DType::i32) - 1, Reduction::none));
+      output_with_gradient(
+          x, cross_entropy(15 * tanh(layer_norm(x)), input("targets", {shape[0]}, DType::i32) - 1, Reduction::none));
     });
   }
   recorder.record("heads", [] {
@@ -108,7 +114,8 @@ Program generated_kernels() {
   });
   recorder.record("types", [] {
     const Tensor x = input("x", {5, 33}, DType::f16), ids = input("ids", {5, 33}, DType::i64);
-    output("maths", where(input("flag", {33}, DType::boolean), pow(2, x), gelu(x)) + randn(Scope() / "noise", x.shape()));
+    output("maths",
+           where(input("flag", {33}, DType::boolean), pow(2, x), gelu(x)) + randn(Scope() / "noise", x.shape()));
     output("rounded", (3 * x).to(DType::bf16) + (3 * x).to(DType::f16));
     output("whole", floor_divide(ids - 2, 2).sum(1));
   });
@@ -123,13 +130,11 @@ Program generated_kernels() {
 
 const std::vector<OpCheck>& op_suite() {
   // A bf16 result is rounded once, to 2^-9; attention also rounds its weights.
-  static const std::vector<OpCheck> checks{{"matmul-bf16", bf16_products, 0x1p-8},
-                                           {"matmul-exact", exact_products, 2e-6},
-                                           {"matmul-fp32", f32_products, 2e-6},
-                                           {"attention-bf16", bf16_attention, 1e-2},
-                                           {"attention-fp32", f32_attention, 1e-5},
-                                           {"embedding-gradient", embedding_gradients, 2e-6},
-                                           {"generated", generated_kernels, 1e-5}};
+  static const std::vector<OpCheck> checks{
+      {"matmul-bf16", bf16_products, 0x1p-8},  {"matmul-exact", exact_products, 2e-6},
+      {"matmul-fp32", f32_products, 2e-6},     {"attention-bf16", bf16_attention, 1e-2},
+      {"attention-fp32", f32_attention, 1e-5}, {"embedding-gradient", embedding_gradients, 2e-6},
+      {"generated", generated_kernels, 1e-5}};
   return checks;
 }
 

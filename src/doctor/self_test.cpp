@@ -29,10 +29,12 @@ constexpr TrainingCheck kTrainings[] = {{"training-fp32", DType::f32, 1e-5}, {"t
 // The child tells each thing on a line of its own as soon as it is known, since it may not live to the end.
 void tell_parent(const char* key, const Json& value) { print_result("\n" + to_text({{key, value}}) + "\n"); }
 
-void tell_results(const Session& session, const std::map<std::string, double>& errors, double tolerance, const std::string& context) {
+void tell_results(const Session& session, const std::map<std::string, double>& errors, double tolerance,
+                  const std::string& context) {
   for (const std::string& method : session.facts().methods) tell_parent("method", method);
   for (const std::string& problem : session.facts().problems) tell_parent("fault", problem);
   for (const auto& [name, error] : errors) {
+    // JSON has no infinity.
     tell_parent("error", std::min(error, 1e30));
     if (error > tolerance) tell_parent("fault", fmt::format("{} is off by {:.2g}{}", name, error, context));
   }
@@ -44,12 +46,16 @@ void check_operations(const std::string& device_name, const OpCheck& check) {
   const std::optional<gpu::GpuInfo> chosen = gpu_named(device_name);
   for (int method = 0, methods = 1; method < methods; ++method) {
     tell_parent("context", fmt::format(" with SCORIA_GPU_METHOD={}", method));
-    const std::unique_ptr<Device> device = chosen ? gpu::make_device(*chosen, {.forced_method = method}) : open_device("cpu", 0);
+    const std::unique_ptr<Device> device =
+        chosen ? gpu::make_device(*chosen, {.forced_method = method}) : open_device("cpu", 0);
     Plan plan = compile(program, device->target());
-    if (chosen && method == 0) find_or_compile(gpu::kernels_to_run(plan, device->target(), /*every_method=*/true), device->target(), usable_cpus());
+    if (chosen && method == 0)
+      find_or_compile(gpu::kernels_to_run(plan, device->target(), /*every_method=*/true), device->target(),
+                      usable_cpus());
     Session session(std::move(plan), *device);
     methods = session.facts().most_methods;
-    tell_results(session, reference.errors_of(session), check.tolerance, methods > 1 ? fmt::format(" with SCORIA_GPU_METHOD={}", method) : "");
+    tell_results(session, reference.errors_of(session), check.tolerance,
+                 methods > 1 ? fmt::format(" with SCORIA_GPU_METHOD={}", method) : "");
   }
 }
 
@@ -82,11 +88,12 @@ CheckResult run_check(const std::string& device, const std::string& name) {
     result.tolerance = message.value("tolerance", result.tolerance);
     context = message.value("context", context);
     if (message.contains("fault")) result.faults.push_back(message["fault"]);
-    if (message.contains("method") && std::ranges::count(result.methods, message["method"].get<std::string>()) == 0) result.methods.push_back(message["method"]);
+    if (message.contains("method") && std::ranges::count(result.methods, message["method"].get<std::string>()) == 0)
+      result.methods.push_back(message["method"]);
   }
   const std::string said = child.errors.substr(child.errors.size() - std::min<size_t>(child.errors.size(), 1000));
   if (!child.succeeded()) result.faults.push_back(fmt::format("the check {}{}: {}", child.ending(), context, said));
-  
+
   return result;
 }
 
@@ -102,9 +109,12 @@ void check_in_this_process(const std::string& device, const std::string& name) {
 
 std::vector<KernelSource> self_test_kernels(const Target& target) {
   std::vector<KernelSource> kernels;
-  const auto add = [&](const Plan& plan, bool every_method) { std::ranges::move(gpu::kernels_to_run(plan, target, every_method), std::back_inserter(kernels)); };
+  const auto add = [&](const Plan& plan, bool every_method) {
+    std::ranges::move(gpu::kernels_to_run(plan, target, every_method), std::back_inserter(kernels));
+  };
   for (const OpCheck& check : op_suite()) add(compile(check.record(), target), true);
-  for (const TrainingCheck& check : kTrainings) add(compile(record_tiny_gpt(check.precision), target, training_functions()), false);
+  for (const TrainingCheck& check : kTrainings)
+    add(compile(record_tiny_gpt(check.precision), target, training_functions()), false);
   return kernels;
 }
 

@@ -14,8 +14,8 @@ struct CheckResult {
 
 std::vector<std::string> self_test_checks();
 
-// Runs one in a child process, so that a crash is a result too. An operation's check forces each of its methods in turn;
-// a training uses those that tuning chooses, or the one that SCORIA_GPU_METHOD names.
+// Runs one in a child process, so that a crash is a result too. An operation's check forces each of its methods in
+// turn; a training uses those that tuning chooses, or the one that SCORIA_GPU_METHOD names.
 CheckResult run_check(const std::string& device, const std::string& name);
 // What that child does: `scoria check DEVICE NAME`.
 void check_in_this_process(const std::string& device, const std::string& name);

@@ -42,7 +42,12 @@ NamedValues train_with(const std::vector<std::string>& gradient_names, Run run, 
 
 Program record_tiny_gpt(DType precision) {
   // The first gradients of the residual weights are pure rounding, whose sign Adam would turn into a whole step.
-  RunSettings settings{.hypers = {{"depth", "2"}, {"aspect_ratio", "32"}, {"head_dim", "32"}, {"kv_heads", "1"}, {"embedding_lr", "0.05"}, {"scalar_lr", "1e-7"}},
+  RunSettings settings{.hypers = {{"depth", "2"},
+                                  {"aspect_ratio", "32"},
+                                  {"head_dim", "32"},
+                                  {"kv_heads", "1"},
+                                  {"embedding_lr", "0.05"},
+                                  {"scalar_lr", "1e-7"}},
                        .precision = precision == DType::bf16 ? "bf16" : "fp32",
                        .vocab = kVocab,
                        .seq_len = kContext,
@@ -57,16 +62,19 @@ TinyTraining::TinyTraining(const Program& program) {
   }
   Interpreter interpreter(program);
   expected_ = train_with(
-      gradient_names_, [&](const std::string& function, const NamedValues& inputs) { return interpreter.run(function, inputs); },
+      gradient_names_,
+      [&](const std::string& function, const NamedValues& inputs) { return interpreter.run(function, inputs); },
       [&](const std::string& name) { return interpreter.state(name); });
 }
 
 std::map<std::string, double> TinyTraining::errors_of(Session& session) const {
   const NamedValues actual = train_with(
-      gradient_names_, [&](const std::string& function, const NamedValues& inputs) { return run_function(session, function, inputs); },
+      gradient_names_,
+      [&](const std::string& function, const NamedValues& inputs) { return run_function(session, function, inputs); },
       [&](const std::string& name) { return read_values(session, session.plan().state.at(name)); });
   std::map<std::string, double> errors;
-  for (const auto& [name, values] : actual) errors[name] = relative_error(values, expected_.at(name)) / (name == kGradients ? kGradientAllowance : 1);
+  for (const auto& [name, values] : actual)
+    errors[name] = relative_error(values, expected_.at(name)) / (name == kGradients ? kGradientAllowance : 1);
   return errors;
 }
 

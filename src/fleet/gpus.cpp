@@ -39,16 +39,19 @@ bool has_gpu_of(Vendor vendor) {
     const bool is_gpu = kind.starts_with("0x03") || kind.starts_with("0x12");
     if (is_gpu && first_word(device.path() / "vendor") == (vendor == Vendor::amd ? "0x1002" : "0x10de")) return true;
   }
-  return is_there(device_file(vendor)) || is_there(system_root() / (vendor == Vendor::amd ? "sys/class/kfd/kfd" : "proc/driver/nvidia"));
+  return is_there(device_file(vendor)) ||
+         is_there(system_root() / (vendor == Vendor::amd ? "sys/class/kfd/kfd" : "proc/driver/nvidia"));
 }
 
 std::string access_obstacle(Vendor vendor) {
   if (!has_gpu_of(vendor)) return "";
   const Path file = device_file(vendor);
-  struct stat status {};
+  struct stat status{};
   if (::stat(file.c_str(), &status) != 0) {
-    return vendor == Vendor::amd ? "/dev/kfd is missing: load the amdgpu driver, or run the container with --device /dev/kfd --device /dev/dri"
-                                 : "/dev/nvidiactl is missing: load the nvidia driver, or run the container with --gpus all";
+    return vendor == Vendor::amd
+               ? "/dev/kfd is missing: load the amdgpu driver, or run the container with --device /dev/kfd --device "
+                 "/dev/dri"
+               : "/dev/nvidiactl is missing: load the nvidia driver, or run the container with --gpus all";
   }
   if (::access(file.c_str(), R_OK | W_OK) != 0) {
     const group* owner = ::getgrgid(status.st_gid);
@@ -57,7 +60,8 @@ std::string access_obstacle(Vendor vendor) {
   }
   for (const char* mask : {"ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}) {
     const char* value = std::getenv(mask);
-    if (value != nullptr && (vendor == Vendor::amd || mask[0] == 'C')) return fmt::format("{} is '{}', which may hide it", mask, value);
+    if (value != nullptr && (vendor == Vendor::amd || mask[0] == 'C'))
+      return fmt::format("{} is '{}', which may hide it", mask, value);
   }
   return "";
 }

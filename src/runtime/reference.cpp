@@ -60,7 +60,8 @@ double relative_error(const Values& actual, const Values& expected, double least
 Reference::Reference(const Program& program) {
   Interpreter interpreter(program);
   unsigned seed = 1000;
-  for (const StateInfo& state : program.state) first_state_[state.name] = interpreter.state(state.name) = random_values(state, seed++);
+  for (const StateInfo& state : program.state)
+    first_state_[state.name] = interpreter.state(state.name) = random_values(state, seed++);
   for (const Function& function : program.functions) {
     NamedValues inputs = random_inputs(function, seed++), outputs = interpreter.run(function.name, inputs);
     calls_.push_back({function.name, std::move(inputs), std::move(outputs)});
@@ -76,7 +77,8 @@ std::map<std::string, double> Reference::errors_of(Session& session) const {
     for (const auto& [name, actual] : run_function(session, call.function, call.inputs))
       errors[name + " of " + call.function] = relative_error(actual, call.outputs.at(name), 1);
   }
-  for (const auto& [name, slot] : session.plan().state) errors["the state " + name] = relative_error(read_values(session, slot), last_state_.at(name), 1);
+  for (const auto& [name, slot] : session.plan().state)
+    errors["the state " + name] = relative_error(read_values(session, slot), last_state_.at(name), 1);
   return errors;
 }
 

@@ -53,7 +53,7 @@ class Session {
  private:
   Plan plan_;
   Device* device_;
-  
+
   std::map<std::string, std::vector<std::function<void()>>> launches_;
   std::map<std::string, std::function<void()>> functions_;
   std::unique_ptr<LoadedPlan> loaded_;  // Goes first, and waits for the work that the others queued.

@@ -22,9 +22,11 @@ std::vector<Path> own_libraries() {
         return 0;
       },
       &loaded);
-  const auto of_fmt = std::ranges::find_if(loaded, [](const Path& file) { return file.filename().string().starts_with("libfmt."); });
+  const auto of_fmt =
+      std::ranges::find_if(loaded, [](const Path& file) { return file.filename().string().starts_with("libfmt."); });
   const Path folder = of_fmt != loaded.end() ? fs::canonical(of_fmt->parent_path()) : Path();
-  std::erase_if(loaded, [&](const Path& file) { return !file.is_absolute() || fs::canonical(file.parent_path()) != folder; });
+  std::erase_if(loaded,
+                [&](const Path& file) { return !file.is_absolute() || fs::canonical(file.parent_path()) != folder; });
   return loaded;
 }
 
@@ -33,7 +35,8 @@ void copy_program(const Path& from, const Path& to) {
   write_file(to, read_file(from), false);
   fs::permissions(to, fs::status(from).permissions());
   // The C++ library is nine tenths debugging information.
-  if (const auto strip = find_program("llvm-strip", {compiler_path().parent_path()})) run_process({{*strip, "--strip-debug", to}}, 120);
+  if (const auto strip = find_program("llvm-strip", {compiler_path().parent_path()}))
+    run_process({{*strip, "--strip-debug", to}}, 120);
 }
 
 }  // namespace
@@ -47,9 +50,11 @@ uint64_t write_bundle(const Path& folder, const std::vector<KernelSource>& kerne
   copy_program(program_path(), folder / "bin/scoria");
   copy_program(module_directory() / "gpt.so", folder / "lib/scoria/gpt.so");
   for (const Path& library : own_libraries()) copy_program(library, folder / "lib" / library.filename());
-  fs::copy(share_directory(), folder / "share/scoria", fs::copy_options::recursive | fs::copy_options::overwrite_existing);
+  fs::copy(share_directory(), folder / "share/scoria",
+           fs::copy_options::recursive | fs::copy_options::overwrite_existing);
   uint64_t bytes = 0;
-  for (const auto& entry : fs::recursive_directory_iterator(folder)) bytes += entry.is_regular_file() ? entry.file_size() : 0;
+  for (const auto& entry : fs::recursive_directory_iterator(folder))
+    bytes += entry.is_regular_file() ? entry.file_size() : 0;
   return bytes;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "compiler/plan.h"
 #include "base/files.h"
+#include "compiler/plan.h"
 
 namespace scoria {
 

@@ -23,7 +23,8 @@ struct Row {
 bool is_narrow(const Launch& launch) {
   const auto* matmul = std::get_if<MatmulOp>(&launch.op);
   const auto* attention = std::get_if<AttentionOp>(&launch.op);
-  return (matmul != nullptr && matmul->operands != DType::f32) || (attention != nullptr && attention->dtype != DType::f32);
+  return (matmul != nullptr && matmul->operands != DType::f32) ||
+         (attention != nullptr && attention->dtype != DType::f32);
 }
 
 std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats) {
@@ -41,7 +42,9 @@ std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<
         row.flops += times * stage.flops;
         row.matrix_flops += !candidates.empty() && candidates[0].uses_matrix_unit ? times * stage.flops : 0;
         row.bytes += times * bytes;
-        if (card) row.seconds += times * std::max(stage.flops / (is_narrow(launch) ? card->bf16_flops : card->f32_flops), bytes / card->bytes_per_second);
+        if (card)
+          row.seconds += times * std::max(stage.flops / (is_narrow(launch) ? card->bf16_flops : card->f32_flops),
+                                          bytes / card->bytes_per_second);
       }
     }
   }
@@ -53,13 +56,15 @@ std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<
 }
 
 // Gives each kernel's file.
-std::vector<std::string> emit_kernels(const std::vector<Row>& rows, const CachedKernels& cached, const Target& target, const Path& folder) {
+std::vector<std::string> emit_kernels(const std::vector<Row>& rows, const CachedKernels& cached, const Target& target,
+                                      const Path& folder) {
   std::string source = kernel_preamble(target);
   std::map<Path, std::string> copies;
   std::vector<std::string> files;
   for (size_t i = 0; i < rows.size(); ++i) {
     const auto& [library, symbol] = cached.kernels[i];
-    const auto [copy, is_new] = copies.try_emplace(library, fmt::format("kernels-{}{}", copies.size(), kernel_extension(target)));
+    const auto [copy, is_new] =
+        copies.try_emplace(library, fmt::format("kernels-{}{}", copies.size(), kernel_extension(target)));
     if (is_new) write_file(folder / copy->second, read_file(library), false);
     files.push_back(copy->second);
     source += fmt::format("\n// {}, in {}\n{}", rows[i].name, copy->second, kernel_definition(rows[i].source, symbol));
@@ -73,52 +78,78 @@ std::string cell(const Json& value) { return value.is_null() ? "-" : to_text(val
 }  // namespace
 
 std::vector<gpu::Stage> stages_of(const Launch& launch, const Plan& plan, const Target& target) {
-  if (const auto* generated = std::get_if<GeneratedOp>(&launch.op)) return {{launch.name, plan.kernels[generated->kernel], 0, launch.bytes_moved}};
+  if (const auto* generated = std::get_if<GeneratedOp>(&launch.op))
+    return {{launch.name, plan.kernels[generated->kernel], 0, launch.bytes_moved}};
   gpu::Candidate best = gpu::candidates_for(launch, *target.gpu)[0];
-  for (gpu::Stage& stage : best.stages) stage.name = fmt::format("{}: {}{}{}", launch.name, best.name, stage.name.empty() ? "" : ", ", stage.name);
+  for (gpu::Stage& stage : best.stages)
+    stage.name = fmt::format("{}: {}{}{}", launch.name, best.name, stage.name.empty() ? "" : ", ", stage.name);
   return best.stages;
 }
 
-GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats, int64_t tokens, const Path& emit) {
+GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats,
+                        int64_t tokens, const Path& emit) {
   const std::vector<Row> rows = rows_of(plan, target, repeats);
   std::vector<KernelSource> sources(rows.size());
   std::ranges::transform(rows, sources.begin(), &Row::source);
   const CachedKernels cached = find_or_compile(sources, target, usable_cpus());
   const auto resources = gpu::resources_of(sources, cached, *target.gpu);
-  const std::vector<std::string> files = emit.empty() ? std::vector<std::string>() : emit_kernels(rows, cached, target, emit);
+  const std::vector<std::string> files =
+      emit.empty() ? std::vector<std::string>() : emit_kernels(rows, cached, target, emit);
   const std::optional<gpu::Card>& card = target.gpu->card;
 
-  GpuReport report{.table = "In each step:\nlaunches    GFLOP       MB  bound ms  registers  shared  occupancy  spills  kernel\n"};
+  GpuReport report{
+      .table = "In each step:\nlaunches    GFLOP       MB  bound ms  registers  shared  occupancy  spills  kernel\n"};
   Row all;
   gpu::Resources total;
   Json list = Json::array();
   for (size_t i = 0; i < rows.size(); ++i) {
     const Row& row = rows[i];
-    const auto used = [&](int64_t gpu::Resources::* member) { return resources[i] ? Json((*resources[i]).*member) : Json(); };
-    Json entry{{"name", row.name}, {"symbol", cached.kernels[i].symbol}, {"launches", row.launches}, {"flops", row.flops}, {"bytes", row.bytes},
-               {"threads", row.source.threads}, {"registers", used(&gpu::Resources::registers)}, {"shared_bytes", used(&gpu::Resources::shared_bytes)},
-               {"occupancy", used(&gpu::Resources::occupancy)}, {"spills", used(&gpu::Resources::spills)}, {"scratch_bytes", used(&gpu::Resources::scratch_bytes)}};
+    const auto used = [&](int64_t gpu::Resources::* member) {
+      return resources[i] ? Json((*resources[i]).*member) : Json();
+    };
+    Json entry{{"name", row.name},
+               {"symbol", cached.kernels[i].symbol},
+               {"launches", row.launches},
+               {"flops", row.flops},
+               {"bytes", row.bytes},
+               {"threads", row.source.threads},
+               {"registers", used(&gpu::Resources::registers)},
+               {"shared_bytes", used(&gpu::Resources::shared_bytes)},
+               {"occupancy", used(&gpu::Resources::occupancy)},
+               {"spills", used(&gpu::Resources::spills)},
+               {"scratch_bytes", used(&gpu::Resources::scratch_bytes)}};
     if (!files.empty()) entry["file"] = files[i];
-    report.table += fmt::format("{:8} {:8.1f} {:8.1f} {:>9} {:>10} {:>7} {:>10} {:>7}  {}\n", row.launches, 1e-9 * row.flops, row.bytes * 0x1p-20,
-                                card ? fmt::format("{:.3f}", 1e3 * row.seconds) : "-", cell(entry["registers"]), cell(entry["shared_bytes"]),
-                                cell(entry["occupancy"]), cell(entry["spills"]), row.name);
+    report.table += fmt::format("{:8} {:8.1f} {:8.1f} {:>9} {:>10} {:>7} {:>10} {:>7}  {}\n", row.launches,
+                                1e-9 * row.flops, row.bytes * 0x1p-20,
+                                card ? fmt::format("{:.3f}", 1e3 * row.seconds) : "-", cell(entry["registers"]),
+                                cell(entry["shared_bytes"]), cell(entry["occupancy"]), cell(entry["spills"]), row.name);
     list.push_back(entry);
-    all = {.flops = all.flops + row.flops, .matrix_flops = all.matrix_flops + row.matrix_flops, .seconds = all.seconds + row.seconds};
+    all = {.flops = all.flops + row.flops,
+           .matrix_flops = all.matrix_flops + row.matrix_flops,
+           .seconds = all.seconds + row.seconds};
     total.spills += resources[i].value_or(gpu::Resources()).spills;
     total.scratch_bytes += resources[i].value_or(gpu::Resources()).scratch_bytes;
   }
   report.table += "\n";
   const bool are_known = std::ranges::all_of(resources, [](const auto& used) { return used.has_value(); });
   const double on_units = all.flops > 0 ? 100 * all.matrix_flops / all.flops : 0;
-  report.fields = {{"kernels", rows.size()}, {"spills", are_known ? Json(total.spills) : Json()}, {"scratch_bytes", are_known ? Json(total.scratch_bytes) : Json()},
-                   {"matrix_unit_percent", on_units}, {"roofline_estimate", nullptr}, {"kernel_list", list}};
-  report.summary = fmt::format("matrix units: {:.1f}% of matmul and attention FLOPs\nspills:       {}\n", on_units,
-                               are_known ? fmt::format("{} registers, {} bytes of scratch", total.spills, total.scratch_bytes) : "unknown without ptxas");
+  report.fields = {{"kernels", rows.size()},
+                   {"spills", are_known ? Json(total.spills) : Json()},
+                   {"scratch_bytes", are_known ? Json(total.scratch_bytes) : Json()},
+                   {"matrix_unit_percent", on_units},
+                   {"roofline_estimate", nullptr},
+                   {"kernel_list", list}};
+  report.summary =
+      fmt::format("matrix units: {:.1f}% of matmul and attention FLOPs\nspills:       {}\n", on_units,
+                  are_known ? fmt::format("{} registers, {} bytes of scratch", total.spills, total.scratch_bytes)
+                            : "unknown without ptxas");
   if (!card) return report;
   const double rate = static_cast<double>(tokens) / all.seconds;
-  report.fields["roofline_estimate"] = {{"card", card->name}, {"seconds_per_step", all.seconds}, {"tokens_per_second", rate}};
-  report.summary += fmt::format("roofline:     at most {} tokens/s on a {}. An estimate from published peaks, not a measurement\n",
-                                with_commas(static_cast<int64_t>(rate)), card->name);
+  report.fields["roofline_estimate"] = {
+      {"card", card->name}, {"seconds_per_step", all.seconds}, {"tokens_per_second", rate}};
+  report.summary +=
+      fmt::format("roofline:     at most {} tokens/s on a {}. An estimate from published peaks, not a measurement\n",
+                  with_commas(static_cast<int64_t>(rate)), card->name);
   return report;
 }
 

@@ -15,6 +15,7 @@ struct GpuReport {
 
 // Compiles the plan's kernels, and tells their resources and the roofline. A step of `tokens` runs each function of
 // `repeats` that many times. With `emit`, the source and the compiled kernels are written there.
-GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats, int64_t tokens, const Path& emit);
+GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats,
+                        int64_t tokens, const Path& emit);
 
 }  // namespace scoria

@@ -20,8 +20,9 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
     graphs += to_string(optimize(*program.find(name), program.precision, target));
     launches += name + ":\n";
     for (const Launch& launch : function.launches) {
-      launches += fmt::format("  {}{} ({}) at {}\n", launch.instances > 1 ? fmt::format("{} times ", launch.instances) : "", launch.name,
-                              launch.place, fmt::join(launch.operands, ", "));
+      launches +=
+          fmt::format("  {}{} ({}) at {}\n", launch.instances > 1 ? fmt::format("{} times ", launch.instances) : "",
+                      launch.name, launch.place, fmt::join(launch.operands, ", "));
     }
   }
   write_file(folder / "graphs.txt", graphs);
@@ -29,14 +30,17 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
   for (const auto& header : std::filesystem::directory_iterator(kernel_headers()))
     write_file(folder / header.path().filename(), read_file(header), false);
   if (target.gpu) return;
-  for (size_t i = 0; i < plan.kernels.size(); ++i) kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));
+  for (size_t i = 0; i < plan.kernels.size(); ++i)
+    kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));
   write_file(folder / "kernels.cpp", kernels);
 }
 
 // The largest that divides a step and is expected to fit, since the workspace grows with the batch.
 int64_t smaller_batch(const Plan& plan, const RunSettings& settings, int64_t room) {
-  const double share = static_cast<double>(room - plan.state_bytes) / static_cast<double>(plan.arena_bytes - plan.state_bytes);
-  auto batch = std::clamp<int64_t>(static_cast<int64_t>(share * static_cast<double>(settings.batch_size)), 1, settings.batch_size - 1);
+  const double share =
+      static_cast<double>(room - plan.state_bytes) / static_cast<double>(plan.arena_bytes - plan.state_bytes);
+  auto batch = std::clamp<int64_t>(static_cast<int64_t>(share * static_cast<double>(settings.batch_size)), 1,
+                                   settings.batch_size - 1);
   while (settings.total_batch_size % (batch * settings.seq_len) != 0) --batch;
   return batch;
 }
@@ -56,16 +60,20 @@ PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, const Targ
     for (const StateInfo& state : run.program.state) state_bytes += state.bytes();
     if (room.must_fit) require_memory(state_bytes, state_bytes, room.bytes);
     run.plan = compile(run.program, target, training_functions());
-    if (run.plan.arena_bytes > room.bytes && state_bytes < room.bytes && room.may_shrink_batch && target.gpu && settings.batch_size > 1) {
+    if (run.plan.arena_bytes > room.bytes && state_bytes < room.bytes && room.may_shrink_batch && target.gpu &&
+        settings.batch_size > 1) {
       settings.batch_size = smaller_batch(run.plan, settings, room.bytes);
       continue;
     }
-    if (settings.batch_size != usual_batch) note("a micro-batch has {} rows, not {}, to fit in {}", settings.batch_size, usual_batch, format_bytes(room.bytes));
+    if (settings.batch_size != usual_batch)
+      note("a micro-batch has {} rows, not {}, to fit in {}", settings.batch_size, usual_batch,
+           format_bytes(room.bytes));
     return run;
   }
 }
 
-Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room, const Path& emit) {
+Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
+                      const Path& emit) {
   const auto& [program, plan] = run;
   if (!emit.empty()) emit_plan(program, plan, target, emit);
   const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation()}, {"update", 1}};
@@ -98,14 +106,19 @@ Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const 
               {"batch_size", settings.batch_size},
               {"target", target.name},
               {"precision", settings.precision}};
-  const GpuReport of_gpu = target.gpu ? report_on_gpu(plan, target, repeats, settings.total_batch_size, emit) : GpuReport();
+  const GpuReport of_gpu =
+      target.gpu ? report_on_gpu(plan, target, repeats, settings.total_batch_size, emit) : GpuReport();
   result.update(of_gpu.fields);
-  const std::string verdict = is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room.bytes)) : "";
+  const std::string verdict =
+      is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room.bytes)) : "";
   return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state){}\nkernels:      {}\n"
-                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} launches, {:.1f} GFLOP, {} moved\n{}",
-                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)), format_bytes(plan.arena_bytes),
-                      format_bytes(plan.state_bytes), verdict, result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size,
-                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), of_gpu.summary),
+                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
+                      "launches, {:.1f} GFLOP, {} moved\n{}",
+                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
+                      format_bytes(plan.arena_bytes), format_bytes(plan.state_bytes), verdict,
+                      result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size,
+                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops,
+                      format_bytes(bytes_moved), of_gpu.summary),
           to_text(result)};
 }
 

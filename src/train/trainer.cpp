@@ -31,8 +31,6 @@ void catch_interrupts() {
   for (const int signal : {SIGINT, SIGTERM}) (void)std::signal(signal, [](int) { is_interrupted = true; });
 }
 
-
-
 class Trainer {
  public:
   Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record,
@@ -238,8 +236,8 @@ class Trainer {
                    {"startup_seconds", startup_seconds_},
                    {"kernels", session_.plan().kernels.size()},
                    {"kernels_compiled", session_.facts().kernels_compiled},
- {"methods", session_.facts().methods},
- {"problems", session_.facts().problems}});
+                   {"methods", session_.facts().methods},
+                   {"problems", session_.facts().problems}});
     return fields;
   }
 
@@ -344,7 +342,8 @@ Outcome train(const TrainOptions& options, Device& device) {
   }
   RunRecord record = checkpoint ? checkpoint->record() : RunRecord();
   RunSettings& settings = record.settings;
-  settings = checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device.target());
+  settings =
+      checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device.target());
   if (!checkpoint) settings.data = options.request.data;
 
   const Corpus corpus = open_corpus(settings);
@@ -354,7 +353,8 @@ Outcome train(const TrainOptions& options, Device& device) {
   settings.vocab = corpus.tokenizer().vocab_size();
   record.tokenizer = corpus.tokenizer().stored();
   const BuiltRecipe recipe = checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe));
-  const Room room{static_cast<int64_t>(device.available_bytes()), !checkpoint && !options.request.batch_size, /*must_fit=*/true};
+  const Room room{static_cast<int64_t>(device.available_bytes()), !checkpoint && !options.request.batch_size,
+                  /*must_fit=*/true};
   PlannedRun planned = plan_run(recipe, settings, device.target(), room);
   return Trainer(options, device, folder, clock, record, corpus, std::move(planned)).run(checkpoint);
 }

@@ -7,8 +7,8 @@ namespace scoria {
 namespace {
 
 // A folder may include only itself and folders of a lower rank.
-const std::map<std::string, int> kRanks{{"base", 0}, {"fleet", 1},    {"scoria", 2}, {"graph", 3},
-                                        {"nn", 4},   {"compiler", 5}, {"device", 6}, {"runtime", 7},
+const std::map<std::string, int> kRanks{{"base", 0}, {"fleet", 1},    {"scoria", 2},  {"graph", 3},
+                                        {"nn", 4},   {"compiler", 5}, {"device", 6},  {"runtime", 7},
                                         {"data", 8}, {"train", 9},    {"doctor", 10}, {"cli", 11}};
 
 // Calls `check(file, folder)` for each project folder that a source file under `top` includes.

@@ -1,6 +1,7 @@
 #include <random>
 
 #include "base/environment.h"
+#include "support/emulation.h"
 #include "support/programs.h"
 
 namespace scoria {
@@ -102,21 +103,38 @@ class RandomGraph {
   std::vector<Tensor> made_;
 };
 
-class RandomGraphs : public testing::TestWithParam<int> {};
+class RandomGraphs : public testing::TestWithParam<int> {
+ protected:
+  static bool in_bf16() { return GetParam() % 4 == 3; }
 
-// SCORIA_TEST_SEED moves the seeds on, to search further.
+  // SCORIA_TEST_SEED moves the seeds on, to search further.
+  static void check(Device& device, Target target) {
+    const int first = std::stoi(environment_variable("SCORIA_TEST_SEED").value_or("0")) + 6 * GetParam();
+    Recorder recorder({.precision = in_bf16() ? DType::bf16 : DType::f32});
+    for (int seed = first; seed < first + 6; ++seed)
+      recorder.record("seed " + std::to_string(seed), [&] { RandomGraph(seed).record(); });
+    target.transient_bytes = 1;
+    expect_compiled_as_interpreted(recorder.program(), device, target, in_bf16() ? 5e-2 : 1e-4);
+  }
+};
+
 TEST_P(RandomGraphs, CompiledMatchesInterpreted) {
-  const int first = std::stoi(environment_variable("SCORIA_TEST_SEED").value_or("0")) + 6 * GetParam();
-  const bool in_bf16 = GetParam() % 4 == 3;
-  Recorder recorder({.precision = in_bf16 ? DType::bf16 : DType::f32});
-  for (int seed = first; seed < first + 6; ++seed)
-    recorder.record("seed " + std::to_string(seed), [&] { RandomGraph(seed).record(); });
   const auto device = open_device("cpu", 3);
   Target target = device->target();
   target.lanes = 4 << (GetParam() % 3);
   target.batch_block_rows = GetParam() % 2 == 0 ? 16 : 0;
-  target.transient_bytes = 1;
-  expect_compiled_as_interpreted(recorder.program(), *device, target, in_bf16 ? 5e-2 : 1e-4);
+  check(*device, target);
+}
+
+// SCORIA_TEST_GPU_LIBRARIES names a folder with a real runtime, whose first GPU is then taken instead.
+TEST_P(RandomGraphs, OnAGpuMatchesInterpreted) {
+  const std::vector<std::string> targets = emulated_targets();
+  const auto libraries = environment_variable("SCORIA_TEST_GPU_LIBRARIES");
+  if (libraries) ::setenv("SCORIA_GPU_LIBRARIES", libraries->c_str(), 1);
+  const gpu::GpuInfo gpu = libraries ? gpu::survey_gpus().gpus.at(0)
+                                     : emulated_gpu(targets[(targets.size() - 1 + 3 * GetParam()) % targets.size()]);
+  const auto device = gpu::make_device(gpu, {.forced_method = 0});
+  check(*device, device->target());
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraphs, testing::Range(0, 12));

@@ -182,7 +182,7 @@ TEST(ThreadPool, RunsEveryTaskOnceOnAThreadOfItsOwn) {
 
 TEST(Device, AnUnknownOneIsRefused) {
   EXPECT_THAT(error_of([] { open_device("tpu", 0); }), testing::HasSubstr("expected auto, cpu"));
-  EXPECT_THAT(error_of([] { open_device("hip:0", 0); }), testing::HasSubstr("CPU only"));
+  EXPECT_THAT(error_of([] { open_device("hip:0", 0); }), testing::HasSubstr("libamdhip64) was not found"));
 }
 
 }  // namespace

@@ -7,16 +7,14 @@
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 // The emulator sets this when it loads the kernels, and refuses them on another target.
-EXPORTED {
-  __attribute__((weak, visibility("default"))) emulator::Machine* emulated_machine = nullptr;
-}
+EXPORTED { __attribute__((weak, visibility("default"))) emulator::Machine* emulated_machine = nullptr; }
 EXPORTED __attribute__((weak)) const char emulated_target[] = EMULATED_TARGET;
 
 #define KERNEL(name, threads, waves)           \
   EXPORTED const int name##_threads = threads; \
   EXPORTED void name KERNEL_PARAMETERS
-#define SHARED(Type, name)   \
-  static char name##_site;   \
+#define SHARED(Type, name) \
+  static char name##_site; \
   Type& name = *static_cast<Type*>(emulated_machine->shared(&name##_site, sizeof(Type)))
 // Loops stay loops, which compiles several times as fast.
 #define UNROLL
@@ -42,10 +40,10 @@ inline unsigned pick_bytes(unsigned low, unsigned high, unsigned selectors, int 
 
 }  // namespace emulator
 
-#define MATRIX(name, instruction, format, A, count_a, count_b, sums, ...)                                              \
-  inline emulator::Vector<float, sums> name(emulator::Vector<A, count_a> a, emulator::Vector<A, count_b> b,            \
-                                            emulator::Vector<float, sums> c __VA_OPT__(, ) __VA_ARGS__) {              \
-    return emulator::together(emulator::Instruction::instruction, c, a, b, emulator::Format::format);                  \
+#define MATRIX(name, instruction, format, A, count_a, count_b, sums, ...)                                   \
+  inline emulator::Vector<float, sums> name(emulator::Vector<A, count_a> a, emulator::Vector<A, count_b> b, \
+                                            emulator::Vector<float, sums> c __VA_OPT__(, ) __VA_ARGS__) {   \
+    return emulator::together(emulator::Instruction::instruction, c, a, b, emulator::Format::format);       \
   }
 
 #ifdef EMULATED_AMD
@@ -55,21 +53,30 @@ inline void __builtin_amdgcn_fence(int, const char*, const char* = nullptr) {}
 inline void __builtin_amdgcn_sched_barrier(int) {}
 inline void __builtin_amdgcn_s_barrier() { emulator::together(emulator::Instruction::barrier, 0); }
 inline void __builtin_amdgcn_wave_barrier() { emulator::together(emulator::Instruction::wave_barrier, 0); }
-inline unsigned __builtin_amdgcn_readfirstlane(unsigned x) { return emulator::together(emulator::Instruction::first_lane, 0U, x); }
-inline unsigned long __builtin_amdgcn_ballot_w64(bool x) { return emulator::together(emulator::Instruction::ballot, 0UL, x); }
+inline unsigned __builtin_amdgcn_readfirstlane(unsigned x) {
+  return emulator::together(emulator::Instruction::first_lane, 0U, x);
+}
+inline unsigned long __builtin_amdgcn_ballot_w64(bool x) {
+  return emulator::together(emulator::Instruction::ballot, 0UL, x);
+}
 inline unsigned __builtin_amdgcn_ballot_w32(bool x) { return __builtin_amdgcn_ballot_w64(x); }
-inline int __builtin_amdgcn_ds_bpermute(int byte, int x) { return emulator::together(emulator::Instruction::shuffle, 0, x, byte / 4); }
+inline int __builtin_amdgcn_ds_bpermute(int byte, int x) {
+  return emulator::together(emulator::Instruction::shuffle, 0, x, byte / 4);
+}
 inline unsigned __builtin_amdgcn_permlanex16(unsigned, unsigned x, unsigned low, unsigned high, bool, bool) {
   return emulator::together(emulator::Instruction::swap_halves, 0U, x, (static_cast<unsigned long>(high) << 32) | low);
 }
-inline unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned selectors) { return emulator::pick_bytes(low, high, selectors, 8); }
+inline unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned selectors) {
+  return emulator::pick_bytes(low, high, selectors, 8);
+}
 inline float __builtin_amdgcn_exp2f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
 // Each target has only its own.
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 MATRIX(__builtin_amdgcn_mfma_f32_16x16x16bf16_1k, mfma_16x16x16, bf16, short, 4, 4, 4, int, int, int)
 MATRIX(__builtin_amdgcn_mfma_f32_16x16x16f16, mfma_16x16x16, f16, _Float16, 4, 4, 4, int, int, int)
-inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, emulator::Vector<float, 4> c, int, int, int) {
+inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_f32_16x16x4f32(float a, float b, emulator::Vector<float, 4> c,
+                                                                       int, int, int) {
   return emulator::together(emulator::Instruction::mfma_16x16x4, c, a, b, emulator::Format::f32);
 }
 #endif
@@ -96,9 +103,15 @@ inline unsigned __nvvm_read_ptx_sreg_tid_x() { return emulated_machine->thread; 
 inline unsigned __nvvm_read_ptx_sreg_ctaid_x() { return emulated_machine->group; }
 inline void __syncthreads() { emulator::together(emulator::Instruction::barrier, 0); }
 inline void __nvvm_bar_warp_sync(unsigned) { emulator::together(emulator::Instruction::wave_barrier, 0); }
-inline bool __nvvm_vote_any_sync(unsigned lanes, bool x) { return (emulator::together(emulator::Instruction::ballot, 0UL, x) & lanes) != 0; }
-inline int __nvvm_shfl_sync_idx_i32(unsigned, int x, int lane, int) { return emulator::together(emulator::Instruction::shuffle, 0, x, lane); }
-inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) { return emulator::pick_bytes(low, high, selectors, 4); }
+inline bool __nvvm_vote_any_sync(unsigned lanes, bool x) {
+  return (emulator::together(emulator::Instruction::ballot, 0UL, x) & lanes) != 0;
+}
+inline int __nvvm_shfl_sync_idx_i32(unsigned, int x, int lane, int) {
+  return emulator::together(emulator::Instruction::shuffle, 0, x, lane);
+}
+inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) {
+  return emulator::pick_bytes(low, high, selectors, 4);
+}
 inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 MATRIX(mma_sync_bf16, mma_sync, bf16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_f16, mma_sync, f16, unsigned, 4, 2, 4)

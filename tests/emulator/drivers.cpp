@@ -19,7 +19,7 @@ IN_BOTH(allocate_pinned, hipHostMalloc, cuMemHostAlloc, (void** a, size_t b, uns
 IN_BOTH(release_pinned, hipHostFree, cuMemFreeHost, (void* a), (a))
 IN_BOTH(copy_in, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
 IN_BOTH(copy_out, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
-IN_BOTH(fill, hipMemsetD8Async, cuMemsetD8Async, (void* a, unsigned char b, size_t c, void* d), (a, b, c, d))
+
 IN_BOTH(make_stream, hipStreamCreateWithFlags, cuStreamCreate, (void** a, unsigned b), (a, b))
 IN_BOTH(release_stream, hipStreamDestroy, cuStreamDestroy_v2, (void* a), (a))
 IN_BOTH(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, (void* a), (a))
@@ -96,5 +96,6 @@ STAND_IN cuDeviceGetAttribute(int* value, int attribute, int device) {
   const int version = std::stoi(nvidia(device).target.substr(3));
   if (attribute == 16) return give(value, kComputeUnits);
   if (attribute == 18) return give(value, nvidia(device).is_integrated ? 1 : 0);
-  return attribute == 75 || attribute == 76 ? give(value, attribute == 75 ? version / 10 : version % 10) : kInvalidValue;
+  return attribute == 75 || attribute == 76 ? give(value, attribute == 75 ? version / 10 : version % 10)
+                                            : kInvalidValue;
 }

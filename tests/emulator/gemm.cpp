@@ -22,7 +22,9 @@ struct Matrix {
 
   int64_t height() const { return is_transposed ? columns : rows; }
   int64_t width() const { return is_transposed ? rows : columns; }
-  int64_t index(int64_t b, int64_t i, int64_t j) const { return b * stride + (is_transposed ? j + i * leading : i + j * leading); }
+  int64_t index(int64_t b, int64_t i, int64_t j) const {
+    return b * stride + (is_transposed ? j + i * leading : i + j * leading);
+  }
   bool is_valid(const Gpu* gpu) const {
     const size_t bytes = (index(batch - 1, height() - 1, width() - 1) + 1) * (format == Format::f32 ? 4 : 2);
     return format != Format::none && leading >= rows && is_on_gpu(data, bytes, gpu);
@@ -37,10 +39,12 @@ void store(const Matrix& c, int64_t index, float value) {
   if (c.format == Format::bf16) static_cast<uint16_t*>(data)[index] = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
 
-int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix& b, const Matrix& c, const void* alpha, const void* beta) {
+int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix& b, const Matrix& c, const void* alpha,
+         const void* beta) {
   Stream& stream = *static_cast<Stream*>(queue);
-  if (!a.is_valid(stream.gpu) || !b.is_valid(stream.gpu) || !c.is_valid(stream.gpu) || a.format != b.format || a.batch != c.batch || b.batch != c.batch ||
-      a.height() != c.rows || b.width() != c.columns || a.width() != b.height())
+  if (!a.is_valid(stream.gpu) || !b.is_valid(stream.gpu) || !c.is_valid(stream.gpu) || a.format != b.format ||
+      a.batch != c.batch || b.batch != c.batch || a.height() != c.rows || b.width() != c.columns ||
+      a.width() != b.height())
     return kInvalid;
   if (has_fault(library + "-crash")) crash(library + " has crashed");
   const bool is_wrong = has_fault(library + "-wrong"), is_unsteady = has_fault(library + "-unsteady");
@@ -48,10 +52,14 @@ int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix&
     static int calls = 0;
     const float noise = is_unsteady ? 1 + 0x1p-22F * static_cast<float>(++calls % 3) : 1;
     for (int64_t e = 0; e < c.batch * c.rows * c.columns; ++e) {
-      const int64_t i = e % c.rows, j = e / c.rows % c.columns, entry = e / c.rows / c.columns, index = c.index(entry, i, j);
+      const int64_t i = e % c.rows, j = e / c.rows % c.columns, entry = e / c.rows / c.columns,
+                    index = c.index(entry, i, j);
       double sum = is_wrong && e == c.rows * c.columns / 2 ? 1000 : 0;
-      for (int64_t k = 0; k < a.width(); ++k) sum += from_format(a.data, a.index(entry, i, k), a.format) * from_format(b.data, b.index(entry, k, j), b.format);
-      store(c, index, noise * scale * static_cast<float>(sum) + (kept == 0 ? 0 : kept * from_format(c.data, index, c.format)));
+      for (int64_t k = 0; k < a.width(); ++k)
+        sum +=
+            from_format(a.data, a.index(entry, i, k), a.format) * from_format(b.data, b.index(entry, k, j), b.format);
+      store(c, index,
+            noise * scale * static_cast<float>(sum) + (kept == 0 ? 0 : kept * from_format(c.data, index, c.format)));
     }
   });
   return kSuccess;
@@ -84,9 +92,19 @@ struct Lt {
 
   Matrix matrix(const void* layout, const void* data, int64_t order) const {
     Object x = object(layout);
-    const Format format = x[-1] == 0 ? Format::f32 : x[-1] == 2 ? Format::f16 : x[-1] == 14 ? Format::bf16 : Format::none;
+    const Format format = x[-1] == 0    ? Format::f32
+                          : x[-1] == 2  ? Format::f16
+                          : x[-1] == 14 ? Format::bf16
+                                        : Format::none;
     const bool is_known_order = order == as_is || order == as_is + 1;
-    return {is_known_order ? format : Format::none, x[-2], x[-3], x[-4], x[batch_stride], static_cast<int>(std::max<int64_t>(x[batch_count], 1)), order != as_is, data};
+    return {is_known_order ? format : Format::none,
+            x[-2],
+            x[-3],
+            x[-4],
+            x[batch_stride],
+            static_cast<int>(std::max<int64_t>(x[batch_count], 1)),
+            order != as_is,
+            data};
   }
 
   int suggest(int wanted, char* results, int* found) const {
@@ -107,22 +125,42 @@ struct RocblasHandle {
 }  // namespace
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define LT_LIBRARY(lt, ...) \
-  STAND_IN lt##Create(void** made) { return create(made, {}); } \
-  STAND_IN lt##Destroy(void* handle) { return destroy(handle); } \
-  STAND_IN lt##MatrixLayoutCreate(void** made, int type, int64_t rows, int64_t columns, int64_t leading) { return create(made, {{-1, type}, {-2, rows}, {-3, columns}, {-4, leading}}); } \
-  STAND_IN lt##MatrixLayoutDestroy(void* handle) { return destroy(handle); } \
-  STAND_IN lt##MatrixLayoutSetAttribute(void* handle, int attribute, const void* value, size_t size) { return Lt::set(handle, attribute, value, size, {{lt.batch_count, 4}, {lt.batch_stride, 8}}); } \
-  STAND_IN lt##MatmulDescCreate(void** made, int compute, int scale) { return compute == lt.compute && scale == 0 ? create(made, {{lt.transpose_a, lt.as_is}, {lt.transpose_b, lt.as_is}}) : kInvalid; } \
-  STAND_IN lt##MatmulDescDestroy(void* handle) { return destroy(handle); } \
-  STAND_IN lt##MatmulDescSetAttribute(void* handle, int attribute, const void* value, size_t size) { return Lt::set(handle, attribute, value, size, {{lt.transpose_a, 4}, {lt.transpose_b, 4}}); } \
-  STAND_IN lt##MatmulPreferenceCreate(void** made) { return create(made, {}); } \
-  STAND_IN lt##MatmulPreferenceDestroy(void* handle) { return destroy(handle); } \
-  STAND_IN lt##MatmulPreferenceSetAttribute(void* handle, int attribute, const void* value, size_t size) { return Lt::set(handle, attribute, value, size, {__VA_ARGS__}); } \
-  STAND_IN lt##MatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, void*, int wanted, char* results, int* found) { return lt.suggest(wanted, results, found); } \
-  STAND_IN lt##Matmul(void*, void* product, const void* alpha, const void* a, void* of_a, const void* b, void* of_b, const void* beta, const void* c, void* of_c, void* d, void* of_d, const char* algorithm, void* workspace, size_t bytes, void* stream) { \
-    if (c != d || of_c != of_d || *algorithm != 'A' || !is_on_gpu(workspace, bytes, static_cast<Stream*>(stream)->gpu)) return kInvalid; \
-    return gemm(lt.name, stream, lt.matrix(of_a, a, object(product).at(lt.transpose_a)), lt.matrix(of_b, b, object(product).at(lt.transpose_b)), lt.matrix(of_d, d, lt.as_is), alpha, beta); \
+#define LT_LIBRARY(lt, ...)                                                                                          \
+  STAND_IN lt##Create(void** made) { return create(made, {}); }                                                      \
+  STAND_IN lt##Destroy(void* handle) { return destroy(handle); }                                                     \
+  STAND_IN lt##MatrixLayoutCreate(void** made, int type, int64_t rows, int64_t columns, int64_t leading) {           \
+    return create(made, {{-1, type}, {-2, rows}, {-3, columns}, {-4, leading}});                                     \
+  }                                                                                                                  \
+  STAND_IN lt##MatrixLayoutDestroy(void* handle) { return destroy(handle); }                                         \
+  STAND_IN lt##MatrixLayoutSetAttribute(void* handle, int attribute, const void* value, size_t size) {               \
+    return Lt::set(handle, attribute, value, size, {{lt.batch_count, 4}, {lt.batch_stride, 8}});                     \
+  }                                                                                                                  \
+  STAND_IN lt##MatmulDescCreate(void** made, int compute, int scale) {                                               \
+    return compute == lt.compute && scale == 0                                                                       \
+               ? create(made, {{lt.transpose_a, lt.as_is}, {lt.transpose_b, lt.as_is}})                              \
+               : kInvalid;                                                                                           \
+  }                                                                                                                  \
+  STAND_IN lt##MatmulDescDestroy(void* handle) { return destroy(handle); }                                           \
+  STAND_IN lt##MatmulDescSetAttribute(void* handle, int attribute, const void* value, size_t size) {                 \
+    return Lt::set(handle, attribute, value, size, {{lt.transpose_a, 4}, {lt.transpose_b, 4}});                      \
+  }                                                                                                                  \
+  STAND_IN lt##MatmulPreferenceCreate(void** made) { return create(made, {}); }                                      \
+  STAND_IN lt##MatmulPreferenceDestroy(void* handle) { return destroy(handle); }                                     \
+  STAND_IN lt##MatmulPreferenceSetAttribute(void* handle, int attribute, const void* value, size_t size) {           \
+    return Lt::set(handle, attribute, value, size, {__VA_ARGS__});                                                   \
+  }                                                                                                                  \
+  STAND_IN lt##MatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, void*, int wanted, char* results,    \
+                                      int* found) {                                                                  \
+    return lt.suggest(wanted, results, found);                                                                       \
+  }                                                                                                                  \
+  STAND_IN lt##Matmul(void*, void* product, const void* alpha, const void* a, void* of_a, const void* b, void* of_b, \
+                      const void* beta, const void* c, void* of_c, void* d, void* of_d, const char* algorithm,       \
+                      void* workspace, size_t bytes, void* stream) {                                                 \
+    if (c != d || of_c != of_d || *algorithm != 'A' ||                                                               \
+        !is_on_gpu(workspace, bytes, static_cast<Stream*>(stream)->gpu))                                             \
+      return kInvalid;                                                                                               \
+    return gemm(lt.name, stream, lt.matrix(of_a, a, object(product).at(lt.transpose_a)),                             \
+                lt.matrix(of_b, b, object(product).at(lt.transpose_b)), lt.matrix(of_d, d, lt.as_is), alpha, beta);  \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -153,17 +191,30 @@ STAND_IN rocblas_set_workspace(RocblasHandle* handle, void* workspace, size_t by
   return is_on_gpu(workspace, bytes, static_cast<Stream*>(handle->stream)->gpu) ? kSuccess : kInvalid;
 }
 
-STAND_IN rocblas_gemm_strided_batched_ex(RocblasHandle* handle, int order_a, int order_b, int m, int n, int k, const void* alpha, const void* a, int type_a,
-                                         int leading_a, int64_t stride_a, const void* b, int type_b, int leading_b, int64_t stride_b, const void* beta,
-                                         const void* c, int type_c, int leading_c, int64_t stride_c, void* d, int type_d, int leading_d, int64_t stride_d,
-                                         int batch, int compute, int algorithm, int32_t solution, uint32_t flags) {
+STAND_IN rocblas_gemm_strided_batched_ex(RocblasHandle* handle, int order_a, int order_b, int m, int n, int k,
+                                         const void* alpha, const void* a, int type_a, int leading_a, int64_t stride_a,
+                                         const void* b, int type_b, int leading_b, int64_t stride_b, const void* beta,
+                                         const void* c, int type_c, int leading_c, int64_t stride_c, void* d,
+                                         int type_d, int leading_d, int64_t stride_d, int batch, int compute,
+                                         int algorithm, int32_t solution, uint32_t flags) {
   const auto matrix = [&](const void* data, int type, int order, int height, int width, int leading, int64_t stride) {
-    const Format format = type == 151 ? Format::f32 : type == 150 ? Format::f16 : type == 168 ? Format::bf16 : Format::none;
+    const Format format = type == 151   ? Format::f32
+                          : type == 150 ? Format::f16
+                          : type == 168 ? Format::bf16
+                                        : Format::none;
     const bool is_transposed = order == 112;
-    return Matrix{order == 111 || is_transposed ? format : Format::none, is_transposed ? width : height, is_transposed ? height : width, leading, stride, batch, is_transposed, data};
+    return Matrix{order == 111 || is_transposed ? format : Format::none,
+                  is_transposed ? width : height,
+                  is_transposed ? height : width,
+                  leading,
+                  stride,
+                  batch,
+                  is_transposed,
+                  data};
   };
   if (handle->allows_atomics || compute != 151 || algorithm != 0 || solution != 0 || flags != 0) return kInvalid;
   if (c != d || type_c != type_d || leading_c != leading_d || stride_c != stride_d) return kInvalid;
-  return gemm("rocblas", handle->stream, matrix(a, type_a, order_a, m, k, leading_a, stride_a), matrix(b, type_b, order_b, k, n, leading_b, stride_b),
-              matrix(d, type_d, 111, m, n, leading_d, stride_d), alpha, beta);
+  return gemm("rocblas", handle->stream, matrix(a, type_a, order_a, m, k, leading_a, stride_a),
+              matrix(b, type_b, order_b, k, n, leading_b, stride_b), matrix(d, type_d, 111, m, n, leading_d, stride_d),
+              alpha, beta);
 }

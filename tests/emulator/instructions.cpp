@@ -34,11 +34,13 @@ struct Places {
   Layout layout;
   std::vector<int> a, b, d;
 
-  explicit Places(const Layout& of) : layout(of), a(list(of.a, of.a_elements)), b(list(of.b, of.b_elements)), d(list(of.d, of.sums)) {}
+  explicit Places(const Layout& of)
+      : layout(of), a(list(of.a, of.a_elements)), b(list(of.b, of.b_elements)), d(list(of.d, of.sums)) {}
 
   std::vector<int> list(Position (*position)(int, int), int elements) const {
     std::vector<int> places(layout.wave * elements);
-    for (int i = 0; i < layout.wave * elements; ++i) places[i] = position(i / elements, i % elements).row * kRow + position(i / elements, i % elements).column;
+    for (int i = 0; i < layout.wave * elements; ++i)
+      places[i] = position(i / elements, i % elements).row * kRow + position(i / elements, i % elements).column;
     return places;
   }
 };
@@ -51,13 +53,16 @@ void multiply(Lanes lanes) {
   const Layout& layout = places.layout;
   if (std::ssize(lanes) != layout.wave) crash("a matrix instruction is used on a wave of another width");
   for (int lane = 0; first.instruction == Instruction::wmma_gfx11 && lane < 16; ++lane) {
-    if (std::memcmp(lanes[lane]->a, lanes[lane + 16]->a, 32) != 0 || std::memcmp(lanes[lane]->b, lanes[lane + 16]->b, 32) != 0)
+    if (std::memcmp(lanes[lane]->a, lanes[lane + 16]->a, 32) != 0 ||
+        std::memcmp(lanes[lane]->b, lanes[lane + 16]->b, 32) != 0)
       crash("the halves of a wave give WMMA different operands");
   }
   std::array<float, kRow * kRow> a, b, d;
   for (int lane = 0; lane < layout.wave; ++lane) {
-    for (int e = 0; e < layout.a_elements; ++e) a[places.a[lane * layout.a_elements + e]] = from_format(lanes[lane]->a, e, first.format);
-    for (int e = 0; e < layout.b_elements; ++e) b[places.b[lane * layout.b_elements + e]] = from_format(lanes[lane]->b, e, first.format);
+    for (int e = 0; e < layout.a_elements; ++e)
+      a[places.a[lane * layout.a_elements + e]] = from_format(lanes[lane]->a, e, first.format);
+    for (int e = 0; e < layout.b_elements; ++e)
+      b[places.b[lane * layout.b_elements + e]] = from_format(lanes[lane]->b, e, first.format);
   }
   for (int m = 0; m < layout.m; ++m) {
     for (int n = 0; n < layout.n; n += 8) {
@@ -69,7 +74,8 @@ void multiply(Lanes lanes) {
     }
   }
   for (int lane = 0; lane < layout.wave; ++lane) {
-    for (int r = 0; r < layout.sums; ++r) static_cast<float*>(lanes[lane]->result)[r] += d[places.d[lane * layout.sums + r]];
+    for (int r = 0; r < layout.sums; ++r)
+      static_cast<float*>(lanes[lane]->result)[r] += d[places.d[lane * layout.sums + r]];
   }
 }
 
@@ -78,7 +84,8 @@ void multiply(Lanes lanes) {
 float from_format(const void* elements, long index, Format format) {
   if (format == Format::f32) return static_cast<const float*>(elements)[index];
   const uint16_t bits = static_cast<const uint16_t*>(elements)[index];
-  return format == Format::bf16 ? std::bit_cast<float>(uint32_t{bits} << 16) : static_cast<float>(std::bit_cast<_Float16>(bits));
+  return format == Format::bf16 ? std::bit_cast<float>(uint32_t{bits} << 16)
+                                : static_cast<float>(std::bit_cast<_Float16>(bits));
 }
 
 void execute(Lanes lanes) {
@@ -91,7 +98,9 @@ void execute(Lanes lanes) {
     case Instruction::shuffle:
       return give_each(lanes, [&](size_t lane) { return word_of(operand<uint32_t>(lanes[lane]->b)); });
     case Instruction::swap_halves:
-      return give_each(lanes, [&](size_t lane) { return word_of((~lane & 16) + ((operand<uint64_t>(lanes[lane]->b) >> (4 * (lane % 16))) & 15)); });
+      return give_each(lanes, [&](size_t lane) {
+        return word_of((~lane & 16) + ((operand<uint64_t>(lanes[lane]->b) >> (4 * (lane % 16))) & 15));
+      });
     case Instruction::ballot: {
       uint64_t votes = 0;
       for (size_t lane = 0; lane < lanes.size(); ++lane) votes |= uint64_t{operand<bool>(lanes[lane]->a)} << lane;

@@ -22,16 +22,26 @@ struct Layout {
 // On AMD, lane l has row l % 16 of A, and that column of B and D. K and M give the other coordinate from l / 16.
 template <int (*K)(int, int), int (*M)(int, int)>
 constexpr Layout amd_layout(int wave, int k, int elements, int sums) {
-  return {wave, 16, 16, k, elements, elements, sums,
+  return {wave,
+          16,
+          16,
+          k,
+          elements,
+          elements,
+          sums,
           [](int l, int e) { return Position{l % 16, K(l / 16, e)}; },
           [](int l, int e) { return Position{K(l / 16, e), l % 16}; },
           [](int l, int r) { return Position{M(l / 16, r), l % 16}; }};
 }
 
 template <int Run>
-constexpr int in_runs(int group, int element) { return Run * group + element; }
+constexpr int in_runs(int group, int element) {
+  return Run * group + element;
+}
 template <int Run>
-constexpr int in_two_runs(int group, int element) { return 2 * Run * (element / Run) + Run * group + element % Run; }
+constexpr int in_two_runs(int group, int element) {
+  return 2 * Run * (element / Run) + Run * group + element % Run;
+}
 constexpr int alternating(int group, int element) { return 2 * element + group; }
 
 inline Layout layout_of(Instruction instruction) {
@@ -50,7 +60,13 @@ inline Layout layout_of(Instruction instruction) {
       return amd_layout<in_two_runs<8>, in_runs<8>>(32, 32, 16, 8);
     default:
       // mma.m16n8k16, from the PTX manual's matrix fragments.
-      return {32, 16, 8, 16, 8, 4, 4,
+      return {32,
+              16,
+              8,
+              16,
+              8,
+              4,
+              4,
               [](int l, int e) { return Position{l / 4 + (e & 2) * 4, l % 4 * 2 + (e & 1) + (e & 4) * 2}; },
               [](int l, int e) { return Position{l % 4 * 2 + (e & 1) + (e & 2) * 4, l / 4}; },
               [](int l, int r) { return Position{l / 4 + (r & 2) * 4, l % 4 * 2 + (r & 1)}; }};

@@ -63,8 +63,10 @@ State& state() {
   static State* const only = [] {
     auto* made = new State;
     for (const std::string& word : words_of("EMULATED_GPUS")) {
-      Gpu& gpu = made->gpus.emplace_back(Gpu{word.substr(0, word.find(',')), word.find(",integrated") != std::string::npos});
-      if (const size_t size = word.find("megabytes="); size != std::string::npos) gpu.bytes = std::stoul(word.substr(size + 10)) << 20;
+      Gpu& gpu =
+          made->gpus.emplace_back(Gpu{word.substr(0, word.find(',')), word.find(",integrated") != std::string::npos});
+      if (const size_t size = word.find("megabytes="); size != std::string::npos)
+        gpu.bytes = std::stoul(word.substr(size + 10)) << 20;
     }
     return made;
   }();
@@ -72,11 +74,13 @@ State& state() {
 }
 
 void log(const char* event) {
-  if (const char* file = std::getenv("EMULATED_GPU_LOG")) std::ofstream(file, std::ios::app) << ::getpid() << ' ' << event << '\n';
+  if (const char* file = std::getenv("EMULATED_GPU_LOG")) std::ofstream(file, std::ios::app) << event << '\n';
 }
 
 size_t in_pages(size_t bytes) { return (bytes + kPage - 1) / kPage * kPage; }
-char* first_page(const void* memory) { return const_cast<char*>(static_cast<const char*>(memory)) - std::bit_cast<uintptr_t>(memory) % kPage; }
+char* first_page(const void* memory) {
+  return const_cast<char*>(static_cast<const char*>(memory)) - std::bit_cast<uintptr_t>(memory) % kPage;
+}
 
 // The host can reach a GPU's memory only while that GPU runs.
 void expose(const Gpu* gpu, int protection) {
@@ -98,7 +102,8 @@ int drain(Stream& stream) {
 // An allocation ends against a fence that nothing may touch.
 int map(void** memory, size_t bytes, Gpu* gpu) {
   bytes = (bytes + 255) / 256 * 256;
-  void* range = ::mmap(nullptr, in_pages(bytes) + 2 * kFence, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* range =
+      ::mmap(nullptr, in_pages(bytes) + 2 * kFence, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (range == MAP_FAILED) return kOutOfMemory;
   char* pages = static_cast<char*>(range) + kFence;
   ::mprotect(pages, in_pages(bytes), PROT_READ | PROT_WRITE);
@@ -113,7 +118,8 @@ int map(void** memory, size_t bytes, Gpu* gpu) {
 
 int unmap(void* memory, bool is_pinned) {
   const auto found = state().allocations.find(static_cast<char*>(memory));
-  if (found == state().allocations.end() || (found->second.gpu == nullptr) != is_pinned) crash("memory is freed that was not allocated so");
+  if (found == state().allocations.end() || (found->second.gpu == nullptr) != is_pinned)
+    crash("memory is freed that was not allocated so");
   // As in both runtimes, freeing waits for all work.
   log("wait");
   for (Stream* stream : state().streams) drain(*stream);
@@ -125,7 +131,8 @@ int unmap(void* memory, bool is_pinned) {
 
 int copy(void* to, const void* from, size_t bytes, Stream& stream, bool is_inward) {
   // Memory that is not pinned would make the copy wait.
-  if (!is_on_gpu(is_inward ? to : from, bytes, stream.gpu) || !is_on_gpu(is_inward ? from : to, bytes, nullptr)) return kInvalidValue;
+  if (!is_on_gpu(is_inward ? to : from, bytes, stream.gpu) || !is_on_gpu(is_inward ? from : to, bytes, nullptr))
+    return kInvalidValue;
   stream.add([=] { std::memcpy(to, from, bytes); });
   return kSuccess;
 }
@@ -174,8 +181,10 @@ bool is_on_gpu(const void* memory, size_t bytes, const Gpu* gpu) {
 }
 
 const char* describe(int status) {
-  static const std::map<int, const char*> kWords{{kInvalidValue, "invalid argument"}, {kOutOfMemory, "out of memory"}, {kNotInitialized, "initialization error"},
-                                                 {kOtherTarget, "no kernel image is available"}, {kLaunchFailed, "unspecified launch failure"}, {kNotSupported, "operation not supported"}};
+  static const std::map<int, const char*> kWords{
+      {kInvalidValue, "invalid argument"},           {kOutOfMemory, "out of memory"},
+      {kNotInitialized, "initialization error"},     {kOtherTarget, "no kernel image is available"},
+      {kLaunchFailed, "unspecified launch failure"}, {kNotSupported, "operation not supported"}};
   return kWords.contains(status) ? kWords.at(status) : "another error";
 }
 
@@ -194,13 +203,11 @@ int allocate(void** memory, size_t bytes) {
 int release(void* memory) { return unmap(memory, false); }
 int allocate_pinned(void** memory, size_t bytes, unsigned /*flags*/) { return map(memory, bytes, nullptr); }
 int release_pinned(void* memory) { return unmap(memory, true); }
-int copy_in(void* memory, void* host, size_t bytes, void* stream) { return copy(memory, host, bytes, *static_cast<Stream*>(stream), true); }
-int copy_out(void* host, void* memory, size_t bytes, void* stream) { return copy(host, memory, bytes, *static_cast<Stream*>(stream), false); }
-
-int fill(void* memory, unsigned char byte, size_t bytes, void* stream) {
-  if (!is_on_gpu(memory, bytes, static_cast<Stream*>(stream)->gpu)) return kInvalidValue;
-  static_cast<Stream*>(stream)->add([=] { std::memset(memory, byte, bytes); });
-  return kSuccess;
+int copy_in(void* memory, void* host, size_t bytes, void* stream) {
+  return copy(memory, host, bytes, *static_cast<Stream*>(stream), true);
+}
+int copy_out(void* host, void* memory, size_t bytes, void* stream) {
+  return copy(host, memory, bytes, *static_cast<Stream*>(stream), false);
 }
 
 int make_stream(void** stream, unsigned /*flags*/) {
@@ -230,9 +237,11 @@ int load_module(void** module, const void* image) {
   if (::write(file, image, bytes) != bytes) return kOutOfMemory;
   void* library = ::dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
   if (library == nullptr) return kInvalidImage;
-  const std::string target = static_cast<const char*>(::dlsym(library, "emulated_target")), own = state().current->target;
+  const std::string target = static_cast<const char*>(::dlsym(library, "emulated_target")),
+                    own = state().current->target;
   // PTX also runs on every later GPU.
-  const bool is_older_ptx = target.starts_with("sm_") && own.starts_with("sm_") && std::stoi(target.substr(3)) < std::stoi(own.substr(3));
+  const bool is_older_ptx =
+      target.starts_with("sm_") && own.starts_with("sm_") && std::stoi(target.substr(3)) < std::stoi(own.substr(3));
   if (target != own && !is_older_ptx) return kOtherTarget;
   *static_cast<Machine**>(::dlsym(library, "emulated_machine")) = &machine();
   *module = new Module{library, file, state().current};
@@ -255,16 +264,18 @@ int find_kernel(void** kernel, void* module, const char* name) {
   return kSuccess;
 }
 
-int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y, unsigned threads_z,
-           unsigned shared_bytes, void* stream, void** arguments, void** extra) {
+int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y,
+           unsigned threads_z, unsigned shared_bytes, void* stream, void** arguments, void** extra) {
   const Kernel& called = *static_cast<Kernel*>(kernel);
   Stream& on = *static_cast<Stream*>(stream);
   if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || extra != nullptr) return kNotSupported;
   char* arena = *static_cast<char**>(arguments[0]);
   const long* table = *static_cast<const long**>(arguments[1]);
   const unsigned first = *static_cast<unsigned*>(arguments[2]), step = *static_cast<unsigned*>(arguments[3]);
-  const bool fits = groups > 0 && uint64_t{groups} * threads <= UINT32_MAX && threads <= 1024 && threads % on.gpu->wave() == 0;
-  if (!fits || static_cast<int>(threads) != called.threads || called.gpu != on.gpu || on.gpu != state().current) return kInvalidValue;
+  const bool fits =
+      groups > 0 && uint64_t{groups} * threads <= UINT32_MAX && threads <= 1024 && threads % on.gpu->wave() == 0;
+  if (!fits || static_cast<int>(threads) != called.threads || called.gpu != on.gpu || on.gpu != state().current)
+    return kInvalidValue;
   if (!is_on_gpu(arena, 1, on.gpu) || !is_on_gpu(table, 1, on.gpu)) return kInvalidValue;
   if (on.capture == nullptr) log("launch");
   on.add([=] { run_grid([&] { called.entry(arena, table, first, step); }, groups, called.threads, *called.gpu); });
@@ -282,7 +293,8 @@ int release_event(void* event) {
 }
 
 int record_event(void* event, void* stream) {
-  static_cast<Stream*>(stream)->add([time = *static_cast<std::shared_ptr<Clock::time_point>*>(event)] { *time = Clock::now(); });
+  static_cast<Stream*>(stream)->add(
+      [time = *static_cast<std::shared_ptr<Clock::time_point>*>(event)] { *time = Clock::now(); });
   return kSuccess;
 }
 

@@ -3,7 +3,8 @@
 // The emulated GPUs behind the stand-in libraries. The environment sets them up:
 //
 //   EMULATED_GPUS        targets with options, as in "gfx1201 gfx1103,integrated sm_80,megabytes=512"
-//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, no-graphs, lost-after-N (waits), and LIBRARY-wrong, LIBRARY-crash or
+//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, no-graphs, lost-after-N (waits), and LIBRARY-wrong,
+//   LIBRARY-crash or
 //                        LIBRARY-unsteady for hipblaslt, rocblas and cublaslt
 //   EMULATED_GPU_LOG     a file that gets a line for each launch, graph and wait
 
@@ -67,15 +68,15 @@ int allocate_pinned(void** memory, size_t bytes, unsigned flags);
 int release_pinned(void* memory);
 int copy_in(void* memory, void* host, size_t bytes, void* stream);
 int copy_out(void* host, void* memory, size_t bytes, void* stream);
-int fill(void* memory, unsigned char byte, size_t bytes, void* stream);
+
 int make_stream(void** stream, unsigned flags);
 int release_stream(void* stream);
 int wait_for_stream(void* stream);
 int load_module(void** module, const void* image);
 int release_module(void* module);
 int find_kernel(void** kernel, void* module, const char* name);
-int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y, unsigned threads_z,
-           unsigned shared_bytes, void* stream, void** arguments, void** extra);
+int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y,
+           unsigned threads_z, unsigned shared_bytes, void* stream, void** arguments, void** extra);
 int make_event(void** event, unsigned flags);
 int release_event(void* event);
 int record_event(void* event, void* stream);

@@ -56,7 +56,8 @@ class Workgroup {
   void resume(int thread) {
     context::fiber& fiber = fibers_[thread];
     if (!fiber) {
-      fiber = {std::allocator_arg, context::protected_fixedsize_stack(kStackBytes), [this](context::fiber&& scheduler) -> context::fiber {
+      fiber = {std::allocator_arg, context::protected_fixedsize_stack(kStackBytes),
+               [this](context::fiber&& scheduler) -> context::fiber {
                  for (scheduler_ = std::move(scheduler);; scheduler_ = std::move(scheduler_).resume()) {
                    (*kernel_)();
                    has_ended_[machine().thread] = true;
@@ -75,7 +76,8 @@ class Workgroup {
       for (int thread = first; thread < first + limits_.wave; ++thread) {
         if (!has_ended_[thread]) resume(thread);
         if (has_ended_[thread]) continue;
-        if (example != nullptr && requests_[thread]->instruction != example->instruction) crash("the lanes of a wave have diverged");
+        if (example != nullptr && requests_[thread]->instruction != example->instruction)
+          crash("the lanes of a wave have diverged");
         example = requests_[thread];
         ++count;
       }

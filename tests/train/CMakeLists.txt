@@ -1,1 +1,1 @@
-scoria_tests(train nlohmann_json::nlohmann_json)
+scoria_tests(train)

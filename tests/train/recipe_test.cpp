@@ -1,5 +1,5 @@
 #include "support/programs.h"
-#include "train/runs.h"
+#include "support/runs.h"
 
 namespace scoria {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "base/environment.h"
 #include "base/host.h"
-#include "train/runs.h"
+#include "support/runs.h"
 
 namespace scoria {
 namespace {

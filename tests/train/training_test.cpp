@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "support/programs.h"
-#include "train/runs.h"
+#include "support/runs.h"
 
 namespace scoria {
 namespace {

@@ -34,7 +34,8 @@ Architecture amd_architecture(const std::string& name) {
 }
 
 bool is_made_of(std::string_view text, std::string_view characters, size_t shortest, size_t longest) {
-  return text.size() >= shortest && text.size() <= longest && text.find_first_not_of(characters) == std::string_view::npos;
+  return text.size() >= shortest && text.size() <= longest &&
+         text.find_first_not_of(characters) == std::string_view::npos;
 }
 
 }  // namespace
@@ -44,15 +45,31 @@ Target target_named(const std::string& name) {
   Target target{.name = name, .fastest_precision = DType::bf16, .transient_bytes = kSmallestBlock};
   if (name.starts_with("gfx") && is_made_of(name.substr(3), "0123456789abcdef", 3, 4)) {
     target.gpu = amd_architecture(name);
-    target.compiler_flags = {"-x", "hip", "-O3", "--offload-arch=" + name, "--offload-device-only", "--no-gpu-bundle-output",
-                             "-nogpulib", "-nogpuinc", "-mcode-object-version=5"};
+    target.compiler_flags = {"-x",
+                             "hip",
+                             "-O3",
+                             "--offload-arch=" + name,
+                             "--offload-device-only",
+                             "--no-gpu-bundle-output",
+                             "-nogpulib",
+                             "-nogpuinc",
+                             "-mcode-object-version=5"};
   } else if (name.starts_with("sm_") && is_made_of(name.substr(3), "0123456789", 2, 3)) {
     const int version = std::stoi(name.substr(3));
     if (version < 70) refuse("{}: NVIDIA GPUs before sm_70 are not supported", name);
     target.gpu = {name, version >= 80 ? Family{"ampere", true} : Family{"ptx_fma"}, 32, 84};
     // The driver compiles PTX for any later GPU, and the kernels use nothing newer than sm_80.
-    target.compiler_flags = {"-x", "cuda", "-O3", "--cuda-device-only", fmt::format("--cuda-gpu-arch=sm_{}", version >= 80 ? 80 : 70),
-                             "-fcuda-short-ptr", "-nocudainc", "-nocudalib", "--cuda-feature=+ptx75", "--cuda-path=/nonexistent", "-S"};
+    target.compiler_flags = {"-x",
+                             "cuda",
+                             "-O3",
+                             "--cuda-device-only",
+                             fmt::format("--cuda-gpu-arch=sm_{}", version >= 80 ? 80 : 70),
+                             "-fcuda-short-ptr",
+                             "-nocudainc",
+                             "-nocudalib",
+                             "--cuda-feature=+ptx75",
+                             "--cuda-path=/nonexistent",
+                             "-S"};
   } else {
     refuse("--target {}: expected cpu, an AMD target such as gfx1201, or an NVIDIA one such as sm_90", name);
   }

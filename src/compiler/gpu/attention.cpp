@@ -11,14 +11,16 @@ namespace {
 
 constexpr int64_t kLargestHead = 128;
 // Stands for no bound on a distance, and leaves room to add positions to it.
-constexpr int64_t kAnyDistance = 1 << 29;
+constexpr int64_t kAnyDistance = 500000000;
 // As QueryNotes has it.
 constexpr int64_t kNotesPadding = 256;
 
 struct Tile {
   int waves, columns, rows, slice, held;
 
-  std::string text() const { return fmt::format("AttentionTile{{{}, {}, {}, {}, {}}}", waves, columns, rows, slice, held); }
+  std::string text() const {
+    return fmt::format("AttentionTile{{{}, {}, {}, {}, {}}}", waves, columns, rows, slice, held);
+  }
   std::string name() const { return fmt::format("{}x{}x{}", waves, columns, rows); }
   int64_t groups(int64_t positions) const { return ceil_div(positions, int64_t{waves} * columns); }
 };
@@ -60,24 +62,31 @@ std::vector<BackwardTiles> backward_tiles(const AttentionOp& op, const Architect
 
 std::string attention_text(const AttentionOp& op) {
   const auto heads = [&](const HeadsLayout& x) {
-    const int64_t vector = std::gcd(std::gcd(x.alignment, op.head_size), std::gcd(x.batch, std::gcd(x.position, x.head)));
+    const int64_t vector =
+        std::gcd(std::gcd(x.alignment, op.head_size), std::gcd(x.batch, std::gcd(x.position, x.head)));
     return fmt::format("{{{}, {}, {}, {}}}", x.batch, x.position, x.head, vector);
   };
   const auto dense = [&](int64_t positions, int64_t count) {
     return heads({positions * count * op.head_size, count * op.head_size, op.head_size, kWidestAccess});
   };
   const int64_t nearest = op.causal ? op.queries - op.keys : -kAnyDistance;
-  return fmt::format("{}, Attention{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", stored_type(op.dtype), op.batch, op.queries, op.keys,
-                     op.heads, op.key_heads, op.head_size, nearest, op.window >= 0 ? nearest + op.window : kAnyDistance, op.scale < 0,
-                     heads(op.q), heads(op.k), heads(op.v), heads(op.d_out), dense(op.queries, op.heads), dense(op.keys, op.key_heads));
+  return fmt::format("{}, Attention{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+                     stored_type(op.dtype), op.batch, op.queries, op.keys, op.heads, op.key_heads, op.head_size,
+                     nearest, op.window >= 0 ? nearest + op.window : kAnyDistance, op.scale < 0, heads(op.q),
+                     heads(op.k), heads(op.v), heads(op.d_out), dense(op.queries, op.heads),
+                     dense(op.keys, op.key_heads));
 }
 
 class AttentionCandidates {
  public:
-  AttentionCandidates(const AttentionOp& op, const Launch& launch, const Architecture& gpu) : op_(op), launch_(launch), gpu_(gpu) {}
+  AttentionCandidates(const AttentionOp& op, const Launch& launch, const Architecture& gpu)
+      : op_(op), launch_(launch), gpu_(gpu) {}
 
   Candidate forward(const Tile& tile) const {
-    return {"tile " + tile.name(), {{"", tiled("attention", tile, tile.groups(op_.queries) * op_.heads), launch_.flops, launch_.bytes_moved}}, 0, uses_matrix_unit(op_, gpu_)};
+    return {"tile " + tile.name(),
+            {{"", tiled("attention", tile, tile.groups(op_.queries) * op_.heads), launch_.flops, launch_.bytes_moved}},
+            0,
+            uses_matrix_unit(op_, gpu_)};
   }
 
   Candidate backward(const BackwardTiles& tiles) const {
@@ -86,27 +95,35 @@ class AttentionCandidates {
     const int64_t of_position = launch_.instances * op_.batch * op_.head_size * size_of(op_.dtype);
     const int64_t of_queries = of_position * op_.queries * op_.heads, of_keys = of_position * op_.keys * op_.key_heads;
     const int64_t passes = tiles.together ? 1 : 2;
-    const KernelSource first = tiled("attention_query_gradient", tiles.of_queries, tiles.of_queries.groups(op_.queries) * op_.heads);
-    const KernelSource second = tiled("attention_key_gradients", tiles.of_keys, tiles.of_keys.groups(op_.keys) * op_.key_heads * passes, tiles.together ? ", true" : ", false");
-    return {fmt::format("tiles {}, {}{}", tiles.of_queries.name(), tiles.of_keys.name(), tiles.together ? "" : " apart"),
-            {{"queries", first, 3 * of_product, 4 * of_queries + 2 * of_keys},
-             {"keys", second, static_cast<double>(3 + passes) * of_product, 2 * passes * of_queries + (3 + passes) * of_keys}},
-            op_.batch * op_.heads * 2 * round_up(op_.queries, kNotesPadding) * size_of(DType::f32),
-            uses_matrix_unit(op_, gpu_)};
+    const KernelSource first =
+        tiled("attention_query_gradient", tiles.of_queries, tiles.of_queries.groups(op_.queries) * op_.heads);
+    const KernelSource second =
+        tiled("attention_key_gradients", tiles.of_keys, tiles.of_keys.groups(op_.keys) * op_.key_heads * passes,
+              tiles.together ? ", true" : ", false");
+    return {
+        fmt::format("tiles {}, {}{}", tiles.of_queries.name(), tiles.of_keys.name(), tiles.together ? "" : " apart"),
+        {{"queries", first, 3 * of_product, 4 * of_queries + 2 * of_keys},
+         {"keys", second, static_cast<double>(3 + passes) * of_product,
+          2 * passes * of_queries + (3 + passes) * of_keys}},
+        op_.batch * op_.heads * 2 * round_up(op_.queries, kNotesPadding) * size_of(DType::f32),
+        uses_matrix_unit(op_, gpu_)};
   }
 
   Candidate plain() const {
     const int64_t groups = op_.batch * (op_.heads * op_.queries + (op_.backward ? op_.key_heads * op_.keys : 0));
-    const std::string body = fmt::format("  plain_attention{}<{}>(call);\n", op_.backward ? "_backward" : "", attention_text(op_));
-    return {.name = std::string(kPlainCandidate),
-            .stages = {{"", make_kernel(body, groups, gpu_.wave, entries_of(launch_)), launch_.flops, launch_.bytes_moved}},
-            .is_worth_timing = false};
+    const std::string body =
+        fmt::format("  plain_attention{}<{}>(call);\n", op_.backward ? "_backward" : "", attention_text(op_));
+    return {
+        .name = std::string(kPlainCandidate),
+        .stages = {{"", make_kernel(body, groups, gpu_.wave, entries_of(launch_)), launch_.flops, launch_.bytes_moved}},
+        .is_worth_timing = false};
   }
 
  private:
   KernelSource tiled(const char* function, const Tile& tile, int64_t groups_in_row, const char* more = "") const {
-    KernelSource kernel = make_kernel(fmt::format("  {}<{}, {}{}>(call);\n", function, attention_text(op_), tile.text(), more),
-                                      groups_in_row * op_.batch, tile.waves * gpu_.wave, entries_of(launch_));
+    KernelSource kernel =
+        make_kernel(fmt::format("  {}<{}, {}{}>(call);\n", function, attention_text(op_), tile.text(), more),
+                    groups_in_row * op_.batch, tile.waves * gpu_.wave, entries_of(launch_));
     kernel.waves = 2;
     return kernel;
   }

@@ -37,6 +37,8 @@ std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launc
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
 
 // The table's entries for one instance.
-inline size_t entries_of(const Launch& launch) { return launch.extents.size() + launch.constants.size() / launch.instances; }
+inline size_t entries_of(const Launch& launch) {
+  return launch.extents.size() + launch.constants.size() / launch.instances;
+}
 
 }  // namespace scoria::gpu

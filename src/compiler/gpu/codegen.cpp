@@ -34,22 +34,31 @@ int64_t choose_rows(const Group& group, const Storage& storage) {
     return statement->kind != Statement::Kind::reduce && statement->elements == elements &&
            std::ranges::all_of(statement->reads, [&](const auto& read) {
              const int buffer = storage.buffer_of[read.first];
-             return !written.contains(buffer) || (read.second == elements && storage.buffers[buffer].elements == elements);
+             return !written.contains(buffer) ||
+                    (read.second == elements && storage.buffers[buffer].elements == elements);
            });
   });
-  return is_free && (group.statements.size() == 1 || group.rows == elements) ? elements / std::gcd(elements, kWidestAccess) : group.rows;
+  return is_free && (group.statements.size() == 1 || group.rows == elements)
+             ? elements / std::gcd(elements, kWidestAccess)
+             : group.rows;
 }
 
 class TeamWriter : Writer {
  public:
-  TeamWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group, int wave, Lessons& lessons)
-      : Writer(function, stored, storage, group), lessons_(lessons), rows_(choose_rows(group, storage)), team_(choose_team(wave)),
-        threads_(std::clamp<int64_t>(power_of_two_from(rows_ * team_), wave, kThreads)), row_(Index::variable("r", rows_)) {}
+  TeamWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group,
+             int wave, Lessons& lessons)
+      : Writer(function, stored, storage, group),
+        lessons_(lessons),
+        rows_(choose_rows(group, storage)),
+        team_(choose_team(wave)),
+        threads_(std::clamp<int64_t>(power_of_two_from(rows_ * team_), wave, kThreads)),
+        row_(Index::variable("r", rows_)) {}
 
   GeneratedKernel write() {
     const int64_t teams = threads_ / team_;
     // Threads beyond the end repeat the last row, so that all of them reach every barrier.
-    line("const Signed own_row = Signed(call.group) * {} + thread_index() / {}, t = thread_index() % {};", teams, team_, team_);
+    line("const Signed own_row = Signed(call.group) * {} + thread_index() / {}, t = thread_index() % {};", teams, team_,
+         team_);
     line("const Signed r = {};", rows_ % teams == 0 ? "own_row" : fmt::format("least<Signed>(own_row, {})", rows_ - 1));
     if (rows_ % teams != 0) has_row_ = fmt::format("own_row < {}", rows_);
     for (const Statement* statement : group_.statements) write_statement(*statement);
@@ -65,7 +74,9 @@ class TeamWriter : Writer {
     std::string is_inside;  // Empty if it always is. A thread beyond the end repeats the last vector.
   };
 
-  static std::string both(const std::string& a, const std::string& b) { return a.empty() || b.empty() ? a + b : a + " && " + b; }
+  static std::string both(const std::string& a, const std::string& b) {
+    return a.empty() || b.empty() ? a + b : a + " && " + b;
+  }
 
   int lanes_for(const Statement& statement, int64_t length) const {
     return lessons_.scalar.contains(&statement) ? 1 : static_cast<int>(std::gcd(length, kWidestAccess));
@@ -78,14 +89,16 @@ class TeamWriter : Writer {
   // Each thread then makes whole results.
   bool is_serial(const Statement& statement) const {
     const auto [outer, length, inner] = extents_of(statement);
-    return inner > 1 || (length <= kShortSum && !std::has_single_bit(static_cast<uint64_t>(length / lanes_for(statement, length))));
+    return inner > 1 ||
+           (length <= kShortSum && !std::has_single_bit(static_cast<uint64_t>(length / lanes_for(statement, length))));
   }
 
   int64_t vectors_in_row(const Statement& statement) const {
     const int64_t length = statement.elements / rows_;
     if (statement.kind != Statement::Kind::reduce) return length / lanes_for(statement, length);
     const ReductionExtents sum = extents_of(statement);
-    return is_serial(statement) ? length / sum.length / lanes_for(statement, sum.inner) : length / lanes_for(statement, sum.length);
+    return is_serial(statement) ? length / sum.length / lanes_for(statement, sum.inner)
+                                : length / lanes_for(statement, sum.length);
   }
 
   int64_t choose_team(int wave) const {
@@ -103,7 +116,8 @@ class TeamWriter : Writer {
     const auto visit_round = [&](const Index& round, bool is_whole) {
       const Index v = round * team_ + Index::variable("t", team_);
       const Index clamped = Index::variable(fmt::format("least<Signed>({}, {})", v.text(), vectors - 1), vectors);
-      visit(Share{(is_whole ? v : clamped) * lanes_ + Index::lane(lanes_), is_whole ? "" : fmt::format("{} < {}", v.text(), vectors)});
+      visit(Share{(is_whole ? v : clamped) * lanes_ + Index::lane(lanes_),
+                  is_whole ? "" : fmt::format("{} < {}", v.text(), vectors)});
     };
     if (rounds > kMostUnrolled) {
       line("_Pragma(\"unroll 2\")");
@@ -168,12 +182,14 @@ class TeamWriter : Writer {
     const int lanes = lanes_for(statement, length);
     const int64_t results = outer / rows_, vectors = length / lanes;
     // Neighbouring threads, as many as `sharers`, combine their totals, and all of them get the result.
-    const auto conclude = [&](const std::string& wide, int64_t sharers, const Index& result, const std::string& is_inside) {
+    const auto conclude = [&](const std::string& wide, int64_t sharers, const Index& result,
+                              const std::string& is_inside) {
       const std::string total = new_total(statement, 1);
       line("{}.add_to({});", wide, total);
       if (sharers > 1) line("share_in_team<{}>({});", sharers, total);
       lanes_ = 1;
-      finish(statement, result, define(total + ".value"), both(is_inside, sharers > 1 ? fmt::format("t % {} == 0", sharers) : ""));
+      finish(statement, result, define(total + ".value"),
+             both(is_inside, sharers > 1 ? fmt::format("t % {} == 0", sharers) : ""));
       lanes_ = lanes;
     };
     const auto sum_with_whole_team = [&](const Index& result) {
@@ -210,7 +226,9 @@ class TeamWriter : Writer {
     if (!is_scratch(statement.writes[0])) store(statement.writes[0], index, x, both(has_row_, condition));
   }
 
-  int memory_of(int buffer) const { return storage_.buffers[buffer].overwrites >= 0 ? storage_.buffers[buffer].overwrites : buffer; }
+  int memory_of(int buffer) const {
+    return storage_.buffers[buffer].overwrites >= 0 ? storage_.buffers[buffer].overwrites : buffer;
+  }
   std::string access_key(const Index& index) const { return fmt::format("{} {}", lanes_, index.text()); }
 
   std::string load(int buffer, const Index& index) override {
@@ -245,7 +263,8 @@ class TeamWriter : Writer {
 
 }  // namespace
 
-GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage, const Group& group, int wave) {
+GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage,
+                                const Group& group, int wave) {
   Lessons lessons;
   while (true) {
     Lessons learnt = lessons;
@@ -264,8 +283,12 @@ GeneratedKernel generate_kernel(const Function& function, const std::vector<bool
   }
 }
 
-KernelSource make_kernel(const std::string& body, int64_t groups, int threads, size_t entries, const std::string& order) {
-  return {.text = fmt::format("  const Call call = CALL({}, {}{});\n{}", groups, entries, order.empty() ? "" : ", " + order, body), .rows = groups, .threads = threads};
+KernelSource make_kernel(const std::string& body, int64_t groups, int threads, size_t entries,
+                         const std::string& order) {
+  return {.text = fmt::format("  const Call call = CALL({}, {}{});\n{}", groups, entries,
+                              order.empty() ? "" : ", " + order, body),
+          .rows = groups,
+          .threads = threads};
 }
 
 }  // namespace scoria::gpu

@@ -5,13 +5,16 @@
 namespace scoria::gpu {
 
 // Row scratch that cannot stay in registers becomes workspace in `storage`.
-GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage, const Group& group, int wave);
+GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage,
+                                const Group& group, int wave);
 
 // Gives the group's matmul the statements that follow it.
-void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group);
+void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored,
+                  const Storage& storage, const Group& group);
 
 // A kernel whose `body` can use `call`. Its table has `entries` for each instance. `order` may name a function
 // that renumbers the workgroups.
-KernelSource make_kernel(const std::string& body, int64_t groups, int threads, size_t entries, const std::string& order = "");
+KernelSource make_kernel(const std::string& body, int64_t groups, int threads, size_t entries,
+                         const std::string& order = "");
 
 }  // namespace scoria::gpu

@@ -16,7 +16,8 @@ class EpilogueWriter : Writer {
   // Empty if the statements cannot be taken so many lanes at a time.
   std::optional<GeneratedKernel> write(const MatmulOp& op, int lanes, size_t skipped) {
     const int64_t vector = std::gcd(op.n, kWidestAccess);
-    const Index first = Index::variable("Signed(row)", op.batch * op.m) * op.n + Index::variable("column", op.n / vector) * vector;
+    const Index first =
+        Index::variable("Signed(row)", op.batch * op.m) * op.n + Index::variable("column", op.n / vector) * vector;
     lanes_ = lanes;
     loop("v", vector / lanes, [&](const Index& v) {
       const Index index = first + v * lanes + Index::lane(lanes);
@@ -37,17 +38,17 @@ class EpilogueWriter : Writer {
   }
 
  private:
-  
-
   std::string load(int buffer, const Index& index) override {
-    if (buffer == group_.statements[0]->writes[0] || is_scratch(buffer)) fail("internal error: an epilogue reads a result out of step");
+    if (buffer == group_.statements[0]->writes[0] || is_scratch(buffer))
+      fail("internal error: an epilogue reads a result out of step");
     return Writer::load(buffer, index);
   }
 };
 
 }  // namespace
 
-void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group) {
+void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored,
+                  const Storage& storage, const Group& group) {
   auto& op = std::get<MatmulOp>(matmul.launch.op);
   const auto write = [&](int64_t lanes) {
     return EpilogueWriter(function, stored, storage, group).write(op, static_cast<int>(lanes), matmul.operands.size());

@@ -31,33 +31,43 @@ std::vector<Tile> tiles_for(const MatmulOp& op, const Architecture& gpu) {
 }
 
 // As kernels/tiles.h has it.
-std::string source_text(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines, int64_t tile_lines, int64_t tile_depth) {
+std::string source_text(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines,
+                        int64_t tile_lines, int64_t tile_depth) {
   if (lines == 1) line = 0;
   if (op.k == 1) depth = line == 1 ? 0 : 1;
   const bool is_transposed = line == 1 && depth != 1;
   const int64_t of_start = std::gcd(layout.alignment, op.batch > 1 ? layout.batch : 0);
-  const int64_t vector = is_transposed ? std::gcd(of_start, std::gcd(depth, lines)) : depth == 1 ? std::gcd(of_start, std::gcd(line, op.k)) : 1;
+  const int64_t vector = is_transposed ? std::gcd(of_start, std::gcd(depth, lines))
+                         : depth == 1  ? std::gcd(of_start, std::gcd(line, op.k))
+                                       : 1;
   return fmt::format("{{{}, {}, {}, {}, {}}}", line, depth, vector, lines % tile_lines != 0, op.k % tile_depth != 0);
 }
 
 int64_t vector_of(const MatmulOp& op) { return std::gcd(op.n, kWidestAccess); }
 
 std::string product_text(const MatmulOp& op, const Tile& tile = {1, 1, 1, 1, 1}) {
-  return fmt::format("Product{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", op.batch, op.m, op.n, op.k, op.a.batch, op.b.batch,
-                     source_text(op.a.row, op.a.column, op.a, op, op.m, tile.m, tile.k),
-                     source_text(op.b.column, op.b.row, op.b, op, op.n, tile.n, tile.k), vector_of(op), op.accumulate, op.keeps_product);
+  return fmt::format("Product{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", op.batch, op.m, op.n, op.k, op.a.batch,
+                     op.b.batch, source_text(op.a.row, op.a.column, op.a, op, op.m, tile.m, tile.k),
+                     source_text(op.b.column, op.b.row, op.b, op, op.n, tile.n, tile.k), vector_of(op), op.accumulate,
+                     op.keeps_product);
 }
 
-KernelSource call_with_epilogue(const std::string& function, const std::string& epilogue, const Launch& launch, int64_t groups, int threads, const std::string& order = "") {
-  return make_kernel(fmt::format("  {}(call, [&](long row, int column, auto product) INLINED {{\n{}  }});\n", function, epilogue), groups, threads, entries_of(launch), order);
+KernelSource call_with_epilogue(const std::string& function, const std::string& epilogue, const Launch& launch,
+                                int64_t groups, int threads, const std::string& order = "") {
+  return make_kernel(
+      fmt::format("  {}(call, [&](long row, int column, auto product) INLINED {{\n{}  }});\n", function, epilogue),
+      groups, threads, entries_of(launch), order);
 }
 
 // A thread for each vector of C.
 KernelSource flat_kernel(const std::string& function, const MatmulOp& op, const Launch& launch) {
-  return call_with_epilogue(function, op.epilogue, launch, ceil_div(op.batch * op.m * op.n / vector_of(op), kFlatThreads), kFlatThreads);
+  return call_with_epilogue(function, op.epilogue, launch,
+                            ceil_div(op.batch * op.m * op.n / vector_of(op), kFlatThreads), kFlatThreads);
 }
 
-int64_t tiles_of(const MatmulOp& op, const Tile& tile) { return op.batch * ceil_div(op.m, tile.m) * ceil_div(op.n, tile.n); }
+int64_t tiles_of(const MatmulOp& op, const Tile& tile) {
+  return op.batch * ceil_div(op.m, tile.m) * ceil_div(op.n, tile.n);
+}
 
 struct Choice {
   Tile tile;
@@ -70,10 +80,12 @@ double estimate(const MatmulOp& op, const Tile& tile, int64_t splits, int instan
   constexpr double kOfOperandElement = 48, kOfResultElement = 96, kOfLaunch = 1 << 22;
   // Eight bytes of traffic, at the ratio of arithmetic to bandwidth that most cards have.
   const double of_part_element = op.operands == DType::f32 ? 250 : 1000;
-  const int64_t groups = tiles_of(op, tile) * splits * instances, depth = ceil_div(ceil_div(op.k, tile.k), splits) * tile.k;
+  const int64_t groups = tiles_of(op, tile) * splits * instances,
+                depth = ceil_div(ceil_div(op.k, tile.k), splits) * tile.k;
   const auto area = static_cast<double>(tile.m * tile.n);
-  const double of_group = static_cast<double>(depth) * (area + kOfOperandElement * static_cast<double>(tile.m + tile.n)) +
-                          area * (splits > 1 ? of_part_element : kOfResultElement);
+  const double of_group =
+      static_cast<double>(depth) * (area + kOfOperandElement * static_cast<double>(tile.m + tile.n)) +
+      area * (splits > 1 ? of_part_element : kOfResultElement);
   // A compute unit hides its waits only with a second workgroup.
   const double rounds = std::max(1.3, static_cast<double>(ceil_div(groups, gpu.compute_units)));
   return rounds * of_group + (splits > 1 ? kOfLaunch : 0);
@@ -82,7 +94,8 @@ double estimate(const MatmulOp& op, const Tile& tile, int64_t splits, int instan
 Choice best_split(const MatmulOp& op, const Tile& tile, int instances, const Architecture& gpu) {
   Choice best{tile, 1, estimate(op, tile, 1, instances, gpu)};
   const int64_t steps = ceil_div(op.k, tile.k);
-  const int64_t most = std::min(op.k / kShortestSplit, 4 * int64_t{gpu.compute_units} / (tiles_of(op, tile) * instances));
+  const int64_t most =
+      std::min(op.k / kShortestSplit, 4 * int64_t{gpu.compute_units} / (tiles_of(op, tile) * instances));
   for (int64_t splits = 2; splits <= most; ++splits) {
     const double cost = estimate(op, tile, splits, instances, gpu);
     const bool has_no_empty_part = ceil_div(steps, ceil_div(steps, splits)) == splits;
@@ -93,12 +106,17 @@ Choice best_split(const MatmulOp& op, const Tile& tile, int instances, const Arc
 
 Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gpu, const Choice& choice) {
   const auto& [tile, splits, cost] = choice;
-  Candidate result{.name = fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, splits > 1 ? fmt::format(" split {}", splits) : ""),
-                   .uses_matrix_unit = op.operands == DType::f32 ? gpu.family.has_f32_matrix_unit : gpu.family.has_matrix_unit};
-  const std::string shapes = fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(op, tile), tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, splits, launch.instances);
-  const std::string function = fmt::format("matmul<{}, {}, {}>", stored_type(op.operands), stored_type(op.output), shapes);
-  KernelSource kernel = call_with_epilogue(function, splits > 1 ? "" : op.epilogue, launch, tiles_of(op, tile) * splits, tile.waves_m * tile.waves_n * gpu.wave,
-                                           fmt::format("TileOrder<{}>::renumbered", shapes));
+  Candidate result{
+      .name =
+          fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, splits > 1 ? fmt::format(" split {}", splits) : ""),
+      .uses_matrix_unit = op.operands == DType::f32 ? gpu.family.has_f32_matrix_unit : gpu.family.has_matrix_unit};
+  const std::string shapes = fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(op, tile),
+                                         tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, splits, launch.instances);
+  const std::string function =
+      fmt::format("matmul<{}, {}, {}>", stored_type(op.operands), stored_type(op.output), shapes);
+  KernelSource kernel =
+      call_with_epilogue(function, splits > 1 ? "" : op.epilogue, launch, tiles_of(op, tile) * splits,
+                         tile.waves_m * tile.waves_n * gpu.wave, fmt::format("TileOrder<{}>::renumbered", shapes));
   kernel.waves = 2;
   if (splits == 1) {
     result.stages = {{"", std::move(kernel), launch.flops, launch.bytes_moved}};
@@ -106,8 +124,11 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
   }
   result.scratch_bytes = splits * op.batch * op.m * op.n * size_of(DType::f32);
   const int64_t of_parts = result.scratch_bytes * launch.instances;
-  const int64_t of_operands = std::min(launch.instances * op.batch * (op.m + op.n) * op.k * size_of(op.operands) - launch.shared_bytes, launch.bytes_moved);
-  const std::string adding = fmt::format("add_splits<{}, {}, {}, {}>", stored_type(op.output), product_text(op), splits, kFlatThreads);
+  const int64_t of_operands =
+      std::min(launch.instances * op.batch * (op.m + op.n) * op.k * size_of(op.operands) - launch.shared_bytes,
+               launch.bytes_moved);
+  const std::string adding =
+      fmt::format("add_splits<{}, {}, {}, {}>", stored_type(op.output), product_text(op), splits, kFlatThreads);
   result.stages = {{"parts", std::move(kernel), launch.flops, of_operands + of_parts},
                    {"sum", flat_kernel(adding, op, launch), 0, launch.bytes_moved - of_operands + of_parts}};
   return result;
@@ -124,14 +145,18 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
     candidates.push_back(tiled(op, launch, gpu, choice));
     candidates.back().is_worth_timing = choice.cost < kHopeless * choices[0].cost;
   }
-  const std::string plain = fmt::format("plain_matmul<{}, {}, {}, {}>", stored_type(op.operands), stored_type(op.output), product_text(op), kFlatThreads);
-  candidates.push_back({.name = std::string(kPlainCandidate), .stages = {{"", flat_kernel(plain, op, launch), launch.flops, launch.bytes_moved}}, .is_worth_timing = false});
+  const std::string plain = fmt::format("plain_matmul<{}, {}, {}, {}>", stored_type(op.operands),
+                                        stored_type(op.output), product_text(op), kFlatThreads);
+  candidates.push_back({.name = std::string(kPlainCandidate),
+                        .stages = {{"", flat_kernel(plain, op, launch), launch.flops, launch.bytes_moved}},
+                        .is_worth_timing = false});
   return candidates;
 }
 
 KernelSource epilogue_kernel(const Launch& launch) {
   const auto& op = std::get<MatmulOp>(launch.op);
-  return flat_kernel(fmt::format("apply_epilogue<{}, {}, {}>", stored_type(op.output), product_text(op), kFlatThreads), op, launch);
+  return flat_kernel(fmt::format("apply_epilogue<{}, {}, {}>", stored_type(op.output), product_text(op), kFlatThreads),
+                     op, launch);
 }
 
 }  // namespace scoria::gpu

@@ -16,7 +16,11 @@ constexpr int64_t kLargeBytes = 48 << 20, kShortMove = 12;
 class Merger {
  public:
   Merger(std::vector<UnplacedLaunch> launches, const std::vector<Buffer>& buffers)
-      : launches_(std::move(launches)), buffers_(buffers), followers_(launches_.size()), awaited_(launches_.size()), alive_(launches_.size()) {
+      : launches_(std::move(launches)),
+        buffers_(buffers),
+        followers_(launches_.size()),
+        awaited_(launches_.size()),
+        alive_(launches_.size()) {
     find_dependencies();
     for (const auto& [buffer, users] : users_) add_alive(*users.begin(), *users.rbegin() + 1, buffers_[buffer].bytes());
   }
@@ -69,7 +73,9 @@ class Merger {
     for (int64_t i = 0; i < std::ssize(launches_); ++i) {
       const UnplacedLaunch& launch = launches_[i];
       for (const int buffer : buffers_of(launch)) {
-        const Access access = launch.pieces.contains(buffer) ? Access::piece : launch.written.contains(buffer) ? Access::write : Access::read;
+        const Access access = launch.pieces.contains(buffer)    ? Access::piece
+                              : launch.written.contains(buffer) ? Access::write
+                                                                : Access::read;
         History& history = histories[buffer];
         if (access == Access::write || access != history.access) history = {access, {}, history.latest};
         history.latest.push_back(i);
@@ -121,7 +127,7 @@ class Merger {
   const std::vector<Buffer>& buffers_;
   std::vector<std::vector<int64_t>> followers_;
   std::vector<int64_t> awaited_;
-  std::vector<int64_t> alive_;                  // Bytes of workspace, at each launch.
+  std::vector<int64_t> alive_;                   // Bytes of workspace, at each launch.
   std::map<int, std::multiset<int64_t>> users_;  // Of each workspace buffer.
 };
 
@@ -131,8 +137,10 @@ void discount_shared_operands(UnplacedLaunch& next) {
   if (op == nullptr) return;
   for (const int which : {0, 1}) {
     std::set<std::pair<int, int64_t>> distinct;
-    for (size_t i = which; i < next.operands.size(); i += launch.extents.size()) distinct.emplace(next.operands[i].buffer, next.operands[i].bytes);
-    const int64_t bytes = std::min(op->batch * (which == 0 ? op->m : op->n) * op->k * size_of(op->operands), launch.extents[which].bytes);
+    for (size_t i = which; i < next.operands.size(); i += launch.extents.size())
+      distinct.emplace(next.operands[i].buffer, next.operands[i].bytes);
+    const int64_t bytes =
+        std::min(op->batch * (which == 0 ? op->m : op->n) * op->k * size_of(op->operands), launch.extents[which].bytes);
     launch.shared_bytes += (launch.instances - std::ssize(distinct)) * bytes;
   }
   launch.bytes_moved -= launch.shared_bytes;

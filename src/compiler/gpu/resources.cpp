@@ -32,7 +32,8 @@ nlohmann::json metadata_of(std::string_view object) {
     if (section.sh_type != SHT_NOTE) continue;
     const auto note = read_at<Elf64_Nhdr>(object, section.sh_offset);
     if (note.n_type == kMetadata)
-      return nlohmann::json::from_msgpack(object.substr(section.sh_offset + sizeof(note) + round_up(note.n_namesz, 4), note.n_descsz));
+      return nlohmann::json::from_msgpack(
+          object.substr(section.sh_offset + sizeof(note) + round_up(note.n_namesz, 4), note.n_descsz));
   }
   fail("a code object has no metadata");
 }
@@ -43,15 +44,18 @@ BySymbol of_code_object(const Path& file) {
   for (const nlohmann::json& kernel : metadata.at("amdhsa.kernels")) {
     const auto number = [&](const char* key) { return kernel.value(key, int64_t{0}); };
     result[kernel.at(".name")] = {number(".vgpr_count"), number(".group_segment_fixed_size"),
-                                  number(".vgpr_spill_count") + number(".sgpr_spill_count"), number(".private_segment_fixed_size")};
+                                  number(".vgpr_spill_count") + number(".sgpr_spill_count"),
+                                  number(".private_segment_fixed_size")};
   }
   return result;
 }
 
 BySymbol of_ptx(const Path& file, const Architecture& gpu) {
-  const std::optional<Path> ptxas = find_program("ptxas", {Path(environment_variable("CUDA_HOME").value_or("/usr/local/cuda")) / "bin"});
+  const std::optional<Path> ptxas =
+      find_program("ptxas", {Path(environment_variable("CUDA_HOME").value_or("/usr/local/cuda")) / "bin"});
   if (!ptxas) return {};
-  const ProcessResult report = run_process({{*ptxas, "-v", "--gpu-name", gpu.name, "--output-file", "/dev/null", file}}, 900);
+  const ProcessResult report =
+      run_process({{*ptxas, "-v", "--gpu-name", gpu.name, "--output-file", "/dev/null", file}}, 900);
   if (!report.succeeded()) fail("ptxas {}: {}", report.ending(), report.errors.substr(0, 2000));
   BySymbol result;
   Resources* current = nullptr;
@@ -61,7 +65,8 @@ BySymbol of_ptx(const Path& file, const Architecture& gpu) {
       const size_t end = line.find(words);
       return end == std::string::npos ? 0 : std::stoll(line.substr(line.rfind(' ', end - 1)));
     };
-    if (const size_t name = line.find("Function properties for "); name != std::string::npos) current = &result[line.substr(line.rfind(' ') + 1)];
+    if (const size_t name = line.find("Function properties for "); name != std::string::npos)
+      current = &result[line.substr(line.rfind(' ') + 1)];
     if (current == nullptr) continue;
     current->registers += number_before(" registers");
     current->shared_bytes += number_before(" bytes smem");
@@ -84,8 +89,10 @@ Limits limits_of(const Architecture& gpu) {
   }
   if (gpu.family.name == "cdna") return {(name == "gfx950" ? 160 : 64) << 10, 512, 8, 8};
   if (gpu.wave == 64) return {64 << 10, 256, 4, 10};
-  const bool has_more_registers = name == "gfx1100" || name == "gfx1101" || name == "gfx1151" || gpu.family.name == "rdna4";
-  return {(gpu.family.name == "gfx125" ? 320 : 128) << 10, has_more_registers ? 1536 : 1024, has_more_registers ? 24 : 16, 16};
+  const bool has_more_registers =
+      name == "gfx1100" || name == "gfx1101" || name == "gfx1151" || gpu.family.name == "rdna4";
+  return {(gpu.family.name == "gfx125" ? 320 : 128) << 10, has_more_registers ? 1536 : 1024,
+          has_more_registers ? 24 : 16, 16};
 }
 
 int64_t occupancy(const Resources& used, int threads, const Architecture& gpu) {
@@ -97,12 +104,14 @@ int64_t occupancy(const Resources& used, int threads, const Architecture& gpu) {
 
 }  // namespace
 
-std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSource>& kernels, const CachedKernels& cached, const Architecture& gpu) {
+std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSource>& kernels,
+                                                   const CachedKernels& cached, const Architecture& gpu) {
   std::map<Path, BySymbol> libraries;
   std::vector<std::optional<Resources>> result(kernels.size());
   for (size_t i = 0; i < kernels.size(); ++i) {
     const auto& [library, symbol] = cached.kernels[i];
-    if (!libraries.contains(library)) libraries[library] = gpu.is_amd() ? of_code_object(library) : of_ptx(library, gpu);
+    if (!libraries.contains(library))
+      libraries[library] = gpu.is_amd() ? of_code_object(library) : of_ptx(library, gpu);
     if (!libraries[library].contains(symbol)) continue;
     result[i] = libraries[library][symbol];
     result[i]->occupancy = occupancy(*result[i], kernels[i].threads, gpu);

@@ -15,6 +15,7 @@ struct Resources {
 };
 
 // From an AMD code object's notes. For PTX it asks ptxas, and gives nothing where that is not installed.
-std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSource>& kernels, const CachedKernels& cached, const Architecture& gpu);
+std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSource>& kernels,
+                                                   const CachedKernels& cached, const Architecture& gpu);
 
 }  // namespace scoria::gpu

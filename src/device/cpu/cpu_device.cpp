@@ -56,7 +56,7 @@ class CpuDevice final : public Device {
     return {.name = isa.march,
             .compiler_flags = {"-march=" + isa.march, "-mprefer-vector-width=512"},
             .fastest_precision = isa.bf16.format,
- .lanes = isa.lanes,
+            .lanes = isa.lanes,
             .batch_block_rows = kRowsForTwoThreads * scale,
             .transient_bytes = kTransientBytesForTwoThreads * scale,
             .attention_scratch_bytes = [isa, count = threads()](const AttentionOp& op) {
@@ -65,7 +65,6 @@ class CpuDevice final : public Device {
             }};
   }
 
-  
   uint64_t available_bytes() const override { return available_memory(); }
   void synchronize() override {}
   double seconds_of(const std::function<void()>& work) override {
@@ -160,7 +159,6 @@ class CpuPlan final : public LoadedPlan {
 
   void write(int64_t offset, const void* data, int64_t bytes) override { std::memcpy(arena_ + offset, data, bytes); }
   void read(int64_t offset, void* data, int64_t bytes) override { std::memcpy(data, arena_ + offset, bytes); }
-  
 
   std::function<void()> prepare(const Launch& launch) override {
     std::vector<void*> operands;
@@ -196,7 +194,6 @@ class CpuPlan final : public LoadedPlan {
   size_t bytes_;
   char* arena_;
   std::vector<Generated> kernels_;
-  
 };
 
 std::unique_ptr<LoadedPlan> CpuDevice::load(const Plan& plan) { return std::make_unique<CpuPlan>(plan, *this); }

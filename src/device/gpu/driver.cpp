@@ -19,12 +19,14 @@ Path locate(Vendor vendor) {
   // Any version will do here, so that one which is too old can be named as that.
   if (const auto found = find_library(is_amd ? "libamdhip64" : "libcuda", 1, library_folders())) return *found;
   // The loader knows more folders, from ld.so.conf.
-  const std::vector<const char*> names = is_amd ? std::vector{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"} : std::vector{"libcuda.so.1"};
+  const std::vector<const char*> names =
+      is_amd ? std::vector{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"} : std::vector{"libcuda.so.1"};
   for (const char* name : names) {
     if (!environment_variable("SCORIA_GPU_LIBRARIES") && Module::can_load(name)) return name;
   }
   if (is_amd) refuse("the HIP runtime (libamdhip64) was not found; install ROCm 6.3 or newer, or set ROCM_PATH");
-  refuse("the NVIDIA driver's library (libcuda.so.1) was not found; install the driver, or run the container with --gpus");
+  refuse(
+      "the NVIDIA driver's library (libcuda.so.1) was not found; install the driver, or run the container with --gpus");
 }
 
 Module load(const Path& library) {

@@ -24,7 +24,6 @@ using Handle = void*;
   X(release_pinned, hipHostFree, cuMemFreeHost, Handle) \
   X(copy_in, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, Handle, void*, size_t, Handle) \
   X(copy_out, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, Handle, size_t, Handle) \
-  X(fill, hipMemsetD8Async, cuMemsetD8Async, Handle, unsigned char, size_t, Handle) \
   X(make_stream, hipStreamCreateWithFlags, cuStreamCreate, Handle*, unsigned) \
   X(release_stream, hipStreamDestroy, cuStreamDestroy_v2, Handle) \
   X(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, Handle) \

@@ -31,7 +31,8 @@ std::optional<Stored> stored(int64_t rows, int64_t columns, const MatrixLayout& 
 // What both kinds of library need.
 class Binding : public GemmLibrary, protected GemmApi {
  public:
-  Binding(const std::string& name, const Path& file, int algorithms, Stream& stream) : GemmLibrary(name, file, algorithms), stream_(stream) {}
+  Binding(const std::string& name, const Path& file, int algorithms, Stream& stream)
+      : GemmLibrary(name, file, algorithms), stream_(stream) {}
 
   Gemm prepare(const MatmulOp& op, int algorithm) final {
     stream_.handle();
@@ -50,7 +51,8 @@ class Binding : public GemmLibrary, protected GemmApi {
     if (status != 0) fail("{} gave status {}", name(), status);
   }
   template <class... Arguments>
-  Owned make(int (*create)(Handle*, Arguments...), int (*release)(Handle), std::type_identity_t<Arguments>... arguments) const {
+  Owned make(int (*create)(Handle*, Arguments...), int (*release)(Handle),
+             std::type_identity_t<Arguments>... arguments) const {
     Handle made = nullptr;
     check(create(&made, arguments...));
     return {made, release};
@@ -62,7 +64,8 @@ class Binding : public GemmLibrary, protected GemmApi {
 
 class LtLibrary final : public Binding {
  public:
-  LtLibrary(const std::string& name, const Path& file, Stream& stream, const LtDialect& dialect) : Binding(name, file, kLtAlgorithms, stream), dialect_(dialect) {}
+  LtLibrary(const std::string& name, const Path& file, Stream& stream, const LtDialect& dialect)
+      : Binding(name, file, kLtAlgorithms, stream), dialect_(dialect) {}
 
  private:
   Owned open(const Module& module) override {
@@ -89,28 +92,31 @@ class LtLibrary final : public Binding {
     set(MatmulPreferenceSetAttribute, result, kLtWorkspaceLimit, kWorkspaceBytes);
     if (stream_.info().vendor == Vendor::amd) return result;
     set(MatmulPreferenceSetAttribute, result, kLtReductions, uint32_t{kLtReduceInF32});
-    for (const int operand : {kLtAlignmentA, kLtAlignmentB}) set(MatmulPreferenceSetAttribute, result, operand, kAlignmentBytes);
+    for (const int operand : {kLtAlignmentA, kLtAlignmentB})
+      set(MatmulPreferenceSetAttribute, result, operand, kAlignmentBytes);
     return result;
   }
 
   Gemm describe(const MatmulOp& op, const Stored& first, const Stored& second, int algorithm) override {
     const Owned product = make(MatmulDescCreate, MatmulDescDestroy, dialect_.compute_f32, kLtF32);
-    set(MatmulDescSetAttribute, product, dialect_.transpose_a, first.is_transposed ? dialect_.transposed : dialect_.as_is);
-    set(MatmulDescSetAttribute, product, dialect_.transpose_b, second.is_transposed ? dialect_.transposed : dialect_.as_is);
+    set(MatmulDescSetAttribute, product, dialect_.transpose_a,
+        first.is_transposed ? dialect_.transposed : dialect_.as_is);
+    set(MatmulDescSetAttribute, product, dialect_.transpose_b,
+        second.is_transposed ? dialect_.transposed : dialect_.as_is);
     const Owned of_b = layout(first, op.operands, op.batch), of_a = layout(second, op.operands, op.batch);
     const Owned of_c = layout({op.n, op.m, op.n, op.m * op.n, false}, op.output, op.batch);
     // Twice the room, should a release's results have grown.
     std::vector<char> results(2 * kLtAlgorithms * dialect_.result_bytes);
     int found = 0, status = 0;
-    const int outcome = MatmulAlgoGetHeuristic(handle_.get(), product.get(), of_b.get(), of_a.get(), of_c.get(), of_c.get(), preferences().get(),
-                                               kLtAlgorithms, results.data(), &found);
+    const int outcome = MatmulAlgoGetHeuristic(handle_.get(), product.get(), of_b.get(), of_a.get(), of_c.get(),
+                                               of_c.get(), preferences().get(), kLtAlgorithms, results.data(), &found);
     const size_t chosen = algorithm * dialect_.result_bytes;
     std::memcpy(&status, &results[chosen + dialect_.status_offset], sizeof(status));
     if (outcome != 0 || algorithm >= found || status != 0) return {};
     return [=, this, beta = op.accumulate ? 1.0F : 0.0F](const void* a, const void* b, void* c) {
       const float alpha = 1;
-      check(Matmul(handle_.get(), product.get(), &alpha, b, of_b.get(), a, of_a.get(), &beta, c, of_c.get(), c, of_c.get(), &results[chosen],
-                   workspace_.get(), kWorkspaceBytes, stream_.handle()));
+      check(Matmul(handle_.get(), product.get(), &alpha, b, of_b.get(), a, of_a.get(), &beta, c, of_c.get(), c,
+                   of_c.get(), &results[chosen], workspace_.get(), kWorkspaceBytes, stream_.handle()));
     };
   }
 
@@ -133,14 +139,17 @@ class Rocblas final : public Binding {
   }
 
   Gemm describe(const MatmulOp& op, const Stored& first, const Stored& second, int /*algorithm*/) override {
-    const auto type = [](DType dtype) { return dtype == DType::bf16 ? kRocblasBf16 : dtype == DType::f16 ? kRocblasF16 : kRocblasF32; };
+    const auto type = [](DType dtype) {
+      return dtype == DType::bf16 ? kRocblasBf16 : dtype == DType::f16 ? kRocblasF16 : kRocblasF32;
+    };
     const auto order = [](const Stored& x) { return x.is_transposed ? kRocblasTransposed : kRocblasAsIs; };
     return [=, this](const void* a, const void* b, void* c) {
       const float alpha = 1, beta = op.accumulate ? 1 : 0;
       stream_.handle();
-      check(rocblas_gemm_strided_batched_ex(handle_.get(), order(first), order(second), op.n, op.m, op.k, &alpha, b, type(op.operands), first.leading,
-                                            first.batch_stride, a, type(op.operands), second.leading, second.batch_stride, &beta, c, type(op.output), op.n,
-                                            op.m * op.n, c, type(op.output), op.n, op.m * op.n, op.batch, kRocblasF32, 0, 0, 0));
+      check(rocblas_gemm_strided_batched_ex(
+          handle_.get(), order(first), order(second), op.n, op.m, op.k, &alpha, b, type(op.operands), first.leading,
+          first.batch_stride, a, type(op.operands), second.leading, second.batch_stride, &beta, c, type(op.output),
+          op.n, op.m * op.n, c, type(op.output), op.n, op.m * op.n, op.batch, kRocblasF32, 0, 0, 0));
     };
   }
 };
@@ -153,18 +162,24 @@ GemmLibraries find_gemm_libraries(Stream& stream) {
   folders.insert(folders.begin(), stream.driver().library().parent_path());
   GemmLibraries found;
   if (stream.info().vendor == Vendor::nvidia) {
-    if (const auto file = find_library("libcublasLt", 11, folders)) found.push_back(std::make_unique<LtLibrary>("cuBLASLt", *file, stream, kCublasLt));
+    if (const auto file = find_library("libcublasLt", 11, folders))
+      found.push_back(std::make_unique<LtLibrary>("cuBLASLt", *file, stream, kCublasLt));
     return found;
   }
-  if (const auto file = find_library("libhipblaslt", 0, folders)) found.push_back(std::make_unique<LtLibrary>("hipBLASLt", *file, stream, kHipblasLt));
-  if (const auto file = find_library("librocblas", 4, folders)) found.push_back(std::make_unique<Rocblas>(*file, stream));
+  if (const auto file = find_library("libhipblaslt", 0, folders))
+    found.push_back(std::make_unique<LtLibrary>("hipBLASLt", *file, stream, kHipblasLt));
+  if (const auto file = find_library("librocblas", 4, folders))
+    found.push_back(std::make_unique<Rocblas>(*file, stream));
   return found;
 }
 
 bool suits_gemm(const MatmulOp& op) {
   const auto a = stored(op.m, op.k, op.a), b = stored(op.k, op.n, op.b);
-  const auto is_aligned = [&](const MatrixLayout& x) { return x.alignment * size_of(op.operands) % kAlignmentBytes == 0; };
-  return a && b && is_aligned(op.a) && is_aligned(op.b) && std::max({op.batch, op.m, op.n, op.k, a->leading, b->leading}) <= INT32_MAX;
+  const auto is_aligned = [&](const MatrixLayout& x) {
+    return x.alignment * size_of(op.operands) % kAlignmentBytes == 0;
+  };
+  return a && b && is_aligned(op.a) && is_aligned(op.b) &&
+         std::max({op.batch, op.m, op.n, op.k, a->leading, b->leading}) <= INT32_MAX;
 }
 
 }  // namespace scoria::gpu

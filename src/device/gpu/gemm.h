@@ -10,7 +10,8 @@ using Gemm = std::function<void(const void* a, const void* b, void* c)>;
 // A vendor's matmul library. It is loaded only when first used, so one that cannot even load harms only its trial.
 class GemmLibrary {
  public:
-  GemmLibrary(std::string name, Path file, int algorithms) : name_(std::move(name)), file_(std::move(file)), algorithms_(algorithms) {}
+  GemmLibrary(std::string name, Path file, int algorithms)
+      : name_(std::move(name)), file_(std::move(file)), algorithms_(algorithms) {}
   virtual ~GemmLibrary() = default;
 
   const std::string& name() const { return name_; }

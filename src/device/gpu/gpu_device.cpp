@@ -29,13 +29,16 @@ std::vector<const Launch*> library_launches(const Plan& plan) {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(const GpuInfo& gpu, const GpuOptions& chosen) : options(chosen), stream(gpu), libraries(find_gemm_libraries(stream)) {}
+  GpuDevice(const GpuInfo& gpu, const GpuOptions& chosen)
+      : options(chosen), stream(gpu), probes(stream), libraries(find_gemm_libraries(stream)) {}
 
   std::string kind() const override { return kind_of(stream.info().vendor); }
-  std::string description() const override { return fmt::format("{} ({}), {}", stream.info().product, stream.info().architecture, stream.driver().release()); }
+  std::string description() const override {
+    return fmt::format("{} ({}), {}", stream.info().product, stream.info().architecture, stream.driver().release());
+  }
   Target target() const override { return stream.target(); }
   uint64_t available_bytes() const override { return std::max(stream.free_bytes(), kReservedBytes) - kReservedBytes; }
-  double peak_flops(DType precision) override { return Probes(stream).peak_flops(precision); }
+  double peak_flops(DType precision) override { return probes.peak_flops(precision); }
   std::unique_ptr<LoadedPlan> load(const Plan& plan) override;
   void synchronize() override { stream.wait(); }
   double seconds_of(const std::function<void()>& work) override { return stream.seconds_of(work); }
@@ -44,13 +47,16 @@ class GpuDevice final : public Device {
     if (options.is_strict && !problems.empty()) fail("{}", *problems.begin());
     size_t shown = 0;
     for (const std::string& problem : problems) {
-      if (++shown > kMostWarnings) return warn("and {} more such; scoria doctor --self-test writes a report for the bug tracker", problems.size() - kMostWarnings);
+      if (++shown > kMostWarnings)
+        return warn("and {} more such; scoria doctor --self-test writes a report for the bug tracker",
+                    problems.size() - kMostWarnings);
       warn("{}", problem);
     }
   }
 
   const GpuOptions options;
   Stream stream;
+  Probes probes;
   const GemmLibraries libraries;
 };
 
@@ -60,7 +66,10 @@ class GpuPlan final : public LoadedPlan {
     const int compiled_before = stream_.kernels_compiled();
     // Before the arena is made, since the trials need memory too.
     const std::vector<const Launch*> launches = library_launches(plan);
-    const std::vector<Choice> choices = device.options.forced_method ? force(launches) : choose_methods(stream_, device.libraries, launches, kernels_);
+    const std::vector<Choice> choices =
+        device.options.forced_method
+            ? force(launches)
+            : choose_methods(stream_, device.libraries, launches, kernels_, device.options.tuning_seconds);
     for (size_t i = 0; i < launches.size(); ++i) {
       methods_[launches[i]] = choices[i].method;
       facts_.methods.insert(fmt::format("{}: {}", launches[i]->name, choices[i].method.name));
@@ -69,9 +78,9 @@ class GpuPlan final : public LoadedPlan {
     facts_.kernels_compiled = stream_.kernels_compiled() - compiled_before;
     device.report(facts_.problems);
     arena_ = stream_.allocate(plan.arena_bytes);
-    stream_.fill(arena_.get(), 0, plan.workspace_offset);
+    device.probes.set_bytes(arena_.get(), 0, plan.workspace_offset);
     // NaNs, so that reading what no kernel has written cannot go unnoticed.
-    stream_.fill(at(plan.workspace_offset), 0xff, plan.arena_bytes - plan.workspace_offset);
+    device.probes.set_bytes(at(plan.workspace_offset), 0xff, plan.arena_bytes - plan.workspace_offset);
     upload_tables(plan);
   }
   // Queued work may still use the memory.
@@ -84,8 +93,10 @@ class GpuPlan final : public LoadedPlan {
 
   std::function<void()> prepare(const Launch& launch) override {
     const auto* generated = std::get_if<GeneratedOp>(&launch.op);
-    const Method method = generated != nullptr ? Method{.kernels = {kernels_[generated->kernel]}} : methods_.at(&launch);
-    std::function<void()> work = bind_method(stream_, launch, method, arena_.get(), static_cast<int64_t*>(tables_.get()) + table_starts_.at(&launch));
+    const Method method =
+        generated != nullptr ? Method{.kernels = {kernels_[generated->kernel]}} : methods_.at(&launch);
+    std::function<void()> work = bind_method(stream_, launch, method, arena_.get(),
+                                             static_cast<int64_t*>(tables_.get()) + table_starts_.at(&launch));
     if (!work) fail("{} no longer takes {}; delete {}", method.name, launch.name, (scoria_home() / "tuning").string());
     return work;
   }
@@ -110,7 +121,8 @@ class GpuPlan final : public LoadedPlan {
       facts_.most_methods = std::max(facts_.most_methods, static_cast<int>(methods.size()));
       const int number = *device_.options.forced_method;
       const Method& wanted = methods[number < std::ssize(methods) ? number : 0];
-      const bool applies = wanted.library == nullptr || wanted.library->prepare(std::get<MatmulOp>(launch->op), wanted.algorithm);
+      const bool applies =
+          wanted.library == nullptr || wanted.library->prepare(std::get<MatmulOp>(launch->op), wanted.algorithm);
       choices.push_back({applies ? wanted : methods[0]});
       kernels.insert(kernels.end(), choices.back().method.kernels.begin(), choices.back().method.kernels.end());
     }
@@ -157,24 +169,29 @@ std::optional<int> number_in(const char* variable) {
   if (!text) return std::nullopt;
   int number = -1;
   const char* end = text->data() + text->size();
-  if (std::from_chars(text->data(), end, number).ptr != end || number < 0) refuse("{} is '{}'; it must be a whole number, 0 or more", variable, *text);
+  if (std::from_chars(text->data(), end, number).ptr != end || number < 0)
+    refuse("{} is '{}'; it must be a whole number, 0 or more", variable, *text);
   return number;
 }
 
 }  // namespace
 
 GpuOptions GpuOptions::from_environment() {
-  return {number_in("SCORIA_GPU_METHOD"), number_in("SCORIA_GPU_GRAPHS").value_or(1) != 0, number_in("SCORIA_GPU_STRICT").value_or(0) != 0};
+  return {number_in("SCORIA_GPU_METHOD"), number_in("SCORIA_GPU_TUNING_SECONDS").value_or(GpuOptions().tuning_seconds),
+          number_in("SCORIA_GPU_GRAPHS").value_or(1) != 0, number_in("SCORIA_GPU_STRICT").value_or(0) != 0};
 }
 
-std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options) { return std::make_unique<GpuDevice>(gpu, options); }
+std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options) {
+  return std::make_unique<GpuDevice>(gpu, options);
+}
 
 std::vector<KernelSource> kernels_to_run(const Plan& plan, const Target& target, bool every_method) {
   std::vector<KernelSource> kernels = Probes::sources();
   kernels.insert(kernels.end(), plan.kernels.begin(), plan.kernels.end());
   for (const Launch* launch : library_launches(plan)) {
     for (const Method& method : methods_for(*launch, target, {})) {
-      if (every_method || method.is_worth_timing || method.name == kPlainCandidate) kernels.insert(kernels.end(), method.kernels.begin(), method.kernels.end());
+      if (every_method || method.is_worth_timing || method.name == kPlainCandidate)
+        kernels.insert(kernels.end(), method.kernels.begin(), method.kernels.end());
     }
     const auto* matmul = std::get_if<MatmulOp>(&launch->op);
     if (matmul != nullptr && !matmul->epilogue.empty()) kernels.push_back(epilogue_kernel(*launch));

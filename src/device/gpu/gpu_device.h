@@ -21,16 +21,18 @@ Survey survey_gpus(const std::vector<Vendor>& vendors = {Vendor::amd, Vendor::nv
 struct GpuOptions {
   // Each operation takes its method of this number, or its first if it has fewer. Nothing is checked or timed.
   std::optional<int> forced_method;
+  int tuning_seconds = 30;
   bool uses_graphs = true;
   bool is_strict = false;  // A dropped method or a fallback is an error.
 
-  // SCORIA_GPU_METHOD, SCORIA_GPU_GRAPHS and SCORIA_GPU_STRICT.
+  // SCORIA_GPU_METHOD, SCORIA_GPU_TUNING_SECONDS, SCORIA_GPU_GRAPHS and SCORIA_GPU_STRICT.
   static GpuOptions from_environment();
 };
 
 std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options);
 
-// Every kernel that a device might ask for in running the plan. Without `every_method`, those not worth timing are left out.
+// Every kernel that a device might ask for in running the plan. Without `every_method`, those not worth timing are left
+// out.
 std::vector<KernelSource> kernels_to_run(const Plan& plan, const Target& target, bool every_method);
 
 }  // namespace scoria::gpu

@@ -18,7 +18,8 @@ const std::vector<Path> kSystemFolders{"/usr/lib/x86_64-linux-gnu", "/usr/lib64"
 // Later versions sort later, so the matches are added in reverse.
 void add_matches(std::vector<Path>& folders, const Path& root, const std::string& pattern) {
   std::string escaped;
-  for (const char c : root.string()) escaped += std::string_view("*?[]{}\\").find(c) == std::string::npos ? std::string{c} : std::string{'\\', c};
+  for (const char c : root.string())
+    escaped += std::string_view("*?[]{}\\").find(c) == std::string::npos ? std::string{c} : std::string{'\\', c};
   glob_t matches{};
   if (::glob((escaped + "/" + pattern).c_str(), GLOB_BRACE | GLOB_ONLYDIR, nullptr, &matches) == 0) {
     const std::span found(matches.gl_pathv, matches.gl_pathc);
@@ -46,7 +47,8 @@ std::vector<Path> library_folders() {
     if (prefix) add_wheels(folders, *prefix);
     if (prefix) folders.push_back(Path(*prefix) / "lib");
   }
-  for (const char* pattern : {"opt/rocm/lib", "opt/rocm/core*/lib", "opt/rocm-*/lib", "{usr/local,opt}/cuda/lib64", "usr/lib/wsl/lib"})
+  for (const char* pattern :
+       {"opt/rocm/lib", "opt/rocm/core*/lib", "opt/rocm-*/lib", "{usr/local,opt}/cuda/lib64", "usr/lib/wsl/lib"})
     add_matches(folders, "", pattern);
   folders.insert(folders.end(), kSystemFolders.begin(), kSystemFolders.end());
   if (const auto home = environment_variable("HOME")) add_wheels(folders, Path(*home) / ".local");
@@ -81,7 +83,9 @@ void restart_if_runtime_is_too_old(const std::string& load_error) {
   const std::string version = load_error.substr(start, load_error.find('\'', start) - start) + '\0';
   for (const Path& folder : library_folders()) {
     const Path runtime = folder / "libstdc++.so.6";
-    if (std::error_code error; !std::filesystem::exists(runtime, error) || MappedFile(runtime).bytes().find(version) == std::string::npos) continue;
+    if (std::error_code error;
+        !std::filesystem::exists(runtime, error) || MappedFile(runtime).bytes().find(version) == std::string::npos)
+      continue;
     std::string line = read_file("/proc/self/cmdline");
     std::vector<char*> arguments;
     for (size_t at = 0; at < line.size(); at = line.find('\0', at) + 1) arguments.push_back(&line[at]);

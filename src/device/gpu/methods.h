@@ -21,6 +21,7 @@ std::vector<int64_t> table_of(const Launch& launch);
 
 // The work that queues a launch. Empty if the method's library does not take the operation.
 // A `sampling` above 1 runs only every so-manyth workgroup of our kernels.
-std::function<void()> bind_method(Stream& stream, const Launch& launch, const Method& method, void* arena, const void* table, int64_t sampling = 1);
+std::function<void()> bind_method(Stream& stream, const Launch& launch, const Method& method, void* arena,
+                                  const void* table, int64_t sampling = 1);
 
 }  // namespace scoria::gpu

@@ -10,15 +10,18 @@ namespace {
 // As kernels/checks.h has them.
 constexpr int kCheckThreads = 64, kCheckElements = 4096, kSpinTiles = 8;
 
+// All workgroups share the table's one line.
+KernelSource probe(const std::string& function) {
+  return make_kernel(fmt::format("  {}(call);\n", function), int64_t{1} << 31, kCheckThreads, 0);
+}
 KernelSource probe(const char* function, DType dtype) {
-  // All workgroups share the table's one line.
-  return make_kernel(fmt::format("  {}<{}>(call);\n", function, stored_type(dtype)), int64_t{1} << 31, kCheckThreads, 0);
+  return probe(fmt::format("{}<{}>", function, stored_type(dtype)));
 }
 
 }  // namespace
 
 std::vector<KernelSource> Probes::sources() {
-  std::vector<KernelSource> all{probe("spin", DType::f32), probe("spin", DType::bf16)};
+  std::vector<KernelSource> all{probe("set_bytes"), probe("spin", DType::f32), probe("spin", DType::bf16)};
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::i32, DType::i64, DType::boolean})
     all.insert(all.end(), {probe("fill", dtype), probe("compare", dtype)});
   return all;
@@ -29,8 +32,13 @@ void Probes::run(const KernelSource& source, void* arena, const std::vector<int6
   stream_.launch(stream_.load({source})[0], arena, table_.get(), {groups});
 }
 
+void Probes::set_bytes(void* memory, unsigned char byte, int64_t bytes) {
+  run(probe("set_bytes"), memory, {bytes, byte}, ceil_div(bytes, 16 * int64_t{kCheckElements}));
+}
+
 void Probes::fill(void* arena, const Region& region) {
-  run(probe("fill", region.dtype), arena, {region.offset, region.elements, region.seed, region.ids}, ceil_div(region.elements, kCheckElements));
+  run(probe("fill", region.dtype), arena, {region.offset, region.elements, region.seed, region.ids},
+      ceil_div(region.elements, kCheckElements));
 }
 
 Comparison Probes::compare(void* arena, const Region& actual, int64_t expected, float tolerance, bool is_sample) {
@@ -39,10 +47,13 @@ Comparison Probes::compare(void* arena, const Region& actual, int64_t expected, 
   const int64_t bytes = std::ssize(findings) * int64_t{sizeof(uint32_t)};
   const Owned memory = stream_.allocate(bytes);
   // A kernel that never ran must not pass.
-  stream_.fill(memory.get(), 1, bytes);
-  const auto from_arena = static_cast<int64_t>(std::bit_cast<uintptr_t>(memory.get()) - std::bit_cast<uintptr_t>(arena));
+  set_bytes(memory.get(), 1, bytes);
+  const auto from_arena =
+      static_cast<int64_t>(std::bit_cast<uintptr_t>(memory.get()) - std::bit_cast<uintptr_t>(arena));
   run(probe("compare", actual.dtype), arena,
-      {actual.offset, actual.elements, actual.seed, actual.ids, expected, from_arena, std::bit_cast<int32_t>(tolerance), is_sample ? 1 : 0}, groups);
+      {actual.offset, actual.elements, actual.seed, actual.ids, expected, from_arena, std::bit_cast<int32_t>(tolerance),
+       is_sample ? 1 : 0},
+      groups);
   stream_.download(findings.data(), memory.get(), bytes);
   stream_.wait();
   Comparison result;

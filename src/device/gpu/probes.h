@@ -24,9 +24,11 @@ class Probes {
 
   static std::vector<KernelSource> sources();
 
+  // With our own kernel, since HIP's does not run on every simulator.
+  void set_bytes(void* memory, unsigned char byte, int64_t bytes);
   void fill(void* arena, const Region& region);
-  // An element may differ by `tolerance` times the sum of its own size and its neighbours' typical size. If `is_sample`,
-  // those that still hold their first value at `expected` are left out.
+  // An element may differ by `tolerance` times the sum of its own size and its neighbours' typical size. If
+  // `is_sample`, those that still hold their first value at `expected` are left out.
   Comparison compare(void* arena, const Region& actual, int64_t expected, float tolerance, bool is_sample);
   // Of the matrix unit alone.
   double peak_flops(DType precision);

@@ -25,8 +25,10 @@ Owned Stream::make(Make make_it, int (*release)(Handle), std::string_view action
   return {made, release};
 }
 
-Stream::Stream(GpuInfo info) : info_(std::move(info)), driver_(Driver::of(info_.vendor)), target_(target_named(info_.architecture)) {
-  stream_ = make([&](Handle* stream) { return driver_.make_stream(stream, kNonBlockingStream); }, driver_.release_stream, "make a stream");
+Stream::Stream(GpuInfo info)
+    : info_(std::move(info)), driver_(Driver::of(info_.vendor)), target_(target_named(info_.architecture)) {
+  stream_ = make([&](Handle* stream) { return driver_.make_stream(stream, kNonBlockingStream); },
+                 driver_.release_stream, "make a stream");
 }
 
 // Queued work may still use the modules and the pinned blocks.
@@ -47,12 +49,8 @@ uint64_t Stream::free_bytes() const {
 }
 
 Owned Stream::allocate(int64_t bytes) const {
-  return make([&](Handle* memory) { return driver_.allocate(memory, std::max<int64_t>(bytes, 1)); }, driver_.release_memory,
-              fmt::format("allocate {} on {}", format_bytes(bytes), info_.name()));
-}
-
-void Stream::fill(void* memory, unsigned char byte, int64_t bytes) {
-  if (bytes > 0) driver_.check(driver_.fill(memory, byte, bytes, handle()), "fill memory");
+  return make([&](Handle* memory) { return driver_.allocate(memory, std::max<int64_t>(bytes, 1)); },
+              driver_.release_memory, fmt::format("allocate {} on {}", format_bytes(bytes), info_.name()));
 }
 
 char* Stream::stage(int64_t bytes) {
@@ -60,7 +58,8 @@ char* Stream::stage(int64_t bytes) {
   if (staged_bytes_ >= kMostStagedBytes) wait();
   const size_t block = staged_bytes_ / kBlockBytes;
   if (block == blocks_.size()) {
-    blocks_.push_back(make([&](Handle* memory) { return driver_.allocate_pinned(memory, kBlockBytes, 0); }, driver_.release_pinned, "pin host memory"));
+    blocks_.push_back(make([&](Handle* memory) { return driver_.allocate_pinned(memory, kBlockBytes, 0); },
+                           driver_.release_pinned, "pin host memory"));
   }
   char* place = static_cast<char*>(blocks_[block].get()) + staged_bytes_ % kBlockBytes;
   staged_bytes_ += round_up(bytes, 64);
@@ -79,7 +78,8 @@ void Stream::download(void* data, const void* memory, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += kBlockBytes) {
     const int64_t part = std::min(bytes - done, kBlockBytes);
     char* staged = stage(part);
-    driver_.check(driver_.copy_out(staged, static_cast<char*>(const_cast<void*>(memory)) + done, part, handle()), "copy from the GPU");
+    driver_.check(driver_.copy_out(staged, static_cast<char*>(const_cast<void*>(memory)) + done, part, handle()),
+                  "copy from the GPU");
     deliveries_.push_back({static_cast<char*>(data) + done, staged, part});
   }
 }
@@ -95,25 +95,31 @@ Handle Stream::module_of(const Path& library) {
   if (!modules_.contains(library)) {
     // A runtime may read the image again later, so it lives as long as the module.
     const auto image = std::make_shared<std::string>(read_file(library));
-    const Owned module = make([&](Handle* made) { return driver_.load_module(made, image->c_str()); }, driver_.release_module, "load kernels for " + target_.name);
-    modules_[library] = Owned(std::make_shared<std::pair<std::shared_ptr<std::string>, Owned>>(image, module), module.get());
+    const Owned module = make([&](Handle* made) { return driver_.load_module(made, image->c_str()); },
+                              driver_.release_module, "load kernels for " + target_.name);
+    modules_[library] =
+        Owned(std::make_shared<std::pair<std::shared_ptr<std::string>, Owned>>(image, module), module.get());
   }
   return modules_[library].get();
 }
 
 std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels) {
   std::vector<KernelSource> missing = kernels;
-  std::erase_if(missing, [&](const KernelSource& kernel) { return functions_.contains(kernel_definition(kernel, "")); });
+  std::erase_if(missing,
+                [&](const KernelSource& kernel) { return functions_.contains(kernel_definition(kernel, "")); });
   const CachedKernels cached = find_or_compile(missing, target_, usable_cpus());
   compiled_ += cached.compiled;
   for (size_t i = 0; i < missing.size(); ++i) {
     Handle function = nullptr;
-    driver_.check(driver_.find_kernel(&function, module_of(cached.kernels[i].library), cached.kernels[i].symbol.c_str()), "find a kernel");
+    driver_.check(
+        driver_.find_kernel(&function, module_of(cached.kernels[i].library), cached.kernels[i].symbol.c_str()),
+        "find a kernel");
     functions_[kernel_definition(missing[i], "")] = function;
   }
   std::vector<LoadedKernel> loaded;
   loaded.reserve(kernels.size());
-  for (const KernelSource& kernel : kernels) loaded.push_back({functions_.at(kernel_definition(kernel, "")), kernel.threads, kernel.rows});
+  for (const KernelSource& kernel : kernels)
+    loaded.push_back({functions_.at(kernel_definition(kernel, "")), kernel.threads, kernel.rows});
   return loaded;
 }
 
@@ -124,13 +130,17 @@ void Stream::launch(const LoadedKernel& kernel, void* arena, const void* table, 
   for (int64_t done = 0; done < groups.count; done += most) {
     auto first = static_cast<unsigned>(groups.first + done * groups.step), step = static_cast<unsigned>(groups.step);
     std::array<void*, 4> arguments{static_cast<void*>(&arena), static_cast<void*>(&table), &first, &step};
-    driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1, 0, handle(), arguments.data(), nullptr),
+    driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1, 0,
+                                 handle(), arguments.data(), nullptr),
                   "launch a kernel");
   }
 }
 
 std::function<void()> Stream::capture(const std::function<void()>& work) {
-  const auto end = [&] { return make([&](Handle* made) { return driver_.end_capture(handle(), made); }, driver_.release_capture, "capture a graph"); };
+  const auto end = [&] {
+    return make([&](Handle* made) { return driver_.end_capture(handle(), made); }, driver_.release_capture,
+                "capture a graph");
+  };
   driver_.check(driver_.begin_capture(handle(), kRelaxedCapture), "capture a graph");
   try {
     work();
@@ -139,14 +149,16 @@ std::function<void()> Stream::capture(const std::function<void()>& work) {
     throw;
   }
   const Owned captured = end();
-  const Owned graph = make([&](Handle* made) { return driver_.make_graph(made, captured.get(), 0); }, driver_.release_graph, "build a graph");
+  const Owned graph = make([&](Handle* made) { return driver_.make_graph(made, captured.get(), 0); },
+                           driver_.release_graph, "build a graph");
   // Some releases of HIP still read the capture when the graph runs.
   return [this, captured, graph] { driver_.check(driver_.launch_graph(graph.get(), handle()), "launch a graph"); };
 }
 
 double Stream::seconds_of(const std::function<void()>& work) {
   const auto record = [&] {
-    Owned event = make([&](Handle* made) { return driver_.make_event(made, 0); }, driver_.release_event, "make an event");
+    Owned event =
+        make([&](Handle* made) { return driver_.make_event(made, 0); }, driver_.release_event, "make an event");
     driver_.check(driver_.record_event(event.get(), handle()), "record an event");
     return event;
   };

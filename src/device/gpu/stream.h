@@ -38,7 +38,7 @@ class Stream {
 
   uint64_t free_bytes() const;
   Owned allocate(int64_t bytes) const;
-  void fill(void* memory, unsigned char byte, int64_t bytes);
+
   // `data` may be changed as soon as this returns.
   void upload(void* memory, const void* data, int64_t bytes);
   // `data` is filled by the next wait().

@@ -7,7 +7,8 @@ namespace scoria::gpu {
 
 const GpuInfo* Survey::best() const {
   const auto merit = [](const GpuInfo& gpu) {
-    return std::tuple(!gpu.is_integrated, target_named(gpu.architecture).gpu->family.has_matrix_unit, gpu.memory_bytes >> 30, gpu.compute_units);
+    return std::tuple(!gpu.is_integrated, target_named(gpu.architecture).gpu->family.has_matrix_unit,
+                      gpu.memory_bytes >> 30, gpu.compute_units);
   };
   return gpus.empty() ? nullptr : &*std::ranges::max_element(gpus, {}, merit);
 }
@@ -15,7 +16,8 @@ const GpuInfo* Survey::best() const {
 std::vector<std::string> Survey::complaints() const {
   std::vector<std::string> result;
   for (const auto& [vendor, obstacle] : obstacles) {
-    if (has_gpu_of(vendor)) result.push_back(fmt::format("an {} GPU is present but cannot be used: {}", name_of(vendor), obstacle));
+    if (has_gpu_of(vendor))
+      result.push_back(fmt::format("an {} GPU is present but cannot be used: {}", name_of(vendor), obstacle));
   }
   return result;
 }

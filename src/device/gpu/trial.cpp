@@ -18,7 +18,8 @@ constexpr double kMostPlainWork = 1e10;
 
 int64_t sampling_for(const Launch& launch) {
   double work = launch.flops;
-  if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) work = static_cast<double>(op->count * op->width) * static_cast<double>(op->table_rows * launch.instances);
+  if (const auto* op = std::get_if<ScatterAddOp>(&launch.op))
+    work = static_cast<double>(op->count * op->width) * static_cast<double>(op->table_rows * launch.instances);
   auto step = static_cast<int64_t>(work / kMostPlainWork) + 1;
   // A step with no small factor visits every position within a tile.
   while (std::gcd(step, int64_t{2 * 3 * 5 * 7}) != 1) ++step;
@@ -34,7 +35,8 @@ float tolerance_for(const Launch& launch, DType result) {
 
 }  // namespace
 
-Trial::Trial(Stream& stream, Launch launch, const Method& plain) : stream_(stream), probes_(stream), launch_(std::move(launch)), sampling_(sampling_for(launch_)) {
+Trial::Trial(Stream& stream, Launch launch, const Method& plain)
+    : stream_(stream), probes_(stream), launch_(std::move(launch)), sampling_(sampling_for(launch_)) {
   int64_t bytes = kGuardBytes;
   const auto place = [&](const Extent& extent) {
     const int64_t offset = std::exchange(bytes, round_up(bytes + extent.bytes + 2 * kGuardBytes, kGpuAlignment));
@@ -61,7 +63,7 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain) : stream_(strea
     (extent.use == Extent::Use::scratch ? scratches_ : to_fill).push_back(region);
   }
   arena_ = stream_.allocate(bytes);
-  stream_.fill(arena_.get(), kPoison, bytes);
+  probes_.set_bytes(arena_.get(), kPoison, bytes);
   for (const Region& region : to_fill) probes_.fill(arena_.get(), region);
   table_ = uploaded_table(reference);
   bind_method(stream_, reference, plain, arena_.get(), table_.get(), sampling_)();
@@ -79,13 +81,15 @@ Owned Trial::uploaded_table(const Launch& launch) {
 
 void Trial::reset() {
   for (const Result& result : results_) probes_.fill(arena_.get(), result.region);
-  for (const Region& scratch : scratches_) stream_.fill(static_cast<char*>(arena_.get()) + scratch.offset, kPoison, scratch.elements);
+  for (const Region& scratch : scratches_)
+    probes_.set_bytes(static_cast<char*>(arena_.get()) + scratch.offset, kPoison, scratch.elements);
 }
 
 Comparison Trial::compare() {
   Comparison all;
   for (const auto& [region, expected] : results_) {
-    const Comparison one = probes_.compare(arena_.get(), region, expected, tolerance_for(launch_, region.dtype), sampling_ > 1);
+    const Comparison one =
+        probes_.compare(arena_.get(), region, expected, tolerance_for(launch_, region.dtype), sampling_ > 1);
     all = {all.wrong + one.wrong, all.checksum * 31 + one.checksum};
   }
   return all;
@@ -98,7 +102,7 @@ bool Trial::guards_are_whole() {
   for (size_t i = 0; i < guards_.size(); ++i) stream_.download(&bytes[i * kGuardBytes], guard(i), kGuardBytes);
   stream_.wait();
   const bool are_whole = std::ranges::count(bytes, kPoison) == std::ssize(bytes);
-  for (size_t i = 0; !are_whole && i < guards_.size(); ++i) stream_.fill(guard(i), kPoison, kGuardBytes);
+  for (size_t i = 0; !are_whole && i < guards_.size(); ++i) probes_.set_bytes(guard(i), kPoison, kGuardBytes);
   return are_whole;
 }
 

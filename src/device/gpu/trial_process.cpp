@@ -12,9 +12,11 @@
 namespace scoria {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixLayout, batch, row, column, alignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatmulOp, batch, m, n, k, operands, a, b, output, accumulate, symmetric, epilogue, keeps_product)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatmulOp, batch, m, n, k, operands, a, b, output, accumulate, symmetric, epilogue,
+                                   keeps_product)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, causal, window, scale, dtype, q, k, v, d_out)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, causal,
+                                   window, scale, dtype, q, k, v, d_out)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, dtype, bytes, use)
@@ -52,7 +54,9 @@ std::string last_line(std::string text) {
 }
 
 // On a line of its own, whatever a library has printed.
-void tell_parent(const Json& message) { print_result("\n" + message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
+void tell_parent(const Json& message) {
+  print_result("\n" + message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+}
 
 }  // namespace
 
@@ -62,7 +66,8 @@ AttemptResults attempt_in_child(const GpuInfo& gpu, const std::vector<Attempt>& 
   for (const Attempt& attempt : attempts) job["attempts"].push_back(described(attempt));
   write_file(work / "attempts", job.dump(), false);
   const Stopwatch clock;
-  const ProcessResult child = run_process({{program_path().parent_path() / "scoria", "trial", work / "attempts"}}, seconds);
+  const ProcessResult child =
+      run_process({{program_path().parent_path() / "scoria", "trial", work / "attempts"}}, seconds);
   AttemptResults results;
   std::optional<double> began;
   std::istringstream lines(child.output);
@@ -74,7 +79,8 @@ AttemptResults attempt_in_child(const GpuInfo& gpu, const std::vector<Attempt>& 
     began.reset();
   }
   if (results.verdicts.size() == attempts.size()) return results;
-  const std::string said = last_line(child.errors), ending = "its process " + child.ending() + (said.empty() ? "" : ": " + said);
+  const std::string said = last_line(child.errors),
+                    ending = "its process " + child.ending() + (said.empty() ? "" : ": " + said);
   results.has_crashed = began && (!child.timed_out || clock.seconds() - *began > scaled_timeout(kHungSeconds));
   if (results.has_crashed) results.verdicts.push_back({Verdict::Kind::dropped, 0, ending});
   if (!results.has_crashed) results.obstacle = child.timed_out ? "the time for it ran out" : ending;

@@ -16,7 +16,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr double kMostSeconds = 30;
 // Timings are noisy, so a method must win by this much to replace one that comes before it.
 constexpr double kMargin = 0.98;
 
@@ -36,17 +35,20 @@ struct Case {
 // What a stored choice is only good for.
 std::string setting_of(const Stream& stream, const GemmLibraries& libraries) {
   const GpuInfo& gpu = stream.info();
-  std::string text = fmt::format("{} {} {} {}", gpu.product, gpu.compute_units, stream.driver().release(), kernel_build_key(stream.target()));
+  std::string text = fmt::format("{} {} {} {}", gpu.product, gpu.compute_units, stream.driver().release(),
+                                 kernel_build_key(stream.target()));
   for (const auto& library : libraries) {
     std::error_code error;
-    text += fmt::format(" {} {}", std::filesystem::canonical(library->file(), error).string(), std::filesystem::file_size(library->file(), error));
+    text += fmt::format(" {} {}", std::filesystem::canonical(library->file(), error).string(),
+                        std::filesystem::file_size(library->file(), error));
   }
   return text;
 }
 
 class Tuner {
  public:
-  Tuner(Stream& stream, const GemmLibraries& libraries) : stream_(stream), libraries_(libraries), setting_(setting_of(stream, libraries)) {}
+  Tuner(Stream& stream, const GemmLibraries& libraries, double seconds)
+      : stream_(stream), libraries_(libraries), seconds_(seconds), setting_(setting_of(stream, libraries)) {}
 
   const Case& add(const Launch& launch) {
     std::vector<Method> methods = methods_for(launch, stream_.target(), libraries_);
@@ -64,7 +66,9 @@ class Tuner {
     std::vector<Case*> open;
     for (auto& [file, next] : cases_) {
       if (!next.choice) open.push_back(&next);
-      const auto add_kernels = [&](const Method& method) { kernels.insert(kernels.end(), method.kernels.begin(), method.kernels.end()); };
+      const auto add_kernels = [&](const Method& method) {
+        kernels.insert(kernels.end(), method.kernels.begin(), method.kernels.end());
+      };
       add_kernels(next.choice ? next.choice->method : next.methods.front());
       if (!next.choice) add_kernels(next.methods.back());
     }
@@ -107,9 +111,12 @@ class Tuner {
         }
       }
       if (attempts.empty()) return;
-      const AttemptResults results = attempt_in_child(stream_.info(), attempts, kMostSeconds - clock_.seconds() / scaled_timeout(1));
-      for (size_t i = 0; i < results.verdicts.size(); ++i) tried[i].first->verdicts[tried[i].second->name] = results.verdicts[i];
-      if (results.has_crashed) drop_library(open, tried[results.verdicts.size() - 1].second->library, results.verdicts.back());
+      const AttemptResults results =
+          attempt_in_child(stream_.info(), attempts, seconds_ - clock_.seconds() / scaled_timeout(1));
+      for (size_t i = 0; i < results.verdicts.size(); ++i)
+        tried[i].first->verdicts[tried[i].second->name] = results.verdicts[i];
+      if (results.has_crashed)
+        drop_library(open, tried[results.verdicts.size() - 1].second->library, results.verdicts.back());
       obstacle_ = results.obstacle;
     }
   }
@@ -131,23 +138,31 @@ class Tuner {
       if (found == next.verdicts.end()) {
         if (untried == nullptr && method.library == nullptr) untried = &method;
       } else if (found->second.kind == Verdict::Kind::dropped) {
-        problems.push_back(fmt::format("{} is dropped for {}: {}", method.name, next.launch->name, found->second.reason));
-      } else if (found->second.kind == Verdict::Kind::passed && (best == nullptr || found->second.seconds < kMargin * next.verdicts[best->name].seconds)) {
+        problems.push_back(
+            fmt::format("{} is dropped for {}: {}", method.name, next.launch->name, found->second.reason));
+      } else if (found->second.kind == Verdict::Kind::passed &&
+                 (best == nullptr || found->second.seconds < kMargin * next.verdicts[best->name].seconds)) {
         best = &method;
       }
     }
     const bool is_unchecked = best == nullptr && untried != &next.methods.back();
-    if (is_unchecked) problems.push_back(fmt::format("{} runs unchecked for {}: {}", untried->name, next.launch->name, obstacle_));
-    if (best == nullptr && !is_unchecked) problems.push_back(fmt::format("only the plain kernel, which is slow, can run {}", next.launch->name));
+    if (is_unchecked)
+      problems.push_back(fmt::format("{} runs unchecked for {}: {}", untried->name, next.launch->name, obstacle_));
+    if (best == nullptr && !is_unchecked)
+      problems.push_back(fmt::format("only the plain kernel, which is slow, can run {}", next.launch->name));
     next.choice = {best != nullptr ? *best : *untried, problems};
     // The next run checks what this one could not.
     if (is_unchecked) return;
     make_directories(folder_);
-    write_file(file, Json{{"method", next.choice->method.name}, {"problems", problems}}.dump(-1, ' ', false, Json::error_handler_t::replace), false);
+    write_file(file,
+               Json{{"method", next.choice->method.name}, {"problems", problems}}.dump(-1, ' ', false,
+                                                                                       Json::error_handler_t::replace),
+               false);
   }
 
   Stream& stream_;
   const GemmLibraries& libraries_;
+  const double seconds_;
   const std::string setting_;
   const Path folder_ = scoria_home() / "tuning";
   std::map<Path, Case> cases_;  // By the file that stores the choice.
@@ -157,8 +172,10 @@ class Tuner {
 
 }  // namespace
 
-std::vector<Choice> choose_methods(Stream& stream, const GemmLibraries& libraries, const std::vector<const Launch*>& launches, std::vector<KernelSource> other_kernels) {
-  Tuner tuner(stream, libraries);
+std::vector<Choice> choose_methods(Stream& stream, const GemmLibraries& libraries,
+                                   const std::vector<const Launch*>& launches, std::vector<KernelSource> other_kernels,
+                                   double seconds) {
+  Tuner tuner(stream, libraries, seconds);
   std::vector<const Case*> cases;
   cases.reserve(launches.size());
   for (const Launch* launch : launches) cases.push_back(&tuner.add(*launch));

@@ -11,8 +11,9 @@ struct Choice {
 };
 
 // The fastest method that is right, for each launch. What is not yet in the cache is checked and timed in child
-// processes, for at most 30 seconds. `other_kernels` are compiled along with those that this needs.
-std::vector<Choice> choose_methods(Stream& stream, const GemmLibraries& libraries, const std::vector<const Launch*>& launches,
-                                   std::vector<KernelSource> other_kernels);
+// processes, for at most `seconds`. `other_kernels` are compiled along with those that this needs.
+std::vector<Choice> choose_methods(Stream& stream, const GemmLibraries& libraries,
+                                   const std::vector<const Launch*>& launches, std::vector<KernelSource> other_kernels,
+                                   double seconds);
 
 }  // namespace scoria::gpu

@@ -82,6 +82,8 @@ Kernel prepare(const MatmulOp& op, const Workers& workers) {
 
 }  // namespace
 
-void scoria_prepare_onednn(const MatmulOp& op, const Workers& workers, Kernel& kernel) { kernel = prepare(op, workers); }
+void scoria_prepare_onednn(const MatmulOp& op, const Workers& workers, Kernel& kernel) {
+  kernel = prepare(op, workers);
+}
 
 }  // namespace scoria::cpu

@@ -10,6 +10,7 @@ struct Workers {
 };
 
 // The one entry of onednn.so. It leaves `kernel` empty if oneDNN does not take the operation.
-extern "C" __attribute__((visibility("default"))) void scoria_prepare_onednn(const MatmulOp& op, const Workers& workers, Kernel& kernel);
+extern "C" __attribute__((visibility("default"))) void scoria_prepare_onednn(const MatmulOp& op, const Workers& workers,
+                                                                             Kernel& kernel);
 
 }  // namespace scoria::cpu

@@ -1,4 +1,4 @@
-#include "train/runs.h"
+#include "support/runs.h"
 
 #include <cstring>
 

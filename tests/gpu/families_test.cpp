@@ -1,0 +1,103 @@
+// The same kernel source, on the emulator's model of each family.
+#include <regex>
+
+#include "emulator/layouts.h"
+#include "support/emulation.h"
+#include "support/runs.h"
+
+namespace scoria {
+namespace {
+
+using testing::Contains;
+using testing::HasSubstr;
+
+Json self_test(const std::string& only, const Environment& environment) {
+  const TemporaryDirectory folder;
+  const ProcessResult result = run_process(
+      with(scoria_command({"doctor", "--self-test", "--only", only, "--report", folder / "report.md", "--json"}),
+           environment),
+      800);
+  const Json checks = Json::parse(result.output).at("checks");
+  EXPECT_TRUE(result.succeeded()) << read_file(folder / "report.md");
+  return checks;
+}
+
+std::vector<std::string> methods_in(const Json& checks) {
+  std::vector<std::string> methods;
+  for (const Json& check : checks)
+    methods.insert(methods.end(), check.at("methods").begin(), check.at("methods").end());
+  return methods;
+}
+
+class EveryFamily : public testing::TestWithParam<std::string> {};
+
+TEST_P(EveryFamily, EveryMatmulMethodMatchesTheInterpreter) {
+  const std::vector<std::string> methods = methods_in(self_test("matmul", emulating(GetParam())));
+  const bool is_amd = GetParam().starts_with("gfx");
+  for (const char* method : {"tile 128x128x", "tile 32x32x", " split ", "with epilogue: plain",
+                             is_amd ? "hipBLASLt 2" : "cuBLASLt 2", is_amd ? "rocBLAS" : "cuBLASLt 1"})
+    EXPECT_THAT(methods, Contains(HasSubstr(method)));
+}
+
+TEST_P(EveryFamily, EveryAttentionMethodMatchesTheInterpreter) {
+  const std::vector<std::string> methods = methods_in(self_test("attention", emulating(GetParam())));
+  EXPECT_THAT(methods, Contains(HasSubstr("attention_backward [1, 256, 1, 128] window 100: ")).Times(3));
+}
+
+TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
+  EXPECT_THAT(methods_in(self_test("embedding", emulating(GetParam()))), Contains(HasSubstr("sorted")));
+  EXPECT_EQ(self_test("generated", emulating(GetParam())).size(), 1);
+}
+
+// Up to four tiles, three of a vendor's algorithms, rocBLAS and the plain kernel.
+TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
+  Environment environment = emulating(GetParam());
+  std::vector<std::string> methods;
+  for (int method = 0; method < 9; ++method) {
+    environment["SCORIA_GPU_METHOD"] = std::to_string(method);
+    std::ranges::copy(methods_in(self_test(is_full_run() && method == 0 ? "training" : "training-bf16", environment)),
+                      std::back_inserter(methods));
+  }
+  EXPECT_THAT(methods, Contains(HasSubstr("with epilogue: plain")));
+}
+
+INSTANTIATE_TEST_SUITE_P(Emulated, EveryFamily, testing::ValuesIn(emulated_targets()),
+                         [](const auto& test) { return test.param; });
+
+TEST(Hardware, PassesTheSelfTest) {
+  const ProcessResult listed = run_process(with(scoria_command({"doctor", "--json"}), on_real_gpus()), 300);
+  if (Json::parse(listed.output).at("gpus").empty()) GTEST_SKIP() << "this machine has no usable GPU";
+  EXPECT_FALSE(self_test("", on_real_gpus()).empty());
+}
+
+// Each line of a table is a lane, with cells such as A[3][8].
+void expect_as_in_table(const Path& file, const emulator::Layout& layout, emulator::Position (*position)(int, int),
+                        int elements) {
+  const std::string text = read_file(file);
+  const std::regex cell(R"([ABD]\[(\d+)\]\[(\d+)\])");
+  int count = 0;
+  for (std::sregex_iterator match(text.begin(), text.end(), cell), end; match != end; ++match, ++count) {
+    const auto [row, column] = position(count / elements, count % elements);
+    ASSERT_EQ(std::pair(row, column), std::pair(std::stoi((*match)[1]), std::stoi((*match)[2])))
+        << file << ", cell " << count;
+  }
+  EXPECT_EQ(count, layout.wave * elements) << file;
+}
+
+TEST(Emulator, HasTheLayoutsOfAmdsCalculator) {
+  const auto folder = test_data("matrix-layouts");
+  if (!folder) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
+  using enum emulator::Instruction;
+  for (const auto& [name, instruction] : {std::pair{"gfx90a_v_mfma_f32_16x16x16bf16_1k", mfma_16x16x16},
+                                          {"gfx942_v_mfma_f32_16x16x16_bf16", mfma_16x16x16},
+                                          {"gfx1100_v_wmma_f32_16x16x16_bf16", wmma_gfx11},
+                                          {"gfx1201_v_wmma_f32_16x16x16_bf16", wmma_gfx12}}) {
+    const emulator::Layout layout = emulator::layout_of(instruction);
+    expect_as_in_table(*folder / fmt::format("{}_A.csv", name), layout, layout.a, layout.a_elements);
+    expect_as_in_table(*folder / fmt::format("{}_B.csv", name), layout, layout.b, layout.b_elements);
+    expect_as_in_table(*folder / fmt::format("{}_D.csv", name), layout, layout.d, layout.sums);
+  }
+}
+
+}  // namespace
+}  // namespace scoria

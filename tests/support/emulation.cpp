@@ -1,0 +1,51 @@
+#include "support/emulation.h"
+
+#include <fmt/ranges.h>
+
+#include <cstdlib>
+#include <ranges>
+
+#include "base/environment.h"
+#include "base/error.h"
+
+namespace scoria {
+
+bool is_full_run() { return environment_variable("SCORIA_TEST_FULL").has_value(); }
+
+std::vector<std::string> emulated_targets() {
+  if (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer)) return {"gfx1201", "sm_80"};
+  std::vector<std::string> targets{"gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201", "gfx1250", "sm_80"};
+  if (is_full_run()) targets.insert(targets.end(), {"gfx906", "gfx1151", "sm_75"});
+  return targets;
+}
+
+Environment emulating(const std::string& gpus, const std::string& faults) {
+  const Path folder = program_path().parent_path() / "emulator";
+  return {{"EMULATED_GPUS", gpus},
+          {"EMULATED_GPU_FAULTS", faults},
+          {"SCORIA_GPU_LIBRARIES", fmt::format("{0}/drivers:{0}/gemm", folder.string())},
+          {"SCORIA_CXX", folder / "emulated_compiler"},
+          {"SCORIA_GPU_STRICT", "1"},
+          {"SCORIA_TIMEOUT_SCALE", "20"}};
+}
+
+Environment on_real_gpus() { return {{"SCORIA_GPU_LIBRARIES", ""}, {"SCORIA_SYSROOT", ""}, {"SCORIA_CXX", ""}}; }
+
+Command with(Command command, const Environment& environment) {
+  for (const auto& [name, value] : environment) command.environment[name] = value;
+  return command;
+}
+
+gpu::GpuInfo emulated_gpu(const std::string& target) {
+  // The drivers are started once, so they are told of every target.
+  for (const auto& [name, value] :
+       emulating(fmt::format("{} gfx1201,megabytes=65536", fmt::join(emulated_targets(), " "))))
+    ::setenv(name.c_str(), value.c_str(), 1);
+  const std::vector<gpu::GpuInfo> gpus = gpu::survey_gpus().gpus;
+  for (const gpu::GpuInfo& gpu : std::views::reverse(gpus)) {
+    if (gpu.architecture == target) return gpu;
+  }
+  fail("{} is not emulated", target);
+}
+
+}  // namespace scoria

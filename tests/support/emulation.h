@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "device/gpu/gpu_device.h"
+#include "fleet/process.h"
+
+namespace scoria {
+
+using Environment = std::map<std::string, std::string>;
+
+// Whether ./x test was given --full.
+bool is_full_run();
+// A target of each family. The sanitizers watch the program and not its kernels, so under them it is one a vendor.
+std::vector<std::string> emulated_targets();
+
+// Makes a command see these GPUs; tests/emulator/runtime.h has the words. Any drop or fallback is then an error.
+Environment emulating(const std::string& gpus, const std::string& faults = "");
+// Lets a command see the machine's own GPUs, which the tests otherwise hide, and the real compiler.
+Environment on_real_gpus();
+Command with(Command command, const Environment& environment);
+
+// One of emulated_targets(), in this process.
+gpu::GpuInfo emulated_gpu(const std::string& target);
+
+}  // namespace scoria
