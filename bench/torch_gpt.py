@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -24,11 +25,16 @@ def batches(corpus: Corpus, role: int, rows: int, seq: int) -> Iterator[tuple[An
 
 
 class TorchRun:
-    def __init__(self, depth: int, seq: int, precision: str, compiled: bool = False, seed: int = 42) -> None:
+    def __init__(
+        self, depth: int, seq: int, precision: str, compiled: bool = False, seed: int = 42, device: str = "cpu"
+    ) -> None:
         self.is_bf16 = precision == "bf16"
+        self.device = device
         self.shape = gpt.Shape(depth=depth, seq=seq)
-        self.weights = gpt.init_params(self.shape, seed, exact=not self.is_bf16)
-        self.model = gpt.Model(self.shape, self.weights)
+        first_weights = gpt.init_params(self.shape, seed, exact=not self.is_bf16)
+        self.weights = {name: w.detach().to(device).requires_grad_() for name, w in first_weights.items()}
+        with torch.device(device):
+            self.model = gpt.Model(self.shape, self.weights)
         self.optimizer = gpt.Optimizer(self.shape, self.weights, exact=not self.is_bf16)
         self.loss = torch.compile(self.model.loss) if compiled else self.model.loss
         if compiled:
@@ -46,11 +52,28 @@ class TorchRun:
         gpt.adam_update = lambda p, g, m, v, *numbers: adam(p, g, m, v, *tensors(numbers))
         gpt.muon_update = lambda p, g, m, v, *rest: muon(p, g, m, v, *tensors(rest[:-1]), rest[-1])
 
-    def backward(self, tokens: Any, targets: Any) -> float:
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.is_bf16):
-            loss = self.loss(tokens, targets)
+    def use_flex_attention(self) -> None:
+        """The reference's sliding window is a dense mask, which keeps a GPU from skipping the hidden tiles."""
+        from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+        seq, dense = self.shape.seq, torch.nn.functional.scaled_dot_product_attention
+        window = create_block_mask(lambda b, h, i, j: (i >= j) & (i - j <= seq // 2), None, None, seq, seq, self.device)
+
+        def attend(q: Any, k: Any, v: Any, attn_mask: Any, **options: Any) -> Any:
+            if attn_mask is None:
+                return dense(q, k, v, **options)
+            return flex_attention(q.to(v.dtype), k.to(v.dtype), v, block_mask=window, enable_gqa=options["enable_gqa"])
+
+        gpt.F = SimpleNamespace(**vars(torch.nn.functional) | {"scaled_dot_product_attention": attend})
+
+    def add_gradients(self, tokens: Any, targets: Any, share: float = 1) -> Any:
+        with torch.autocast(self.device, torch.bfloat16, enabled=self.is_bf16):
+            loss = self.loss(tokens, targets) * share
         loss.backward()
-        return float(loss.detach())
+        return loss.detach()
+
+    def backward(self, tokens: Any, targets: Any) -> float:
+        return float(self.add_gradients(tokens, targets))
 
     def step(self, tokens: Any, targets: Any, progress: float) -> float:
         loss = self.backward(tokens, targets)
@@ -76,18 +99,29 @@ def main() -> None:
     for name in ("--depth", "--seq-len", "--batch-size", "--steps"):
         parser.add_argument(name, type=int, required=True)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
-    parser.add_argument("--mode", choices=["eager", "compiled"], required=True)
+    parser.add_argument("--mode", choices=["eager", "compiled", "flex"], required=True)
+    parser.add_argument("--total-batch-size", type=int, help="tokens in a step (default: one micro-batch)")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="ROCm's PyTorch also says cuda")
     args = parser.parse_args()
     torch.set_flush_denormal(True)
-    # Batches are packed beforehand, so that Python's packing does not count against PyTorch.
-    data = list(itertools.islice(batches(Corpus(args.data), 0, args.batch_size, args.seq_len), args.steps))
-    run = TorchRun(args.depth, args.seq_len, args.precision, compiled=args.mode == "compiled")
+    count = args.total_batch_size // (args.batch_size * args.seq_len) if args.total_batch_size else 1
+    # Batches are packed and copied beforehand, so that Python's packing does not count against PyTorch.
+    packed = itertools.islice(batches(Corpus(args.data), 0, args.batch_size, args.seq_len), args.steps * count)
+    data = [(tokens.to(args.device), targets.to(args.device)) for tokens, targets in packed]
+    run = TorchRun(args.depth, args.seq_len, args.precision, compiled=args.mode != "eager", device=args.device)
+    if args.mode == "flex":
+        run.use_flex_attention()
     seconds, losses = [], []
-    for step, (tokens, targets) in enumerate(data):
+    for step in range(args.steps):
         start = time.perf_counter()
-        losses.append(run.step(tokens, targets, step / args.steps))
+        loss = sum(run.add_gradients(*batch, 1 / count) for batch in data[step * count : (step + 1) * count])
+        run.optimizer.step(step / args.steps)
+        losses.append(float(loss))  # On a GPU, this is the step's one wait.
         seconds.append(time.perf_counter() - start)
-    print(json.dumps({"step_seconds": seconds, "losses": losses, "version": torch.__version__}))
+    result = {"step_seconds": seconds, "losses": losses, "version": torch.__version__}
+    if args.device == "cuda":
+        result["peak_vram_mb"] = torch.cuda.max_memory_allocated() / 2**20
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":

@@ -56,8 +56,9 @@ struct TiledProduct {
     const unsigned lane = lane_index();
     const unsigned own_a = stage.a.place(wave_m + M::column_line(lane), M::first_word(lane));
     const unsigned own_b = stage.b.place(wave_n + M::row_line(lane), M::first_word(lane));
-    UNROLL
-    for (int step = 0; step < Shape.k / M::kDepth; ++step) {
+    // Plain multiply-adds, written out, are reordered until they spill.
+    constexpr int kAtOnce = M::kDepth > 4 ? Shape.k / M::kDepth : 1;
+    _Pragma("unroll kAtOnce") for (int step = 0; step < Shape.k / M::kDepth; ++step) {
       U<M::kWords> a[kWaveM / 16][M::kColumnLines];
       UNROLL
       for (int i = 0; i < kWaveM / 16; ++i) stage.a.template read_operand<M>(own_a, 16 * i, step, a[i]);
@@ -68,6 +69,8 @@ struct TiledProduct {
         UNROLL
         for (int i = 0; i < kWaveM / 16; ++i) M::multiply(b, a[i], sums[i][j]);
       }
+      // Runs this long leave no registers for reading the next step early.
+      if constexpr (M::kWords > 4) keep_order();
     }
   }
 

@@ -115,7 +115,7 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
     }
     for (size_t i = 0; i < batches.size(); ++i, compilers.pop_front()) {
       const ProcessResult result = compilers.front().wait(kCompileSeconds);
-      if (!result.succeeded() && result.errors.find("invalid target ID") != std::string::npos)
+      if (!result.succeeded() && result.errors.find("unsupported HIP gpu architecture") != std::string::npos)
         refuse("the compiler does not know the GPU {}; SCORIA_CXX can name a newer clang++", target.name);
       if (!result.succeeded())
         fail("cannot compile kernels: the compiler {}\n{}", result.ending(), result.errors.substr(0, 2000));

@@ -63,8 +63,8 @@ Reference::Reference(const Program& program) {
   for (const StateInfo& state : program.state)
     first_state_[state.name] = interpreter.state(state.name) = random_values(state, seed++);
   for (const Function& function : program.functions) {
-    NamedValues inputs = random_inputs(function, seed++), outputs = interpreter.run(function.name, inputs);
-    calls_.push_back({function.name, std::move(inputs), std::move(outputs)});
+    const NamedValues inputs = random_inputs(function, seed++);
+    calls_.push_back({function.name, inputs, interpreter.run(function.name, inputs)});
   }
   for (const StateInfo& state : program.state) last_state_[state.name] = interpreter.state(state.name);
 }

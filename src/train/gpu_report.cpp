@@ -142,7 +142,7 @@ GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<s
   report.summary =
       fmt::format("matrix units: {:.1f}% of matmul and attention FLOPs\nspills:       {}\n", on_units,
                   are_known ? fmt::format("{} registers, {} bytes of scratch", total.spills, total.scratch_bytes)
-                            : "unknown without ptxas");
+                            : "unknown; for NVIDIA, that needs ptxas");
   if (!card) return report;
   const double rate = static_cast<double>(tokens) / all.seconds;
   report.fields["roofline_estimate"] = {

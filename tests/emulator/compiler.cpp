@@ -19,19 +19,13 @@ std::string target_of(const std::vector<std::string>& arguments) {
 }
 
 std::vector<std::string> for_host(const std::vector<std::string>& arguments, const std::string& target) {
-  std::vector<std::string> result{"-std=c++20",
-                                  "-O1",
-                                  "-w",
-                                  "-fwrapv",
-                                  "-fno-strict-aliasing",
-                                  "-fno-exceptions",
-                                  "-fvisibility=hidden",
-                                  "-shared",
-                                  "-fPIC",
-                                  "-fuse-ld=lld",
-                                  "-include",
-                                  EMULATED_BUILTINS,
-                                  "-DEMULATED_TARGET=\"" + target + "\""};
+  std::vector<std::string> result{"-std=c++20",        "-O1",
+                                  "-fno-unroll-loops", "-w",
+                                  "-fwrapv",           "-fno-strict-aliasing",
+                                  "-fno-exceptions",   "-fvisibility=hidden",
+                                  "-shared",           "-fPIC",
+                                  "-fuse-ld=lld",      "-include",
+                                  EMULATED_BUILTINS,   "-DEMULATED_TARGET=\"" + target + "\""};
   if (__builtin_cpu_supports("avx2")) result.emplace_back("-march=x86-64-v3");
   if (target.starts_with("gfx")) {
     result.insert(result.end(),

@@ -47,8 +47,8 @@ class Faults : public Runs {
   }
 
   Command small_run(const std::string& run, const Environment& environment) const {
-    return with(train_command(run, {folder_ / "small.cpp", "--steps", "3", "--precision", "bf16", "--eval-tokens",
-                                    "128", "--total-batch-size", "128"}),
+    return with(train_command(run, {folder_ / "small.cpp", "--steps", "3", "--precision", "bf16", "--seq-len", "33",
+                                    "--eval-tokens", "132", "--total-batch-size", "132"}),
                 environment);
   }
 

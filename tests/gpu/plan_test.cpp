@@ -112,7 +112,7 @@ TEST(Targets, AnUnknownOneIsRefused) {
 class Bundle : public Runs {};
 
 TEST_F(Bundle, TrainsAndPassesTheSelfTestWithNoCompiler) {
-  if (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+  if (kIsSanitized)
     GTEST_SKIP() << "the sanitizers' program is no user's";
   Environment environment = emulating("gfx1201");
   const Arguments sizes =

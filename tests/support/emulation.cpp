@@ -13,7 +13,7 @@ namespace scoria {
 bool is_full_run() { return environment_variable("SCORIA_TEST_FULL").has_value(); }
 
 std::vector<std::string> emulated_targets() {
-  if (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer)) return {"gfx1201", "sm_80"};
+  if (kIsSanitized) return {"gfx1201", "sm_80"};
   std::vector<std::string> targets{"gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201", "gfx1250", "sm_80"};
   if (is_full_run()) targets.insert(targets.end(), {"gfx906", "gfx1151", "sm_75"});
   return targets;

@@ -11,6 +11,12 @@ namespace scoria {
 
 using Environment = std::map<std::string, std::string>;
 
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+constexpr bool kIsSanitized = true;
+#else
+constexpr bool kIsSanitized = false;
+#endif
+
 // Whether ./x test was given --full.
 bool is_full_run();
 // A target of each family. The sanitizers watch the program and not its kernels, so under them it is one a vendor.

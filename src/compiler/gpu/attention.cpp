@@ -57,6 +57,8 @@ std::vector<BackwardTiles> backward_tiles(const AttentionOp& op, const Architect
     return {{wide, narrow, true}, {narrow, wide, false}};
   }
   const int slice = family == "ampere" ? 32 : 16, held = is_small || family == "rdna4" ? 2 : 1;
+  if (family == "rdna3" && !is_small)
+    return {{{8, 16, 32, 16, 1}, {8, 16, 32, 16, 0}, false}, {{4, 16, 32, 16, 0}, {8, 16, 32, 16, 1}, false}};
   return {both({8, 16, 32, slice, held}, is_small), both({8, 16, 32, slice, held - 1}, !is_small)};
 }
 

@@ -23,7 +23,7 @@ T read_at(std::string_view bytes, uint64_t offset) {
   return value;
 }
 
-// The note NT_AMDGPU_METADATA, which is MessagePack.
+// The note NT_AMDGPU_METADATA, which is MessagePack. Empty if another compiler has left it out.
 nlohmann::json metadata_of(std::string_view object) {
   constexpr uint32_t kMetadata = 32;
   const auto header = read_at<Elf64_Ehdr>(object, 0);
@@ -35,13 +35,12 @@ nlohmann::json metadata_of(std::string_view object) {
       return nlohmann::json::from_msgpack(
           object.substr(section.sh_offset + sizeof(note) + round_up(note.n_namesz, 4), note.n_descsz));
   }
-  fail("a code object has no metadata");
+  return nlohmann::json::object();
 }
 
 BySymbol of_code_object(const Path& file) {
   BySymbol result;
-  const nlohmann::json metadata = metadata_of(read_file(file));
-  for (const nlohmann::json& kernel : metadata.at("amdhsa.kernels")) {
+  for (const nlohmann::json& kernel : metadata_of(read_file(file)).value("amdhsa.kernels", nlohmann::json::array())) {
     const auto number = [&](const char* key) { return kernel.value(key, int64_t{0}); };
     result[kernel.at(".name")] = {number(".vgpr_count"), number(".group_segment_fixed_size"),
                                   number(".vgpr_spill_count") + number(".sgpr_spill_count"),
