@@ -29,7 +29,12 @@ std::vector<std::string> methods_in(const Json& checks) {
   return methods;
 }
 
-class EveryFamily : public testing::TestWithParam<std::string> {};
+// CTest keeps its list of tests from run to run, so every target is listed, and each run skips those it leaves out.
+class EveryFamily : public testing::TestWithParam<std::string> {
+  void SetUp() override {
+    if (std::ranges::count(emulated_targets(), GetParam()) == 0) GTEST_SKIP() << "for the release build of a full run";
+  }
+};
 
 TEST_P(EveryFamily, EveryMatmulMethodMatchesTheInterpreter) {
   const std::vector<std::string> methods = methods_in(self_test("matmul", emulating(GetParam())));
@@ -61,7 +66,7 @@ TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
   EXPECT_THAT(methods, Contains(HasSubstr("with epilogue: plain")));
 }
 
-INSTANTIATE_TEST_SUITE_P(Emulated, EveryFamily, testing::ValuesIn(emulated_targets()),
+INSTANTIATE_TEST_SUITE_P(Emulated, EveryFamily, testing::ValuesIn(every_emulated_target()),
                          [](const auto& test) { return test.param; });
 
 TEST(Hardware, PassesTheSelfTest) {

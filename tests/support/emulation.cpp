@@ -12,10 +12,16 @@ namespace scoria {
 
 bool is_full_run() { return environment_variable("SCORIA_TEST_FULL").has_value(); }
 
+std::vector<std::string> every_emulated_target() {
+  return {"gfx90a",  "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201",
+          "gfx1250", "sm_80",  "gfx906", "gfx1151", "sm_75"};
+}
+
 std::vector<std::string> emulated_targets() {
   if (kIsSanitized) return {"gfx1201", "sm_80"};
-  std::vector<std::string> targets{"gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1201", "gfx1250", "sm_80"};
-  if (is_full_run()) targets.insert(targets.end(), {"gfx906", "gfx1151", "sm_75"});
+  std::vector<std::string> targets = every_emulated_target();
+  if (is_full_run()) return targets;
+  for (const char* close_relative : {"gfx906", "gfx1151", "sm_75"}) std::erase(targets, close_relative);
   return targets;
 }
 

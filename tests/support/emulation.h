@@ -21,6 +21,8 @@ constexpr bool kIsSanitized = false;
 bool is_full_run();
 // A target of each family. The sanitizers watch the program and not its kernels, so under them it is one a vendor.
 std::vector<std::string> emulated_targets();
+// Those of a full run.
+std::vector<std::string> every_emulated_target();
 
 // Makes a command see these GPUs; tests/emulator/runtime.h has the words. Any drop or fallback is then an error.
 Environment emulating(const std::string& gpus, const std::string& faults = "");
