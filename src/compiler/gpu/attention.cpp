@@ -30,14 +30,10 @@ struct BackwardTiles {
   bool together;  // One workgroup makes both d_k and d_v.
 };
 
-bool uses_matrix_unit(const AttentionOp& op, const Architecture& gpu) {
-  return op.dtype == DType::f32 ? gpu.family.has_f32_matrix_unit : gpu.family.has_matrix_unit;
-}
-
 // The first of each list is the largest that `scoria plan` shows to fit the registers. The second trades otherwise.
 std::vector<Tile> forward_tiles(const AttentionOp& op, const Architecture& gpu) {
   const std::string_view family = gpu.family.name;
-  if (!uses_matrix_unit(op, gpu)) return {{8, 16, 32, 32, 0}, {4, 16, 16, 16, 0}};
+  if (!has_matrix_unit_for(op.dtype, gpu)) return {{8, 16, 32, 32, 0}, {4, 16, 16, 16, 0}};
   if (op.dtype == DType::f32) return {{4, 16, 32, 32, 1}, {4, 16, 16, 16, 1}};
   const Tile small{4, 16, 32, 32, 1};
   if (family == "cdna") return {{4, 32, 64, 64, 1}, small};
@@ -50,7 +46,7 @@ std::vector<BackwardTiles> backward_tiles(const AttentionOp& op, const Architect
   const std::string_view family = gpu.family.name;
   const bool is_small = op.head_size <= 64;
   const auto both = [](const Tile& tile, bool together) { return BackwardTiles{tile, tile, together}; };
-  if (!uses_matrix_unit(op, gpu)) return {both({8, 16, 16, 16, 0}, is_small), both({4, 16, 16, 16, 0}, false)};
+  if (!has_matrix_unit_for(op.dtype, gpu)) return {both({8, 16, 16, 16, 0}, is_small), both({4, 16, 16, 16, 0}, false)};
   if (op.dtype == DType::f32) return {both({4, 16, 16, 16, 2}, true), both({8, 16, 16, 16, 2}, false)};
   if (family == "cdna" || family == "gfx125") {
     const Tile wide{4, 32, 32, 32, 2}, narrow{8, 16, 32, 32, 2};
@@ -88,7 +84,7 @@ class AttentionCandidates {
     return {"tile " + tile.name(),
             {{"", tiled("attention", tile, tile.groups(op_.queries) * op_.heads), launch_.flops, launch_.bytes_moved}},
             0,
-            uses_matrix_unit(op_, gpu_)};
+            has_matrix_unit_for(op_.dtype, gpu_)};
   }
 
   Candidate backward(const BackwardTiles& tiles) const {
@@ -108,7 +104,7 @@ class AttentionCandidates {
          {"keys", second, static_cast<double>(3 + passes) * of_product,
           2 * passes * of_queries + (3 + passes) * of_keys}},
         op_.batch * op_.heads * 2 * round_up(op_.queries, kNotesPadding) * size_of(DType::f32),
-        uses_matrix_unit(op_, gpu_)};
+        has_matrix_unit_for(op_.dtype, gpu_)};
   }
 
   Candidate plain() const {

@@ -36,6 +36,9 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
 std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
 
+inline bool has_matrix_unit_for(DType operands, const Architecture& gpu) {
+  return operands == DType::f32 ? gpu.family.has_f32_matrix_unit : gpu.family.has_matrix_unit;
+}
 // The table's entries for one instance.
 inline size_t entries_of(const Launch& launch) {
   return launch.extents.size() + launch.constants.size() / launch.instances;

@@ -15,8 +15,6 @@ constexpr int64_t kMostUnrolled = kTeamElements / kThreads / kWidestAccess;
 // Sums up to this length are not worth sharing among threads.
 constexpr int64_t kShortSum = 16;
 
-int64_t power_of_two_from(int64_t count) { return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count))); }
-
 // What one attempt at writing a kernel has learnt for the next.
 struct Lessons {
   std::set<const Statement*> scalar, after_barrier;

@@ -1,8 +1,14 @@
 #pragma once
 
+#include <bit>
+
 #include "compiler/lowering.h"
 
 namespace scoria::gpu {
+
+inline int64_t power_of_two_from(int64_t count) {
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
+}
 
 // Row scratch that cannot stay in registers becomes workspace in `storage`.
 GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage,

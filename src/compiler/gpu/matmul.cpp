@@ -106,10 +106,9 @@ Choice best_split(const MatmulOp& op, const Tile& tile, int instances, const Arc
 
 Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gpu, const Choice& choice) {
   const auto& [tile, splits, cost] = choice;
-  Candidate result{
-      .name =
-          fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, splits > 1 ? fmt::format(" split {}", splits) : ""),
-      .uses_matrix_unit = op.operands == DType::f32 ? gpu.family.has_f32_matrix_unit : gpu.family.has_matrix_unit};
+  Candidate result{.name = fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k,
+                                       splits > 1 ? fmt::format(" split {}", splits) : ""),
+                   .uses_matrix_unit = has_matrix_unit_for(op.operands, gpu)};
   const std::string shapes = fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(op, tile),
                                          tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, splits, launch.instances);
   const std::string function =

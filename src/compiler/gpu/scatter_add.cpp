@@ -1,5 +1,4 @@
 // Candidates from kernels/scatter_add.h.
-#include <bit>
 #include <numeric>
 
 #include "compiler/gpu/candidates.h"
@@ -10,9 +9,6 @@ namespace scoria::gpu {
 
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& /*gpu*/) {
   constexpr int64_t kKeyBytes = 8, kLongestChunk = 2048, kLargestTeam = 32;
-  const auto power_of_two_from = [](int64_t count) {
-    return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(count)));
-  };
   const int64_t vector = std::gcd(std::gcd(op.width, op.alignment), int64_t{4});
   const int64_t chunk = std::clamp<int64_t>(power_of_two_from(op.count), 2, kLongestChunk),
                 chunks = ceil_div(op.count, chunk);

@@ -139,9 +139,7 @@ class GpuPlan final : public LoadedPlan {
         all.insert(all.end(), table.begin(), table.end());
       }
     }
-    const int64_t bytes = std::ssize(all) * int64_t{sizeof(int64_t)};
-    tables_ = stream_.allocate(bytes);
-    stream_.upload(tables_.get(), all.data(), bytes);
+    tables_ = stream_.uploaded(all);
   }
 
   std::function<void()> captured(const std::function<void()>& work) {

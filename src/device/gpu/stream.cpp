@@ -74,6 +74,13 @@ void Stream::upload(void* memory, const void* data, int64_t bytes) {
   }
 }
 
+Owned Stream::uploaded(const std::vector<int64_t>& table) {
+  const int64_t bytes = std::ssize(table) * int64_t{sizeof(int64_t)};
+  Owned memory = allocate(bytes);
+  upload(memory.get(), table.data(), bytes);
+  return memory;
+}
+
 void Stream::download(void* data, const void* memory, int64_t bytes) {
   for (int64_t done = 0; done < bytes; done += kBlockBytes) {
     const int64_t part = std::min(bytes - done, kBlockBytes);

@@ -41,6 +41,8 @@ class Stream {
 
   // `data` may be changed as soon as this returns.
   void upload(void* memory, const void* data, int64_t bytes);
+  // New memory that holds the table.
+  Owned uploaded(const std::vector<int64_t>& table);
   // `data` is filled by the next wait().
   void download(void* data, const void* memory, int64_t bytes);
 

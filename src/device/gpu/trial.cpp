@@ -65,18 +65,10 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain)
   arena_ = stream_.allocate(bytes);
   probes_.set_bytes(arena_.get(), kPoison, bytes);
   for (const Region& region : to_fill) probes_.fill(arena_.get(), region);
-  table_ = uploaded_table(reference);
+  table_ = stream_.uploaded(table_of(reference));
   bind_method(stream_, reference, plain, arena_.get(), table_.get(), sampling_)();
   stream_.wait();
-  table_ = uploaded_table(launch_);
-}
-
-Owned Trial::uploaded_table(const Launch& launch) {
-  const std::vector<int64_t> table = table_of(launch);
-  const int64_t bytes = std::ssize(table) * int64_t{sizeof(int64_t)};
-  Owned memory = stream_.allocate(bytes);
-  stream_.upload(memory.get(), table.data(), bytes);
-  return memory;
+  table_ = stream_.uploaded(table_of(launch_));
 }
 
 void Trial::reset() {

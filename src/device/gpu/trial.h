@@ -29,7 +29,6 @@ class Trial {
   void reset();
   Comparison compare();
   bool guards_are_whole();
-  Owned uploaded_table(const Launch& launch);
 
   Stream& stream_;
   Probes probes_;
