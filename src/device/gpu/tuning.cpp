@@ -115,17 +115,21 @@ class Tuner {
           attempt_in_child(stream_.info(), attempts, seconds_ - clock_.seconds() / scaled_timeout(1));
       for (size_t i = 0; i < results.verdicts.size(); ++i)
         tried[i].first->verdicts[tried[i].second->name] = results.verdicts[i];
-      if (results.has_crashed)
-        drop_library(open, tried[results.verdicts.size() - 1].second->library, results.verdicts.back());
+      for (size_t i = 0; i < results.verdicts.size(); ++i) {
+        if (results.verdicts[i].kind == Verdict::Kind::dropped)
+          drop_library(open, tried[i].second->library, results.verdicts[i]);
+      }
       obstacle_ = results.obstacle;
     }
   }
 
-  // One that has crashed once is not trusted with any shape.
+  // One that has failed once is not trusted with any shape: an epilogue such as relu can hide a wrong element.
   static void drop_library(const std::vector<Case*>& open, const GemmLibrary* library, const Verdict& verdict) {
     for (Case* next : open) {
       for (const Method& method : next->methods) {
-        if (library != nullptr && method.library == library) next->verdicts[method.name] = verdict;
+        if (library == nullptr || method.library != library) continue;
+        Verdict& own = next->verdicts[method.name];
+        if (own.kind != Verdict::Kind::dropped) own = verdict;
       }
     }
   }
