@@ -5,9 +5,15 @@
 #include "call.h"
 
 #ifdef __HIP__
+// gfx125x reaches registers above 255 through a mode, and clang 22 can switch that one instruction too early.
+#if defined(__gfx1250__) || defined(__gfx1251__)
+#define MOST_REGISTERS amdgpu_num_vgpr(256)
+#else
+#define MOST_REGISTERS
+#endif
 // `waves` is the least number that must fit one SIMD, which bounds the registers.
-#define KERNEL(name, threads, waves)                                               \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
+#define KERNEL(name, threads, waves)                                                               \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), MOST_REGISTERS, \
                             amdgpu_waves_per_eu(waves))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
 #endif

@@ -83,6 +83,8 @@ TEST_P(EveryTarget, HasItsMatrixInstructionsAndNoSpills) {
   for (const Json& kernel : result["kernel_list"]) {
     EXPECT_EQ(kernel["spills"].get<int>() + kernel["scratch_bytes"].get<int>(), 0) << kernel["name"];
     EXPECT_LE(kernel["shared_bytes"], is_amd ? 65536 : 49152);
+    // clang 22 miscompiles the use of more.
+    if (target == "gfx1250") EXPECT_LE(kernel["registers"], 256) << kernel["name"];
   }
 }
 

@@ -38,7 +38,7 @@ std::vector<Tile> forward_tiles(const AttentionOp& op, const Architecture& gpu) 
   const Tile small{4, 16, 32, 32, 1};
   if (family == "cdna") return {{4, 32, 64, 64, 1}, small};
   if (family == "rdna3") return {{8, 16, 32, 32, 1}, small};
-  if (family == "gfx125" || op.head_size <= 64) return {{4, 32, 64, 32, 1}, small};
+  if (op.head_size <= 64) return {{4, 32, 64, 32, 1}, small};
   return {{8, 16, 64, family == "rdna4" ? 64 : 32, 1}, small};
 }
 
@@ -48,11 +48,11 @@ std::vector<BackwardTiles> backward_tiles(const AttentionOp& op, const Architect
   const auto both = [](const Tile& tile, bool together) { return BackwardTiles{tile, tile, together}; };
   if (!has_matrix_unit_for(op.dtype, gpu)) return {both({8, 16, 16, 16, 0}, is_small), both({4, 16, 16, 16, 0}, false)};
   if (op.dtype == DType::f32) return {both({4, 16, 16, 16, 2}, true), both({8, 16, 16, 16, 2}, false)};
-  if (family == "cdna" || family == "gfx125") {
+  if (family == "cdna") {
     const Tile wide{4, 32, 32, 32, 2}, narrow{8, 16, 32, 32, 2};
     return {{wide, narrow, true}, {narrow, wide, false}};
   }
-  const int slice = family == "ampere" ? 32 : 16, held = is_small || family == "rdna4" ? 2 : 1;
+  const int slice = family == "ampere" || family == "gfx125" ? 32 : 16, held = is_small || family == "rdna4" ? 2 : 1;
   if (family == "rdna3" && !is_small)
     return {{{8, 16, 32, 16, 1}, {8, 16, 32, 16, 0}, false}, {{4, 16, 32, 16, 0}, {8, 16, 32, 16, 1}, false}};
   return {both({8, 16, 32, slice, held}, is_small), both({8, 16, 32, slice, held - 1}, !is_small)};
