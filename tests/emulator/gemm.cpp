@@ -47,7 +47,8 @@ int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix&
       a.width() != b.height())
     return kInvalid;
   if (has_fault(library + "-crash")) crash(library + " has crashed");
-  const bool is_wrong = has_fault(library + "-wrong"), is_unsteady = has_fault(library + "-unsteady");
+  const bool is_wrong = has_fault(library + "-wrong"), is_unsteady = has_fault(library + "-unsteady"),
+             spoils_negatives = has_fault(library + "-negatives");
   stream.add([=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
     static int calls = 0;
     const float noise = is_unsteady ? 1 + 0x1p-22F * static_cast<float>(++calls % 3) : 1;
@@ -58,6 +59,7 @@ int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix&
       for (int64_t k = 0; k < a.width(); ++k)
         sum +=
             from_format(a.data, a.index(entry, i, k), a.format) * from_format(b.data, b.index(entry, k, j), b.format);
+      if (spoils_negatives && sum < 0) sum *= 2;
       store(c, index,
             noise * scale * static_cast<float>(sum) + (kept == 0 ? 0 : kept * from_format(c.data, index, c.format)));
     }

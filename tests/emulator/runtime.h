@@ -3,9 +3,8 @@
 // The emulated GPUs behind the stand-in libraries. The environment sets them up:
 //
 //   EMULATED_GPUS        targets with options, as in "gfx1201 gfx1103,integrated sm_80,megabytes=512"
-//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, no-graphs, lost-after-N (waits), and LIBRARY-wrong,
-//   LIBRARY-crash or
-//                        LIBRARY-unsteady for hipblaslt, rocblas and cublaslt
+//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, no-graphs, lost-after-N (waits); and for hipblaslt, rocblas and
+//                        cublaslt, LIBRARY-wrong, -negatives (only those are wrong), -crash or -unsteady
 //   EMULATED_GPU_LOG     a file that gets a line for each launch, graph and wait
 
 #include <deque>

@@ -1,6 +1,7 @@
 // Faults that are planted in the kernels or injected into the libraries must be found, and survived where they can be.
 #include "compiler/toolchain.h"
 #include "support/emulation.h"
+#include "support/programs.h"
 #include "support/runs.h"
 
 namespace scoria {
@@ -116,6 +117,20 @@ TEST_F(Faults, AWrongAndACrashingLibraryAreDropped) {
   const ProcessResult strict = run_process(small_run("strict", environment), 300);
   EXPECT_EQ(strict.exit_code, 1);
   EXPECT_THAT(strict.errors, AllOf(HasSubstr("is dropped"), Not(HasSubstr("checking and timing"))));
+}
+
+TEST_F(Faults, AnEpilogueHidesNoWrongProduct) {
+  const gpu::GpuInfo info = emulated_gpu("gfx1201");
+  ::setenv("EMULATED_GPU_FAULTS", "hipblaslt-negatives", 1);
+  ::setenv("SCORIA_HOME", (folder_ / "home").c_str(), 1);
+  const Program program = record_main(
+      [] { output("y", relu(linear(input("x", {32, 64}, DType::bf16), input("w", {32, 64}, DType::bf16)))); },
+      DType::bf16);
+  const std::unique_ptr<Device> device = gpu::make_device(info, {});
+  const Session session(compile(program, device->target()), *device);
+  EXPECT_THAT(session.facts().problems,
+              AllOf(Contains(AllOf(HasSubstr("hipBLASLt 1 is dropped"), HasSubstr("with epilogue"))),
+                    Not(Contains(HasSubstr("rocBLAS")))));
 }
 
 TEST_F(Faults, ALibraryThatDoesNotRepeatItselfIsDropped) {

@@ -144,8 +144,11 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
     candidates.push_back(tiled(op, launch, gpu, choice));
     candidates.back().is_worth_timing = choice.cost < kHopeless * choices[0].cost;
   }
+  // A vendor's product is compared with this one's, since an epilogue such as relu can hide a wrong element.
+  MatmulOp storing = op;
+  storing.keeps_product = true;
   const std::string plain = fmt::format("plain_matmul<{}, {}, {}, {}>", stored_type(op.operands),
-                                        stored_type(op.output), product_text(op), kFlatThreads);
+                                        stored_type(op.output), product_text(storing), kFlatThreads);
   candidates.push_back({.name = std::string(kPlainCandidate),
                         .stages = {{"", flat_kernel(plain, op, launch), launch.flops, launch.bytes_moved}},
                         .is_worth_timing = false});

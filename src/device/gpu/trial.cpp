@@ -54,10 +54,8 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain)
     if (extent.use == Extent::Use::written) {
       reference.operands[i] = place(extent);
       const auto* matmul = std::get_if<MatmulOp>(&launch_.op);
-      // A vendor's library writes the product even if nothing but the epilogue reads it.
-      const bool is_unspecified = matmul != nullptr && !matmul->keeps_product && i % launch_.extents.size() == 2;
-      if (is_unspecified) to_fill.push_back(region);
-      if (!is_unspecified) results_.push_back({region, reference.operands[i]});
+      const bool is_optional = matmul != nullptr && !matmul->keeps_product && i % launch_.extents.size() == 2;
+      results_.push_back({region, reference.operands[i], is_optional});
       region.offset = reference.operands[i];
     }
     (extent.use == Extent::Use::scratch ? scratches_ : to_fill).push_back(region);
@@ -77,9 +75,10 @@ void Trial::reset() {
     probes_.set_bytes(static_cast<char*>(arena_.get()) + scratch.offset, kPoison, scratch.elements);
 }
 
-Comparison Trial::compare() {
+Comparison Trial::compare(const Method& method) {
   Comparison all;
-  for (const auto& [region, expected] : results_) {
+  for (const auto& [region, expected, is_optional] : results_) {
+    if (is_optional && method.library == nullptr) continue;
     const Comparison one =
         probes_.compare(arena_.get(), region, expected, tolerance_for(launch_, region.dtype), sampling_ > 1);
     all = {all.wrong + one.wrong, all.checksum * 31 + one.checksum};
@@ -104,12 +103,12 @@ Verdict Trial::judge(const Method& method) {
   const auto dropped = [](std::string reason) { return Verdict{Verdict::Kind::dropped, 0, std::move(reason)}; };
   reset();
   work();
-  const Comparison first = compare();
+  const Comparison first = compare(method);
   if (!guards_are_whole()) return dropped("it writes outside its results");
   if (first.wrong > 0) return dropped(fmt::format("{} of its results are wrong", with_commas(first.wrong)));
   reset();
   double seconds = stream_.seconds_of(work);
-  if (compare().checksum != first.checksum) return dropped("its results differ between two runs");
+  if (compare(method).checksum != first.checksum) return dropped("its results differ between two runs");
   // Several in a row leave out the cost of starting, as a graph does.
   constexpr double kTimingSeconds = 2e-3;
   const int repeats = static_cast<int>(std::clamp(kTimingSeconds / seconds, 1.0, 8.0));

@@ -24,10 +24,11 @@ class Trial {
   struct Result {
     Region region;
     int64_t expected;  // Where the plain method's lies.
+    bool is_optional;  // A product that only the epilogue reads, which our own kernels need not store.
   };
 
   void reset();
-  Comparison compare();
+  Comparison compare(const Method& method);
   bool guards_are_whole();
 
   Stream& stream_;
