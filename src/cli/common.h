@@ -2,8 +2,8 @@
 
 // Flags that mean the same in every command.
 
+#include "base/outcome.h"
 #include "cli/commands.h"
-#include "train/outcome.h"
 #include "train/settings.h"
 
 namespace scoria {

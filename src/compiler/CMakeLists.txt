@@ -1,4 +1,4 @@
-scoria_library(compiler scoria_graph scoria_fleet nlohmann_json::nlohmann_json)
+scoria_library(compiler scoria_graph scoria_fleet)
 file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*.cpp)
 target_sources(scoria_compiler PRIVATE ${gpu_sources})
 

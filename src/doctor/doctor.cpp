@@ -101,6 +101,12 @@ class Examination {
                                    {"faults", check.faults}});
       text_ += fmt::format("| {} | {} | {:.1e} | {:.1e} | {} | {:.1f} |\n", name, status, check.error, check.tolerance,
                            check.methods.size(), check.seconds);
+      if (check.gradient_tolerance > 0) {
+        result_["checks"].back().update(
+            {{"gradient_error", check.gradient_error}, {"gradient_tolerance", check.gradient_tolerance}});
+        text_ += fmt::format("| {}, gradients | | {:.1e} | {:.1e} | | |\n", name, check.gradient_error,
+                             check.gradient_tolerance);
+      }
       for (const std::string& fault : check.faults) faults += fmt::format("{}: {}\n", name, fault);
       for (const std::string& method : check.methods) methods += fmt::format("{}: {}\n", name, method);
       if (!check.faults.empty())

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "train/outcome.h"
+#include "base/outcome.h"
 
 namespace scoria {
 

@@ -1,18 +1,16 @@
 #include "doctor/self_test.h"
 
 #include <algorithm>
-#include <sstream>
 
-#include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "compiler/kernel_cache.h"
 #include "device/gpu/gpu_device.h"
 #include "doctor/op_suite.h"
 #include "doctor/tiny_training.h"
+#include "fleet/messages.h"
 #include "fleet/process.h"
 #include "train/planning.h"
-#include "train/settings_json.h"
 
 namespace scoria {
 namespace {
@@ -23,19 +21,22 @@ struct TrainingCheck {
   const char* name;
   DType precision;
   double tolerance;
+  // The optimizer turns the rounding of a gradient near zero into a whole step, so gradients drift more than losses.
+  double gradient_tolerance;
 };
-constexpr TrainingCheck kTrainings[] = {{"training-fp32", DType::f32, 1e-5}, {"training-bf16", DType::bf16, 1e-3}};
+constexpr TrainingCheck kTrainings[] = {{"training-fp32", DType::f32, 1e-5, 5e-4},
+                                        {"training-bf16", DType::bf16, 1e-3, 5e-2}};
 
-// The child tells each thing on a line of its own as soon as it is known, since it may not live to the end.
-void tell_parent(const char* key, const Json& value) { print_result("\n" + to_text({{key, value}}) + "\n"); }
-
-void tell_results(const Session& session, const std::map<std::string, double>& errors, double tolerance,
-                  const std::string& context) {
+void tell_methods(const Session& session) {
   for (const std::string& method : session.facts().methods) tell_parent("method", method);
   for (const std::string& problem : session.facts().problems) tell_parent("fault", problem);
+}
+
+void tell_errors(const char* key, const std::map<std::string, double>& errors, double tolerance,
+                 const std::string& context = "") {
   for (const auto& [name, error] : errors) {
     // JSON has no infinity.
-    tell_parent("error", std::min(error, 1e30));
+    tell_parent(key, std::min(error, 1e30));
     if (error > tolerance) tell_parent("fault", fmt::format("{} is off by {:.2g}{}", name, error, context));
   }
 }
@@ -54,8 +55,9 @@ void check_operations(const std::string& device_name, const OpCheck& check) {
                       usable_cpus());
     Session session(std::move(plan), *device);
     methods = session.facts().most_methods;
-    tell_results(session, reference.errors_of(session), check.tolerance,
-                 methods > 1 ? fmt::format(" with SCORIA_GPU_METHOD={}", method) : "");
+    tell_methods(session);
+    tell_errors("error", reference.errors_of(session), check.tolerance,
+                methods > 1 ? fmt::format(" with SCORIA_GPU_METHOD={}", method) : "");
   }
 }
 
@@ -63,7 +65,11 @@ void check_training(const std::string& device_name, const TrainingCheck& check) 
   const Program program = record_tiny_gpt(check.precision);
   const std::unique_ptr<Device> device = open_device(device_name, 0);
   Session session(compile(program, device->target(), training_functions()), *device);
-  tell_results(session, TinyTraining(program).errors_of(session), check.tolerance, "");
+  const TinyTraining::Errors errors = TinyTraining(program).errors_of(session);
+  tell_methods(session);
+  tell_errors("error", errors.losses, check.tolerance);
+  tell_parent("gradient_tolerance", check.gradient_tolerance);
+  tell_errors("gradient_error", {{"the last step's gradient", errors.gradients}}, check.gradient_tolerance);
 }
 
 }  // namespace
@@ -80,12 +86,11 @@ CheckResult run_check(const std::string& device, const std::string& name) {
   const ProcessResult child = run_process({{program_path(), "check", device, name}}, kMostSeconds);
   CheckResult result{.name = name, .seconds = clock.seconds()};
   std::string context;
-  std::istringstream lines(child.output);
-  for (std::string line; std::getline(lines, line);) {
-    const Json message = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!message.is_object()) continue;
+  for (const Json& message : messages_in(child.output)) {
     result.error = std::max(result.error, message.value("error", 0.0));
     result.tolerance = message.value("tolerance", result.tolerance);
+    result.gradient_error = message.value("gradient_error", result.gradient_error);
+    result.gradient_tolerance = message.value("gradient_tolerance", result.gradient_tolerance);
     context = message.value("context", context);
     if (message.contains("fault")) result.faults.push_back(message["fault"]);
     if (message.contains("method") && std::ranges::count(result.methods, message["method"].get<std::string>()) == 0)
@@ -93,7 +98,6 @@ CheckResult run_check(const std::string& device, const std::string& name) {
   }
   const std::string said = child.errors.substr(child.errors.size() - std::min<size_t>(child.errors.size(), 1000));
   if (!child.succeeded()) result.faults.push_back(fmt::format("the check {}{}: {}", child.ending(), context, said));
-
   return result;
 }
 

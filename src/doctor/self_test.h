@@ -6,7 +6,8 @@ namespace scoria {
 
 struct CheckResult {
   std::string name;
-  double error = 0, tolerance = 0;  // The largest relative error against fp64, and the most allowed.
+  double error = 0, tolerance = 0;                    // The largest relative error against fp64, and the most allowed.
+  double gradient_error = 0, gradient_tolerance = 0;  // Of a training, whose `error` is that of its losses.
   double seconds = 0;
   std::vector<std::string> methods;  // "operation: how it ran".
   std::vector<std::string> faults;   // Empty if it passed.

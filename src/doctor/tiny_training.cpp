@@ -67,14 +67,14 @@ TinyTraining::TinyTraining(const Program& program) {
       [&](const std::string& name) { return interpreter.state(name); });
 }
 
-std::map<std::string, double> TinyTraining::errors_of(Session& session) const {
+TinyTraining::Errors TinyTraining::errors_of(Session& session) const {
   const NamedValues actual = train_with(
       gradient_names_,
       [&](const std::string& function, const NamedValues& inputs) { return run_function(session, function, inputs); },
       [&](const std::string& name) { return read_values(session, session.plan().state.at(name)); });
-  std::map<std::string, double> errors;
+  Errors errors;
   for (const auto& [name, values] : actual)
-    errors[name] = relative_error(values, expected_.at(name)) / (name == kGradients ? kGradientAllowance : 1);
+    (name == kGradients ? errors.gradients : errors.losses[name]) = relative_error(values, expected_.at(name));
   return errors;
 }
 

@@ -12,12 +12,12 @@ class TinyTraining {
  public:
   explicit TinyTraining(const Program& program);
 
-  // Trains the same on a session of the training functions. Gives the errors of the losses, and that of the last step's
-  // gradients, which is divided by kGradientAllowance.
-  std::map<std::string, double> errors_of(Session& session) const;
-
-  // The optimizer turns the rounding of a gradient near zero into a whole step, so gradients drift more than losses.
-  static constexpr double kGradientAllowance = 50;
+  struct Errors {
+    std::map<std::string, double> losses;
+    double gradients = 0;  // Of the last step.
+  };
+  // Trains the same on a session of the training functions.
+  Errors errors_of(Session& session) const;
 
  private:
   std::vector<std::string> gradient_names_;

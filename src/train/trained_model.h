@@ -2,8 +2,8 @@
 
 // What can be done with a run's checkpoint.
 
+#include "base/outcome.h"
 #include "train/checkpoint.h"
-#include "train/outcome.h"
 
 namespace scoria {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "train/outcome.h"
+#include "base/outcome.h"
 #include "train/settings.h"
 
 namespace scoria {

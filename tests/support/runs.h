@@ -1,14 +1,12 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
+#include "base/json.h"
 #include "graph/interpreter.h"
 #include "support/support.h"
 #include "support/text.h"
 
 namespace scoria {
 
-using Json = nlohmann::json;
 using Arguments = std::vector<std::string>;
 
 // Runs the program on a small corpus, with a small context. Later flags replace the usual ones.

@@ -1,12 +1,9 @@
 #include "device/gpu/trial_process.h"
 
-#include <nlohmann/json.hpp>
-#include <sstream>
-
-#include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "fleet/messages.h"
 #include "fleet/process.h"
 
 namespace scoria {
@@ -27,8 +24,6 @@ namespace gpu {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, kind, seconds, reason)
 
 namespace {
-
-using Json = nlohmann::json;
 
 // A method that has run for this long when the time is up counts as hung.
 constexpr double kHungSeconds = 10;
@@ -53,11 +48,6 @@ std::string last_line(std::string text) {
   return text.substr(text.rfind('\n') + 1, 300);
 }
 
-// On a line of its own, whatever a library has printed.
-void tell_parent(const Json& message) {
-  print_result("\n" + message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
-}
-
 }  // namespace
 
 AttemptResults attempt_in_child(const GpuInfo& gpu, const std::vector<Attempt>& attempts, double seconds) {
@@ -70,9 +60,7 @@ AttemptResults attempt_in_child(const GpuInfo& gpu, const std::vector<Attempt>& 
       run_process({{program_path().parent_path() / "scoria", "trial", work / "attempts"}}, seconds);
   AttemptResults results;
   std::optional<double> began;
-  std::istringstream lines(child.output);
-  for (std::string line; std::getline(lines, line);) {
-    const Json message = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  for (const Json& message : messages_in(child.output)) {
     if (message.contains("began")) began = message["began"];
     if (!message.contains("verdict")) continue;
     results.verdicts.push_back(message["verdict"]);
@@ -114,8 +102,8 @@ void attempt_in_this_process(const Path& file) {
       trial.reset();
       trial.emplace(stream, launches[i], methods_for(launches[i], stream.target(), {}).back());
     }
-    tell_parent({{"began", clock.seconds()}});
-    tell_parent({{"verdict", trial->judge(methods[i])}});
+    tell_parent("began", clock.seconds());
+    tell_parent("verdict", trial->judge(methods[i]));
   }
 }
 

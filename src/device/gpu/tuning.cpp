@@ -1,20 +1,18 @@
 #include "device/gpu/tuning.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/console.h"
 #include "base/environment.h"
 #include "base/hash.h"
 #include "base/host.h"
+#include "base/json.h"
 #include "compiler/kernel_cache.h"
 #include "compiler/toolchain.h"
 #include "device/gpu/trial_process.h"
 
 namespace scoria::gpu {
 namespace {
-
-using Json = nlohmann::json;
 
 // Timings are noisy, so a method must win by this much to replace one that comes before it.
 constexpr double kMargin = 0.98;
@@ -123,7 +121,7 @@ class Tuner {
     }
   }
 
-  // One that has failed once is not trusted with any shape: an epilogue such as relu can hide a wrong element.
+  // One that has failed once is not trusted with any shape.
   static void drop_library(const std::vector<Case*>& open, const GemmLibrary* library, const Verdict& verdict) {
     for (Case* next : open) {
       for (const Method& method : next->methods) {
@@ -158,10 +156,7 @@ class Tuner {
     // The next run checks what this one could not.
     if (is_unchecked) return;
     make_directories(folder_);
-    write_file(file,
-               Json{{"method", next.choice->method.name}, {"problems", problems}}.dump(-1, ' ', false,
-                                                                                       Json::error_handler_t::replace),
-               false);
+    write_file(file, to_text({{"method", next.choice->method.name}, {"problems", problems}}), false);
   }
 
   Stream& stream_;

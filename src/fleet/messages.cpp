@@ -1,0 +1,22 @@
+#include "fleet/messages.h"
+
+#include <sstream>
+
+#include "base/console.h"
+
+namespace scoria {
+
+// A library may have left its own line open.
+void tell_parent(const char* key, const Json& value) { print_result("\n" + to_text({{key, value}}) + "\n"); }
+
+std::vector<Json> messages_in(const std::string& output) {
+  std::vector<Json> messages;
+  std::istringstream lines(output);
+  for (std::string line; std::getline(lines, line);) {
+    Json message = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (message.is_object()) messages.push_back(std::move(message));
+  }
+  return messages;
+}
+
+}  // namespace scoria
