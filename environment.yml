@@ -25,7 +25,10 @@ dependencies:
   # Flags and text
   - cli11=2.7
   - nlohmann_json=3.12
+  - tomlplusplus=3
   - fmt
+  # History of jobs
+  - libsqlite
   # Tests and linters
   - gtest=1.17
   - gmock=1.17

@@ -1,9 +1,11 @@
 #include "base/environment.h"
 
+#include <fmt/chrono.h>
 #include <pwd.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <random>
 #include <sstream>
 
 #include "base/error.h"
@@ -49,6 +51,11 @@ Path scoria_home() {
   if (const auto home = environment_variable("HOME")) return Path(*home) / ".cache/scoria";
   if (const passwd* user = ::getpwuid(::getuid())) return Path(user->pw_dir) / ".cache/scoria";
   refuse("HOME is not set; set SCORIA_HOME to a folder for corpora and kernels");
+}
+
+Path new_run_folder() {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  return fmt::format("{}/{:%Y%m%d-%H%M%S}-{:04x}", kRunsFolder, now, std::random_device()() & 0xffff);
 }
 
 Path program_path() {

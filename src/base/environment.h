@@ -19,6 +19,10 @@ std::optional<Path> find_program(const std::string& name, const std::vector<Path
 // SCORIA_HOME, or `scoria` under the XDG cache folder. Holds corpora and kernels.
 Path scoria_home();
 
+constexpr const char* kRunsFolder = "runs";
+// A name in that folder that no other run has.
+Path new_run_folder();
+
 Path program_path();
 // Files installed with the program: share/scoria and lib/scoria.
 Path share_directory();

@@ -17,19 +17,11 @@
 namespace scoria {
 namespace {
 
-class ReadDescriptor {
- public:
-  explicit ReadDescriptor(const Path& path) : value_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (value_ < 0) refuse("{}: cannot read: {}", path.string(), system_error_text());
-  }
-  ~ReadDescriptor() { ::close(value_); }
-  ReadDescriptor(const ReadDescriptor&) = delete;
-  ReadDescriptor& operator=(const ReadDescriptor&) = delete;
-  int get() const { return value_; }
-
- private:
-  int value_;
-};
+Descriptor open_to_read(const Path& path) {
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (file.get() < 0) refuse("{}: cannot read: {}", path.string(), system_error_text());
+  return file;
+}
 
 [[noreturn]] void fail_to_write(const Path& path) { fail("{}: cannot write: {}", path.string(), system_error_text()); }
 
@@ -47,8 +39,12 @@ void write_at(int descriptor, uint64_t offset, std::string_view bytes, const Pat
 
 std::string system_error_text() { return std::generic_category().message(errno); }
 
+Descriptor::~Descriptor() {
+  if (value_ >= 0) ::close(value_);
+}
+
 std::string read_file(const Path& path) {
-  const ReadDescriptor file(path);
+  const Descriptor file = open_to_read(path);
   std::string contents;
   std::array<char, 1 << 16> buffer;
   while (true) {
@@ -58,6 +54,23 @@ std::string read_file(const Path& path) {
     if (count < 0 && errno != EINTR) refuse("{}: cannot read: {}", path.string(), system_error_text());
   }
 }
+
+std::string read_tail(const Path& path, uint64_t bytes) {
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const off_t size = std::max<off_t>(::lseek(file.get(), 0, SEEK_END), 0);
+  std::string tail(std::min<uint64_t>(size, bytes), '\0');
+  tail.resize(std::max<ssize_t>(::pread(file.get(), tail.data(), tail.size(), size - std::ssize(tail)), 0));
+  return tail;
+}
+
+Descriptor open_to_append(const Path& path) {
+  Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  if (file.get() < 0) fail_to_write(path);
+  return file;
+}
+
+// Linux ignores the offset for a file that is open to append.
+void append_to_file(const Path& path, std::string_view text) { write_at(open_to_append(path).get(), 0, text, path); }
 
 void make_directories(const Path& path) {
   std::error_code error;
@@ -104,7 +117,7 @@ void write_file(const Path& path, std::string_view contents, bool durable) {
 }
 
 MappedFile::MappedFile(const Path& path) {
-  const ReadDescriptor file(path);
+  const Descriptor file = open_to_read(path);
   struct stat status{};
   if (::fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) refuse("{}: not a regular file", path.string());
   size_ = status.st_size;

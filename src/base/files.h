@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace scoria {
 
@@ -12,7 +13,29 @@ using Path = std::filesystem::path;
 // The system's words for the current errno.
 std::string system_error_text();
 
+// An open file, closed on destruction.
+class Descriptor {
+ public:
+  explicit Descriptor(int value = -1) : value_(value) {}
+  ~Descriptor();
+  Descriptor(Descriptor&& other) noexcept : value_(std::exchange(other.value_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(value_, other.value_);
+    return *this;
+  }
+
+  int get() const { return value_; }
+
+ private:
+  int value_;
+};
+
 std::string read_file(const Path& path);
+// At most its last `bytes`. Empty if it cannot be read.
+std::string read_tail(const Path& path, uint64_t bytes);
+// Makes the file if it is not there.
+Descriptor open_to_append(const Path& path);
+void append_to_file(const Path& path, std::string_view text);
 void make_directories(const Path& path);
 
 // Writes beside `path` and renames on commit, so that readers, a crash or a full disk never see part of a file.

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <fstream>
@@ -52,16 +53,21 @@ std::vector<Path> cgroup_folders(const Path& root, const std::string& controller
   return folders;
 }
 
-int cpus_in_affinity_mask() {
-  std::vector<cpu_set_t> mask(16);  // 16,384 processors.
-  const size_t bytes = mask.size() * sizeof(cpu_set_t);
-  return ::sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
-}
-
 }  // namespace
 
+std::vector<int> allowed_cpus() {
+  std::vector<cpu_set_t> mask(16);  // 16,384 processors.
+  const size_t bytes = mask.size() * sizeof(cpu_set_t);
+  if (::sched_getaffinity(0, bytes, mask.data()) != 0) return {0};
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < static_cast<int>(8 * bytes); ++cpu) {
+    if (CPU_ISSET_S(cpu, bytes, mask.data())) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
 int usable_cpus(const Path& root) {
-  uint64_t cpus = cpus_in_affinity_mask();
+  uint64_t cpus = allowed_cpus().size();
   for (const Path& folder : cgroup_folders(root, "cpu")) {
     const bool version2 = std::filesystem::exists(folder / "cpu.max");
     const auto quota = number_in(folder / (version2 ? "cpu.max" : "cpu.cfs_quota_us"));
@@ -93,5 +99,15 @@ uint64_t available_memory(const Path& root) {
 }
 
 uint64_t peak_resident_bytes() { return field_in("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
+
+std::string host_name() {
+  utsname system{};
+  ::uname(&system);
+  return system.nodename;
+}
+
+double unix_time() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace scoria

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <vector>
 
 #include "base/files.h"
 
@@ -9,11 +10,16 @@ namespace scoria {
 
 // `root` stands for "/", so that tests can supply /proc and /sys.
 
+// Those in the affinity mask.
+std::vector<int> allowed_cpus();
 // Processors in the affinity mask, capped by the cgroup's quota.
 int usable_cpus(const Path& root = "/");
 // Bytes that can still be allocated: the least of the machine's, the cgroup's and the address-space limit's.
 uint64_t available_memory(const Path& root = "/");
 uint64_t peak_resident_bytes();
+std::string host_name();
+// Seconds since 1970.
+double unix_time();
 
 class Stopwatch {
  public:

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <ctime>
+#include <map>
 #include <numeric>
 
 namespace scoria {
@@ -36,6 +39,56 @@ std::string format_bytes(uint64_t bytes) {
   size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
   return fmt::format("{:.1f} {}", amount, kUnits[unit]);
+}
+
+std::string count_of(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+}
+
+std::string format_duration(double seconds) {
+  if (seconds < 59.95 || !std::isfinite(seconds)) return fmt::format("{:.{}f} s", seconds, seconds < 10 ? 2 : 1);
+  const int64_t whole = std::llround(seconds);
+  return whole < 3600 ? fmt::format("{} min {} s", whole / 60, whole % 60)
+                      : fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
+}
+
+std::optional<double> parse_duration(const std::string& text) {
+  static const std::map<std::string_view, double> kUnits{{"", 1},     {"s", 1},    {"m", 60},
+                                                         {"min", 60}, {"h", 3600}, {"d", 86400}};
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  const auto unit = kUnits.find(trimmed(end));
+  return number > 0 && unit != kUnits.end() ? std::optional(number * unit->second) : std::nullopt;
+}
+
+std::string utc_text(double seconds) {
+  const auto time = static_cast<std::time_t>(seconds);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%FT%TZ", ::gmtime_r(&time, &parts))};
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::string last_line(std::string_view text) {
+  text = trimmed(text);
+  return std::string(text.substr(text.rfind('\n') + 1, 300));
+}
+
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter + 'a' - 'A') : letter;
+  return text;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; !text.empty() && start <= text.size(); start += parts.back().size() + 1)
+    parts.emplace_back(text.substr(start, text.find(separator, start) - start));
+  return parts;
 }
 
 std::string closest_match(std::string_view word, const std::vector<std::string>& choices) {

@@ -13,9 +13,12 @@ std::unique_ptr<CliCommand> eval_command();
 std::unique_ptr<CliCommand> sample_command();
 std::unique_ptr<CliCommand> export_command();
 std::unique_ptr<CliCommand> doctor_command();
+std::vector<CommandEntry> jobs_commands();
 // What child processes run.
 std::unique_ptr<CliCommand> record_command();
 std::unique_ptr<CliCommand> trial_command();
 std::unique_ptr<CliCommand> check_command();
+std::unique_ptr<CliCommand> machine_command();
+std::unique_ptr<CliCommand> probe_command();
 
 }  // namespace scoria

@@ -7,7 +7,18 @@ namespace {
 
 class Doctor final : public ReportingCommand {
   void declare_own(Flags& flags) override {
-    flags.option("--device", options_.device, "The one to test: auto, cpu, hip:N or cuda:N");
+    flags.option("--level", options_.level,
+                 "0 reads files only; 1 (the default) verifies a matmul and copies; 2 adds memory, speed and copies "
+                 "between GPUs; 3 adds a burn-in");
+    flags.duration("--duration", options_.duration, "Of the burn-in, as in 90, 30m or 4h (default: 10m)");
+    flags.option("--expect-gpus", options_.expected_gpus, "Fail if fewer are visible");
+    flags.option("--device", options_.device, "Those to test: auto, cpu, hip, cuda, hip:N or cuda:N");
+    flags.option("--prometheus", options_.prometheus, "Also write this file, for the node exporter");
+    flags.flag("--strict", options_.is_strict, "Fail on a warning too");
+    flags.duration("--timeout", options_.timeout, "After which a probe counts as hung");
+    flags.option("--memory", options_.memory_mb, "Megabytes for the memory test (default: nearly all of a GPU's)");
+    flags.option("--min-disk", options_.least_disk_gb, "Fail with fewer gigabytes free (default: 1)");
+    flags.option("--kernel-log", options_.kernel_log, "The output of dmesg, where this user cannot read it");
     flags.flag("--self-test", options_.runs_self_test,
                "Run every kernel and a short training, and compare them with the CPU");
     flags.option("--only", options_.only, "Run only the self-test's checks whose names begin so");
@@ -15,7 +26,12 @@ class Doctor final : public ReportingCommand {
                  "Where the self-test's report goes (default: self-test.md in SCORIA_HOME)");
   }
 
-  Outcome produce() override { return examine(options_); }
+  Outcome produce() override {
+    check_range("--level", options_.level, 0, 3);
+    check_range("--expect-gpus", options_.expected_gpus, 0, 4096);
+    check_range("--memory", options_.memory_mb, 4, int64_t{1} << 30);
+    return examine(options_);
+  }
 
   DoctorOptions options_;
 };

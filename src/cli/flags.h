@@ -26,6 +26,10 @@ class Flags {
   void required(const std::string& name, std::string& value, const std::string& help);
   void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
               const std::string& help);
+  // In seconds, or with a unit, as in 30m.
+  void duration(const std::string& name, std::optional<double>& seconds, const std::string& help);
+  // The first positional argument and all that follow it, untouched.
+  void rest(const std::string& name, std::vector<std::string>& values, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
 
  private:
@@ -43,6 +47,7 @@ struct CommandEntry {
   std::string name;
   std::string summary;  // Empty hides the command from the help.
   std::unique_ptr<CliCommand> command;
+  std::vector<CommandEntry> verbs;  // In place of a command, as in `jobs run`.
 };
 
 // Parses the arguments and runs the command that they name.

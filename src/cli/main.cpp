@@ -17,10 +17,13 @@ std::vector<CommandEntry> all_commands() {
   commands.push_back({"eval", "Score a run on validation text", eval_command()});
   commands.push_back({"sample", "Continue a text with a run's model", sample_command()});
   commands.push_back({"export", "Write a run's weights and tokenizer for other tools", export_command()});
-  commands.push_back({"doctor", "List the GPUs, and test that one computes correctly", doctor_command()});
+  commands.push_back({"doctor", "Prove this machine's GPUs healthy, or say what is wrong", doctor_command()});
+  commands.push_back({"jobs", "Share out the GPUs among commands", nullptr, jobs_commands()});
   commands.push_back({"record", "", record_command()});
   commands.push_back({"trial", "", trial_command()});
   commands.push_back({"check", "", check_command()});
+  commands.push_back({"machine", "", machine_command()});
+  commands.push_back({"probe", "", probe_command()});
   return commands;
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/kernel_cache.h"
 #include "data/corpus.h"
 #include "device/gpu/gpu_device.h"
+#include "doctor/probe.h"
 #include "doctor/self_test.h"
 #include "train/bundle.h"
 #include "train/planning.h"
@@ -20,7 +21,7 @@ class PlanCommand final : public ReportingCommand {
                  "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
     flags.option("--vocab-size", vocab_, "Where there is no --data (default: 8192)");
     flags.option("--emit", emit_, "A folder for the graphs, the launches, and the kernels as source and compiled");
-    flags.flag("--fill-cache", fills_cache_, "Compile all that this run and the self-test can need on that GPU");
+    flags.flag("--fill-cache", fills_cache_, "Compile all that this run and doctor can need on that GPU");
     flags.option("--bundle", bundle_,
                  "A folder for those kernels and the program, to take to a machine with no compiler");
   }
@@ -45,6 +46,7 @@ class PlanCommand final : public ReportingCommand {
 
   void compile_all(const PlannedRun& run, const Target& target) const {
     std::vector<KernelSource> kernels = self_test_kernels(target);
+    std::ranges::move(probe_kernels(target), std::back_inserter(kernels));
     // `sample` and `export` plan the other functions.
     for (const Plan& plan : {run.plan, compile(run.program, target, {"next_token", "decode", "export"})}) {
       for (KernelSource& kernel : gpu::kernels_to_run(plan, target, /*every_method=*/false))

@@ -1,7 +1,6 @@
 #include "compiler/kernel_cache.h"
 
 #include <algorithm>
-#include <list>
 #include <set>
 
 #include "base/console.h"
@@ -108,13 +107,14 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
     const auto file = [&](size_t batch, const char* extension) {
       return work / fmt::format("{}.{}", batch, extension);
     };
-    std::list<Process> compilers;
+    std::vector<Command> compilers;
     for (size_t i = 0; i < batches.size(); ++i) {
       write_file(file(i, "cpp"), batches[i].source, false);
-      compilers.emplace_back(kernel_build_command(target, file(i, "cpp"), file(i, "out")));
+      compilers.push_back(kernel_build_command(target, file(i, "cpp"), file(i, "out")));
     }
-    for (size_t i = 0; i < batches.size(); ++i, compilers.pop_front()) {
-      const ProcessResult result = compilers.front().wait(kCompileSeconds);
+    const std::vector<ProcessResult> results = run_processes(compilers, kCompileSeconds, compilers.size());
+    for (size_t i = 0; i < batches.size(); ++i) {
+      const ProcessResult& result = results[i];
       if (!result.succeeded() && result.errors.find("unsupported HIP gpu architecture") != std::string::npos)
         refuse("the compiler does not know the GPU {}; SCORIA_CXX can name a newer clang++", target.name);
       if (!result.succeeded())

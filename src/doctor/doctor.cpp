@@ -1,140 +1,154 @@
 #include "doctor/doctor.h"
 
-#include <fmt/ranges.h>
-#include <sys/utsname.h>
+#include <algorithm>
 
-#include "base/console.h"
-#include "base/environment.h"
-#include "base/error.h"
 #include "base/text.h"
-#include "device/gpu/gemm.h"
 #include "device/gpu/gpu_device.h"
-#include "doctor/self_test.h"
-#include "train/settings_json.h"
+#include "device/gpu/libraries.h"
+#include "doctor/checks.h"
+#include "doctor/output.h"
+#include "doctor/prober.h"
+#include "doctor/self_test_report.h"
+#include "fleet/leases.h"
+#include "report/escape.h"
 
 namespace scoria {
 namespace {
 
-class Examination {
- public:
-  explicit Examination(const DoctorOptions& options) : options_(options), survey_(gpu::survey_gpus()) {}
+constexpr double kReadingSeconds = 30;
 
-  Outcome run() {
-    list_gpus();
-    if (options_.runs_self_test) run_self_test();
-    result_["ok"] = errors_.empty();
-    return {text_, to_text(result_), errors_.empty() ? "" : errors_[0]};
+void check_options(const DoctorOptions& options, int level) {
+  if (!options.runs_self_test && !(options.only + options.report).empty())
+    refuse("--only and --report need --self-test");
+  if (options.runs_self_test) chosen_checks(options);
+  if (options.duration && (level < 3 || std::isinf(*options.duration)))
+    refuse("--duration is the length of the burn-in: it must be finite, and needs --level 3");
+  if (options.memory_mb && level < 2) refuse("--memory is for the memory test, and needs --level 2 or 3");
+  if (!(options.least_disk_gb >= 0)) refuse("--min-disk must be 0 or more");
+  // Before hours of burn-in, not after.
+  if (!options.prometheus.empty()) AtomicFile{options.prometheus};
+}
+
+// From its file's name, since level 0 loads no runtime.
+void add_hip_version(Machine& machine) {
+  const std::optional<Path> library = gpu::find_library("libamdhip64", 1, gpu::library_folders());
+  std::error_code error;
+  const std::string name = library ? std::filesystem::canonical(*library, error).filename() : "";
+  if (const size_t at = name.find(".so."); at != std::string::npos) machine.versions["hip"] = name.substr(at + 4);
+}
+
+// The one that --device auto takes.
+const Subject* best_of(const Subjects& gpus) {
+  gpu::Survey survey;
+  for (const Subject* subject : gpus) {
+    const Gpu& gpu = subject->gpu;
+    survey.gpus.push_back({.architecture = gpu.arch,
+                           .compute_units = gpu.compute_units,
+                           .memory_bytes = gpu.memory_bytes,
+                           .is_integrated = gpu.is_integrated});
   }
+  return gpus.empty() ? nullptr : gpus[survey.best() - survey.gpus.data()];
+}
 
- private:
-  void find(const char* code, bool is_error, const std::string& message, const std::string& fix) {
-    result_["findings"].push_back(
-        {{"code", code}, {"severity", is_error ? "error" : "warning"}, {"message", message}, {"fix", fix}});
-    if (is_error) errors_.push_back(message + "\n" + fix);
+void list_subjects(Examination& exam, const DoctorOptions& options) {
+  exam.machine = read_machine(/*with_readings=*/true, options.timeout.value_or(kReadingSeconds));
+  add_hip_version(exam.machine);
+  std::map<Vendor, int> counts;
+  for (const Gpu& gpu : exam.machine.gpus)
+    exam.subjects.push_back({gpu, fmt::format("{}:{}", gpu::kind_of(gpu.vendor), counts[gpu.vendor]++)});
+  // After the devices have their names, which the pod's file does not change.
+  keep_to_pod(exam.machine);
+  std::erase_if(exam.subjects, [&](const Subject& subject) {
+    return std::ranges::count(exam.machine.gpus, subject.gpu.key, &Gpu::key) == 0;
+  });
+  const bool runs_something = exam.level > 0 || options.runs_self_test;
+  if (runs_something && options.device != "cpu" && counts.size() < 2) add_unlisted_gpus(exam, options);
+  if (runs_something && (options.device == "cpu" || exam.subjects.empty()))
+    exam.subjects.push_back({{.key = "cpu", .arch = "cpu"}, "cpu", false});
+  exam.default_gpu = best_of(exam.gpus());
+}
+
+// Gives the best of them.
+const Subject* choose_subjects(Examination& exam, const std::string& device) {
+  Subjects chosen;
+  for (Subject& subject : exam.subjects) {
+    const bool is_passed_over = subject.gpu.is_integrated && !exam.default_gpu->gpu.is_integrated;
+    const bool is_among = device == "auto" || subject.device.starts_with(device + ":");
+    subject.is_chosen = subject.device == device || (is_among && !is_passed_over);
+    if (subject.is_chosen) chosen.push_back(&subject);
   }
+  if (chosen.empty() && device != "auto" && device != "cpu")
+    refuse("--device {}: expected auto, cpu{}; scoria doctor lists the GPUs, and says why one is missing", device,
+           exam.gpus().empty() ? "" : ", or " + names_of(exam.gpus()));
+  return best_of(chosen);
+}
 
-  void list_gpus() {
-    for (const gpu::GpuInfo& gpu : survey_.gpus) {
-      const bool is_default = &gpu == survey_.best();
-      if (is_default) result_["default_gpu"] = result_["gpus"].size();
-      result_["gpus"].push_back({{"device", gpu.name()},
-                                 {"name", gpu.product},
-                                 {"arch", gpu.architecture},
-                                 {"compute_units", gpu.compute_units},
-                                 {"memory_mb", gpu.memory_bytes >> 20},
-                                 {"integrated", gpu.is_integrated}});
-      text_ += fmt::format("- {}: {} ({}), {} compute units, {}{}, {}{}\n", gpu.name(), gpu.product, gpu.architecture,
-                           gpu.compute_units, format_bytes(gpu.memory_bytes), gpu.is_integrated ? ", integrated" : "",
-                           gpu::Driver::of(gpu.vendor).release(), is_default ? " (the default)" : "");
-    }
-    for (const std::string& complaint : survey_.complaints()) {
-      text_ += fmt::format("- {}\n", complaint);
-      find("gpu_unusable", survey_.gpus.empty() && options_.device != "cpu", complaint,
-           "See docs/gpus.md for installing the runtime.");
-    }
-    if (text_.empty()) text_ = "- No GPU was found.\n";
+void probe_under_lease(Examination& exam, const DoctorOptions& options) {
+  Machine chosen;
+  for (Subject& subject : exam.subjects) {
+    // A probe would only repeat what level 0 has said.
+    subject.is_chosen &= std::ranges::none_of(exam.findings, [&](const Finding& finding) {
+      const bool bars_it =
+          finding.code.ends_with("_denied") || finding.code == "kfd_missing" || finding.code == "gpu_hung";
+      return bars_it && std::ranges::count(finding.gpus, subject.gpu.key) > 0;
+    });
+    if (subject.is_chosen && !subject.is_cpu() && subject.is_listed) chosen.gpus.push_back(subject.gpu);
   }
+  // Level 1 is light enough to run beside a job. The others take the whole GPU.
+  if (exam.level < 2 || chosen.gpus.empty()) return probe_subjects(exam, options);
+  const Slots slots = Slots::of_every_gpu(chosen);
+  const std::optional<Lease> lease =
+      Leases(slots).take({slots.numbers(), slots.lanes(), "scoria doctor", /*takes_all=*/true});
+  probe_subjects(exam, options);
+}
 
-  // It names no user, host or home folder, so that it can be posted as it is.
-  static std::string setting_of(const std::optional<gpu::GpuInfo>& chosen) {
-    utsname system{};
-    ::uname(&system);
-    std::string text =
-        fmt::format("- Scoria {}, built with clang {}, on Linux {}\n", SCORIA_VERSION, __clang_major__, system.release);
-    if (chosen) {
-      gpu::Stream stream(*chosen);
-      for (const auto& library : gpu::find_gemm_libraries(stream))
-        text += fmt::format("- {}: {}\n", library->name(),
-                            std::filesystem::weakly_canonical(library->file()).filename().string());
-    }
-    for (const char* name : {"HSA_OVERRIDE_GFX_VERSION", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES",
-                             "CUDA_VISIBLE_DEVICES", "SCORIA_GPU_METHOD", "SCORIA_GPU_GRAPHS"}) {
-      if (const auto value = environment_variable(name)) text += fmt::format("- {}={}\n", name, *value);
-    }
-    return text;
+// Errors and heat show after the load.
+void check_health_again(Examination& exam, const DoctorOptions& options) {
+  const Machine after = read_machine(/*with_readings=*/true, options.timeout.value_or(kReadingSeconds));
+  exam.machine.stalled = after.stalled;
+  for (Subject& subject : exam.subjects) {
+    const auto same = std::ranges::find(after.gpus, subject.gpu.key, &Gpu::key);
+    if (same != after.gpus.end()) subject.gpu.readings = same->readings;
+    if (same == after.gpus.end() && subject.is_listed && after.stalled.empty())
+      exam.find_fault("gpu_missing", {&subject}, subject.name() + " vanished during the tests", "sudo reboot");
   }
-
-  void run_self_test() {
-    const std::optional<gpu::GpuInfo> chosen = gpu_named(options_.device);
-    const std::string device = chosen ? chosen->name() : "cpu";
-    std::vector<std::string> names = self_test_checks();
-    std::erase_if(names, [&](const std::string& name) { return !name.starts_with(options_.only); });
-    if (names.empty()) refuse("--only {}: the checks are {}", options_.only, fmt::join(self_test_checks(), ", "));
-    text_ = fmt::format(
-        "# Scoria self-test on {}\n\n{}{}\n| Check | Status | Largest error | Allowed | Methods | Seconds "
-        "|\n|---|---|---|---|---|---|\n",
-        device, setting_of(chosen), text_);
-    const Path file =
-        options_.report.empty() ? scoria_home() / "self-test.md" : std::filesystem::absolute(options_.report);
-    make_directories(file.parent_path());
-    std::string faults, methods;
-    for (const std::string& name : names) {
-      show_progress(fmt::format("checking {} on {}", name, device));
-      const CheckResult check = run_check(device, name);
-      const char* status = check.faults.empty() ? "passed" : "failed";
-      result_["checks"].push_back({{"name", name},
-                                   {"status", status},
-                                   {"error", check.error},
-                                   {"tolerance", check.tolerance},
-                                   {"seconds", check.seconds},
-                                   {"methods", check.methods},
-                                   {"faults", check.faults}});
-      text_ += fmt::format("| {} | {} | {:.1e} | {:.1e} | {} | {:.1f} |\n", name, status, check.error, check.tolerance,
-                           check.methods.size(), check.seconds);
-      if (check.gradient_tolerance > 0) {
-        result_["checks"].back().update(
-            {{"gradient_error", check.gradient_error}, {"gradient_tolerance", check.gradient_tolerance}});
-        text_ += fmt::format("| {}, gradients | | {:.1e} | {:.1e} | | |\n", name, check.gradient_error,
-                             check.gradient_tolerance);
-      }
-      for (const std::string& fault : check.faults) faults += fmt::format("{}: {}\n", name, fault);
-      for (const std::string& method : check.methods) methods += fmt::format("{}: {}\n", name, method);
-      if (!check.faults.empty())
-        find("self_test_failed", true, fmt::format("{} failed on {}", name, device),
-             "Attach " + file.string() + " to a bug report.");
-    }
-    end_progress();
-    if (!faults.empty()) text_ += "\n## Faults\n\n```text\n" + faults + "```\n";
-    write_file(file, text_ + (methods.empty() ? ""
-                                              : "\n<details><summary>Methods that ran</summary>\n\n```text\n" +
-                                                    methods + "```\n\n</details>\n"));
-    note("the report is in {}", file.string());
-    result_.update({{"device", device}, {"report", file.string()}});
-  }
-
-  const DoctorOptions& options_;
-  const gpu::Survey survey_;
-  Json result_{{"ok", true}, {"gpus", Json::array()}, {"default_gpu", nullptr}, {"findings", Json::array()}};
-  std::string text_;
-  std::vector<std::string> errors_;
-};
+  const std::vector<Finding> before = std::exchange(exam.findings, {});
+  check_health(exam);
+  std::erase_if(exam.findings, [&](const Finding& again) {
+    return std::ranges::any_of(
+        before, [&](const Finding& first) { return first.code == again.code && first.gpus == again.gpus; });
+  });
+  exam.findings.insert(exam.findings.begin(), before.begin(), before.end());
+}
 
 }  // namespace
 
 Outcome examine(const DoctorOptions& options) {
-  if (!options.runs_self_test && !(options.only + options.report).empty())
-    refuse("--only and --report need --self-test");
-  return Examination(options).run();
+  Examination exam{.level = static_cast<int>(options.level.value_or(options.runs_self_test ? 0 : 1))};
+  check_options(options, exam.level);
+  list_subjects(exam, options);
+  const Subject* best = choose_subjects(exam, options.device);
+  check_setup(exam, options);
+  check_host(exam, options);
+  check_health(exam);
+  if (exam.level >= 1) probe_under_lease(exam, options);
+  if (exam.level >= 2) check_health_again(exam, options);
+  Json of_self_test = Json::object();
+  const std::string self_test = options.runs_self_test ? run_self_test(exam, *best, options, of_self_test) : "";
+
+  std::ranges::stable_sort(exam.findings, std::greater(), &Finding::severity);
+  const bool is_ok =
+      exam.findings.empty() || exam.findings[0].severity < (options.is_strict ? Severity::warning : Severity::error);
+  Json json = json_of(exam, is_ok);
+  json.update(of_self_test);
+  Outcome outcome{text_of(exam) + self_test, to_text(json),
+                  is_ok ? "" : one_line(exam.findings[0].message) + "\n" + one_line(exam.findings[0].fix)};
+  try {
+    if (!options.prometheus.empty()) write_file(options.prometheus, metrics_of(exam, is_ok), false);
+  } catch (const Error& error) {
+    outcome.error = error.what();
+  }
+  return outcome;
 }
 
 }  // namespace scoria

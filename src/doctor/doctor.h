@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/outcome.h"
@@ -8,11 +10,15 @@ namespace scoria {
 
 struct DoctorOptions {
   std::string device = "auto";
+  std::optional<int64_t> level, expected_gpus, memory_mb;
+  std::optional<double> duration, timeout;
+  double least_disk_gb = 1;
+  bool is_strict = false;
+  std::string prometheus, kernel_log;
   bool runs_self_test = false;
   std::string only, report;
 };
 
-// Lists the GPUs and what stands in their way, and runs the self-test if asked to.
 Outcome examine(const DoctorOptions& options);
 
 }  // namespace scoria

@@ -8,7 +8,7 @@
 namespace scoria {
 namespace {
 
-constexpr int64_t kVocab = 64, kRows = 2, kContext = 32, kSteps = 3;
+constexpr int64_t kRows = 2, kContext = 32, kSteps = 3;
 constexpr const char* kGradients = "the last gradients";
 
 // `run(function, inputs)` gives a function's outputs, and `state(name)` a piece of state.
@@ -21,7 +21,7 @@ NamedValues train_with(const std::vector<std::string>& gradient_names, Run run, 
     // Each token follows from the one before, so the loss falls at once.
     for (int64_t i = 0, token = step; i < kRows * kContext; ++i) {
       text["tokens"].push_back(static_cast<double>(token));
-      token = (5 * token + 3) % (kVocab - 16);
+      token = (5 * token + 3) % (kTinyVocab - 16);
       text["targets"].push_back(static_cast<double>(token));
     }
     const NamedValues clock{{"seed", {1}}, {"step", {static_cast<double>(step)}}, {"progress", {0.25 * step}}};
@@ -49,7 +49,7 @@ Program record_tiny_gpt(DType precision) {
                                   {"embedding_lr", "0.05"},
                                   {"scalar_lr", "1e-7"}},
                        .precision = precision == DType::bf16 ? "bf16" : "fp32",
-                       .vocab = kVocab,
+                       .vocab = kTinyVocab,
                        .seq_len = kContext,
                        .batch_size = kRows,
                        .total_batch_size = kRows * kContext};

@@ -4,6 +4,8 @@
 
 namespace scoria {
 
+constexpr int64_t kTinyVocab = 64;
+
 // The stock GPT at a tiny size, with a sliding window, grouped queries and value embeddings.
 Program record_tiny_gpt(DType precision);
 

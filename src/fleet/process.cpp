@@ -1,31 +1,34 @@
 #include "fleet/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <cstring>
-#include <thread>
 
 #include "base/environment.h"
 #include "base/error.h"
-#include "base/host.h"
+#include "fleet/keeper.h"
 
 namespace scoria {
 namespace {
 
-std::vector<std::string> merged_environment(const std::map<std::string, std::string>& additions) {
+std::vector<std::string> merged_environment(const Command& command) {
   std::vector<std::string> entries;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (!additions.contains(std::string(*entry, std::strcspn(*entry, "=")))) entries.emplace_back(*entry);
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (!command.environment.contains(name) && std::ranges::count(command.unset, name) == 0)
+      entries.emplace_back(*entry);
   }
-  for (const auto& [name, value] : additions) entries.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : command.environment) entries.push_back(fmt::format("{}={}", name, value));
   return entries;
 }
 
@@ -35,89 +38,164 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
-std::string captured(int descriptor) {
-  std::string text(::lseek(descriptor, 0, SEEK_END), '\0');
-  text.resize(std::max<ssize_t>(::pread(descriptor, text.data(), text.size(), 0), 0));
+std::vector<cpu_set_t> mask_of(const std::vector<int>& cpus) {
+  std::vector<cpu_set_t> mask(cpus.empty() ? 0 : std::ranges::max(cpus) / CPU_SETSIZE + 1);
+  for (const int cpu : cpus) CPU_SET_S(cpu, mask.size() * sizeof(cpu_set_t), mask.data());
+  return mask;
+}
+
+std::string captured(const Descriptor& file) {
+  std::string text(std::max<off_t>(::lseek(file.get(), 0, SEEK_END), 0), '\0');
+  text.resize(std::max<ssize_t>(::pread(file.get(), text.data(), text.size(), 0), 0));
   return text;
+}
+
+ssize_t receive(const Descriptor& socket, KeeperReport& report, int flags) {
+  ssize_t bytes = 0;
+  while ((bytes = ::recv(socket.get(), &report, sizeof report, flags)) < 0 && errno == EINTR) {
+  }
+  // Only that the keeper left an order unread. Its report still follows.
+  return bytes < 0 && errno == ECONNRESET ? ::recv(socket.get(), &report, sizeof report, flags) : bytes;
+}
+
+void bury(pid_t keeper) {
+  while (::waitpid(keeper, nullptr, 0) < 0 && errno == EINTR) {
+  }
 }
 
 }  // namespace
 
 std::string ProcessResult::ending() const {
+  if (is_stuck) return "could not be killed";
   if (timed_out) return "timed out";
   if (signal != 0) return fmt::format("was ended by signal {} ({})", signal, ::strsignal(signal));
   return fmt::format("exited with status {}", exit_code);
 }
 
-Process::Process(const Command& command) {
-  std::vector<std::string> arguments = command.arguments;
-  std::vector<std::string> environment = merged_environment(command.environment);
-  const std::vector<char*> argv = null_terminated(arguments);
-  const std::vector<char*> envp = null_terminated(environment);
-  // Files in memory, not pipes: a child never blocks on output that nobody is reading yet.
-  output_ = ::memfd_create("output", MFD_CLOEXEC);
-  errors_ = ::memfd_create("errors", MFD_CLOEXEC);
-  std::array<int, 2> exec_error{-1, -1};
-  if (output_ >= 0 && errors_ >= 0 && ::pipe2(exec_error.data(), O_CLOEXEC) == 0) id_ = ::fork();
-  int cause = errno;
-  if (id_ == 0) {
-    ::setpgid(0, 0);
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-    ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
-    ::dup2(output_, STDOUT_FILENO);
-    ::dup2(errors_, STDERR_FILENO);
-    if (command.directory.empty() || ::chdir(command.directory.c_str()) == 0)
-      ::execvpe(argv[0], argv.data(), envp.data());
-    cause = errno;
-    (void)!::write(exec_error[1], &cause, sizeof cause);
-    ::_exit(127);
+Process::Process(const Command& command, double timeout_seconds) : deadline_(scaled_timeout(timeout_seconds)) {
+  start_keeper(command);
+  KeeperReport report;
+  if (receive(socket_, report, 0) <= 0) report.start_error = ECHILD;
+  child_ = report.child;
+  if (report.start_error == 0) return;
+  bury(keeper_);
+  std::error_code ignored;
+  const bool lacks_folder = !command.directory.empty() && !std::filesystem::is_directory(command.directory, ignored);
+  const std::string message = fmt::format("cannot start {}{}: {}", command.arguments[0],
+                                          lacks_folder ? " in " + command.directory.string() : "",
+                                          std::generic_category().message(report.start_error));
+  if (report.child > 0 && report.start_error != ENOMEM) throw BadCommand(message);
+  fail("{}", message);
+}
+
+void Process::start_keeper(const Command& command) {
+  const auto require = [&](bool is_done) {
+    if (!is_done) fail("cannot start {}: {}", command.arguments[0], system_error_text());
+  };
+  std::vector<std::string> arguments = command.arguments, environment = merged_environment(command);
+  std::vector<char*> argv = null_terminated(arguments), envp = null_terminated(environment);
+  const std::vector<cpu_set_t> cpus = mask_of(command.cpus);
+  KeeperPlan plan{argv.data(), envp.data(), command.directory.c_str(), cpus};
+  plan.held = command.held;
+  plan.grace_seconds = command.grace_seconds;
+  Descriptor log;
+  if (!command.log.empty()) {
+    log = open_to_append(command.log);
+    plan.output = plan.errors = log.get();
+  } else if (!command.shares_streams) {
+    // Files in memory, not pipes: a child never blocks on output that nobody is reading yet.
+    output_ = Descriptor(plan.output = ::memfd_create("output", MFD_CLOEXEC));
+    errors_ = Descriptor(plan.errors = ::memfd_create("errors", MFD_CLOEXEC));
+    require(plan.output >= 0 && plan.errors >= 0);
   }
-  ::close(exec_error[1]);
-  ssize_t reported = 0;
-  while (id_ > 0 && (reported = ::read(exec_error[0], &cause, sizeof cause)) < 0 && errno == EINTR) {
-  }
-  ::close(exec_error[0]);
-  if (id_ > 0 && reported <= 0) return;
-  if (id_ > 0) ::waitpid(id_, nullptr, 0);
-  ::close(output_);
-  ::close(errors_);
-  errno = cause;
-  fail("cannot start {}: {}", arguments[0], system_error_text());
+  std::array<int, 2> sockets{};
+  require(::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets.data()) == 0);
+  socket_ = Descriptor(sockets[0]);
+  const Descriptor keepers_end(plan.socket = sockets[1]);
+  sigset_t all, before;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &before);
+  keeper_ = ::fork();
+  if (keeper_ == 0) keep(plan);
+  ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  require(keeper_ > 0);
 }
 
 Process::~Process() {
-  if (id_ > 0) {
-    ::kill(-id_, SIGKILL);
-    ::waitpid(id_, nullptr, 0);
-  }
-  ::close(output_);
-  ::close(errors_);
+  if (keeper_ < 0) return;
+  ::shutdown(socket_.get(), SHUT_WR);
+  KeeperReport report;
+  receive(socket_, report, 0);
+  if (!report.is_stuck) bury(keeper_);
 }
 
 void Process::send_signal(int signal) const {
-  if (id_ > 0) ::kill(id_, signal);
+  ::send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-ProcessResult Process::wait(double timeout_seconds) {
-  if (id_ <= 0) fail("a process was waited for twice");
-  const double deadline = scaled_timeout(timeout_seconds);
-  const Stopwatch clock;
-  ProcessResult result;
-  int status = 0;
-  for (pid_t ended = 0; (ended = ::waitpid(id_, &status, WNOHANG)) != id_;) {
-    if (ended < 0 && errno != EINTR) fail("cannot wait for a child process: {}", system_error_text());
-    if (!result.timed_out && clock.seconds() > deadline) {
-      result.timed_out = true;
-      ::kill(-id_, SIGKILL);
-    }
-    std::this_thread::sleep_for(std::chrono::duration<double>(std::clamp(clock.seconds() / 50, 0.0005, 0.02)));
+void Process::stop() const { send_signal(kEndTheTree); }
+
+std::optional<ProcessResult> Process::poll() {
+  if (keeper_ < 0) fail("a process was waited for twice");
+  KeeperReport report;
+  const ssize_t bytes = receive(socket_, report, MSG_DONTWAIT);
+  if (bytes < 0) {
+    if (seconds() >= deadline_ && !std::exchange(has_timed_out_, true)) stop();
+    return std::nullopt;
   }
-  id_ = -1;
-  if (WIFEXITED(status)) result.exit_code = WEXITSTATUS(status);
-  if (WIFSIGNALED(status)) result.signal = WTERMSIG(status);
+  ProcessResult result{.timed_out = has_timed_out_, .is_stuck = report.is_stuck};
+  if (bytes == 0) {
+    // The keeper was killed, and the child with it.
+    ::kill(-child_, SIGKILL);
+    result.signal = SIGKILL;
+  } else if (WIFSIGNALED(report.status)) {
+    result.signal = WTERMSIG(report.status);
+  } else if (!report.is_stuck) {
+    result.exit_code = WEXITSTATUS(report.status);
+  }
+  if (!report.is_stuck) bury(keeper_);
+  keeper_ = -1;
   result.output = captured(output_);
   result.errors = captured(errors_);
   return result;
+}
+
+ProcessResult Process::wait() {
+  for (;; await_any(std::array{this}, INFINITY)) {
+    if (std::optional<ProcessResult> result = poll()) return std::move(*result);
+  }
+}
+
+void Process::await_any(std::span<Process* const> processes, double most_seconds) {
+  std::vector<pollfd> sockets;
+  // A signal that comes just before the wait is seen this much later.
+  double seconds = std::min(most_seconds, 0.25);
+  for (const Process* process : processes) {
+    sockets.push_back({process->socket_.get(), POLLIN, 0});
+    if (!process->has_timed_out_) seconds = std::min(seconds, process->deadline_ - process->seconds());
+  }
+  const timespec limit{0, static_cast<long>(1e9 * std::max(seconds, 0.0))};
+  ::ppoll(sockets.data(), sockets.size(), &limit, nullptr);
+}
+
+std::vector<ProcessResult> run_processes(const std::vector<Command>& commands, double timeout_seconds,
+                                         size_t most_at_once) {
+  std::vector<ProcessResult> results(commands.size());
+  std::map<size_t, Process> running;
+  for (size_t next = 0; next < commands.size() || !running.empty();) {
+    for (; next < commands.size() && running.size() < most_at_once; ++next)
+      running.try_emplace(next, commands[next], timeout_seconds);
+    std::vector<Process*> processes;
+    processes.reserve(running.size());
+    for (auto& [number, process] : running) processes.push_back(&process);
+    Process::await_any(processes, INFINITY);
+    for (auto entry = running.begin(); entry != running.end();) {
+      std::optional<ProcessResult> result = entry->second.poll();
+      if (result) results[entry->first] = std::move(*result);
+      entry = result ? running.erase(entry) : std::next(entry);
+    }
+  }
+  return results;
 }
 
 }  // namespace scoria

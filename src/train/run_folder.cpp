@@ -1,12 +1,10 @@
 #include "train/run_folder.h"
 
 #include <fcntl.h>
-#include <fmt/chrono.h>
 #include <unistd.h>
 
-#include <random>
-
 #include "base/console.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "train/checkpoint.h"
 
@@ -24,13 +22,10 @@ Path lock_file(const Path& folder) {
 
 Path choose_run_folder(const Path& out, bool resume) {
   if (!out.empty()) return out;
-  if (!resume) {
-    const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
-    return fmt::format("runs/{:%Y%m%d-%H%M%S}-{:04x}", now, std::random_device()() & 0xffff);
-  }
+  if (!resume) return new_run_folder();
   std::error_code error;
   std::map<fs::file_time_type, Path> runs;
-  for (const auto& entry : fs::directory_iterator("runs", error)) {
+  for (const auto& entry : fs::directory_iterator(kRunsFolder, error)) {
     if (fs::exists(checkpoint_file(entry))) runs[fs::last_write_time(checkpoint_file(entry))] = entry;
   }
   if (runs.empty()) refuse("--resume: there is no run under ./runs; name one with --out");

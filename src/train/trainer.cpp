@@ -1,12 +1,11 @@
 #include "train/trainer.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <csignal>
 #include <deque>
 
 #include "base/console.h"
+#include "base/interrupts.h"
 #include "base/text.h"
 #include "data/prepare.h"
 #include "train/checkpoint.h"
@@ -25,11 +24,7 @@ constexpr double kH100Flops = 989.5e12;
 constexpr double kDivergedLoss = 100;
 constexpr double kSecondsBetweenLoggedLines = 2;
 
-std::atomic<bool> is_interrupted = false;
-
-void catch_interrupts() {
-  for (const int signal : {SIGINT, SIGTERM}) (void)std::signal(signal, [](int) { is_interrupted = true; });
-}
+bool is_interrupted() { return interrupt_received() != 0; }
 
 class Trainer {
  public:
@@ -54,7 +49,7 @@ class Trainer {
     catch_interrupts();
     begin(checkpoint.has_value());
     for (Stopwatch since_saved; !is_done();) {
-      if (is_interrupted || progress_.step() >= options_.stop_after.value_or(INT64_MAX)) return stop();
+      if (is_interrupted() || progress_.step() >= options_.stop_after.value_or(INT64_MAX)) return stop();
       if (since_saved.seconds() >= options_.checkpoint_seconds) {
         save();
         since_saved = {};
@@ -64,7 +59,7 @@ class Trainer {
     }
     end_progress();
     save();
-    const auto val_bpb = evaluate(session_, corpus_, settings_, [] { return is_interrupted.load(); });
+    const auto val_bpb = evaluate(session_, corpus_, settings_, is_interrupted);
     if (!val_bpb) return stop();
     return std::isfinite(*val_bpb) ? finish(*val_bpb) : diverge(fmt::format("val_bpb is {}", *val_bpb));
   }
@@ -156,7 +151,7 @@ class Trainer {
     timings_ = options_.trace ? trace_.begin_step() : nullptr;
     readings_.clear();
     for (int32_t micro_batch = 0; micro_batch < count; ++micro_batch) {
-      if (micro_batch > 0 && is_interrupted && can_abandon_step()) {
+      if (micro_batch > 0 && is_interrupted() && can_abandon_step()) {
         session_.wait();
         batches_.packer.restore(position);
         return std::nullopt;
@@ -260,8 +255,8 @@ class Trainer {
     save();
     const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}",
                                             progress_.step(), path_.string());
-    if (!is_interrupted) note("{}", message);
-    return conclude("stopped", Json::object(), "", is_interrupted ? message : "");
+    if (!is_interrupted()) note("{}", message);
+    return conclude("stopped", Json::object(), "", is_interrupted() ? message : "");
   }
 
   Outcome diverge(const std::string& cause) {

@@ -2,12 +2,13 @@
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 set(folder "${PROJECT_BINARY_DIR}/emulator")
 
-add_library(emulated_gpu SHARED drivers.cpp gemm.cpp instructions.cpp runtime.cpp workgroup.cpp)
+add_library(emulated_gpu SHARED drivers.cpp gemm.cpp instructions.cpp nvml.cpp runtime.cpp workgroup.cpp)
 target_include_directories(emulated_gpu PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(emulated_gpu PRIVATE Boost::context ${CMAKE_DL_LIBS})
 set_target_properties(emulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}")
 file(MAKE_DIRECTORY "${folder}/drivers" "${folder}/gemm")
-foreach(name drivers/libamdhip64.so.7 drivers/libcuda.so.1 gemm/libhipblaslt.so.1 gemm/librocblas.so.5 gemm/libcublasLt.so.13)
+foreach(name drivers/libamdhip64.so.7 drivers/libhsa-runtime64.so.1 drivers/libcuda.so.1 drivers/libnvidia-ml.so.1
+             gemm/libhipblaslt.so.1 gemm/librocblas.so.5 gemm/libcublasLt.so.13)
   file(CREATE_LINK ../libemulated_gpu.so "${folder}/${name}" SYMBOLIC)
 endforeach()
 

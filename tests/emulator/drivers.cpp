@@ -1,4 +1,5 @@
 // The stand-ins for libamdhip64 and libcuda. Names, numbers and offsets are the vendors', and are not taken from src/.
+#include <cstdio>
 #include <cstring>
 
 #include "emulator/runtime.h"
@@ -19,7 +20,7 @@ IN_BOTH(allocate_pinned, hipHostMalloc, cuMemHostAlloc, (void** a, size_t b, uns
 IN_BOTH(release_pinned, hipHostFree, cuMemFreeHost, (void* a), (a))
 IN_BOTH(copy_in, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
 IN_BOTH(copy_out, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
-
+IN_BOTH(copy_across, hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, (void* a, void* b, size_t c, void* d), (a, b, c, d))
 IN_BOTH(make_stream, hipStreamCreateWithFlags, cuStreamCreate, (void** a, unsigned b), (a, b))
 IN_BOTH(release_stream, hipStreamDestroy, cuStreamDestroy_v2, (void* a), (a))
 IN_BOTH(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, (void* a), (a))
@@ -45,13 +46,11 @@ namespace {
 
 constexpr int kComputeUnits = 4;
 
-template <class T>
-int give(T* place, std::type_identity_t<T> value) {
-  *place = value;
-  return kSuccess;
-}
-
 Gpu& nvidia(int device) { return *gpus_of(false).at(device); }
+
+int give_address(char* text, int room, const Gpu& gpu) {
+  return std::snprintf(text, room, "0000:%02X:00.0", gpu.bus()) < room ? kSuccess : kInvalidValue;
+}
 
 }  // namespace
 
@@ -61,6 +60,13 @@ STAND_IN hipGetDeviceCount(int* count) { return give(count, static_cast<int>(gpu
 STAND_IN hipDrvGetErrorString(int status, const char** words) { return give(words, describe(status)); }
 STAND_IN hipSetDevice(int ordinal) { return select(true, ordinal); }
 
+STAND_IN hipDeviceGetPCIBusId(char* text, int room, int ordinal) {
+  return give_address(text, room, *gpus_of(true).at(ordinal));
+}
+STAND_IN hipDeviceCanAccessPeer(int* can, int ordinal, int peer) { return give(can, ordinal != peer ? 1 : 0); }
+STAND_IN hipDeviceEnablePeerAccess(int /*peer*/, unsigned flags) { return flags == 0 ? kSuccess : kInvalidValue; }
+STAND_IN hsa_init() { return has_fault("out-of-resources") ? 0x1008 : 0; }
+
 STAND_IN hipGetDevicePropertiesR0600(char* properties, int ordinal) {
   const Gpu& gpu = *gpus_of(true).at(ordinal);
   const auto put = [&](int offset, auto value) { std::memcpy(properties + offset, &value, sizeof(value)); };
@@ -69,7 +75,7 @@ STAND_IN hipGetDevicePropertiesR0600(char* properties, int ordinal) {
   put(288, gpu.bytes);
   put(308, gpu.wave());
   put(388, kComputeUnits);
-  put(396, gpu.is_integrated ? 1 : 0);
+  put(396, gpu.has("integrated") ? 1 : 0);
   (gpu.target + (gpu.wave() == 64 ? ":sramecc+:xnack-" : "")).copy(properties + 1160, 255);
   return kSuccess;
 }
@@ -81,6 +87,9 @@ STAND_IN cuGetErrorString(int status, const char** words) { return give(words, d
 STAND_IN cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
 STAND_IN cuDeviceTotalMem_v2(size_t* bytes, int device) { return give(bytes, nvidia(device).bytes); }
 STAND_IN cuDevicePrimaryCtxRetain(void** context, int device) { return give(context, &nvidia(device)); }
+STAND_IN cuDeviceGetPCIBusId(char* text, int room, int device) { return give_address(text, room, nvidia(device)); }
+STAND_IN cuDeviceCanAccessPeer(int* can, int device, int peer) { return give(can, device != peer ? 1 : 0); }
+STAND_IN cuCtxEnablePeerAccess(void* /*context*/, unsigned flags) { return flags == 0 ? kSuccess : kInvalidValue; }
 
 STAND_IN cuCtxSetCurrent(void* context) {
   const std::vector<Gpu*> gpus = gpus_of(false);
@@ -95,7 +104,7 @@ STAND_IN cuDeviceGetName(char* name, int room, int device) {
 STAND_IN cuDeviceGetAttribute(int* value, int attribute, int device) {
   const int version = std::stoi(nvidia(device).target.substr(3));
   if (attribute == 16) return give(value, kComputeUnits);
-  if (attribute == 18) return give(value, nvidia(device).is_integrated ? 1 : 0);
+  if (attribute == 18) return give(value, nvidia(device).has("integrated") ? 1 : 0);
   return attribute == 75 || attribute == 76 ? give(value, attribute == 75 ? version / 10 : version % 10)
                                             : kInvalidValue;
 }

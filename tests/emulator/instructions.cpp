@@ -57,6 +57,7 @@ void multiply(Lanes lanes) {
         std::memcmp(lanes[lane]->b, lanes[lane + 16]->b, 32) != 0)
       crash("the halves of a wave give WMMA different operands");
   }
+  const MatrixFaults faults = matrix_faults();
   std::array<float, kRow * kRow> a, b, d;
   for (int lane = 0; lane < layout.wave; ++lane) {
     for (int e = 0; e < layout.a_elements; ++e)
@@ -74,16 +75,26 @@ void multiply(Lanes lanes) {
     }
   }
   for (int lane = 0; lane < layout.wave; ++lane) {
-    for (int r = 0; r < layout.sums; ++r)
-      static_cast<float*>(lanes[lane]->result)[r] += d[places.d[lane * layout.sums + r]];
+    for (int r = 0; r < layout.sums; ++r) {
+      float& sum = static_cast<float*>(lanes[lane]->result)[r];
+      sum += d[places.d[lane * layout.sums + r]];
+      if (faults.is_sloppy) sum = std::bit_cast<float>(std::bit_cast<uint32_t>(sum) & ~63U);
+      if (faults.miscounts && sum == 1000) ++sum;
+    }
   }
 }
 
 }  // namespace
 
+MatrixFaults& matrix_faults() {
+  static MatrixFaults faults;
+  return faults;
+}
+
 float from_format(const void* elements, long index, Format format) {
   if (format == Format::f32) return static_cast<const float*>(elements)[index];
   const uint16_t bits = static_cast<const uint16_t*>(elements)[index];
+  if (format == Format::f16 && (bits & 0x7c00) == 0 && matrix_faults().flushes) return 0;
   return format == Format::bf16 ? std::bit_cast<float>(uint32_t{bits} << 16)
                                 : static_cast<float>(std::bit_cast<_Float16>(bits));
 }

@@ -9,7 +9,6 @@
 #include <chrono>
 #include <cstring>
 #include <fstream>
-#include <iterator>
 #include <map>
 #include <numeric>
 #include <random>
@@ -28,7 +27,8 @@ using Clock = std::chrono::steady_clock;
 
 struct Allocation {
   size_t bytes;
-  Gpu* gpu;  // Null for pinned host memory.
+  Gpu* gpu;           // Null for pinned host memory.
+  size_t first_byte;  // Of the GPU's memory.
 };
 
 struct Module {
@@ -49,24 +49,32 @@ struct State {
   std::map<const char*, Allocation> allocations;
   std::set<Stream*> streams;
   std::deque<Kernel> kernels;
-  int waits = 0;
+  int waits = 0, long_graphs = 0;
   bool is_lost = false;
 };
 
-std::vector<std::string> words_of(const char* variable) {
-  const char* text = std::getenv(variable);
+std::vector<std::string> parts_of(const char* text, char separator) {
   std::istringstream stream(text != nullptr ? text : "");
-  return {std::istream_iterator<std::string>(stream), {}};
+  std::vector<std::string> parts;
+  for (std::string part; std::getline(stream, part, separator);) {
+    if (!part.empty()) parts.push_back(part);
+  }
+  return parts;
 }
+
+std::vector<std::string> words_of(const char* variable) { return parts_of(std::getenv(variable), ' '); }
 
 State& state() {
   static State* const only = [] {
     auto* made = new State;
     for (const std::string& word : words_of("EMULATED_GPUS")) {
-      Gpu& gpu =
-          made->gpus.emplace_back(Gpu{word.substr(0, word.find(',')), word.find(",integrated") != std::string::npos});
-      if (const size_t size = word.find("megabytes="); size != std::string::npos)
-        gpu.bytes = std::stoul(word.substr(size + 10)) << 20;
+      Gpu gpu{word.substr(0, word.find(',')), static_cast<int>(made->gpus.size())};
+      for (const std::string& option : parts_of(word.c_str() + gpu.target.size(), ',')) {
+        const size_t equals = option.find('=');
+        gpu.options[option.substr(0, equals)] = equals == std::string::npos ? 1 : std::stod(option.substr(equals + 1));
+      }
+      gpu.bytes = static_cast<size_t>(gpu.option("megabytes", 4096)) << 20;
+      made->gpus.push_back(gpu);
     }
     return made;
   }();
@@ -89,12 +97,34 @@ void expose(const Gpu* gpu, int protection) {
   }
 }
 
+void spoil_bad_bit(const Gpu& gpu) {
+  const auto byte = static_cast<size_t>(gpu.option("bad-bit"));
+  for (const auto& [memory, allocation] : state().allocations) {
+    if (allocation.gpu == &gpu && byte - allocation.first_byte < allocation.bytes)
+      const_cast<char*>(memory)[byte - allocation.first_byte] |= 0x10;
+  }
+}
+
+// The last bit of the first word of the GPU's largest allocation, where a plan has its state.
+void flip_a_bit(const Gpu* gpu) {
+  const auto largest = std::ranges::max_element(
+      state().allocations, {}, [&](const auto& entry) { return entry.second.gpu == gpu ? entry.second.bytes : 0; });
+  *const_cast<char*>(largest->first) ^= 1;
+}
+
+// The steady clock gives a workgroup a nanosecond, which is faster than any card.
+void spend(Gpu& gpu, double groups) { gpu.steady_seconds += 1e-9 * groups * gpu.option("slow", 1); }
+
 int drain(Stream& stream) {
+  if (stream.gpu->has("hang")) hang();
   if (stream.capture != nullptr) return kCaptureUnsupported;
   if (state().is_lost) stream.queued.clear();
   if (stream.queued.empty()) return state().is_lost ? kLaunchFailed : kSuccess;
   expose(stream.gpu, PROT_READ | PROT_WRITE);
-  for (; !stream.queued.empty(); stream.queued.pop_front()) stream.queued.front()();
+  for (; !stream.queued.empty(); stream.queued.pop_front()) {
+    stream.queued.front()();
+    if (stream.gpu->has("bad-bit")) spoil_bad_bit(*stream.gpu);
+  }
   expose(stream.gpu, PROT_NONE);
   return kSuccess;
 }
@@ -111,7 +141,7 @@ int map(void** memory, size_t bytes, Gpu* gpu) {
   if (gpu != nullptr) std::memset(pages, 0xff, std::min<size_t>(in_pages(bytes), 16 << 20));
   if (gpu != nullptr) ::mprotect(pages, in_pages(bytes), PROT_NONE);
   *memory = pages + in_pages(bytes) - bytes;
-  state().allocations[static_cast<char*>(*memory)] = {bytes, gpu};
+  state().allocations[static_cast<char*>(*memory)] = {bytes, gpu, gpu != nullptr ? gpu->used : 0};
   if (gpu != nullptr) gpu->used += bytes;
   return kSuccess;
 }
@@ -133,12 +163,15 @@ int copy(void* to, const void* from, size_t bytes, Stream& stream, bool is_inwar
   // Memory that is not pinned would make the copy wait.
   if (!is_on_gpu(is_inward ? to : from, bytes, stream.gpu) || !is_on_gpu(is_inward ? from : to, bytes, nullptr))
     return kInvalidValue;
+  if (is_inward && bytes == 8 && stream.gpu->has("loses-tiny-uploads")) return kSuccess;
   stream.add([=] { std::memcpy(to, from, bytes); });
   return kSuccess;
 }
 
 // In an order that changes from launch to launch.
-void run_grid(const std::function<void()>& kernel, unsigned groups, int threads, const Gpu& gpu) {
+void run_grid(const std::function<void()>& kernel, unsigned groups, int threads, Gpu& gpu) {
+  spend(gpu, groups);
+  matrix_faults() = {gpu.has("flushes"), gpu.has("sloppy"), gpu.has("miscounts")};
   static std::minstd_rand random(std::random_device{}());
   const uint64_t first = random();
   uint64_t stride = random() % groups + 1;
@@ -154,7 +187,7 @@ void Stream::add(std::function<void()> work) {
   queued.push_back(std::move(work));
 }
 
-std::vector<Gpu*> gpus_of(bool amd) {
+std::vector<Gpu*> installed_gpus(bool amd) {
   std::vector<Gpu*> found;
   for (Gpu& gpu : state().gpus) {
     if (gpu.is_amd() == amd) found.push_back(&gpu);
@@ -162,7 +195,27 @@ std::vector<Gpu*> gpus_of(bool amd) {
   return found;
 }
 
-int start(bool amd) { return has_fault("no-start") ? kNotInitialized : gpus_of(amd).empty() ? kNoDevice : kSuccess; }
+std::vector<Gpu*> gpus_of(bool amd) {
+  std::vector<Gpu*> installed = installed_gpus(amd), left;
+  const char* mask = std::getenv(amd ? "ROCR_VISIBLE_DEVICES" : "CUDA_VISIBLE_DEVICES");
+  if (mask == nullptr || !has_fault("masks")) return installed;
+  for (const std::string& entry : parts_of(mask, ',')) {
+    for (size_t i = 0; i < installed.size(); ++i) {
+      if (entry == (amd ? std::to_string(i) : installed[i]->uuid())) left.push_back(installed[i]);
+    }
+  }
+  return left;
+}
+
+void hang() {
+  while (true) ::pause();
+}
+
+int start(bool amd) {
+  return has_fault("no-start")                                   ? kNotInitialized
+         : gpus_of(amd).empty() || has_fault("out-of-resources") ? kNoDevice
+                                                                 : kSuccess;
+}
 
 int select(bool amd, int ordinal) {
   if (ordinal < 0 || ordinal >= std::ssize(gpus_of(amd))) return kInvalidDevice;
@@ -208,6 +261,21 @@ int copy_in(void* memory, void* host, size_t bytes, void* stream) {
 }
 int copy_out(void* host, void* memory, size_t bytes, void* stream) {
   return copy(host, memory, bytes, *static_cast<Stream*>(stream), false);
+}
+
+int copy_across(void* to, void* from, size_t bytes, void* stream) {
+  Gpu* source = static_cast<Stream*>(stream)->gpu;
+  const auto target = std::ranges::find_if(state().gpus, [&](const Gpu& gpu) { return is_on_gpu(to, bytes, &gpu); });
+  if (target == state().gpus.end() || &*target == source || !is_on_gpu(from, bytes, source)) return kInvalidValue;
+  static_cast<Stream*>(stream)->add([=] {
+    if (source->has("hang-to-peer")) hang();
+    spend(*source, static_cast<double>(bytes) / kPage);
+    expose(&*target, PROT_READ | PROT_WRITE);
+    std::memcpy(to, from, bytes);
+    if (source->has("bad-peer") || target->has("bad-peer")) static_cast<char*>(to)[bytes / 3] ^= 4;
+    expose(&*target, PROT_NONE);
+  });
+  return kSuccess;
 }
 
 int make_stream(void** stream, unsigned /*flags*/) {
@@ -283,25 +351,28 @@ int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, 
 }
 
 int make_event(void** event, unsigned /*flags*/) {
-  *event = new std::shared_ptr(std::make_shared<Clock::time_point>());
+  *event = new std::shared_ptr(std::make_shared<double>());
   return kSuccess;
 }
 
 int release_event(void* event) {
-  delete static_cast<std::shared_ptr<Clock::time_point>*>(event);
+  delete static_cast<std::shared_ptr<double>*>(event);
   return kSuccess;
 }
 
 int record_event(void* event, void* stream) {
-  static_cast<Stream*>(stream)->add(
-      [time = *static_cast<std::shared_ptr<Clock::time_point>*>(event)] { *time = Clock::now(); });
+  Stream& on = *static_cast<Stream*>(stream);
+  on.add([gpu = on.gpu, time = *static_cast<std::shared_ptr<double>*>(event)] {
+    *time = has_fault("steady-clock") ? gpu->steady_seconds
+                                      : std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
+  });
   return kSuccess;
 }
 
 int milliseconds_between(float* milliseconds, void* start, void* end) {
-  const auto time = [](void* event) { return **static_cast<std::shared_ptr<Clock::time_point>*>(event); };
-  if (time(start) == Clock::time_point() || time(end) == Clock::time_point()) return kNotReady;
-  *milliseconds = std::chrono::duration<float, std::milli>(time(end) - time(start)).count();
+  const auto time = [](void* event) { return **static_cast<std::shared_ptr<double>*>(event); };
+  if (time(start) == 0 || time(end) == 0) return kNotReady;
+  *milliseconds = static_cast<float>(1e3 * (time(end) - time(start)));
   return kSuccess;
 }
 
@@ -328,7 +399,10 @@ int release_graph(void* graph) {
 
 int launch_graph(void* graph, void* stream) {
   log("graph");
-  for (const std::function<void()>& work : *static_cast<Graph*>(graph)) static_cast<Stream*>(stream)->add(work);
+  Stream& on = *static_cast<Stream*>(stream);
+  for (const std::function<void()>& work : *static_cast<Graph*>(graph)) on.add(work);
+  if (static_cast<Graph*>(graph)->size() > 10 && ++state().long_graphs == on.gpu->option("flip-in-training"))
+    on.add([gpu = on.gpu] { flip_a_bit(gpu); });
   return kSuccess;
 }
 

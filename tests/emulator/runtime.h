@@ -3,12 +3,26 @@
 // The emulated GPUs behind the stand-in libraries. The environment sets them up:
 //
 //   EMULATED_GPUS        targets with options, as in "gfx1201 gfx1103,integrated sm_80,megabytes=512"
-//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, no-graphs, lost-after-N (waits); and for hipblaslt, rocblas and
-//                        cublaslt, LIBRARY-wrong, -negatives (only those are wrong), -crash or -unsteady
+//   EMULATED_GPU_FAULTS  words: old-runtime, no-start, out-of-resources, nvml-mismatch, no-graphs, lost-after-N
+//   (waits);
+//                        and for hipblaslt, rocblas and cublaslt, LIBRARY-wrong, -negatives (only those are wrong),
+//                        -crash or -unsteady. With `masks`, ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES count. With
+//                        `steady-clock`, events count work and not time
 //   EMULATED_GPU_LOG     a file that gets a line for each launch, graph and wait
+//
+// These options give one GPU a fault:
+//
+//   hang, hang-to-peer, hung-sensors   waits, copies to another GPU, or NVML's readings never return
+//   slow=FACTOR                        on the steady clock
+//   bad-bit=BYTE                       a bit of its memory is stuck at 1
+//   flip-in-training=N                 a bit flips once, in the Nth graph of more than ten launches
+//   bad-peer, loses-tiny-uploads       direct copies to or from it are spoilt; or uploads of 8 bytes are dropped
+//   flushes, sloppy, miscounts         its matrix unit: see workgroup.h
+//   off-the-bus, ecc=N                 for NVML
 
 #include <deque>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -33,11 +47,25 @@ enum Status : int {
   kCaptureUnsupported = 900,
 };
 
+template <class T>
+int give(T* place, std::type_identity_t<T> value) {
+  *place = value;
+  return kSuccess;
+}
+
 struct Gpu {
   std::string target;
-  bool is_integrated = false;
-  size_t bytes = size_t{4} << 30, used = 0;
+  int number = 0;  // Among those of both vendors.
+  std::map<std::string, double> options;
+  size_t bytes = 0, used = 0;
+  double steady_seconds = 1;
 
+  bool has(const std::string& name) const { return options.contains(name); }
+  double option(const std::string& name, double otherwise = 0) const {
+    return has(name) ? options.at(name) : otherwise;
+  }
+  int bus() const { return 0x10 + number; }
+  std::string uuid() const { return "GPU-" + std::to_string(number) + "-emulated"; }
   bool is_amd() const { return target.starts_with("gfx"); }
   int wave() const { return target.starts_with("gfx9") ? 64 : 32; }
 };
@@ -51,7 +79,10 @@ struct Stream {
   void add(std::function<void()> work);
 };
 
+std::vector<Gpu*> installed_gpus(bool amd);
+// Those that the masks leave.
 std::vector<Gpu*> gpus_of(bool amd);
+[[noreturn]] void hang();
 int start(bool amd);
 int select(bool amd, int ordinal);
 bool has_fault(const std::string& word);
@@ -67,6 +98,7 @@ int allocate_pinned(void** memory, size_t bytes, unsigned flags);
 int release_pinned(void* memory);
 int copy_in(void* memory, void* host, size_t bytes, void* stream);
 int copy_out(void* host, void* memory, size_t bytes, void* stream);
+int copy_across(void* to, void* from, size_t bytes, void* stream);
 
 int make_stream(void** stream, unsigned flags);
 int release_stream(void* stream);

@@ -22,6 +22,14 @@ struct Limits {
 // their turns in a changing order, and shared memory starts as NaNs: so a missing barrier shows.
 void run_workgroup(const std::function<void()>& kernel, unsigned group, int threads, const Limits& limits);
 
+struct MatrixFaults {
+  bool flushes = false;    // fp16 subnormals count as zero.
+  bool is_sloppy = false;  // Sums lose their last bits, always alike.
+  bool miscounts = false;  // Sums of 1,000 are one too many.
+};
+// Those of the GPU that is running.
+MatrixFaults& matrix_faults();
+
 // For one wave, whose lanes have all asked for the same instruction.
 void execute(std::span<const Request* const> lanes);
 

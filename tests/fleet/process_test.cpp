@@ -22,6 +22,17 @@ TEST(Process, IsKilledAtItsDeadline) {
   EXPECT_EQ(result.signal, SIGKILL);
 }
 
+TEST(Process, TakesWhatItLeftBehindWithIt) {
+  const ProcessResult result = run_process({{"sh", "-c", "setsid sleep 600 & echo $!"}}, 60);
+  EXPECT_TRUE(result.succeeded());
+  EXPECT_TRUE(has_ended(std::stoi(result.output)));
+}
+
+TEST(Process, StartsWithTheUsualSignals) {
+  (void)std::signal(SIGPIPE, SIG_IGN);
+  EXPECT_EQ(run_process({{"sh", "-c", "kill -PIPE $$"}}, 60).signal, SIGPIPE);
+}
+
 TEST(Process, NamesAMissingProgram) {
   EXPECT_THAT(error_of([] { run_process({.arguments = {"/no/such/program"}}, 60); }),
               HasSubstr("cannot start /no/such/program: No such file"));

@@ -72,7 +72,9 @@ TEST_F(OnAGpu, TheMicroBatchShrinksToFitUnlessItIsGiven) {
   EXPECT_THAT(refused.errors, HasSubstr("but 32.0 MB is available"));
 }
 
-Json doctor(const Environment& environment) {
+// With no compiler it only lists the GPUs, which saves building kernels for each.
+Json doctor(Environment environment) {
+  environment["SCORIA_CXX"] = "/bin/false";
   return Json::parse(run_process(with(scoria_command({"doctor", "--json"}), environment), 60).output);
 }
 

@@ -113,6 +113,8 @@ TEST_F(Faults, AWrongAndACrashingLibraryAreDropped) {
               Contains(AllOf(HasSubstr("rocBLAS 1 is dropped"), HasSubstr("ended by signal"))));
   EXPECT_THAT(list(result, "methods"), Not(Contains(HasSubstr("BLAS"))));
   // The verdicts are remembered, and repeated.
+  EXPECT_THAT(run_process(with(scoria_command({"doctor"}), environment), 300).output,
+              HasSubstr("warning kernel_dropped: the self-check on hip:0"));
   environment["SCORIA_GPU_STRICT"] = "1";
   const ProcessResult strict = run_process(small_run("strict", environment), 300);
   EXPECT_EQ(strict.exit_code, 1);

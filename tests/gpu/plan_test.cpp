@@ -140,6 +140,11 @@ TEST_F(Bundle, TrainsAndPassesTheSelfTestWithNoCompiler) {
   const ProcessResult tested =
       run_process(with({{folder_ / "moved/bin/scoria", "doctor", "--self-test"}}, environment), 600);
   EXPECT_TRUE(tested.succeeded()) << tested.output;
+  const ProcessResult examined =
+      run_process(with({{folder_ / "moved/bin/scoria", "doctor", "--level", "3", "--duration", "0.1", "--memory", "8"}},
+                       environment),
+                  600);
+  EXPECT_TRUE(examined.succeeded()) << examined.output;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 """Compiles Scoria's declarations of the vendors' libraries against their real headers. A difference fails.
 
-./x exec python tests/peers/check_gpu_headers.py hip hipblaslt rocblas --include /opt/rocm/include
-./x exec python tests/peers/check_gpu_headers.py cuda cublaslt --include /usr/local/cuda/include
+./x exec python tests/peers/check_gpu_headers.py hip hsa hipblaslt rocblas --include /opt/rocm/include
+./x exec python tests/peers/check_gpu_headers.py cuda nvml cublaslt --include /usr/local/cuda/include
 """
 
 import argparse
@@ -71,6 +71,8 @@ EQUAL(kNoDevice + 1, hipErrorInvalidDevice)
             kNonBlockingStream="hipStreamNonBlocking",
             kRelaxedCapture="hipStreamCaptureModeRelaxed",
             kNoDevice="hipErrorNoDevice",
+            kOutOfMemory="hipErrorOutOfMemory",
+            kPeerAlreadyEnabled="hipErrorPeerAccessAlreadyEnabled",
         ),
     ),
     "cuda": (
@@ -87,6 +89,32 @@ EQUAL(CudaAttribute::minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
             kNonBlockingStream="CU_STREAM_NON_BLOCKING",
             kRelaxedCapture="CU_STREAM_CAPTURE_MODE_RELAXED",
             kNoDevice="CUDA_ERROR_NO_DEVICE",
+            kOutOfMemory="CUDA_ERROR_OUT_OF_MEMORY",
+            kPeerAlreadyEnabled="CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED",
+        ),
+    ),
+    "hsa": ("hsa/hsa.h", "CALL(hsa_init)\n" + equal(kHsaOutOfResources="HSA_STATUS_ERROR_OUT_OF_RESOURCES")),
+    "nvml": (
+        "nvml.h",
+        """
+#include "fleet/nvml_api.h"
+using namespace scoria;
+#define NVML(name, ...) CALL(nvml##name, __VA_ARGS__)
+SCORIA_NVML_CALLS(NVML)
+#define PCI(name) EQUAL(offsetof(NvmlPci, name), offsetof(nvmlPciInfo_t, name))
+PCI(domain) PCI(bus) PCI(device) PCI(pciDeviceId)
+EQUAL(offsetof(NvmlMemory, total), offsetof(nvmlMemory_t, total))
+EQUAL(offsetof(NvmlMemory, used), offsetof(nvmlMemory_t, used))
+"""
+        + equal(
+            kNvmlNoPermission="NVML_ERROR_NO_PERMISSION",
+            kNvmlNvlink="NVML_P2P_CAPS_INDEX_NVLINK",
+            kNvmlP2pWorks="NVML_P2P_STATUS_OK",
+            kNvmlDieSensor="NVML_TEMPERATURE_GPU",
+            kNvmlSlowdown="NVML_TEMPERATURE_THRESHOLD_SLOWDOWN",
+            kNvmlCorrected="NVML_MEMORY_ERROR_TYPE_CORRECTED",
+            kNvmlUncorrected="NVML_MEMORY_ERROR_TYPE_UNCORRECTED",
+            kNvmlSinceLoad="NVML_VOLATILE_ECC",
         ),
     ),
     "hipblaslt": ("hipblaslt/hipblaslt.h", lt_checks("kHipblasLt", "hipblas", "HIPBLAS", "HIP", "state")),

@@ -23,6 +23,15 @@ Command with_little_disk(Command command, int kilobytes) {
   return command;
 }
 
+bool eventually(const std::function<bool()>& condition) {
+  for (const Stopwatch clock; !condition(); Process::await_any({}, 0.005)) {
+    if (clock.seconds() > scaled_timeout(60)) return false;
+  }
+  return true;
+}
+
+bool has_ended(int process) { return !std::filesystem::exists(fmt::format("/proc/{}", process)); }
+
 ProcessResult run_scoria(std::vector<std::string> arguments) {
   return run_process(scoria_command(std::move(arguments)), 300);
 }

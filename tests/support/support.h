@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,10 @@ Command scoria_command(std::vector<std::string> arguments);
 // Files then cannot grow beyond `kilobytes`, as on a full disk.
 Command with_little_disk(Command command, int kilobytes);
 ProcessResult run_scoria(std::vector<std::string> arguments);
+
+// Whether it comes true within a minute, which SCORIA_TIMEOUT_SCALE stretches.
+bool eventually(const std::function<bool()>& condition);
+bool has_ended(int process);
 
 // The message of the Error that `action` throws.
 template <class Action>

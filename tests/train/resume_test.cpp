@@ -36,11 +36,11 @@ class Resuming : public Runs {
     };
     for (size_t i = 0; i < signals.size(); ++i) {
       const size_t before = events("broken", "step").size();
-      Process process(train_command("broken", with({"--resume"})));
+      Process process(train_command("broken", with({"--resume"})), 300);
       wait_for_steps("broken", before + 2);
       std::this_thread::sleep_for(std::chrono::microseconds(1700 * i));
       process.send_signal(signals[i]);
-      const ProcessResult result = process.wait(60);
+      const ProcessResult result = process.wait();
       if (signals[i] == SIGKILL) continue;
       EXPECT_EQ(result.exit_code, 1);
       EXPECT_THAT(result.errors, HasSubstr("continue with: scoria train --resume"));
@@ -134,9 +134,9 @@ TEST_F(Resuming, TwoRunsShareAnEmptyCache) {
   for (const char* run : {"a", "b"}) {
     Command command = train_command(run, tiny_gpt({"--steps", "3"}));
     command.environment["SCORIA_HOME"] = folder_ / "home";
-    processes.push_back(std::make_unique<Process>(command));
+    processes.push_back(std::make_unique<Process>(command, 300));
   }
-  for (const auto& process : processes) EXPECT_EQ(process->wait(300).exit_code, 0);
+  for (const auto& process : processes) EXPECT_EQ(process->wait().exit_code, 0);
   expect_same_bits("a", "b");
 }
 

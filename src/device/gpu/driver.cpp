@@ -6,6 +6,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/module.h"
+#include "base/text.h"
 #include "device/gpu/libraries.h"
 
 namespace scoria::gpu {
@@ -85,8 +86,25 @@ void Driver::read_release() {
     refuse("{} is {}, but {} or newer is needed", library_.string(), release_, is_amd ? "6.3" : "11.5");
 }
 
+int Driver::device_of(int ordinal) const {
+  int device = ordinal;
+  if (vendor_ == Vendor::nvidia) check(cuDeviceGet(&device, ordinal), "find a GPU");
+  return device;
+}
+
+Handle Driver::context_of(int ordinal) const {
+  Handle context = nullptr;
+  check(cuDevicePrimaryCtxRetain(&context, device_of(ordinal)), "select the GPU");
+  return context;
+}
+
 GpuInfo Driver::describe(int ordinal) const {
   GpuInfo info{.vendor = vendor_, .ordinal = ordinal};
+  const int device = device_of(ordinal);
+  std::array<char, 32> address{};
+  // A simulator may have none.
+  info.address =
+      pci_address(address.data(), address.size() - 1, device) == 0 ? lower_case(address.data()) : info.name();
   if (vendor_ == Vendor::amd) {
     HipProperties properties{};
     check(hipGetDevicePropertiesR0600(&properties, ordinal), "describe a GPU");
@@ -98,10 +116,8 @@ GpuInfo Driver::describe(int ordinal) const {
     info.is_integrated = properties.integrated != 0;
     return info;
   }
-  int device = 0;
   std::array<char, 256> name{};
   size_t bytes = 0;
-  check(cuDeviceGet(&device, ordinal), "describe a GPU");
   check(cuDeviceGetName(name.data(), name.size() - 1, device), "describe a GPU");
   check(cuDeviceTotalMem_v2(&bytes, device), "describe a GPU");
   const auto attribute = [&](CudaAttribute which) {
@@ -118,19 +134,26 @@ GpuInfo Driver::describe(int ordinal) const {
 }
 
 void Driver::select(int ordinal) const {
-  if (vendor_ == Vendor::amd) return check(hipSetDevice(ordinal), "select the GPU");
-  int device = 0;
-  Handle context = nullptr;
-  check(cuDeviceGet(&device, ordinal), "select the GPU");
-  check(cuDevicePrimaryCtxRetain(&context, device), "select the GPU");
-  check(cuCtxSetCurrent(context), "select the GPU");
+  check(vendor_ == Vendor::amd ? hipSetDevice(ordinal) : cuCtxSetCurrent(context_of(ordinal)), "select the GPU");
+}
+
+bool Driver::enable_peer(int selected, int peer) const {
+  int can = 0;
+  check(can_reach_peer(&can, device_of(selected), device_of(peer)), "tell whether two GPUs can reach each other");
+  if (can == 0) return false;
+  const int status =
+      vendor_ == Vendor::amd ? hipDeviceEnablePeerAccess(peer, 0) : cuCtxEnablePeerAccess(context_of(peer), 0);
+  if (status != kPeerAlreadyEnabled) check(status, "let a GPU reach another");
+  return true;
 }
 
 void Driver::check(int status, std::string_view action) const {
   if (status == 0) return;
   const char* words = nullptr;
   describe_error(status, &words);
-  fail("{} cannot {}: {} (error {})", release_, action, words != nullptr ? words : "unknown error", status);
+  throw DriverError(
+      fmt::format("{} cannot {}: {} (error {})", release_, action, words != nullptr ? words : "unknown error", status),
+      status);
 }
 
 }  // namespace scoria::gpu

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "device/gpu/driver_api.h"
 #include "fleet/gpus.h"
@@ -16,9 +17,16 @@ struct GpuInfo {
   int compute_units = 0;
   uint64_t memory_bytes = 0;
   bool is_integrated = false;
+  std::string address;  // On the PCI bus.
 
   // "hip:0".
   std::string name() const;
+};
+
+// A call into the driver has failed.
+struct DriverError : Error {
+  DriverError(const std::string& message, int status) : Error(ExitStatus::failed, message), code(status) {}
+  int code;
 };
 
 // The HIP runtime or the CUDA driver, loaded and started.
@@ -35,6 +43,8 @@ class Driver : public DriverApi {
 
   // Later calls of this thread go to that GPU.
   void select(int ordinal) const;
+  // Lets the selected GPU reach the peer's memory. False if the two cannot do that.
+  bool enable_peer(int selected, int peer) const;
   // Fails with the driver's words unless the status is success. `action` completes "cannot ...".
   void check(int status, std::string_view action) const;
 
@@ -42,6 +52,8 @@ class Driver : public DriverApi {
   explicit Driver(Vendor vendor);
   void bind();
   void read_release();
+  int device_of(int ordinal) const;
+  Handle context_of(int ordinal) const;
   GpuInfo describe(int ordinal) const;
 
   Vendor vendor_;

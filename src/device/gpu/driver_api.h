@@ -17,6 +17,8 @@ using Handle = void*;
   X(version, hipRuntimeGetVersion, cuDriverGetVersion, int*) \
   X(count_devices, hipGetDeviceCount, cuDeviceGetCount, int*) \
   X(describe_error, hipDrvGetErrorString, cuGetErrorString, int, const char**) \
+  X(pci_address, hipDeviceGetPCIBusId, cuDeviceGetPCIBusId, char*, int, int) \
+  X(can_reach_peer, hipDeviceCanAccessPeer, cuDeviceCanAccessPeer, int*, int, int) \
   X(memory_left, hipMemGetInfo, cuMemGetInfo_v2, size_t*, size_t*) \
   X(allocate, hipMalloc, cuMemAlloc_v2, Handle*, size_t) \
   X(release_memory, hipFree, cuMemFree_v2, Handle) \
@@ -24,6 +26,7 @@ using Handle = void*;
   X(release_pinned, hipHostFree, cuMemFreeHost, Handle) \
   X(copy_in, hipMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, Handle, void*, size_t, Handle) \
   X(copy_out, hipMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, Handle, size_t, Handle) \
+  X(copy_across, hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, Handle, Handle, size_t, Handle) \
   X(make_stream, hipStreamCreateWithFlags, cuStreamCreate, Handle*, unsigned) \
   X(release_stream, hipStreamDestroy, cuStreamDestroy_v2, Handle) \
   X(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, Handle) \
@@ -45,6 +48,7 @@ using Handle = void*;
 // X(name, parameters...).
 #define SCORIA_HIP_CALLS(X) \
   X(hipGetDevicePropertiesR0600, HipProperties*, int) \
+  X(hipDeviceEnablePeerAccess, int, unsigned) \
   X(hipSetDevice, int)
 
 #define SCORIA_CUDA_CALLS(X) \
@@ -53,6 +57,7 @@ using Handle = void*;
   X(cuDeviceGetAttribute, int*, int, int) \
   X(cuDeviceTotalMem_v2, size_t*, int) \
   X(cuDevicePrimaryCtxRetain, Handle*, int) \
+  X(cuCtxEnablePeerAccess, Handle, unsigned) \
   X(cuCtxSetCurrent, Handle)
 // clang-format on
 
@@ -73,7 +78,9 @@ struct HipProperties {
 
 // The same in both.
 constexpr unsigned kNonBlockingStream = 1;
-constexpr int kRelaxedCapture = 2, kNoDevice = 100;
+constexpr int kRelaxedCapture = 2, kOutOfMemory = 2, kNoDevice = 100, kPeerAlreadyEnabled = 704;
+// Of hsa_init, in the runtime under HIP.
+constexpr int kHsaOutOfResources = 0x1008;
 
 enum class CudaAttribute : uint8_t { multiprocessors = 16, integrated = 18, major = 75, minor = 76 };
 

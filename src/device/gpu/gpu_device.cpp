@@ -1,11 +1,11 @@
 #include "device/gpu/gpu_device.h"
 
-#include <charconv>
 #include <set>
 
 #include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "compiler/gpu/candidates.h"
 #include "device/gpu/probes.h"
 #include "device/gpu/tuning.h"
@@ -30,7 +30,10 @@ std::vector<const Launch*> library_launches(const Plan& plan) {
 class GpuDevice final : public Device {
  public:
   GpuDevice(const GpuInfo& gpu, const GpuOptions& chosen)
-      : options(chosen), stream(gpu), probes(stream), libraries(find_gemm_libraries(stream)) {}
+      : options(chosen),
+        stream(gpu),
+        probes(stream),
+        libraries(chosen.uses_libraries ? find_gemm_libraries(stream) : GemmLibraries()) {}
 
   std::string kind() const override { return kind_of(stream.info().vendor); }
   std::string description() const override {
@@ -69,7 +72,8 @@ class GpuPlan final : public LoadedPlan {
     const std::vector<Choice> choices =
         device.options.forced_method
             ? force(launches)
-            : choose_methods(stream_, device.libraries, launches, kernels_, device.options.tuning_seconds);
+            : choose_methods(stream_, device.libraries, launches, kernels_, device.options.tuning_seconds,
+                             device.options.tuning_folder.empty() ? tuning_folder() : device.options.tuning_folder);
     for (size_t i = 0; i < launches.size(); ++i) {
       methods_[launches[i]] = choices[i].method;
       facts_.methods.insert(fmt::format("{}: {}", launches[i]->name, choices[i].method.name));
@@ -97,7 +101,7 @@ class GpuPlan final : public LoadedPlan {
         generated != nullptr ? Method{.kernels = {kernels_[generated->kernel]}} : methods_.at(&launch);
     std::function<void()> work = bind_method(stream_, launch, method, arena_.get(),
                                              static_cast<int64_t*>(tables_.get()) + table_starts_.at(&launch));
-    if (!work) fail("{} no longer takes {}; delete {}", method.name, launch.name, (scoria_home() / "tuning").string());
+    if (!work) fail("{} no longer takes {}; delete {}", method.name, launch.name, tuning_folder().string());
     return work;
   }
 
@@ -165,10 +169,8 @@ std::unique_ptr<LoadedPlan> GpuDevice::load(const Plan& plan) { return std::make
 std::optional<int> number_in(const char* variable) {
   const auto text = environment_variable(variable);
   if (!text) return std::nullopt;
-  int number = -1;
-  const char* end = text->data() + text->size();
-  if (std::from_chars(text->data(), end, number).ptr != end || number < 0)
-    refuse("{} is '{}'; it must be a whole number, 0 or more", variable, *text);
+  const std::optional<int> number = whole_number<int>(*text);
+  if (number.value_or(-1) < 0) refuse("{} is '{}'; it must be a whole number, 0 or more", variable, *text);
   return number;
 }
 

@@ -24,6 +24,8 @@ struct GpuOptions {
   int tuning_seconds = 30;
   bool uses_graphs = true;
   bool is_strict = false;  // A dropped method or a fallback is an error.
+  bool uses_libraries = true;
+  Path tuning_folder;  // Empty: the one in SCORIA_HOME.
 
   // SCORIA_GPU_METHOD, SCORIA_GPU_TUNING_SECONDS, SCORIA_GPU_GRAPHS and SCORIA_GPU_STRICT.
   static GpuOptions from_environment();

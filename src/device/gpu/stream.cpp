@@ -91,6 +91,15 @@ void Stream::download(void* data, const void* memory, int64_t bytes) {
   }
 }
 
+bool Stream::open_to_peer(const GpuInfo& peer) const {
+  handle();
+  return driver_.enable_peer(info_.ordinal, peer.ordinal);
+}
+
+void Stream::copy_to_peer(void* theirs, void* ours, int64_t bytes) const {
+  driver_.check(driver_.copy_across(theirs, ours, bytes, handle()), "copy to another GPU");
+}
+
 void Stream::wait() {
   const std::vector<Delivery> deliveries = std::exchange(deliveries_, {});
   driver_.check(driver_.wait_for_stream(handle()), fmt::format("finish the work on {}", info_.name()));

@@ -46,6 +46,10 @@ class Stream {
   // `data` is filled by the next wait().
   void download(void* data, const void* memory, int64_t bytes);
 
+  // False if copies to that GPU must pass through the host.
+  bool open_to_peer(const GpuInfo& peer) const;
+  void copy_to_peer(void* theirs, void* ours, int64_t bytes) const;
+
   // Compiles what the cache lacks, and counts that.
   std::vector<LoadedKernel> load(const std::vector<KernelSource>& kernels);
   int kernels_compiled() const { return compiled_; }

@@ -5,10 +5,19 @@
 
 namespace scoria::gpu {
 
+namespace {
+
+bool has_matrix_unit(const std::string& architecture) try {
+  return target_named(architecture).gpu->family.has_matrix_unit;
+} catch (const Error&) {
+  return false;
+}
+
+}  // namespace
+
 const GpuInfo* Survey::best() const {
   const auto merit = [](const GpuInfo& gpu) {
-    return std::tuple(!gpu.is_integrated, target_named(gpu.architecture).gpu->family.has_matrix_unit,
-                      gpu.memory_bytes >> 30, gpu.compute_units);
+    return std::tuple(!gpu.is_integrated, has_matrix_unit(gpu.architecture), gpu.memory_bytes >> 30, gpu.compute_units);
   };
   return gpus.empty() ? nullptr : &*std::ranges::max_element(gpus, {}, merit);
 }

@@ -3,6 +3,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/text.h"
 #include "fleet/messages.h"
 #include "fleet/process.h"
 
@@ -41,11 +42,6 @@ Operation operation_of(const Json& attempt) {
     if (attempt.at("kind") != Kind) return operation_of<Kind + 1>(attempt);
   }
   return attempt.at("op").get<std::variant_alternative_t<Kind, Operation>>();
-}
-
-std::string last_line(std::string text) {
-  text.erase(text.find_last_not_of('\n') + 1);
-  return text.substr(text.rfind('\n') + 1, 300);
 }
 
 }  // namespace

@@ -45,8 +45,12 @@ std::string setting_of(const Stream& stream, const GemmLibraries& libraries) {
 
 class Tuner {
  public:
-  Tuner(Stream& stream, const GemmLibraries& libraries, double seconds)
-      : stream_(stream), libraries_(libraries), seconds_(seconds), setting_(setting_of(stream, libraries)) {}
+  Tuner(Stream& stream, const GemmLibraries& libraries, double seconds, Path folder)
+      : stream_(stream),
+        libraries_(libraries),
+        seconds_(seconds),
+        setting_(setting_of(stream, libraries)),
+        folder_(std::move(folder)) {}
 
   const Case& add(const Launch& launch) {
     std::vector<Method> methods = methods_for(launch, stream_.target(), libraries_);
@@ -156,14 +160,16 @@ class Tuner {
     // The next run checks what this one could not.
     if (is_unchecked) return;
     make_directories(folder_);
-    write_file(file, to_text({{"method", next.choice->method.name}, {"problems", problems}}), false);
+    write_file(file,
+               to_text({{"method", next.choice->method.name}, {"problems", problems}, {"gpu", stream_.info().address}}),
+               false);
   }
 
   Stream& stream_;
   const GemmLibraries& libraries_;
   const double seconds_;
   const std::string setting_;
-  const Path folder_ = scoria_home() / "tuning";
+  const Path folder_;
   std::map<Path, Case> cases_;  // By the file that stores the choice.
   Stopwatch clock_;
   std::string obstacle_;
@@ -171,10 +177,23 @@ class Tuner {
 
 }  // namespace
 
+Path tuning_folder() { return scoria_home() / "tuning"; }
+
+std::map<std::string, std::set<std::string>> stored_problems() {
+  std::map<std::string, std::set<std::string>> by_address;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(tuning_folder(), error)) {
+    const Json stored = Json::parse(read_tail(entry.path(), 1 << 20), nullptr, /*allow_exceptions=*/false);
+    if (!stored.contains("gpu") || !stored.contains("problems")) continue;
+    for (const Json& problem : stored["problems"]) by_address[stored["gpu"]].insert(problem.get<std::string>());
+  }
+  return by_address;
+}
+
 std::vector<Choice> choose_methods(Stream& stream, const GemmLibraries& libraries,
                                    const std::vector<const Launch*>& launches, std::vector<KernelSource> other_kernels,
-                                   double seconds) {
-  Tuner tuner(stream, libraries, seconds);
+                                   double seconds, const Path& folder) {
+  Tuner tuner(stream, libraries, seconds, folder);
   std::vector<const Case*> cases;
   cases.reserve(launches.size());
   for (const Launch* launch : launches) cases.push_back(&tuner.add(*launch));

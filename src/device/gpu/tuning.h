@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "device/gpu/methods.h"
 
 namespace scoria::gpu {
@@ -14,6 +16,11 @@ struct Choice {
 // processes, for at most `seconds`. `other_kernels` are compiled along with those that this needs.
 std::vector<Choice> choose_methods(Stream& stream, const GemmLibraries& libraries,
                                    const std::vector<const Launch*>& launches, std::vector<KernelSource> other_kernels,
-                                   double seconds);
+                                   double seconds, const Path& folder);
+
+// Where choices are stored, in SCORIA_HOME.
+Path tuning_folder();
+// The problems stored there, by the PCI address of the GPU that showed them.
+std::map<std::string, std::set<std::string>> stored_problems();
 
 }  // namespace scoria::gpu

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "doctor/doctor.h"
+#include "doctor/examination.h"
+
+namespace scoria {
+
+// Refuses an --only that names none.
+std::vector<std::string> chosen_checks(const DoctorOptions& options);
+
+// Runs them on the subject and writes the report. Adds their keys to `json`, and gives the text for a terminal.
+std::string run_self_test(Examination& examination, const Subject& subject, const DoctorOptions& options, Json& json);
+
+}  // namespace scoria

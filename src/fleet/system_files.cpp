@@ -1,0 +1,106 @@
+#include "fleet/system_files.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/environment.h"
+#include "base/text.h"
+
+namespace scoria {
+namespace {
+
+// A copied tree is judged by its modes alone, so that root sees in it what its users would.
+bool copy_forbids(const Path& file, mode_t wanted) {
+  struct stat status{};
+  if (!environment_variable("SCORIA_SYSROOT") || ::stat(file.c_str(), &status) != 0) return false;
+  const bool is_member = status.st_gid == ::getegid() || ::group_member(status.st_gid) != 0;
+  const int shift = status.st_uid == ::geteuid() ? 6 : is_member ? 3 : 0;
+  return (status.st_mode >> shift & wanted) != wanted;
+}
+
+}  // namespace
+
+Path system_root() { return environment_variable("SCORIA_SYSROOT").value_or("/"); }
+
+bool is_there(const Path& path) {
+  std::error_code error;
+  return std::filesystem::exists(path, error);
+}
+
+std::string system_text(const Path& file) {
+  if (copy_forbids(file, S_IROTH)) return "";
+  const Descriptor opened(::open(file.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  std::array<char, 8192> block;
+  for (ssize_t bytes = 0; (bytes = ::read(opened.get(), block.data(), block.size())) > 0;)
+    text.append(block.data(), bytes);
+  std::erase(text, '\0');
+  return std::string(trimmed(text));
+}
+
+std::optional<double> system_number(const Path& file) {
+  const std::string text = system_text(file);
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  return end != text.c_str() ? std::optional(number) : std::nullopt;
+}
+
+std::map<std::string, uint64_t> system_fields(const Path& file) {
+  std::map<std::string, uint64_t> fields;
+  for (const std::string& line : split(system_text(file), '\n')) {
+    const size_t end = std::min(line.find_first_of(": \t"), line.size());
+    const auto number = whole_number<uint64_t>(trimmed(std::string_view(line).substr(std::min(end + 1, line.size()))));
+    if (number) fields[line.substr(0, end)] = *number;
+  }
+  return fields;
+}
+
+std::map<int, Path> numbered_entries(const Path& folder, const std::string& prefix) {
+  std::map<int, Path> entries;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(prefix)) continue;
+    if (const auto number = whole_number<int>(name.substr(prefix.size()))) entries[*number] = entry.path();
+  }
+  return entries;
+}
+
+std::vector<int> parse_cpu_list(const std::string& text) {
+  constexpr int kMostCpus = 1 << 14;
+  std::vector<int> cpus;
+  for (const std::string& range : split(text, ',')) {
+    const auto first = whole_number<int>(range.substr(0, range.find('-'))),
+               last = whole_number<int>(range.substr(range.find('-') + 1));
+    for (int cpu = first.value_or(kMostCpus); cpu <= last.value_or(-1) && cpu < kMostCpus; ++cpu) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+std::string cpu_list_text(const std::vector<int>& cpus) {
+  std::string text;
+  for (size_t first = 0, last = 0; first < cpus.size(); first = ++last) {
+    while (last + 1 < cpus.size() && cpus[last + 1] == cpus[last] + 1) ++last;
+    text +=
+        fmt::format("{}{}{}", first > 0 ? "," : "", cpus[first], last > first ? fmt::format("-{}", cpus[last]) : "");
+  }
+  return text;
+}
+
+DeviceFile device_file(const std::string& name) {
+  using enum DeviceFile::Access;
+  const Path file = system_root() / "dev" / name;
+  struct stat status{};
+  if (::stat(file.c_str(), &status) != 0) return {is_there(system_root() / "dev") ? missing : unknown};
+  if (copy_forbids(file, S_IROTH | S_IWOTH)) return {denied, status.st_gid};
+  // This consults a container's device rules too, and unlike opening the file does not wake the GPU.
+  if (::access(file.c_str(), R_OK | W_OK) == 0) return {granted, status.st_gid};
+  return {errno == EPERM ? missing : denied, status.st_gid};
+}
+
+}  // namespace scoria

@@ -1,0 +1,243 @@
+// Reads a jobs file. toml++ is slow to compile, so it stays in here.
+#include <fmt/ranges.h>
+
+#include <toml++/toml.h>
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/text_reader.h"
+#include "jobs/job.h"
+#include "jobs/matrix.h"
+#include "report/escape.h"
+
+namespace scoria::jobs {
+namespace {
+
+constexpr double kMostJobs = 1e6;
+const std::vector<std::string> kFileKeys{"job", "defaults", "time_limit"},
+    kDefaultKeys{"gpus", "timeout", "retries", "serial", "unstable", "env", "directory", "skip", "only", "skip_reason"},
+    kJobKeys = [] {
+      std::vector<std::string> keys{"name", "command", "needs", "matrix"};
+      keys.insert(keys.end(), kDefaultKeys.begin(), kDefaultKeys.end());
+      return keys;
+    }();
+
+class Reader {
+ public:
+  explicit Reader(const Path& file) : list_{file} {}
+
+  JobList read() {
+    const toml::table root = parse();
+    check_keys(root, kFileKeys);
+    if (const toml::node* limit = root.get("time_limit")) list_.time_limit = duration(*limit, "time_limit");
+    if (const toml::node* defaults = root.get("defaults")) {
+      check_keys(table(*defaults, "defaults"), kDefaultKeys);
+      apply(*defaults->as_table(), defaults_);
+    }
+    const toml::node* entries = root.get("job");
+    if (entries == nullptr) refuse("{}: there is no [[job]] in it", list_.source.string());
+    if (!entries->is_array_of_tables()) reject(*entries, "each job must begin with [[job]], in double brackets");
+    list_.jobs.reserve(entries->as_array()->size());
+    for (const toml::node& entry : *entries->as_array()) add_jobs(*entry.as_table());
+    link();
+    return std::move(list_);
+  }
+
+ private:
+  toml::table parse() const {
+    try {
+      return toml::parse(read_text(list_.source));
+    } catch (const toml::parse_error& error) {
+      refuse("{}:{}: {}", list_.source.string(), error.source().begin.line, one_line(error.description()));
+    }
+  }
+
+  template <class... Args>
+  [[noreturn]] void reject(const toml::node& node, fmt::format_string<Args...> text, Args&&... args) const {
+    refuse("{}:{}: {}", list_.source.string(), node.source().begin.line,
+           one_line(fmt::format(text, std::forward<Args>(args)...)));
+  }
+
+  void check_keys(const toml::table& entries, const std::vector<std::string>& known) const {
+    for (const auto& [key, value] : entries) {
+      if (std::ranges::count(known, key.str()) > 0) continue;
+      const std::string near = closest_match(key.str(), known);
+      reject(value, "unknown key '{}'; {}", key.str(),
+             near.empty() ? fmt::format("expected one of {}", fmt::join(known, ", ")) : "did you mean '" + near + "'?");
+    }
+  }
+
+  const toml::table& table(const toml::node& node, std::string_view key) const {
+    if (!node.is_table()) reject(node, "{} must be a table, as in {{ NAME = ... }}", key);
+    return *node.as_table();
+  }
+
+  // A number or a boolean counts as its text.
+  std::string raw_text(const toml::node& node, std::string_view key) const {
+    if (node.is_integer()) return std::to_string(node.as_integer()->get());
+    if (node.is_boolean()) return node.as_boolean()->get() ? "true" : "false";
+    if (node.is_floating_point()) return fmt::format("{}", node.as_floating_point()->get());
+    if (!node.is_string()) reject(node, "{} must be text", key);
+    if (node.as_string()->get().find('\0') != std::string::npos) reject(node, "{} holds a NUL character", key);
+    return node.as_string()->get();
+  }
+  std::string text(const toml::node& node, std::string_view key) const {
+    return combination_.filled(raw_text(node, key));
+  }
+
+  std::vector<std::string> texts(const toml::node& node, std::string_view key) const {
+    if (!node.is_array()) return {text(node, key)};
+    std::vector<std::string> result;
+    for (const toml::node& element : *node.as_array()) result.push_back(text(element, key));
+    return result;
+  }
+
+  int count(const toml::node& node, std::string_view key) const {
+    constexpr int kMost = 4096;
+    const std::optional<int> number = node.is_value() ? whole_number<int>(text(node, key)) : std::nullopt;
+    if (!number || *number < 0 || *number > kMost) reject(node, "{} must be a whole number from 0 to {}", key, kMost);
+    return *number;
+  }
+
+  bool truth(const toml::node& node, std::string_view key) const {
+    const std::string word = node.is_value() ? text(node, key) : "";
+    if (word != "true" && word != "false") reject(node, "{} must be true or false", key);
+    return word == "true";
+  }
+
+  double duration(const toml::node& node, std::string_view key) const {
+    const std::optional<double> seconds = node.is_value() ? parse_duration(text(node, key)) : std::nullopt;
+    if (!seconds) reject(node, R"({} must be a positive number of seconds, a time such as "30m" or "4h", or inf)", key);
+    return *seconds;
+  }
+
+  std::vector<std::string> rules(const toml::node& node, std::string_view key) const {
+    std::vector<std::string> words = texts(node, key);
+    for (std::string& word : words) {
+      if (!is_skip_rule(word = lower_case(word)))
+        reject(node, "{}: '{}' is not amd, nvidia, gpu, cpu, or an architecture such as gfx90a, gfx11* or sm_80", key,
+               word);
+    }
+    return words;
+  }
+
+  void add_environment(const toml::node& node, Job& job) const {
+    for (const auto& [key, value] : table(node, "env")) {
+      const std::string name(key.str());
+      if (name.empty() || name.find_first_of(std::string("=\0", 2)) != std::string::npos)
+        reject(value, "env: '{}' cannot be a variable's name", name);
+      if (name == "ROCR_VISIBLE_DEVICES" || name == "HIP_VISIBLE_DEVICES" || name == "CUDA_VISIBLE_DEVICES")
+        reject(value, "env: {} is set by the job's lease; ask for GPUs with gpus = N", name);
+      job.environment[name] = text(value, name);
+    }
+  }
+
+  void apply(const toml::table& entries, Job& job) const {
+    for (const auto& [name, value] : entries) {
+      const std::string_view key = name.str();
+      if (key == "gpus") job.gpus = count(value, key);
+      if (key == "retries") job.retries = count(value, key);
+      if (key == "timeout") job.timeout = duration(value, key);
+      if (key == "serial") job.is_serial = truth(value, key);
+      if (key == "unstable") job.is_unstable = truth(value, key);
+      if (key == "env") add_environment(value, job);
+      if (key == "directory") job.directory = std::filesystem::absolute(list_.source).parent_path() / text(value, key);
+      if (key == "skip") job.skip = rules(value, key);
+      if (key == "only") job.only = rules(value, key);
+      if (key == "skip_reason") job.skip_reason = text(value, key);
+    }
+  }
+
+  Matrix matrix_of(const toml::table& entry) const {
+    Matrix matrix;
+    if (!entry.contains("matrix")) return matrix;
+    const toml::table& axes = table(*entry.get("matrix"), "matrix");
+    double jobs = 1;
+    for (const auto& [key, values] : axes) {
+      if (!values.is_array() || values.as_array()->empty())
+        reject(values, "matrix.{} must be a list of values", key.str());
+      const std::string name(key.str());
+      for (const auto& [other, ignored] : matrix) {
+        if (matrix_variable(other) == matrix_variable(name))
+          reject(values, "matrix: '{}' and '{}' are too alike", other, name);
+      }
+      jobs *= static_cast<double>(matrix.emplace_back(name, texts(values, "a matrix's value")).second.size());
+    }
+    if (jobs + static_cast<double>(list_.jobs.size()) > kMostJobs) reject(axes, "this makes more than a million jobs");
+    // toml++ sorts keys by name.
+    std::ranges::sort(matrix, {}, [&](const auto& axis) {
+      const toml::source_position place = axes.get(axis.first)->source().begin;
+      return std::pair(place.line, place.column);
+    });
+    return matrix;
+  }
+
+  std::vector<std::string> arguments_of(const toml::node& command) const {
+    if (!command.is_string() && !command.is_array())
+      reject(command, "command must be text for the shell, or a list of arguments");
+    std::vector<std::string> arguments = texts(command, "command");
+    if (arguments.empty() || trimmed(arguments[0]).empty()) reject(command, "command is empty");
+    if (command.is_array()) return arguments;
+    // With -e, a script of several lines cannot pass on its last line alone.
+    return {"/bin/sh", "-ec", combination_.filled_script(command.as_string()->get())};
+  }
+
+  void add_jobs(const toml::table& entry) {
+    check_keys(entry, kJobKeys);
+    for (const char* key : {"name", "command"}) {
+      if (!entry.contains(key)) reject(entry, "this job has no {}", key);
+    }
+    const std::string family = raw_text(*entry.get("name"), "name");
+    if (trimmed(family).empty()) reject(entry, "this job's name is empty");
+    for (Combination& combination : combinations_of(matrix_of(entry))) {
+      combination_ = std::move(combination);
+      const int number = static_cast<int>(list_.jobs.size());
+      Job& job = list_.jobs.emplace_back(defaults_);
+      job.name = combination_.filled_name(family);
+      job.line = static_cast<int>(entry.source().begin.line);
+      job.arguments = arguments_of(*entry.get("command"));
+      apply(entry, job);
+      for (const auto& [key, value] : combination_.values) job.environment[matrix_variable(key)] = value;
+      if (const auto [other, is_new] = by_name_.emplace(job.name, number); !is_new)
+        reject(entry, "the job on line {} is also named '{}'", list_.jobs[other->second].line, job.name);
+      if (job.name != family) families_[family].push_back(number);
+      if (const toml::node* needs = entry.get("needs")) needs_[number] = texts(*needs, "needs");
+    }
+    combination_ = {};
+  }
+
+  void link() {
+    for (const auto& [number, names] : needs_) {
+      Job& job = list_.jobs[number];
+      for (const std::string& name : names) {
+        if (by_name_.contains(name)) {
+          job.needs.push_back(by_name_.at(name));
+        } else if (families_.contains(name)) {
+          job.needs.insert(job.needs.end(), families_.at(name).begin(), families_.at(name).end());
+        } else {
+          std::vector<std::string> known;
+          std::ranges::transform(list_.jobs, std::back_inserter(known), &Job::name);
+          const std::string near = one_line(closest_match(name, known));
+          refuse("{} needs '{}', which is no job{}", list_.place_of(job), one_line(name),
+                 near.empty() ? "" : "; did you mean '" + near + "'?");
+        }
+      }
+      job.after = job.needs;
+    }
+  }
+
+  JobList list_;
+  Job defaults_;
+  Combination combination_;
+  std::unordered_map<std::string, int> by_name_;
+  std::map<std::string, std::vector<int>> families_;  // The jobs of a matrix, by their name as written.
+  std::map<int, std::vector<std::string>> needs_;
+};
+
+}  // namespace
+
+JobList read_job_file(const Path& file) { return Reader(file).read(); }
+
+}  // namespace scoria::jobs

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "jobs/result.h"
+
+namespace scoria::jobs {
+
+struct RunReport {
+  std::string title;
+  Path folder;
+  std::vector<std::string> slots;
+  std::vector<JobResult> results;
+  size_t unfinished = 0;  // Jobs that an interrupt left without a result.
+  double seconds = 0;
+
+  bool passes() const;
+  // "12 passed (1 flaky), 2 failed (1 new, 1 unstable)".
+  std::string tally() const;
+  Json json() const;
+  std::string text() const;
+  // results.json, junit.xml, summary.md and timeline.html.
+  void write_files() const;
+};
+
+}  // namespace scoria::jobs

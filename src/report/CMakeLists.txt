@@ -1,0 +1,1 @@
+scoria_library(report scoria_data)

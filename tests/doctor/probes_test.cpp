@@ -1,0 +1,166 @@
+// Levels 1 to 3, with faults injected into one of several emulated GPUs.
+#include "support/machines.h"
+
+namespace scoria {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+class Probes : public testing::Test {
+ protected:
+  // Each of `options` is for one GPU. Of 400 MB, a device leaves 16 to use.
+  Json examine(std::vector<std::string> arguments, const std::vector<std::string>& options,
+               const std::string& faults = "", int device_id = 0x740f) {
+    std::string gpus;
+    for (const std::string& option : options) gpus += fmt::format("gfx90a,megabytes=400,{} ", option);
+    machine_.emplace(
+        std::vector<SyntheticGpu>(options.size(), {.device_id = device_id, .compute_units = 4, .hive = 7}));
+    arguments.insert(arguments.begin(), "doctor");
+    return machine_->json(arguments, emulating(gpus, "masks steady-clock " + faults));
+  }
+
+  // That finding is the only problem, and that GPU alone has failed. Gives its message.
+  static std::string expect_pinned(const Json& report, const std::string& code, int gpu) {
+    EXPECT_THAT(problem_codes(report), ElementsAre(code)) << report["findings"].dump(1);
+    const Json found = finding(report, code);
+    EXPECT_THAT(found["gpus"], ElementsAre(SyntheticMachine::key(gpu)));
+    EXPECT_EQ(found["gpu_fault"], true);
+    for (int other = 0; other < std::ssize(report["gpus"]); ++other)
+      EXPECT_EQ(report["gpus"][other]["status"], other == gpu ? "failed" : "passed");
+    return found["message"];
+  }
+
+  // Fills the kernel cache, so that a short deadline is not spent on compiling.
+  void warm_up(const char* level) { examine({"--level", level}, {""}); }
+
+  std::optional<SyntheticMachine> machine_;
+};
+
+TEST_F(Probes, SoundGpusPassEveryLevel) {
+  const Json report = examine({"--level", "3", "--duration", "0.1"}, {"", "slow=1.05"});
+  EXPECT_THAT(problem_codes(report), IsEmpty()) << report["findings"].dump(1);
+  EXPECT_THAT(column<std::string>(report["gpus"], "status"), ElementsAre("passed", "passed"));
+  const Json& measured = report["gpus"][1]["measurements"];
+  EXPECT_GE(measured.at("memory_tested_mb"), 12);
+  EXPECT_GE(measured.at("burn_in_rounds"), 2);
+  EXPECT_GT(measured.at("peer_gbps"), 0);
+}
+
+TEST_F(Probes, ABadBitIsFoundByTheFirstLevelThatReachesIt) {
+  EXPECT_THAT(expect_pinned(examine({}, {"", "bad-bit=5000"}), "copy_wrong", 1), HasSubstr("near byte"));
+  EXPECT_THAT(problem_codes(examine({}, {"bad-bit=12000000"})), IsEmpty());
+  EXPECT_THAT(expect_pinned(examine({"--level", "2"}, {"bad-bit=12000000", ""}), "memory_wrong", 0),
+              HasSubstr("changed 1 word"));
+}
+
+TEST_F(Probes, ABitThatFlipsOnceIsFoundByTheBurnIn) {
+  EXPECT_THAT(
+      expect_pinned(examine({"--level", "3", "--duration", "0.1"}, {"", "flip-in-training=5"}), "silent_corruption", 1),
+      HasSubstr("round 2 of the burn-in on other bits"));
+}
+
+TEST_F(Probes, AGpuThatRepeatsItsOwnErrorIsOutvoted) {
+  EXPECT_THAT(expect_pinned(examine({"--level", "3", "--duration", "0.1"}, {"sloppy", "", ""}), "silent_corruption", 0),
+              HasSubstr("than its twins"));
+}
+
+TEST_F(Probes, AWrongMatmulIsFound) {
+  EXPECT_THAT(expect_pinned(examine({}, {"", "miscounts"}), "matmul_wrong", 1), HasSubstr("512x512"));
+}
+
+TEST_F(Probes, AHungGpuIsAFinding) {
+  warm_up("1");
+  EXPECT_THAT(expect_pinned(examine({"--timeout", "1"}, {"hang", ""}), "gpu_hung", 0), HasSubstr("hung while copying"));
+}
+
+TEST_F(Probes, ASlowGpuIsNamed) {
+  const Json report = examine({"--level", "2"}, {"", "", "slow=1.25"});
+  EXPECT_THAT(problem_codes(report), ElementsAre("gpu_slow", "gpu_slow"));
+  EXPECT_THAT(report["findings"][0]["message"], HasSubstr("hip:2 (0000:12:00.0) is 20% behind"));
+  EXPECT_THAT(column<std::string>(report["gpus"], "status"), ElementsAre("passed", "passed", "failed"));
+}
+
+TEST_F(Probes, AGpuAloneIsHeldToAStandard) {
+  const auto messages = [&](int device_id) {
+    return examine({"--level", "2"}, {"slow=1e6"}, "", device_id)["findings"].dump();
+  };
+  EXPECT_THAT(messages(0x740c), HasSubstr("TFLOPS in fp32 matmul, below 30, which is AMD's acceptance figure"));
+  EXPECT_THAT(messages(0x740f), HasSubstr("which is 50% of the peak of 4 compute units"));
+}
+
+// NVIDIA/open-gpu-kernel-modules#1257.
+TEST_F(Probes, ACorruptPeerCopyIsPinnedWhereThereAreEnoughGpusToTell) {
+  EXPECT_THAT(expect_pinned(examine({"--level", "2"}, {"", "bad-peer", ""}), "peer_copy_wrong", 1),
+              AllOf(HasSubstr("in all 4 bad pairs"), HasSubstr("directly, but not through the host")));
+  const Json of_two = finding(examine({"--level", "2"}, {"", "bad-peer"}), "peer_copy_wrong");
+  EXPECT_EQ(of_two["gpus"].size(), 2);
+  EXPECT_EQ(of_two["gpu_fault"], false);
+}
+
+// NVIDIA/nccl#2079 and ROCm/rccl#1129.
+TEST_F(Probes, AStuckPairIsNamed) {
+  warm_up("2");
+  const Json stuck = finding(examine({"--level", "2", "--timeout", "1.5"}, {"", "hang-to-peer"}), "peer_copy_failed");
+  EXPECT_EQ(stuck["message"],
+            "a copy from hip:1 (0000:11:00.0) to hip:0 (0000:10:00.0) hangs on the direct path, though it works "
+            "through the host");
+  EXPECT_THAT(stuck["fix"], HasSubstr("ACS"));
+}
+
+// ROCm/legacy-rocm-build#6565.
+TEST_F(Probes, ALostTinyUploadIsFound) {
+  EXPECT_THAT(expect_pinned(examine({}, {"", "loses-tiny-uploads"}), "copy_wrong", 1), HasSubstr("a copy of 8 bytes"));
+}
+
+// ROCm/Tensile#1583.
+TEST_F(Probes, FlushedSubnormalsAreAWarning) {
+  const Json report = examine({}, {"flushes", ""});
+  EXPECT_THAT(finding(report, "subnormals_flushed")["gpus"], ElementsAre(SyntheticMachine::key(0)));
+  EXPECT_THAT(column<std::string>(report["gpus"], "status"), ElementsAre("warning", "passed"));
+}
+
+TEST_F(Probes, OutOfResourcesAsksForAReboot) {
+  const Json report = examine({}, {""}, "out-of-resources");
+  expect_pinned(report, "out_of_resources", 0);
+  EXPECT_EQ(finding(report, "out_of_resources")["fix"], "sudo reboot");
+}
+
+TEST_F(Probes, AMissingRuntimeFailsWithoutBlamingTheGpus) {
+  const Json report = SyntheticMachine({{}, {}}).json({"doctor"});
+  EXPECT_THAT(finding(report, "probe_impossible")["message"], HasSubstr("libamdhip64"));
+  EXPECT_EQ(finding(report, "probe_impossible")["gpu_fault"], false);
+  EXPECT_EQ(report["ok"], false);
+}
+
+TEST_F(Probes, ARuntimeThatIgnoresTheMaskIsCaught) {
+  const Json report = SyntheticMachine({{}, {}}).json({"doctor"}, emulating("gfx90a gfx90a"));
+  EXPECT_THAT(finding(report, "numbering_differs")["gpus"], ElementsAre(SyntheticMachine::key(1)));
+}
+
+TEST_F(Probes, AWrongLibraryIsAWarningAndNoFaultOfTheGpu) {
+  const Json report = examine({"--level", "2"}, {""}, "rocblas-wrong");
+  EXPECT_THAT(finding(report, "kernel_dropped")["message"], HasSubstr("rocBLAS 1 is dropped"));
+  EXPECT_EQ(report["ok"], true);
+}
+
+TEST_F(Probes, NvidiasGpusAreProbedByUuid) {
+  const SyntheticMachine machine({});
+  for (const char* file : {"dev/nvidiactl", "dev/nvidia0", "dev/nvidia1"}) put(machine / file, "");
+  const Json report = machine.json({"doctor", "--level", "2", "--memory", "8"},
+                                   emulating("sm_86 sm_86,bad-peer", "masks steady-clock"));
+  EXPECT_THAT(problem_codes(report), ElementsAre("peer_copy_wrong"));
+}
+
+TEST_F(Probes, WithNoGpuTheSameLevelsTestTheCpu) {
+  const Json report = SyntheticMachine({}).json({"doctor", "--level", "3", "--duration", "0.1", "--memory", "8"});
+  EXPECT_EQ(report["ok"], true) << report["findings"];
+  EXPECT_THAT(report["gpus"], IsEmpty());
+  for (const char* name : {"memory_tested_mb", "memory_gbps", "gemm_tflops", "burn_in_rounds"})
+    EXPECT_GT(report["cpu"]["measurements"].at(name), 0) << name;
+}
+
+}  // namespace
+}  // namespace scoria

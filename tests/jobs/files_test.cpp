@@ -1,0 +1,162 @@
+// Jobs files and CTest folders.
+#include "base/environment.h"
+#include "jobs/fixture.h"
+#include "jobs/job.h"
+
+namespace scoria {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+TEST_F(Jobs, ABadFileIsRefusedBeforeAnythingStarts) {
+  use_gpus({{}, {}});
+  const std::string first = "[[job]]\nname = 'a'\ncommand = 'touch ran'\n",
+                    second = first + "[[job]]\nname = 'b'\ncommand = 'true'\n";
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {"", "there is no [[job]]"},
+           {first + "gpus = \n", "jobs.toml:4: "},
+           {"[job]\nname = 'a'", "double brackets"},
+           {first + "timeuot = 5", "jobs.toml:4: unknown key 'timeuot'; did you mean 'timeout'?"},
+           {first + "timeout = 'soon'", "timeout must be a positive"},
+           {first + "timeout = nan", "timeout must be a positive"},
+           {first + "retries = -1", "retries must be a whole number"},
+           {first + "gpus = 1.5", "gpus must be a whole number"},
+           {first + "serial = 'yes'", "serial must be true or false"},
+           {first + "skip = ['radeon']", "'radeon' is not amd"},
+           {first + "env = { HIP_VISIBLE_DEVICES = '0' }", "set by the job's lease"},
+           {first + "env = { A = \"\\u0000\" }", "NUL"},
+           {first + "matrix = { n = [] }", "matrix.n must be a list"},
+           {first + "[[job]]\nname = 'b'", "jobs.toml:4: this job has no command"},
+           {first + first, "the job on line 1 is also named 'a'"},
+           {second + "needs = ['aa']", "job 'b' needs 'aa', which is no job; did you mean 'a'?"},
+           {second + "needs = 'c'\n[[job]]\nname = 'c'\ncommand = 'true'\nneeds = ['a', 'b']", "cycle: b -> c -> b"},
+           {second + "gpus = 3", "jobs.toml:4: job 'b' asks for 3 GPUs, but this machine has only 2"}}) {
+    put(folder_ / "jobs.toml", text);
+    const ProcessResult result = run_process(jobs({"run", "jobs.toml", "--out", "out"}), 60);
+    EXPECT_EQ(result.exit_code, 2) << text;
+    EXPECT_THAT(result.errors, HasSubstr(cause));
+  }
+  EXPECT_FALSE(exists(folder_ / "ran") || exists(folder_ / "out"));
+}
+
+TEST_F(Jobs, AFileFromWindowsReadsLikeACleanOne) {
+  std::string wide = "\xff\xfe";
+  for (const char letter : std::string("[[job]]\r\nname = 'a'\r\ncommand = '''\r\necho one\r\necho two\r\n'''\r\n"))
+    wide += {letter, '\0'};
+  EXPECT_EQ(log_of(run(wide, 0)["a"]), "one\ntwo\n");
+}
+
+TEST_F(Jobs, AMatrixMakesJobsAndItsValuesStayText) {
+  const std::string value = "a b'\"; $(touch ran) *";
+  auto results = run(R"toml(
+    [defaults]
+    env = { A = "default", B = "default" }
+    [[job]]
+    name = "echo-{n}"
+    matrix = { text = ['''a b'"; $(touch ran) *'''], n = [1, 2] }
+    env = { B = "b{n}" }
+    command = '''n=shell; printf '%s|' {text} "<{text}>" '<{text}>' "$(printf %s {text})" {n} ${n} {other} $A $B'''
+    [[job]]
+    name = "last"
+    needs = "echo-{n}"
+    command = ["sh", "-c", "ls out/logs | grep -c ^echo"]
+  )toml",
+                     0);
+  EXPECT_EQ(log_of(results.at(fmt::format("echo-2 ({})", value))),
+            fmt::format("{0}|<{0}>|<{0}>|{0}|2|shell|{{other}}|default|b2|", value));
+  EXPECT_EQ(log_of(results["last"]), "2\n");
+  EXPECT_FALSE(exists(folder_ / "ran"));
+}
+
+TEST_F(Jobs, OneListServesEveryVendor) {
+  const std::string text = R"(job = [
+    { name = "any", command = "true" },
+    { name = "amd", command = "true", only = "amd" },
+    { name = "not-cdna", command = "true", skip = ["gfx9*", "sm_80"] },
+    { name = "wide", command = "true", gpus = 64, only = ["nvidia"], skip_reason = "needs NVLink" },
+    { name = "after", command = "true", needs = "amd" }])";
+  const auto passed = [&] {
+    std::string names;
+    for (const auto& [name, job] : run(text, 0)) names += job["status"] == "passed" ? name + " " : "";
+    return names;
+  };
+  EXPECT_EQ(passed(), "any not-cdna ");
+  use_gpus({{}});
+  EXPECT_EQ(passed(), "after amd any ");
+  use_gpus({{}, {.version = 110000, .device_id = 0x744c}});
+  EXPECT_EQ(passed(), "after amd any not-cdna ");
+  EXPECT_THAT(run(text, 0)["not-cdna"]["tries"][0]["slots"], ElementsAre(SyntheticMachine::key(1)));
+  EXPECT_EQ(run(text, 0)["wide"]["reason"], "needs NVLink");
+}
+
+TEST_F(Jobs, CTestsPropertiesKeepTheirMeaning) {
+  put(folder_ / "build/CMakeCache.txt",
+      fmt::format("CMAKE_CTEST_COMMAND:INTERNAL={}\n", (compiler_path().parent_path() / "ctest").string()));
+  put(folder_ / "build/CTestTestfile.cmake", R"(
+    add_test(clean sh -c "rm made")
+    add_test(use sh -c "test -e made && test $ROCR_VISIBLE_DEVICES = 0,1 && test $WORD = yes")
+    add_test(make sh -c "test ! -e made && touch made")
+    add_test([=[will (fail)]=] false)
+    add_test(skips sh -c "exit 77")
+    add_test(off false)
+    add_test(fails sh -c "echo the cause && false")
+    set_tests_properties(make PROPERTIES FIXTURES_SETUP file)
+    set_tests_properties(clean PROPERTIES FIXTURES_CLEANUP file)
+    set_tests_properties(use PROPERTIES FIXTURES_REQUIRED file ENVIRONMENT WORD=yes RESOURCE_GROUPS "2,gpus:1")
+    set_tests_properties([=[will (fail)]=] PROPERTIES WILL_FAIL TRUE)
+    set_tests_properties(skips PROPERTIES SKIP_RETURN_CODE 77)
+    set_tests_properties(off PROPERTIES DISABLED TRUE)
+  )");
+  use_gpus({{}, {}});
+  auto results = by_name(result_of(jobs({"run", "build", "--out", "out"}), 1));
+  for (const char* name : {"make", "use", "clean", "will (fail)"})
+    EXPECT_EQ(verdict(results[name]), "passed - 1") << name;
+  EXPECT_EQ(verdict(results["skips"]), "skipped - 1");
+  EXPECT_EQ(verdict(results["off"]), "skipped - 0");
+  EXPECT_EQ(verdict(results["fails"]), "failed new 1");
+  EXPECT_THAT(log_of(results["fails"]), HasSubstr("the cause"));
+  EXPECT_EQ(verdict(by_name(result_of(jobs({"run", "build", "--out", "again", "--baseline", "out"}), 0))["fails"]),
+            "failed broken-trunk 1");
+}
+
+TEST_F(Jobs, NamesAndOutputStayTextInEveryReport) {
+  const auto results = run(R"(
+    [[job]]
+    name = "../<script>\"&|\n]]>"
+    command = ["sh", "-c", '''printf '</failure><img src=x>\n```\n\033[31m\001\377 error\n'; false''']
+  )",
+                           1);
+  const std::string log = results.begin()->second["tries"][0]["log"];
+  EXPECT_TRUE(exists(folder_ / "out" / log));
+  EXPECT_EQ(Path(log).parent_path(), "logs");
+  for (const char* file : {"junit.xml", "timeline.html"}) {
+    const std::string text = read_file(folder_ / "out" / file);
+    EXPECT_THAT(text, HasSubstr("../&#60;script&#62;&#34;&#38;|"));
+    for (const char* raw : {"<script", "<img", "]]>", "\033", "\001", "\377"})
+      EXPECT_THAT(text, testing::Not(HasSubstr(raw))) << file;
+  }
+  EXPECT_THAT(read_file(folder_ / "out/junit.xml"), HasSubstr(R"(tests="1" failures="1" errors="0")"));
+  EXPECT_THAT(read_file(folder_ / "out/summary.md"),
+              AllOf(HasSubstr("| ../&#60;script&#62;\"&#38;\\| \\]\\]&#62; | failed | new |"),
+                    HasSubstr("````text\n</failure><img src=x>\n```\n")));
+}
+
+TEST_F(Jobs, AUsersFilesAreNotReplaced) {
+  put(folder_ / "out/logs/mine", "kept");
+  put(folder_ / "jobs.toml", "job = [{ name = 'a', command = 'true' }]");
+  EXPECT_EQ(run_process(jobs({"run", "jobs.toml", "--out", "out"}), 60).exit_code, 2);
+  EXPECT_EQ(read_file(folder_ / "out/logs/mine"), "kept");
+}
+
+TEST(JobList, ALongChainIsNoCycle) {
+  jobs::JobList list{"chain", std::vector<jobs::Job>(200000)};
+  for (int job = 0; job + 1 < std::ssize(list.jobs); ++job) list.jobs[job].after = {job + 1};
+  EXPECT_NO_THROW(list.check_order());
+  list.jobs.back().after = {0};
+  EXPECT_LT(error_of([&] { list.check_order(); }).find("dependency cycle"), 100);
+}
+
+}  // namespace
+}  // namespace scoria

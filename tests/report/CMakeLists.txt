@@ -1,0 +1,1 @@
+scoria_tests(report scoria_report)

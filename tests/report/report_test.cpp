@@ -1,0 +1,54 @@
+#include <set>
+
+#include "report/escape.h"
+#include "report/prometheus.h"
+#include "report/table.h"
+#include "support/support.h"
+
+namespace scoria {
+namespace {
+
+using testing::EndsWith;
+
+TEST(Escape, TerminalSequencesAndBadBytesAreMadeHarmless) {
+  EXPECT_EQ(printable("\x1b[1;31mred\x1b[0m\r\nb\rc\td"), "red\nb\nc\td");
+  EXPECT_EQ(printable(std::string("a\0b\xff\x1b]c\xef\xbf\xbf", 10)), "a\uFFFDb\uFFFD\uFFFD]c\uFFFD");
+  EXPECT_EQ(printable("cut \x1b["), "cut ");
+  EXPECT_EQ(one_line("a\n::error::b"), "a ::error::b");
+}
+
+TEST(Escape, MarkupStaysText) {
+  EXPECT_EQ(xml_text("<a b=\"c\">&']]>"), "&#60;a b=&#34;c&#34;&#62;&#38;&#39;]]&#62;");
+  EXPECT_EQ(markdown_text("a|b\n[c](d) <i> `e` @f"), "a\\|b \\[c\\](d) &#60;i&#62; \\`e\\` \\@f");
+  EXPECT_EQ(markdown_block("a\n````\nb"), "`````text\na\n````\nb\n`````\n");
+}
+
+TEST(Escape, AShellReadsAWordBackWhole) {
+  for (const std::string word : {"plain", "", "a b", "it's", "$(exit 1)", "\"\\\n*"})
+    EXPECT_EQ(run_process({{"sh", "-c", "printf '[%s]' " + shell_word(word)}}, 60).output, "[" + word + "]");
+}
+
+TEST(Escape, FileNamesAreShortDistinctAndInOneFolder) {
+  const std::vector<std::string> texts{
+      "a/b", "a_b", "a b", "..", ".", "", "-rf", "日本", "中国", std::string(300, 'x'), std::string(301, 'x')};
+  std::set<std::string> names;
+  for (const std::string& text : texts) names.insert(file_name_for(text));
+  EXPECT_EQ(names.size(), texts.size());
+  for (const std::string& name : names) EXPECT_THAT(name, testing::MatchesRegex("[A-Za-z0-9_][A-Za-z0-9_.+-]{0,99}"));
+}
+
+TEST(Table, HasThreeForms) {
+  const Table table{{"Name", "N"}, {{"é|<b>", "1"}, {"x", ""}}};
+  EXPECT_EQ(table.text(), "Name   N\né|<b>  1\nx\n");
+  EXPECT_EQ(table.markdown(), "| Name | N |\n| --- | --- |\n| é\\|&#60;b&#62; | 1 |\n| x |  |\n");
+  EXPECT_THAT(table.html(), testing::HasSubstr("<tr><td>é|&#60;b&#62;</td><td>1</td></tr>"));
+}
+
+TEST(Metrics, LabelsAreEscapedAndASeriesStandsOnce) {
+  Metrics metrics;
+  for (int i = 0; i < 2; ++i) metrics.add("m", "Help", {{"name", "a\"b\\\nc"}}, 1.5);
+  EXPECT_THAT(metrics.text(), EndsWith("# TYPE m gauge\nm{name=\"a\\\"b\\\\ c\"} 3\n"));
+}
+
+}  // namespace
+}  // namespace scoria
