@@ -84,7 +84,7 @@ lint() {
     return
   fi
   clang-format --dry-run --Werror "${sources[@]}"
-  shellcheck x .ci/run
+  shellcheck x .ci/run examples/*.sh
   ruff check --quiet .
   ruff format --check --quiet .
   mypy --no-error-summary bench

@@ -14,19 +14,24 @@ namespace {
 
 constexpr int64_t kSize = 512, kSmall = 32;
 
-void check_copies(Session& session) {
+bool copies_are_right(Session& session) {
   tell_parent("stage", "copying to it and back");
   const Slot& slot = session.plan().state.at("buffer");
   // The first is tiny and lands on memory that was just cleared, where a driver has lost such copies.
   for (const int64_t words : {int64_t{2}, int64_t{1021}, slot.bytes() / 4}) {
-    const std::vector<uint32_t> sent = noise(words, words);
-    std::vector<uint32_t> received(words);
-    session.write(slot, sent.data(), 4 * words);
-    session.read(slot, received.data(), 4 * words);
-    if (const auto [at, ignored] = std::ranges::mismatch(sent, received); at != sent.end())
-      return tell_fault("copy_wrong", fmt::format("changed a copy of {} bytes, first near byte {}", 4 * words,
-                                                  4 * (at - sent.begin())));
+    std::vector<uint32_t> sent = noise(words, words), received(words);
+    // Every bit goes both ways.
+    for (int pass = 0; pass < 2; ++pass) {
+      for (uint32_t& word : sent) word = ~word;
+      session.write(slot, sent.data(), 4 * words);
+      session.read(slot, received.data(), 4 * words);
+      if (sent == received) continue;
+      tell_fault("copy_wrong", fmt::format("changed a copy of {} bytes, first near byte {}", 4 * words,
+                                           4 * (std::ranges::mismatch(sent, received).in1 - sent.begin())));
+      return false;
+    }
   }
+  return true;
 }
 
 // Small whole numbers, whose products are exact in any order.
@@ -94,7 +99,7 @@ std::vector<Plan> basics_plans(const Target& target) {
 void probe_basics(Device& device) {
   tell_parent("stage", "loading kernels");
   Session session(basics_plans(device.target())[0], device);
-  check_copies(session);
+  if (!copies_are_right(session)) return;
   check_matmul(session);
   check_rounding(session);
 }

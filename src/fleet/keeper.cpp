@@ -66,6 +66,19 @@ void for_each_child(Visit visit) {
   });
 }
 
+// In `ps` and for `pkill -f` too, which read the memory that holds the parent's arguments.
+void rename_to(const char* name) {
+  ::prctl(PR_SET_NAME, name);
+  const int file = ::open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+  std::array<char, 4096> start{};
+  const ssize_t bytes = ::read(file, start.data(), start.size());
+  ::close(file);
+  // Not if the program was started through the loader, whose own name comes first.
+  if (bytes <= 0 || std::strncmp(start.data(), program_invocation_name, bytes) != 0) return;
+  std::memset(program_invocation_name, 0, bytes);
+  std::string_view(name).copy(program_invocation_name, bytes - 1);
+}
+
 [[noreturn]] void become_child(const KeeperPlan& plan, pid_t parents_group, int error_pipe) {
   ::setpgid(0, plan.output < 0 ? parents_group : 0);
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -117,7 +130,7 @@ class Keeper {
     const pid_t parents_group = ::getpgrp();
     // What kills the parent by its group or its name must spare the keeper.
     ::setpgid(0, 0);
-    ::prctl(PR_SET_NAME, "keeper");
+    rename_to("keeper");
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     (void)std::signal(SIGCHLD, SIG_DFL);
     std::array<int, 2> error_pipe{-1, -1};

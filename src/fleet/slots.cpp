@@ -6,6 +6,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
@@ -177,6 +178,7 @@ Machine machine_for_jobs(const std::string& device) {
   if (device == "cpu") return {};
   Machine machine = read_machine(/*with_readings=*/false);
   if (!machine.stalled.empty()) fail("{} does not answer; see scoria doctor", machine.stalled);
+  if (!machine.nvml_error.empty()) warn("{}; see scoria doctor", machine.nvml_error);
   keep_to_pod(machine);
   using enum DeviceFile::Access;
   const DeviceFile::Access kfd = device_file("kfd").access;

@@ -96,7 +96,11 @@ DeviceFile device_file(const std::string& name) {
   using enum DeviceFile::Access;
   const Path file = system_root() / "dev" / name;
   struct stat status{};
-  if (::stat(file.c_str(), &status) != 0) return {is_there(system_root() / "dev") ? missing : unknown};
+  if (::stat(file.c_str(), &status) != 0) {
+    // A simulator's files exist only for those who open them.
+    if (Descriptor(::open(file.c_str(), O_RDWR | O_CLOEXEC)).get() >= 0) return {granted};
+    return {is_there(system_root() / "dev") ? missing : unknown};
+  }
   if (copy_forbids(file, S_IROTH | S_IWOTH)) return {denied, status.st_gid};
   // This consults a container's device rules too, and unlike opening the file does not wake the GPU.
   if (::access(file.c_str(), R_OK | W_OK) == 0) return {granted, status.st_gid};

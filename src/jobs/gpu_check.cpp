@@ -1,6 +1,7 @@
 #include "jobs/gpu_check.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/console.h"
 #include "base/environment.h"
@@ -20,15 +21,19 @@ std::string fault_of(const std::string& key, const ProcessResult& check) {
     warn("{} could not be checked after a failure: doctor {}", key, check.ending());
     return "";
   }
-  std::string obstacle;
-  for (const Json& finding : report["findings"]) {
+  std::string obstacle = "no cause is known";
+  for (const Json& finding : std::views::reverse(report["findings"])) {
+    if (finding.at("severity") != "error") continue;
+    const bool is_about_it = std::ranges::count(finding.at("gpus").get<std::vector<std::string>>(), key) > 0;
     std::string text = fmt::format("{}: {}", finding.value("code", ""), finding.value("message", ""));
-    if (finding.value("gpu_fault", false) &&
-        std::ranges::count(finding.at("gpus").get<std::vector<std::string>>(), key) > 0)
-      return text;
-    if (obstacle.empty() && finding.at("severity") == "error" && !finding.value("gpu_fault", false)) obstacle = text;
+    if (is_about_it && finding.at("gpu_fault") == true) return text;
+    if (is_about_it || finding.at("gpus").empty()) obstacle = std::move(text);
   }
-  if (!obstacle.empty()) warn("{} could not be checked after a failure: {}", key, one_line(obstacle));
+  const Json& gpus = report.at("gpus");
+  const auto own = std::ranges::find_if(gpus, [&](const Json& gpu) { return gpu.at("key") == key; });
+  if (own == gpus.end()) return fmt::format("it has vanished ({})", obstacle);
+  if (own->at("status") == "failed" || own->at("status") == "unknown")
+    warn("{} could not be checked after a failure: {}", key, one_line(obstacle));
   return "";
 }
 

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <random>
+#include <set>
 
 #include "base/console.h"
 #include "base/error.h"
@@ -102,6 +103,13 @@ nlohmann::json read_json(const Path& file) {
 }
 
 std::vector<JobResult> read_results(const Path& run) {
+  if (fs::is_directory(run) && !is_there(run / "results.json")) {
+    std::vector<JobResult> all;
+    for (const Path& shard : std::set<Path>(fs::directory_iterator(run), fs::directory_iterator())) {
+      if (is_there(shard / "results.json")) std::ranges::move(read_results(shard), std::back_inserter(all));
+    }
+    if (!all.empty()) return all;
+  }
   const Path file = fs::is_directory(run) ? run / "results.json" : run;
   const Json json = read_json(file);
   try {

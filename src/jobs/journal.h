@@ -30,7 +30,7 @@ class Journal {
   bool has_failed_ = false;
 };
 
-// From a run's folder or its results.json.
+// From a run's results.json, its folder, or a folder of such folders, as shards leave.
 std::vector<JobResult> read_results(const Path& run);
 
 // A JSON file, however it was saved. Unordered, since a large ordered object takes quadratic time to fill.

@@ -96,7 +96,10 @@ Outcome run(const RunOptions& options) {
       refuse("{} asks for {} GPUs, but {}", list.place_of(job), job.gpus, misfit);
   }
 
-  const Forecast forecast(list, options.times.empty() ? times_in_history(list.source) : given);
+  Forecast forecast(list, options.times.empty() ? times_in_history(list.source) : given);
+  for (const int member : work.members) {
+    if (slots_for(list.jobs[member], slots).empty()) forecast.count_as_skipped(member);
+  }
   if (!options.times.empty() && forecast.timed_jobs() == 0) warn("{} has a time for none of these jobs", options.times);
   const std::string part = options.shard.empty() ? "the run" : "shard " + options.shard;
   for (const std::string& warning :

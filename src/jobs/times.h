@@ -20,6 +20,7 @@ class Forecast {
 
   const std::vector<Task>& tasks() const { return tasks_; }
   size_t timed_jobs() const { return timed_jobs_; }
+  void count_as_skipped(int job) { tasks_[job].seconds = 0; }
   std::vector<std::vector<int>> shards(int count, int lanes) const;
   // Nothing if no job has a time.
   std::optional<double> seconds_of(const std::vector<int>& members, int lanes) const;

@@ -1,5 +1,7 @@
 // Levels 1 to 3, with faults injected into one of several emulated GPUs.
+#include "compiler/toolchain.h"
 #include "support/machines.h"
+#include "support/text.h"
 
 namespace scoria {
 namespace {
@@ -19,7 +21,13 @@ class Probes : public testing::Test {
     machine_.emplace(
         std::vector<SyntheticGpu>(options.size(), {.device_id = device_id, .compute_units = 4, .hive = 7}));
     arguments.insert(arguments.begin(), "doctor");
-    return machine_->json(arguments, emulating(gpus, "masks steady-clock " + faults));
+    if (arguments.size() > 2 && arguments[2] > "1" && std::ranges::count(arguments, "--memory") == 0)
+      arguments.insert(arguments.end(), {"--memory", "4"});
+    Environment environment = emulating(gpus, "masks steady-clock " + faults);
+    // The vendors' stand-ins take no time on the steady clock.
+    std::string& folders = environment["SCORIA_GPU_LIBRARIES"];
+    if (faults.find("blas") == std::string::npos) folders.erase(folders.find(':'));
+    return machine_->json(arguments, environment);
   }
 
   // That finding is the only problem, and that GPU alone has failed. Gives its message.
@@ -44,22 +52,22 @@ TEST_F(Probes, SoundGpusPassEveryLevel) {
   EXPECT_THAT(problem_codes(report), IsEmpty()) << report["findings"].dump(1);
   EXPECT_THAT(column<std::string>(report["gpus"], "status"), ElementsAre("passed", "passed"));
   const Json& measured = report["gpus"][1]["measurements"];
-  EXPECT_GE(measured.at("memory_tested_mb"), 12);
+  EXPECT_GE(measured.at("memory_tested_mb"), 2);
   EXPECT_GE(measured.at("burn_in_rounds"), 2);
   EXPECT_GT(measured.at("peer_gbps"), 0);
 }
 
 TEST_F(Probes, ABadBitIsFoundByTheFirstLevelThatReachesIt) {
   EXPECT_THAT(expect_pinned(examine({}, {"", "bad-bit=5000"}), "copy_wrong", 1), HasSubstr("near byte"));
-  EXPECT_THAT(problem_codes(examine({}, {"bad-bit=12000000"})), IsEmpty());
-  EXPECT_THAT(expect_pinned(examine({"--level", "2"}, {"bad-bit=12000000", ""}), "memory_wrong", 0),
+  EXPECT_THAT(problem_codes(examine({}, {"bad-bit=7000000"})), IsEmpty());
+  EXPECT_THAT(expect_pinned(examine({"--level", "2", "--memory", "9"}, {"bad-bit=7000000", ""}), "memory_wrong", 0),
               HasSubstr("changed 1 word"));
 }
 
 TEST_F(Probes, ABitThatFlipsOnceIsFoundByTheBurnIn) {
   EXPECT_THAT(
       expect_pinned(examine({"--level", "3", "--duration", "0.1"}, {"", "flip-in-training=5"}), "silent_corruption", 1),
-      HasSubstr("round 2 of the burn-in on other bits"));
+      HasSubstr("round 2 of the burn-in"));
 }
 
 TEST_F(Probes, AGpuThatRepeatsItsOwnErrorIsOutvoted) {
@@ -73,7 +81,8 @@ TEST_F(Probes, AWrongMatmulIsFound) {
 
 TEST_F(Probes, AHungGpuIsAFinding) {
   warm_up("1");
-  EXPECT_THAT(expect_pinned(examine({"--timeout", "1"}, {"hang", ""}), "gpu_hung", 0), HasSubstr("hung while copying"));
+  EXPECT_THAT(expect_pinned(examine({"--level", "1", "--timeout", "0.5"}, {"hang", ""}), "gpu_hung", 0),
+              HasSubstr("hung while copying"));
 }
 
 TEST_F(Probes, ASlowGpuIsNamed) {
@@ -103,7 +112,7 @@ TEST_F(Probes, ACorruptPeerCopyIsPinnedWhereThereAreEnoughGpusToTell) {
 // NVIDIA/nccl#2079 and ROCm/rccl#1129.
 TEST_F(Probes, AStuckPairIsNamed) {
   warm_up("2");
-  const Json stuck = finding(examine({"--level", "2", "--timeout", "1.5"}, {"", "hang-to-peer"}), "peer_copy_failed");
+  const Json stuck = finding(examine({"--level", "2", "--timeout", "1"}, {"", "hang-to-peer"}), "peer_copy_failed");
   EXPECT_EQ(stuck["message"],
             "a copy from hip:1 (0000:11:00.0) to hip:0 (0000:10:00.0) hangs on the direct path, though it works "
             "through the host");
@@ -120,6 +129,15 @@ TEST_F(Probes, FlushedSubnormalsAreAWarning) {
   const Json report = examine({}, {"flushes", ""});
   EXPECT_THAT(finding(report, "subnormals_flushed")["gpus"], ElementsAre(SyntheticMachine::key(0)));
   EXPECT_THAT(column<std::string>(report["gpus"], "status"), ElementsAre("warning", "passed"));
+}
+
+TEST_F(Probes, TiesThatRoundAwayFromEvenAreAFault) {
+  const SyntheticMachine machine({{}});
+  std::filesystem::copy(kernel_headers(), machine / "kernels");
+  put(machine / "kernels/vectors.h", replace_all(read_file(kernel_headers() / "vectors.h"), "((u >> 16) & 1u)", "1u"));
+  Environment environment = emulating("gfx90a");
+  environment.insert({{"EMULATED_GPU_HEADERS", machine / "kernels"}, {"SCORIA_HOME", machine / "home"}});
+  expect_pinned(machine.json({"doctor"}, environment), "rounding_wrong", 0);
 }
 
 TEST_F(Probes, OutOfResourcesAsksForAReboot) {

@@ -105,11 +105,11 @@ void spoil_bad_bit(const Gpu& gpu) {
   }
 }
 
-// The last bit of the first word of the GPU's largest allocation, where a plan has its state.
+// A bit of the first exponent of the GPU's largest allocation, where a plan has its state.
 void flip_a_bit(const Gpu* gpu) {
   const auto largest = std::ranges::max_element(
       state().allocations, {}, [&](const auto& entry) { return entry.second.gpu == gpu ? entry.second.bytes : 0; });
-  *const_cast<char*>(largest->first) ^= 1;
+  const_cast<char*>(largest->first)[3] ^= 0x40;
 }
 
 // The steady clock gives a workgroup a nanosecond, which is faster than any card.

@@ -28,6 +28,11 @@ TEST(Process, TakesWhatItLeftBehindWithIt) {
   EXPECT_TRUE(has_ended(std::stoi(result.output)));
 }
 
+TEST(Process, HasAKeeperThatIsNotMistakenForItsParent) {
+  EXPECT_EQ(run_process({{"sh", "-c", R"(cat /proc/$PPID/comm /proc/$PPID/cmdline | tr -d '\0')"}}, 60).output,
+            "keeper\nkeeper");
+}
+
 TEST(Process, StartsWithTheUsualSignals) {
   (void)std::signal(SIGPIPE, SIG_IGN);
   EXPECT_EQ(run_process({{"sh", "-c", "kill -PIPE $$"}}, 60).signal, SIGPIPE);

@@ -17,7 +17,8 @@ TEST_F(Jobs, EveryFailureHasAClassAndOnlyNewOnesFailTheRun) {
     { name = "marked", unstable = true, retries = 1, command = "false" },
     { name = "old", command = "echo error: 2 is not 3, after $$ ms; false" },
     { name = "blocked", needs = "old", command = "true" },)";
-  run(excused + R"({ name = "worse", command = "echo FAILED test_a; echo done; false" }])", 1, {"--out", "trunk"});
+  run(excused + R"({ name = "worse", command = "echo FAILED test_a; echo done; false" }])", 1,
+      {"--out", "trunk/shard-1"});
   auto results = run(excused + "]", 0, {"--baseline", "trunk"});
   EXPECT_EQ(verdict(results["clean"]), "passed - 1");
   EXPECT_EQ(verdict(results["flaky"]), "passed flaky 2");
@@ -83,6 +84,13 @@ TEST_F(SickGpu, ThatIsTheLastOneLeavesJobsThatCouldNotRun) {
   EXPECT_EQ(verdict(run(kJob, 1)["a"]), "failed infrastructure 1");
   EXPECT_THAT(read_file(folder_ / "out/junit.xml"), HasSubstr(R"(<error type="infrastructure")"));
   EXPECT_THAT(run_process(jobs({"exec", "true"}), 60).errors, HasSubstr("quarantined"));
+}
+
+TEST_F(SickGpu, ThatHasFallenOffTheBusIsQuarantinedToo) {
+  emulate({""});
+  run_process(jobs({"exec", "sh", "-c", R"(mv "$0" "$0.gone"; false)", machine_->node(2)}), 300);
+  std::filesystem::rename(machine_->node(2) += ".gone", machine_->node(2));
+  EXPECT_THAT(slots()[0]["quarantine"], HasSubstr("it has vanished"));
 }
 
 TEST_F(SickGpu, IsFoundAfterExecToo) {
