@@ -123,6 +123,7 @@ std::string text_of(const Examination& examination) {
     if (subject.is_cpu()) text += fmt::format("CPU: {}\n", examination.status_of(subject));
   }
   std::vector<std::string> versions;
+  versions.reserve(examination.machine.versions.size());
   for (const auto& [name, version] : examination.machine.versions)
     versions.push_back(one_line(fmt::format("{} {}", name, version)));
   if (!versions.empty()) text += fmt::format("Versions: {}\n", fmt::join(versions, ", "));

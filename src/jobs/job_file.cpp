@@ -116,7 +116,8 @@ class Reader {
   std::vector<std::string> rules(const toml::node& node, std::string_view key) const {
     std::vector<std::string> words = texts(node, key);
     for (std::string& word : words) {
-      if (!is_skip_rule(word = lower_case(word)))
+      word = lower_case(word);
+      if (!is_skip_rule(word))
         reject(node, "{}: '{}' is not amd, nvidia, gpu, cpu, or an architecture such as gfx90a, gfx11* or sm_80", key,
                word);
     }

@@ -154,7 +154,8 @@ class Runner {
       active.ending = result;
       if (!attempt.passed) {
         describe_failure(read_tail(work_.folder / attempt.log, kExaminedBytes), directory_of(job), attempt);
-        if ((active.process = start_gpu_check(leases_, slots_, active.lease))) return false;
+        active.process = start_gpu_check(leases_, slots_, active.lease);
+        if (active.process) return false;
       }
     }
     active.attempt.gpu_fault = quarantine_sick_gpus(slots_, active.lease, job.name, *active.ending, check);

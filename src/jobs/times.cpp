@@ -14,7 +14,7 @@ namespace scoria::jobs {
 namespace {
 
 // Two levels down in PyTorch's form.
-const nlohmann::json& part_of(const nlohmann::json& all, const Path& file, const std::string& key) {
+nlohmann::json part_of(const nlohmann::json& all, const Path& file, const std::string& key) {
   if (all.empty() || !all.front().is_object()) return all;
   std::vector<std::string> keys;
   const nlohmann::json* last = nullptr;
@@ -45,7 +45,7 @@ Times read_times(const Path& file, const std::string& key) {
     }
     return times;
   }
-  const nlohmann::json& part = all.is_object() ? part_of(all, file, key) : all;
+  const nlohmann::json part = all.is_object() ? part_of(all, file, key) : all;
   if (!part.is_object()) refuse(R"({}: expected {{"name": seconds}}, or PyTorch's test-times.json)", file.string());
   for (const auto& [name, value] : part.items()) {
     // test-class-times.json has a level more, for the classes of a file.
