@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include <csignal>
 #include <exception>
 #include <new>
@@ -32,7 +34,15 @@ ExitStatus report(const char* message, ExitStatus status) {
   return status;
 }
 
+// Otherwise the next file opened would take a closed stream's place, and get its messages. Writes to these still fail.
+void fill_closed_streams() {
+  for (int stream = 0; stream < 3; ++stream) {
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/dev/null", O_RDONLY);
+  }
+}
+
 ExitStatus run(int argc, char** argv) {
+  fill_closed_streams();
   // A closed pipe or a file-size limit then fails the write, which is reported, and does not kill the program.
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);

@@ -16,6 +16,7 @@ namespace scoria::jobs {
 namespace {
 
 constexpr double kMostJobs = 1e6;
+constexpr int kMostKeyParts = 4000;
 const std::vector<std::string> kFileKeys{"job", "defaults", "time_limit"},
     kDefaultKeys{"gpus", "timeout", "retries", "serial", "unstable", "env", "directory", "skip", "only", "skip_reason"},
     kJobKeys = [] {
@@ -47,8 +48,17 @@ class Reader {
 
  private:
   toml::table parse() const {
+    const std::string source = read_text(list_.source);
+    // toml++ limits the nesting of values, but recurses through a key's parts without end.
+    int line = 1, dots = 0;
+    for (const char letter : source) {
+      line += letter == '\n' ? 1 : 0;
+      dots = letter == '\n' || letter == '=' || letter == ',' ? 0 : dots + (letter == '.' ? 1 : 0);
+      if (dots > kMostKeyParts)
+        refuse("{}:{}: more than {} dots in one key or value", list_.source.string(), line, kMostKeyParts);
+    }
     try {
-      return toml::parse(read_text(list_.source));
+      return toml::parse(source);
     } catch (const toml::parse_error& error) {
       refuse("{}:{}: {}", list_.source.string(), error.source().begin.line, one_line(error.description()));
     }

@@ -33,6 +33,21 @@ std::vector<Json> lines_of(const Path& file) {
 
 bool is_unfinished(const std::vector<Json>& lines) { return !lines.empty() && !lines.back().contains("finished"); }
 
+// Copying a value recurses, so a deep one would overflow the stack.
+bool nests_too_deeply(std::string_view json) {
+  constexpr int kDeepest = 64;
+  bool is_in_string = false;
+  for (int64_t at = 0, depth = 0; at < std::ssize(json); ++at) {
+    if (json[at] == '"') is_in_string = !is_in_string;
+    if (is_in_string && json[at] == '\\') ++at;
+    if (is_in_string) continue;
+    if (json[at] == ']' || json[at] == '}') --depth;
+    if (json[at] == '[' || json[at] == '{') ++depth;
+    if (depth > kDeepest) return true;
+  }
+  return false;
+}
+
 Path lock_file_in(const Path& folder) {
   for (const char* name : kOutputs) {
     if (is_there(folder / name) && !is_there(folder / kJournal))
@@ -94,8 +109,10 @@ void Journal::add(const JobResult& result) { append(result); }
 void Journal::finish() { append({{"finished", unix_time()}}); }
 
 nlohmann::json read_json(const Path& file) {
+  const std::string text = read_text(file);
+  if (nests_too_deeply(text)) refuse("{}: it is nested too deeply to hold times or results", file.string());
   try {
-    return nlohmann::json::parse(read_text(file));
+    return nlohmann::json::parse(text);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     refuse("{}: it is not JSON: {}", file.string(), cause.substr(cause.find(' ') + 1, 200));

@@ -15,7 +15,7 @@
 namespace scoria::jobs {
 namespace {
 
-constexpr uint64_t kExaminedBytes = 1 << 20;
+constexpr uint64_t kExaminedBytes = 1 << 20, kLeastFreeBytes = 64 << 10;
 
 int slots_wanted(const Job& job, const Slots& slots) { return slots.are_gpus() ? job.gpus : std::max(job.gpus, 1); }
 
@@ -164,10 +164,17 @@ class Runner {
     return true;
   }
 
+  bool is_disk_full() const {
+    std::error_code error;
+    return std::filesystem::space(work_.folder, error).available < kLeastFreeBytes && !error;
+  }
+
   void conclude(const Active& active) {
     const Job& job = job_of(active.task);
     std::vector<Attempt>& attempts = attempts_[active.task];
     const Attempt& last = attempts.emplace_back(active.attempt);
+    if (!last.passed && is_disk_full())
+      return settle(active.task, unrunnable(active.task, "the disk that holds its log is full"));
     // A sick GPU costs the job none of its retries.
     const auto own = std::ranges::count(attempts, "", &Attempt::gpu_fault);
     if (!last.passed && (own <= job.retries || !last.gpu_fault.empty())) return backlog_.put_back(active.task);

@@ -32,6 +32,18 @@ TEST_F(Jobs, EveryFailureHasAClassAndOnlyNewOnesFailTheRun) {
   EXPECT_THAT(results["typo"]["reason"], HasSubstr("cannot start no-such-program"));
 }
 
+TEST_F(Jobs, AFullDiskIsNotTheJobsFault) {
+  const std::vector<std::string> on_small_disk{
+      "unshare", "-rm", "sh", "-c", R"(mount -t tmpfs -o size=1m none out && exec "$@")", "sh"};
+  make_directories(folder_ / "out");
+  if (!run_process({on_small_disk, {}, folder_.path()}, 60).succeeded())
+    GTEST_SKIP() << "this user cannot mount a small disk";
+  put(folder_ / "jobs.toml", "job = [{ name = 'a', command = 'head -c 2000000 /dev/zero' }]");
+  Command command = jobs({"run", "jobs.toml", "--out", "out"});
+  command.arguments.insert(command.arguments.begin(), on_small_disk.begin(), on_small_disk.end());
+  EXPECT_EQ(verdict(by_name(result_of(command, 1))["a"]), "failed infrastructure 1");
+}
+
 TEST(Signature, IgnoresAccidentsButNotValuesOrTheEnding) {
   const auto signature = [](const std::string& log, const char* directory = "/a",
                             const char* ending = "exited with status 1") {

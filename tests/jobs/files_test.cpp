@@ -2,6 +2,7 @@
 #include "base/environment.h"
 #include "jobs/fixture.h"
 #include "jobs/job.h"
+#include "support/text.h"
 
 namespace scoria {
 namespace {
@@ -29,6 +30,7 @@ TEST_F(Jobs, ABadFileIsRefusedBeforeAnythingStarts) {
            {first + "env = { A = \"\\u0000\" }", "NUL"},
            {first + "matrix = { n = [] }", "matrix.n must be a list"},
            {first + "[[job]]\nname = 'b'", "jobs.toml:4: this job has no command"},
+           {replace_all(std::string(100000, 'a'), "a", "a.") + "b = 1", "dots in one key"},
            {first + first, "the job on line 1 is also named 'a'"},
            {second + "needs = ['aa']", "job 'b' needs 'aa', which is no job; did you mean 'a'?"},
            {second + "needs = 'c'\n[[job]]\nname = 'c'\ncommand = 'true'\nneeds = ['a', 'b']", "cycle: b -> c -> b"},
@@ -148,6 +150,28 @@ TEST_F(Jobs, AUsersFilesAreNotReplaced) {
   put(folder_ / "jobs.toml", "job = [{ name = 'a', command = 'true' }]");
   EXPECT_EQ(run_process(jobs({"run", "jobs.toml", "--out", "out"}), 60).exit_code, 2);
   EXPECT_EQ(read_file(folder_ / "out/logs/mine"), "kept");
+}
+
+TEST_F(Jobs, BadTimesAreRefused) {
+  for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
+           {R"({"a": -1})", "the time of 'a' is not"},
+           {"[1]", "expected {"},
+           {R"({"a\\": 1,})", "not JSON"},
+           {R"({"jobs": )" + std::string(100000, '[') + std::string(100000, ']') + "}", "nested too deeply"}}) {
+    put(folder_ / "times.json", text);
+    const ProcessResult result = run_process(jobs({"shard", "times.json", "--num-shards", "2"}), 60);
+    EXPECT_EQ(result.exit_code, 2);
+    EXPECT_THAT(result.errors, HasSubstr(cause));
+  }
+}
+
+TEST_F(Jobs, ClosedStreamsSpoilNoFile) {
+  put(folder_ / "jobs.toml", "job = [{ name = 'a', command = 'echo one; echo two >&2' }]");
+  Command command = jobs({"run", "jobs.toml", "--out", "out"});
+  command.arguments.insert(command.arguments.begin(), {"sh", "-c", R"("$@" <&- >&- 2>&-)", "sh"});
+  run_process(command, 60);
+  EXPECT_EQ(read_file(folder_ / "out/logs/a.1.log"), "one\ntwo\n");
+  EXPECT_EQ(read_file(folder_ / "out/.lock"), "");
 }
 
 TEST(JobList, ALongChainIsNoCycle) {
