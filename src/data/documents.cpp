@@ -10,6 +10,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/module.h"
+#include "base/text.h"
 #include "data/parquet/parquet.h"
 #include "data/text_reader.h"
 #include "data/unicode.h"
@@ -30,7 +31,7 @@ Format format_by_name(const Path& file, bool was_named) {
                                                       {".text", Format::text},         {".md", Format::text},
                                                       {".markdown", Format::text},     {".rst", Format::text}};
   std::string name = file.filename();
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  name = lower_case(name);
   const bool is_compressed = name.ends_with(".gz") || name.ends_with(".zst") || name.ends_with(".zstd");
   const std::string extension = (is_compressed ? Path(name).stem() : Path(name)).extension();
   // In a folder, a plain .json is most often a dataset's description.

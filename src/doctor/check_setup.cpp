@@ -20,8 +20,8 @@ class SetupCheck {
 
   void run() {
     check_amd_driver();
-    check_permissions(Vendor::amd, "kfd");
-    check_permissions(Vendor::nvidia, "nvidiactl");
+    check_permissions(Vendor::amd);
+    check_permissions(Vendor::nvidia);
     if (!machine_.nvml_error.empty()) {
       exam_.find("nvml_failed", loss_of(Vendor::nvidia), {}, "an NVIDIA GPU cannot be listed: " + machine_.nvml_error,
                  "sudo modprobe nvidia; after a driver's update, sudo reboot; for a container, docker run --gpus all");
@@ -87,7 +87,7 @@ class SetupCheck {
     }
   }
 
-  void check_permissions(Vendor vendor, const char* control_file) {
+  void check_permissions(Vendor vendor) {
     const Subjects visible = gpus_of(vendor);
     const auto deny = [&](const char* code, const Subjects& about, const std::string& file, int64_t group) {
       exam_.find(
@@ -96,10 +96,10 @@ class SetupCheck {
           fmt::format("sudo usermod -aG {} \"$USER\" and log in again; for a container, docker run --group-add {}",
                       group_name(group), group));
     };
-    const DeviceFile control = device_file(control_file);
+    const DeviceFile control = device_file(control_file(vendor));
     if (control.access == Access::denied)
-      deny(vendor == Vendor::amd ? "kfd_denied" : "gpu_file_denied", visible, fmt::format("/dev/{}", control_file),
-           control.group);
+      deny(vendor == Vendor::amd ? "kfd_denied" : "gpu_file_denied", visible,
+           fmt::format("/dev/{}", control_file(vendor)), control.group);
     for (const Subject* subject : visible) {
       if (subject->gpu.file.access == Access::denied)
         deny("gpu_file_denied", {subject}, vendor == Vendor::amd ? "a render node in /dev/dri" : "a /dev/nvidiaN",

@@ -23,7 +23,7 @@ Json unless(bool is_unknown, const T& value) {
 
 const char* access_of(const Gpu& gpu) {
   using enum DeviceFile::Access;
-  const DeviceFile::Access control = device_file(gpu.vendor == Vendor::amd ? "kfd" : "nvidiactl").access;
+  const DeviceFile::Access control = device_file(control_file(gpu.vendor)).access;
   return std::array{kUnknown, "granted", "missing",
                     "denied"}[static_cast<int>(gpu.file.access == granted ? control : gpu.file.access)];
 }

@@ -39,12 +39,11 @@ std::optional<gpu::GpuInfo> start(const std::string& name) {
   tell_parent("stage", "starting");
   if (name == "cpu") return std::nullopt;
   const Vendor vendor = name.starts_with("hip") ? Vendor::amd : Vendor::nvidia;
-  if (vendor == Vendor::amd && gpu::survey_gpus({vendor}).gpus.empty() && is_out_of_resources())
-    fail("HSA_STATUS_ERROR_OUT_OF_RESOURCES");
-  gpu::Driver::of(vendor);
   const gpu::Survey survey = gpu::survey_gpus({vendor});
-  if (survey.gpus.empty()) refuse("{}", survey.obstacles.at(vendor));
-  return gpu_named(name);
+  if (!survey.gpus.empty()) return gpu_named(name);
+  if (vendor == Vendor::amd && is_out_of_resources()) fail("HSA_STATUS_ERROR_OUT_OF_RESOURCES");
+  gpu::Driver::of(vendor);
+  refuse("{}", survey.obstacles.at(vendor));
 }
 
 int64_t bytes_to_test(const Device& device, const std::optional<gpu::GpuInfo>& gpu, int64_t megabytes) {

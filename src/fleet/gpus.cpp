@@ -6,11 +6,8 @@
 #include "fleet/system_files.h"
 
 namespace scoria {
-namespace {
 
 const char* control_file(Vendor vendor) { return vendor == Vendor::amd ? "kfd" : "nvidiactl"; }
-
-}  // namespace
 
 const char* name_of(Vendor vendor) { return vendor == Vendor::amd ? "AMD" : "NVIDIA"; }
 

@@ -13,6 +13,8 @@ namespace scoria {
 enum class Vendor : uint8_t { amd, nvidia };
 
 const char* name_of(Vendor vendor);
+// The file in /dev that all of a vendor's GPUs share.
+const char* control_file(Vendor vendor);
 
 // Their folders in sysfs.
 std::vector<Path> pci_gpus_of(Vendor vendor);

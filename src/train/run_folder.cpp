@@ -1,6 +1,5 @@
 #include "train/run_folder.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include "base/console.h"
@@ -41,22 +40,19 @@ RunFolder::RunFolder(const Path& path)
       fs::remove(entry);
   }
   if (fs::is_regular_file(events_)) fs::resize_file(events_, read_file(events_).rfind('\n') + 1);
-  descriptor_ = ::open(events_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) fail("{}: cannot write: {}", events_.string(), system_error_text());
+  descriptor_ = open_to_append(events_);
 }
-
-RunFolder::~RunFolder() { ::close(descriptor_); }
 
 void RunFolder::log(const char* event, const Json& fields) {
   Json line{{"event", event}};
   line.update(fields);
   const std::string text = to_text(line) + "\n";
   try_to_write([&] {
-    const off_t end = ::lseek(descriptor_, 0, SEEK_END);
+    const off_t end = ::lseek(descriptor_.get(), 0, SEEK_END);
     errno = ENOSPC;  // A short write sets none.
-    if (::write(descriptor_, text.data(), text.size()) == std::ssize(text)) return;
+    if (::write(descriptor_.get(), text.data(), text.size()) == std::ssize(text)) return;
     const std::string cause = system_error_text();
-    std::ignore = ::ftruncate(descriptor_, end);
+    std::ignore = ::ftruncate(descriptor_.get(), end);
     fail("{}: cannot write: {}", events_.string(), cause);
   });
 }

@@ -11,7 +11,6 @@ Path choose_run_folder(const Path& out, bool resume);
 class RunFolder {
  public:
   explicit RunFolder(const Path& path);
-  ~RunFolder();
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
@@ -25,7 +24,7 @@ class RunFolder {
  private:
   Path events_;
   FileLock lock_;
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   std::string write_error_;
 };
 
