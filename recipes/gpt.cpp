@@ -10,6 +10,9 @@ const Hyper<int> kv_heads{"kv_heads", 0};                           // 0: as man
 const Hyper<const char*> window_pattern{"window_pattern", "SSSL"};  // S sees half the context, L all of it.
 const Hyper<double> softcap{"softcap", 15, {5, 50}};
 
+// The tokens in a step. The trainer reads it, and rounds it to whole rows.
+const Hyper<int> total_batch_size{
+    "total_batch_size", sized(4096, 1 << 19), {sized(512., 32768.), sized(32768., 2097152.)}};
 const Hyper<double> embedding_lr{"embedding_lr", 0.6, {0.05, 2}};
 const Hyper<double> unembedding_lr{"unembedding_lr", 0.004, {0.001, 0.02}};
 const Hyper<double> matrix_lr{"matrix_lr", 0.04, {0.005, 0.2}};

@@ -105,6 +105,8 @@ class FileLock {
   FileLock& operator=(const FileLock&) = delete;
 
   bool held() const { return held_; }
+  // The lock lasts while any process has this open.
+  int descriptor() const { return descriptor_; }
 
  private:
   int descriptor_;

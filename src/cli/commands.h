@@ -14,6 +14,7 @@ std::unique_ptr<CliCommand> sample_command();
 std::unique_ptr<CliCommand> export_command();
 std::unique_ptr<CliCommand> doctor_command();
 std::vector<CommandEntry> jobs_commands();
+std::vector<CommandEntry> research_commands();
 // What child processes run.
 std::unique_ptr<CliCommand> record_command();
 std::unique_ptr<CliCommand> trial_command();

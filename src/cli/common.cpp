@@ -32,8 +32,11 @@ void DeviceFlags::declare(Flags& flags) {
                "Of matrix products; auto is bf16 where the device has it");
 }
 
-void declare_run_request(Flags& flags, RunRequest& request) {
-  flags.option("recipe", request.recipe, "A recipe's .cpp file (default: the stock GPT)");
+void declare_held_out(Flags& flags, std::string& part) {
+  flags.choice("--held-out", part, {"all", "first-half", "second-half"}, "The validation documents to score");
+}
+
+void declare_run_sizes(Flags& flags, RunRequest& request) {
   flags.option("--data", request.data, "A folder from prepare (default: the last one prepared, or the starter corpus)");
   flags.option("--time-budget", request.time_budget, "Seconds of training (default: 300)");
   flags.option("--steps", request.steps,
@@ -44,6 +47,11 @@ void declare_run_request(Flags& flags, RunRequest& request) {
                "Tokens in a step, a multiple of those in a micro-batch");
   flags.option("--eval-tokens", request.eval_tokens, "Validation tokens to score");
   flags.option("--set", request.sets, "NAME=VALUE... for the recipe's hyperparameters, as in depth=6");
+}
+
+void declare_run_request(Flags& flags, RunRequest& request) {
+  flags.option("recipe", request.recipe, "A recipe's .cpp file (default: the stock GPT)");
+  declare_run_sizes(flags, request);
   flags.option("--init", request.init, "A safetensors file with the first weights");
   flags.option("--seed", request.seed, "For the first weights and dropout (default: 42)");
   flags.choice("--profile", request.profile, {"default", "upstream"},

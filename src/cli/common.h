@@ -34,6 +34,10 @@ struct DeviceFlags {
   std::unique_ptr<Device> open() const { return open_device(device, checked_threads(threads)); }
 };
 
+void declare_held_out(Flags& flags, std::string& part);
+// The corpus, the budget, the sizes and --set.
+void declare_run_sizes(Flags& flags, RunRequest& request);
+// Those, and the rest of a run.
 void declare_run_request(Flags& flags, RunRequest& request);
 
 }  // namespace scoria

@@ -9,14 +9,15 @@ class Eval final : public ReportingCommand {
     flags.required("run", run_, "A run's folder");
     flags.option("--data", data_, "A corpus with the run's tokenizer (default: the run's own)");
     flags.option("--eval-tokens", eval_tokens_, "Validation tokens to score (default: as in the run)");
+    declare_held_out(flags, held_out_);
     device_.declare(flags);
   }
 
   Outcome produce() override {
-    return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_);
+    return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_, part_named(held_out_));
   }
 
-  std::string run_, data_;
+  std::string run_, data_, held_out_ = "all";
   std::optional<int64_t> eval_tokens_;
   DeviceFlags device_;
 };

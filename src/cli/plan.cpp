@@ -39,7 +39,8 @@ class PlanCommand final : public ReportingCommand {
     request_.precision = device_.precision;
     RunSettings settings = choose_settings(request_, target);
     settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
-    const PlannedRun run = plan_run(BuiltRecipe(Path(request_.recipe)), settings, target, room);
+    const BuiltRecipe recipe{Path(request_.recipe)};
+    const PlannedRun run = plan_run(recipe, record_with_batch(recipe, settings, request_), settings, target, room);
     if (compiles_all) compile_all(run, target);
     return describe_plan(run, settings, target, room, emit_);
   }

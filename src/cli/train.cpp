@@ -15,14 +15,18 @@ class Train final : public ReportingCommand {
     flags.flag("--trace", options_.trace, "Print the time of each kernel, and write trace.json for Chrome or Perfetto");
     flags.option("--save-gradients", options_.gradients_file,
                  "Write the first step's gradients to this safetensors file");
+    declare_held_out(flags, held_out_);
+    flags.flag("--audit", options_.audits, "Refuse a model that sees later tokens or learns while it is evaluated");
   }
 
   Outcome produce() override {
+    options_.held_out = part_named(held_out_);
     options_.request.precision = device_.precision;
     return train(options_, *device_.open());
   }
 
   TrainOptions options_;
+  std::string held_out_ = "all";
   DeviceFlags device_;
 };
 

@@ -12,11 +12,17 @@
 
 namespace scoria {
 
+// Of a split's documents. None is in both halves.
+enum class Part : uint8_t { whole, first_half, second_half };
+// From "all", "first-half" or "second-half".
+Part part_named(std::string_view name);
+const char* name_of(Part part);
+
 // Packs documents into rows with no padding, by best fit from a pool. docs/data.md gives the rule.
 class Packer {
  public:
   // The split must outlive it.
-  Packer(const Split& split, int64_t seq_len);
+  Packer(const Split& split, int64_t seq_len, Part part = Part::whole);
 
   // Fills `inputs.size() / seq_len` rows. The sequence of rows does not depend on how many a call takes.
   void next_batch(std::span<int32_t> inputs, std::span<int32_t> targets);
@@ -29,10 +35,13 @@ class Packer {
 
  private:
   void add_to_pool(int64_t arrival);
+  int64_t document_of(int64_t arrival) const { return first_ + arrival % documents_; }
   void refill();
   void fill_row();
 
   const Split* split_;
+  Part part_;
+  int64_t first_, documents_;
   std::vector<int32_t> row_;
   // Documents are numbered as they arrive, through all epochs.
   int64_t arrived_ = 0;

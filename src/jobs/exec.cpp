@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/interrupts.h"
 #include "base/text.h"
+#include "fleet/gpu_check.h"
 #include "jobs/commands.h"
-#include "jobs/gpu_check.h"
 #include "jobs/runner.h"
 
 namespace scoria::jobs {

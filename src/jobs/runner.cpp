@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/interrupts.h"
 #include "base/text.h"
-#include "jobs/gpu_check.h"
+#include "fleet/gpu_check.h"
 #include "report/escape.h"
 
 namespace scoria::jobs {
@@ -158,7 +158,7 @@ class Runner {
         if (active.process) return false;
       }
     }
-    active.attempt.gpu_fault = quarantine_sick_gpus(slots_, active.lease, job.name, *active.ending, check);
+    active.attempt.gpu_fault = one_line(quarantine_sick_gpus(slots_, active.lease, job.name, *active.ending, check));
     lanes_used_ -= lanes_of(active.task);
     conclude(active);
     return true;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "data/unicode.h"
 
 namespace scoria {
@@ -27,6 +28,8 @@ std::string printable(std::string_view text) {
       for (i += 2; i < points.size() && points[i] >= 0x20 && points[i] < 0x40;) ++i;
     } else if (point == '\r') {
       if (next != '\n') result += '\n';
+    } else if (point == 0x2028 || point == 0x2029) {
+      result += '\n';
     } else {
       const bool is_control = (point < 0x20 && point != '\t' && point != '\n') || (point >= 0x7f && point < 0xa0);
       append_utf8(result, is_control || point == 0xfffe || point == 0xffff ? 0xfffd : point);
@@ -66,6 +69,11 @@ std::string markdown_block(std::string_view text) {
   size_t longest = 2, run = 0;
   for (const char letter : body) longest = std::max(longest, run = letter == '`' ? run + 1 : 0);
   return fmt::format("{0}text\n{1}{2}{0}\n", std::string(longest + 1, '`'), body, body.ends_with('\n') ? "" : "\n");
+}
+
+std::string cell_text(std::string_view text) {
+  const std::string cell(trimmed(one_line(text)));
+  return cell.find_first_of("=+-@\"") == 0 ? "'" + cell : cell;
 }
 
 std::string shell_word(std::string_view text) {

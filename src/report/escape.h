@@ -18,6 +18,8 @@ std::string xml_text(std::string_view text);
 std::string markdown_text(std::string_view text);
 // A fenced block that the text cannot close.
 std::string markdown_block(std::string_view text);
+// For a cell of tab-separated values, which a spreadsheet must not take for a formula or a quoted field.
+std::string cell_text(std::string_view text);
 // For one word of a shell command.
 std::string shell_word(std::string_view text);
 // Short, with no slash, and different for different texts.

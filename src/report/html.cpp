@@ -25,15 +25,30 @@ th, td { text-align: left; vertical-align: top; padding: .2em 1.5em .2em 0; bord
             font-size: 12px; line-height: 22px; box-shadow: inset 1px 0 #fff8; }
 .axis { display: flex; justify-content: space-between; opacity: .7; }
 .key { padding: .1em .6em; margin-right: .5em; }
-.good { background: #1f6fb2; color: #fff; }
-.bad { background: #c62828; color: #fff; }
-.doubtful { background: #f2b134; color: #000; }
-.neutral { background: #6b6b6b; color: #fff; }
+.good { --tone: #1f6fb2; color: #fff; }
+.bad { --tone: #c62828; color: #fff; }
+.doubtful { --tone: #f2b134; color: #000; }
+.neutral { --tone: #6b6b6b; color: #fff; }
+.key, .lane div { background: var(--tone); }
+h2 { font-size: 1.15em; }
+figure { display: inline-block; vertical-align: top; width: 43em; max-width: 100%; margin: 0 1em 0 0; }
+svg text { fill: currentColor; font-size: 12px; }
+.grid { stroke: #8884; }
+polyline { fill: none; stroke: var(--tone); stroke-width: 2; }
+polyline.faint { stroke-width: 1; opacity: .3; }
+polygon { fill: var(--tone); opacity: .2; }
+circle { fill: var(--tone); stroke: var(--tone); }
+circle.hollow { fill: transparent; }
+pre, blockquote { white-space: pre-wrap; overflow-wrap: anywhere; background: #8881; margin: .5em 0; padding: .6em 1em; }
+summary { cursor: pointer; padding: .25em 0; overflow-wrap: anywhere; }
+summary .key { display: inline-block; width: 4em; text-align: center; }
+ins, del { text-decoration: none; background: #1f6fb233; }
+del { background: #c6282833; }
 )";
 
-const char* class_of(Tone tone) { return std::array{"good", "bad", "doubtful", "neutral"}[static_cast<int>(tone)]; }
-
 }  // namespace
+
+const char* class_of(Tone tone) { return std::array{"good", "bad", "doubtful", "neutral"}[static_cast<int>(tone)]; }
 
 std::string html_page(const std::string& title, const std::string& body) {
   return fmt::format(R"(<!DOCTYPE html>
@@ -69,10 +84,24 @@ std::string timeline_html(std::vector<std::string> lanes, const std::vector<Time
   return html + "</div></div>\n";
 }
 
+std::string key_html(Tone tone, const std::string& text) {
+  return fmt::format(R"(<span class="key {}">{}</span>)", class_of(tone), xml_text(text));
+}
+
+std::string diff_html(const std::string& diff) {
+  std::string html = "<pre>";
+  for (const std::string& line : split(printable(diff), '\n')) {
+    const bool is_added = line.starts_with('+') && !line.starts_with("+++ ");
+    const bool is_removed = line.starts_with('-') && !line.starts_with("--- ");
+    html += is_added || is_removed ? fmt::format("<{0}>{1}</{0}>\n", is_added ? "ins" : "del", xml_text(line))
+                                   : xml_text(line) + "\n";
+  }
+  return html + "</pre>\n";
+}
+
 std::string legend_html(const std::vector<std::pair<Tone, std::string>>& entries) {
   std::string html = "<p>";
-  for (const auto& [tone, meaning] : entries)
-    html += fmt::format(R"(<span class="key {}">{}</span>)", class_of(tone), xml_text(meaning));
+  for (const auto& [tone, meaning] : entries) html += key_html(tone, meaning);
   return html + "</p>\n";
 }
 

@@ -12,6 +12,11 @@ namespace scoria {
 std::string html_page(const std::string& title, const std::string& body);
 
 enum class Tone : uint8_t { good, bad, doubtful, neutral };
+const char* class_of(Tone tone);
+// A word on its colour.
+std::string key_html(Tone tone, const std::string& text);
+// Of a unified diff.
+std::string diff_html(const std::string& diff);
 
 struct TimelineBar {
   std::string lane, label, detail;

@@ -46,7 +46,7 @@ std::string Table::html() const {
     for (const std::string& cell : row) result += fmt::format("<{0}>{1}</{0}>", element, xml_text(cell));
     result += "</tr>\n";
   };
-  add(header, "th");
+  if (!header.empty()) add(header, "th");
   for (const Row& row : rows) add(row, "td");
   return result + "</table>\n";
 }

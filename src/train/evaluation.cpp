@@ -7,8 +7,8 @@
 
 namespace scoria {
 
-BatchFeeder::BatchFeeder(const Split& split, const RunSettings& settings)
-    : packer(split, settings.seq_len), tokens(settings.batch_size * settings.seq_len), targets(tokens.size()) {}
+BatchFeeder::BatchFeeder(const Split& split, const RunSettings& settings, Part part)
+    : packer(split, settings.seq_len, part), tokens(settings.batch_size * settings.seq_len), targets(tokens.size()) {}
 
 void BatchFeeder::feed(Session& session, const std::string& function) {
   packer.next_batch(tokens, targets);
@@ -21,11 +21,11 @@ int64_t evaluated_tokens(const RunSettings& settings) {
   return std::max<int64_t>(settings.eval_tokens / unit, 1) * unit;
 }
 
-std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings,
+std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, Part part,
                                const std::function<bool()>& should_stop) {
   const std::vector<int32_t> lengths =
       corpus.tokenizer().byte_lengths(settings.is_upstream() ? ByteCounting::upstream : ByteCounting::exact);
-  BatchFeeder batches(corpus.validation(), settings);
+  BatchFeeder batches(corpus.validation(), settings, part);
   std::vector<float> losses(batches.tokens.size());
   const int64_t total = evaluated_tokens(settings);
   double nats = 0, bytes = 0;

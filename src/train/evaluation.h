@@ -10,7 +10,7 @@ namespace scoria {
 // The next batch of a split, as the inputs `tokens` and `targets` of a function.
 class BatchFeeder {
  public:
-  BatchFeeder(const Split& split, const RunSettings& settings);
+  BatchFeeder(const Split& split, const RunSettings& settings, Part part = Part::whole);
   void feed(Session& session, const std::string& function);
 
   Packer packer;
@@ -21,7 +21,7 @@ class BatchFeeder {
 int64_t evaluated_tokens(const RunSettings& settings);
 
 // Bits per byte of the validation text. Empty if `should_stop` ended it early.
-std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings,
+std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, Part part,
                                const std::function<bool()>& should_stop);
 
 }  // namespace scoria

@@ -52,9 +52,25 @@ const std::vector<std::string>& training_functions() {
   return names;
 }
 
-PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, const Target& target, const Room& room) {
-  for (const int64_t usual_batch = settings.batch_size;;) {
-    PlannedRun run{recipe.record(settings)};
+Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request) {
+  Program program = recipe.record(settings);
+  const auto hyper = std::ranges::find(program.hypers, kBatchHyper, &HyperInfo::name);
+  if (hyper == program.hypers.end()) return program;
+  const std::optional<int64_t> wanted = whole_number<int64_t>(hyper->value);
+  if (!wanted || *wanted < 1)
+    refuse("{} is {}; it must be a whole number of tokens, from 1", kBatchHyper, hyper->value);
+  if (*wanted == settings.total_batch_size) return program;
+  const bool is_one_micro_batch = settings.small_run && request.batch_size && !settings.hypers.contains(kBatchHyper);
+  if (!request.total_batch_size && !is_one_micro_batch) resize_step(settings, *wanted, request);
+  // The recipe may scale its rates by it.
+  settings.hypers[kBatchHyper] = std::to_string(settings.total_batch_size);
+  return recipe.record(settings);
+}
+
+PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
+                    const Room& room) {
+  PlannedRun run{std::move(program)};
+  for (const int64_t usual_batch = settings.batch_size;; run.program = recipe.record(settings)) {
     // The state alone is known at once, and planning a huge model takes a while.
     int64_t state_bytes = 0;
     for (const StateInfo& state : run.program.state) state_bytes += state.bytes();

@@ -19,7 +19,13 @@ struct PlannedRun {
   Plan plan;
 };
 
-PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, const Target& target, const Room& room);
+// Records a new run. Unless a flag has chosen the tokens in a step, the recipe's hyperparameter of this name does.
+constexpr const char* kBatchHyper = "total_batch_size";
+Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request);
+
+// `program` is the recipe as recorded with these settings.
+PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
+                    const Room& room);
 
 // What `scoria plan` shows. For a GPU it compiles the kernels. With `emit`, it writes them there, with the graphs and
 // the launches.

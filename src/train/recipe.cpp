@@ -13,7 +13,6 @@ namespace {
 
 constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
 
-Path stock_source() { return share_directory() / "recipes/gpt.cpp"; }
 Path stock_module() { return module_directory() / "gpt.so"; }
 std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
 
@@ -49,8 +48,11 @@ std::string first_error(const std::string& diagnostics) {
 
 }  // namespace
 
-BuiltRecipe::BuiltRecipe(const Path& file) : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file) {
-  const Path main = file.empty() ? stock_source() : file;
+Path stock_recipe() { return share_directory() / "recipes/gpt.cpp"; }
+
+BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
+    : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file), most_seconds_(most_seconds) {
+  const Path main = file.empty() ? stock_recipe() : file;
   source_ = {full_path(main), {{full_path(main), read_text(main)}}};
   if (file.empty()) {
     module_ = stock_module();
@@ -68,7 +70,7 @@ BuiltRecipe::BuiltRecipe(const Path& file) : work_(scoria_home() / "work"), name
 
 BuiltRecipe::BuiltRecipe(RecipeSource source)
     : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
-  if (source_.files.at(source_.path) == read_text(stock_source())) {
+  if (source_.files.at(source_.path) == read_text(stock_recipe())) {
     module_ = stock_module();
     return;
   }
@@ -88,7 +90,7 @@ void BuiltRecipe::compile(const Path& file, const Path& folder) {
                       file, module_,
                       {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-iquote", folder,
                        "-isystem", share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
-                  kCompileSeconds);
+                  std::min(kCompileSeconds, most_seconds_));
   if (result.exit_code < 0) fail("{}: the compiler {}", name_, result.ending());
   if (!result.succeeded()) refuse("{}", first_error(result.errors));
 }
@@ -96,8 +98,8 @@ void BuiltRecipe::compile(const Path& file, const Path& folder) {
 Program BuiltRecipe::record(RunSettings& settings) const {
   settings.recipe = source_;
   write_file(work_ / "settings", to_text(settings), false);
-  const ProcessResult result =
-      run_process({.arguments = {program_path(), "record", module_, work_.path()}}, kRecordSeconds);
+  const ProcessResult result = run_process({.arguments = {program_path(), "record", module_, work_.path()}},
+                                           std::min(kRecordSeconds, most_seconds_));
   // What the recipe prints must not mix with the results.
   if (std::string printed = result.output + result.errors; !printed.empty())
     print_message(printed.erase(printed.find_last_not_of('\n') + 1));

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <cmath>
+
 #include "graph/graph.h"
 #include "train/settings.h"
 
 namespace scoria {
 
+Path stock_recipe();
+
 // A recipe, compiled and ready to record.
 class BuiltRecipe {
  public:
-  // An empty path gives the stock GPT.
-  explicit BuiltRecipe(const Path& file);
+  // An empty path gives the stock GPT. `most_seconds` shortens the deadlines for compiling and for recording.
+  explicit BuiltRecipe(const Path& file, double most_seconds = INFINITY);
   // As a checkpoint holds it.
   explicit BuiltRecipe(RecipeSource source);
 
@@ -24,6 +28,7 @@ class BuiltRecipe {
   RecipeSource source_;
   std::string name_;
   Path module_;
+  double most_seconds_ = INFINITY;
 };
 
 // What that child does: `scoria record MODULE FOLDER`.

@@ -8,13 +8,14 @@
 
 namespace scoria {
 
-Json conditions_of(const RunSettings& settings, const Corpus& corpus, const std::string& device) {
+Json conditions_of(const RunSettings& settings, const Corpus& corpus, Part held_out, const std::string& device) {
   Json conditions{{"corpus", corpus.digest()},   {"tokenizer", corpus.tokenizer().digest()},
                   {"seq_len", settings.seq_len}, {"eval_tokens", evaluated_tokens(settings)},
                   {"profile", settings.profile}, {"device", device}};
   conditions["budget"] = settings.steps > 0
                              ? Json{{"steps", settings.steps}, {"tokens", settings.steps * settings.total_batch_size}}
                              : Json{{"seconds", settings.time_budget}};
+  if (held_out != Part::whole) conditions["held_out"] = name_of(held_out);
   conditions["key"] = digest(to_text(conditions)).substr(0, 16);
   return conditions;
 }

@@ -2,13 +2,13 @@
 
 // What a run prints, in autoresearch's formats.
 
-#include "data/corpus.h"
+#include "data/packer.h"
 #include "train/settings_json.h"
 
 namespace scoria {
 
 // The facts that must be equal before two results are compared, and `key`, a digest of them.
-Json conditions_of(const RunSettings& settings, const Corpus& corpus, const std::string& device);
+Json conditions_of(const RunSettings& settings, const Corpus& corpus, Part held_out, const std::string& device);
 
 // Each one's value in this run, in its own type.
 Json hyperparameters_of(const Program& program);

@@ -76,6 +76,13 @@ RunSettings choose_settings(const RunRequest& request, const Target& target) {
   return settings;
 }
 
+void resize_step(RunSettings& settings, int64_t tokens, const RunRequest& request) {
+  const int64_t unit = settings.seq_len * request.batch_size.value_or(1);
+  settings.total_batch_size = std::max<int64_t>((tokens + unit / 2) / unit, 1) * unit;
+  settings.batch_size = request.batch_size.value_or((settings.small_run ? kSmallSizes : kFullSizes).batch_size);
+  while (settings.total_batch_size % (settings.batch_size * settings.seq_len) != 0) --settings.batch_size;
+}
+
 RunSettings resumed_settings(RunSettings saved, const RunRequest& request) {
   check_request(request);
   const auto keep = [](const std::string& flag, const auto& asked, const auto& stored) {

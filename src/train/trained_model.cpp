@@ -82,7 +82,7 @@ Session TrainedModel::load(const std::vector<std::string>& functions) {
   return session;
 }
 
-Outcome TrainedModel::evaluate(const Path& data, std::optional<int64_t> eval_tokens) {
+Outcome TrainedModel::evaluate(const Path& data, std::optional<int64_t> eval_tokens, Part held_out) {
   check_range("--eval-tokens", eval_tokens, 1, int64_t{1} << 40);
   settings_.eval_tokens = eval_tokens.value_or(settings_.eval_tokens);
   const Corpus corpus(data.empty() ? Path(settings_.data) : data);
@@ -97,12 +97,12 @@ Outcome TrainedModel::evaluate(const Path& data, std::optional<int64_t> eval_tok
         corpus.folder().string());
   }
   Session session = load({"evaluate"});
-  const double val_bpb = scoria::evaluate(session, corpus, settings_, [] { return false; }).value();
+  const double val_bpb = scoria::evaluate(session, corpus, settings_, held_out, [] { return false; }).value();
   const Json result{{"val_bpb", val_bpb},
                     {"num_steps", checkpoint_.record().progress.step()},
                     {"device", device_.kind()},
                     {"precision", settings_.precision},
-                    {"conditions", conditions_of(settings_, corpus, device_.description())}};
+                    {"conditions", conditions_of(settings_, corpus, held_out, device_.description())}};
   return {fmt::format("{:<18}{:.6f}\n", "val_bpb:", val_bpb), to_text(result),
           std::isfinite(val_bpb) ? "" : "FAIL: the run has diverged"};
 }

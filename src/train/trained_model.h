@@ -3,6 +3,7 @@
 // What can be done with a run's checkpoint.
 
 #include "base/outcome.h"
+#include "data/packer.h"
 #include "train/checkpoint.h"
 
 namespace scoria {
@@ -19,7 +20,7 @@ class TrainedModel {
   TrainedModel(const Path& run, const std::string& precision, Device& device);
 
   // An empty `data` is the run's own corpus.
-  Outcome evaluate(const Path& data, std::optional<int64_t> eval_tokens);
+  Outcome evaluate(const Path& data, std::optional<int64_t> eval_tokens, Part held_out);
   Outcome sample(const SampleOptions& options);
   Outcome export_to(const Path& folder);
 

@@ -8,6 +8,7 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "data/prepare.h"
+#include "train/audit.h"
 #include "train/checkpoint.h"
 #include "train/evaluation.h"
 #include "train/language_model.h"
@@ -59,9 +60,13 @@ class Trainer {
     }
     end_progress();
     save();
-    const auto val_bpb = evaluate(session_, corpus_, settings_, is_interrupted);
+    if (const std::string leak = options_.audits ? find_leak(session_, corpus_, settings_) : ""; !leak.empty())
+      return conclude("failed", {{"reason", leak}, {"refused", true}}, "FAIL\n", "FAIL: " + leak);
+    const Stopwatch evaluation;
+    const auto val_bpb = evaluate(session_, corpus_, settings_, options_.held_out, is_interrupted);
     if (!val_bpb) return stop();
-    return std::isfinite(*val_bpb) ? finish(*val_bpb) : diverge(fmt::format("val_bpb is {}", *val_bpb));
+    return std::isfinite(*val_bpb) ? finish(*val_bpb, evaluation.seconds())
+                                   : diverge(fmt::format("val_bpb is {}", *val_bpb));
   }
 
  private:
@@ -217,11 +222,14 @@ class Trainer {
     folder_->log("checkpoint", {{"step", saved_step_}});
   }
 
+  double arena_megabytes() const { return std::max(0.1, static_cast<double>(session_.plan().arena_bytes) * 0x1p-20); }
+
   Json described(Json fields) const {
     fields.update({{"device", device_.kind()},
                    {"precision", settings_.precision},
-                   {"conditions", conditions_of(settings_, corpus_, progress_.device)},
+                   {"conditions", conditions_of(settings_, corpus_, options_.held_out, progress_.device)},
                    {"run", path_.string()},
+                   {"peak_vram_mb", arena_megabytes()},
                    {"seed", settings_.seed},
                    {"batch_size", settings_.batch_size},
                    {"total_batch_size", settings_.total_batch_size},
@@ -264,7 +272,7 @@ class Trainer {
                     "FAIL: " + cause + "; lower the learning rates, or check the recipe");
   }
 
-  Outcome finish(double val_bpb) {
+  Outcome finish(double val_bpb, double evaluation_seconds) {
     peak_flops_ = std::max(peak_flops_, device_.peak_flops(settings_.dtype()));
     const auto steps = static_cast<double>(progress_.step()),
                step_tokens = static_cast<double>(settings_.total_batch_size);
@@ -275,13 +283,14 @@ class Trainer {
     Json result{{"val_bpb", val_bpb},
                 {"training_seconds", progress_.seconds},
                 {"total_seconds", clock_.seconds()},
-                {"peak_vram_mb", std::max(0.1, static_cast<double>(session_.plan().arena_bytes) * 0x1p-20)},
+                {"peak_vram_mb", arena_megabytes()},
                 {"mfu_percent", 100 * flop_rate / peak_flops_},
                 {"total_tokens_M", 1e-6 * steps * step_tokens},
                 {"num_steps", progress_.step()},
                 {"num_params_M", 1e-6 * static_cast<double>(count_parameters(program_))},
                 {"depth", depth_of(program_)},
                 {"tokens_per_second", per_second(timed_steps * step_tokens)},
+                {"evaluation_seconds", evaluation_seconds},
                 {"peak_rss_mb", static_cast<double>(peak_resident_bytes()) * 0x1p-20}};
     if (settings_.is_upstream()) result["mfu_h100_percent"] = 100 * flop_rate / kH100Flops;
     return conclude("passed", result, summary(result), "");
@@ -350,7 +359,10 @@ Outcome train(const TrainOptions& options, Device& device) {
   const BuiltRecipe recipe = checkpoint ? BuiltRecipe(settings.recipe) : BuiltRecipe(Path(options.request.recipe));
   const Room room{static_cast<int64_t>(device.available_bytes()), !checkpoint && !options.request.batch_size,
                   /*must_fit=*/true};
-  PlannedRun planned = plan_run(recipe, settings, device.target(), room);
+  Program program = checkpoint ? recipe.record(settings) : record_with_batch(recipe, settings, options.request);
+  if (const std::string fault = options.audits ? find_training_in_evaluation(program) : ""; !fault.empty())
+    refuse("{}", fault);
+  PlannedRun planned = plan_run(recipe, std::move(program), settings, device.target(), room);
   return Trainer(options, device, folder, clock, record, corpus, std::move(planned)).run(checkpoint);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/outcome.h"
+#include "data/packer.h"
 #include "train/settings.h"
 
 namespace scoria {
@@ -8,7 +9,8 @@ namespace scoria {
 struct TrainOptions {
   RunRequest request;
   std::string out, gradients_file;
-  bool resume = false, trace = false;
+  bool resume = false, trace = false, audits = false;
+  Part held_out = Part::whole;
   std::optional<int64_t> stop_after;  // Steps in all.
   double checkpoint_seconds = 60;
 };

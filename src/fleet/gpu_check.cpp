@@ -1,4 +1,4 @@
-#include "jobs/gpu_check.h"
+#include "fleet/gpu_check.h"
 
 #include <algorithm>
 #include <ranges>
@@ -7,9 +7,8 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "report/escape.h"
 
-namespace scoria::jobs {
+namespace scoria {
 namespace {
 
 // The probes have their own deadlines, which come well before this.
@@ -33,7 +32,7 @@ std::string fault_of(const std::string& key, const ProcessResult& check) {
   const auto own = std::ranges::find_if(gpus, [&](const Json& gpu) { return gpu.at("key") == key; });
   if (own == gpus.end()) return fmt::format("it has vanished ({})", obstacle);
   if (own->at("status") == "failed" || own->at("status") == "unknown")
-    warn("{} could not be checked after a failure: {}", key, one_line(obstacle));
+    warn("{} could not be checked after a failure: {}", key, obstacle);
   return "";
 }
 
@@ -65,10 +64,10 @@ std::string quarantine_sick_gpus(const Slots& slots, const Lease& lease, const s
   std::string reason;
   for (const auto& [key, fault] : faults) {
     set_quarantine(key, fmt::format("{} (after the job '{}')", fault, job_name));
-    reason = one_line(fmt::format("{} is quarantined: {}", key, fault));
+    reason = fmt::format("{} is quarantined: {}", key, fault);
     warn("{}", reason);
   }
   return reason;
 }
 
-}  // namespace scoria::jobs
+}  // namespace scoria

@@ -1,0 +1,224 @@
+#include "research/workspace.h"
+
+#include <fmt/ranges.h>
+
+#include <set>
+
+#include "base/console.h"
+#include "base/interrupts.h"
+#include "train/checkpoint.h"
+
+namespace scoria::research {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A reader holds the lock only while it recovers.
+constexpr double kLockSeconds = 3;
+
+}  // namespace
+
+Path Workspace::find(const Path& start) {
+  std::error_code error;
+  const Path given = fs::canonical(start.empty() ? "." : start, error);
+  if (error) refuse("{}: {}", start.string(), error.message());
+  for (Path folder = given;; folder = folder.parent_path()) {
+    if (fs::exists(Workspace(folder).history_file(), error) && fs::is_directory(folder / ".git", error)) return folder;
+    if (folder == folder.parent_path())
+      refuse("{}: this is no research workspace; make one with scoria research init DIR", given.string());
+  }
+}
+
+Workspace::Workspace(Path root) : root_(std::move(root)), repository_(root_, records() / "scratch") {}
+
+bool Workspace::try_lock(double patience_seconds) {
+  for (const Stopwatch clock; !lock_.emplace(records() / "lock", FileLock::Mode::try_once).held();) {
+    lock_.reset();
+    if (clock.seconds() >= patience_seconds) return false;
+    Process::await_any({}, 0.02);
+  }
+  repository_.share_lock(lock_->descriptor());
+  fs::remove(stop_file());
+  if (fs::exists(history_file())) recover();
+  return true;
+}
+
+void Workspace::lock() {
+  if (try_lock(kLockSeconds)) return;
+  refuse(
+      "{}: a round or a loop is still running here\nscoria research wait gives its verdict, and scoria research stop "
+      "ends it.",
+      root_.string());
+}
+
+void Workspace::unlock() {
+  repository_.share_lock(-1);
+  lock_.reset();
+}
+
+void Workspace::recover() {
+  load();
+  if (!history_.running.empty() || !history_.unsettled.empty()) repository_.remove_stale_locks();
+  while (!history_.running.empty()) interrupt_round(history_.running[0].number, "its process was killed");
+  history_.unsettled.empty() ? write_results() : settle();
+}
+
+void Workspace::adopt_commits() {
+  const std::string head = repository_.head_of(history_.branch);
+  if (head != history_.tip && repository_.descends(head, history_.tip) &&
+      repository_.files_of(head) == repository_.files_of(history_.tip))
+    history_.tip = head;
+}
+
+void Workspace::follow_branch() {
+  const auto guard = hold();
+  if (repository_.current_branch() != history_.branch)
+    refuse("{0}: the campaign's branch is not checked out; run git switch {1}", root_.string(), history_.branch);
+  adopt_commits();
+}
+
+Base Workspace::base() const {
+  const auto guard = hold();
+  return {history_.rounds.empty() ? 0 : history_.best().number, history_.tip, repository_.files_of(history_.tip)};
+}
+
+Round Workspace::begin_round(const Path& folder, const Base& base, const std::string& description) {
+  const auto guard = hold();
+  Round round{.number = history_.next_round++,
+              .base_round = base.round,
+              .description = description,
+              .base = base.commit,
+              .is_in_workspace = folder == root_,
+              .started = unix_time()};
+  round.commit = repository_.commit(base.commit, files_in(folder), description);
+  make_directories(round_folder(round.number));
+  history_.running.push_back(round);
+  history_.interrupted.clear();
+  history_.hidden = {};
+  save();
+  return round;
+}
+
+Path Workspace::freeze(const Round& round) const {
+  const auto guard = hold();
+  const Path folder = round_folder(round.number);
+  Path source = folder / "source";
+  make_directories(source);
+  replace_files(source, files_in(source), repository_.files_of(round.commit));
+  if (!round.base.empty()) write_file(folder / "change.diff", repository_.diff(round.base, round.commit), false);
+  return source;
+}
+
+void Workspace::finish_round(Round round) {
+  const auto guard = hold();
+  history_.unsettled = round.is_in_workspace ? round.commit : history_.tip;
+  if (round.status == kKeep) {
+    adopt_commits();
+    // The user has committed other files meanwhile.
+    if (!round.base.empty() && round.base != history_.tip) {
+      round.base = history_.tip;
+      round.commit = repository_.commit(round.base, repository_.files_of(round.commit), round.description);
+    }
+    if (!round.base.empty()) history_.tip = round.commit;
+  }
+  std::erase_if(history_.running, [&](const Round& other) { return other.number == round.number; });
+  history_.rounds.push_back(std::move(round));
+  save();
+  settle();
+}
+
+void Workspace::interrupt_round(int64_t number, const std::string& reason) {
+  const auto guard = hold();
+  const auto round = std::ranges::find(history_.running, number, &Round::number);
+  if (round == history_.running.end()) return;
+  history_.interrupted.emplace_back(*round).reason = reason;
+  history_.running.erase(round);
+  save();
+  remove_unused_checkpoints();
+}
+
+std::string Workspace::put_aside(const Path& folder, const Base& base, const std::string& message) {
+  const auto guard = hold();
+  const Files files = files_in(folder);
+  if (files == base.files) return "";
+  std::string commit = repository_.commit(base.commit, files, message);
+  if (folder == root_) {
+    history_.unsettled = commit;
+    save();
+    settle();
+  } else {
+    replace_files(folder, files, base.files);
+  }
+  return commit;
+}
+
+void Workspace::settle() {
+  const auto guard = hold();
+  adopt_commits();
+  repository_.move_branch(history_.branch, history_.tip);
+  if (!history_.unsettled.empty() && repository_.current_branch() == history_.branch) {
+    const std::vector<std::string> left =
+        replace_files(root_, repository_.files_of(history_.unsettled), repository_.files_of(history_.tip));
+    if (!left.empty() && !history_.rounds.empty()) {
+      history_.rounds.back().details += fmt::format(
+          "{} changed during the round, and was left as it is; git diff shows how it differs from the best\n",
+          fmt::join(left, ", "));
+    }
+  }
+  write_results();
+  remove_unused_checkpoints();
+  history_.unsettled.clear();
+  save();
+}
+
+void Workspace::write_results() const {
+  const Path file = root_ / "results.tsv";
+  const std::string rows = history_.results_tsv(), present = fs::is_regular_file(file) ? read_file(file) : "";
+  if (present == rows) return;
+  if (!rows.starts_with(present)) {
+    const Path copy = records() / fmt::format("results-{:.0f}.tsv", 1e3 * unix_time());
+    write_file(copy, present);
+    warn("results.tsv is written from the history; the edited one is now {}", copy.string());
+  }
+  write_file(file, rows);
+}
+
+void Workspace::remove_unused_checkpoints() const {
+  if (history_.rounds.empty()) return;
+  std::set<Path> kept;
+  for (const Run& run : history_.runs) {
+    if (run.program == history_.baseline().recipe.program || run.program == history_.best().recipe.program)
+      kept.insert(records() / run.folder);
+  }
+  for (const Round& round : history_.running) kept.insert(round_folder(round.number));
+  std::error_code error;
+  for (const auto& round : fs::directory_iterator(records() / "rounds", error)) {
+    if (kept.contains(round)) continue;
+    for (const auto& run : fs::directory_iterator(round, error)) {
+      if (kept.contains(run)) continue;
+      // A killed run may leave half a checkpoint under a longer name.
+      for (const auto& file : fs::directory_iterator(run, error)) {
+        if (file.path().string().starts_with(checkpoint_file(run).string())) fs::remove(file, error);
+      }
+    }
+  }
+}
+
+void Workspace::check_for_stop() const {
+  if (std::error_code error; interrupt_received() != 0 || fs::exists(stop_file(), error)) throw Stopped();
+}
+
+ProcessResult Workspace::wait_for(Process& process, const std::function<void()>& meanwhile) const {
+  for (;; Process::await_any(std::array{&process}, 0.1)) {
+    check_for_stop();
+    if (std::optional<ProcessResult> result = process.poll()) return std::move(*result);
+    if (meanwhile) meanwhile();
+  }
+}
+
+void Workspace::pause(double seconds) const {
+  for (const Stopwatch clock; clock.seconds() < seconds; Process::await_any({}, seconds - clock.seconds()))
+    check_for_stop();
+}
+
+}  // namespace scoria::research
