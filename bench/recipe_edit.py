@@ -30,7 +30,7 @@ def main() -> None:
         recipe = Path(folder, "edited.cpp")
         recipe.write_text(edited_recipe())
         scoria("prepare", BOOKS, "--out", folder)
-        flags = ["--data", folder, "--eval-tokens", 1]
+        flags = ["--data", folder, "--eval-tokens", 1, "--set", "depth=4"]
         cases: dict[str, list[object]] = {
             "empty cache": [],
             "warm cache": [],

@@ -3,7 +3,7 @@
 using namespace scoria;
 
 // Name, default, and the range that a search may try. `--set depth=6` changes one for a run.
-const Hyper<int> depth{"depth", sized(4, 8), {2, 16}};
+const Hyper<int> depth{"depth", sized(2, 8), {2, 16}};
 const Hyper<int> aspect_ratio{"aspect_ratio", 64, {32, 128}};  // Width for each layer of depth.
 const Hyper<int> head_dim{"head_dim", 128, {32, 128}};
 const Hyper<int> kv_heads{"kv_heads", 0};                           // 0: as many as query heads.

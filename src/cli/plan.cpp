@@ -38,6 +38,7 @@ class PlanCommand final : public ReportingCommand {
     if (!device && target.gpu->card) room.bytes = target.gpu->card->gigabytes << 30;
     request_.precision = device_.precision;
     RunSettings settings = choose_settings(request_, target);
+    note_small_defaults(settings, request_);
     settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
     const BuiltRecipe recipe{Path(request_.recipe)};
     const PlannedRun run = plan_run(recipe, record_with_batch(recipe, settings, request_), settings, target, room);

@@ -8,6 +8,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/host.h"
+#include "base/module.h"
 #include "fleet/system_files.h"
 
 namespace scoria::jobs {
@@ -29,6 +30,47 @@ SELECT name, avg(seconds) FROM (
 WHERE age <= 3 GROUP BY name
 )";
 
+struct Sqlite {
+  decltype(&sqlite3_open) open;
+  decltype(&sqlite3_close) close;
+  decltype(&sqlite3_busy_timeout) busy_timeout;
+  decltype(&sqlite3_exec) exec;
+  decltype(&sqlite3_prepare_v2) prepare_v2;
+  decltype(&sqlite3_finalize) finalize;
+  decltype(&sqlite3_reset) reset;
+  decltype(&sqlite3_step) step;
+  decltype(&sqlite3_bind_double) bind_double;
+  decltype(&sqlite3_bind_text) bind_text;
+  decltype(&sqlite3_column_int) column_int;
+  decltype(&sqlite3_column_double) column_double;
+  decltype(&sqlite3_column_text) column_text;
+  decltype(&sqlite3_errmsg) errmsg;
+};
+
+// The one that the program was built with, or else the machine's.
+const Sqlite& sqlite() {
+  static const Sqlite loaded = [] {
+    const Module module(is_there(SCORIA_SQLITE) ? Path(SCORIA_SQLITE) : Path(SCORIA_SQLITE).filename());
+    Sqlite functions{};
+    module.bind(functions.open, "sqlite3_open");
+    module.bind(functions.close, "sqlite3_close");
+    module.bind(functions.busy_timeout, "sqlite3_busy_timeout");
+    module.bind(functions.exec, "sqlite3_exec");
+    module.bind(functions.prepare_v2, "sqlite3_prepare_v2");
+    module.bind(functions.finalize, "sqlite3_finalize");
+    module.bind(functions.reset, "sqlite3_reset");
+    module.bind(functions.step, "sqlite3_step");
+    module.bind(functions.bind_double, "sqlite3_bind_double");
+    module.bind(functions.bind_text, "sqlite3_bind_text");
+    module.bind(functions.column_int, "sqlite3_column_int");
+    module.bind(functions.column_double, "sqlite3_column_double");
+    module.bind(functions.column_text, "sqlite3_column_text");
+    module.bind(functions.errmsg, "sqlite3_errmsg");
+    return functions;
+  }();
+  return loaded;
+}
+
 Path history_file() { return scoria_home() / "history.sqlite"; }
 
 // The default journal is kept, since a write-ahead log does not work in a home on a network.
@@ -38,53 +80,53 @@ class Database {
 
   Database() {
     sqlite3* opened = nullptr;
-    const int status = sqlite3_open(history_file().c_str(), &opened);
+    const int status = sqlite().open(history_file().c_str(), &opened);
     connection_.reset(opened);
     check(status);
-    sqlite3_busy_timeout(opened, 30000);
+    sqlite().busy_timeout(opened, 30000);
     const Statement version = prepare("PRAGMA user_version");
     step(version);
-    format_ = sqlite3_column_int(version.get(), 0);
+    format_ = sqlite().column_int(version.get(), 0);
     if (format_ > kFormat) fail("it has format {}, from a newer Scoria", format_);
   }
 
   bool is_new() const { return format_ == 0; }
   void execute(const std::string& script) const {
-    check(sqlite3_exec(connection_.get(), script.c_str(), nullptr, nullptr, nullptr));
+    check(sqlite().exec(connection_.get(), script.c_str(), nullptr, nullptr, nullptr));
   }
 
   Statement prepare(const char* text) const {
     sqlite3_stmt* statement = nullptr;
-    check(sqlite3_prepare_v2(connection_.get(), text, -1, &statement, nullptr));
-    return {statement, sqlite3_finalize};
+    check(sqlite().prepare_v2(connection_.get(), text, -1, &statement, nullptr));
+    return {statement, sqlite().finalize};
   }
 
   // Starts it again with these values. Gives whether there is a row.
   template <class... Values>
   bool start(const Statement& statement, const Values&... values) const {
-    sqlite3_reset(statement.get());
+    sqlite().reset(statement.get());
     int place = 0;
     (check(bind(statement.get(), ++place, values)), ...);
     return step(statement);
   }
-  bool step(const Statement& statement) const { return check(sqlite3_step(statement.get())) == SQLITE_ROW; }
+  bool step(const Statement& statement) const { return check(sqlite().step(statement.get())) == SQLITE_ROW; }
 
  private:
   static int bind(sqlite3_stmt* statement, int place, double value) {
-    return sqlite3_bind_double(statement, place, value);
+    return sqlite().bind_double(statement, place, value);
   }
   static int bind(sqlite3_stmt* statement, int place, const std::string& text) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): SQLite's own constant.
-    return sqlite3_bind_text(statement, place, text.data(), static_cast<int>(text.size()), SQLITE_TRANSIENT);
+    return sqlite().bind_text(statement, place, text.data(), static_cast<int>(text.size()), SQLITE_TRANSIENT);
   }
 
   int check(int status) const {
     if (status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE)
-      fail("{}", sqlite3_errmsg(connection_.get()));
+      fail("{}", sqlite().errmsg(connection_.get()));
     return status;
   }
 
-  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, sqlite3_close};
+  std::unique_ptr<sqlite3, int (*)(sqlite3*)> connection_{nullptr, sqlite().close};
   int format_ = 0;
 };
 
@@ -103,7 +145,7 @@ Times times_in_history(const Path& source) try {
   if (database.is_new()) return times;
   const Database::Statement query = database.prepare(kTimes);
   for (bool has_row = database.start(query, name_of(source)); has_row; has_row = database.step(query))
-    times[reinterpret_cast<const char*>(sqlite3_column_text(query.get(), 0))] = sqlite3_column_double(query.get(), 1);
+    times[reinterpret_cast<const char*>(sqlite().column_text(query.get(), 0))] = sqlite().column_double(query.get(), 1);
   return times;
 } catch (const Error& error) {
   warn("{}: cannot read the history: {}", history_file().string(), error.what());

@@ -25,9 +25,21 @@ constexpr int kCannotRun = 126, kNotFound = 127;
 
 // A rate limit or an outage, which waiting cures.
 bool is_passing_fault(const std::string& said) {
-  constexpr std::array kSigns{"rate limit",     "rate_limit", "rate-limit",        "usage limit", "limit reached",
-                              "hit your limit", "quota",      "too many requests", "429",         "overloaded",
-                              "unavailable",    "connection", "try again",         "timed out"};
+  constexpr std::array kSigns{"rate limit",
+                              "rate_limit",
+                              "rate-limit",
+                              "usage limit",
+                              "limit reached",
+                              "hit your limit",
+                              "quota",
+                              "too many requests",
+                              " 429",
+                              "overloaded",
+                              "service unavailable",
+                              "connection error",
+                              "connection refused",
+                              "connection reset",
+                              "request timed out"};
   const std::string lower = lower_case(said.substr(said.size() - std::min<size_t>(said.size(), 1000)));
   return std::ranges::any_of(kSigns, [&](const char* sign) { return lower.find(sign) != std::string::npos; });
 }
@@ -51,9 +63,11 @@ class Agent final : public Proposer {
     for (int calls = 0, failures = 0; !options_.is_over(); ++calls) {
       const Path records = new_call_folder();
       const ProcessResult result = call(folder, records);
+      std::string idea = idea_of(result, folder, base, records);
+      return_to_branch(folder);
       if (result.succeeded() && files_in(folder) != base.files) {
         has_worked_ = true;
-        return idea_of(result, folder, base, records);
+        return idea;
       }
       const std::string said =
           one_line(last_line(result.errors.empty() || result.succeeded() ? result.output : result.errors));
@@ -82,6 +96,12 @@ class Agent final : public Proposer {
       Path folder = workspace_.records() / "agent" / std::to_string(++last_call_);
       if (fs::create_directory(folder)) return folder;
     }
+  }
+
+  // Agents that know autoresearch make a branch of their own.
+  void return_to_branch(const Path& folder) const {
+    const auto guard = workspace_.hold();
+    if (folder == workspace_.root()) workspace_.repository().attach_to(workspace_.history().branch);
   }
 
   ProcessResult call(const Path& folder, const Path& records) const {

@@ -112,7 +112,7 @@ Devices::Ending Devices::run(const Task& task) const {
   Leases leases(slots_);
   const Lease lease = take_lease(leases, usable_, workspace_);
   ending.waited_seconds = clock.seconds();
-  Command command{.arguments = {program_path()}, .directory = workspace_.root(), .log = task.log};
+  Command command{.arguments = {program_path()}, .log = task.log};
   for (const auto* words : {&task.arguments, &flags_})
     command.arguments.insert(command.arguments.end(), words->begin(), words->end());
   leases.lend(lease, command);

@@ -37,14 +37,17 @@ constexpr int kFormat = 1;
 
 std::string Protocol::text() const { return Json(*this).dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
+Protocol Protocol::from_text(const std::string& text) { return Json::parse(text).get<Protocol>(); }
+
 std::string Protocol::changes_in(const std::string& file) const {
   const Json fixed = Json::parse(text()), found = Json::parse(file, nullptr, /*allow_exceptions=*/false);
   if (!found.is_object()) return "it is missing or is no JSON object";
   std::vector<std::string> changes;
   for (const auto& [key, value] : fixed.items()) {
-    if (const Json now = found.value(key, Json()); now != value)
-      changes.push_back(
-          fmt::format("{} is {}, not {}", key, now.is_structured() ? "no value" : to_text(now), to_text(value)));
+    const auto now = found.find(key);
+    const std::string text = now == found.end() || now->is_structured() ? "gone" : to_text(*now);
+    if (now == found.end() || *now != value)
+      changes.push_back(fmt::format("{} is {}, not {}", key, text, to_text(value)));
   }
   for (const auto& [key, value] : found.items()) {
     if (!fixed.contains(key)) changes.push_back(key + " is new");

@@ -22,6 +22,7 @@ struct Protocol {
   bool is_on_cpu() const { return device == "cpu"; }
   // As protocol.json holds it.
   std::string text() const;
+  static Protocol from_text(const std::string& text);
   // What differs in that file's text, or nothing.
   std::string changes_in(const std::string& file) const;
 };

@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kIgnored = R"(# Written from the campaign's history
-/.research/
+/.research
 /results.tsv
 /report.html
 # Written for this machine
@@ -26,6 +26,9 @@ constexpr const char* kIgnored = R"(# Written from the campaign's history
 /CLAUDE.md
 /AGENTS.md
 /compile_flags.txt
+# From scoria train, and from a write that was cut short
+/runs
+*.tmp
 )";
 
 // A workspace whose baseline was never measured may be made again.

@@ -1,6 +1,7 @@
 #include "research/laboratory.h"
 
 #include <algorithm>
+#include <numbers>
 
 #include "base/console.h"
 #include "base/environment.h"
@@ -16,6 +17,8 @@ constexpr int64_t kFirstSeed = 42;
 constexpr int kAttempts = 3;
 // Before any run has shown how long start-up and evaluation take. A GPU's first tuning can take many minutes.
 constexpr double kFirstAllowance = 3600;
+// For the kernels of a new model.
+constexpr double kCompilingAllowance = 30, kTuningAllowance = 600;
 constexpr size_t kLinesShown = 8;
 
 Json object_in(const std::string& text) {
@@ -61,6 +64,8 @@ Laboratory::Laboratory(Workspace& workspace, std::optional<int64_t> slots, const
            corpus.folder().string());
   }
   protocol_.data = corpus.folder();
+  bytes_per_token_ =
+      static_cast<double>(corpus.validation().bytes()) / static_cast<double>(corpus.validation().tokens());
 }
 
 Run Laboratory::new_run(const Experiment& experiment) const {
@@ -97,27 +102,42 @@ std::vector<std::string> Laboratory::train_arguments(const Experiment& experimen
   return arguments;
 }
 
+// A training loss below the held-out one is only memory of repeated text, which a better model need not match.
+std::vector<Curve> Laboratory::curves_to_beat(const std::vector<Run>& rivals) const {
+  std::vector<Curve> curves;
+  for (const Run& rival : rivals) {
+    for (auto& [progress, loss] : curves.emplace_back(rival.curve))
+      loss = std::max(loss, rival.val_bpb * std::numbers::ln2 * bytes_per_token_);
+  }
+  return curves;
+}
+
+std::vector<Run> Laboratory::first_runs() const {
+  const auto guard = workspace_.hold();
+  const History& history = workspace_.history();
+  const auto first = std::ranges::find(history.runs, devices_.description(), &Run::device);
+  return first == history.runs.end() ? std::vector<Run>() : history.runs_of(first->program, first->device);
+}
+
 // Twice the training time, as autoresearch has it, and room for a larger model's start and evaluation.
 double Laboratory::deadline() const {
   if (protocol_.deadline > 0) return protocol_.deadline;
-  const auto guard = workspace_.hold();
-  double training = protocol_.time_budget, rest = -1;
-  for (const Run& run : workspace_.history().runs) {
-    if (run.device != devices_.description() || run.program != workspace_.history().runs[0].program) continue;
+  const std::vector<Run> runs = first_runs();
+  if (runs.empty()) return protocol_.steps > 0 ? INFINITY : 2 * protocol_.time_budget + kFirstAllowance;
+  double training = protocol_.time_budget, rest = 0;
+  for (const Run& run : runs) {
     if (protocol_.steps > 0) training = std::max(training, 2 * run.training_seconds);
     rest = std::max(rest, run.total_seconds - run.training_seconds);
   }
-  if (rest < 0) return protocol_.steps > 0 ? INFINITY : 2 * training + kFirstAllowance;
-  return 2 * training + 5 * rest + (devices_.are_gpus() ? 600 : 30);
+  return 2 * training + 5 * rest + (devices_.are_gpus() ? kTuningAllowance : kCompilingAllowance);
 }
 
 // Training ends only between steps, so one very long step would buy time.
 void Laboratory::check_clock(const Run& run) const {
-  const auto guard = workspace_.hold();
-  const History& history = workspace_.history();
-  if (protocol_.steps > 0 || history.rounds.empty() || run.program == history.best().recipe.program) return;
+  const std::vector<Run> runs = first_runs();
+  if (protocol_.steps > 0 || runs.empty() || run.program == runs[0].program) return;
   double usual_step = 0;
-  for (const Run& earlier : history.runs_of(history.best().recipe.program, run.device))
+  for (const Run& earlier : runs)
     usual_step = std::max(usual_step, earlier.training_seconds / static_cast<double>(earlier.steps));
   if (run.training_seconds <= 1.05 * protocol_.time_budget + 2 * usual_step + scaled_timeout(1)) return;
   throw Crash("refused",
@@ -128,9 +148,9 @@ void Laboratory::check_clock(const Run& run) const {
 std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices::Ending& ending) const {
   const Path folder = workspace_.records() / run.folder, log_file = folder.string() + ".log";
   StepReader reader(folder / "events.jsonl");
-  const double seconds = deadline();
-  ending = devices_.run({train_arguments(experiment, run), seconds, log_file,
-                         [&] { return reader.read() && is_hopeless(reader.steps(), experiment.rivals); }});
+  const std::vector<Curve> rivals = curves_to_beat(experiment.rivals);
+  ending = devices_.run({train_arguments(experiment, run), deadline(), log_file,
+                         [&] { return reader.read() && is_hopeless(reader.steps(), rivals); }});
   reader.read();
   run.steps = std::ssize(reader.steps());
   run.epochs = reader.epoch();
@@ -196,7 +216,8 @@ Run Laboratory::train(const Experiment& experiment, double& busy_seconds) const 
       return run;
     }
     // A sick GPU is quarantined, so those repeats end too.
-    if (ending.gpu_fault.empty() && (failures += ending.timed_out ? 2 : 1) >= kAttempts)
+    if (ending.gpu_fault.empty()) failures += ending.timed_out ? 2 : 1;
+    if (failures >= kAttempts)
       throw Crash(kUnexplained, "every attempt failed, the last thus: " + mishap, ending.errors);
     note("round {}: {}; the run is repeated", run.round, mishap);
   }

@@ -14,7 +14,7 @@ struct Experiment {
   RecipeFacts recipe;
   bool audits = false;
   bool has_first_seed = false;  // And not a new one.
-  std::vector<Curve> rivals;    // If it falls hopelessly behind these, it is stopped.
+  std::vector<Run> rivals;      // If it falls hopelessly behind these, it is stopped.
 };
 
 // The run failed again and again, with no sign of whose fault that is.
@@ -41,12 +41,16 @@ class Laboratory {
   Run new_run(const Experiment& experiment) const;
   // Gives why it should be repeated, or nothing.
   std::string attempt(const Experiment& experiment, Run& run, Devices::Ending& ending) const;
+  std::vector<Curve> curves_to_beat(const std::vector<Run>& rivals) const;
+  // Of the first recipe on this device. Limits follow from these, so that they cannot creep up.
+  std::vector<Run> first_runs() const;
   double deadline() const;
   void check_clock(const Run& run) const;
 
   Workspace& workspace_;
   Protocol protocol_;
   Devices devices_;
+  double bytes_per_token_ = 0;
 };
 
 }  // namespace scoria::research

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "report/escape.h"
 #include "research/commands.h"
+#include "research/page.h"
 #include "research/proposer.h"
 #include "research/referee.h"
 #include "research/summary.h"
@@ -27,6 +28,10 @@ class Loop {
         rounds_left_(options.rounds.value_or(INT64_MAX)) {}
 
   void run() {
+    // An earlier loop's hidden score must not reach the agent.
+    workspace_.history().hidden = {};
+    workspace_.save();
+    write_page(workspace_);
     referee_.prepare();
     try_waiting_edit();
     proposer_ = options_.agent.empty()

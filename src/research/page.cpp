@@ -52,9 +52,9 @@ Plot loss_plot(const History& history) {
     Series& series = plot.series.emplace_back(name, form, tone);
     for (const auto& [progress, loss] : run->curve) series.points.push_back({100 * progress, loss});
   };
-  size_t left = kDiscardedCurves;
   for (const Round& round : std::views::reverse(history.rounds)) {
-    if (round.status == kDiscard && left > 0 && left-- > 0) add(round, "discarded", Form::faint_line, Tone::neutral);
+    if (round.status == kDiscard && plot.series.size() < kDiscardedCurves)
+      add(round, "discarded", Form::faint_line, Tone::neutral);
     if (round.status == kKeep && round.number > 0) add(round, "", Form::faint_line, Tone::good);
   }
   add(history.baseline(), "baseline", Form::line, Tone::doubtful);

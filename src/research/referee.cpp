@@ -47,8 +47,11 @@ class Referee::Match {
   // Leaves the verdict in the round.
   void play() {
     const std::vector<Run> rivals = referee_.runs_of(incumbent_);
+    // One run decides against the result in results.tsv, unless that came from another device.
+    const bool uses_record = referee_.rule_ == Rule::single && incumbent_.device == round_.device;
+    rival_scores_ = uses_record ? std::vector{incumbent_.val_bpb} : scores_of(rivals);
     summarize(rivals, incumbent_);
-    round_.reference = incumbent_.val_bpb;
+    round_.reference = mean_of(rival_scores_);
     round_.reference_speed = incumbent_.tokens_per_second;
     round_.noise = pool().deviation();
     try {
@@ -93,6 +96,7 @@ class Referee::Match {
 
   void judge_same(const std::vector<Run>& rivals) {
     summarize(rivals, round_);
+    round_.val_bpb = round_.reference;
     round_.runs = 0;
     if (tokens_saved() <= 0)
       return conclude(round_, kDiscard, "same", "no gain: it computes exactly what the best does, so it was not run");
@@ -104,15 +108,12 @@ class Referee::Match {
   void judge(const std::vector<Run>& rivals) {
     const Rule rule = referee_.rule_;
     experiment_.has_first_seed = rule == Rule::single;
-    // On repeated text a lower training loss may only be memory, and a regularised rival would look hopeless.
-    for (const Run& rival : rule == Rule::noise && rivals[0].epochs == 1 ? rivals : std::vector<Run>())
-      experiment_.rivals.push_back(rival.curve);
-    Contest contest(rule, scores_of(rivals), pool(), tokens_saved() >= kLeastTokensSaved);
+    if (rule == Rule::noise) experiment_.rivals = rivals;
+    Contest contest(rule, rival_scores_, pool(), tokens_saved() >= kLeastTokensSaved);
     const auto measure = [&] { return this->measure(); };
     Decision decision = contest.decide(measure);
     if (is_win(decision) && !is_outdated()) decision = contest.confirm(decision, measure);
     summarize(runs_, round_);
-    round_.reference = contest.reference();
     round_.noise = contest.noise();
     explain(decision);
   }
@@ -158,6 +159,7 @@ class Referee::Match {
   Round& round_;
   Round incumbent_;
   double& busy_seconds_;
+  std::vector<double> rival_scores_;
   Experiment experiment_;
   std::vector<Run> runs_;
 };
@@ -203,8 +205,10 @@ void Referee::measure_baseline() const {
   top_up(round, kSeeds, busy_seconds);
   const std::vector<Run> runs = runs_of(round);
   summarize(runs, round);
+  // Every later run will have that seed too.
+  if (rule_ == Rule::single) summarize({std::ranges::min(runs, {}, &Run::seed)}, round);
   round.noise = history.noise_pool(round.device).deviation();
-  conclude(round, kKeep, "baseline", fmt::format("the baseline, from {}", count_of(runs.size(), "run")));
+  conclude(round, kKeep, "baseline", fmt::format("the baseline, from {}", count_of(round.runs, "run")));
   add_measurements(workspace_.root(), round, runs[0]);
   if (runs[0].epochs > 1) {
     warn(

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "base/interrupts.h"
 #include "research/commands.h"
 #include "research/page.h"
@@ -9,9 +11,10 @@ namespace {
 
 // Gives whether another process is at work there.
 bool open_to_read(Workspace& workspace) {
-  if (workspace.try_lock(0.2)) return false;
+  const bool is_writable = ::access(workspace.records().c_str(), W_OK) == 0;
+  if (is_writable && workspace.try_lock(0.2)) return false;
   workspace.load();
-  return true;
+  return is_writable;
 }
 
 }  // namespace

@@ -74,7 +74,7 @@ std::string Repository::create(const std::string& branch, const std::map<std::st
   git({"init", "--quiet", "--template="});
   // It was given as a variable, and would tie the repository to this path.
   try_git({"config", "--unset", "core.worktree"});
-  git({"symbolic-ref", "HEAD", ref_of(branch)});
+  attach_to(branch);
   std::string first = commit("", files, "baseline");
   move_branch(branch, first);
   git({"read-tree", first});
@@ -99,14 +99,17 @@ std::string Repository::new_subject(const Path& worktree, const std::string& bas
       trimmed(try_git({"log", "-1", "--format=%s", base + "..HEAD", "--"}, Index::users, worktree).output));
 }
 
+std::string Repository::file_of(const std::string& commit, const std::string& name) const {
+  return git({"cat-file", "blob", commit + ":" + name});
+}
+
 Files Repository::files_of(const std::string& commit) const {
   Files files;
   // Each entry is "MODE TYPE OBJECT\tNAME".
   for (const std::string& entry : split(git({"ls-tree", "-z", commit}), '\0')) {
     const size_t tab = entry.find('\t');
     if (tab == std::string::npos || !is_experiment_file(entry.substr(tab + 1))) continue;
-    const std::vector<std::string> fields = split(entry.substr(0, tab), ' ');
-    if (fields[1] == "blob") files[entry.substr(tab + 1)] = git({"cat-file", "blob", fields[2]});
+    if (split(entry, ' ')[1] == "blob") files[entry.substr(tab + 1)] = file_of(commit, entry.substr(tab + 1));
   }
   return files;
 }
@@ -159,6 +162,8 @@ std::string Repository::replay(const std::string& base, const std::string& commi
 }
 
 void Repository::preserve(const std::string& commit) const { git({"update-ref", "refs/research/" + commit, commit}); }
+
+void Repository::attach_to(const std::string& branch) const { git({"symbolic-ref", "HEAD", ref_of(branch)}); }
 
 void Repository::move_branch(const std::string& branch, const std::string& commit) const {
   if (const std::string head = head_of(branch); head != commit) {

@@ -25,6 +25,7 @@ class Repository {
   bool descends(const std::string& commit, const std::string& ancestor) const;
   // Of the worktree's last commit. Empty if that is still `base`.
   std::string new_subject(const Path& worktree, const std::string& base) const;
+  std::string file_of(const std::string& commit, const std::string& name) const;
   Files files_of(const std::string& commit) const;
   std::string diff(const std::string& from, const std::string& to, int context_lines = 3) const;
 
@@ -34,6 +35,8 @@ class Repository {
   std::string replay(const std::string& base, const std::string& commit, const std::string& onto,
                      const std::string& message) const;
 
+  // Makes it the current one, with the files as they are.
+  void attach_to(const std::string& branch) const;
   // It touches no file, and commits that the branch loses are kept too.
   void move_branch(const std::string& branch, const std::string& commit) const;
   // Makes the worktree if it is not there. Files that it already has stay as they are.

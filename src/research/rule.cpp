@@ -40,8 +40,6 @@ double NoisePool::deviation() const {
 Contest::Contest(Rule rule, std::vector<double> incumbent, NoisePool pool, bool has_less_code)
     : rule_(rule), incumbent_(std::move(incumbent)), pool_(pool), has_less_code_(has_less_code) {}
 
-double Contest::reference() const { return rule_ == Rule::single ? incumbent_[0] : mean_of(incumbent_); }
-
 double Contest::noise() const {
   NoisePool pool = pool_;
   pool.add(scores_);

@@ -48,11 +48,10 @@ class Contest {
   Decision confirm(Decision win, const Measure& measure);
 
   const std::vector<double>& scores() const { return scores_; }
-  // The incumbent's score.
-  double reference() const;
   double noise() const;
 
  private:
+  double reference() const { return mean_of(incumbent_); }
   // In deviations of one run, and in standard errors of the difference.
   double gain() const;
   double z() const;

@@ -148,7 +148,8 @@ std::optional<std::string> with_default(std::string_view text, std::string_view 
     const size_t stop = tokens[end - 1].data() + tokens[end - 1].size() - text.data();
     // The two arms of sized() must have one type.
     const std::string_view old = text.substr(start, stop - start);
-    const bool needs_point = first != whole.first && old.find('.') != std::string_view::npos &&
+    const bool needs_point = first != whole.first && is_digit(old[old.starts_with('.') ? 1 : 0]) &&
+                             old.find_first_of(".eE") != std::string_view::npos &&
                              value.find_first_not_of("-0123456789") == std::string_view::npos;
     return fmt::format("{}{}{}{}", text.substr(0, start), value, needs_point ? ".0" : "", text.substr(stop));
   }

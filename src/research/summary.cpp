@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "report/escape.h"
 #include "research/page.h"
+#include "train/checkpoint.h"
 
 namespace scoria::research {
 namespace {
@@ -66,6 +67,17 @@ Json hidden_json(const HiddenScores& scores) {
       {"standard_error", error}, {"runs", scores.best},          {"baseline_runs", scores.baseline}};
 }
 
+// A run of the best recipe that `sample`, `eval` and `export` can open. Empty if none is left.
+std::string model_of(const Workspace& workspace) {
+  for (const Run& run : workspace.history().runs) {
+    const Path folder = workspace.records() / run.folder;
+    if (run.program == workspace.history().best().recipe.program && !run.was_stopped &&
+        std::filesystem::exists(checkpoint_file(folder)))
+      return folder;
+  }
+  return "";
+}
+
 double noise_of(const History& history) { return history.noise_pool(history.rounds.back().device).deviation(); }
 
 }  // namespace
@@ -104,6 +116,7 @@ Outcome verdict_of(const Round& round) {
 std::vector<Table::Row> standing_of(const History& history) {
   const Protocol& protocol = history.protocol;
   std::vector<Table::Row> rows{
+      {"corpus", (Path(protocol.data) / "").parent_path().filename()},
       {"protocol", fmt::format("{} a run, context {}, {} tokens evaluated", budget_of(protocol), protocol.seq_len,
                                with_commas(protocol.eval_tokens))}};
   if (history.rounds.empty()) {
@@ -127,7 +140,7 @@ std::vector<Table::Row> standing_of(const History& history) {
 
 std::string standing_text(const History& history) {
   std::string text;
-  for (const Table::Row& row : standing_of(history)) text += fmt::format("{:<14}{}\n", row[0] + ":", row[1]);
+  for (const Table::Row& row : standing_of(history)) text += fmt::format("{:<14}{}\n", row[0] + ":", one_line(row[1]));
   return text;
 }
 
@@ -155,7 +168,8 @@ Outcome status_of(const Workspace& workspace, bool is_busy) {
               {"reason", history.rounds.back().reason},
               {"baseline", json_of(history.baseline())},
               {"best", json_of(history.best())}};
-    text += fmt::format("{:<14}{}\n", "page:", page_file(workspace).string());
+    result["model"] = model_of(workspace);
+    text += fmt::format("{:<14}{}\n{:<14}{}\n", "model:", model_of(workspace), "page:", page_file(workspace).string());
   }
   result.update({{"hidden", hidden_json(history.hidden)},
                  {"branch", history.branch},

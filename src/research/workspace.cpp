@@ -58,6 +58,8 @@ void Workspace::unlock() {
 
 void Workspace::recover() {
   load();
+  // The first commit's is the one that no edit can reach.
+  history_.protocol = Protocol::from_text(repository_.file_of(history_.first, kProtocolFile));
   if (!history_.running.empty() || !history_.unsettled.empty()) repository_.remove_stale_locks();
   while (!history_.running.empty()) interrupt_round(history_.running[0].number, "its process was killed");
   history_.unsettled.empty() ? write_results() : settle();
@@ -217,8 +219,11 @@ ProcessResult Workspace::wait_for(Process& process, const std::function<void()>&
 }
 
 void Workspace::pause(double seconds) const {
-  for (const Stopwatch clock; clock.seconds() < seconds; Process::await_any({}, seconds - clock.seconds()))
+  const Stopwatch clock;
+  while (clock.seconds() < seconds) {
     check_for_stop();
+    Process::await_any({}, seconds - clock.seconds());
+  }
 }
 
 }  // namespace scoria::research

@@ -70,10 +70,12 @@ RunSettings choose_settings(const RunRequest& request, const Target& target) {
     refuse("--total-batch-size {} is not a multiple of the tokens in a micro-batch: --batch-size {} times --seq-len {}",
            settings.total_batch_size, settings.batch_size, settings.seq_len);
   }
-  if (settings.small_run && !(request.seq_len && request.eval_tokens && settings.hypers.contains("depth"))) {
-    note("on a CPU the model, context and evaluation default to small sizes; --profile upstream has autoresearch's");
-  }
   return settings;
+}
+
+void note_small_defaults(const RunSettings& settings, const RunRequest& request) {
+  if (settings.small_run && !(request.seq_len && request.eval_tokens && settings.hypers.contains("depth")))
+    note("on a CPU the model, context and evaluation default to small sizes; --profile upstream has autoresearch's");
 }
 
 void resize_step(RunSettings& settings, int64_t tokens, const RunRequest& request) {

@@ -39,8 +39,9 @@ struct RunRequest {
   std::optional<double> time_budget;
 };
 
-// Fills in defaults that fit the device, and says so. Leaves recipe, vocabulary and corpus to the caller.
+// Fills in defaults that fit the device. Leaves recipe, vocabulary and corpus to the caller.
 RunSettings choose_settings(const RunRequest& request, const Target& target);
+void note_small_defaults(const RunSettings& settings, const RunRequest& request);
 // Makes a step the nearest whole number of rows to `tokens`, or of micro-batches if the request sets their size.
 void resize_step(RunSettings& settings, int64_t tokens, const RunRequest& request);
 // A resumed run may change its budget, its evaluation and where its corpus lies. Any other change is refused.

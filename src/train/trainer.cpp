@@ -348,7 +348,10 @@ Outcome train(const TrainOptions& options, Device& device) {
   RunSettings& settings = record.settings;
   settings =
       checkpoint ? resumed_settings(settings, options.request) : choose_settings(options.request, device.target());
-  if (!checkpoint) settings.data = options.request.data;
+  if (!checkpoint) {
+    note_small_defaults(settings, options.request);
+    settings.data = options.request.data;
+  }
 
   const Corpus corpus = open_corpus(settings);
 

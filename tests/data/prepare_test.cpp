@@ -296,5 +296,29 @@ TEST_F(Prepare, PackingFollowsTheRuleAndResumesAnywhere) {
   EXPECT_EQ(epochs.back(), 2);
 }
 
+TEST_F(Prepare, TheHalvesOfASplitShareNoDocumentAndRepeatNoneEarly) {
+  std::vector<std::string> documents(300);
+  for (int number = 0; number < 300; ++number) documents[number] = fmt::format("{0} and {0} and {0} and {0}", number);
+  const Corpus corpus = prepare(file("a.jsonl", json_lines(documents)));
+  const Split& split = corpus.train();
+  // A row is shorter than any document, so it holds the start of one.
+  constexpr int kLength = 4;
+  const auto rows_of = [&](Part part, int64_t count) {
+    Packer packer(split, kLength, part);
+    std::multiset<std::vector<int32_t>> rows;
+    for (std::vector<int32_t> inputs(kLength), targets(kLength); std::ssize(rows) < count; rows.insert(inputs))
+      packer.next_batch(inputs, targets);
+    return rows;
+  };
+  const auto starts_of = [&](int64_t first, int64_t end) {
+    std::multiset<std::vector<int32_t>> starts;
+    for (std::vector<int32_t> ids(kLength); first < end; starts.insert(ids)) split.read(first++, ids);
+    return starts;
+  };
+  const int64_t half = split.documents() / 2;
+  EXPECT_EQ(rows_of(Part::first_half, half), starts_of(0, half));
+  EXPECT_EQ(rows_of(Part::second_half, split.documents() - half), starts_of(half, split.documents()));
+}
+
 }  // namespace
 }  // namespace scoria

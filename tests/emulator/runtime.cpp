@@ -293,6 +293,8 @@ int release_stream(void* stream) {
 int wait_for_stream(void* stream) {
   log("wait");
   state().is_lost |= has_fault("lost-after-" + std::to_string(state().waits++));
+  if (const char* file = std::getenv("EMULATED_GPU_RESET"); file != nullptr && state().waits == 10)
+    state().is_lost |= std::remove(file) == 0;
   return drain(*static_cast<Stream*>(stream));
 }
 

@@ -9,6 +9,7 @@
 //                        -crash or -unsteady. With `masks`, ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES count. With
 //                        `steady-clock`, events count work and not time
 //   EMULATED_GPU_LOG     a file that gets a line for each launch, graph and wait
+//   EMULATED_GPU_RESET   a file. If it is there at a process's tenth wait, it is removed and the GPU is lost
 //
 // These options give one GPU a fault:
 //

@@ -1,6 +1,8 @@
+#include <cmath>
 #include <set>
 
 #include "report/escape.h"
+#include "report/plot.h"
 #include "report/prometheus.h"
 #include "report/table.h"
 #include "support/support.h"
@@ -21,6 +23,21 @@ TEST(Escape, MarkupStaysText) {
   EXPECT_EQ(xml_text("<a b=\"c\">&']]>"), "&#60;a b=&#34;c&#34;&#62;&#38;&#39;]]&#62;");
   EXPECT_EQ(markdown_text("a|b\n[c](d) <i> `e` @f"), "a\\|b \\[c\\](d) &#60;i&#62; \\`e\\` \\@f");
   EXPECT_EQ(markdown_block("a\n````\nb"), "`````text\na\n````\nb\n`````\n");
+}
+
+TEST(Escape, ACellIsNoFormula) {
+  for (const std::string text : {"=1+1", "+1", "-1", "@a", "\"a"}) EXPECT_EQ(cell_text("\t " + text), "'" + text);
+  EXPECT_EQ(cell_text("a = \"b\"\tc\u2028d"), "a = \"b\" c d");
+}
+
+TEST(Plots, ScalePointsToTheFrameAndPinThoseBeyondIt) {
+  const Series dots{"<a>", Series::Form::dots, Tone::good, {{0, 1, "low"}, {5, 2, "<b>"}, {10, NAN, "none"}}};
+  const std::string html = Plot{"t", "x", "y", true, std::nullopt, {dots}}.html();
+  EXPECT_THAT(
+      html, testing::AllOf(testing::HasSubstr(R"(cx="86.9" cy="287.3")"), testing::HasSubstr(R"(cx="348.0" cy="20.7")"),
+                           testing::HasSubstr(R"(hollow" cx="609.1" cy="15.0")"), testing::HasSubstr(">1.4</text>")));
+  for (const char* unwanted : {"nan", "<a>", "<b>"}) EXPECT_EQ(html.find(unwanted), std::string::npos) << unwanted;
+  EXPECT_EQ(Plot{}.html().find("nan"), std::string::npos);
 }
 
 TEST(Escape, AShellReadsAWordBackWhole) {

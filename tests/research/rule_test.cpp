@@ -27,7 +27,7 @@ Rates simulate(Rule rule, bool has_less_code = false) {
   for (int campaign = 0; campaign < kCampaigns; ++campaign) {
     const double sigma = std::pow(10, -1 - 3 * uniform(random));
     double truth = 10;
-    std::vector<double> incumbent(kSeeds);
+    std::vector<double> incumbent(rule == Rule::single ? 1 : kSeeds);
     for (double& score : incumbent) score = truth + sigma * normal(random);
     NoisePool pool;
     pool.add(incumbent);
@@ -98,8 +98,8 @@ TEST(Rule, SpendsRunsOnlyOnPossibleGains) {
   EXPECT_EQ(verdict({0.5, 0, 0.5, 0}, true), Expected(simpler, 4));
   EXPECT_EQ(verdict({1, 1, 1, 1}, true), Expected(no_gain, 4));
   EXPECT_EQ(verdict({3}, true), Expected(loss, 1));
-  EXPECT_EQ(verdict({0.499}, false, Rule::single), Expected(gain, 1));
-  EXPECT_EQ(verdict({0.5}, false, Rule::single), Expected(no_gain, 1));
+  EXPECT_EQ(verdict({-0.001}, false, Rule::single), Expected(gain, 1));
+  EXPECT_EQ(verdict({0}, false, Rule::single), Expected(no_gain, 1));
 }
 
 TEST(Rule, PoolsTheNoiseAndResistsOneUnstableRecipe) {

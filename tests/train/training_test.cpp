@@ -11,6 +11,23 @@ using testing::HasSubstr;
 using testing::MatchesRegex;
 using Training = Runs;
 
+TEST_F(Training, ARecipeSetsItsBatchUnlessAFlagDoes) {
+  using Sizes = std::array<int, 3>;
+  const auto sizes = [&](Arguments arguments) {
+    const TemporaryDirectory out;
+    arguments.insert(arguments.end(), {"--data", folder_ / "data", "--seq-len", "32", "--eval-tokens", "32", "--steps",
+                                       "1", "--out", out.path()});
+    arguments = tiny_gpt(arguments);
+    arguments.insert(arguments.begin(), "train");
+    const Json result = result_of(scoria_command(arguments));
+    return Sizes{result["batch_size"], result["total_batch_size"], result["hyperparameters"]["total_batch_size"]};
+  };
+  EXPECT_EQ(sizes({"total_batch_size=390"}), (Sizes{6, 384, 384}));
+  EXPECT_EQ(sizes({"total_batch_size=390", "--batch-size", "8"}), (Sizes{8, 512, 512}));
+  EXPECT_EQ(sizes({"total_batch_size=390", "--total-batch-size", "256"}), (Sizes{8, 256, 256}));
+  EXPECT_EQ(sizes({"--batch-size", "4"}), (Sizes{4, 128, 128}));
+}
+
 TEST_F(Training, LearnsAndPrintsAutoresearchsLines) {
   const ProcessResult result = try_train("run", tiny_gpt({"--steps", "60", "--trace"}));
   ASSERT_EQ(result.exit_code, 0) << result.errors;
