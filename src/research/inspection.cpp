@@ -9,7 +9,7 @@
 #include "data/text_reader.h"
 #include "research/source.h"
 #include "train/audit.h"
-#include "train/planning.h"
+#include "train/recipe.h"
 
 namespace scoria::research {
 namespace {

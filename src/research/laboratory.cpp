@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "report/escape.h"
-#include "train/planning.h"
+#include "train/settings.h"
 
 namespace scoria::research {
 namespace {

@@ -8,7 +8,7 @@
 #include "research/instructions.h"
 #include "research/page.h"
 #include "train/checkpoint.h"
-#include "train/planning.h"
+#include "train/settings.h"
 
 namespace scoria::research {
 namespace {

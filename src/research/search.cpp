@@ -5,7 +5,7 @@
 #include "research/inspection.h"
 #include "research/optimizer.h"
 #include "research/proposer.h"
-#include "train/planning.h"
+#include "train/settings.h"
 
 namespace scoria::research {
 namespace {

@@ -19,8 +19,7 @@ struct PlannedRun {
   Plan plan;
 };
 
-// Records a new run. Unless a flag has chosen the tokens in a step, the recipe's hyperparameter of this name does.
-constexpr const char* kBatchHyper = "total_batch_size";
+// Records a new run. Unless a flag has chosen the tokens in a step, the recipe's kBatchHyper does.
 Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request);
 
 // `program` is the recipe as recorded with these settings.

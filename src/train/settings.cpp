@@ -64,6 +64,8 @@ RunSettings choose_settings(const RunRequest& request, const Target& target) {
   settings.batch_size = request.batch_size.value_or(usual.batch_size);
   settings.total_batch_size = request.total_batch_size.value_or(
       settings.small_run ? settings.batch_size * settings.seq_len : usual.total_batch_size);
+  if (!request.total_batch_size && settings.hypers.contains(kBatchHyper))
+    resize_step(settings, whole_number<int>(settings.hypers[kBatchHyper]).value_or(0), request);
   const auto divides = [&] { return settings.total_batch_size % (settings.batch_size * settings.seq_len) == 0; };
   while (!request.batch_size && settings.batch_size > 1 && !divides()) --settings.batch_size;
   if (!divides()) {

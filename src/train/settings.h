@@ -10,6 +10,9 @@
 
 namespace scoria {
 
+// The hyperparameter with which a recipe sets the tokens in a step.
+constexpr const char* kBatchHyper = "total_batch_size";
+
 struct RecipeSource {
   std::string path;                          // Of the main file, absolute.
   std::map<std::string, std::string> files;  // Its text, and that of the user's headers, by absolute path.

@@ -142,6 +142,15 @@ TEST_F(Recovery, ADeadTrainerIsBlamedOnTheIdeaOnlyIfTheBestStillRuns) {
   expect_agreement();
 }
 
+TEST_F(Recovery, ARunThatHangsEndsAtItsDeadline) {
+  init({"--deadline", "5"});
+  environment_["HOOK"] = R"([ -z "$SCORIA_SLOTS" ] || sleep 600)";
+  const Json round = try_edit(kLoss, 1);
+  EXPECT_EQ(verdict(round), "crash timeout");
+  EXPECT_THAT(round["reason"], HasSubstr("it timed out after"));
+  EXPECT_EQ(recipe(), kRecipe);
+}
+
 TEST_F(Recovery, AGpuResetRepeatsTheRun) {
   use_gpus({{}, {}});
   environment_ = emulating("gfx90a gfx90a", "masks");
@@ -152,6 +161,12 @@ TEST_F(Recovery, AGpuResetRepeatsTheRun) {
   EXPECT_EQ(verdict(try_edit({"\"lr\", 0.002", "\"lr\", 0.001"})), "discard loss");
   EXPECT_THAT(read_file(root() / ".research/rounds/1/round.log"), HasSubstr("the run is repeated"));
   EXPECT_FALSE(std::filesystem::exists(folder_ / "reset"));
+  if (!is_full_run() || kIsSanitized) return;  // A sick GPU is given ten seconds to recover.
+  environment_["EMULATED_GPUS"] = "gfx90a,miscounts gfx90a";
+  write_file(folder_ / "reset", "", false);
+  EXPECT_EQ(verdict(try_edit({"\"lr\", 0.002", "\"lr\", 0.001"})), "discard loss");
+  EXPECT_THAT(column<std::string>(json_of(command({"jobs", "slots"}))["slots"], "state"),
+              ElementsAre("quarantined", "free"));
 }
 
 }  // namespace

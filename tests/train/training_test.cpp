@@ -151,6 +151,10 @@ TEST(Planning, TheUpstreamModelHasTheSpecifiedSize) {
   EXPECT_EQ(result["flops_per_token"], 239'078'400);
 }
 
+TEST(Planning, ARecipesBatchNeedNotDivideTheUsualOne) {
+  EXPECT_EQ(plan(tiny_gpt({"total_batch_size=1000", "--profile", "upstream", "--seq-len", "96"}))["batch_size"], 10);
+}
+
 TEST(Planning, DepthAddsNoKernels) {
   for (const char* precision : {"fp32", "bf16"}) {
     const Json shallow = plan({"--precision", precision, "--set", "depth=8", "aspect_ratio=32"});
