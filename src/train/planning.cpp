@@ -62,8 +62,8 @@ Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, cons
   if (*wanted == settings.total_batch_size) return program;
   const bool is_one_micro_batch = settings.small_run && request.batch_size && !settings.hypers.contains(kBatchHyper);
   if (!request.total_batch_size && !is_one_micro_batch) resize_step(settings, *wanted, request);
-  // The recipe may scale its rates by it.
-  settings.hypers[kBatchHyper] = std::to_string(settings.total_batch_size);
+  // The recipe may scale its rates by it, and holds it in an int.
+  settings.hypers[kBatchHyper] = std::to_string(std::min<int64_t>(settings.total_batch_size, INT32_MAX));
   return recipe.record(settings);
 }
 
