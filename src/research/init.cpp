@@ -10,6 +10,7 @@
 #include "research/instructions.h"
 #include "research/referee.h"
 #include "research/summary.h"
+#include "train/evaluation.h"
 #include "train/planning.h"
 
 namespace scoria::research {
@@ -58,9 +59,10 @@ Corpus open_corpus(const std::string& data) {
   return corpus;
 }
 
-Protocol protocol_for(const InitOptions& options, const std::string& device, const RunSettings& settings) {
+Protocol protocol_for(const InitOptions& options, const std::string& device, RunSettings settings) {
   const Corpus corpus = open_corpus(options.request.data);
-  const int64_t half = corpus.validation().tokens() / 2;
+  if (!options.request.eval_tokens)
+    settings.eval_tokens = std::min(settings.eval_tokens, corpus.validation().tokens() / 2);
   if (corpus.validation().documents() < 2 || corpus.train().tokens() <= settings.seq_len)
     refuse("{}: the corpus is too small for a row of training and two halves of validation", corpus.folder().string());
   return {.data = corpus.folder(),
@@ -70,10 +72,7 @@ Protocol protocol_for(const InitOptions& options, const std::string& device, con
           .rule = options.rule,
           .vocab = corpus.tokenizer().vocab_size(),
           .seq_len = settings.seq_len,
-          .eval_tokens =
-              std::max<int64_t>(
-                  options.request.eval_tokens.value_or(std::min(settings.eval_tokens, half)) / settings.seq_len, 1) *
-              settings.seq_len,
+          .eval_tokens = evaluated_tokens(settings),
           .time_budget = settings.time_budget,
           .steps = settings.steps,
           .batch_size = options.request.batch_size.value_or(0),

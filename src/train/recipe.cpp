@@ -13,6 +13,7 @@ namespace {
 
 constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
 
+Path stock_source() { return share_directory() / "recipes/gpt.cpp"; }
 Path stock_module() { return module_directory() / "gpt.so"; }
 std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
 
@@ -48,11 +49,9 @@ std::string first_error(const std::string& diagnostics) {
 
 }  // namespace
 
-Path stock_recipe() { return share_directory() / "recipes/gpt.cpp"; }
-
 BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
     : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file), most_seconds_(most_seconds) {
-  const Path main = file.empty() ? stock_recipe() : file;
+  const Path main = file.empty() ? stock_source() : file;
   source_ = {full_path(main), {{full_path(main), read_text(main)}}};
   if (file.empty()) {
     module_ = stock_module();
@@ -70,7 +69,7 @@ BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
 
 BuiltRecipe::BuiltRecipe(RecipeSource source)
     : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
-  if (source_.files.at(source_.path) == read_text(stock_recipe())) {
+  if (source_.files.at(source_.path) == read_text(stock_source())) {
     module_ = stock_module();
     return;
   }

@@ -7,8 +7,6 @@
 
 namespace scoria {
 
-Path stock_recipe();
-
 // A recipe, compiled and ready to record.
 class BuiltRecipe {
  public:
