@@ -10,6 +10,11 @@ Module::Module(const Path& library) : library_(library), handle_(::dlopen(librar
   if (handle_ == nullptr) fail("cannot load a library: {}", ::dlerror());
 }
 
+Module Module::built_or_installed(const Path& built) {
+  std::error_code error;
+  return Module(std::filesystem::exists(built, error) ? built : built.filename());
+}
+
 bool Module::can_load(const Path& library) { return ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr; }
 
 void* Module::require(const std::string& symbol) const {

@@ -10,6 +10,8 @@ namespace scoria {
 class Module {
  public:
   explicit Module(const Path& library);
+  // The library that the program was built with, or else the machine's of that name.
+  static Module built_or_installed(const Path& built);
   static bool can_load(const Path& library);
 
   // Null if there is none.

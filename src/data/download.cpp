@@ -33,10 +33,9 @@ struct Curl {
   decltype(&curl_easy_strerror) describe;
 };
 
-// The one that the program was built with, or else the machine's.
 const Curl& libcurl() {
   static const Curl loaded = [] {
-    const Module module(fs::exists(SCORIA_CURL) ? Path(SCORIA_CURL) : Path(SCORIA_CURL).filename());
+    const Module module = Module::built_or_installed(SCORIA_CURL);
     Curl curl{};
     module.bind(curl.start, "curl_global_init");
     module.bind(curl.open, "curl_easy_init");

@@ -188,7 +188,7 @@ void Leases::leave_queue() {
 
 double Leases::patience() const { return std::clamp(1e-6 * static_cast<double>(now() - ticket_) / 20, 0.0005, 0.1); }
 
-std::optional<Lease> Leases::take(const LeaseRequest& request) {
+std::optional<Lease> Leases::take(const LeaseRequest& request, const std::function<void()>& meanwhile) {
   const Stopwatch clock;
   for (bool has_told = false; interrupt_received() == 0; Process::await_any({}, patience())) {
     if (std::optional<Lease> lease = try_take(request)) return lease;
@@ -196,6 +196,7 @@ std::optional<Lease> Leases::take(const LeaseRequest& request) {
       fail("too many GPUs are quarantined to lease {}; scoria jobs slots says why", request.count);
     if (clock.seconds() > 1 && !std::exchange(has_told, true))
       note("waiting for {}; scoria jobs slots shows who has them", count_of(request.count, "slot"));
+    if (meanwhile) meanwhile();
   }
   leave_queue();
   return std::nullopt;

@@ -3,6 +3,8 @@
 // Leases are locks on files in a folder that all of a node's users and containers share. The kernel drops a lock when
 // its holder dies, so nothing is ever cleaned up.
 
+#include <functional>
+
 #include "fleet/slots.h"
 
 namespace scoria {
@@ -45,8 +47,8 @@ class Leases {
   void leave_queue();
   // False if too many of the slots are quarantined.
   bool can_grant(const LeaseRequest& request) const;
-  // Asks until it is granted. Gives nothing after an interrupt.
-  std::optional<Lease> take(const LeaseRequest& request);
+  // Asks until it is granted. Gives nothing after an interrupt. It calls `meanwhile`, which may throw, as it waits.
+  std::optional<Lease> take(const LeaseRequest& request, const std::function<void()>& meanwhile = {});
 
   // Confines the command to the lease, which then lasts as long as the command's tree.
   void lend(const Lease& lease, Command& command) const;

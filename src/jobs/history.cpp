@@ -47,10 +47,9 @@ struct Sqlite {
   decltype(&sqlite3_errmsg) errmsg;
 };
 
-// The one that the program was built with, or else the machine's.
 const Sqlite& sqlite() {
   static const Sqlite loaded = [] {
-    const Module module(is_there(SCORIA_SQLITE) ? Path(SCORIA_SQLITE) : Path(SCORIA_SQLITE).filename());
+    const Module module = Module::built_or_installed(SCORIA_SQLITE);
     Sqlite functions{};
     module.bind(functions.open, "sqlite3_open");
     module.bind(functions.close, "sqlite3_close");

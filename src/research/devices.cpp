@@ -4,7 +4,6 @@
 #include <csignal>
 #include <thread>
 
-#include "base/console.h"
 #include "base/environment.h"
 #include "base/text.h"
 #include "device/device.h"
@@ -38,14 +37,10 @@ Slots slots_for(const std::string& device, std::optional<int64_t> count) {
 }
 
 Lease take_lease(Leases& leases, const SlotNumbers& among, const Workspace& workspace) {
-  const LeaseRequest request{among, 1, "research in " + workspace.root().string()};
-  const Stopwatch clock;
-  for (bool has_told = false;; workspace.pause(leases.patience())) {
-    if (std::optional<Lease> lease = leases.try_take(request)) return std::move(*lease);
-    if (!leases.can_grant(request)) fail("every GPU of this campaign is quarantined; scoria jobs slots says why");
-    if (clock.seconds() > 1 && !std::exchange(has_told, true))
-      note("waiting for a device; scoria jobs slots shows who has them");
-  }
+  std::optional<Lease> lease =
+      leases.take({among, 1, "research in " + workspace.root().string()}, [&] { workspace.check_for_stop(); });
+  if (!lease) throw Stopped();
+  return std::move(*lease);
 }
 
 std::string examine_gpu(const Leases& leases, const Slots& slots, const Lease& lease, const Workspace& workspace,
