@@ -27,6 +27,8 @@ dependencies:
   - nlohmann_json=3.12
   - tomlplusplus=3
   - fmt
+  # Ranks
+  - openmpi=5
   # History of jobs
   - libsqlite
   # Tests and linters

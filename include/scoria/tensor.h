@@ -224,6 +224,8 @@ struct AttentionOptions {
   bool causal = false;
   int64_t window = -1;  // With `causal`, a query sees itself and this many earlier keys. Negative: all.
   double scale = 0;     // 0: 1 / sqrt(head size).
+  // With `causal`: booleans [batch, positions], true where a document begins. A query then sees only its own document.
+  Tensor document_starts;
 };
 // q is [batch, positions, heads, head size]. k and v may have fewer heads, if these divide q's.
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options = {}, Site site = {});

@@ -31,6 +31,7 @@ struct MatmulOp {
   bool symmetric = false;     // C equals its transpose, so a device may compute half of it.
   std::string epilogue;       // On a GPU: the body of a function that takes each vector of C. See kernels/matmul.h.
   bool keeps_product = true;  // False if only the epilogue reads C.
+  DType right_float8 = DType::e4m3;  // B's type, where `operands` is one of the 8-bit floats.
 
   auto operator<=>(const MatmulOp&) const = default;
 };
@@ -49,8 +50,11 @@ struct HeadsLayout {
 //
 // Forward operands:  q, k, v, out, log_sum, scratch.
 // Backward operands: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch.
-// log_sum is f32 [batch, heads, queries]: the natural log of the sum of exp(scale * q . k). All others have `dtype`.
-// out, d_q, d_k and d_v are dense [batch, positions, heads, head_size], and the results are overwritten.
+// With `has_documents`, two dense i32 bounds follow the scratch: [batch, queries], the first key that each query may
+// see, and [batch, keys], the last query that may see each key. Both describe one mask, and neither falls along a row.
+// A query that sees no key gives zeros, and a log_sum below -1e29. log_sum is f32 [batch, heads, queries]: the natural
+// log of the sum of exp(scale * q . k). All others have `dtype`. out, d_q, d_k and d_v are dense [batch, positions,
+// heads, head_size], and the results are overwritten.
 struct AttentionOp {
   bool backward = false;
   int64_t batch = 1, queries = 0, keys = 0, heads = 1, key_heads = 1, head_size = 0;
@@ -59,6 +63,7 @@ struct AttentionOp {
   float scale = 1;
   DType dtype = DType::f32;  // f32 or bf16.
   HeadsLayout q, k, v, d_out;
+  bool has_documents = false;
 
   auto operator<=>(const AttentionOp&) const = default;
 };
@@ -71,6 +76,50 @@ struct ScatterAddOp {
   int64_t alignment = 1;  // Of the rows.
 
   auto operator<=>(const ScatterAddOp&) const = default;
+};
+
+// The ranks first, first + stride, and so on.
+struct RankGroup {
+  int first = 0, stride = 1, size = 1;
+
+  int rank(int member) const { return first + member * stride; }
+  int member(int of_rank) const { return (of_rank - first) / stride; }
+  auto operator<=>(const RankGroup&) const = default;
+};
+
+// Where the part of one of `members` begins, when they share `units` out as evenly as can be.
+constexpr int64_t part_start(int64_t units, int64_t member, int64_t members) { return units * member / members; }
+
+// Starts an exchange among ranks, and does not wait for it. Operands: the input and the result, both dense. Until the
+// WaitOp with its ticket, no launch writes the one or touches the other. Members start a group's exchanges in one
+// order.
+struct CollectiveOp {
+  enum class Kind : uint8_t {
+    all_reduce,      // Sums. For this and the next, both operands may be the same memory.
+    all_reduce_max,  // f32 or i32.
+    all_gather,      // From each member's part to the whole.
+    reduce_scatter,  // From a term of the whole to this member's part of the sum.
+    shift,           // To the next member, and from the one before, in a ring.
+    send,            // From member 0 to member 1 of two, whose stride may be negative. Both operands are the same.
+    receive,
+  };
+  Kind kind = Kind::all_reduce;
+  DType dtype = DType::f32;  // Sums are of f32, bf16, i32 or i64.
+  RankGroup group;
+  int64_t units = 1, unit_elements = 1;  // The whole has their product. No member's part is empty.
+  int ticket = 0;                        // Counts a function's collectives, from 0.
+
+  int64_t elements() const { return units * unit_elements; }
+  // In elements. `member` may be the group's size.
+  int64_t start_of(int member) const { return part_start(units, member, group.size) * unit_elements; }
+  auto operator<=>(const CollectiveOp&) const = default;
+};
+
+// Later launches see that collective done. Every one is waited for within its function. The operands are its own.
+struct WaitOp {
+  int ticket = 0;
+
+  auto operator<=>(const WaitOp&) const = default;
 };
 
 }  // namespace scoria

@@ -42,7 +42,11 @@ struct GeneratedOp {
   auto operator<=>(const GeneratedOp&) const = default;
 };
 
-using Operation = std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp>;
+using Operation = std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp, CollectiveOp, WaitOp>;
+
+inline bool is_communication(const Operation& op) {
+  return std::holds_alternative<CollectiveOp>(op) || std::holds_alternative<WaitOp>(op);
+}
 
 // What a launch may touch of one operand.
 struct Extent {
@@ -83,6 +87,7 @@ struct Plan {
   int64_t state_bytes = 0;
   int64_t workspace_offset = 0;
   int64_t arena_bytes = 0;
+  bool keeps_state_on_host = false;  // A GPU then reaches the first `state_bytes` over its bus, and does not hold them.
 };
 
 // Plans the named functions, or all if none is named. State that none of them touches is left out.

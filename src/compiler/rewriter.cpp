@@ -32,15 +32,16 @@ NodeId Rewriter::sum(NodeId a, NodeId b) {
 }
 
 Function Rewriter::finish() {
-  Function result{source_.name, std::move(nodes_), source_.inputs, source_.outputs, source_.assignments};
+  Function result{source_.name,    std::move(nodes_),   source_.inputs,
+                  source_.outputs, source_.assignments, source_.effects};
+  for (NodeId& id : result.effects) id = replacements_[id];
   for (auto& [name, id] : result.outputs) id = replacements_[id];
   for (auto& [state, id] : result.assignments) id = replacements_[id];
   return result;
 }
 
 std::vector<NodeId> roots_of(const Function& function) {
-  std::vector<NodeId> roots;
-  roots.reserve(function.assignments.size() + function.outputs.size());
+  std::vector<NodeId> roots = function.effects;
   for (const auto& [state, id] : function.assignments) roots.push_back(id);
   for (const auto& [name, id] : function.outputs) roots.push_back(id);
   return roots;

@@ -36,7 +36,7 @@ class Rewriter {
 };
 
 inline NodeId count_nodes(const Function& function) { return static_cast<NodeId>(function.nodes.size()); }
-// The nodes that outputs and assignments name.
+// The nodes that outputs, assignments and effects name.
 std::vector<NodeId> roots_of(const Function& function);
 // For each node, its uses as an input or a root.
 std::vector<int> count_uses(const Function& function);

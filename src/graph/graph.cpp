@@ -40,6 +40,7 @@ std::string name_of(const Node& node) {
                               "scatter_add",
                               "attention",
                               "attention_backward",
+                              "collective",
                               "result"};
   static_assert(kNames.size() == static_cast<size_t>(Op::result) + 1);
   return kNames.at(static_cast<size_t>(node.op));

@@ -37,6 +37,8 @@ enum class Op : uint8_t {
   scatter_add,         // (ids, rows, optional addend): a table of zeros, with the rows added.
   attention,           // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
   attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
+                       // Both may end with the two bounds of a document mask, as compiler/library_ops.h has them.
+  collective,          // Made only by the passes of compiler/parallel, whose collectives.h gives its inputs and ints.
   result,              // A further result of its input. ints: {its number, from 1}.
 };
 
@@ -44,11 +46,14 @@ enum class Marker : uint8_t { detach, assigned, transient };
 enum class ReduceOp : uint8_t { sum, max };
 enum class Phase : uint8_t { forward, backward, weight_gradient };
 
+// In place of a block's number.
+constexpr int32_t kBeforeBlocks = -1, kAfterBlocks = -2;
+
 // Where a node came from. Nodes that a pass derives from it inherit this.
 struct Origin {
   int32_t file = -1;  // Index into Program::files.
   int32_t line = 0;
-  int32_t block = -1;  // The model's layer.
+  int32_t block = kBeforeBlocks;  // The model's layer.
   Phase phase = Phase::forward;
 };
 
@@ -68,6 +73,9 @@ struct Node {
   NodeId addend() const {
     return (op == Op::matmul || op == Op::scatter_add) && inputs.size() > 2 ? inputs[2] : kNoNode;
   }
+  bool is_attention() const { return op == Op::attention || op == Op::attention_backward; }
+  // Of attention: the inputs before those of a document mask.
+  size_t float_inputs() const { return op == Op::attention ? 3 : 6; }
   bool is_marker(Marker kind) const { return op == Op::marker && ints[0] == static_cast<int64_t>(kind); }
 };
 
@@ -94,6 +102,7 @@ struct Function {
   std::vector<TensorInfo> inputs;
   std::map<std::string, NodeId> outputs;
   std::map<int, NodeId> assignments;  // The value that each changed piece of state has afterwards.
+  std::vector<NodeId> effects;        // Needed though nothing reads them: what is sent to other ranks.
 };
 
 enum class StateKind : uint8_t {
@@ -104,6 +113,8 @@ enum class StateKind : uint8_t {
 
 struct StateInfo : TensorInfo {
   StateKind kind = StateKind::parameter;
+  int parameter = -1;  // That optimizer state or a gradient belongs to.
+  bool is_gradient_sum = false;
 };
 
 struct HyperInfo {
@@ -120,6 +131,7 @@ struct Program {
   std::vector<Function> functions;
   std::vector<HyperInfo> hypers;
   std::vector<std::string> files;
+  bool is_scheduled = false;  // One rank's part, whose nodes may no longer be merged or moved.
 
   const Function* find(const std::string& name) const;
   // "gpt.cpp:12", or empty.

@@ -57,7 +57,7 @@ void Recorder::record(const std::string& name, const std::function<void()>& body
 
 Tensor Recorder::initial_value(int state) {
   const StateInfo info = program_.state[state];
-  const auto [init, owner, origin] = declarations_[state];
+  const auto [init, origin] = declarations_[state];
   const Scope name = Scope() / info.name.c_str();
   const Shape shape = to_shape(info.shape);
   origin_ = origin;
@@ -75,8 +75,8 @@ Tensor Recorder::initial_value(int state) {
     case Init::Kind::parameter:
       break;
   }
-  if (owner < 0) reject("'{}': copy_of_param is only for Param::state", info.name);
-  return read(owner);
+  if (info.parameter < 0) reject("'{}': copy_of_param is only for Param::state", info.name);
+  return read(info.parameter);
 }
 
 void Recorder::record_initializer(const std::string& name, StateKind kind) {
@@ -131,13 +131,13 @@ int Recorder::intern(const std::string& name) {
   return static_cast<int>(names_.size() - 1);
 }
 
-int Recorder::declare(const StateInfo& info, Init init, int owner) {
+int Recorder::declare(const StateInfo& info, Init init) {
   if (info.name.empty()) reject("state needs a name, such as s / \"weight\"");
   check_extents(info.shape, info.name.c_str());
   const auto [entry, is_new] = state_by_name_.try_emplace(info.name, static_cast<int>(program_.state.size()));
   if (is_new) {
     program_.state.push_back(info);
-    declarations_.push_back({init, owner, origin_});
+    declarations_.push_back({init, origin_});
   }
   const StateInfo& known = program_.state[entry->second];
   if (known.shape != info.shape || known.dtype != info.dtype || known.kind != info.kind) {

@@ -70,7 +70,7 @@ class Recorder {
   int intern(const std::string& name);
   const std::string& interned(int id) const { return names_[id]; }
 
-  int declare(const StateInfo& info, Init init, int owner = -1);
+  int declare(const StateInfo& info, Init init);
   Tensor read(int state);
   Tensor read_parameter(int state);
   Tensor assign(Tensor target, Tensor value);
@@ -93,7 +93,6 @@ class Recorder {
 
   struct Declaration {
     Init init;
-    int owner;  // The parameter that optimizer state belongs to, or -1.
     Origin origin;
   };
 

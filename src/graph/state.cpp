@@ -14,7 +14,7 @@ namespace {
 Recorder& recorder() { return Recorder::current(); }
 
 int declare(Scope name, const Shape& shape, Init init, DType dtype, StateKind kind, int owner = -1) {
-  return recorder().declare({{name.name(), dtype, to_dims(shape)}, kind}, init, owner);
+  return recorder().declare({{name.name(), dtype, to_dims(shape)}, kind, owner}, init);
 }
 
 bool matches(const char* patterns, const char* name) {
@@ -59,11 +59,11 @@ Blocks Scope::blocks(int count) const { return {*this, count}; }
 Blocks Scope::blocks(const char* part, int count) const { return {*this / part, count}; }
 
 Blocks::Iterator Blocks::begin() const {
-  recorder().origin().block = count_ > 0 ? 0 : -1;
+  recorder().origin().block = count_ > 0 ? 0 : kAfterBlocks;
   return {parent_, 0, count_};
 }
 
-void Blocks::Iterator::operator++() { recorder().origin().block = ++index < count ? index : -1; }
+void Blocks::Iterator::operator++() { recorder().origin().block = ++index < count ? index : kAfterBlocks; }
 
 Tensor param(Scope name, const Shape& shape, Init init, DType dtype, Site site) {
   const At at(site);

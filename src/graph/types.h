@@ -13,10 +13,13 @@ namespace scoria {
 
 using Dims = std::vector<int64_t>;
 
-constexpr bool is_float(DType type) { return type == DType::f32 || type == DType::bf16 || type == DType::f16; }
+constexpr bool is_float8(DType type) { return type == DType::e4m3 || type == DType::e5m2; }
+constexpr bool is_float(DType type) {
+  return type == DType::f32 || type == DType::bf16 || type == DType::f16 || is_float8(type);
+}
 
 constexpr int64_t size_of(DType type) {
-  if (type == DType::boolean) return 1;
+  if (type == DType::boolean || is_float8(type)) return 1;
   if (type == DType::i64) return 8;
   return type == DType::bf16 || type == DType::f16 ? 2 : 4;
 }

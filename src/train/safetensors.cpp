@@ -17,7 +17,7 @@ constexpr std::string_view kHeaderStart = R"({"__metadata__":{"scoria.checksum":
 constexpr size_t kChecksumOffset = sizeof(uint64_t) + kHeaderStart.size(), kChecksumDigits = 32;
 constexpr int64_t kPieceBytes = 1 << 20;
 
-constexpr std::array<std::string_view, 6> kTypeNames{"F32", "BF16", "F16", "I32", "I64", "BOOL"};
+constexpr std::array<std::string_view, 8> kTypeNames{"F32", "BF16", "F16", "I32", "I64", "BOOL", "F8_E4M3", "F8_E5M2"};
 
 std::optional<DType> dtype_named(std::string_view name) {
   const auto* found = std::ranges::find(kTypeNames, name);

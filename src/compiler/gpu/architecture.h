@@ -16,6 +16,7 @@ struct Family {
   std::string_view name;  // Of that header.
   bool has_matrix_unit = false;
   bool has_f32_matrix_unit = false;
+  bool has_float8_matrix_unit = false;
 };
 
 // A product's published peaks, for estimates.

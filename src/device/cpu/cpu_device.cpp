@@ -184,6 +184,9 @@ class CpuPlan final : public LoadedPlan {
 
   Kernel kernel_for(const auto& op, const Launch& /*launch*/) { return device_.library_kernel(op); }
 
+  static Kernel kernel_for(const CollectiveOp& /*op*/, const Launch& /*launch*/) { fail("this device has no ranks"); }
+  static Kernel kernel_for(const WaitOp& /*op*/, const Launch& /*launch*/) { fail("this device has no ranks"); }
+
   Kernel kernel_for(const GeneratedOp& op, const Launch& launch) {
     return [kernel = kernels_[op.kernel], constants = launch.constants, &pool = device_.pool()](void* const* operands) {
       pool.parallel_for(kernel.tasks, [&](int64_t task, int) { kernel.run(operands, constants.data(), task); });

@@ -11,12 +11,15 @@ namespace scoria {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixLayout, batch, row, column, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatmulOp, batch, m, n, k, operands, a, b, output, accumulate, symmetric, epilogue,
-                                   keeps_product)
+                                   keeps_product, right_float8)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, causal,
-                                   window, scale, dtype, q, k, v, d_out)
+                                   window, scale, dtype, q, k, v, d_out, has_documents)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankGroup, first, stride, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveOp, kind, dtype, group, units, unit_elements, ticket)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WaitOp, ticket)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, dtype, bytes, use)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, instances, operands, constants, extents, flops, bytes_moved)
 
