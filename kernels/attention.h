@@ -1,6 +1,6 @@
 #pragma once
 
-// Flash attention, forward. Entries of the table: q, k, v, out, log_sum, scratch, scale.
+// Flash attention, forward. Entries of the table: q, k, v, out, log_sum, scratch, and what Trailing reads.
 
 #include "attention_walk.h"
 
@@ -14,8 +14,9 @@ INLINE void attention(const Call& call) {
     typename W::TurnedTile values;
   };
   SHARED(Memory, memory);
-  const W walk(call.group);
-  const float scale = call.real(6) * kLog2E;
+  const Trailing<A, 5> entries{call};
+  const W walk(call.group, entries);
+  const float scale = entries.scale_size() * kLog2E;
   const int key_head = walk.head / (A.heads / A.key_heads);
   T* keys = A.k.at(call.operand<T>(1), walk.batch, 0, key_head);
   T* values = A.v.at(call.operand<T>(2), walk.batch, 0, key_head);
@@ -72,8 +73,9 @@ INLINE void attention(const Call& call) {
   UNROLL
   for (int own = 0; own < W::kOwn; ++own) {
     const float total = W::template over_column<Sum>(totals[own]);
-    walk.store_column(call.operand<T>(3), result, own, 1 / total);
+    const bool sees_none = A.has_documents && total == 0;
+    walk.store_column(call.operand<T>(3), result, own, sees_none ? 0 : 1 / total);
     if (walk.has_column(own) && W::M::group(lane_index()) == 0)
-      log_sums[walk.column(own)] = peaks[own] / kLog2E + logarithm(F<1>(total))[0];
+      log_sums[walk.column(own)] = sees_none ? kNoKeys : peaks[own] / kLog2E + logarithm(F<1>(total))[0];
   }
 }

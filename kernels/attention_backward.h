@@ -1,7 +1,7 @@
 #pragma once
 
 // Flash attention, backward, in two launches so that no two workgroups add to one result: d_q, then d_k and d_v.
-// Entries of the table: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch, scale.
+// Entries of the table: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch, and what Trailing reads.
 
 #include "attention_walk.h"
 
@@ -24,8 +24,9 @@ INLINE void attention_query_gradient(const Call& call) {
     typename W::TurnedTile turned_keys;
   };
   SHARED(Memory, memory);
-  const W walk(call.group);
-  const float scale = A.negates ? -call.real(10) : call.real(10);
+  const Trailing<A, 9> entries{call};
+  const W walk(call.group, entries);
+  const float scale = entries.scale();
   const int key_head = walk.head / (A.heads / A.key_heads);
   T* keys = A.k.at(call.operand<T>(1), walk.batch, 0, key_head);
   T* values = A.v.at(call.operand<T>(2), walk.batch, 0, key_head);
@@ -100,8 +101,9 @@ template <class T, Attention A, AttentionTile Shape, bool OfKeys, bool OfValues,
 INLINE void key_gradients(const Call& call, unsigned group, Memory& memory) {
   using W = Walk<T, A, Shape, true>;
   constexpr int kSharing = A.heads / A.key_heads, kRun = W::M::kRows;
-  const W walk(group);
-  const float scale = A.negates ? -call.real(10) : call.real(10);
+  const Trailing<A, 9> entries{call};
+  const W walk(group, entries);
+  const float scale = entries.scale();
   const typename W::template Columns<A.k, (Shape.held > 0)> keys(walk, call.operand<T>(1));
   const typename W::template Columns<A.v, (Shape.held > 1 && OfKeys)> values(walk, call.operand<T>(2));
   typename W::template Rows<A.q> next_queries;

@@ -24,7 +24,28 @@ struct Attention {
   bool negates;           // The scale is negative. The table holds its size.
   Heads q, k, v, d_out;
   Heads dense_q, dense_k;  // Of the results.
+  bool has_documents;
 };
+
+// The table's entries after the scratch, which is entry Scratch: a document mask's two bounds, if any, and the scale.
+template <Attention A, int Scratch>
+struct Trailing {
+  const Call& call;
+
+  INLINE float scale_size() const { return call.real(Scratch + (A.has_documents ? 3 : 1)); }
+  INLINE float scale() const { return A.negates ? -scale_size() : scale_size(); }
+  INLINE int first_key(long batch, int query) const {
+    if constexpr (A.has_documents) return call.operand<int>(Scratch + 1)[batch * A.queries + query];
+    return 0;
+  }
+  INLINE int last_query(long batch, int key) const {
+    if constexpr (A.has_documents) return call.operand<int>(Scratch + 2)[batch * A.keys + key];
+    return A.queries - 1;
+  }
+};
+
+// The log_sum of a query that sees no key.
+constexpr float kNoKeys = -1e30f;
 
 struct AttentionTile {
   int waves;
@@ -73,8 +94,10 @@ struct Walk {
   int batch, head;
   int first_column;      // Of this wave.
   int first_row, steps;  // Of the workgroup.
+  int bounds[kOwn];      // Under a document mask: each column's first row, or if it is a key, its last.
 
-  INLINE explicit Walk(unsigned group) {
+  template <class Entries>
+  INLINE Walk(unsigned group, const Entries& entries) {
     group = by_die<kColumnTiles * kHeads * A.batch>(group);
     // Under a causal mask the longest walks start first.
     const int tile = OwnsKeys ? group % kColumnTiles : kColumnTiles - 1 - group % kColumnTiles,
@@ -83,7 +106,17 @@ struct Walk {
     batch = group / kColumnTiles / kHeads;
     first_column = start + wave_index() * Shape.columns;
     first_row = at_least_zero(start + kLowest) / Shape.rows * Shape.rows;
-    const int end = least(start + kGroupColumns + kHighest, kAllRows);
+    int end = least(start + kGroupColumns + kHighest, kAllRows);
+    if constexpr (A.has_documents) {
+      const auto bound = [&](int of) INLINED {
+        return OwnsKeys ? entries.last_query(batch, least(of, kAllColumns - 1))
+                        : entries.first_key(batch, least(of, kAllColumns - 1));
+      };
+      UNROLL
+      for (int own = 0; own < kOwn; ++own) bounds[own] = bound(column(own));
+      if constexpr (OwnsKeys) end = least(end, uniform(bound(start + kGroupColumns - 1)) + 1);
+      if constexpr (!OwnsKeys) first_row = most(first_row, at_least_zero(bound(start)) / Shape.rows * Shape.rows);
+    }
     steps = at_least_zero(end - first_row + Shape.rows - 1) / Shape.rows;
   }
 
@@ -107,13 +140,15 @@ struct Walk {
   // Replaces the scores that the mask hides. Most steps have none.
   INLINE void hide(Scores& scores, int row, float hidden) const {
     const bool is_whole = !kRaggedRows || row + Shape.slice <= kAllRows;
-    if (is_whole && row - (first_column + Shape.columns - 1) >= kLowest &&
+    if (!A.has_documents && is_whole && row - (first_column + Shape.columns - 1) >= kLowest &&
         row + Shape.slice - 1 - first_column <= kHighest)
       return;
     // Counted from the lane's first row, its others are constants and take no registers.
     const int origin = row + lane_offset();
     for_each_score([&](int tile, int own, int r) INLINED {
-      const int first = column(own) + kLowest - origin, last = least(column(own) + kHighest, kAllRows - 1) - origin;
+      int first = column(own) + kLowest - origin, last = least(column(own) + kHighest, kAllRows - 1) - origin;
+      if constexpr (A.has_documents && OwnsKeys) last = least(last, bounds[own] - origin);
+      if constexpr (A.has_documents && !OwnsKeys) first = most(first, bounds[own] - origin);
       scores[tile][own][r] =
           tile_offset(tile) + r >= first && tile_offset(tile) + r <= last ? scores[tile][own][r] : hidden;
     });

@@ -40,19 +40,21 @@ INLINE void plain_attention(const Call& call) {
   const int query = call.group % A.queries, head = call.group / A.queries % A.heads,
             batch = call.group / A.queries / A.heads;
   const int key_head = head / (A.heads / A.key_heads);
-  const float scale = A.negates ? -call.real(6) : call.real(6);
+  const Trailing<A, 5> entries{call};
+  const float scale = entries.scale();
   const Line q = Line::from(A.q.at(call.operand<T>(0), batch, query, head));
   Line result;
   float peak = -1e30f, total = 0;
-  for (int key = at_least_zero(query - A.farthest); key <= least(query - A.nearest, A.keys - 1); ++key) {
+  for (int key = at_least_zero(most(query - A.farthest, entries.first_key(batch, query)));
+       key <= least(query - A.nearest, A.keys - 1); ++key) {
     const float score = scale * q.dot(Line::from(A.k.at(call.operand<T>(1), batch, key, key_head)));
     const float raised = most(peak, score), shrink = exponential(peak - raised), weight = exponential(score - raised);
     result.add(shrink, weight, Line::from(A.v.at(call.operand<T>(2), batch, key, key_head)));
     total = shrink * total + weight;
     peak = raised;
   }
-  result.put(A.dense_q.at(call.operand<T>(3), batch, query, head), 1 / total);
-  if (lane_index() == 0) call.operand<float>(4)[call.group] = peak + logarithm(F<1>(total))[0];
+  result.put(A.dense_q.at(call.operand<T>(3), batch, query, head), total == 0 ? 0 : 1 / total);
+  if (lane_index() == 0) call.operand<float>(4)[call.group] = total == 0 ? kNoKeys : peak + logarithm(F<1>(total))[0];
 }
 
 // The first workgroups take a query each, and the rest a key.
@@ -61,7 +63,8 @@ INLINE void plain_attention_backward(const Call& call) {
   using Line = Channels<T, A>;
   constexpr int kSharing = A.heads / A.key_heads;
   constexpr unsigned kOfQueries = A.batch * A.heads * A.queries;
-  const float scale = A.negates ? -call.real(10) : call.real(10);
+  const Trailing<A, 9> entries{call};
+  const float scale = entries.scale();
   Line d_q, d_k, d_v;
   const auto add_pair = [&](long batch, int head, int query, int key) INLINED {
     const Line q = Line::from(A.q.at(call.operand<T>(0), batch, query, head));
@@ -79,15 +82,16 @@ INLINE void plain_attention_backward(const Call& call) {
   if (call.group < kOfQueries) {
     const int query = call.group % A.queries, head = call.group / A.queries % A.heads,
               batch = call.group / A.queries / A.heads;
-    for (int key = at_least_zero(query - A.farthest); key <= least(query - A.nearest, A.keys - 1); ++key)
+    for (int key = at_least_zero(most(query - A.farthest, entries.first_key(batch, query)));
+         key <= least(query - A.nearest, A.keys - 1); ++key)
       add_pair(batch, head, query, key);
     return d_q.put(A.dense_q.at(call.operand<T>(6), batch, query, head), scale);
   }
   const unsigned group = call.group - kOfQueries;
   const int key = group % A.keys, key_head = group / A.keys % A.key_heads, batch = group / A.keys / A.key_heads;
+  const int last = least(least(key + A.farthest, A.queries - 1), entries.last_query(batch, key));
   for (int head = key_head * kSharing; head < (key_head + 1) * kSharing; ++head) {
-    for (int query = at_least_zero(key + A.nearest); query <= least(key + A.farthest, A.queries - 1); ++query)
-      add_pair(batch, head, query, key);
+    for (int query = at_least_zero(key + A.nearest); query <= last; ++query) add_pair(batch, head, query, key);
   }
   d_k.put(A.dense_k.at(call.operand<T>(7), batch, key, key_head), scale);
   d_v.put(A.dense_k.at(call.operand<T>(8), batch, key, key_head), 1);

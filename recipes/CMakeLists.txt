@@ -1,10 +1,12 @@
-# The stock recipe is a module like any other, built ahead.
-add_library(recipe_gpt MODULE gpt.cpp)
-target_include_directories(recipe_gpt PRIVATE "${PROJECT_SOURCE_DIR}/include")
-# Unoptimized, as a user's copy is, so that the two give the same constants to the last bit.
-target_compile_options(recipe_gpt PRIVATE -O0 "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=")
-set_target_properties(recipe_gpt PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCORIA_MODULE_DIR}" OUTPUT_NAME gpt PREFIX "")
-add_dependencies(program recipe_gpt)
+# The stock recipes are modules like any other, built ahead.
+foreach(name gpt llama)
+  add_library(recipe_${name} MODULE ${name}.cpp)
+  target_include_directories(recipe_${name} PRIVATE "${PROJECT_SOURCE_DIR}/include")
+  # Unoptimized, as a user's copy is, so that the two give the same constants to the last bit.
+  target_compile_options(recipe_${name} PRIVATE -O0 "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=")
+  set_target_properties(recipe_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCORIA_MODULE_DIR}" OUTPUT_NAME ${name} PREFIX "")
+  add_dependencies(program recipe_${name})
+endforeach()
 
 scoria_share(recipes/*.cpp)
 scoria_share(recipes/examples/*.cpp)

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <mutex>
 #include <string>
@@ -14,9 +15,12 @@ namespace {
 
 std::mutex console_mutex;
 bool progress_open = false;
+std::atomic<bool> is_silent = false;
 
 // A closed standard error must not stop the work, so failures are ignored.
-void write_to_stderr(std::string_view text) { (void)std::fwrite(text.data(), 1, text.size(), stderr); }
+void write_to_stderr(std::string_view text) {
+  if (!is_silent) (void)std::fwrite(text.data(), 1, text.size(), stderr);
+}
 
 void close_progress() {
   if (std::exchange(progress_open, false)) write_to_stderr("\n");
@@ -36,6 +40,9 @@ void print_message(std::string_view line) {
   close_progress();
   write_to_stderr(fmt::format("{}\n", line));
 }
+
+Silence::Silence(bool is_wanted) : was_silent_(is_silent.exchange(is_wanted)) {}
+Silence::~Silence() { is_silent = was_silent_; }
 
 bool progress_redraws() { return ::isatty(STDERR_FILENO) != 0; }
 

@@ -23,6 +23,18 @@ void warn(fmt::format_string<Args...> text, Args&&... args) {
   print_message("warning: " + fmt::format(text, std::forward<Args>(args)...));
 }
 
+// While one lives, messages and progress are dropped: of several ranks that would say the same, one is enough.
+class Silence {
+ public:
+  explicit Silence(bool is_wanted = true);
+  ~Silence();
+  Silence(const Silence&) = delete;
+  Silence& operator=(const Silence&) = delete;
+
+ private:
+  bool was_silent_;
+};
+
 bool progress_redraws();
 // Redraws one line on a terminal; elsewhere prints a whole line, so callers there should call it sparingly.
 void show_progress(std::string_view line);

@@ -100,6 +100,8 @@ uint64_t available_memory(const Path& root) {
 
 uint64_t peak_resident_bytes() { return field_in("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
 
+uint64_t private_resident_bytes() { return field_in("/proc/self/status", "RssAnon:").value_or(0) * 1024; }
+
 std::string host_name() {
   utsname system{};
   ::uname(&system);

@@ -17,6 +17,8 @@ int usable_cpus(const Path& root = "/");
 // Bytes that can still be allocated: the least of the machine's, the cgroup's and the address-space limit's.
 uint64_t available_memory(const Path& root = "/");
 uint64_t peak_resident_bytes();
+// Now, without mapped files and shared memory.
+uint64_t private_resident_bytes();
 std::string host_name();
 // Seconds since 1970.
 double unix_time();

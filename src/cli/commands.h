@@ -13,6 +13,7 @@ std::unique_ptr<CliCommand> eval_command();
 std::unique_ptr<CliCommand> sample_command();
 std::unique_ptr<CliCommand> export_command();
 std::unique_ptr<CliCommand> doctor_command();
+std::unique_ptr<CliCommand> validate_command();
 std::vector<CommandEntry> jobs_commands();
 std::vector<CommandEntry> research_commands();
 // What child processes run.

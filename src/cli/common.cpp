@@ -11,7 +11,7 @@ void ReportingCommand::declare(Flags& flags) {
 
 ExitStatus ReportingCommand::run() {
   const Outcome outcome = produce();
-  print_result(as_json_ ? outcome.json + "\n" : outcome.text);
+  if (!outcome.json.empty()) print_result(as_json_ ? outcome.json + "\n" : outcome.text);
   if (!outcome.error.empty()) fail("{}", outcome.error);
   return ExitStatus::passed;
 }
@@ -50,7 +50,7 @@ void declare_run_sizes(Flags& flags, RunRequest& request) {
 }
 
 void declare_run_request(Flags& flags, RunRequest& request) {
-  flags.option("recipe", request.recipe, "A recipe's .cpp file (default: the stock GPT)");
+  flags.option("recipe", request.recipe, "A recipe's .cpp file, or a job's .toml (default: the stock GPT)");
   declare_run_sizes(flags, request);
   flags.option("--init", request.init, "A safetensors file with the first weights");
   flags.option("--seed", request.seed, "For the first weights and dropout (default: 42)");

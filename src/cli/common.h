@@ -12,7 +12,7 @@ namespace scoria {
 class ReportingCommand : public CliCommand {
  public:
   void declare(Flags& flags) final;
-  ExitStatus run() final;
+  ExitStatus run() override;
 
  protected:
   virtual void declare_own(Flags& flags) = 0;

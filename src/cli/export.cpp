@@ -1,4 +1,5 @@
 #include "cli/common.h"
+#include "pretrain/saved_model.h"
 #include "train/trained_model.h"
 
 namespace scoria {
@@ -6,15 +7,16 @@ namespace {
 
 class Export final : public ReportingCommand {
   void declare_own(Flags& flags) override {
-    flags.required("run", run_, "A run's folder");
+    flags.required("run", run_, "A run's folder, or a job's checkpoint");
     flags.option("--out", out_, "The folder to write (default: export, in the run's)");
     device_.declare(flags);
   }
 
   Outcome produce() override {
     const Path run_folder = std::filesystem::is_regular_file(run_) ? Path(run_).parent_path() : Path(run_);
-    return TrainedModel(run_, device_.precision, *device_.open())
-        .export_to(out_.empty() ? run_folder / "export" : Path(out_));
+    const Path out = out_.empty() ? run_folder / "export" : Path(out_);
+    if (const auto saved = pretrain::find_saved_model(run_)) return pretrain::export_saved_model(*saved, out);
+    return TrainedModel(run_, device_.precision, *device_.open()).export_to(out);
   }
 
   std::string run_, out_;

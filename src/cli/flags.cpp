@@ -49,6 +49,7 @@ void Flags::rest(const std::string& name, std::vector<std::string>& values, cons
 }
 
 void Flags::flag(const std::string& name, bool& value, const std::string& help) { app_->add_flag(name, value, help); }
+void Flags::footer(const std::string& text) { app_->footer(text); }
 
 namespace {
 
@@ -86,8 +87,11 @@ ExitStatus dispatch(int argc, char** argv, const std::string& version, const std
   add_commands(app, commands);
   std::string path;
   CliCommand* chosen = command_named({argv + 1, argv + argc}, commands, path);
+  std::vector<std::string> words(argv + 1, argv + argc);
+  if (chosen != nullptr) chosen->take_words(words);
+  std::ranges::reverse(words);  // As CLI11 wants them.
   try {
-    app.parse(argc, argv);
+    app.parse(words);
   } catch (const CLI::CallForVersion& request) {
     print_result(fmt::format("{}\n", request.what()));
     return ExitStatus::passed;

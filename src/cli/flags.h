@@ -31,6 +31,8 @@ class Flags {
   // The first positional argument and all that follow it, untouched.
   void rest(const std::string& name, std::vector<std::string>& values, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
+  // For the end of the help.
+  void footer(const std::string& text);
 
  private:
   CLI::App* app_;
@@ -40,6 +42,8 @@ class CliCommand {
  public:
   virtual ~CliCommand() = default;
   virtual void declare(Flags& flags) = 0;
+  // Sees the command line first, and may take out what `declare` cannot describe.
+  virtual void take_words(std::vector<std::string>& /*words*/) {}
   virtual ExitStatus run() = 0;
 };
 

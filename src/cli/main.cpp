@@ -14,7 +14,7 @@ std::vector<CommandEntry> all_commands() {
   std::vector<CommandEntry> commands;
   commands.push_back({"prepare", "Turn text into a tokenizer and a token corpus", prepare_command()});
   commands.push_back({"tokenize", "Print a file's token ids", tokenize_command()});
-  commands.push_back({"train", "Train a recipe, and score it in bits per byte", train_command()});
+  commands.push_back({"train", "Train a recipe or a job file, on one device or many", train_command()});
   commands.push_back({"plan", "Show the memory and work that training would take", plan_command()});
   commands.push_back({"eval", "Score a run on validation text", eval_command()});
   commands.push_back({"sample", "Continue a text with a run's model", sample_command()});
@@ -22,6 +22,7 @@ std::vector<CommandEntry> all_commands() {
   commands.push_back({"research", "Try edits to a recipe, and keep only real gains", nullptr, research_commands()});
   commands.push_back({"doctor", "Prove this machine's GPUs healthy, or say what is wrong", doctor_command()});
   commands.push_back({"jobs", "Share out the GPUs among commands", nullptr, jobs_commands()});
+  commands.push_back({"validate", "Prove that every parallel layout trains as one device does", validate_command()});
   commands.push_back({"record", "", record_command()});
   commands.push_back({"trial", "", trial_command()});
   commands.push_back({"check", "", check_command()});

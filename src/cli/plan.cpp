@@ -1,12 +1,13 @@
 #include "base/console.h"
 #include "base/host.h"
 #include "base/text.h"
-#include "cli/common.h"
+#include "cli/job_flags.h"
 #include "compiler/kernel_cache.h"
 #include "data/corpus.h"
 #include "device/gpu/gpu_device.h"
 #include "doctor/probe.h"
 #include "doctor/self_test.h"
+#include "pretrain/commands.h"
 #include "train/bundle.h"
 #include "train/planning.h"
 
@@ -17,6 +18,9 @@ class PlanCommand final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, request_);
     device_.declare(flags);
+    job_.declare(flags, "Ranks to plan for (default: one, or as few as a job's degrees allow)");
+    flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
+                 "Whether each of a recipe's ranks holds all weights, or a part");
     flags.option("--target", target_,
                  "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
     flags.option("--vocab-size", vocab_, "Where there is no --data (default: 8192)");
@@ -25,6 +29,8 @@ class PlanCommand final : public ReportingCommand {
     flags.option("--bundle", bundle_,
                  "A folder for those kernels and the program, to take to a machine with no compiler");
   }
+
+  void take_words(std::vector<std::string>& words) override { job_.take_overrides(words); }
 
   Outcome produce() override {
     check_range("--vocab-size", vocab_, 1, 1 << 24);
@@ -36,12 +42,21 @@ class PlanCommand final : public ReportingCommand {
     Room room{.may_shrink_batch = !request_.batch_size};
     if (device) room.bytes = static_cast<int64_t>(device->available_bytes());
     if (!device && target.gpu->card) room.bytes = target.gpu->card->gigabytes << 30;
+    if (job_.is_given(request_)) {
+      if (compiles_all) refuse("--fill-cache and --bundle take a recipe, not a job file");
+      refuse_for_job(!data_parallel_.empty(), "--data-parallel", "--parallelism.data_parallel_shard_degree");
+      const pretrain::Job job(job_.config(request_, ""), job_.ranks());
+      for (const std::string& remark : job.remarks) note("{}", remark);
+      return pretrain::plan_job(job, device_.precision, target, room, emit_);
+    }
     request_.precision = device_.precision;
     RunSettings settings = choose_settings(request_, target);
     note_small_defaults(settings, request_);
     settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
     const BuiltRecipe recipe{Path(request_.recipe)};
-    const PlannedRun run = plan_run(recipe, record_with_batch(recipe, settings, request_), settings, target, room);
+    Program program = record_with_batch(recipe, settings, request_);
+    const Mesh mesh = data_parallel_mesh(job_.ranks().value_or(1), data_parallel_ == "shard", settings);
+    const PlannedRun run = plan_run(recipe, std::move(program), settings, target, room, mesh);
     if (compiles_all) compile_all(run, target);
     return describe_plan(run, settings, target, room, emit_);
   }
@@ -61,7 +76,8 @@ class PlanCommand final : public ReportingCommand {
 
   RunRequest request_;
   DeviceFlags device_;
-  std::string target_, emit_, bundle_;
+  JobFlags job_;
+  std::string target_, emit_, bundle_, data_parallel_;
   int64_t vocab_ = 8192;
   bool fills_cache_ = false;
 };

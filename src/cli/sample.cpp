@@ -1,4 +1,5 @@
 #include "cli/common.h"
+#include "pretrain/saved_model.h"
 #include "train/trained_model.h"
 
 namespace scoria {
@@ -6,16 +7,21 @@ namespace {
 
 class Sample final : public ReportingCommand {
   void declare_own(Flags& flags) override {
-    flags.required("run", run_, "A run's folder");
+    flags.required("run", run_, "A run's folder, a job's checkpoint, or a Hugging Face model's folder");
     flags.option("--prompt", options_.prompt, "The text to continue");
     flags.option("--tokens", options_.tokens, "Tokens to add (default: 100)");
     flags.option("--temperature", options_.temperature, "0 always takes the likeliest token (default: 1)");
     flags.option("--top-k", options_.top_k, "Draw from only this many of the likeliest tokens");
     flags.option("--seed", options_.seed, "For the draws (default: 42)");
+    flags.option("--save-logits", options_.logits_file, "Write the logits of each draw to this safetensors file");
     device_.declare(flags);
   }
 
-  Outcome produce() override { return TrainedModel(run_, device_.precision, *device_.open()).sample(options_); }
+  Outcome produce() override {
+    if (const auto saved = pretrain::find_saved_model(run_))
+      return pretrain::sample_saved_model(*saved, options_, device_.precision, *device_.open());
+    return TrainedModel(run_, device_.precision, *device_.open()).sample(options_);
+  }
 
   std::string run_;
   SampleOptions options_;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "compiler/fusion.h"
+#include "compiler/parallel/collectives.h"
 #include "compiler/rewriter.h"
 
 namespace scoria {
@@ -46,6 +47,7 @@ class BufferAssigner {
       return add(Buffer::Kind::input, node.dtype, node.shape, function_.inputs[node.ints[0]].name);
     if (node.op == Op::result) return results_.at(node.inputs[0])[node.ints[0]];
     if (node.addend() != kNoNode) return storage_.buffer_of[node.addend()];
+    if (is_in_place(node)) return storage_.buffer_of[node.inputs[0]];
     const auto workspace = [&](DType dtype, const Dims& shape) { return add(Buffer::Kind::workspace, dtype, shape); };
     const int own = workspace(node.dtype, node.shape);
     if (node.op == Op::attention) results_[id] = {own, workspace(DType::f32, {node.elements() / node.shape[3]})};

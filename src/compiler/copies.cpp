@@ -1,5 +1,6 @@
 #include <set>
 
+#include "compiler/parallel/collectives.h"
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 #include "compiler/strides.h"
@@ -24,7 +25,7 @@ Function insert_copies(const Function& function) {
   std::set<NodeId> claimed;
   const auto claim = [&](NodeId& root) {
     const Node node = result.nodes[root];
-    if (!node.inputs.empty() && !is_view(node.op) && claimed.insert(root).second) return;
+    if (!node.inputs.empty() && !is_view(node.op) && !is_in_place(node) && claimed.insert(root).second) return;
     result.nodes.push_back(
         {.op = Op::cast, .dtype = node.dtype, .shape = node.shape, .inputs = {root}, .origin = node.origin});
     root = count_nodes(result) - 1;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/parallel/collectives.h"
 #include "compiler/rewriter.h"
 #include "compiler/strides.h"
 
@@ -37,6 +38,7 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
               .output = node.dtype,
               .accumulate = node.addend() != kNoNode,
               .symmetric = is_symmetric(function, node)};
+  if (is_float8(b.dtype)) op.right_float8 = b.dtype;
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
   const auto order = [](const MatrixLayout& x) { return x.column == 1 ? 'n' : 't'; };
@@ -68,7 +70,8 @@ void describe_attention(const Function& function, const Node& node, const std::v
                        .q = heads(layouts[0]),
                        .k = heads(layouts[1]),
                        .v = heads(layouts[2]),
-                       .d_out = backward ? heads(layouts[5]) : HeadsLayout{}};
+                       .d_out = backward ? heads(layouts[5]) : HeadsLayout{},
+                       .has_documents = node.inputs.size() > node.float_inputs()};
   // Under a causal mask the first query sees `fewest` keys, and each later one a key more, up to `most`.
   const auto most = static_cast<double>(op.window >= 0 ? op.window + 1 : op.keys);
   const double fewest = op.causal ? std::min(most, static_cast<double>(op.keys - op.queries + 1)) : most;
@@ -76,8 +79,19 @@ void describe_attention(const Function& function, const Node& node, const std::v
   launch.flops = (backward ? 10 : 4) * pairs * static_cast<double>(op.batch * op.heads * op.head_size);
   launch.name = fmt::format("{} {}{}", name_of(node), to_string(node.shape),
                             op.window >= 0 ? fmt::format(" window {}", op.window) : "");
+  if (op.has_documents) launch.name += " by document";
   launch.op = op;
   launch.constants = {std::bit_cast<int32_t>(std::max(std::abs(op.scale), 1e-30F))};
+}
+
+UnplacedLaunch lower_collective(const Function& function, const Node& node, UnplacedLaunch lowered) {
+  const CollectiveOp op = collective_of(function, node);
+  if (op.kind == CollectiveOp::Kind::send) lowered.operands.pop_back();
+  if (lowered.operands.size() == 1) lowered.operands.push_back(lowered.operands[0]);
+  lowered.launch.op = op;
+  lowered.launch.name =
+      fmt::format("{} of {} {} among {}", name_of(op.kind), op.elements(), name_of(op.dtype), op.group.size);
+  return lowered;
 }
 
 }  // namespace
@@ -92,7 +106,13 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     const int buffer = storage.buffer_of[base_of(function, node.inputs[i])];
     result.operands.push_back({buffer, layouts[i].offset * size_of(storage.buffers[buffer].dtype)});
   }
+  // A document mask's bounds come last.
+  const auto first_bound =
+      node.is_attention() ? result.operands.begin() + static_cast<int>(node.float_inputs()) : result.operands.end();
+  const std::vector<BufferOffset> bounds(first_bound, result.operands.end());
+  result.operands.erase(first_bound, result.operands.end());
   for (const int buffer : statement.writes) result.operands.push_back({buffer, 0});
+  if (node.op == Op::collective) return lower_collective(function, node, std::move(result));
   if (node.op == Op::matmul) {
     describe_matmul(function, node, layouts, result.launch);
   } else if (node.op == Op::scatter_add) {
@@ -103,6 +123,7 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     describe_attention(function, node, layouts, result.launch);
   }
   if (for_gpu || std::holds_alternative<AttentionOp>(result.launch.op)) result.operands.push_back({kNoBuffer, 0});
+  result.operands.insert(result.operands.end(), bounds.begin(), bounds.end());
   return result;
 }
 

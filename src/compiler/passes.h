@@ -33,6 +33,8 @@ Function split_reductions(const Function& function, bool for_gpu);
 // Copies library operands that strides cannot describe, and gives every output and assignment a node of its own.
 Function insert_copies(const Function& function);
 
-Function optimize(const Function& function, DType precision, const Target& target);
+// use_bf16_operands and use_stored_operands, as far as they apply.
+Function choose_types(const Function& function, DType precision, const Target& target);
+Function optimize(const Program& program, const Function& function, const Target& target);
 
 }  // namespace scoria

@@ -11,6 +11,7 @@
 #include "compiler/gpu/merging.h"
 #include "compiler/lowering.h"
 #include "compiler/memory.h"
+#include "compiler/parallel/waits.h"
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 
@@ -32,7 +33,7 @@ class Planner {
         alignment_(for_gpu_ ? kGpuAlignment : kAlignment) {}
 
   void add(const Function& recorded) {
-    const Function function = optimize(recorded, program_.precision, target_);
+    const Function function = optimize(program_, recorded, target_);
     Fused fused = fuse(function, for_gpu_);
     Storage storage = assign_buffers(program_, function, fused);
     LoweredFunction lowered{.name = function.name};
@@ -41,6 +42,7 @@ class Planner {
     for (UnplacedLaunch& launch : lowered.launches) describe_operands(launch, storage.buffers);
     if (for_gpu_) gpu::merge_launches(lowered.launches, storage.buffers, busiest_bytes_);
     for (UnplacedLaunch& launch : lowered.launches) add_scratch(launch, storage.buffers);
+    insert_waits(lowered.launches);
     lowered.buffers = std::move(storage.buffers);
     lowered_.push_back(std::move(lowered));
     FunctionPlan& planned = plan_.functions[function.name];
@@ -216,16 +218,21 @@ class Planner {
 
 }  // namespace
 
-Function optimize(const Function& function, DType precision, const Target& target) {
-  Function result = simplify(function);
-  const bool for_gpu = target.gpu.has_value();
+Function choose_types(const Function& function, DType precision, const Target& target) {
   // On a GPU, adding into an f32 sum moves more bytes than reading the terms in bf16.
-  if (precision == DType::bf16) result = use_bf16_operands(result, /*wide_sums=*/!for_gpu);
-  if (for_gpu) result = use_stored_operands(result);
-  // Nothing is simplified after this, which would merge what blocking computes twice on purpose.
-  result = block_batch(block_transients(std::move(result), precision, target), target);
-  if (for_gpu) result = recompute(result);
-  return insert_copies(split_reductions(accumulate_in_place(result), for_gpu));
+  const Function result = precision == DType::bf16 ? use_bf16_operands(function, /*wide_sums=*/!target.gpu) : function;
+  return target.gpu ? use_stored_operands(result) : result;
+}
+
+Function optimize(const Program& program, const Function& function, const Target& target) {
+  Function result = function;
+  if (!program.is_scheduled) {
+    result = choose_types(simplify(result), program.precision, target);
+    // Nothing is simplified after this, which would merge what blocking computes twice on purpose.
+    result = block_batch(block_transients(std::move(result), program.precision, target), target);
+    result = accumulate_in_place(target.gpu ? recompute(result) : result);
+  }
+  return insert_copies(split_reductions(result, target.gpu.has_value()));
 }
 
 Plan compile(const Program& program, const Target& target, const std::vector<std::string>& functions) {

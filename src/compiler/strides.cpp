@@ -59,7 +59,7 @@ std::optional<Strided> operand_layout(const Function& function, const Node& node
         x.shape, *layout,
         {product(x.shape, 0, batch), product(x.shape, batch, columns), product(x.shape, columns, x.rank())});
   }
-  const bool is_heads = (node.op == Op::attention || node.op == Op::attention_backward) && input != 3 && input != 4;
+  const bool is_heads = node.is_attention() && (input < 3 || (input == 5 && node.op == Op::attention_backward));
   const auto merged = reshaped(x.shape, *layout, is_heads ? x.shape : Dims{x.elements()});
   return merged && merged->strides.back() == 1 ? merged : std::nullopt;
 }

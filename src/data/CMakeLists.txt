@@ -1,7 +1,8 @@
 pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libzstd zlib)
 # Only libcurl's header is used here. It is loaded on demand, since its libraries come to 48 MB.
 pkg_check_modules(curl REQUIRED libcurl)
-scoria_library(data scoria_base nlohmann_json::nlohmann_json PkgConfig::text_libraries)
+find_package(tomlplusplus REQUIRED)
+scoria_library(data scoria_base tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json PkgConfig::text_libraries)
 
 # Loaded on demand: Arrow brings more than a hundred libraries with it.
 pkg_check_modules(parquet REQUIRED IMPORTED_TARGET parquet)

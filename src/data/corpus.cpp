@@ -104,10 +104,10 @@ int64_t Split::document_length(int64_t document) const {
   return end - begin;
 }
 
-void Split::read(int64_t document, std::span<int32_t> ids) const {
+void Split::read(int64_t document, std::span<int32_t> ids, int64_t first) const {
   const size_t chunk = chunk_of(document);
   const char* data =
-      chunk_data(chunk) + chunks_[chunk].documents * sizeof(uint32_t) + bounds(document).first * token_bytes_;
+      chunk_data(chunk) + chunks_[chunk].documents * sizeof(uint32_t) + (bounds(document).first + first) * token_bytes_;
   for (size_t i = 0; i < ids.size(); ++i)
     ids[i] = token_bytes_ == 2 ? read_at<uint16_t>(data, i) : read_at<int32_t>(data, i);
 }
@@ -135,7 +135,7 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
     Split& split = splits_.at(entry.role);
     split.chunks_.push_back(entry);
     split.first_documents_.push_back(split.documents() + entry.documents);
-    split.tokens_ += entry.tokens;
+    split.first_tokens_.push_back(split.tokens() + entry.tokens);
     split.bytes_ += entry.text_bytes;
   }
   for (Split& split : splits_) {

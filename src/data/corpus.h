@@ -46,13 +46,15 @@ class Split {
  public:
   int64_t documents() const { return first_documents_.back(); }
   // Counts each document's BOS.
-  int64_t tokens() const { return tokens_; }
+  int64_t tokens() const { return first_tokens_.back(); }
   // Of UTF-8 text.
   int64_t bytes() const { return bytes_; }
 
   int64_t document_length(int64_t document) const;
-  // Copies the first `ids.size()` tokens of a document.
-  void read(int64_t document, std::span<int32_t> ids) const;
+  // In all documents before it.
+  int64_t tokens_before(int64_t document) const { return first_tokens_[chunk_of(document)] + bounds(document).first; }
+  // Copies `ids.size()` tokens of a document.
+  void read(int64_t document, std::span<int32_t> ids, int64_t first = 0) const;
   // The first document after the chunk that holds `document`.
   int64_t chunk_end(int64_t document) const { return first_documents_[chunk_of(document) + 1]; }
 
@@ -68,9 +70,9 @@ class Split {
   std::shared_ptr<const MappedFile> file_;
   size_t token_bytes_ = 2;
   std::vector<ChunkEntry> chunks_;
-  std::vector<int64_t> first_documents_{0};
+  std::vector<int64_t> first_documents_{0}, first_tokens_{0};
   mutable std::vector<bool> is_checked_;
-  int64_t tokens_ = 0, bytes_ = 0;
+  int64_t bytes_ = 0;
 };
 
 // A folder that `prepare` wrote.

@@ -130,6 +130,9 @@ class Reader {
     }
     if (vocabulary_.bos == kNoToken) vocabulary_.bos = static_cast<int32_t>(vocabulary_.tokens.size());
     set_token("", vocabulary_.bos, "");
+    for (const char* name : kUsualEndTokens) {
+      if (vocabulary_.eos == kNoToken && id_of(name) != vocabulary_.bos) vocabulary_.eos = id_of(name);
+    }
   }
 
   const Json &file_, &model_;

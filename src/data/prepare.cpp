@@ -214,6 +214,20 @@ class Preparation {
   std::vector<Path> training_files_, validation_files_;
 };
 
+Path prepared_once(const PrepareOptions& options, const std::string& name) {
+  make_directories(options.out);
+  const FileLock lock(options.out / ".lock");
+  if (std::filesystem::exists(corpus_file(options.out))) {
+    try {
+      return Corpus(options.out).folder();
+    } catch (const Error&) {
+      warn("{}: {} is damaged", options.out.string(), name);
+    }
+  }
+  note("preparing {} in {}", name, options.out.string());
+  return prepare_corpus(options).folder();
+}
+
 }  // namespace
 
 Corpus prepare_corpus(const PrepareOptions& options) {
@@ -239,19 +253,22 @@ Path default_corpus() {
 }
 
 Path starter_corpus() {
-  Path folder = scoria_home() / ("starter-" + digest(read_file(starter_text())).substr(0, 8));
-  make_directories(folder);
-  const FileLock lock(folder / ".lock");
-  if (std::filesystem::exists(corpus_file(folder))) {
-    try {
-      return Corpus(folder).folder();
-    } catch (const Error&) {
-      warn("{}: the starter corpus is damaged", folder.string());
-    }
+  const Path folder = scoria_home() / ("starter-" + digest(read_file(starter_text())).substr(0, 8));
+  return prepared_once({.inputs = {starter_text()}, .out = folder}, "the starter corpus (CMake's manual)");
+}
+
+Path cached_corpus(PrepareOptions options) {
+  Digest key;
+  key.add(options.tokenizer.empty() ? std::to_string(options.vocab_size) : read_file(options.tokenizer));
+  for (const Path& file : list_input_files(options.inputs)) {
+    key.add(file == starter_text()
+                ? read_file(file)
+                : fmt::format("{} {} {}\n", std::filesystem::canonical(file).string(), std::filesystem::file_size(file),
+                              std::filesystem::last_write_time(file).time_since_epoch().count()));
   }
-  note("preparing the starter corpus (CMake's manual) in {}", folder.string());
-  prepare_corpus({.inputs = {starter_text()}, .out = folder});
-  return folder;
+  options.out = scoria_home() / "datasets" / key.finish().substr(0, 16);
+  return prepared_once(options,
+                       options.inputs[0] == starter_text() ? "the starter corpus" : options.inputs[0].string());
 }
 
 }  // namespace scoria

@@ -32,5 +32,7 @@ Path starter_text();
 Path default_corpus();
 // Prepares it under scoria_home() on first use. Processes may call this at the same time.
 Path starter_corpus();
+// Likewise for any inputs with a tokenizer or a vocabulary size, again when one of those files has changed.
+Path cached_corpus(PrepareOptions options);
 
 }  // namespace scoria

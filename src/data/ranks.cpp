@@ -119,6 +119,7 @@ Conventions fill_vocabulary(const TokenizerSource& source, Vocabulary& vocabular
   vocabulary.tokens.resize(std::max<size_t>(vocabulary.tokens.size(), known.specials.rbegin()->first + 1));
   for (const auto& [id, name] : known.specials) {
     if (vocabulary.bos == kNoToken && (source.bos_token.empty() || source.bos_token == name)) vocabulary.bos = id;
+    if (id != vocabulary.bos && std::ranges::count(kUsualEndTokens, name) > 0) vocabulary.eos = id;
   }
   if (vocabulary.bos == kNoToken) refuse("there is no special token '{}'", source.bos_token);
   return known;

@@ -35,6 +35,7 @@ using PieceSink = std::function<void(std::string_view piece, int32_t added_token
 struct Vocabulary {
   std::vector<std::string> tokens;  // The bytes of each id. Empty for special and unused ones.
   int32_t bos = kNoToken;
+  int32_t eos = kNoToken;  // If it has a usual one besides.
   std::array<int32_t, 256> byte_tokens{};
   std::unordered_map<uint64_t, Merge> merges;
   TextMap<int32_t> whole_pieces;  // These become their token without any merging.
@@ -49,6 +50,7 @@ struct TokenizerSource {
   std::string bos_token;  // Empty: the usual one.
 };
 
+constexpr std::array kUsualEndTokens{"<|end_of_text|>", "</s>", "<|eos|>"};
 constexpr int kReservedTokens = 4;
 constexpr std::string_view kTrainedPattern =
     R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}{1,2}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+)";

@@ -40,6 +40,18 @@ Dims rows_shape(Tensor ids, Tensor table, const char* operation) {
   return dims;
 }
 
+// The first key that each query may see, and the last query that may see each key.
+std::vector<Tensor> document_bounds(Tensor starts, const Dims& queries, const Dims& keys) {
+  const int64_t length = keys[1];
+  if (starts.dtype() != DType::boolean || dims_of(starts) != Dims{keys[0], length} || queries[1] != length) {
+    reject("attention: document_starts is {}{}, but must be bool[{}, {}], with as many queries as keys",
+           name_of(starts.dtype()), to_string(dims_of(starts)), keys[0], length);
+  }
+  const Tensor other = arange(length), own = other.unsqueeze(1), is_start = starts.unsqueeze(1);
+  return {where(is_start & (other <= own), other, 0).amax(-1),
+          where(is_start & (other > own), other, length).amin(-1) - 1};
+}
+
 }  // namespace
 
 Tensor reduce(Tensor x, ReduceOp op, int first, int last) {
@@ -157,8 +169,13 @@ Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, 
   if (!options.causal && options.window >= 0) reject("attention: a window needs causal = true");
   const bool windowed = options.window >= 0 && options.window < keys[1] - 1;
   const double scale = options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<double>(keys[3]));
-  return add_node(Op::attention, DType::f32, queries, {q.to(DType::f32), k.to(DType::f32), v.to(DType::f32)},
-                  {options.causal ? 1 : 0, windowed ? options.window : -1}, scale);
+  std::vector<Tensor> inputs{q.to(DType::f32), k.to(DType::f32), v.to(DType::f32)};
+  if (options.document_starts.defined()) {
+    if (!options.causal) reject("attention: document_starts needs causal = true");
+    for (const Tensor bound : document_bounds(options.document_starts, queries, keys)) inputs.push_back(bound);
+  }
+  return add_node(Op::attention, DType::f32, queries, inputs, {options.causal ? 1 : 0, windowed ? options.window : -1},
+                  scale);
 }
 
 }  // namespace scoria

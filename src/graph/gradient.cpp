@@ -198,8 +198,10 @@ class Backward {
   void through_attention(const Node& node, Tensor y, Tensor dy) {
     const Tensor q = input_of(node, 0), k = input_of(node, 1), v = input_of(node, 2);
     const Tensor log_sum = add_node(Op::result, DType::f32, {q.size(0), q.size(2), q.size(1)}, {y}, {1});
-    const Tensor dq =
-        add_node(Op::attention_backward, DType::f32, node.shape, {q, k, v, y, log_sum, dy}, node.ints, node.value);
+    std::vector<Tensor> inputs{q, k, v, y, log_sum, dy};
+    for (size_t i = node.float_inputs(); i < node.inputs.size(); ++i)
+      inputs.push_back(recorder_.handle(node.inputs[i]));
+    const Tensor dq = add_node(Op::attention_backward, DType::f32, node.shape, inputs, node.ints, node.value);
     give(node, 0, [&] { return dq; });
     for (const int i : {1, 2}) give(node, i, [&] { return add_node(Op::result, DType::f32, dims_of(k), {dq}, {i}); });
   }

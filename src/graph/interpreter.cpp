@@ -131,7 +131,8 @@ std::vector<Array> attend(const Node& node, const Inputs& in) {
     const int64_t batch = index[0], head = index[1], position = index[2] + keys - queries;
     const int64_t row = q.offset({batch, index[2], head, 0});
     std::vector<std::pair<double, int64_t>> scores;  // With the offset of the key.
-    for (int64_t j = 0; j < keys; ++j) {
+    const double first = in.size() > node.float_inputs() ? in[node.float_inputs()]->at({batch, index[2]}) : 0;
+    for (auto j = static_cast<int64_t>(first); j < keys; ++j) {
       if (node.ints[0] != 0 && (j > position || (window >= 0 && j < position - window))) continue;
       const int64_t key = k.offset({batch, j, head / (q.shape[2] / k.shape[2]), 0});
       scores.emplace_back(node.value * dot(q, row, k, key), key);
@@ -156,7 +157,7 @@ std::vector<Array> attend(const Node& node, const Inputs& in) {
 }
 
 std::vector<Array> evaluate(const Node& node, const Inputs& in) {
-  if (node.op == Op::attention || node.op == Op::attention_backward) return attend(node, in);
+  if (node.is_attention()) return attend(node, in);
   Array out{node.shape, node.addend() != kNoNode ? in[2]->values : Values(node.elements())};
   switch (node.op) {
     case Op::reshape:

@@ -1,13 +1,12 @@
-// Reads a jobs file. toml++ is slow to compile, so it stays in here.
+// Reads a jobs file.
 #include <fmt/ranges.h>
 
-#include <toml++/toml.h>
 #include <algorithm>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "data/text_reader.h"
+#include "data/toml_file.h"
 #include "jobs/job.h"
 #include "jobs/matrix.h"
 #include "report/escape.h"
@@ -16,7 +15,6 @@ namespace scoria::jobs {
 namespace {
 
 constexpr double kMostJobs = 1e6;
-constexpr int kMostKeyParts = 4000;
 const std::vector<std::string> kFileKeys{"job", "defaults", "time_limit"},
     kDefaultKeys{"gpus", "timeout", "retries", "serial", "unstable", "env", "directory", "skip", "only", "skip_reason"},
     kJobKeys = [] {
@@ -30,7 +28,7 @@ class Reader {
   explicit Reader(const Path& file) : list_{file} {}
 
   JobList read() {
-    const toml::table root = parse();
+    const toml::table root = read_toml(list_.source);
     check_keys(root, kFileKeys);
     if (const toml::node* limit = root.get("time_limit")) list_.time_limit = duration(*limit, "time_limit");
     if (const toml::node* defaults = root.get("defaults")) {
@@ -47,23 +45,6 @@ class Reader {
   }
 
  private:
-  toml::table parse() const {
-    const std::string source = read_text(list_.source);
-    // toml++ limits the nesting of values, but recurses through a key's parts without end.
-    int line = 1, dots = 0;
-    for (const char letter : source) {
-      line += letter == '\n' ? 1 : 0;
-      dots = letter == '\n' || letter == '=' || letter == ',' ? 0 : dots + (letter == '.' ? 1 : 0);
-      if (dots > kMostKeyParts)
-        refuse("{}:{}: more than {} dots in one key or value", list_.source.string(), line, kMostKeyParts);
-    }
-    try {
-      return toml::parse(source);
-    } catch (const toml::parse_error& error) {
-      refuse("{}:{}: {}", list_.source.string(), error.source().begin.line, one_line(error.description()));
-    }
-  }
-
   template <class... Args>
   [[noreturn]] void reject(const toml::node& node, fmt::format_string<Args...> text, Args&&... args) const {
     refuse("{}:{}: {}", list_.source.string(), node.source().begin.line,

@@ -48,7 +48,8 @@ uint64_t write_bundle(const Path& folder, const std::vector<KernelSource>& kerne
   make_directories(cache);
   copy_kernels(kernels, target, usable_cpus(), cache);
   copy_program(program_path(), folder / "bin/scoria");
-  copy_program(module_directory() / "gpt.so", folder / "lib/scoria/gpt.so");
+  for (const char* recipe : {"gpt.so", "llama.so"})
+    copy_program(module_directory() / recipe, folder / "lib/scoria" / recipe);
   for (const Path& library : own_libraries()) copy_program(library, folder / "lib" / library.filename());
   fs::copy(share_directory(), folder / "share/scoria",
            fs::copy_options::recursive | fs::copy_options::overwrite_existing);

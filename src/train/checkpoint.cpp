@@ -36,17 +36,16 @@ std::vector<Slot> slots_of(const Program& program, const Session& session, std::
   return slots;
 }
 
-void save_checkpoint(const Path& run, const RunRecord& record, const Program& program, Session& session) {
-  const std::vector<Slot> slots = record.progress.step() > 0
-                                      ? slots_of(program, session, {StateKind::parameter, StateKind::saved})
-                                      : std::vector<Slot>();
-  write_safetensors(checkpoint_file(run), session, slots,
+void save_checkpoint(const Path& run, const RunRecord& record, std::vector<TensorSource> tensors) {
+  write_safetensors(checkpoint_file(run), std::move(tensors),
                     {{"scoria.version", kVersion}, {"scoria.run", to_text(record)}});
 }
 
-Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), file_(path_) {
-  const Metadata& metadata = file_.metadata();
-  if (!file_.has_checksum() || !metadata.contains("scoria.version") || !metadata.contains("scoria.run")) {
+Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), tensors_(path_) {
+  const SafetensorsFile& file = tensors_.first_file();
+  file.verify();
+  const Metadata& metadata = file.metadata();
+  if (!file.has_checksum() || !metadata.contains("scoria.version") || !metadata.contains("scoria.run")) {
     refuse("{}: damaged, or not a checkpoint that Scoria wrote; weights from elsewhere go to train --init",
            path_.string());
   }
@@ -57,11 +56,11 @@ Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), file_(pat
   record_ = Json::parse(metadata.at("scoria.run"));
 }
 
-void Checkpoint::load(const Program& program, Session& session) const {
+void Checkpoint::load(const Program& program, Session& session, const Shards& shards) const {
   if (record_.progress.step() == 0)
     refuse("{}: the run has saved no step yet; continue it with train --resume", path_.string());
   for (const Slot& slot : slots_of(program, session, {StateKind::parameter, StateKind::saved}))
-    file_.load(slot, session);
+    tensors_.load(slot, shards, session);
 }
 
 }  // namespace scoria

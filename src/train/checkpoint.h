@@ -1,7 +1,7 @@
 #pragma once
 
-#include "train/safetensors.h"
 #include "train/settings.h"
+#include "train/stored_tensors.h"
 
 namespace scoria {
 
@@ -25,8 +25,8 @@ Path checkpoint_file(const Path& run);
 // The state of the given kinds that the session's plan has.
 std::vector<Slot> slots_of(const Program& program, const Session& session, std::initializer_list<StateKind> kinds);
 
-// Before the first step it holds no tensors, since the settings determine them.
-void save_checkpoint(const Path& run, const RunRecord& record, const Program& program, Session& session);
+// Before the first step it needs no tensors, since the settings determine them.
+void save_checkpoint(const Path& run, const RunRecord& record, std::vector<TensorSource> tensors);
 
 class Checkpoint {
  public:
@@ -34,11 +34,11 @@ class Checkpoint {
   explicit Checkpoint(const Path& run);
 
   const RunRecord& record() const { return record_; }
-  void load(const Program& program, Session& session) const;
+  void load(const Program& program, Session& session, const Shards& shards = {}) const;
 
  private:
   Path path_;
-  SafetensorsFile file_;
+  StoredTensors tensors_;
   RunRecord record_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "device/world.h"
 
 namespace scoria {
 
@@ -12,8 +13,9 @@ BatchFeeder::BatchFeeder(const Split& split, const RunSettings& settings, Part p
 
 void BatchFeeder::feed(Session& session, const std::string& function) {
   packer.next_batch(tokens, targets);
-  session.set_input<int32_t>(function, "tokens", tokens);
-  session.set_input<int32_t>(function, "targets", targets);
+  const size_t share = tokens.size() / World::current().size(), first = share * World::current().rank();
+  session.set_input<int32_t>(function, "tokens", std::span(tokens).subspan(first, share));
+  session.set_input<int32_t>(function, "targets", std::span(targets).subspan(first, share));
 }
 
 int64_t evaluated_tokens(const RunSettings& settings) {

@@ -78,6 +78,7 @@ std::string cell(const Json& value) { return value.is_null() ? "-" : to_text(val
 }  // namespace
 
 std::vector<gpu::Stage> stages_of(const Launch& launch, const Plan& plan, const Target& target) {
+  if (is_communication(launch.op)) return {};
   if (const auto* generated = std::get_if<GeneratedOp>(&launch.op))
     return {{launch.name, plan.kernels[generated->kernel], 0, launch.bytes_moved}};
   gpu::Candidate best = gpu::candidates_for(launch, *target.gpu)[0];

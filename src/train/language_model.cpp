@@ -59,9 +59,14 @@ class LanguageModel {
                      trainer_site());
   }
 
-  static Tensor gradient_sum(const Param& p) {
-    return cache(Scope() / (std::string(kGradientPrefix) + p.name()).c_str(), p.shape());
+  Tensor temporary_of(const Param& p, std::string_view prefix) const {
+    const StateInfo info{{std::string(prefix) + p.name(), DType::f32, to_dims(p.shape())},
+                         StateKind::temporary,
+                         p.index(),
+                         /*is_gradient_sum=*/prefix == kGradientPrefix};
+    return recorder_.read(recorder_.declare(info, zeros));
   }
+  Tensor gradient_sum(const Param& p) const { return temporary_of(p, kGradientPrefix); }
 
   std::vector<Param> parameters() const {
     std::vector<Param> params;
@@ -93,7 +98,10 @@ class LanguageModel {
     for (const Param p : parameters()) params.emplace_back(p.index(), gradient_sum(p));
     recipe_.update(recorder_.make_params(params), clock());
     const At at(trainer_site());
-    for (const Param p : params) assign(gradient_sum(p), full({}, 0.0));
+    for (const Param p : params) {
+      if (shape_.keeps_gradients) assign(temporary_of(p, kAppliedPrefix), p.grad());
+      assign(gradient_sum(p), full({}, 0.0));
+    }
   }
 
   void evaluate() {

@@ -8,8 +8,9 @@ namespace scoria {
 
 struct LanguageModelShape {
   int vocab = 0;
-  int64_t batch = 1;         // Rows of a micro-batch.
-  int64_t accumulation = 1;  // Micro-batches in a step.
+  int64_t batch = 1;             // Rows of a micro-batch.
+  int64_t accumulation = 1;      // Micro-batches in a step.
+  bool keeps_gradients = false;  // The update then copies each, as the optimizer sees it, to "applied.<parameter>".
 };
 
 // Records a recipe as these functions. Scalar inputs are i32, except `progress` (f32); outputs are f32.
@@ -27,7 +28,7 @@ struct LanguageModelShape {
 // Whatever the recipe reports is a further scalar output of the function that it was recording.
 Program record_language_model(Recorder& recorder, const Recipe& recipe, const LanguageModelShape& shape);
 
-constexpr std::string_view kGradientPrefix = "grad.";
+constexpr std::string_view kGradientPrefix = "grad.", kAppliedPrefix = "applied.";
 
 // The hyperparameter `depth`, or else the number of blocks.
 int depth_of(const Program& program);

@@ -4,9 +4,11 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "compiler/parallel/collectives.h"
 #include "compiler/passes.h"
 #include "compiler/toolchain.h"
 #include "runtime/session.h"
+#include "train/agreement.h"
 #include "train/gpu_report.h"
 #include "train/language_model.h"
 
@@ -17,7 +19,7 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
   make_directories(folder);
   std::string graphs, launches, kernels = kernel_preamble(target);
   for (const auto& [name, function] : plan.functions) {
-    graphs += to_string(optimize(*program.find(name), program.precision, target));
+    graphs += to_string(optimize(program, *program.find(name), target));
     launches += name + ":\n";
     for (const Launch& launch : function.launches) {
       launches +=
@@ -36,12 +38,12 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
 }
 
 // The largest that divides a step and is expected to fit, since the workspace grows with the batch.
-int64_t smaller_batch(const Plan& plan, const RunSettings& settings, int64_t room) {
+int64_t smaller_batch(const Plan& plan, const RunSettings& settings, int64_t room, int ranks) {
   const double share =
       static_cast<double>(room - plan.state_bytes) / static_cast<double>(plan.arena_bytes - plan.state_bytes);
-  auto batch = std::clamp<int64_t>(static_cast<int64_t>(share * static_cast<double>(settings.batch_size)), 1,
+  auto batch = std::clamp<int64_t>(static_cast<int64_t>(share * static_cast<double>(settings.batch_size)), ranks,
                                    settings.batch_size - 1);
-  while (settings.total_batch_size % (batch * settings.seq_len) != 0) --batch;
+  while (batch % ranks != 0 || settings.total_batch_size % (batch * settings.seq_len) != 0) --batch;
   return batch;
 }
 
@@ -50,6 +52,16 @@ int64_t smaller_batch(const Plan& plan, const RunSettings& settings, int64_t roo
 const std::vector<std::string>& training_functions() {
   static const std::vector<std::string> names{"init", "init_state", "micro_step", "update", "evaluate"};
   return names;
+}
+
+Mesh data_parallel_mesh(int ranks, bool shards_state, const RunSettings& settings) {
+  if (settings.batch_size % ranks != 0) {
+    const int64_t rows = round_up(settings.batch_size, ranks);
+    refuse("{} ranks cannot share a micro-batch of {} evenly\nThese would work: --batch-size {} --total-batch-size {}",
+           ranks, count_of(settings.batch_size, "row"), rows,
+           round_up(settings.total_batch_size, rows * settings.seq_len));
+  }
+  return shards_state ? Mesh{.shard = ranks} : Mesh{.replicate = ranks};
 }
 
 Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request) {
@@ -67,20 +79,32 @@ Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, cons
   return recipe.record(settings);
 }
 
+PlannedRun plan_rank(Program program, const Layout& layout, int rank, const Target& target,
+                     const std::vector<std::string>& functions) {
+  RankProgram part = partition(program, functions, layout, rank, target);
+  Plan plan = compile(part.program, target);
+  plan.keeps_state_on_host = layout.keeps_state_on_host && target.gpu;
+  return {std::move(program), std::move(plan), std::move(part.shards), std::move(part.program),
+          layout.pipeline.micro_batches};
+}
+
 PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
-                    const Room& room) {
+                    const Room& room, const Mesh& mesh) {
+  const int ranks = mesh.size();
   PlannedRun run{std::move(program)};
   for (const int64_t usual_batch = settings.batch_size;; run.program = recipe.record(settings)) {
     // The state alone is known at once, and planning a huge model takes a while.
     int64_t state_bytes = 0;
     for (const StateInfo& state : run.program.state) state_bytes += state.bytes();
+    state_bytes /= mesh.shard;
     if (room.must_fit) require_memory(state_bytes, state_bytes, room.bytes);
-    run.plan = compile(run.program, target, training_functions());
-    if (run.plan.arena_bytes > room.bytes && state_bytes < room.bytes && room.may_shrink_batch && target.gpu &&
-        settings.batch_size > 1) {
-      settings.batch_size = smaller_batch(run.plan, settings, room.bytes);
-      continue;
-    }
+    if (ranks == 1) run.plan = compile(run.program, target, training_functions());
+    if (ranks > 1) run = plan_rank(std::move(run.program), {mesh}, World::current().rank(), target);
+    const bool shrinks = run.plan.arena_bytes > room.bytes && state_bytes < room.bytes && room.may_shrink_batch &&
+                         target.gpu && settings.batch_size > ranks;
+    const int64_t batch =
+        least_of_ranks(shrinks ? smaller_batch(run.plan, settings, room.bytes, ranks) : settings.batch_size);
+    if (std::exchange(settings.batch_size, batch) != batch) continue;
     if (settings.batch_size != usual_batch)
       note("a micro-batch has {} rows, not {}, to fit in {}", settings.batch_size, usual_batch,
            format_bytes(room.bytes));
@@ -90,14 +114,23 @@ PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& set
 
 Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
                       const Path& emit) {
-  const auto& [program, plan] = run;
-  if (!emit.empty()) emit_plan(program, plan, target, emit);
-  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation()}, {"update", 1}};
-  int64_t launches = 0, launches_per_step = 0, bytes_moved = 0;
+  const Program& program = run.program;
+  const Plan& plan = run.plan;
+  if (!emit.empty()) emit_plan(run.of_rank ? *run.of_rank : program, plan, target, emit);
+  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation() / run.micro_batches},
+                                               {"update", 1}};
+  int64_t launches = 0, launches_per_step = 0, bytes_moved = 0, collectives = 0, sent = 0;
+  std::map<std::string, int64_t> sent_by_kind;
   double flops = 0;
   for (const auto& [name, function] : plan.functions) {
     if (!repeats.contains(name)) continue;
     for (const Launch& launch : function.launches) {
+      if (const auto* op = std::get_if<CollectiveOp>(&launch.op)) {
+        collectives += repeats.at(name);
+        sent += repeats.at(name) * bytes_sent(*op);
+        if (bytes_sent(*op) > 0) sent_by_kind[name_of(op->kind)] += repeats.at(name) * bytes_sent(*op);
+      }
+      if (is_communication(launch.op)) continue;
       const int64_t count = target.gpu ? std::ssize(stages_of(launch, plan, target)) : 1;
       launches += count;
       launches_per_step += repeats.at(name) * count;
@@ -105,9 +138,9 @@ Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const 
       bytes_moved += repeats.at(name) * launch.bytes_moved;
     }
   }
-  const bool is_room_known = room.bytes < INT64_MAX, fits = plan.arena_bytes <= room.bytes;
-  // Spills are those of GPU registers, and one device has no collectives.
-  Json result{{"peak_memory_mb", static_cast<double>(plan.arena_bytes) * 0x1p-20},
+  const bool is_room_known = room.bytes < INT64_MAX, fits = device_bytes(plan) <= room.bytes;
+  // Spills are those of GPU registers.
+  Json result{{"peak_memory_mb", static_cast<double>(device_bytes(plan)) * 0x1p-20},
               {"state_mb", static_cast<double>(plan.state_bytes) * 0x1p-20},
               {"fits", is_room_known ? Json(fits) : Json()},
               {"launches", launches},
@@ -115,7 +148,9 @@ Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const 
               {"flops", flops},
               {"bytes_moved", bytes_moved},
               {"spills", nullptr},
-              {"collectives", 0},
+              {"collectives", collectives},
+              {"bytes_sent", sent},
+              {"bytes_sent_by_kind", sent_by_kind},
               {"kernels", plan.kernels.size()},
               {"parameters", count_parameters(program)},
               {"flops_per_token", flops_per_token(program)},
@@ -127,15 +162,22 @@ Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const 
   result.update(of_gpu.fields);
   const std::string verdict =
       is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room.bytes)) : "";
-  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state){}\nkernels:      {}\n"
-                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
-                      "launches, {:.1f} GFLOP, {} moved\n{}",
-                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
-                      format_bytes(plan.arena_bytes), format_bytes(plan.state_bytes), verdict,
-                      result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size,
-                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops,
-                      format_bytes(bytes_moved), of_gpu.summary),
-          to_text(result)};
+  std::string traffic;
+  for (const auto& [kind, bytes] : sent_by_kind)
+    traffic += fmt::format("{}{} {}", traffic.empty() ? "" : ", ", kind, format_bytes(bytes));
+  if (collectives > 0)
+    traffic = fmt::format("traffic:      {} sent in a step's {} collectives: {}\n", format_bytes(sent),
+                          with_commas(collectives), traffic);
+  return {
+      fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
+                  "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
+                  "launches, {:.1f} GFLOP, {} moved\n{}",
+                  of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
+                  format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
+                  plan.keeps_state_on_host ? " besides, on the host" : "", verdict, result["kernels"].get<int64_t>(),
+                  with_commas(launches), settings.batch_size, with_commas(settings.total_batch_size),
+                  with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
+      to_text(result)};
 }
 
 }  // namespace scoria

@@ -2,6 +2,7 @@
 
 #include "base/outcome.h"
 #include "train/recipe.h"
+#include "train/stored_tensors.h"
 
 namespace scoria {
 
@@ -15,16 +16,30 @@ struct Room {
 };
 
 struct PlannedRun {
-  Program program;
+  Program program;  // Whole, as it was recorded.
   Plan plan;
+  Shards shards;
+  std::optional<Program> of_rank;  // What the plan was made from, if that is not `program`.
+  int micro_batches = 1;           // In one run of its micro_step.
 };
+
+// What the plan takes of its device's memory.
+inline int64_t device_bytes(const Plan& plan) {
+  return plan.arena_bytes - (plan.keeps_state_on_host ? plan.state_bytes : 0);
+}
+
+PlannedRun plan_rank(Program program, const Layout& layout, int rank, const Target& target,
+                     const std::vector<std::string>& functions = training_functions());
+
+// For a recipe's ranks. Refuses a micro-batch that they cannot share out evenly.
+Mesh data_parallel_mesh(int ranks, bool shards_state, const RunSettings& settings);
 
 // Records a new run. Unless a flag has chosen the tokens in a step, the recipe's kBatchHyper does.
 Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request);
 
-// `program` is the recipe as recorded with these settings.
+// `program` is the recipe as recorded with these settings. The ranks of a mesh all call this together.
 PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
-                    const Room& room);
+                    const Room& room, const Mesh& mesh = {});
 
 // What `scoria plan` shows. For a GPU it compiles the kernels. With `emit`, it writes them there, with the graphs and
 // the launches.

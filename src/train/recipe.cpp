@@ -13,8 +13,8 @@ namespace {
 
 constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
 
-Path stock_source() { return share_directory() / "recipes/gpt.cpp"; }
-Path stock_module() { return module_directory() / "gpt.so"; }
+Path stock_source(const std::string& name) { return share_directory() / "recipes" / (name + ".cpp"); }
+Path stock_module(const std::string& name) { return module_directory() / (name + ".so"); }
 std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
 
 // The prerequisites of the one rule that -MMD writes, with make's escapes undone.
@@ -51,13 +51,13 @@ std::string first_error(const std::string& diagnostics) {
 
 BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
     : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file), most_seconds_(most_seconds) {
-  const Path main = file.empty() ? stock_source() : file;
+  const Path main = file.empty() ? stock_source("gpt") : file;
   source_ = {full_path(main), {{full_path(main), read_text(main)}}};
   if (file.empty()) {
-    module_ = stock_module();
+    module_ = stock_module("gpt");
     return;
   }
-  if (file.extension() == ".toml") refuse("{}: this build trains recipes (.cpp), not job files", file.string());
+  if (file.extension() == ".toml") refuse("{}: this command takes a recipe (.cpp), not a job file", file.string());
   // The compiler reads only UTF-8, so it gets a copy that goes by the original's name.
   const Path copy = work_ / "recipe.cpp";
   write_file(copy, fmt::format("#line 1 {}\n{}", to_text(name_), source_.files[source_.path]), false);
@@ -69,8 +69,8 @@ BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
 
 BuiltRecipe::BuiltRecipe(RecipeSource source)
     : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
-  if (source_.files.at(source_.path) == read_text(stock_source())) {
-    module_ = stock_module();
+  if (source_.files.at(source_.path) == read_text(stock_source("gpt"))) {
+    module_ = stock_module("gpt");
     return;
   }
   const auto copy_of = [&](const std::string& path) { return work_ / "files" / Path(full_path(path)).relative_path(); };
@@ -80,6 +80,12 @@ BuiltRecipe::BuiltRecipe(RecipeSource source)
   }
   compile(copy_of(source_.path), copy_of(source_.path).parent_path());
 }
+
+BuiltRecipe::BuiltRecipe(Stock stock)
+    : work_(scoria_home() / "work"),
+      source_{stock_source(stock.name)},
+      name_(stock.name),
+      module_(stock_module(stock.name)) {}
 
 void BuiltRecipe::compile(const Path& file, const Path& folder) {
   module_ = work_ / "recipe.so";
@@ -96,7 +102,9 @@ void BuiltRecipe::compile(const Path& file, const Path& folder) {
 
 Program BuiltRecipe::record(RunSettings& settings) const {
   settings.recipe = source_;
-  write_file(work_ / "settings", to_text(settings), false);
+  Json request = settings;
+  request["keeps_gradients"] = settings.keeps_gradients;
+  write_file(work_ / "settings", to_text(request), false);
   const ProcessResult result = run_process({.arguments = {program_path(), "record", module_, work_.path()}},
                                            std::min(kRecordSeconds, most_seconds_));
   // What the recipe prints must not mix with the results.
@@ -110,7 +118,8 @@ Program BuiltRecipe::record(RunSettings& settings) const {
 }
 
 void record_in_this_process(const Path& module, const Path& folder) {
-  const RunSettings settings = Json::parse(read_file(folder / "settings"));
+  const Json request = Json::parse(read_file(folder / "settings"));
+  const RunSettings settings = request;
   Recorder recorder({settings.dtype(), settings.seq_len, settings.small_run, settings.hypers});
   std::string program;
   try {
@@ -118,8 +127,9 @@ void record_in_this_process(const Path& module, const Path& folder) {
     if (entry == nullptr)
       refuse("{}: the recipe lacks its last line, SCORIA_RECIPE(forward, update);", settings.recipe.path);
     recorder.check_settings();
-    program = serialize(record_language_model(
-        recorder, *entry(), {static_cast<int>(settings.vocab), settings.batch_size, settings.accumulation()}));
+    program = serialize(record_language_model(recorder, *entry(),
+                                              {static_cast<int>(settings.vocab), settings.batch_size,
+                                               settings.accumulation(), request.at("keeps_gradients")}));
   } catch (const std::exception& error) {
     return write_file(folder / "error", error.what(), false);
   }

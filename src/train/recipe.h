@@ -14,6 +14,11 @@ class BuiltRecipe {
   explicit BuiltRecipe(const Path& file, double most_seconds = INFINITY);
   // As a checkpoint holds it.
   explicit BuiltRecipe(RecipeSource source);
+  // One of recipes/, which was built with the program.
+  struct Stock {
+    std::string name;
+  };
+  explicit BuiltRecipe(Stock stock);
 
   // In a child process, so that a recipe that crashes or hangs gives an error. Sets settings.recipe.
   Program record(RunSettings& settings) const;

@@ -31,9 +31,10 @@ Path choose_run_folder(const Path& out, bool resume) {
   return runs.rbegin()->second;
 }
 
-RunFolder::RunFolder(const Path& path)
-    : events_(path / "events.jsonl"), lock_(lock_file(path), FileLock::Mode::try_once) {
-  if (!lock_.held()) refuse("{}: another process is training here; choose another --out", path.string());
+RunFolder::RunFolder(const Path& path, bool is_keeper) : events_(path / "events.jsonl") {
+  if (!is_keeper) return;
+  if (!lock_.emplace(lock_file(path), FileLock::Mode::try_once).held())
+    refuse("{}: another process is training here; choose another --out", path.string());
   // What a killed process left half written.
   for (const auto& entry : fs::directory_iterator(path)) {
     if (entry.path().string().starts_with(checkpoint_file(path).string() + ".") && entry.path().extension() == ".tmp")
@@ -59,7 +60,7 @@ void RunFolder::log(const char* event, const Json& fields) {
 
 bool RunFolder::try_to_write(const std::function<void()>& write) {
   try {
-    write();
+    if (lock_) write();
     return true;
   } catch (const Error& error) {
     if (write_error_.empty()) warn("{}", write_error_ = error.what());

@@ -10,7 +10,8 @@ Path choose_run_folder(const Path& out, bool resume);
 // Holds a run's folder for this process alone, and appends to its events.jsonl.
 class RunFolder {
  public:
-  explicit RunFolder(const Path& path);
+  // Unless `is_keeper`, as on all ranks but one, it writes nothing.
+  RunFolder(const Path& path, bool is_keeper);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
@@ -23,7 +24,7 @@ class RunFolder {
 
  private:
   Path events_;
-  FileLock lock_;
+  std::optional<FileLock> lock_;
   Descriptor descriptor_;
   std::string write_error_;
 };

@@ -26,17 +26,44 @@ std::optional<DType> dtype_named(std::string_view name) {
 
 }  // namespace
 
-void write_safetensors(const Path& path, Session& session, std::vector<Slot> slots, const Metadata& metadata) {
+TensorSource source_of(Session& session, const Slot& slot) {
+  return {slot, [&session, slot](void* data, int64_t bytes, int64_t start) { session.read(slot, data, bytes, start); }};
+}
+
+TensorSource source_of(const TensorInfo& info, std::string bytes) {
+  return {info, [held = std::make_shared<std::string>(std::move(bytes))](void* data, int64_t count, int64_t start) {
+            held->copy(static_cast<char*>(data), count, start);
+          }};
+}
+
+std::string bytes_of(const TensorSource& source) {
+  std::string bytes(source.bytes(), '\0');
+  source.read(bytes.data(), source.bytes(), 0);
+  return bytes;
+}
+
+TensorSource converted(TensorSource source, DType dtype) {
+  if (source.dtype == dtype) return source;
+  return {{source.name, dtype, source.shape}, [source, dtype](void* data, int64_t bytes, int64_t start) {
+            const int64_t count = bytes / size_of(dtype), size = size_of(source.dtype);
+            std::vector<char> given(count * size);
+            source.read(given.data(), count * size, start / size_of(dtype) * size);
+            for (int64_t i = 0; i < count; ++i)
+              store_element(dtype, data, i, load_element(source.dtype, given.data(), i));
+          }};
+}
+
+void write_safetensors(const Path& path, std::vector<TensorSource> tensors, const Metadata& metadata) {
   // The widest types first, which keeps every tensor aligned.
-  std::ranges::stable_sort(slots, std::greater(), [](const Slot& slot) { return size_of(slot.dtype); });
+  std::ranges::stable_sort(tensors, std::greater(), [](const TensorSource& tensor) { return size_of(tensor.dtype); });
   Json header{{"__metadata__", {{kChecksumKey, std::string(kChecksumDigits, '0')}}}};
   for (const auto& [key, value] : metadata) header["__metadata__"][key] = value;
   int64_t offset = 0;
-  for (const Slot& slot : slots) {
-    header[slot.name] = {{"dtype", kTypeNames.at(static_cast<size_t>(slot.dtype))},
-                         {"shape", slot.shape},
-                         {"data_offsets", {offset, offset + slot.bytes()}}};
-    offset += slot.bytes();
+  for (const TensorSource& tensor : tensors) {
+    header[tensor.name] = {{"dtype", kTypeNames.at(static_cast<size_t>(tensor.dtype))},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + tensor.bytes()}}};
+    offset += tensor.bytes();
   }
   std::string text = to_text(header);
   text.resize(round_up(std::ssize(text), 8), ' ');
@@ -51,10 +78,10 @@ void write_safetensors(const Path& path, Session& session, std::vector<Slot> slo
   write(&header_bytes, sizeof(header_bytes));
   write(text.data(), text.size());
   std::vector<char> piece(kPieceBytes);
-  for (const Slot& slot : slots) {
-    for (int64_t start = 0; start < slot.bytes(); start += kPieceBytes) {
-      const int64_t size = std::min(kPieceBytes, slot.bytes() - start);
-      session.read(slot, piece.data(), size, start);
+  for (const TensorSource& tensor : tensors) {
+    for (int64_t start = 0; start < tensor.bytes(); start += kPieceBytes) {
+      const int64_t size = std::min(kPieceBytes, tensor.bytes() - start);
+      tensor.read(piece.data(), size, start);
       write(piece.data(), size);
     }
   }
@@ -68,7 +95,6 @@ SafetensorsFile::SafetensorsFile(const Path& path) : path_(path), file_(path) {
   } catch (const Json::exception&) {
     refuse("{}: damaged, or not a safetensors file: its header cannot be read", path.string());
   }
-  if (has_checksum()) verify();
 }
 
 void SafetensorsFile::read_header() {
@@ -95,6 +121,7 @@ void SafetensorsFile::read_header() {
 bool SafetensorsFile::has_checksum() const { return file_.bytes().substr(sizeof(uint64_t)).starts_with(kHeaderStart); }
 
 void SafetensorsFile::verify() const {
+  if (!has_checksum() || is_verified_) return;
   const std::string_view bytes = file_.bytes();
   Digest checksum;
   checksum.add(bytes.substr(0, kChecksumOffset));
@@ -105,42 +132,26 @@ void SafetensorsFile::verify() const {
   }
   if (checksum.finish() != bytes.substr(kChecksumOffset, kChecksumDigits))
     refuse("{}: damaged: its contents do not match its checksum", path_.string());
+  is_verified_ = true;
 }
 
-std::vector<std::string> SafetensorsFile::names() const {
-  std::vector<std::string> names;
-  names.reserve(entries_.size());
-  for (const auto& [name, entry] : entries_) names.push_back(name);
-  return names;
-}
-
-void SafetensorsFile::load(const Slot& slot, Session& session) const {
-  const auto found = entries_.find(slot.name);
-  if (found == entries_.end()) refuse("{}: it has no tensor '{}', which the model needs", path_.string(), slot.name);
-  const Entry& entry = found->second;
-  if (entry.shape != slot.shape) {
-    refuse("{}: '{}' is {}, but the model needs {}", path_.string(), slot.name, to_string(entry.shape),
-           to_string(slot.shape));
+void SafetensorsFile::read(const std::string& name, int64_t first, int64_t count, DType dtype, void* data) const {
+  verify();
+  const Entry& entry = entries_.at(name);
+  const auto stored = dtype_named(entry.type);
+  const bool converts = is_float(dtype) && (entry.type == "F64" || (stored && is_float(*stored)));
+  if (stored != dtype && !converts)
+    refuse("{}: '{}' is {}, but the model needs {}", path_.string(), name, entry.type, name_of(dtype));
+  const int64_t size = stored ? size_of(*stored) : int64_t{sizeof(double)};
+  if (std::ssize(entry.bytes) != product(entry.shape) * size)
+    refuse("{}: damaged: '{}' has the wrong length", path_.string(), name);
+  const std::string_view bytes = entry.bytes.substr(first * size, count * size);
+  if (stored == dtype) std::memcpy(data, bytes.data(), bytes.size());
+  for (int64_t i = 0; stored != dtype && i < count; ++i) {
+    double value = stored ? load_element(*stored, bytes.begin(), i) : 0;
+    if (!stored) std::memcpy(&value, &bytes[i * size], sizeof(value));
+    store_element(dtype, data, i, value);
   }
-  const auto dtype = dtype_named(entry.type);
-  const bool converts = is_float(slot.dtype) && (entry.type == "F64" || (dtype && is_float(*dtype)));
-  if (dtype != slot.dtype && !converts)
-    refuse("{}: '{}' is {}, but the model needs {}", path_.string(), slot.name, entry.type, name_of(slot.dtype));
-  const int64_t count = product(slot.shape);
-  if (std::ssize(entry.bytes) != count * (dtype ? size_of(*dtype) : 8))
-    refuse("{}: damaged: '{}' has the wrong length", path_.string(), slot.name);
-  if (dtype == slot.dtype) {
-    session.write(slot, entry.bytes.data(), slot.bytes());
-  } else {
-    std::vector<char> converted(slot.bytes());
-    for (int64_t i = 0; i < count; ++i) {
-      double value = dtype ? load_element(*dtype, entry.bytes.data(), i) : 0;
-      if (!dtype) std::memcpy(&value, &entry.bytes[i * sizeof(value)], sizeof(value));
-      store_element(slot.dtype, converted.data(), i, value);
-    }
-    session.write(slot, converted.data(), slot.bytes());
-  }
-  file_.release_pages();
 }
 
 }  // namespace scoria

@@ -11,33 +11,50 @@ namespace scoria {
 
 using Metadata = std::map<std::string, std::string>;
 
-// Atomically. Each slot is stored under its own name, and the metadata gains a checksum of the whole file.
-void write_safetensors(const Path& path, Session& session, std::vector<Slot> slots, const Metadata& metadata);
+struct TensorSource : TensorInfo {
+  // Called for each piece of its bytes in turn.
+  std::function<void(void* data, int64_t bytes, int64_t start)> read;
+};
+
+TensorSource source_of(Session& session, const Slot& slot);
+// A source that holds its bytes.
+TensorSource source_of(const TensorInfo& info, std::string bytes);
+std::string bytes_of(const TensorSource& source);
+// To another float type.
+TensorSource converted(TensorSource source, DType dtype);
+
+// Atomically. The metadata gains a checksum of the whole file.
+void write_safetensors(const Path& path, std::vector<TensorSource> tensors, const Metadata& metadata);
 
 class SafetensorsFile {
  public:
-  // Refuses a file that is malformed or cut short, or that fails the checksum if it has one.
-  explicit SafetensorsFile(const Path& path);
-
-  const Metadata& metadata() const { return metadata_; }
-  bool has_checksum() const;
-  std::vector<std::string> names() const;
-  // Converts between float types. Refuses a tensor that is missing or has another shape.
-  void load(const Slot& slot, Session& session) const;
-
- private:
   struct Entry {
     std::string type;
     Dims shape;
     std::string_view bytes;
   };
-  void read_header();
+
+  // Refuses a file whose header is malformed, or that is cut short.
+  explicit SafetensorsFile(const Path& path);
+
+  const Path& path() const { return path_; }
+  const Metadata& metadata() const { return metadata_; }
+  const std::map<std::string, Entry>& entries() const { return entries_; }
+  bool has_checksum() const;
+  // Refuses a file that fails its checksum, if it has one. Only the first call reads it.
   void verify() const;
+  // Copies `count` elements of a tensor from `first` on, and converts between float types.
+  void read(const std::string& name, int64_t first, int64_t count, DType dtype, void* data) const;
+  void release_pages() const { file_.release_pages(); }
+
+ private:
+  void read_header();
 
   Path path_;
   MappedFile file_;
   Metadata metadata_;
   std::map<std::string, Entry> entries_;
+  mutable bool is_verified_ = false;
 };
 
 }  // namespace scoria

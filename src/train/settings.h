@@ -28,6 +28,7 @@ struct RunSettings {
   int64_t steps = 0;       // 0 with a time budget.
   double time_budget = 0;  // 0 with a step count.
   std::string data, corpus_digest, init;
+  bool keeps_gradients = false;  // For this process alone; it is not stored.
 
   bool is_upstream() const { return profile == "upstream"; }
   DType dtype() const { return precision == "bf16" ? DType::bf16 : DType::f32; }

@@ -5,14 +5,9 @@
 #include "base/outcome.h"
 #include "data/packer.h"
 #include "train/checkpoint.h"
+#include "train/sampling.h"
 
 namespace scoria {
-
-struct SampleOptions {
-  std::string prompt;
-  int64_t tokens = 100, top_k = 0, seed = 42;
-  double temperature = 1;  // 0 takes the likeliest token.
-};
 
 class TrainedModel {
  public:
@@ -32,5 +27,7 @@ class TrainedModel {
   Device& device_;
   Program program_;
 };
+
+Outcome outcome_of_export(const std::vector<Path>& files);
 
 }  // namespace scoria

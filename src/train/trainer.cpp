@@ -2,17 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 
 #include "base/console.h"
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "data/prepare.h"
+#include "train/agreement.h"
 #include "train/audit.h"
 #include "train/checkpoint.h"
 #include "train/evaluation.h"
 #include "train/language_model.h"
-#include "train/planning.h"
+#include "train/loop.h"
 #include "train/report.h"
 #include "train/run_folder.h"
 #include "train/trace.h"
@@ -25,13 +25,15 @@ constexpr double kH100Flops = 989.5e12;
 constexpr double kDivergedLoss = 100;
 constexpr double kSecondsBetweenLoggedLines = 2;
 
-bool is_interrupted() { return interrupt_received() != 0; }
+bool is_interrupted() { return on_any_rank(interrupt_received() != 0); }
 
-class Trainer {
+// Trains a recipe against a budget, and scores it. Of several ranks, the first keeps the run's folder.
+class Trainer final : TrainingLoop {
  public:
   Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record,
           const Corpus& corpus, PlannedRun planned)
-      : options_(options),
+      : TrainingLoop(std::move(planned), device, record.settings.seed, record.settings.accumulation()),
+        options_(options),
         device_(device),
         path_(std::move(folder)),
         clock_(clock),
@@ -39,25 +41,18 @@ class Trainer {
         settings_(record_.settings),
         progress_(record_.progress),
         corpus_(corpus),
-        program_(std::move(planned.program)),
-        session_(std::move(planned.plan), device),
         batches_(corpus.train(), settings_),
         step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
 
   Outcome run(const std::optional<Checkpoint>& checkpoint) {
     checkpoint&& progress_.step() > 0 ? restore(*checkpoint) : initialize();
-    folder_.emplace(path_);
+    folder_.emplace(path_, is_first_rank());
     catch_interrupts();
     begin(checkpoint.has_value());
-    for (Stopwatch since_saved; !is_done();) {
-      if (is_interrupted() || progress_.step() >= options_.stop_after.value_or(INT64_MAX)) return stop();
-      if (since_saved.seconds() >= options_.checkpoint_seconds) {
-        save();
-        since_saved = {};
-      }
-      if (const auto loss = step(); loss && !(*loss <= kDivergedLoss))
-        return diverge(fmt::format("the loss is {} at step {}", *loss, progress_.step()));
-    }
+    const Ending ending = run_steps();
+    if (ending == Ending::stopped) return stop();
+    if (ending == Ending::diverged)
+      return diverge(fmt::format("the loss is {} at step {}", last_loss_, progress_.step()));
     end_progress();
     save();
     if (const std::string leak = options_.audits ? find_leak(session_, corpus_, settings_) : ""; !leak.empty())
@@ -70,23 +65,12 @@ class Trainer {
   }
 
  private:
-  // A scalar output, on its way from the device.
-  struct Reading {
-    std::string name;
-    double weight;
-    float value = 0;
-  };
-
-  void run_seeded(const std::string& function) {
-    session_.set_scalar(function, "seed", static_cast<int32_t>(settings_.seed));
-    session_.run(function, timings_);
-  }
-
   void initialize() {
     run_seeded("init");
     if (!settings_.init.empty()) {
-      const SafetensorsFile weights(settings_.init);
-      for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter})) weights.load(slot, session_);
+      const StoredTensors weights(settings_.init);
+      for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter}))
+        weights.load(slot, shards_, session_);
       for (const std::string& name : weights.names()) {
         if (!session_.plan().state.contains(name))
           warn("{}: the model has no '{}', so it is left out", settings_.init, name);
@@ -96,48 +80,43 @@ class Trainer {
   }
 
   void restore(const Checkpoint& checkpoint) {
-    checkpoint.load(program_, session_);
+    checkpoint.load(program_, session_, shards_);
     batches_.packer.restore(progress_.data_position);
     saved_step_ = progress_.step();
     for (const double loss : progress_.losses) smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
-    if (progress_.device != device_.description())
+    if (progress_.device != description())
       note("the run began on {}, so its last bits may differ from an unbroken run's", progress_.device);
   }
 
   void begin(bool is_resumed) {
-    progress_.device = device_.description();
-    if (!is_resumed) {
+    progress_.device = description();
+    if (!is_resumed && is_first_rank()) {
       if (std::filesystem::exists(checkpoint_file(path_)))
         refuse("{}: another run has just begun here", path_.string());
-      save_checkpoint(path_, record_, program_, session_);
-      saved_step_ = 0;
+      save_checkpoint(path_, record_, {});
     }
+    if (!is_resumed) saved_step_ = 0;
     note("{}: depth {}, {:.1f}M parameters, context {}, {} tokens a step, {} evaluated; {} on {}", path_.string(),
          depth_of(program_), 1e-6 * static_cast<double>(count_parameters(program_)), settings_.seq_len,
          with_commas(settings_.total_batch_size), with_commas(evaluated_tokens(settings_)), settings_.precision,
          progress_.device);
-    peak_flops_ = device_.peak_flops(settings_.dtype());
+    peak_flops_ = measured_peak();
     startup_seconds_ = clock_.seconds();
     folder_->log("start", described({{"step", progress_.step()}}));
   }
 
-  bool is_done() const {
-    return settings_.steps > 0 ? progress_.step() >= settings_.steps : progress_.seconds >= settings_.time_budget;
+  std::string description() const {
+    const int ranks = World::current().size();
+    return ranks == 1 ? device_.description() : fmt::format("{} ranks of {}", ranks, device_.description());
   }
+  double measured_peak() const { return World::current().size() * device_.peak_flops(settings_.dtype()); }
+
+  int64_t steps_done() const override { return progress_.step(); }
   int64_t free_steps() const { return settings_.is_upstream() ? kUpstreamFreeSteps : 0; }
 
-  double fraction_done() const {
+  double fraction_done() const override {
     return settings_.steps > 0 ? static_cast<double>(progress_.step()) / static_cast<double>(settings_.steps)
                                : progress_.seconds / settings_.time_budget;
-  }
-
-  // Also asks for the function's loss and reports, each of which will count `weight` times.
-  void run_clocked(const std::string& function, double weight) {
-    session_.set_scalar(function, "step", static_cast<int32_t>(progress_.step()));
-    session_.set_scalar(function, "progress", static_cast<float>(fraction_done()));
-    run_seeded(function);
-    for (const auto& [name, slot] : session_.plan().functions.at(function).outputs)
-      session_.read_later(slot, &readings_.emplace_back(Reading{name, weight}).value, sizeof(float));
   }
 
   // A step can be given up halfway if its micro-batches change nothing that is saved.
@@ -147,44 +126,35 @@ class Trainer {
     });
   }
 
-  // Gives the loss, unless the step was given up.
-  std::optional<double> step() {
-    const Stopwatch watch;
-    const int64_t count = settings_.accumulation();
-    const double share = 1 / static_cast<double>(count);
-    const std::string position = count > 1 ? batches_.packer.position() : "";
+  bool begin_step() override {
+    if (progress_.step() >= options_.stop_after.value_or(INT64_MAX)) return false;
+    if (unsaved_seconds_ >= options_.checkpoint_seconds) save();
     timings_ = options_.trace ? trace_.begin_step() : nullptr;
-    readings_.clear();
-    for (int32_t micro_batch = 0; micro_batch < count; ++micro_batch) {
-      if (micro_batch > 0 && is_interrupted() && can_abandon_step()) {
-        session_.wait();
-        batches_.packer.restore(position);
-        return std::nullopt;
-      }
-      batches_.feed(session_, "micro_step");
-      session_.set_scalar("micro_step", "micro_batch", micro_batch);
-      run_clocked("micro_step", share);
+    if (settings_.accumulation() > 1) position_of_step_ = batches_.packer.position();
+    return true;
+  }
+
+  bool feed(int32_t micro_step) override {
+    if (micro_step > 0 && interrupt_received() != 0 && World::current().size() == 1 && can_abandon_step()) {
+      batches_.packer.restore(position_of_step_);
+      return false;
     }
+    batches_.feed(session_, "micro_step");
+    return true;
+  }
+
+  void before_update() override {
     if (!options_.gradients_file.empty() && !std::exchange(has_saved_gradients_, true)) save_gradients();
-    if (program_.find("update") != nullptr) run_clocked("update", 1);
-    // The step's only wait. Weights that a diverged step has spoilt are never saved.
-    session_.wait();
-    Json reported = Json::object();
-    double loss = 0;
-    for (const auto& [name, weight, value] : readings_) {
-      if (name.starts_with(kReportPrefix)) {
-        const std::string key = name.substr(kReportPrefix.size());
-        reported[key] = reported.value(key, 0.0) + weight * value;
-      } else {
-        loss = settings_.is_upstream() ? value : loss + weight * value;
-      }
-    }
-    if (!(loss <= kDivergedLoss)) return loss;
-    count_step(loss, watch.seconds(), reported);
-    return loss;
+  }
+
+  bool end_step(const Step& step) override {
+    last_loss_ = settings_.is_upstream() ? step.last_loss : step.loss;
+    if (last_loss_ <= kDivergedLoss) count_step(last_loss_, step.seconds, step.reported);
+    return last_loss_ <= kDivergedLoss;
   }
 
   void count_step(double loss, double seconds, const Json& reported) {
+    unsaved_seconds_ += seconds;
     if (options_.trace) trace_.end_step();
     smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
     Json event{{"step", progress_.step()},
@@ -201,23 +171,39 @@ class Trainer {
     event["remaining_seconds"] = settings_.steps > 0 ? seconds * static_cast<double>(settings_.steps - progress_.step())
                                                      : std::max(0.0, settings_.time_budget - progress_.seconds);
     folder_->log("step", event);
-    if (progress_redraws() || is_done() || clock_.seconds() >= next_line_seconds_) {
+    if (progress_redraws() || fraction_done() >= 1 || clock_.seconds() >= next_line_seconds_) {
       show_progress(progress_line(event));
       next_line_seconds_ = clock_.seconds() + kSecondsBetweenLoggedLines;
     }
   }
 
   void save_gradients() {
-    std::vector<Slot> slots = slots_of(program_, session_, {StateKind::temporary});
-    std::erase_if(slots, [](const Slot& slot) { return !slot.name.starts_with(kGradientPrefix); });
-    for (Slot& slot : slots) slot.name.erase(0, kGradientPrefix.size());
-    write_safetensors(options_.gradients_file, session_, slots, {});
+    std::vector<TensorSource> gradients;
+    for (const Slot& slot : slots_of(program_, session_, {StateKind::temporary})) {
+      if (slot.name.starts_with(kGradientPrefix))
+        gradients.emplace_back(source_of(session_, slot)).name.erase(0, kGradientPrefix.size());
+    }
+    write_safetensors(options_.gradients_file, gradients, {});
+  }
+
+  // On the first rank. Ranks cut state by rows, so their parts follow each other.
+  TensorSource whole_of(const Slot& slot) {
+    if (!shards_.contains(slot.name) || shards_.at(slot.name).whole == slot.shape) return source_of(session_, slot);
+    std::string bytes;
+    for (const std::string& part : World::current().exchange(bytes_of(source_of(session_, slot)))) {
+      if (is_first_rank()) bytes += part;
+    }
+    return source_of({slot.name, slot.dtype, shards_.at(slot.name).whole}, std::move(bytes));
   }
 
   void save() {
+    unsaved_seconds_ = 0;
     if (saved_step_ == progress_.step()) return;
     progress_.data_position = batches_.packer.position();
-    if (!folder_->try_to_write([&] { save_checkpoint(path_, record_, program_, session_); })) return;
+    std::vector<TensorSource> tensors;
+    for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter, StateKind::saved}))
+      tensors.push_back(whole_of(slot));
+    if (on_any_rank(!folder_->try_to_write([&] { save_checkpoint(path_, record_, tensors); }))) return;
     saved_step_ = progress_.step();
     folder_->log("checkpoint", {{"step", saved_step_}});
   }
@@ -227,6 +213,7 @@ class Trainer {
   Json described(Json fields) const {
     fields.update({{"device", device_.kind()},
                    {"precision", settings_.precision},
+                   {"world_size", World::current().size()},
                    {"conditions", conditions_of(settings_, corpus_, options_.held_out, progress_.device)},
                    {"run", path_.string()},
                    {"peak_vram_mb", arena_megabytes()},
@@ -263,8 +250,9 @@ class Trainer {
     save();
     const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}",
                                             progress_.step(), path_.string());
-    if (!is_interrupted()) note("{}", message);
-    return conclude("stopped", Json::object(), "", is_interrupted() ? message : "");
+    const bool is_error = is_interrupted();
+    if (!is_error) note("{}", message);
+    return conclude("stopped", Json::object(), "", is_error ? message : "");
   }
 
   Outcome diverge(const std::string& cause) {
@@ -273,7 +261,7 @@ class Trainer {
   }
 
   Outcome finish(double val_bpb, double evaluation_seconds) {
-    peak_flops_ = std::max(peak_flops_, device_.peak_flops(settings_.dtype()));
+    peak_flops_ = std::max(peak_flops_, measured_peak());
     const auto steps = static_cast<double>(progress_.step()),
                step_tokens = static_cast<double>(settings_.total_batch_size);
     const auto per_second = [&](double amount) { return progress_.seconds > 0 ? amount / progress_.seconds : 0; };
@@ -304,13 +292,11 @@ class Trainer {
   const RunSettings& settings_;
   RunProgress& progress_;
   const Corpus& corpus_;
-  Program program_;
-  Session session_;
   BatchFeeder batches_;
   std::optional<RunFolder> folder_;  // Made only once the run is sure to start.
-  std::deque<Reading> readings_;
+  std::string position_of_step_;
   Trace trace_;
-  std::vector<LaunchTiming>* timings_ = nullptr;
+  double last_loss_ = 0, unsaved_seconds_ = 0;
   double step_flops_, peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0, next_line_seconds_ = 0;
   int64_t saved_step_ = -1;
   bool has_saved_gradients_ = false;
@@ -335,7 +321,9 @@ Outcome train(const TrainOptions& options, Device& device) {
   const Stopwatch clock;
   check_range("--stop-after", options.stop_after, 0, INT32_MAX);
   if (!(options.checkpoint_seconds >= 0)) refuse("--checkpoint-every must be a number of seconds, 0 or more");
-  const Path folder = choose_run_folder(options.out, options.resume);
+  if (World::current().size() > 1 && (options.audits || !options.gradients_file.empty()))
+    refuse("{} needs a run on one device", options.audits ? "--audit" : "--save-gradients");
+  const Path folder = of_first_rank(choose_run_folder(options.out, options.resume));
   std::optional<Checkpoint> checkpoint;
   if (std::error_code error; std::filesystem::exists(checkpoint_file(folder), error)) {
     if (!options.resume)
@@ -365,7 +353,8 @@ Outcome train(const TrainOptions& options, Device& device) {
   Program program = checkpoint ? recipe.record(settings) : record_with_batch(recipe, settings, options.request);
   if (const std::string fault = options.audits ? find_training_in_evaluation(program) : ""; !fault.empty())
     refuse("{}", fault);
-  PlannedRun planned = plan_run(recipe, std::move(program), settings, device.target(), room);
+  const Mesh mesh = data_parallel_mesh(World::current().size(), options.shards_state, settings);
+  PlannedRun planned = plan_run(recipe, std::move(program), settings, device.target(), room, mesh);
   return Trainer(options, device, folder, clock, record, corpus, std::move(planned)).run(checkpoint);
 }
 

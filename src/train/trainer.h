@@ -10,6 +10,7 @@ struct TrainOptions {
   RunRequest request;
   std::string out, gradients_file;
   bool resume = false, trace = false, audits = false;
+  bool shards_state = false;  // Across the ranks, which otherwise each hold all of it.
   Part held_out = Part::whole;
   std::optional<int64_t> stop_after;  // Steps in all.
   double checkpoint_seconds = 60;

@@ -7,9 +7,10 @@ namespace scoria {
 namespace {
 
 // A folder may include only itself and folders of a lower rank.
-const std::map<std::string, int> kRanks{{"base", 0},     {"fleet", 1},   {"scoria", 2},  {"graph", 3},     {"nn", 4},
-                                        {"compiler", 5}, {"device", 6},  {"runtime", 7}, {"data", 8},      {"train", 9},
-                                        {"report", 10},  {"doctor", 11}, {"jobs", 11},   {"research", 11}, {"cli", 12}};
+const std::map<std::string, int> kRanks{
+    {"base", 0},    {"fleet", 1},   {"scoria", 2},    {"graph", 3},     {"nn", 4},      {"compiler", 5},
+    {"device", 6},  {"runtime", 7}, {"data", 8},      {"train", 9},     {"report", 10}, {"pretrain", 11},
+    {"doctor", 12}, {"jobs", 12},   {"research", 12}, {"validate", 12}, {"cli", 13}};
 
 // Calls `check(file, folder)` for each project folder that a source file under `top` includes.
 template <class Check>

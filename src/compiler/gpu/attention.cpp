@@ -68,11 +68,11 @@ std::string attention_text(const AttentionOp& op) {
     return heads({positions * count * op.head_size, count * op.head_size, op.head_size, kWidestAccess});
   };
   const int64_t nearest = op.causal ? op.queries - op.keys : -kAnyDistance;
-  return fmt::format("{}, Attention{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
+  return fmt::format("{}, Attention{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
                      stored_type(op.dtype), op.batch, op.queries, op.keys, op.heads, op.key_heads, op.head_size,
                      nearest, op.window >= 0 ? nearest + op.window : kAnyDistance, op.scale < 0, heads(op.q),
                      heads(op.k), heads(op.v), heads(op.d_out), dense(op.queries, op.heads),
-                     dense(op.keys, op.key_heads));
+                     dense(op.keys, op.key_heads), op.has_documents);
 }
 
 class AttentionCandidates {

@@ -61,12 +61,13 @@ class Attention {
     auto* sums = reinterpret_cast<float*>(scratch + sums_);
     std::fill_n(sums, queries.size() * width_, 0.0F);
     load_rows(op_, simd_, head_of(op_, operands[0], op_.q, batch, head), queries, scratch + queries_);
-    const Interval seen = keys_seen(op_, queries);
+    const Mask mask(op_, operands + 6, batch);
+    const Interval seen = mask.keys_seen(queries);
     for (int64_t index = seen.begin / kKeyTile; index * kKeyTile < seen.end; ++index) {
       const Interval keys = key_tile(index);
       Word* tile = packed_tile(operands, batch, head / (op_.heads / op_.key_heads), index);
       const auto visible = [&](int64_t row, int64_t rows) {
-        return keys_seen(op_, {queries.begin + row, queries.begin + row + rows}).within(keys).relative_to(keys.begin);
+        return mask.keys_seen({queries.begin + row, queries.begin + row + rows}).within(keys).relative_to(keys.begin);
       };
       for (int64_t row = 0; row < queries.size(); row += kStripRows) {
         const int64_t rows = std::min<int64_t>(kStripRows, queries.size() - row);
@@ -85,11 +86,11 @@ class Attention {
     }
     float* log_sums = static_cast<float*>(operands[4]) + (batch * op_.heads + head) * op_.queries + queries.begin;
     for (int64_t row = 0; row < queries.size(); ++row, sums += width_) {
-      const float share = 1 / totals[row];
+      const float share = totals[row] == 0 ? 0 : 1 / totals[row];
       for (int64_t d = 0; d < width_; ++d) sums[d] *= share;
       simd_.convert(sums, DType::f32, result_row(op_, operands[3], false, batch, queries.begin + row, head), op_.dtype,
                     op_.head_size);
-      log_sums[row] = largest[row] + std::log(totals[row]);
+      log_sums[row] = totals[row] == 0 ? -1e30F : largest[row] + std::log(totals[row]);
     }
   }
 

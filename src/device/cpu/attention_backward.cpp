@@ -50,7 +50,8 @@ class AttentionBackward {
                       index / shares / op_.key_heads,
                       key_head,
                       index % shares,
-                      {key_head * group, (key_head + 1) * group}};
+                      {key_head * group, (key_head + 1) * group},
+                      Mask(op_, operands + kBounds, index / shares / op_.key_heads)};
       for (int64_t head = task.heads.begin; head < task.heads.end; ++head) start_head(task, head);
       for (const Interval keys : shares_[task.share]) run_key_tile(task, keys);
     });
@@ -62,13 +63,14 @@ class AttentionBackward {
   }
 
  private:
-  enum Operand : uint8_t { kQ, kK, kV, kOut, kLogSum, kDOut, kDQ, kDK, kDV, kScratch };
+  enum Operand : uint8_t { kQ, kK, kV, kOut, kLogSum, kDOut, kDQ, kDK, kDV, kScratch, kBounds };
 
   struct Task {
     void* const* operands;
     Word* scratch;
     int64_t batch, key_head, share;
     Interval heads;
+    Mask mask;
 
     float* floats(int64_t offset) const { return reinterpret_cast<float*>(scratch + offset); }
   };
@@ -78,7 +80,8 @@ class AttentionBackward {
     for (int64_t first = 0; first < op_.keys; first += kKeyTile) {
       const Interval keys{first, std::min(first + kKeyTile, op_.keys)};
       const auto lightest = std::ranges::min_element(loads);
-      for (int64_t key = keys.begin; key < keys.end; ++key) *lightest += queries_seeing(op_, {key, key + 1}).size();
+      for (int64_t key = keys.begin; key < keys.end; ++key)
+        *lightest += Mask(op_).queries_seeing({key, key + 1}).size();
       shares_[lightest - loads.begin()].push_back(keys);
     }
   }
@@ -116,7 +119,7 @@ class AttentionBackward {
     simd_.pack_right(v, keys.size(), op_.head_size, task.scratch + values_);
     simd_.pack_right(transposed(k), op_.head_size, keys.size(), task.scratch + keys_by_channel_);
     for (const int64_t sums : {d_keys_, d_values_}) std::fill_n(task.floats(sums), keys.size() * width_, 0.0F);
-    const Interval seeing = queries_seeing(op_, keys);
+    const Interval seeing = task.mask.queries_seeing(keys);
     for (int64_t head = task.heads.begin; head < task.heads.end; ++head) {
       const Lines q = head_of(op_, task.operands[kQ], op_.q, task.batch, head);
       const Lines d_out = head_of(op_, task.operands[kDOut], op_.d_out, task.batch, head);
@@ -144,7 +147,9 @@ class AttentionBackward {
   // Fills the strip's rows of the weights and of the scores' gradient, and adds to the queries' gradient.
   void run_strip(const Task& task, int64_t head, Interval keys, Interval strip, int64_t row) const {
     alignas(64) float scores[kStripRows][kKeyTile], d_weights[kStripRows][kKeyTile];
-    const auto visible = [&](Interval queries) { return keys_seen(op_, queries).within(keys).relative_to(keys.begin); };
+    const auto visible = [&](Interval queries) {
+      return task.mask.keys_seen(queries).within(keys).relative_to(keys.begin);
+    };
     const Interval part = visible(strip), columns = part.aligned(simd_.columns);
     const int64_t row_words = simd_.steps(kKeyTile), first_word = simd_.steps(columns.begin),
                   last_word = simd_.steps(columns.end);
@@ -180,7 +185,7 @@ class AttentionBackward {
     simd_.pack_right(transposed(x.from(queries.begin, 0)), op_.head_size, queries.size(), task.scratch + packed_right_);
     for (int64_t key = 0; key < keys.size(); key += kStripRows) {
       const Interval strip{keys.begin + key, std::min(keys.begin + key + kStripRows, keys.end)};
-      const Interval part = queries_seeing(op_, strip).within(queries).relative_to(queries.begin);
+      const Interval part = task.mask.queries_seeing(strip).within(queries).relative_to(queries.begin);
       if (part.size() == 0) continue;
       add_product(op_, simd_, strip.size(), task.scratch + packed_left_ + key * simd_.steps(queries.size()), 1,
                   kStripRows, task.scratch + packed_right_, queries.size(), part, task.floats(sums) + key * width_);

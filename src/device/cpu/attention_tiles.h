@@ -21,20 +21,40 @@ struct Interval {
   Interval aligned(int64_t unit) const { return {begin / unit * unit, round_up(end, unit)}; }
 };
 
-// The keys that any of the queries sees.
-inline Interval keys_seen(const AttentionOp& op, Interval queries) {
-  if (!op.causal) return {0, op.keys};
-  const int64_t shift = op.keys - op.queries;
-  return Interval{op.window < 0 ? 0 : queries.begin + shift - op.window, queries.end + shift}.within({0, op.keys});
-}
+// Who sees whom, in one row of the batch.
+class Mask {
+ public:
+  // Leaves documents out.
+  explicit Mask(const AttentionOp& op) : op_(&op) {}
+  // `bounds` are the operands after the scratch.
+  Mask(const AttentionOp& op, void* const* bounds, int64_t batch) : op_(&op) {
+    if (!op.has_documents) return;
+    first_keys_ = static_cast<const int32_t*>(bounds[0]) + batch * op.queries;
+    last_queries_ = static_cast<const int32_t*>(bounds[1]) + batch * op.keys;
+  }
 
-// The queries that see any of the keys.
-inline Interval queries_seeing(const AttentionOp& op, Interval keys) {
-  if (!op.causal) return {0, op.queries};
-  const int64_t shift = op.keys - op.queries;
-  return Interval{keys.begin - shift, op.window < 0 ? op.queries : keys.end - shift + op.window}.within(
-      {0, op.queries});
-}
+  // By any of the queries.
+  Interval keys_seen(Interval queries) const {
+    Interval keys{0, op_->causal ? queries.end + shift() : op_->keys};
+    if (op_->window >= 0) keys.begin = queries.begin + shift() - op_->window;
+    if (first_keys_ != nullptr) keys.begin = std::max<int64_t>(keys.begin, first_keys_[queries.begin]);
+    return keys.within({0, op_->keys});
+  }
+
+  // Any of the keys.
+  Interval queries_seeing(Interval keys) const {
+    Interval queries{op_->causal ? keys.begin - shift() : 0, op_->queries};
+    if (op_->window >= 0) queries.end = keys.end - shift() + op_->window;
+    if (last_queries_ != nullptr) queries.end = std::min<int64_t>(queries.end, last_queries_[keys.end - 1] + 1);
+    return queries.within({0, op_->queries});
+  }
+
+ private:
+  int64_t shift() const { return op_->keys - op_->queries; }
+
+  const AttentionOp* op_;
+  const int32_t *first_keys_ = nullptr, *last_queries_ = nullptr;
+};
 
 // Gives the scores of `computed` that lie outside `visible` no weight.
 inline void mask_scores(const AttentionOp& op, float* scores, Interval computed, Interval visible) {

@@ -1,0 +1,53 @@
+#include "cli/job_flags.h"
+
+#include "base/text.h"
+
+namespace scoria {
+
+void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
+  flags.option("--ngpu", ranks_, help_of_ngpu);
+  flags.footer("With a job file, --section.key VALUE overrides a key, as in --parallelism.tensor_parallel_degree 2.");
+}
+
+std::optional<int> JobFlags::ranks() const {
+  check_range("--ngpu", ranks_, 1, 1 << 20);
+  return ranks_;
+}
+
+std::string JobFlags::file(const RunRequest& request) const {
+  std::string named = lower_case(request.recipe).ends_with(".toml") ? request.recipe : "";
+  for (const pretrain::Override& given : overrides_) {
+    if (given.key != "job.config_file") continue;
+    if (!request.recipe.empty()) refuse("give {} or --job.config_file, not both", request.recipe);
+    named = given.value;
+  }
+  return named;
+}
+
+bool JobFlags::is_given(const RunRequest& request) const {
+  if (file(request).empty() && !overrides_.empty())
+    refuse("--{} overrides a job file, but none is named", overrides_[0].key);
+  return !file(request).empty();
+}
+
+pretrain::JobConfig JobFlags::config(const RunRequest& request, const std::string& out) const {
+  refuse_for_job(request.time_budget.has_value(), "--time-budget", "--training.steps");
+  refuse_for_job(request.batch_size.has_value(), "--batch-size", "--training.local_batch_size");
+  refuse_for_job(request.total_batch_size.has_value(), "--total-batch-size", "--training.global_batch_size");
+  refuse_for_job(request.eval_tokens.has_value(), "--eval-tokens", "--validation.steps");
+  refuse_for_job(!request.sets.empty() || !request.profile.empty(), "--set or --profile", "--section.key VALUE");
+  const auto text = [](std::optional<int64_t> number) { return number ? std::to_string(*number) : ""; };
+  std::vector<pretrain::Override> all{
+      {"training.dataset_path", request.data}, {"checkpoint.initial_load_path", request.init},
+      {"training.steps", text(request.steps)}, {"training.seq_len", text(request.seq_len)},
+      {"training.seed", text(request.seed)},   {"job.dump_folder", out}};
+  std::erase_if(all, [](const pretrain::Override& given) { return given.value.empty(); });
+  all.insert(all.end(), overrides_.begin(), overrides_.end());
+  return {file(request), all};
+}
+
+void refuse_for_job(bool is_set, const char* flag, const char* instead) {
+  if (is_set) refuse("{} is for recipes; a job has {}", flag, instead);
+}
+
+}  // namespace scoria

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cli/common.h"
+#include "pretrain/config.h"
+
+namespace scoria {
+
+// What `train` and `plan` take besides a recipe's flags: --ngpu, and a job file's overrides.
+class JobFlags {
+ public:
+  void declare(Flags& flags, const std::string& help_of_ngpu);
+  void take_overrides(std::vector<std::string>& words) { overrides_ = pretrain::take_overrides(words); }
+
+  std::optional<int> ranks() const;
+  // Refuses overrides without a job file.
+  bool is_given(const RunRequest& request) const;
+  // A recipe's flag sets the key that means the same, or else is refused. `out` is the value of --out.
+  pretrain::JobConfig config(const RunRequest& request, const std::string& out) const;
+
+ private:
+  std::string file(const RunRequest& request) const;
+
+  std::optional<int64_t> ranks_;
+  std::vector<pretrain::Override> overrides_;
+};
+
+void refuse_for_job(bool is_set, const char* flag, const char* instead);
+
+}  // namespace scoria

@@ -1,0 +1,53 @@
+#pragma once
+
+// The order in which the ranks of a pipeline work.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace scoria {
+
+struct Action {
+  enum class Kind : uint8_t { forward, input_gradient, weight_gradient };
+  int stage = 0;
+  Kind kind = Kind::forward;
+  int micro_batch = 0;
+
+  auto operator<=>(const Action&) const = default;
+  // As in a schedule's file: "2F0".
+  std::string text() const;
+};
+
+using Schedule = std::vector<std::vector<Action>>;  // By rank.
+
+enum class ScheduleKind : uint8_t { gpipe, one_f_one_b, interleaved_zero_bubble, v_zero_bubble };
+
+// With several stages on a rank, gpipe goes breadth first and one_f_one_b interleaves them. A V has two on each rank.
+Schedule make_schedule(ScheduleKind kind, int ranks, int stages, int micro_batches);
+// A row for each rank, of cells such as 2F0: stage, action and micro-batch. The actions are F, I, W, and B for both.
+Schedule parse_schedule(std::string_view csv);
+
+struct TimedAction {
+  Action action;
+  int rank;
+  int start;  // Each takes one unit of time.
+};
+
+// In the order of their starts, if each rank runs its next action as soon as it can. Refuses a schedule that lacks or
+// repeats an action, has a stage on two ranks, or would never finish.
+std::vector<TimedAction> simulate(const Schedule& schedule, int stages, int micro_batches);
+
+struct Pipeline {
+  std::vector<int> first_blocks{
+      0};  // Of each stage. The first also has what precedes the blocks, the last what follows.
+  int micro_batches = 1;
+  Schedule schedule;
+
+  int stages() const { return static_cast<int>(first_blocks.size()); }
+  int stage_of_block(int block) const;
+  int rank_of_stage(int stage) const;
+};
+
+}  // namespace scoria

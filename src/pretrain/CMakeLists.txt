@@ -1,0 +1,1 @@
+scoria_library(pretrain scoria_report scoria_train)

@@ -1,0 +1,235 @@
+#include "pretrain/architecture.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "data/text_reader.h"
+#include "report/escape.h"
+
+namespace scoria::pretrain {
+namespace {
+
+constexpr int64_t kLlamaVocab = 128256, kQwenVocab = 151936, kDebugVocab = 2048;
+constexpr const char* kNoExperts = "it is a mixture of experts, and those are not supported yet";
+
+Architecture llama(int64_t dim, int64_t layers, int64_t heads, int64_t kv_heads, int64_t hidden,
+                   int64_t vocab = kLlamaVocab) {
+  return {dim, layers, heads, kv_heads, dim / heads, hidden, vocab, 500000, 1e-5, false, false, /*rope_factor=*/8};
+}
+
+Architecture qwen(int64_t dim, int64_t layers, int64_t heads, int64_t hidden, bool tied, int64_t vocab = kQwenVocab) {
+  return {dim, layers, heads, 8, 128, hidden, vocab, 1e6, 1e-6, true, tied};
+}
+
+using Flavors = std::vector<std::pair<std::string, Architecture>>;
+
+Flavors flavors_of(const std::string& name) {
+  const Architecture debug = llama(256, 6, 16, 16, 768, kDebugVocab);
+  if (name == "llama3") {
+    return {{"debugmodel", debug},
+            {"debugmodel_flex_attn", debug},
+            {"8B", llama(4096, 32, 32, 8, 14336)},
+            {"70B", llama(8192, 80, 64, 8, 28672)},
+            {"405B", llama(16384, 126, 128, 8, 53248)}};
+  }
+  return {{"debugmodel", qwen(256, 8, 16, 3072, true, kDebugVocab)},
+          {"0.6B", qwen(1024, 28, 16, 3072, true)},
+          {"1.7B", qwen(2048, 28, 16, 6144, true)},
+          {"4B", qwen(2560, 36, 32, 9728, true)},
+          {"8B", qwen(4096, 36, 32, 12288, false)},
+          {"14B", qwen(5120, 40, 40, 17408, false)},
+          {"32B", qwen(5120, 64, 64, 25600, false)}};
+}
+
+Architecture named_flavor(const JobConfig& config) {
+  const std::string &name = config.text("model.name"), &flavor = config.text("model.flavor");
+  if (name == "deepseek_v3" || name == "llama4" || name == "gpt_oss") config.reject("model.name", "{}", kNoExperts);
+  if (name != "llama3" && name != "qwen3") config.reject("model.name", "the models are llama3 and qwen3");
+  if (flavor.ends_with("_moe") || flavor.find("B-A") != std::string::npos)
+    config.reject("model.flavor", "{}", kNoExperts);
+  std::vector<std::string> names;
+  for (auto [known, model] : flavors_of(name)) {
+    names.push_back(known);
+    if (lower_case(known) != lower_case(flavor)) continue;
+    model.is_debug = known.starts_with("debugmodel");
+    model.masks_documents = known.ends_with("flex_attn");
+    // torchtitan took up Llama 3.1's scaling after July.
+    if (config.is_from_july()) model.rope_factor = 1;
+    return model;
+  }
+  config.reject("model.flavor", "{} has {}; or name a Hugging Face config.json, or its folder", name,
+                fmt::join(names, ", "));
+}
+
+class ConfigReader {
+ public:
+  explicit ConfigReader(const Path& file)
+      : file_(file), json_(Json::parse(read_text(file), nullptr, /*allow_exceptions=*/false)) {
+    if (!json_.is_object()) refuse("{}: it is not valid JSON", file.string());
+  }
+
+  Architecture read() const {
+    const std::string type = value(json_, "model_type", std::string());
+    for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
+      if (value(json_, key, 0) > 0) refuse("{}: {}", file_.string(), kNoExperts);
+    }
+    if (type != "llama" && type != "qwen3")
+      refuse("{}: model_type is '{}'; it must be llama or qwen3", file_.string(), one_line(type));
+    for (const char* key : {"attention_bias", "mlp_bias", "use_sliding_window"}) require(key, false);
+    require("hidden_act", "silu");
+    require("attention_dropout", 0);
+    require("quantization_config", nullptr);
+    Architecture model{size("hidden_size"), size("num_hidden_layers"), size("num_attention_heads")};
+    model.is_qwen = type == "qwen3";
+    model.kv_heads = size("num_key_value_heads", model.heads);
+    model.head_dim = size("head_dim", model.is_qwen ? 128 : model.dim / model.heads);
+    model.hidden_dim = size("intermediate_size");
+    model.vocab = size("vocab_size");
+    model.norm_eps = value(json_, "rms_norm_eps", 1e-6);
+    model.tied = value(json_, "tie_word_embeddings", false);
+    model.longest_context = size("max_position_embeddings", model.longest_context);
+    model.config_file = file_;
+    read_rope(model);
+    return model;
+  }
+
+ private:
+  template <class T>
+  T value(const Json& object, const char* key, T otherwise) const {
+    try {
+      return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : otherwise;
+    } catch (const Json::exception&) {
+      refuse("{}: {} cannot be {}", file_.string(), key, last_line(to_text(object[key])));
+    }
+  }
+
+  int64_t size(const char* key, int64_t otherwise = 0) const {
+    const auto number = value(json_, key, otherwise);
+    if (number < 1 || number > INT32_MAX)
+      refuse("{}: {} must be there, and be a positive whole number", file_.string(), key);
+    return number;
+  }
+
+  void require(const char* key, const Json& usual) const {
+    if (value(json_, key, usual) != usual)
+      refuse("{}: {} is {}; only {} is supported", file_.string(), key, last_line(to_text(json_[key])), to_text(usual));
+  }
+
+  // transformers 5 has all of it under rope_parameters.
+  void read_rope(Architecture& model) const {
+    const Json rope = value(json_, "rope_scaling", value(json_, "rope_parameters", Json::object()));
+    model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", 10000.0));
+    const std::string type = value(rope, "rope_type", value(rope, "type", std::string("default")));
+    if (type == "default") return;
+    if (type != "llama3")
+      refuse("{}: its rope_type is '{}'; only default and llama3 are supported", file_.string(), one_line(type));
+    model.rope_factor = value(rope, "factor", 8.0);
+    model.rope_low = value(rope, "low_freq_factor", model.rope_low);
+    model.rope_high = value(rope, "high_freq_factor", model.rope_high);
+    model.rope_context = value(rope, "original_max_position_embeddings", model.rope_context);
+  }
+
+  Path file_;
+  Json json_;
+};
+
+}  // namespace
+
+std::map<std::string, std::string> Architecture::hypers() const {
+  const auto text = [](auto value) { return fmt::format("{}", value); };
+  return {{"dim", text(dim)},
+          {"layers", text(layers)},
+          {"heads", text(heads)},
+          {"kv_heads", text(kv_heads)},
+          {"head_dim", text(head_dim)},
+          {"hidden_dim", text(hidden_dim)},
+          {"norm_eps", text(norm_eps)},
+          {"qk_norm", text(is_qwen)},
+          {"tied", text(tied)},
+          {"rope_theta", text(rope_theta)},
+          {"rope_factor", text(rope_factor)},
+          {"rope_low", text(rope_low)},
+          {"rope_high", text(rope_high)},
+          {"rope_context", text(rope_context)}};
+}
+
+double Architecture::flops_per_token(int64_t seq_len) const {
+  const int64_t in_layer =
+      dim * (2 * (heads + kv_heads) * head_dim + 3 * hidden_dim + 2) + (is_qwen ? 2 * head_dim : 0);
+  return 6 * static_cast<double>(layers * in_layer + dim * (vocab + 1)) +
+         12 * static_cast<double>(layers * heads * head_dim * seq_len);
+}
+
+Json Architecture::config() const {
+  Json json{{"architectures", {is_qwen ? "Qwen3ForCausalLM" : "LlamaForCausalLM"}},
+            {"model_type", is_qwen ? "qwen3" : "llama"},
+            {"hidden_size", dim},
+            {"num_hidden_layers", layers},
+            {"num_attention_heads", heads},
+            {"num_key_value_heads", kv_heads},
+            {"head_dim", head_dim},
+            {"intermediate_size", hidden_dim},
+            {"vocab_size", vocab},
+            {"hidden_act", "silu"},
+            {"rms_norm_eps", norm_eps},
+            {"tie_word_embeddings", tied},
+            {"max_position_embeddings", longest_context},
+            {"rope_theta", rope_theta}};
+  if (rope_factor != 1) {
+    json["rope_scaling"] = {{"rope_type", "llama3"},
+                            {"factor", rope_factor},
+                            {"low_freq_factor", rope_low},
+                            {"high_freq_factor", rope_high},
+                            {"original_max_position_embeddings", rope_context}};
+  }
+  return json;
+}
+
+Architecture architecture_in(const Path& config_file) { return ConfigReader(config_file).read(); }
+
+Architecture architecture_of(const JobConfig& config) {
+  const Path flavor = config.text("model.flavor");
+  std::error_code error;
+  // A folder that happens to be called 8B is no reason to leave the table.
+  const bool is_folder = flavor.has_parent_path() && std::filesystem::is_directory(flavor, error);
+  Architecture model = is_folder || flavor.extension() == ".json"
+                           ? architecture_in(is_folder ? flavor / "config.json" : flavor)
+                           : named_flavor(config);
+  const auto resize = [&](const char* key, int64_t& size) { size = config.optional_integer(key).value_or(size); };
+  resize("model.dim", model.dim);
+  resize("model.n_layers", model.layers);
+  resize("model.n_heads", model.heads);
+  resize("model.n_kv_heads", model.kv_heads);
+  resize("model.head_dim", model.head_dim);
+  resize("model.hidden_dim", model.hidden_dim);
+  resize("model.vocab_size", model.vocab);
+  if (model.heads % model.kv_heads != 0)
+    config.reject("model.flavor", "its {} key heads do not divide its {} heads; set model.n_kv_heads", model.kv_heads,
+                  model.heads);
+  if (model.head_dim % 2 != 0) config.reject("model.flavor", "its head size of {} must be even", model.head_dim);
+  return model;
+}
+
+std::vector<std::pair<std::string, int>> tensor_axes() {
+  return {{"*.o_proj.weight", 1},
+          {"*.down_proj.weight", 1},
+          {"*_proj.weight", 0},
+          {"*.embed_tokens.weight", 0},
+          {"lm_head.weight", 0}};
+}
+
+std::string torchtitan_name_of_linear(const std::string& parameter) {
+  if (parameter == "lm_head.weight") return "output";
+  static const std::map<std::string, std::string> kNames{
+      {"self_attn.q_proj", "attention.wq"}, {"self_attn.k_proj", "attention.wk"}, {"self_attn.v_proj", "attention.wv"},
+      {"self_attn.o_proj", "attention.wo"}, {"mlp.gate_proj", "feed_forward.w1"}, {"mlp.down_proj", "feed_forward.w2"},
+      {"mlp.up_proj", "feed_forward.w3"}};
+  for (const auto& [ours, theirs] : kNames) {
+    if (parameter.ends_with(ours + ".weight")) return fmt::format("layers.{}.{}", split(parameter, '.').at(2), theirs);
+  }
+  return "";
+}
+
+}  // namespace scoria::pretrain

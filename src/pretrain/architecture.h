@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/json.h"
+#include "pretrain/config.h"
+
+namespace scoria::pretrain {
+
+// A model of recipes/llama.cpp.
+struct Architecture {
+  int64_t dim = 0, layers = 0, heads = 0, kv_heads = 0, head_dim = 0, hidden_dim = 0, vocab = 0;
+  double rope_theta = 0, norm_eps = 0;
+  bool is_qwen = false, tied = false;
+  double rope_factor = 1, rope_low = 1, rope_high = 4;
+  int64_t rope_context = 8192, longest_context = 131072;
+  bool masks_documents = false;
+  bool is_debug = false;  // It may take whatever tokenizer there is.
+  Path config_file;       // Hugging Face's, if it came from one.
+
+  std::map<std::string, std::string> hypers() const;
+  // As torchtitan counts them.
+  double flops_per_token(int64_t seq_len) const;
+  // Hugging Face's config.json.
+  Json config() const;
+};
+
+// Refuses a model of another kind, and names what makes it one.
+Architecture architecture_in(const Path& config_file);
+Architecture architecture_of(const JobConfig& config);
+
+// For tensor parallelism: the axis along which each weight is cut.
+std::vector<std::pair<std::string, int>> tensor_axes();
+// "layers.0.attention.wq" for "model.layers.0.self_attn.q_proj.weight". Empty if it is no linear layer's weight.
+std::string torchtitan_name_of_linear(const std::string& parameter);
+
+}  // namespace scoria::pretrain

@@ -1,0 +1,165 @@
+#include "pretrain/checkpoints.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/console.h"
+#include "base/text.h"
+#include "pretrain/saved_model.h"
+#include "train/agreement.h"
+
+namespace scoria::pretrain {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kVersion = 1;
+constexpr const char* kRecord = "checkpoint.json";
+constexpr std::string_view kPrefix = "step-";
+
+template <class Work>
+std::string failure_of(Work work) {
+  try {
+    work();
+    return "";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+// By way of another name, so that a kill never leaves half a checkpoint under its own.
+void discard(const Path& checkpoint) {
+  const Path doomed = Path(checkpoint).concat(".discarded");
+  fs::rename(checkpoint, doomed);
+  fs::remove_all(doomed);
+}
+
+void remove_leftovers(const Path& folder) {
+  for (const auto& entry : std::vector(fs::directory_iterator(folder), fs::directory_iterator())) {
+    const Path &path = entry.path(), kind = path.extension(), own = Path(path).replace_extension();
+    if (!path.filename().string().starts_with(kPrefix)) continue;
+    if (kind == ".replaced" && !fs::exists(own)) fs::rename(path, own);
+    if (kind == ".partial" || kind == ".discarded" || kind == ".replaced") fs::remove_all(path);
+  }
+}
+
+}  // namespace
+
+std::optional<SavedProgress> progress_in(const Path& checkpoint) {
+  const Path file = checkpoint / kRecord;
+  if (std::error_code error; !fs::exists(file, error)) return std::nullopt;
+  try {
+    const Json record = Json::parse(read_file(file));
+    if (record.at("version") != kVersion)
+      refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", checkpoint.string(),
+             to_text(record["version"]));
+    return SavedProgress{{record.at("step"), record.at("data_position"), record.at("corpus"), record.at("losses"),
+                          record.at("grad_norms")},
+                         record.at("model_only")};
+  } catch (const Json::exception&) {
+    refuse("{}: damaged; --checkpoint.load_step chooses an earlier checkpoint", file.string());
+  }
+}
+
+std::map<int64_t, Path> checkpoints_in(const Path& folder) {
+  std::map<int64_t, Path> found;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    const auto step = name.starts_with(kPrefix) ? whole_number<int64_t>(name.substr(kPrefix.size())) : std::nullopt;
+    if (step && entry.is_directory(error)) found[*step] = entry;
+  }
+  return found;
+}
+
+std::string shard_file_name() {
+  return fmt::format("rank-{:05}-of-{:05}.safetensors", World::current().rank(), World::current().size());
+}
+
+CheckpointWriter::CheckpointWriter(const Job& job, const Tokenizer& tokenizer, const Shards& shards)
+    : job_(job), tokenizer_(tokenizer), shards_(shards), folder_(job.folder("checkpoint.folder")) {
+  const std::string obstacle = of_first_rank(!is_first_rank() ? "" : failure_of([&] {
+    make_directories(folder_);
+    if (!lock_.emplace(folder_ / ".lock", FileLock::Mode::try_once).held())
+      refuse("{}: another job is saving here; choose another --job.dump_folder", folder_.string());
+    remove_leftovers(folder_);
+  }));
+  if (!obstacle.empty()) refuse("{}", obstacle);
+}
+
+void CheckpointWriter::save(const SavedProgress& progress, std::vector<TensorSource> tensors, bool is_last) {
+  commit(/*waits=*/true);
+  pending_ = progress;
+  const bool is_async = !is_last && job_.config.text("checkpoint.async_mode") != "disabled";
+  for (TensorSource& tensor : tensors) {
+    if (progress.is_model_only)
+      tensor = converted(tensor, dtype_to_export(job_.config.text("checkpoint.export_dtype")));
+    if (is_async) tensor = source_of(tensor, bytes_of(tensor));
+  }
+  const Path file = partial_folder() / (is_merged() ? "shards" : "") / shard_file_name();
+  writing_ = std::async(is_async ? std::launch::async : std::launch::deferred,
+                        [this, file, tensors = std::move(tensors)]() mutable {
+                          return failure_of([&] {
+                            make_directories(file.parent_path());
+                            write_shards(file, std::move(tensors), shards_);
+                          });
+                        });
+  if (!is_async) commit(/*waits=*/true);
+}
+
+void CheckpointWriter::commit(bool waits) {
+  if (!pending_ || (!waits && on_any_rank(writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)))
+    return;
+  const std::string own = writing_.get();
+  const std::vector<std::string> failures = World::current().exchange(own);
+  std::string failure = std::ranges::max(failures, {}, &std::string::size);
+  if (is_first_rank()) {
+    if (failure.empty()) failure = failure_of([&] { publish(); });
+    if (std::error_code error; !failure.empty()) fs::remove_all(partial_folder(), error);
+  }
+  failure.empty() ? note("saved {}", final_folder().string()) : note_failure(failure);
+  pending_.reset();
+}
+
+void CheckpointWriter::publish() const {
+  const Path partial = partial_folder(), target = final_folder();
+  const DType dtype = dtype_to_export(pending_->is_model_only ? job_.config.text("checkpoint.export_dtype")
+                                                              : job_.config.text("training.dtype"));
+  const Path of_shards = is_merged() ? partial / "shards" : partial;
+  const auto files = std::distance(fs::directory_iterator(of_shards), fs::directory_iterator());
+  if (files != World::current().size())
+    fail("{}: it has the files of {} of the {} ranks; all nodes must share the dump folder", partial.string(), files,
+         World::current().size());
+  if (is_merged()) {
+    write_weights(StoredTensors(of_shards), dtype, partial);
+    fs::remove_all(of_shards);
+  }
+  write_description(job_.model, tokenizer_, dtype, partial);
+  write_file(partial / kRecord, to_text({{"version", kVersion},
+                                         {"step", pending_->step},
+                                         {"model_only", pending_->is_model_only},
+                                         {"data_position", pending_->data_position},
+                                         {"corpus", pending_->corpus},
+                                         {"losses", pending_->losses},
+                                         {"grad_norms", pending_->grad_norms}}) +
+                                    "\n");
+  const Path replaced = Path(target).concat(".replaced");
+  if (fs::exists(target)) fs::rename(target, replaced);
+  fs::rename(partial, target);
+  // The new name must reach the disk before any older checkpoint leaves it.
+  ::fsync(Descriptor(::open(folder_.c_str(), O_RDONLY | O_CLOEXEC)).get());
+  fs::remove_all(replaced);
+  std::map<int64_t, Path> kept = checkpoints_in(folder_);
+  kept.erase(kept.upper_bound(pending_->step), kept.end());
+  const int64_t most = job_.config.integer("checkpoint.keep_latest_k");
+  for (; most > 0 && std::ssize(kept) > most; kept.erase(kept.begin())) discard(kept.begin()->second);
+}
+
+void CheckpointWriter::note_failure(const std::string& cause) {
+  warn("step {} was not saved: {}", pending_->step, cause);
+  if (error_.empty()) error_ = fmt::format("step {} was not saved: {}", pending_->step, cause);
+}
+
+}  // namespace scoria::pretrain

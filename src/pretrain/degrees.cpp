@@ -1,0 +1,110 @@
+// From a job's [parallelism] and [activation_checkpoint] to a layout.
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "base/text.h"
+#include "pretrain/job.h"
+
+namespace scoria::pretrain {
+namespace {
+
+constexpr const char *kShardKey = "parallelism.data_parallel_shard_degree",
+                     *kTensorKey = "parallelism.tensor_parallel_degree";
+
+std::vector<int64_t> divisors_of(int64_t number) {
+  std::vector<int64_t> divisors;
+  for (int64_t divisor = 1; divisor <= number; ++divisor) {
+    if (number % divisor == 0) divisors.push_back(divisor);
+  }
+  return divisors;
+}
+
+Mesh mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
+  const auto degree = [&](const char* name) {
+    return static_cast<int>(config.integer(fmt::format("parallelism.{}_degree", name)));
+  };
+  Mesh mesh{degree("pipeline_parallel"), degree("data_parallel_replicate"), degree("data_parallel_shard"),
+            degree("context_parallel"), degree("tensor_parallel")};
+  if (mesh.shard == 0) config.reject(kShardKey, "it must be positive, or -1 for the ranks that are left");
+  const int64_t others = int64_t{mesh.pipeline} * mesh.replicate * mesh.context * mesh.tensor;
+  const double fewest = static_cast<double>(others) * std::max(mesh.shard, 1);
+  if (fewest > 0x1p24) refuse("the degrees multiply to {:.0f} ranks, which no cluster has", fewest);
+  const int64_t ranks = given_ranks.value_or(static_cast<int>(fewest));
+  if (mesh.shard == -1 && ranks % others == 0) mesh.shard = static_cast<int>(ranks / others);
+  if (mesh.shard * others == ranks) return mesh;
+  std::string remedy = fmt::format("--ngpu {}", mesh.shard == -1 ? round_up(ranks, others) : mesh.shard * others);
+  if (ranks % others == 0) remedy += fmt::format(", or --{} {}", kShardKey, ranks / others);
+  if (ranks % others != 0)
+    remedy += fmt::format(", or other degrees whose product is {}", fmt::join(divisors_of(ranks), " or "));
+  refuse(
+      "the degrees do not multiply to the {}: pipeline {} x replicate {} x shard {} x context {} x tensor {}\nThis "
+      "would work: {}",
+      count_of(ranks, "rank"), mesh.pipeline, mesh.replicate, mesh.shard == -1 ? "any" : std::to_string(mesh.shard),
+      mesh.context, mesh.tensor, remedy);
+}
+
+void check_fit(const JobConfig& config, const Architecture& model, const Mesh& mesh) {
+  if (model.kv_heads % mesh.tensor != 0) {
+    config.reject(kTensorKey, "it does not divide the model's {} heads and {} key heads\nThese would work: {}",
+                  model.heads, model.kv_heads, fmt::join(divisors_of(model.kv_heads), ", "));
+  }
+  const int64_t unit = int64_t{mesh.tensor} * (mesh.context > 1 ? 2 * mesh.context : 1);
+  for (const std::string section : {"training", "validation"}) {
+    const int64_t length = config.integer(section + ".seq_len");
+    if (length % unit == 0 || (section == "validation" && !config.flag("validation.enable"))) continue;
+    config.reject(
+        section + ".seq_len",
+        "with a tensor degree of {} and a context degree of {}, it must be a multiple of {}\nThese would work: {}, {}",
+        mesh.tensor, mesh.context, unit, std::max(length / unit, int64_t{1}) * unit,
+        (std::max(length / unit, int64_t{1}) + 1) * unit);
+  }
+}
+
+Recomputation recomputation_of(const JobConfig& config) {
+  const std::string &mode = config.text("activation_checkpoint.mode"),
+                    &option = config.text("activation_checkpoint.selective_ac_option");
+  if (mode == "none" || mode == "full") return {mode == "full" ? 1 : 0};
+  if (mode == "memory_budget") {
+    const double budget = config.real("activation_checkpoint.memory_budget");
+    return {budget < 1 ? 1 : 0, /*keeps_costly=*/budget >= 0.5};
+  }
+  if (option == "op") return {1, /*keeps_costly=*/true};
+  const int every = whole_number<int>(option).value_or(0);
+  if (every < 1)
+    config.reject("activation_checkpoint.selective_ac_option", "it must be op, or a positive number of blocks");
+  return {every};
+}
+
+}  // namespace
+
+Layout layout_of(const JobConfig& config, const Architecture& model, std::optional<int> ranks,
+                 std::vector<std::string>& remarks) {
+  const Mesh mesh = mesh_of(config, ranks);
+  check_fit(config, model, mesh);
+  const std::string& reshards = config.text("parallelism.fsdp_reshard_after_forward");
+  return {.mesh = mesh,
+          .tensor_axes = tensor_axes(),
+          .gathers_logits = config.flag("parallelism.disable_loss_parallel"),
+          .rotates_keys = config.text("parallelism.context_parallel_rotate_method") == "alltoall",
+          // A pipeline would gather again for every micro-batch.
+          .regathers = reshards == "always" || (reshards == "default" && mesh.pipeline == 1),
+          .gathers_float8 = config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"),
+          .keeps_state_on_host = config.flag("training.enable_cpu_offload"),
+          .pipeline = mesh.pipeline > 1 ? pipeline_of(config, model.layers, remarks) : Pipeline(),
+          .recomputation = recomputation_of(config)};
+}
+
+std::string description_of(const Mesh& mesh) {
+  std::vector<std::string> parts;
+  for (const auto& [name, degree] : {std::pair{"pipeline", mesh.pipeline},
+                                     {"replicate", mesh.replicate},
+                                     {"shard", mesh.shard},
+                                     {"context", mesh.context},
+                                     {"tensor", mesh.tensor}}) {
+    if (degree > 1) parts.push_back(fmt::format("{} {}", name, degree));
+  }
+  return parts.empty() ? "1 rank" : fmt::format("{} ranks: {}", mesh.size(), fmt::join(parts, " x "));
+}
+
+}  // namespace scoria::pretrain

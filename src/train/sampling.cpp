@@ -1,0 +1,107 @@
+#include "train/sampling.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "data/unicode.h"
+#include "train/safetensors.h"
+
+namespace scoria {
+namespace {
+
+// The logits of the token that follows a growing text.
+class Predictor {
+ public:
+  Predictor(Session& session, std::string function, const RunSettings& settings)
+      : session_(session), function_(std::move(function)), context_(settings.seq_len), logits_(settings.vocab) {}
+
+  const std::vector<float>& after(std::span<const int32_t> ids) {
+    // Beyond the context, the older half is dropped at once, so that a cache is refilled only now and then.
+    if (std::ssize(ids) - first_ > context_)
+      first_ = seen_ = std::ssize(ids) - (seen_ == 0 ? context_ : ceil_div(context_, 2));
+    if (function_ == "decode") {
+      for (; seen_ < std::ssize(ids); ++seen_) run("token", ids.subspan(seen_, 1), seen_ - first_);
+    } else {
+      seen_ = std::ssize(ids);
+      run("tokens", ids.subspan(first_), seen_ - 1 - first_);
+    }
+    session_.get_output(function_, "logits", logits_);
+    return logits_;
+  }
+
+ private:
+  void run(const char* input, std::span<const int32_t> ids, int64_t position) {
+    session_.set_input(function_, input, ids);
+    session_.set_scalar(function_, "position", static_cast<int32_t>(position));
+    session_.run(function_);
+  }
+
+  Session& session_;
+  std::string function_;
+  int64_t context_, first_ = 0, seen_ = 0;
+  std::vector<float> logits_;
+};
+
+// Special tokens, and those that only pad the model's vocabulary, have no text and are never drawn.
+int32_t draw(const std::vector<float>& logits, const Tokenizer& tokenizer, const SampleOptions& options,
+             std::mt19937_64& random) {
+  if (std::ranges::any_of(logits, [](float logit) { return std::isnan(logit); }))
+    fail("the model gives NaN; its run has diverged");
+  std::vector<int32_t> ids(logits.size());
+  std::iota(ids.begin(), ids.end(), 0);
+  std::erase_if(ids,
+                [&](int32_t id) { return id >= tokenizer.vocab_size() || tokenizer.vocabulary().tokens[id].empty(); });
+  std::ranges::stable_sort(ids, std::greater(), [&](int32_t id) { return logits[id]; });
+  if (options.temperature == 0) return ids[0];
+  if (options.top_k > 0) ids.resize(std::min(options.top_k, std::ssize(ids)));
+  std::vector<double> totals;
+  totals.reserve(ids.size());
+  for (const int32_t id : ids)
+    totals.push_back((totals.empty() ? 0 : totals.back()) +
+                     std::exp((logits[id] - logits[ids[0]]) / options.temperature));
+  const double point = static_cast<double>(random() >> 11) * 0x1p-53 * totals.back();
+  return ids[std::ranges::lower_bound(totals, point) - totals.begin()];
+}
+
+}  // namespace
+
+void check(const SampleOptions& options) {
+  check_range("--tokens", options.tokens, 0, INT32_MAX);
+  check_range("--top-k", options.top_k, 0, INT32_MAX);
+  if (!(options.temperature >= 0)) refuse("--temperature must be 0 or more");
+}
+
+std::string sampling_function(const Program& program) {
+  return program.find("decode") != nullptr ? "decode" : "next_token";
+}
+
+Outcome sample_text(Session& session, const RunSettings& settings, const Tokenizer& tokenizer,
+                    const SampleOptions& options) {
+  std::vector<int32_t> prompt = tokenizer.encode(options.prompt);
+  prompt.insert(prompt.begin(), tokenizer.bos());
+  std::vector<int32_t> ids = prompt;
+  Predictor predictor(session, session.plan().functions.begin()->first, settings);
+  std::mt19937_64 random(options.seed);
+  std::string saved;
+  for (int64_t i = 0; i < options.tokens; ++i) {
+    const std::vector<float>& logits = predictor.after(ids);
+    if (!options.logits_file.empty())
+      saved.append(reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float));
+    ids.push_back(draw(logits, tokenizer, options, random));
+  }
+  if (!options.logits_file.empty())
+    write_safetensors(options.logits_file,
+                      {source_of({"logits", DType::f32, {options.tokens, settings.vocab}}, std::move(saved))}, {});
+  ids.erase(ids.begin(), ids.begin() + std::ssize(prompt));
+  const std::string completion = repair_utf8(tokenizer.decode(ids));
+  return {
+      options.prompt + completion + "\n",
+      to_text(
+          {{"text", options.prompt + completion}, {"completion", completion}, {"ids", ids}, {"prompt_ids", prompt}})};
+}
+
+}  // namespace scoria

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <deque>
+
+#include "compiler/parallel/layout.h"
+#include "train/safetensors.h"
+
+namespace scoria {
+
+// By the state's name. State without an entry is whole.
+using Shards = std::map<std::string, Shard>;
+
+// One rank's file of a sharded set. Its metadata says where in the whole each tensor lies.
+void write_shards(const Path& path, std::vector<TensorSource> tensors, const Shards& shards);
+
+// The tensors of a safetensors file, or of a folder of them. Each may lie in parts, cut in any way.
+class StoredTensors {
+ public:
+  // Of a folder with a model.safetensors.index.json, it takes the files which that names.
+  explicit StoredTensors(const Path& path);
+
+  const SafetensorsFile& first_file() const { return files_.front(); }
+  std::vector<std::string> names() const;
+  const Dims& shape_of(const std::string& name) const;
+  // Whole. It is read on first use, and dropped after its last byte.
+  TensorSource source(const std::string& name, DType dtype) const;
+  // Converts between float types. Refuses a tensor that is missing, in part too, or has another shape.
+  void load(const Slot& slot, const Shards& shards, Session& session) const;
+
+ private:
+  struct Part {
+    const SafetensorsFile* file;
+    Dims start;
+  };
+  struct Tensor {
+    Dims whole;
+    std::vector<Part> parts;
+  };
+
+  void add_file(const Path& path);
+  std::string read(const TensorInfo& wanted, const Dims& start) const;
+
+  Path path_;
+  std::deque<SafetensorsFile> files_;
+  std::map<std::string, Tensor> tensors_;
+};
+
+}  // namespace scoria

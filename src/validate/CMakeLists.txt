@@ -1,0 +1,2 @@
+scoria_library(validate scoria_pretrain)
+scoria_share(suites/*)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "base/outcome.h"
+#include "validate/comparison.h"
+
+namespace scoria::validate {
+
+struct TestResult {
+  std::string name, status, reason, log;
+  int ngpu = 0;
+  double seconds = 0;
+  Errors errors;
+};
+
+// One suite on one machine.
+struct Validation {
+  std::string suite, host, arch, precision, size, date;
+  double seconds = 0;
+  std::vector<TestResult> tests;
+};
+
+// "passed", "failed" or "skipped", with the reason, and the errors if there are any.
+std::string line_of(const TestResult& test);
+// Writes results.json, junit.xml and matrix.html, and gives what the command shows.
+Outcome report(const std::vector<Validation>& validations, const Path& folder);
+
+}  // namespace scoria::validate

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "validate/commands.h"
+
+namespace scoria::validate {
+
+using Overrides = std::vector<pretrain::Override>;
+
+// Runs that follow each other in one folder. In a value, {out} stands for that, and {suite} for the suite file's.
+struct Flavor {
+  std::string name, description;
+  int ranks = 4;
+  std::vector<Overrides> runs;
+  Overrides tiny;  // Follow the suite's own.
+  bool resumes = false, samples = false, estimates_memory = false;
+  std::string skip;  // The reason.
+};
+
+struct Suite {
+  std::string name;
+  Path folder;
+  std::vector<Flavor> flavors;
+};
+
+// The flavors that the options choose. Refuses a broken file, and a name that it does not have.
+Suite read_suite(const Options& options);
+// What shrinks a model for a CPU.
+Overrides tiny_sizes();
+Path root_config(const Options& options);
+
+}  // namespace scoria::validate
