@@ -24,6 +24,8 @@ using Signed = long;
 using Unsigned = unsigned long;
 enum class Bf16 : unsigned short {};
 enum class F16 : unsigned short {};
+enum class E4m3 : unsigned char {};
+enum class E5m2 : unsigned char {};
 enum class Bool : unsigned char {};
 template <class T, int N>
 using V = T __attribute__((ext_vector_type(N)));
@@ -39,6 +41,8 @@ constexpr float kInfinity = __builtin_inff(), kNan = __builtin_nanf("");
 
 template <class A, class B>
 constexpr bool kIsSame = __is_same(A, B);
+template <class T>
+concept Float8 = kIsSame<T, E4m3> || kIsSame<T, E5m2>;
 template <class T>
 constexpr T least(T a, T b) {
   return a < b ? a : b;
@@ -101,6 +105,27 @@ LANES F<N> round_to_f16(F<N> x) {
   const F<N> shift = (power < 0x1p-14f ? F<N>(0x1p-14f) : power) * 0x1p13f;
   return __builtin_elementwise_copysign(size >= 65520.0f ? F<N>(kInfinity) : (size + shift) - shift, x);
 }
+
+template <Float8 T>
+struct Float8Format {
+  static constexpr bool kIsE4m3 = kIsSame<T, E4m3>;
+  static constexpr int kDroppedBits = kIsE4m3 ? 20 : 21;  // Of an f32's fraction.
+  static constexpr int kLargestCode = kIsE4m3 ? 0x7e : 0x7b, kLeastNormalCode = 1 << (23 - kDroppedBits);
+  static constexpr float kLargest = kIsE4m3 ? 448 : 57344, kLeastNormal = kIsE4m3 ? 0x1p-6f : 0x1p-14f;
+  // Between the bits of a normal number as an f32, and its code moved up by the dropped bits.
+  static constexpr int kBias = __builtin_bit_cast(int, kLeastNormal) - (1 << 23);
+};
+// To nearest, ties to even. It saturates, and a zero has no sign.
+template <Float8 T, int N>
+INLINE F<N> round_to_float8(F<N> x) {
+  using Format = Float8Format<T>;
+  const F<N> size = absolute(x) > Format::kLargest ? F<N>(Format::kLargest) : absolute(x);
+  const F<N> power = bits<float>(bits<int>(size) & 0x7f800000);
+  const F<N> shift = (power < Format::kLeastNormal ? F<N>(Format::kLeastNormal) : power) *
+                     static_cast<float>(1 << Format::kDroppedBits);
+  const F<N> shifted = size + shift;
+  return x < 0 ? shift - shifted : shifted - shift;
+}
 template <class T, int N>
 INLINE F<N> rounded(F<N> x) {
   if constexpr (kIsSame<T, Bf16>) return round_to_bf16(x);
@@ -126,8 +151,19 @@ INLINE void write(void* p, V<T, N> x) {
   template <int N, int Aligned = 1> \
   INLINE
 template <int N, int Aligned = 1, class T>
+  requires(!Float8<T>)
 INLINE V<T, N> load(T* p) {
   return read<T, N, Aligned>(p);
+}
+template <int N, int Aligned = 1, Float8 T>
+INLINE F<N> load(T* p) {
+  using Format = Float8Format<T>;
+  const I<N> code = convert<int>(read<unsigned char, N, Aligned>(p)), size = code & 0x7f;
+  const F<N> subnormal = convert<float>(size) * (Format::kLeastNormal / Format::kLeastNormalCode);
+  const F<N> finite =
+      size < Format::kLeastNormalCode ? subnormal : bits<float>((size << Format::kDroppedBits) + Format::kBias);
+  const F<N> x = size <= Format::kLargestCode ? finite : size == 0x7c ? F<N>(kInfinity) : F<N>(kNan);
+  return bits<float>(bits<int>(x) | ((code >> 7) << 31));
 }
 ACCESS I<N> load(Bool* p) { return convert<int>(read<unsigned char, N, Aligned>(p)) != 0; }
 ACCESS F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N, Aligned>(p)) << 16); }
@@ -145,6 +181,17 @@ ACCESS F<N> load(F16* p) {
 template <int Aligned = 1, class T, int N>
 INLINE void store(T* p, V<T, N> x) {
   write<Aligned>(p, x);
+}
+// Zero is stored without a sign, since gfx942 reads that code as a NaN.
+template <int Aligned = 1, Float8 T, int N>
+INLINE void store(T* p, F<N> x) {
+  using Format = Float8Format<T>;
+  const F<N> size = absolute(x) > Format::kLargest ? F<N>(Format::kLargest) : absolute(x);
+  // The sum has a subnormal number's code as its fraction.
+  const I<N> moved =
+      size < Format::kLeastNormal ? bits<int>(size + Format::kLeastNormal) & 0x7fffff : bits<int>(size) - Format::kBias;
+  const I<N> code = is_nan(x) ? I<N>(0x7f) : (moved >> Format::kDroppedBits) | ((x < 0) & 0x80);
+  write<Aligned>(p, convert<unsigned char>(code));
 }
 ACCESS void store(Bool* p, I<N> x) { write<Aligned>(p, convert<unsigned char>(x & 1)); }
 ACCESS void store(Bf16* p, F<N> x) { write<Aligned>(p, convert<unsigned short>(bits<unsigned>(x) >> 16)); }

@@ -11,10 +11,11 @@ namespace scoria {
 namespace {
 
 std::string converted(const std::string& x, DType from, DType to) {
-  if (from == to || (is_float(from) && to == DType::f32)) return x;
+  if (from == to || (is_float(from) && is_float(to) && size_of(to) > size_of(from))) return x;
   if (to == DType::boolean) return fmt::format("mask({} != 0)", x);
   std::string wide = fmt::format("convert<{}>({}{})", element_type(to), from == DType::boolean ? "-" : "", x);
   if (is_float(from) && !is_float(to)) return fmt::format("truncate<{}>({})", element_type(to), x);
+  if (is_float8(to)) return fmt::format("round_to_float8<{}>({})", stored_type(to), wide);
   if (to != DType::bf16 && to != DType::f16) return wide;
   return fmt::format("round_to_{}({})", name_of(to), wide);
 }
@@ -22,7 +23,7 @@ std::string converted(const std::string& x, DType from, DType to) {
 }  // namespace
 
 const char* stored_type(DType dtype) {
-  constexpr std::array kNames{"float", "Bf16", "F16", "int", "long", "Bool"};
+  constexpr std::array kNames{"float", "Bf16", "F16", "int", "long", "Bool", "E4m3", "E5m2"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 

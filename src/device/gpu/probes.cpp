@@ -22,7 +22,8 @@ KernelSource probe(const char* function, DType dtype) {
 
 std::vector<KernelSource> Probes::sources() {
   std::vector<KernelSource> all{probe("set_bytes"), probe("spin", DType::f32), probe("spin", DType::bf16)};
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::i32, DType::i64, DType::boolean})
+  for (const DType dtype :
+       {DType::f32, DType::bf16, DType::f16, DType::i32, DType::i64, DType::boolean, DType::e4m3, DType::e5m2})
     all.insert(all.end(), {probe("fill", dtype), probe("compare", dtype)});
   return all;
 }
