@@ -10,7 +10,12 @@ bool is_log_sum(const Function& function, NodeId id) {
   return node.op == Op::result && function.nodes[node.inputs[0]].op == Op::attention;
 }
 
-bool takes_bf16(const Node& node) { return is_library(node.op) && node.op != Op::scatter_add && node.op != Op::result; }
+bool takes_bf16(const Node& node) { return node.op == Op::matmul || node.is_attention(); }
+
+bool can_be_narrowed(const Function& function, NodeId id) {
+  const DType dtype = function.nodes[id].dtype;
+  return is_float(dtype) && !is_float8(dtype) && !is_log_sum(function, id);
+}
 
 // The sums that accumulate_in_place will fold matmuls into.
 std::vector<bool> find_summed(const Function& function) {
@@ -33,7 +38,7 @@ Function use_bf16_operands(const Function& function, bool wide_sums) {
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
     const Node& node = function.nodes[id];
     if (!takes_bf16(node) && !(is_view(node.op) && needed_narrow[id])) continue;
-    for (const NodeId input : node.inputs) needed_narrow[input] = !is_log_sum(function, input);
+    for (const NodeId input : node.inputs) needed_narrow[input] = can_be_narrowed(function, input);
   }
   const std::vector<bool> summed = find_summed(function);
   Rewriter out(function);
