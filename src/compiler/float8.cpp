@@ -1,0 +1,185 @@
+#include "compiler/float8.h"
+
+#include <algorithm>
+#include <array>
+#include <numbers>
+#include <numeric>
+#include <tuple>
+
+#include "compiler/linear_layers.h"
+#include "compiler/passes.h"
+#include "compiler/rewriter.h"
+#include "graph/scalar_ops.h"
+
+namespace scoria {
+namespace {
+
+using Kind = LinearProduct::Kind;
+using Scaling = Float8Options::Scaling;
+
+// Keeps the scale of a tensor of zeros finite. It is torchao's.
+constexpr double kLeastSize = 1e-12;
+
+// How one operand of a product is rounded.
+struct Treatment {
+  DType dtype;
+  bool by_lines;
+  bool is_weight;
+};
+
+Treatment treatment_of(const LinearProduct& product, int operand, Scaling scaling) {
+  const bool is_gradient = operand == product.flowing && product.kind != Kind::output;
+  const bool is_weight = operand != product.flowing && product.kind != Kind::weight_gradient;
+  if (scaling == Scaling::tensorwise) return {is_gradient ? DType::e5m2 : DType::e4m3, false, is_weight};
+  const bool is_whole = scaling == Scaling::rowwise_with_gw_hp && is_weight && product.kind == Kind::input_gradient;
+  return {DType::e4m3, !is_whole, is_weight};
+}
+
+struct Quantized {
+  NodeId values;
+  NodeId unit;  // What a value of 1 stands for: a scalar, or one for each line.
+};
+
+class Quantizer {
+ public:
+  // With `widened`, the matmuls get operands of that type.
+  Quantizer(const Function& function, const Float8Options& options, std::optional<DType> widened)
+      : function_(function), options_(options), widened_(widened), out_(function) {}
+
+  Function run() {
+    const std::map<NodeId, LinearProduct> products = find_linear_products(function_);
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      const auto found = products.find(id);
+      out_[id] = found != products.end() && is_chosen(found->second) ? multiply(id, found->second) : out_.keep(id);
+    }
+    return simplify(out_.finish());
+  }
+
+ private:
+  bool is_chosen(const LinearProduct& product) const {
+    const bool stays_wide = options_.scaling == Scaling::rowwise_with_gw_hp && product.kind == Kind::weight_gradient;
+    return options_.weights.contains(product.weight) && !stays_wide;
+  }
+
+  NodeId multiply(NodeId id, const LinearProduct& product) {
+    Node node = function_.nodes[id];
+    const int64_t inner = node.ints[1], rows = function_.nodes[node.inputs[0]].rank() - inner;
+    std::array<NodeId, 2> units{};
+    for (const int i : {0, 1}) {
+      const Treatment treatment = treatment_of(product, i, options_.scaling);
+      Dims summed(inner);
+      std::iota(summed.begin(), summed.end(), i == 0 ? rows : 0);
+      origin_ = node.origin;
+      // The input's gradient reads this one too, and must not depend on work that may be put off.
+      if (treatment.dtype == DType::e5m2) origin_.phase = Phase::backward;
+      const Quantized operand = quantize_below_views(node.inputs[i], summed, treatment);
+      node.inputs[i] = operand.values;
+      Dims of_result = node.shape;
+      std::fill_n(of_result.begin() + (i == 0 ? rows : 0), i == 0 ? node.rank() - rows : rows, 1);
+      units.at(i) = out_.reshape(operand.unit, treatment.by_lines ? of_result : Dims{});
+    }
+    origin_ = node.origin;
+    const NodeId sums = out_.add(node);
+    if (options_.scaling == Scaling::tensorwise) return times(sums, times(units[0], units[1]));
+    return times(times(sums, units[0]), units[1]);
+  }
+
+  // All products then read one copy, each through its own strides. `summed` are the axes of the old node's lines.
+  Quantized quantize_below_views(NodeId old, Dims summed, const Treatment& treatment) {
+    const Node& node = function_.nodes[old];
+    if (treatment.is_weight && node.op == Op::cast) return quantize_below_views(node.inputs[0], summed, treatment);
+    const bool keeps_elements = node.op == Op::reshape || (treatment.is_weight && is_view(node.op));
+    if (node.op != Op::permute && (treatment.by_lines || !keeps_elements)) {
+      if (!treatment.by_lines) {
+        summed.resize(node.rank());
+        std::iota(summed.begin(), summed.end(), 0);
+      }
+      std::ranges::sort(summed);
+      const auto [entry, is_new] = known_.try_emplace({old, summed, treatment.dtype, treatment.by_lines});
+      if (is_new) entry->second = quantize(out_[old], summed, treatment);
+      return entry->second;
+    }
+    if (treatment.by_lines) {
+      for (int64_t& axis : summed) axis = node.ints[axis];
+    }
+    auto [values, unit] = quantize_below_views(node.inputs[0], summed, treatment);
+    values = add(node.op, out_.node(values).dtype, node.shape, {values}, node.ints);
+    if (!treatment.by_lines) return {values, unit};
+    Dims turned;
+    for (const int64_t axis : node.ints) turned.push_back(out_.node(unit).shape[axis]);
+    return {values, add(Op::permute, DType::f32, turned, {unit}, node.ints)};
+  }
+
+  Quantized quantize(NodeId x, const Dims& summed, const Treatment& treatment) {
+    x = cast(x, DType::f32);
+    NodeId size = largest_over(apply(ScalarOp::abs, {x}), summed);
+    if (!treatment.by_lines) size = out_.reshape(size, {});
+    size = apply(ScalarOp::maximum, {size, number(kLeastSize)});
+    const NodeId limit = number(treatment.dtype == DType::e4m3 ? 448 : 57344);
+    const NodeId scale =
+        options_.scaling == Scaling::tensorwise ? apply(ScalarOp::divide, {limit, size}) : power_within(limit, size);
+    const NodeId values = cast(times(x, scale), treatment.dtype);
+    return {cast(values, widened_.value_or(treatment.dtype)), apply(ScalarOp::divide, {number(1), scale})};
+  }
+
+  // The innermost axis goes first and alone, which can be done a block of rows at a time.
+  NodeId largest_over(NodeId x, const Dims& axes) {
+    for (auto end = std::ssize(axes); end > 0;) {
+      auto begin = end - 1;
+      while (end < std::ssize(axes) && begin > 0 && axes[begin - 1] + 1 == axes[begin]) --begin;
+      const int64_t first = axes[begin], last = axes[end - 1] + 1;
+      Dims shape = out_.node(x).shape;
+      std::fill(shape.begin() + first, shape.begin() + last, 1);
+      if (shape != out_.node(x).shape)
+        x = add(Op::reduce, DType::f32, shape, {x}, {static_cast<int64_t>(ReduceOp::max), first, last});
+      end = begin;
+    }
+    return x;
+  }
+
+  // The largest power of two that takes `size` no further than `limit`. The logarithm is inexact, so it only proposes
+  // the nearest one, and an exact product decides.
+  NodeId power_within(NodeId limit, NodeId size) {
+    const NodeId half = number(0.5), log = apply(ScalarOp::log, {apply(ScalarOp::divide, {limit, size})});
+    const NodeId exponent =
+        apply(ScalarOp::floor, {apply(ScalarOp::add, {times(log, number(std::numbers::log2e)), half})});
+    const NodeId nearest = apply(ScalarOp::pow, {number(2), exponent});
+    const NodeId is_too_large = apply(ScalarOp::less, {limit, times(nearest, size)});
+    return apply(ScalarOp::where, {is_too_large, times(nearest, half), nearest});
+  }
+
+  NodeId add(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}) {
+    return out_.add({op, dtype, std::move(shape), std::move(inputs), std::move(ints), 0, origin_});
+  }
+  NodeId number(double value) { return out_.add({.op = Op::constant, .value = value, .origin = origin_}); }
+  NodeId cast(NodeId x, DType dtype) {
+    return out_.node(x).dtype == dtype ? x : add(Op::cast, dtype, out_.node(x).shape, {x});
+  }
+  NodeId times(NodeId a, NodeId b) { return apply(ScalarOp::multiply, {a, b}); }
+  // One of the inputs has the result's shape.
+  NodeId apply(ScalarOp op, const std::vector<NodeId>& inputs) {
+    const auto extent = [&](NodeId id) { return std::pair(out_.node(id).elements(), out_.node(id).rank()); };
+    const DType dtype = scalar_op(op).typing == Typing::comparison ? DType::boolean : DType::f32;
+    return add(Op::scalar, dtype, out_.node(std::ranges::max(inputs, {}, extent)).shape, inputs,
+               {static_cast<int64_t>(op)});
+  }
+
+  const Function& function_;
+  const Float8Options& options_;
+  std::optional<DType> widened_;
+  Rewriter out_;
+  Origin origin_;  // Of the nodes being added.
+  std::map<std::tuple<NodeId, Dims, DType, bool>, Quantized> known_;
+};
+
+}  // namespace
+
+Function use_float8(const Function& function, const Float8Options& options, DType precision, const Target& target) {
+  if (options.weights.empty()) return function;
+  const bool is_native = !options.emulates && target.gpu && target.gpu->family.has_float8_matrix_unit;
+  // Both types hold every 8-bit value, and a GPU's matrix unit takes bf16 in a run of any precision.
+  const DType wide = target.gpu ? DType::bf16 : precision;
+  return Quantizer(function, options, is_native ? std::nullopt : std::optional(wide)).run();
+}
+
+}  // namespace scoria
