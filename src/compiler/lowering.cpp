@@ -37,6 +37,7 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
               .output = node.dtype,
               .accumulate = node.addend() != kNoNode,
               .symmetric = is_symmetric(function, node)};
+  if (is_float8(b.dtype)) op.right_float8 = b.dtype;
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
   const auto order = [](const MatrixLayout& x) { return x.column == 1 ? 'n' : 't'; };
