@@ -11,8 +11,8 @@
 namespace scoria {
 namespace {
 
-// No access is wider than eight elements.
-int64_t alignment_of(const Strided& x) { return std::gcd(x.offset, int64_t{8}); }
+// No access is wider than eight elements, or sixteen of one byte.
+int64_t alignment_of(const Strided& x, int64_t widest = 8) { return std::gcd(x.offset, widest); }
 
 // A matrix times its transpose, or the square of such a product.
 bool is_symmetric(const Function& function, const Node& node) {
@@ -26,8 +26,8 @@ bool is_symmetric(const Function& function, const Node& node) {
 
 void describe_matmul(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
-  const auto matrix = [](const Strided& x) {
-    return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)};
+  const auto matrix = [&](const Strided& x) {
+    return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x, is_float8(a.dtype) ? 16 : 8)};
   };
   MatmulOp op{.batch = product(b.shape, 0, node.ints[0]),
               .k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]),
