@@ -63,6 +63,9 @@ INLINE unsigned word_of_lane(unsigned x, unsigned lane) { return __builtin_amdgc
 // A word of the low 16 bits of a and then b, or of their high ones.
 INLINE unsigned low_halves(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x05040100); }
 INLINE unsigned high_halves(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x07060302); }
+// The same bytes, taken from a and b in turn.
+INLINE unsigned low_bytes(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x05010400); }
+INLINE unsigned high_bytes(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x07030602); }
 INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 
 // Lane l holds line l % 16 of both operands, and that column of the result.

@@ -6,11 +6,10 @@
 #include "ptx.h"
 #include "unit.h"
 
-template <class T>
-  requires(sizeof(T) == 2)
-struct Unit<T> {
-  using Element = T;
-  static constexpr int kDepth = 32, kWords = 4, kRows = 4, kRowRun = 2;
+// A lane holds the same words of its lines whatever their type.
+template <int Depth>
+struct MmaLayout {
+  static constexpr int kDepth = Depth, kWords = 4, kRows = 4, kRowRun = 2;
   static constexpr int kRowLines = 2, kColumnLines = 2, kGroupStride = 1;
   static constexpr unsigned group(unsigned lane) { return lane % 4; }
   static constexpr unsigned row_line(unsigned lane) { return lane / 4; }
@@ -18,20 +17,49 @@ struct Unit<T> {
   static constexpr unsigned first_word(unsigned lane) { return group(lane) * kWords; }
   static constexpr unsigned row(unsigned group, unsigned r) { return 2 * group + r % 2 + r / 2 * 8; }
 
-  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+  template <class Instruction>
+  static INLINE void multiply_with(Instruction instruction, const U<4>* rows, const U<4>* columns, F<4>* sums) {
     UNROLL
     for (int k = 0; k < kWords; k += 2) {
       const U<4> a{columns[0][k], columns[1][k], columns[0][k + 1], columns[1][k + 1]};
       UNROLL
       for (int r = 0; r < kRows; r += 2) {
         const F<4> c{sums[0][r], sums[0][r + 1], sums[1][r], sums[1][r + 1]};
-        const U<2> b = part<2>(rows[r / 2], k);
-        const F<4> d = kIsSame<T, Bf16> ? mma_sync_bf16(a, b, c) : mma_sync_f16(a, b, c);
+        const F<4> d = instruction(a, part<2>(rows[r / 2], k), c);
         UNROLL
         for (int i = 0; i < 4; ++i) sums[i / 2][r + i % 2] = d[i];
       }
     }
   }
+};
+
+template <class T>
+  requires(sizeof(T) == 2)
+struct Unit<T> : MmaLayout<32> {
+  using Element = T;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+    const auto instruction = [](U<4> a, U<2> b, F<4> c)
+                                 INLINED { return kIsSame<T, Bf16> ? mma_sync_bf16(a, b, c) : mma_sync_f16(a, b, c); };
+    multiply_with(instruction, rows, columns, sums);
+  }
 
   static INLINE U<4> chain(F<8> sums, int) { return packed<T>(sums); }
+};
+
+// From sm_89 on.
+template <Float8 Rows, Float8 Columns>
+struct Unit<Rows, Columns> : MmaLayout<64> {
+  using Element = unsigned char;
+
+  // On sm_89 this instruction's sums are reported to keep 13 bits of fraction, so the long sum is kept outside it.
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+#define MMA(first, second) mma_sync_##first##_##second(a, b, c)
+    const auto instruction = [](U<4> a, U<2> b, F<4> c) INLINED { return FOR_FLOAT8_TYPES(Columns, Rows, MMA); };
+#undef MMA
+    F<4> terms[kColumnLines] = {};
+    multiply_with(instruction, rows, columns, terms);
+    UNROLL
+    for (int i = 0; i < kColumnLines; ++i) sums[i] += terms[i];
+  }
 };

@@ -36,6 +36,42 @@ struct Unit<T> : AmdLayout<32, 4, 4> {
   static INLINE U<4> chain(F<8> sums, int) { return packed<T>(sums); }
 };
 
+#ifdef __gfx950__
+// Only this instruction is faster than those for 16 bits. Its scales are off when they are zero.
+template <Float8 Rows, Float8 Columns>
+struct Unit<Rows, Columns> : AmdLayout<128, 8, 4> {
+  using Element = unsigned char;
+  static constexpr unsigned first_word(unsigned lane) { return group(lane) * 4; }
+
+  static INLINE void multiply(const U<8>* rows, const U<8>* columns, F<4>* sums) {
+    *sums = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(bits<int>(*rows), bits<int>(*columns), *sums,
+                                                             kIsSame<Rows, E5m2>, kIsSame<Columns, E5m2>, 0, 0, 0, 0);
+  }
+};
+// Runs of 32 bytes would meet in banks.
+template <Float8 Rows, Float8 Columns>
+constexpr int kChunkStride<Unit<Rows, Columns>> = 16;
+#elif defined(__gfx942__)
+// Its 8-bit floats have a bias that is larger by one, so it reads each operand as half its value.
+template <Float8 T>
+constexpr float kCorrection<T> = 4;
+
+template <Float8 Rows, Float8 Columns>
+struct Unit<Rows, Columns> : AmdLayout<64, 4, 4> {
+  using Element = unsigned char;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const long a = words_as<long>(*rows)[half], b = words_as<long>(*columns)[half];
+#define MFMA(first, second) __builtin_amdgcn_mfma_f32_16x16x32_##first##_##second(a, b, *sums, 0, 0, 0)
+      *sums = FOR_FLOAT8_TYPES(Rows, Columns, MFMA);
+#undef MFMA
+    }
+  }
+};
+#endif
+
 // This instruction keeps every bit of f32.
 template <>
 struct Unit<float> : AmdLayout<16, 4, 4> {

@@ -22,3 +22,15 @@ struct Unit<T> : AmdLayout<32, 8, 8> {
 
   static INLINE U<8> chain(F<16> sums, int) { return packed<T>(sums); }
 };
+
+template <Float8 Rows, Float8 Columns>
+struct Unit<Rows, Columns> : AmdLayout<64, 8, 8> {
+  using Element = unsigned char;
+
+  static INLINE void multiply(const U<8>* rows, const U<8>* columns, F<8>* sums) {
+#define WMMA(first, second) \
+  __builtin_amdgcn_wmma_f32_16x16x64_##first##_##second(bits<int>(*rows), bits<int>(*columns), 0, *sums, false, false)
+    *sums = FOR_FLOAT8_TYPES(Rows, Columns, WMMA);
+#undef WMMA
+  }
+};

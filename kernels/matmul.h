@@ -31,13 +31,13 @@ INLINE void finish(const Call& call, long row, int column, F<P.vector> sum, Epil
   epilogue(row, column / P.vector, sum);
 }
 
-template <class T, Product P, ProductTile Shape>
+template <class A, class B, Product P, ProductTile Shape>
 struct TiledProduct {
-  using M = Unit<T>;
+  using M = Unit<B, A>;
   static constexpr int kWaves = Shape.waves_m * Shape.waves_n;
   static constexpr int kWaveM = Shape.m / Shape.waves_m, kWaveN = Shape.n / Shape.waves_n;
-  using CourierA = Courier<T, P.a, Shape.m, Shape.k, kWaves * kWave>;
-  using CourierB = Courier<T, P.b, Shape.n, Shape.k, kWaves * kWave>;
+  using CourierA = Courier<A, P.a, Shape.m, Shape.k, kWaves * kWave>;
+  using CourierB = Courier<B, P.b, Shape.n, Shape.k, kWaves * kWave>;
 
   struct Stage {
     typename CourierA::Target a;
@@ -75,7 +75,7 @@ struct TiledProduct {
   }
 
   // One stage is multiplied while the next is on its way, so a step needs one barrier.
-  INLINE void sum(Memory& memory, T* a, T* b, int rows, int columns, int depth) {
+  INLINE void sum(Memory& memory, A* a, B* b, int rows, int columns, int depth) {
     CourierA next_a;
     CourierB next_b;
     const auto fetch = [&](int k) INLINED {
@@ -120,7 +120,7 @@ struct TiledProduct {
         for (int e = 0; e < M::kColumnLines * M::kRows; e += M::kRowRun) {
           const int line = e / M::kRows, r = e % M::kRows;
           float* p = &slab[M::column_line(lane) + line * 16 / M::kColumnLines][16 * j + M::row(M::group(lane), r)];
-          write<M::kRowRun>(p, part<M::kRowRun>(sums[i][j][line], r));
+          write<M::kRowRun>(p, part<M::kRowRun>(sums[i][j][line], r) * kCorrection<A>);
         }
       }
       wave_barrier();
@@ -152,9 +152,9 @@ struct TileOrder {
   static constexpr long column(unsigned tile) { return long{tile / kBand % kTilesN} * Shape.n; }
 };
 
-template <class T, class Out, Product P, ProductTile Shape, class Epilogue>
+template <class A, class B, class Out, Product P, ProductTile Shape, class Epilogue>
 INLINE void matmul(const Call& call, Epilogue epilogue) {
-  using Tiled = TiledProduct<T, P, Shape>;
+  using Tiled = TiledProduct<A, B, P, Shape>;
   using Order = TileOrder<P, Shape>;
   SHARED(typename Tiled::Memory, memory);
   constexpr long kSplitDepth = ceil_div(ceil_div(P.k, Shape.k), Shape.splits) * Shape.k;
@@ -165,8 +165,8 @@ INLINE void matmul(const Call& call, Epilogue epilogue) {
   const int depth = P.k % kSplitDepth == 0 ? kSplitDepth : least(P.k - k, kSplitDepth);
 
   Tiled tiled;
-  tiled.sum(memory, call.operand<T>(0) + batch * P.a_batch + m * P.a.line + k * P.a.depth,
-            call.operand<T>(1) + batch * P.b_batch + n * P.b.line + k * P.b.depth, rows, columns, depth);
+  tiled.sum(memory, call.operand<A>(0) + batch * P.a_batch + m * P.a.line + k * P.a.depth,
+            call.operand<B>(1) + batch * P.b_batch + n * P.b.line + k * P.b.depth, rows, columns, depth);
   tiled.hand_out(memory, [&](int i, int j, F<P.vector> sum) INLINED {
     if ((P.a.ragged_lines && i >= rows) || (P.b.ragged_lines && j >= columns)) return;
     const long row = batch * P.m + m + i;
@@ -205,11 +205,11 @@ INLINE void apply_epilogue(const Call& call, Epilogue epilogue) {
 }
 
 // The definition, against which the others are checked.
-template <class T, class Out, Product P, int Threads, class Epilogue>
+template <class A, class B, class Out, Product P, int Threads, class Epilogue>
 INLINE void plain_matmul(const Call& call, Epilogue epilogue) {
   for_own_vector<P, Threads>(call, [&](long row, int column) INLINED {
-    T* a = call.operand<T>(0) + row / P.m * P.a_batch + row % P.m * P.a.line;
-    T* b = call.operand<T>(1) + row / P.m * P.b_batch + column * P.b.line;
+    A* a = call.operand<A>(0) + row / P.m * P.a_batch + row % P.m * P.a.line;
+    B* b = call.operand<B>(1) + row / P.m * P.b_batch + column * P.b.line;
     F<P.vector> sum = 0;
     _Pragma("nounroll") for (long k = 0; k < P.k; ++k) {
       sum += load<1>(a + k * P.a.depth)[0] *

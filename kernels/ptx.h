@@ -10,17 +10,21 @@
 #define SHARED(Type, name) __attribute__((shared)) Type name
 
 // Clang has no builtin for this instruction.
-#define MMA_SYNC(type)                                                                  \
-  INLINE F<4> mma_sync_##type(U<4> a, U<2> b, F<4> c) {                                 \
+#define MMA_SYNC(name, shape, types)                                                    \
+  INLINE F<4> mma_sync_##name(U<4> a, U<2> b, F<4> c) {                                 \
     float d0 = c[0], d1 = c[1], d2 = c[2], d3 = c[3];                                   \
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." #type "." #type               \
+    asm volatile("mma.sync.aligned." shape ".row.col.f32." types                        \
                  ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
                  : "+f"(d0), "+f"(d1), "+f"(d2), "+f"(d3)                               \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));   \
     return {d0, d1, d2, d3};                                                            \
   }
-MMA_SYNC(bf16)
-MMA_SYNC(f16)
+MMA_SYNC(bf16, "m16n8k16", "bf16.bf16")
+MMA_SYNC(f16, "m16n8k16", "f16.f16")
+MMA_SYNC(fp8_fp8, "m16n8k32", "e4m3.e4m3")
+MMA_SYNC(fp8_bf8, "m16n8k32", "e4m3.e5m2")
+MMA_SYNC(bf8_fp8, "m16n8k32", "e5m2.e4m3")
+MMA_SYNC(bf8_bf8, "m16n8k32", "e5m2.e5m2")
 #endif
 
 constexpr int kWave = 32, kDies = 1;
@@ -44,4 +48,6 @@ INLINE unsigned word_of_lane(unsigned x, unsigned lane) {
 }
 INLINE unsigned low_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x5410); }
 INLINE unsigned high_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x7632); }
+INLINE unsigned low_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x5140); }
+INLINE unsigned high_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x7362); }
 INLINE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }

@@ -22,3 +22,19 @@ struct Unit<T> : AmdLayout<16, 4, 8> {
 
   static INLINE U<4> chain(F<8> sums, int) { return packed<T>(sums); }
 };
+
+template <Float8 Rows, Float8 Columns>
+struct Unit<Rows, Columns> : AmdLayout<32, 4, 8> {
+  using Element = unsigned char;
+
+  // Two instructions share one 16-byte read of each operand.
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<8>* sums) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const I<2> a = bits<int>(part<2>(*rows, 2 * half)), b = bits<int>(part<2>(*columns, 2 * half));
+#define WMMA(first, second) __builtin_amdgcn_wmma_f32_16x16x16_##first##_##second##_w32_gfx12(a, b, *sums)
+      *sums = FOR_FLOAT8_TYPES(Rows, Columns, WMMA);
+#undef WMMA
+    }
+  }
+};

@@ -36,10 +36,13 @@ INLINE U<N / kPerWord<Element>> read_run(T* p, int valid) {
   };
   if constexpr (kIsSame<Element, float>) {
     return gather(F<N>(0), [](T* at) { return load<kPiece, kPiece>(at); });
-  } else if constexpr (kPiece == 1) {
-    return gather(V<unsigned short, N>(0), [](T* at) { return read<unsigned short, 1>(at); });
+  } else if constexpr (kPiece * sizeof(T) == 1) {
+    return gather(V<unsigned char, N>(0), [](T* at) { return read<unsigned char, 1>(at); });
+  } else if constexpr (kPiece * sizeof(T) == 2) {
+    return gather(V<unsigned short, N / kPiece>(0), [](T* at) { return read<unsigned short, 1>(at); });
   } else {
-    return gather(Words(0), [](T* at) { return read<unsigned, kPiece / 2, kPiece / 2>(at); });
+    constexpr int kWords = kPiece / kPerWord<Element>;
+    return gather(Words(0), [](T* at) { return read<unsigned, kWords, kWords>(at); });
   }
 }
 
@@ -70,8 +73,8 @@ struct alignas(128) Tile {
     for (int i = 0; i < Count; ++i) {
       UNROLL
       for (int word = 0; word < M::kWords; word += 4) {
-        const U<4> chunk =
-            read<unsigned, 4, 4>(at(own, line + i * 16 / Count, step * M::kDepth / kPerWord<Element> + word));
+        const int from = step * M::kDepth / kPerWord<Element> + word / 4 * kChunkStride<M>;
+        const U<4> chunk = read<unsigned, 4, 4>(at(own, line + i * 16 / Count, from));
         UNROLL
         for (int w = 0; w < 4; ++w) runs[i][word + w] = chunk[w];
       }
@@ -100,8 +103,11 @@ struct Courier {
   using Target = Tile<Element, Lines, Depth>;
   static constexpr bool kTurns = S.is_transposed();
   static constexpr int kChunk = 4 * kPerWord<Element>;
-  static constexpr int kPatchLines = !kTurns ? 1 : Lines >= 32 && Lines * Depth >= 32 * Threads ? kChunk : 4;
-  static constexpr int kPatchDepth = kTurns ? 4 : kChunk;
+  // A turned line is at least 8 bytes, and the patch at most 8 lines, or the writes would meet in banks.
+  static constexpr int kPatchDepth = kTurns ? most(4, kChunk / 2) : kChunk;
+  static constexpr int kPatchLines = !kTurns                                                     ? 1
+                                     : Lines >= 32 && Lines * Depth >= 8 * kPatchDepth * Threads ? least(kChunk, 8)
+                                                                                                 : 4;
   static constexpr int kPatches = Lines / kPatchLines * (Depth / kPatchDepth), kRounds = ceil_div(kPatches, Threads);
   static constexpr int kRuns = kTurns ? kPatchDepth : 1, kRun = kTurns ? kPatchLines : kPatchDepth;
   U<kRun / kPerWord<Element>> held[kRounds][kRuns];
@@ -110,7 +116,7 @@ struct Courier {
     return kTurns ? (patch % 4 + patch / 16 * 4) * kPatchLines % Lines : patch / (Depth / kPatchDepth);
   }
   static constexpr unsigned depth_of(unsigned patch) {
-    return kTurns ? patch / 4 % 4 * 4 + patch / (4 * Lines / kPatchLines) * 16 : patch * kPatchDepth % Depth;
+    return kTurns ? (patch / 4 % 4 + patch / (4 * Lines / kPatchLines) * 4) * kPatchDepth : patch * kPatchDepth % Depth;
   }
   static INLINE bool has_work() { return kPatches >= Threads || thread_index() < kPatches; }
 
@@ -157,6 +163,15 @@ struct Courier {
       return runs[0];
     } else if constexpr (kIsSame<Element, float>) {
       return each<4>([&](int k) -> unsigned { return runs[k][line]; });
+    } else if constexpr (sizeof(Element) == 1) {
+      const auto two_deep = [&](int k) INLINED {
+        const unsigned first = runs[k][line / 4], second = runs[k + 1][line / 4];
+        return line % 4 < 2 ? low_bytes(first, second) : high_bytes(first, second);
+      };
+      return each<2>([&](int word) -> unsigned {
+        const unsigned low = two_deep(4 * word), high = two_deep(4 * word + 2);
+        return line % 2 == 0 ? low_halves(low, high) : high_halves(low, high);
+      });
     } else {
       return each<2>([&](int pair) -> unsigned {
         const unsigned low = runs[2 * pair][line / 2], high = runs[2 * pair + 1][line / 2];

@@ -2,8 +2,9 @@
 
 // A matrix unit multiplies, across one wave, 16 lines of a row operand by 16 lines of a column operand:
 //   sums[row][column] += the dot product of those two lines, over kDepth elements.
-// Unit<T> is the one for operands stored as T. This file has the one made of plain multiply-adds, and each family's
-// header adds its own. The order of a dot product is free, so a lane always holds one contiguous run of a line.
+// Unit<T> is the one for operands stored as T. Only 8-bit floats can be of two types, the rows' and the columns'. This
+// file has the unit made of plain multiply-adds, and each family's header adds its own. The order of a dot product is
+// free, so a lane holds one run of a line, which is contiguous unless kChunkStride says otherwise.
 //
 //   Element                 what operands are held as
 //   kWords                  32-bit words in a lane's run, which starts at first_word(lane)
@@ -15,7 +16,7 @@
 
 #include "vectors.h"
 
-template <class T>
+template <class Rows, class Columns = Rows>
 struct Unit {
   using Element = float;
   static constexpr int kDepth = 4, kWords = 4, kRows = 4, kRowRun = 1;
@@ -40,6 +41,21 @@ struct Unit {
     return each<4>([&](int r) { return word_of_lane(bits<unsigned>(sums)[r], holder); });
   }
 };
+
+// Words from one 16-byte chunk of a lane's run to the next.
+template <class M>
+constexpr int kChunkStride = 4;
+// What the unit's sums must be multiplied by.
+template <class T>
+constexpr float kCorrection = 1;
+
+// Picks, from a family of four instructions, the one for the two types. Their names have fp8 for e4m3, and bf8 for
+// e5m2. NOLINTBEGIN(bugprone-macro-parentheses)
+#define FOR_FLOAT8_TYPES(First, Second, call)                                        \
+  (kIsSame<First, E4m3>    ? kIsSame<Second, E4m3> ? call(fp8, fp8) : call(fp8, bf8) \
+   : kIsSame<Second, E4m3> ? call(bf8, fp8)                                          \
+                           : call(bf8, bf8))
+// NOLINTEND(bugprone-macro-parentheses)
 
 // Two elements a word. Without an instruction for it, bf16 ties round away from zero, which takes a third of the work.
 template <class T, int N>

@@ -115,11 +115,13 @@ class Quantizer {
     NodeId size = largest_over(apply(ScalarOp::abs, {x}), summed);
     if (!treatment.by_lines) size = out_.reshape(size, {});
     size = apply(ScalarOp::maximum, {size, number(kLeastSize)});
-    const NodeId limit = number(treatment.dtype == DType::e4m3 ? 448 : 57344);
-    const NodeId scale =
-        options_.scaling == Scaling::tensorwise ? apply(ScalarOp::divide, {limit, size}) : power_within(limit, size);
+    const double limit = treatment.dtype == DType::e4m3 ? 448 : 57344;
+    const bool by_powers = options_.scaling != Scaling::tensorwise;
+    const NodeId scale = by_powers ? power_within(number(limit), size) : apply(ScalarOp::divide, {number(limit), size});
     const NodeId values = cast(times(x, scale), treatment.dtype);
-    return {cast(values, widened_.value_or(treatment.dtype)), apply(ScalarOp::divide, {number(1), scale})};
+    // A GPU works a scalar out again in every thread, where a division would cost more than the rest.
+    const NodeId unit = by_powers ? apply(ScalarOp::divide, {number(1), scale}) : times(size, number(1 / limit));
+    return {cast(values, widened_.value_or(treatment.dtype)), unit};
   }
 
   // The innermost axis goes first and alone, which can be done a block of rows at a time.

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 
+#include "compiler/gpu/float8_unit.h"
 #include "compiler/toolchain.h"
 
 namespace scoria {
@@ -82,9 +83,7 @@ std::vector<Batch> make_batches(const std::map<std::string, const KernelSource*>
   return batches;
 }
 
-}  // namespace
-
-CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
+CachedKernels find_or_compile_alike(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
   const std::string setting = kernel_build_key(target);
   Cache cache(scoria_home() / "kernels", target), bundled(bundled_kernels(), target);
   std::vector<std::string> keys;
@@ -125,6 +124,21 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
   }
   CachedKernels result{.compiled = static_cast<int>(missing.size())};
   for (const std::string& key : keys) result.kernels.push_back({libraries[key], symbol_for(key)});
+  return result;
+}
+
+}  // namespace
+
+CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
+  if (std::ranges::none_of(kernels, gpu::needs_float8_ptx)) return find_or_compile_alike(kernels, target, jobs);
+  std::vector<KernelSource> newer, older;
+  for (const KernelSource& kernel : kernels) (gpu::needs_float8_ptx(kernel) ? newer : older).push_back(kernel);
+  const CachedKernels of_newer = find_or_compile_alike(newer, gpu::with_float8_ptx(target), jobs),
+                      of_older = find_or_compile_alike(older, target, jobs);
+  CachedKernels result{.compiled = of_newer.compiled + of_older.compiled};
+  auto next_newer = of_newer.kernels.begin(), next_older = of_older.kernels.begin();
+  for (const KernelSource& kernel : kernels)
+    result.kernels.push_back(gpu::needs_float8_ptx(kernel) ? *next_newer++ : *next_older++);
   return result;
 }
 

@@ -77,11 +77,7 @@ TEST(Float8, AnOperandThatIsNotFiniteSpoilsTheResult) {
   }
 }
 
-Target with_float8_unit() {
-  Target target = gpu::target_named("gfx942");
-  target.gpu->family.has_float8_matrix_unit = true;
-  return target;
-}
+Target with_float8_unit() { return gpu::target_named("gfx942"); }
 
 // State: the tied table, then three weights of one shape that read one input.
 Program three_layers_and_a_tied_head(DType precision = DType::f32) {

@@ -23,10 +23,15 @@ namespace emulator {
 
 template <class T, int N>
 using Vector = T __attribute__((ext_vector_type(N)));
+template <int N>
+using Words = Vector<int, N>;
+template <int N>
+using Unsigneds = Vector<unsigned, N>;
 
 template <class Result, class A = int, class B = int>
-Result together(Instruction instruction, Result result, A a = {}, B b = {}, Format format = Format::none) {
-  emulated_machine->take_part({instruction, format, &a, &b, &result});
+Result together(Instruction instruction, Result result, A a = {}, B b = {}, Format format = Format::none,
+                Format of_b = Format::none) {
+  emulated_machine->take_part({instruction, format, of_b == Format::none ? format : of_b, &a, &b, &result});
   return result;
 }
 
@@ -44,6 +49,13 @@ inline unsigned pick_bytes(unsigned low, unsigned high, unsigned selectors, int 
   inline emulator::Vector<float, sums> name(emulator::Vector<A, count_a> a, emulator::Vector<A, count_b> b, \
                                             emulator::Vector<float, sums> c __VA_OPT__(, ) __VA_ARGS__) {   \
     return emulator::together(emulator::Instruction::instruction, c, a, b, emulator::Format::format);       \
+  }
+// `define` makes an instruction from the names of its operands' 8-bit formats.
+#define FOR_EACH_PAIR(define) define(fp8, fp8) define(fp8, bf8) define(bf8, fp8) define(bf8, bf8)
+#define MIXED_MATRIX(name, instruction, format_a, format_b, A, B, sums, ...)                                        \
+  inline emulator::Vector<float, sums> name(A a, B b, emulator::Vector<float, sums> c __VA_OPT__(, ) __VA_ARGS__) { \
+    return emulator::together(emulator::Instruction::instruction, c, a, b, emulator::Format::format_a,              \
+                              emulator::Format::format_b);                                                          \
   }
 
 #ifdef EMULATED_AMD
@@ -80,7 +92,22 @@ inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_f32_16x16x4f32(float a, 
   return emulator::together(emulator::Instruction::mfma_16x16x4, c, a, b, emulator::Format::f32);
 }
 #endif
+#ifdef __gfx942__
+#define MFMA_OF_BYTES(a, b)                                                                                         \
+  MIXED_MATRIX(__builtin_amdgcn_mfma_f32_16x16x32_##a##_##b, mfma_16x16x32, a##_fnuz, b##_fnuz, long, long, 4, int, \
+               int, int)
+FOR_EACH_PAIR(MFMA_OF_BYTES)
+#endif
 #ifdef __gfx950__
+inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(emulator::Words<8> a,
+                                                                                   emulator::Words<8> b,
+                                                                                   emulator::Vector<float, 4> c,
+                                                                                   int format_a, int format_b, int,
+                                                                                   int scale_a, int, int scale_b) {
+  if (format_a > 1 || format_b > 1 || scale_a != 0 || scale_b != 0) __builtin_trap();
+  const auto format = [](int number) { return number == 0 ? emulator::Format::fp8 : emulator::Format::bf8; };
+  return emulator::together(emulator::Instruction::mfma_16x16x128, c, a, b, format(format_a), format(format_b));
+}
 MATRIX(__builtin_amdgcn_mfma_f32_16x16x32_bf16, mfma_16x16x32, bf16, __bf16, 8, 8, 4, int, int, int)
 MATRIX(__builtin_amdgcn_mfma_f32_16x16x32_f16, mfma_16x16x32, f16, _Float16, 8, 8, 4, int, int, int)
 #endif
@@ -93,7 +120,18 @@ MATRIX(wmma_gfx125, wmma_gfx125, bf16, __bf16, 16, 16, 8)
 MATRIX(wmma_gfx125, wmma_gfx125, f16, _Float16, 16, 16, 8)
 #define __builtin_amdgcn_wmma_f32_16x16x32_bf16(negate_a, a, negate_b, b, modifier, c, ...) wmma_gfx125(a, b, c)
 #define __builtin_amdgcn_wmma_f32_16x16x32_f16 __builtin_amdgcn_wmma_f32_16x16x32_bf16
+#define WMMA_OF_BYTES(first, second)                                                                      \
+  inline emulator::Vector<float, 8> __builtin_amdgcn_wmma_f32_16x16x64_##first##_##second(                \
+      emulator::Words<8> a, emulator::Words<8> b, short, emulator::Vector<float, 8> c, bool, bool) {      \
+    return emulator::together(emulator::Instruction::wmma_gfx125_bytes, c, a, b, emulator::Format::first, \
+                              emulator::Format::second);                                                  \
+  }
+FOR_EACH_PAIR(WMMA_OF_BYTES)
 #elif defined(__GFX12__)
+#define WMMA_OF_BYTES(a, b)                                                                                          \
+  MIXED_MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_##a##_##b##_w32_gfx12, wmma_gfx12_bytes, a, b, emulator::Words<2>, \
+               emulator::Words<2>, 8)
+FOR_EACH_PAIR(WMMA_OF_BYTES)
 MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12, wmma_gfx12, bf16, short, 8, 8, 8)
 MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, wmma_gfx12, f16, _Float16, 8, 8, 8)
 #endif
@@ -115,6 +153,9 @@ inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) {
 inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 MATRIX(mma_sync_bf16, mma_sync, bf16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_f16, mma_sync, f16, unsigned, 4, 2, 4)
+#define MMA_OF_BYTES(a, b) \
+  MIXED_MATRIX(mma_sync_##a##_##b, mma_sync_bytes, a, b, emulator::Unsigneds<4>, emulator::Unsigneds<2>, 4)
+FOR_EACH_PAIR(MMA_OF_BYTES)
 #endif
 
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)

@@ -1,5 +1,6 @@
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <map>
@@ -12,7 +13,7 @@ namespace emulator {
 namespace {
 
 using Lanes = std::span<const Request* const>;
-constexpr int kRow = 32;
+constexpr int kEdge = 16, kMostDepth = 128;
 
 template <class T>
 T operand(const void* place) {
@@ -29,18 +30,21 @@ void give_each(Lanes lanes, Result result) {
   }
 }
 
-// A layout's positions in a matrix with rows of kRow, lane by lane.
+// A layout's positions in a row-major matrix, lane by lane.
 struct Places {
   Layout layout;
   std::vector<int> a, b, d;
 
   explicit Places(const Layout& of)
-      : layout(of), a(list(of.a, of.a_elements)), b(list(of.b, of.b_elements)), d(list(of.d, of.sums)) {}
+      : layout(of),
+        a(list(of.a, of.a_elements, of.k)),
+        b(list(of.b, of.b_elements, of.n)),
+        d(list(of.d, of.sums, of.n)) {}
 
-  std::vector<int> list(Position (*position)(int, int), int elements) const {
+  std::vector<int> list(Position (*position)(int, int), int elements, int columns) const {
     std::vector<int> places(layout.wave * elements);
     for (int i = 0; i < layout.wave * elements; ++i)
-      places[i] = position(i / elements, i % elements).row * kRow + position(i / elements, i % elements).column;
+      places[i] = position(i / elements, i % elements).row * columns + position(i / elements, i % elements).column;
     return places;
   }
 };
@@ -58,20 +62,20 @@ void multiply(Lanes lanes) {
       crash("the halves of a wave give WMMA different operands");
   }
   const MatrixFaults faults = matrix_faults();
-  std::array<float, kRow * kRow> a, b, d;
+  std::array<float, kEdge * kMostDepth> a, b, d;
   for (int lane = 0; lane < layout.wave; ++lane) {
     for (int e = 0; e < layout.a_elements; ++e)
-      a[places.a[lane * layout.a_elements + e]] = from_format(lanes[lane]->a, e, first.format);
+      a[places.a[lane * layout.a_elements + e]] = from_format(lanes[lane]->a, e, first.format_a);
     for (int e = 0; e < layout.b_elements; ++e)
-      b[places.b[lane * layout.b_elements + e]] = from_format(lanes[lane]->b, e, first.format);
+      b[places.b[lane * layout.b_elements + e]] = from_format(lanes[lane]->b, e, first.format_b);
   }
   for (int m = 0; m < layout.m; ++m) {
     for (int n = 0; n < layout.n; n += 8) {
       std::array<float, 8> sums{};
       for (int k = 0; k < layout.k; ++k) {
-        for (int i = 0; i < 8; ++i) sums[i] += a[m * kRow + k] * b[k * kRow + n + i];
+        for (int i = 0; i < 8; ++i) sums[i] += a[m * layout.k + k] * b[k * layout.n + n + i];
       }
-      std::memcpy(&d[m * kRow + n], sums.data(), sizeof(sums));
+      std::memcpy(&d[m * layout.n + n], sums.data(), sizeof(sums));
     }
   }
   for (int lane = 0; lane < layout.wave; ++lane) {
@@ -84,6 +88,20 @@ void multiply(Lanes lanes) {
   }
 }
 
+float from_byte(uint8_t code, Format format) {
+  const bool is_fnuz = format == Format::fp8_fnuz || format == Format::bf8_fnuz;
+  if (is_fnuz && code == 0x80) return NAN;
+  if (format == Format::fp8 && (code & 0x7f) == 0x7f) return NAN;
+  if (format == Format::bf8 && (code & 0x7c) == 0x7c && (code & 3) != 0) return NAN;
+  const int fraction_bits = format == Format::fp8 || format == Format::fp8_fnuz ? 3 : 2;
+  const int bias = (1 << (6 - fraction_bits)) - (is_fnuz ? 0 : 1);
+  const int exponent = (code & 0x7f) >> fraction_bits, fraction = code & ((1 << fraction_bits) - 1);
+  const int whole = exponent == 0 ? 2 * fraction : (1 << fraction_bits) + fraction;
+  const float step = std::bit_cast<float>((127 + exponent - bias - fraction_bits) << 23);
+  const float size = format == Format::bf8 && exponent == 31 ? INFINITY : static_cast<float>(whole) * step;
+  return code < 0x80 ? size : -size;
+}
+
 }  // namespace
 
 MatrixFaults& matrix_faults() {
@@ -93,6 +111,7 @@ MatrixFaults& matrix_faults() {
 
 float from_format(const void* elements, long index, Format format) {
   if (format == Format::f32) return static_cast<const float*>(elements)[index];
+  if (format >= Format::fp8) return from_byte(static_cast<const uint8_t*>(elements)[index], format);
   const uint16_t bits = static_cast<const uint16_t*>(elements)[index];
   if (format == Format::f16 && (bits & 0x7c00) == 0 && matrix_faults().flushes) return 0;
   return format == Format::bf16 ? std::bit_cast<float>(uint32_t{bits} << 16)

@@ -51,6 +51,9 @@ constexpr bool kIsFree =
 
 static_assert(kIsFree<Bf16, 32> && kIsFree<Bf16, 64> && kIsFree<Bf16, 128> && kIsFree<float, 16> &&
               kIsFree<float, 128>);
+// Families with no unit for 8-bit floats hold them as f32.
+constexpr int kFloat8Depth = sizeof(Unit<E4m3>::Element) == 1 ? most(64, Unit<E4m3>::kDepth) : 16;
+static_assert(kIsFree<E4m3, kFloat8Depth> && kIsFree<E4m3, 128>);
 // Without the shuffle, they would meet.
 static_assert(!is_free_of_conflicts(kWave, 16, true, [](unsigned lane) { return lane % 16 * 128 + lane / 16 * 16; }));
 
@@ -66,10 +69,11 @@ constexpr Scatter kScatter{100, 8, 10, 4, 128, 64, 2};
 KERNEL(everything, 128, 1) {
   const Call call = CALL(1, 0);
   const auto epilogue = [](long, int, F<8>) {};
-  matmul<Bf16, Bf16, kProduct, ProductTile{64, 64, 32, 2, 2, 2, 1}>(call, epilogue);
+  matmul<Bf16, Bf16, Bf16, kProduct, ProductTile{64, 64, 32, 2, 2, 2, 1}>(call, epilogue);
+  matmul<E5m2, E4m3, float, kProduct, ProductTile{64, 64, kFloat8Depth, 2, 2, 2, 1}>(call, epilogue);
   add_splits<Bf16, kProduct, 2, 128>(call, epilogue);
   apply_epilogue<F16, kProduct, 128>(call, epilogue);
-  plain_matmul<F16, float, kProduct, 128>(call, epilogue);
+  plain_matmul<F16, F16, float, kProduct, 128>(call, epilogue);
   attention<Bf16, kAttention, kTile>(call);
   attention_query_gradient<Bf16, kAttention, kTile>(call);
   attention_key_gradients<float, kAttention, kTile, false>(call);
@@ -79,6 +83,7 @@ KERNEL(everything, 128, 1) {
   add_sorted_rows<kScatter>(call);
   plain_scatter_add<kScatter>(call);
   fill<Bool>(call);
+  fill<E5m2>(call);
   compare<float>(call);
   spin<F16>(call);
 }

@@ -38,9 +38,9 @@ template <int Run>
 constexpr int in_runs(int group, int element) {
   return Run * group + element;
 }
-template <int Run>
+template <int Run, int Groups = 2>
 constexpr int in_two_runs(int group, int element) {
-  return 2 * Run * (element / Run) + Run * group + element % Run;
+  return Groups * Run * (element / Run) + Run * group + element % Run;
 }
 constexpr int alternating(int group, int element) { return 2 * element + group; }
 
@@ -52,12 +52,30 @@ inline Layout layout_of(Instruction instruction) {
       return amd_layout<in_runs<8>, in_runs<4>>(64, 32, 8, 4);
     case Instruction::mfma_16x16x4:
       return amd_layout<in_runs<1>, in_runs<4>>(64, 4, 1, 4);
+    case Instruction::mfma_16x16x128:
+      return amd_layout<in_two_runs<16, 4>, in_runs<4>>(64, 128, 32, 4);
     case Instruction::wmma_gfx11:
       return amd_layout<in_runs<0>, alternating>(32, 16, 16, 8);
     case Instruction::wmma_gfx12:
       return amd_layout<in_two_runs<4>, in_runs<8>>(32, 16, 8, 8);
     case Instruction::wmma_gfx125:
       return amd_layout<in_two_runs<8>, in_runs<8>>(32, 32, 16, 8);
+    case Instruction::wmma_gfx12_bytes:
+      return amd_layout<in_runs<8>, in_runs<8>>(32, 16, 8, 8);
+    case Instruction::wmma_gfx125_bytes:
+      return amd_layout<in_two_runs<16>, in_runs<8>>(32, 64, 32, 8);
+    case Instruction::mma_sync_bytes:
+      // mma.m16n8k32, from the PTX manual's matrix fragments.
+      return {32,
+              16,
+              8,
+              32,
+              16,
+              8,
+              4,
+              [](int l, int e) { return Position{l / 4 + (e & 4) * 2, l % 4 * 4 + (e & 3) + (e & 8) * 2}; },
+              [](int l, int e) { return Position{l % 4 * 4 + (e & 3) + (e & 4) * 4, l / 4}; },
+              [](int l, int r) { return Position{l / 4 + (r & 2) * 4, l % 4 * 2 + (r & 1)}; }};
     default:
       // mma.m16n8k16, from the PTX manual's matrix fragments.
       return {32,

@@ -45,7 +45,7 @@ Command with(Command command, const Environment& environment) {
 gpu::GpuInfo emulated_gpu(const std::string& target) {
   // The drivers are started once, so they are told of every target.
   for (const auto& [name, value] :
-       emulating(fmt::format("{} gfx1201,megabytes=65536", fmt::join(emulated_targets(), " "))))
+       emulating(fmt::format("{} sm_89 gfx1201,megabytes=65536", fmt::join(emulated_targets(), " "))))
     ::setenv(name.c_str(), value.c_str(), 1);
   const std::vector<gpu::GpuInfo> gpus = gpu::survey_gpus().gpus;
   for (const gpu::GpuInfo& gpu : std::views::reverse(gpus)) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "compiler/gpu/float8_unit.h"
 #include "compiler/plan.h"
 
 namespace scoria::gpu {
@@ -26,10 +27,11 @@ const std::map<std::string, Card> kCards{
 };
 
 Architecture amd_architecture(const std::string& name) {
-  if (name == "gfx90a" || name == "gfx942" || name == "gfx950") return {name, {"cdna", true, true}, 64};
+  if (name == "gfx90a" || name == "gfx942" || name == "gfx950")
+    return {name, {"cdna", true, true, name != "gfx90a"}, 64};
   if (name.starts_with("gfx110") || name.starts_with("gfx115")) return {name, {"rdna3", true}, 32, 48};
-  if (name.starts_with("gfx120")) return {name, {"rdna4", true}, 32, 32};
-  if (name.starts_with("gfx125")) return {name, {"gfx125", true}, 32, 256};
+  if (name.starts_with("gfx120")) return {name, {"rdna4", true, false, true}, 32, 32};
+  if (name.starts_with("gfx125")) return {name, {"gfx125", true, false, true}, 32, 256};
   return {name, {"amd_fma"}, name.size() == 6 ? 64 : 32, 60};
 }
 
@@ -57,8 +59,10 @@ Target target_named(const std::string& name) {
   } else if (name.starts_with("sm_") && is_made_of(name.substr(3), "0123456789", 2, 3)) {
     const int version = std::stoi(name.substr(3));
     if (version < 70) refuse("{}: NVIDIA GPUs before sm_70 are not supported", name);
-    target.gpu = {name, version >= 80 ? Family{"ampere", true} : Family{"ptx_fma"}, 32, 84};
-    // The driver compiles PTX for any later GPU, and the kernels use nothing newer than sm_80.
+    // From sm_90 to sm_110, ptxas widens mma.sync's 8-bit operands to f16 at every use. Emulation does that once.
+    const bool has_float8 = version == 89 || version >= 120;
+    target.gpu = {name, version >= 80 ? Family{"ampere", true, false, has_float8} : Family{"ptx_fma"}, 32, 84};
+    // The driver compiles PTX for any later GPU, and only 8-bit products use anything newer than sm_80.
     target.compiler_flags = {"-x",
                              "cuda",
                              "-O3",
@@ -76,6 +80,14 @@ Target target_named(const std::string& name) {
   if (const auto card = kCards.find(name); card != kCards.end()) {
     target.gpu->card = card->second;
     target.gpu->compute_units = card->second.compute_units;
+  }
+  return target;
+}
+
+Target with_float8_ptx(Target target) {
+  for (std::string& flag : target.compiler_flags) {
+    if (flag.starts_with("--cuda-gpu-arch=")) flag = "--cuda-gpu-arch=sm_89";
+    if (flag.starts_with("--cuda-feature=")) flag = "--cuda-feature=+ptx84";
   }
   return target;
 }

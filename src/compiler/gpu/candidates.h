@@ -37,6 +37,7 @@ std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launc
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
 
 inline bool has_matrix_unit_for(DType operands, const Architecture& gpu) {
+  if (is_float8(operands)) return gpu.family.has_float8_matrix_unit;
   return operands == DType::f32 ? gpu.family.has_f32_matrix_unit : gpu.family.has_matrix_unit;
 }
 // The table's entries for one instance.

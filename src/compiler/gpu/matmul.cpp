@@ -4,6 +4,7 @@
 
 #include "compiler/gpu/candidates.h"
 #include "compiler/gpu/codegen.h"
+#include "compiler/gpu/float8_unit.h"
 #include "compiler/gpu/writer.h"
 
 namespace scoria::gpu {
@@ -26,8 +27,20 @@ std::vector<Tile> tiles_for(const MatmulOp& op, const Architecture& gpu) {
     if (gpu.wave == 64) return {{128, 128, 16, 2, 2}, {64, 64, 16, 2, 2}, {32, 32, 16, 2, 2}};
     return {{128, 128, 16, 4, 2}, {64, 64, 16, 2, 2}, {32, 32, 16, 2, 2}};
   }
-  if (gpu.wave == 64) return {{256, 256, 32, 2, 4}, {128, 128, 32, 2, 2}, {64, 64, 64, 2, 2}, {32, 32, 64, 2, 2}};
-  return {{256, 128, 32, 4, 2}, {128, 128, 32, 2, 2}, {64, 64, 64, 2, 2}, {32, 32, 64, 2, 2}};
+  // This instruction is 128 deep.
+  if (is_float8(op.operands) && gpu.name == "gfx950")
+    return {{128, 128, 128, 2, 2}, {64, 64, 128, 2, 2}, {32, 32, 128, 2, 2}};
+  // These sums are kept at two levels, which takes more registers.
+  if (is_float8(op.operands) && !gpu.is_amd()) return {{128, 128, 64, 4, 2}, {64, 64, 128, 2, 2}, {32, 32, 128, 2, 2}};
+  const int64_t k = 64 / size_of(op.operands);
+  const Tile largest = gpu.wave == 64 ? Tile{256, 256, k, 2, 4} : Tile{256, 128, k, 4, 2};
+  return {largest, {128, 128, k, 2, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
+}
+
+// Of A, B and C.
+std::string types_text(const MatmulOp& op) {
+  return fmt::format("{}, {}, {}", stored_type(op.operands),
+                     stored_type(is_float8(op.operands) ? op.right_float8 : op.operands), stored_type(op.output));
 }
 
 // As kernels/tiles.h has it.
@@ -111,12 +124,12 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
                    .uses_matrix_unit = has_matrix_unit_for(op.operands, gpu)};
   const std::string shapes = fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(op, tile),
                                          tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, splits, launch.instances);
-  const std::string function =
-      fmt::format("matmul<{}, {}, {}>", stored_type(op.operands), stored_type(op.output), shapes);
+  const std::string function = fmt::format("matmul<{}, {}>", types_text(op), shapes);
   KernelSource kernel =
       call_with_epilogue(function, splits > 1 ? "" : op.epilogue, launch, tiles_of(op, tile) * splits,
                          tile.waves_m * tile.waves_n * gpu.wave, fmt::format("TileOrder<{}>::renumbered", shapes));
   kernel.waves = 2;
+  if (is_float8(op.operands) && !gpu.is_amd()) kernel.text.insert(0, kNeedsFloat8Ptx);
   if (splits == 1) {
     result.stages = {{"", std::move(kernel), launch.flops, launch.bytes_moved}};
     return result;
@@ -147,8 +160,8 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
   // A vendor's product is compared with this one's, since an epilogue such as relu can hide a wrong element.
   MatmulOp storing = op;
   storing.keeps_product = true;
-  const std::string plain = fmt::format("plain_matmul<{}, {}, {}, {}>", stored_type(op.operands),
-                                        stored_type(op.output), product_text(storing), kFlatThreads);
+  const std::string plain =
+      fmt::format("plain_matmul<{}, {}, {}>", types_text(op), product_text(storing), kFlatThreads);
   candidates.push_back({.name = std::string(kPlainCandidate),
                         .stages = {{"", flat_kernel(plain, op, launch), launch.flops, launch.bytes_moved}},
                         .is_worth_timing = false});

@@ -174,6 +174,7 @@ GemmLibraries find_gemm_libraries(Stream& stream) {
 }
 
 bool suits_gemm(const MatmulOp& op) {
+  if (is_float8(op.operands)) return false;
   const auto a = stored(op.m, op.k, op.a), b = stored(op.k, op.n, op.b);
   const auto is_aligned = [&](const MatrixLayout& x) {
     return x.alignment * size_of(op.operands) % kAlignmentBytes == 0;

@@ -30,6 +30,7 @@ int64_t sampling_for(const Launch& launch) {
 float tolerance_for(const Launch& launch, DType result) {
   const auto* attention = std::get_if<AttentionOp>(&launch.op);
   if (attention != nullptr && result != DType::f32) return 0.03F;
+  if (is_float8(result)) return 0x1p-2F;
   return size_of(result) == 2 ? 0x1p-7F : 1e-4F;
 }
 
