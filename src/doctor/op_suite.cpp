@@ -2,6 +2,8 @@
 
 #include <scoria/nn.h>
 
+#include "compiler/float8.h"
+#include "compiler/passes.h"
 #include "graph/recorder.h"
 
 namespace scoria {
@@ -93,6 +95,19 @@ void output_with_gradient(Tensor x, Tensor y) {
   output("d_x", grad((y * input("weights", {shape.begin(), shape.end()})).sum(), x));
 }
 
+// With few bits, operands scale exactly, and so round as the interpreter's do.
+Program float8_layer() {
+  Recorder recorder({});
+  recorder.record("layer", [] {
+    const Tensor x = input("x", {136, 80}, DType::e4m3), w = param(Scope() / "w", {72, 80}, zeros, DType::e4m3);
+    const Tensor y = linear(x, w), loss = (y * input("d_y", {136, 72}, DType::e4m3)).sum();
+    output("y", y);
+    output("d_x", grad(loss, x));
+    output("d_w", grad(loss, w));
+  });
+  return recorder.program();
+}
+
 Program generated_kernels() {
   Recorder recorder({});
   for (const Dims& shape : {Dims{21, 384}, {3, 8192}, {2, 9001}, {50, 5}}) {
@@ -128,13 +143,24 @@ Program generated_kernels() {
 
 }  // namespace
 
+Program OpCheck::program_for(const Target& target) const {
+  Program program = record();
+  if (!is_in_float8) return program;
+  Float8Options options;
+  for (int i = 0; i < std::ssize(program.state); ++i) options.weights.insert(i);
+  for (Function& function : program.functions)
+    function = use_float8(simplify(function), options, program.precision, target);
+  return program;
+}
+
 const std::vector<OpCheck>& op_suite() {
-  // A bf16 result is rounded once, to 2^-9; attention also rounds its weights.
+  // A bf16 result is rounded once, to 2^-9; attention also rounds its weights. Units for 8-bit floats may keep fewer
+  // bits of a sum than f32 has.
   static const std::vector<OpCheck> checks{
       {"matmul-bf16", bf16_products, 0x1p-8},  {"matmul-exact", exact_products, 2e-6},
       {"matmul-fp32", f32_products, 2e-6},     {"attention-bf16", bf16_attention, 1e-2},
       {"attention-fp32", f32_attention, 1e-5}, {"embedding-gradient", embedding_gradients, 2e-6},
-      {"generated", generated_kernels, 1e-5}};
+      {"generated", generated_kernels, 1e-5},  {"float8", float8_layer, 1e-3, true}};
   return checks;
 }
 

@@ -42,9 +42,9 @@ void tell_errors(const char* key, const std::map<std::string, double>& errors, d
 }
 
 void check_operations(const std::string& device_name, const OpCheck& check) {
-  const Program program = check.record();
-  const Reference reference(program);
   const std::optional<gpu::GpuInfo> chosen = gpu_named(device_name);
+  const Program program = check.program_for(chosen ? gpu::target_named(chosen->architecture) : Target{});
+  const Reference reference(program);
   for (int method = 0, methods = 1; method < methods; ++method) {
     tell_parent("context", fmt::format(" with SCORIA_GPU_METHOD={}", method));
     const std::unique_ptr<Device> device =
@@ -116,7 +116,7 @@ std::vector<KernelSource> self_test_kernels(const Target& target) {
   const auto add = [&](const Plan& plan, bool every_method) {
     std::ranges::move(gpu::kernels_to_run(plan, target, every_method), std::back_inserter(kernels));
   };
-  for (const OpCheck& check : op_suite()) add(compile(check.record(), target), true);
+  for (const OpCheck& check : op_suite()) add(compile(check.program_for(target), target), true);
   for (const TrainingCheck& check : kTrainings)
     add(compile(record_tiny_gpt(check.precision), target, training_functions()), false);
   return kernels;
