@@ -163,7 +163,7 @@ INLINE F<N> load(T* p) {
   const F<N> finite =
       size < Format::kLeastNormalCode ? subnormal : bits<float>((size << Format::kDroppedBits) + Format::kBias);
   const F<N> x = size <= Format::kLargestCode ? finite : size == 0x7c ? F<N>(kInfinity) : F<N>(kNan);
-  return bits<float>(bits<int>(x) | ((code >> 7) << 31));
+  return code == size ? x : -x;
 }
 ACCESS I<N> load(Bool* p) { return convert<int>(read<unsigned char, N, Aligned>(p)) != 0; }
 ACCESS F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N, Aligned>(p)) << 16); }
