@@ -1,11 +1,9 @@
 #include <fcntl.h>
 
 #include <csignal>
-#include <exception>
-#include <new>
 
-#include "base/console.h"
 #include "cli/commands.h"
+#include "device/world_ending.h"
 
 namespace scoria {
 namespace {
@@ -30,11 +28,6 @@ std::vector<CommandEntry> all_commands() {
   return commands;
 }
 
-ExitStatus report(const char* message, ExitStatus status) {
-  note("error: {}", message);
-  return status;
-}
-
 // Otherwise the next file opened would take a closed stream's place, and get its messages. Writes to these still fail.
 void fill_closed_streams() {
   for (int stream = 0; stream < 3; ++stream) {
@@ -42,24 +35,16 @@ void fill_closed_streams() {
   }
 }
 
-ExitStatus run(int argc, char** argv) {
+int run(int argc, char** argv) {
   fill_closed_streams();
   // A closed pipe or a file-size limit then fails the write, which is reported, and does not kill the program.
   (void)std::signal(SIGPIPE, SIG_IGN);
   (void)std::signal(SIGXFSZ, SIG_IGN);
-  try {
-    return dispatch(argc, argv, SCORIA_VERSION, all_commands());
-  } catch (const Error& error) {
-    return report(error.what(), error.status());
-  } catch (const std::bad_alloc&) {
-    return report("out of memory", ExitStatus::failed);
-  } catch (const std::exception& error) {
-    return report(error.what(), ExitStatus::failed);
-  }
+  return run_to_the_end([&] { return dispatch(argc, argv, SCORIA_VERSION, all_commands()); });
 }
 
 }  // namespace
 }  // namespace scoria
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only printing the error itself can still throw.
-int main(int argc, char** argv) { return static_cast<int>(scoria::run(argc, argv)); }
+int main(int argc, char** argv) { return scoria::run(argc, argv); }

@@ -13,7 +13,10 @@
 #include "base/module.h"
 #include "base/text.h"
 #include "compiler/kernel_cache.h"
+#include "device/agreement.h"
+#include "device/cpu/collectives.h"
 #include "device/cpu/kernels.h"
+#include "device/world.h"
 
 namespace scoria::cpu {
 namespace {
@@ -36,8 +39,10 @@ std::string processor_name() {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice(const Isa& isa, int threads)
-      : workshop_(isa, threads), matmul_choice_(environment_variable("SCORIA_CPU_MATMUL").value_or("auto")) {
+  CpuDevice(const Isa& isa, int threads, World* world)
+      : workshop_(isa, threads),
+        world_(world),
+        matmul_choice_(environment_variable("SCORIA_CPU_MATMUL").value_or("auto")) {
     if (matmul_choice_ != "auto" && matmul_choice_ != "own" && matmul_choice_ != "onednn") {
       refuse("SCORIA_CPU_MATMUL is '{}'; it must be auto, own or onednn", matmul_choice_);
     }
@@ -65,7 +70,9 @@ class CpuDevice final : public Device {
             }};
   }
 
-  uint64_t available_bytes() const override { return available_memory(); }
+  uint64_t available_bytes() const override {
+    return available_memory() / (world_ != nullptr ? world_->local_size() : 1);
+  }
   void synchronize() override {}
   double seconds_of(const std::function<void()>& work) override {
     const Stopwatch watch;
@@ -131,6 +138,7 @@ class CpuDevice final : public Device {
   }
 
   Workshop workshop_;
+  World* world_;
   std::string matmul_choice_;
   std::map<MatmulOp, Kernel> matmuls_;
 };
@@ -153,19 +161,25 @@ class CpuPlan final : public LoadedPlan {
     ::madvise(memory, bytes_, MADV_HUGEPAGE);
     arena_ = static_cast<char*>(memory);
   }
-  ~CpuPlan() override { ::munmap(arena_, bytes_); }
+  ~CpuPlan() override {
+    if (!collectives_ || !collectives_->are_in_flight()) ::munmap(arena_, bytes_);
+  }
   CpuPlan(const CpuPlan&) = delete;
   CpuPlan& operator=(const CpuPlan&) = delete;
+
+  void connect(const Plan& plan, World& world) { collectives_.emplace(plan, arena_, world, device_.pool()); }
 
   void write(int64_t offset, const void* data, int64_t bytes) override { std::memcpy(arena_ + offset, data, bytes); }
   void read(int64_t offset, void* data, int64_t bytes) override { std::memcpy(data, arena_ + offset, bytes); }
 
   std::function<void()> prepare(const Launch& launch) override {
+    if (is_communication(launch.op)) return collectives_->prepare(launch);
     std::vector<void*> operands;
     operands.reserve(launch.operands.size());
     for (const int64_t offset : launch.operands) operands.push_back(arena_ + offset);
-    return [kernel = std::visit([&](const auto& op) { return kernel_for(op, launch); }, launch.op), operands] {
+    return [this, kernel = kernel_for(launch), operands] {
       kernel(operands.data());
+      if (collectives_) collectives_->make_progress();
     };
   }
 
@@ -182,13 +196,12 @@ class CpuPlan final : public LoadedPlan {
     }
   };
 
-  Kernel kernel_for(const auto& op, const Launch& /*launch*/) { return device_.library_kernel(op); }
-
-  static Kernel kernel_for(const CollectiveOp& /*op*/, const Launch& /*launch*/) { fail("this device has no ranks"); }
-  static Kernel kernel_for(const WaitOp& /*op*/, const Launch& /*launch*/) { fail("this device has no ranks"); }
-
-  Kernel kernel_for(const GeneratedOp& op, const Launch& launch) {
-    return [kernel = kernels_[op.kernel], constants = launch.constants, &pool = device_.pool()](void* const* operands) {
+  Kernel kernel_for(const Launch& launch) {
+    if (const auto* op = std::get_if<MatmulOp>(&launch.op)) return device_.library_kernel(*op);
+    if (const auto* op = std::get_if<AttentionOp>(&launch.op)) return device_.library_kernel(*op);
+    if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) return device_.library_kernel(*op);
+    return [kernel = kernels_[std::get<GeneratedOp>(launch.op).kernel], constants = launch.constants,
+            &pool = device_.pool()](void* const* operands) {
       pool.parallel_for(kernel.tasks, [&](int64_t task, int) { kernel.run(operands, constants.data(), task); });
     };
   }
@@ -197,12 +210,19 @@ class CpuPlan final : public LoadedPlan {
   size_t bytes_;
   char* arena_;
   std::vector<Generated> kernels_;
+  std::optional<Collectives> collectives_;
 };
 
-std::unique_ptr<LoadedPlan> CpuDevice::load(const Plan& plan) { return std::make_unique<CpuPlan>(plan, *this); }
+std::unique_ptr<LoadedPlan> CpuDevice::load(const Plan& plan) {
+  auto loaded = std::make_unique<CpuPlan>(plan, *this);
+  if (world_ != nullptr || has_communication(plan)) loaded->connect(plan, World::current());
+  return loaded;
+}
 
 }  // namespace
 
-std::unique_ptr<Device> make_device(const Isa& isa, int threads) { return std::make_unique<CpuDevice>(isa, threads); }
+std::unique_ptr<Device> make_device(const Isa& isa, int threads, World* world) {
+  return std::make_unique<CpuDevice>(isa, threads, world);
+}
 
 }  // namespace scoria::cpu

@@ -3,8 +3,13 @@
 #include "device/cpu/simd.h"
 #include "device/device.h"
 
+namespace scoria {
+class World;
+}
+
 namespace scoria::cpu {
 
-std::unique_ptr<Device> make_device(const Isa& isa, int threads);
+// With a `world`, all its ranks load their plans together.
+std::unique_ptr<Device> make_device(const Isa& isa, int threads, World* world = nullptr);
 
 }  // namespace scoria::cpu

@@ -1,0 +1,188 @@
+#include "device/world.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <numeric>
+#include <thread>
+
+#include "base/environment.h"
+#include "base/host.h"
+#include "base/module.h"
+#include "base/text.h"
+#include "device/roll_call.h"
+#include "device/watchdog.h"
+#include "fleet/launcher.h"
+
+namespace scoria {
+namespace {
+
+constexpr double kDefaultTimeoutSeconds = 300;
+// Shorter waits are ordinary, and are not slowed by looking for notes.
+constexpr double kListenAfterSeconds = 0.02;
+
+World* joined_world = nullptr;
+
+std::string own_command_line() {
+  std::string line = read_file("/proc/self/cmdline");
+  std::ranges::replace(line, '\0', ' ');
+  return std::string(trimmed(line));
+}
+
+Transport* join(const LaunchedRank& launch, double timeout) {
+  decltype(&scoria_join_ranks) join_ranks = nullptr;
+  Module(module_directory() / "mpi.so").bind(join_ranks, "scoria_join_ranks");
+  const Watchdog watchdog(timeout, fmt::format("rank {} on {} waited {} for the other ranks to start\n"
+                                               "Check that every host runs the same command, and reaches the others.",
+                                               launch.rank, host_name(), format_duration(timeout)));
+  Transport* transport = join_ranks();
+  const int size = transport->place().size;
+  if (size == launch.count) return transport;
+  transport->finish();
+  if (!launch.is_slurm_task)
+    refuse("the launcher started {} ranks, but MPI connects {}\nUse the mpirun of Open MPI 5.", launch.count, size);
+  refuse(
+      "Slurm started {} tasks, but MPI connects {}, so they would not train together. Start them with:\n"
+      "srun --mpi=pmix --ntasks={} {}",
+      launch.count, size, launch.count, own_command_line());
+}
+
+}  // namespace
+
+World& World::current() {
+  // Never destroyed: MPI may still be writing into buffers of its waits when the process ends.
+  static World* const world = new World();
+  return *world;
+}
+
+World* World::joined() { return joined_world; }
+
+World::World() : hosts_{host_name()}, timeout_(scaled_timeout(kDefaultTimeoutSeconds)) {
+  if (!launched_rank()) {
+    own_cpus_ = usable_cpus();
+    return;
+  }
+  transport_ = join(*launched_rank(), timeout_);
+  roll_call_ = std::make_unique<RollCall>(*transport_);
+  const Transport::Place place = transport_->place();
+  rank_ = place.rank;
+  local_rank_ = place.local_rank;
+  local_size_ = place.local_size;
+  hosts_.assign(place.size, "an unknown host");
+  hosts_ = exchange(host_name());
+  share_out_cpus();
+  joined_world = this;
+}
+
+World::~World() = default;
+
+// A launcher may give each rank cores of its own, a socket to share, or the whole host.
+void World::share_out_cpus() {
+  const std::vector<int> own = allowed_cpus();
+  const std::vector<std::string> masks = exchange(fmt::format("{}", fmt::join(own, ",")));
+  int sharers = 0, neighbours = 0;
+  for (int other = 0; other < size(); ++other) {
+    if (hosts_[other] != hosts_[rank_]) continue;
+    ++neighbours;
+    sharers += std::ranges::any_of(split(masks[other], ','), [&](const std::string& cpu) {
+      return std::ranges::binary_search(own, whole_number<int>(cpu).value_or(-1));
+    });
+  }
+  // A quota that is below the mask is taken to be the whole job's.
+  const int usable = usable_cpus();
+  own_cpus_ = usable / (usable < std::ssize(own) ? neighbours : sharers);
+}
+
+std::string World::names_of(const std::vector<int>& ranks) const {
+  constexpr size_t kMostNamed = 16;
+  const size_t named = std::min(ranks.size(), kMostNamed);
+  std::vector<std::string> parts;
+  for (size_t first = 0, end = 0; first < named; first = end) {
+    while (end < named && hosts_[ranks[end]] == hosts_[ranks[first]]) ++end;
+    parts.push_back(fmt::format("rank{} {} on {}", end - first > 1 ? "s" : "",
+                                fmt::join(std::span(ranks).subspan(first, end - first), ", "), hosts_[ranks[first]]));
+  }
+  if (named < ranks.size()) parts.push_back(fmt::format("{} more", ranks.size() - named));
+  return fmt::format("{}", fmt::join(parts, " and "));
+}
+
+void World::set_timeout(double seconds) { timeout_ = scaled_timeout(seconds); }
+
+std::vector<int> World::exchange_sizes(int own) {
+  // The last is this rank's. They outlive a wait that fails.
+  static std::vector<int> sizes, bytes, starts;
+  sizes.assign(size() + 1, own);
+  bytes.assign(size(), sizeof own);
+  starts.resize(size());
+  std::exclusive_scan(bytes.begin(), bytes.end(), starts.begin(), 0);
+  Requests requests;
+  transport_->gather(&sizes.back(), sizes.data(), bytes, starts, requests);
+  await([&] { return transport_->are_done(requests); });
+  return {sizes.begin(), sizes.end() - 1};
+}
+
+std::vector<std::string> World::exchange(std::string_view own) {
+  if (transport_ == nullptr) return {std::string(own)};
+  // They outlive a wait that fails.
+  static std::vector<int> sizes, starts;
+  static std::string sent, all;
+  sizes = exchange_sizes(static_cast<int>(std::min<size_t>(own.size(), INT_MAX)));
+  if (const auto gone = std::ranges::find(sizes, -1); gone != sizes.end())
+    throw Stall(names_of({static_cast<int>(gone - sizes.begin())}) + " has finished, while others still count on it");
+  const int64_t total = std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
+  if (total >= INT_MAX) fail("the ranks cannot exchange {} at once; the limit is 2 GB", format_bytes(total));
+  if (total == 0) return std::vector<std::string>(size());
+  starts.resize(size());
+  std::exclusive_scan(sizes.begin(), sizes.end(), starts.begin(), 0);
+  sent = own;
+  all.resize(total);
+  Requests requests;
+  transport_->gather(sent.data(), all.data(), sizes, starts, requests);
+  await([&] { return transport_->are_done(requests); });
+  std::vector<std::string> parts(size());
+  for (int rank = 0; rank < size(); ++rank) parts[rank] = all.substr(starts[rank], sizes[rank]);
+  return parts;
+}
+
+void World::await(const std::function<bool()>& is_done, const std::function<bool()>& is_held_by_own_device) {
+  for (const Stopwatch clock; !is_done();) {
+    const double waited = clock.seconds();
+    if (waited > kListenAfterSeconds && roll_call_)
+      roll_call_->listen(is_held_by_own_device && is_held_by_own_device());
+    if (waited > timeout_) time_out(is_held_by_own_device);
+    pause(waited);
+  }
+}
+
+// A rank with a core to itself answers fastest by spinning. One without must leave the core to those that it waits for.
+void World::pause(double waited_seconds) const {
+  if (waited_seconds < (own_cpus_ > 0 ? 0.05 : 0.0002)) return std::this_thread::yield();
+  std::this_thread::sleep_for(
+      std::chrono::duration<double>(std::min(waited_seconds / 16, own_cpus_ > 0 ? 1e-4 : 1e-3)));
+}
+
+void World::time_out(const std::function<bool()>& is_held_by_own_device) {
+  const RollCall::Absent absent =
+      roll_call_ ? roll_call_->call(is_held_by_own_device && is_held_by_own_device()) : RollCall::Absent{{}, {0}};
+  const std::string limit = format_duration(timeout_);
+  if (!absent.silent.empty()) {
+    throw Stall(
+        fmt::format("no answer from {} after {}: dead, hung or too slow\n"
+                    "Check that host with scoria doctor, or raise the timeout.",
+                    names_of(absent.silent), limit));
+  }
+  if (!absent.held_by_device.empty()) {
+    throw Stall(
+        fmt::format("the GPU of {} has not finished its work after {}\n"
+                    "Check it with scoria doctor, or raise the timeout.",
+                    names_of(absent.held_by_device), limit));
+  }
+  throw Stall(
+      fmt::format("an exchange has not finished after {}, though every rank is waiting\n"
+                  "Check the links between them with scoria doctor --level 2, or raise the timeout.",
+                  limit));
+}
+
+}  // namespace scoria
