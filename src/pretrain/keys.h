@@ -2,6 +2,7 @@
 
 // The keys of a torchtitan job file, in their spelling of October 2025.
 
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>

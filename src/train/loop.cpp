@@ -1,5 +1,7 @@
 #include "train/loop.h"
 
+#include <fmt/format.h>
+
 #include "base/environment.h"
 #include "base/interrupts.h"
 #include "compiler/kernel_cache.h"

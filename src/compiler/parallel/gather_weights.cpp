@@ -93,9 +93,9 @@ class WeightGatherer {
     if (storage_.gathers_float8) {
       if (is_elementwise(node.op) && !is_float8(first.dtype) && std::ranges::all_of(node.inputs, is_local))
         return Form::shard;
-      if (node.op == Op::reduce && reads_shard && node.elements() == 1 &&
-          static_cast<ReduceOp>(node.ints[0]) == ReduceOp::max)
-        return Form::largest;
+      if (reads_shard && node.op == Op::collective && kind_of_collective(node) == CollectiveKind::all_reduce_max) return Form::shard;
+      if (reads_shard && node.op == Op::reduce && static_cast<ReduceOp>(node.ints[0]) == ReduceOp::max)
+        return node.ints[1] > 0 ? Form::shard : Form::largest;
     }
     return is_view(node.op) || node.op == Op::cast ? Form::weight : Form::ordinary;
   }

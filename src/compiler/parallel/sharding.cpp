@@ -1,6 +1,7 @@
 #include "compiler/parallel/sharding.h"
 
 #include <algorithm>
+#include <set>
 
 #include "compiler/parallel/context.h"
 #include "compiler/passes.h"
