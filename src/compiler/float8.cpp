@@ -116,19 +116,17 @@ class Quantizer {
     if (!treatment.by_lines) size = out_.reshape(size, {});
     size = apply(ScalarOp::maximum, {size, number(kLeastSize)});
     const double limit = treatment.dtype == DType::e4m3 ? 448 : 57344;
-    const bool by_powers = options_.scaling != Scaling::tensorwise;
-    const NodeId scale = by_powers ? power_within(number(limit), size) : apply(ScalarOp::divide, {number(limit), size});
+    const auto [scale, unit] =
+        options_.scaling == Scaling::tensorwise ? exact_scale(limit, size) : power_of_two_scale(limit, size);
     const NodeId values = cast(times(x, scale), treatment.dtype);
-    // A GPU works a scalar out again in every thread, where a division would cost more than the rest.
-    const NodeId unit = by_powers ? apply(ScalarOp::divide, {number(1), scale}) : times(size, number(1 / limit));
     return {cast(values, widened_.value_or(treatment.dtype)), unit};
   }
 
-  // The innermost axis goes first and alone, which can be done a block of rows at a time.
+  // The last axis goes first and alone, which can be done a block of rows at a time.
   NodeId largest_over(NodeId x, const Dims& axes) {
     for (auto end = std::ssize(axes); end > 0;) {
       auto begin = end - 1;
-      while (end < std::ssize(axes) && begin > 0 && axes[begin - 1] + 1 == axes[begin]) --begin;
+      while (axes[begin] + 1 < out_.node(x).rank() && begin > 0 && axes[begin - 1] + 1 == axes[begin]) --begin;
       const int64_t first = axes[begin], last = axes[end - 1] + 1;
       Dims shape = out_.node(x).shape;
       std::fill(shape.begin() + first, shape.begin() + last, 1);
@@ -139,15 +137,23 @@ class Quantizer {
     return x;
   }
 
-  // The largest power of two that takes `size` no further than `limit`. The logarithm is inexact, so it only proposes
-  // the nearest one, and an exact product decides.
-  NodeId power_within(NodeId limit, NodeId size) {
-    const NodeId half = number(0.5), log = apply(ScalarOp::log, {apply(ScalarOp::divide, {limit, size})});
+  // These two give a scale and its inverse. Neither divides by the scale, which a GPU would repeat in every thread.
+  std::pair<NodeId, NodeId> exact_scale(double limit, NodeId size) {
+    return {apply(ScalarOp::divide, {number(limit), size}), times(size, number(1 / limit))};
+  }
+
+  // The largest that takes `size` no further than `limit`. The logarithm is inexact, so it only proposes the nearest
+  // one, and an exact product decides.
+  std::pair<NodeId, NodeId> power_of_two_scale(double limit, NodeId size) {
+    const NodeId half = number(0.5), two = number(2), bound = number(limit);
+    const NodeId log = apply(ScalarOp::log, {apply(ScalarOp::divide, {bound, size})});
     const NodeId exponent =
         apply(ScalarOp::floor, {apply(ScalarOp::add, {times(log, number(std::numbers::log2e)), half})});
-    const NodeId nearest = apply(ScalarOp::pow, {number(2), exponent});
-    const NodeId is_too_large = apply(ScalarOp::less, {limit, times(nearest, size)});
-    return apply(ScalarOp::where, {is_too_large, times(nearest, half), nearest});
+    const NodeId nearest = apply(ScalarOp::pow, {two, exponent});
+    const NodeId inverse = apply(ScalarOp::divide, {number(1), nearest});
+    const NodeId is_too_large = apply(ScalarOp::less, {bound, times(nearest, size)});
+    return {apply(ScalarOp::where, {is_too_large, times(nearest, half), nearest}),
+            apply(ScalarOp::where, {is_too_large, times(inverse, two), inverse})};
   }
 
   NodeId add(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}) {

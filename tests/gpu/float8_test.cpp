@@ -24,7 +24,7 @@ Program products() {
   using enum DType;
   return record_main([] {
     output("wide", product(input("a", {70, 144}, e5m2), input("b", {144, 48}, e4m3)));
-    output("split", product(input("c", {1100, 12}, e4m3).t(), input("d", {9, 1100}, e5m2).t()));
+    output("split", product(input("c", {2100, 12}, e4m3).t(), input("d", {9, 2100}, e5m2).t()));
     if (!is_full_run()) return;
     output("whole tiles", product(input("e", {256, 256}, e4m3).t(), input("f", {256, 256}, e4m3).t()));
     output("odd", product(input("g", {33, 132}, e5m2).narrow(1, 1, 131), input("h", {131, 18}, e5m2)));
@@ -37,7 +37,8 @@ class Float8Unit : public testing::TestWithParam<std::string> {
   }
 };
 
-TEST_P(Float8Unit, EveryMethodMatchesTheInterpreter) {
+// Every method in a full run, and else the best guess.
+TEST_P(Float8Unit, ProductsMatchTheInterpreter) {
   const Program program = products();
   const Reference reference(program);
   std::vector<std::string> names;
