@@ -49,8 +49,8 @@ constexpr int kChunkStride = 4;
 template <class T>
 constexpr float kCorrection = 1;
 
-// Picks, from a family of four instructions, the one for the two types. Their names have fp8 for e4m3, and bf8 for
-// e5m2. NOLINTBEGIN(bugprone-macro-parentheses)
+// Picks one of four instructions by the two types. Their names have fp8 for e4m3, and bf8 for e5m2.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FOR_FLOAT8_TYPES(First, Second, call)                                        \
   (kIsSame<First, E4m3>    ? kIsSame<Second, E4m3> ? call(fp8, fp8) : call(fp8, bf8) \
    : kIsSame<Second, E4m3> ? call(bf8, fp8)                                          \

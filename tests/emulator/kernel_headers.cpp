@@ -53,7 +53,8 @@ static_assert(kIsFree<Bf16, 32> && kIsFree<Bf16, 64> && kIsFree<Bf16, 128> && kI
               kIsFree<float, 128>);
 // Families with no unit for 8-bit floats hold them as f32.
 constexpr int kFloat8Depth = sizeof(Unit<E4m3>::Element) == 1 ? most(64, Unit<E4m3>::kDepth) : 16;
-static_assert(kIsFree<E4m3, kFloat8Depth> && kIsFree<E4m3, 128>);
+static_assert(kIsFree<E4m3, kFloat8Depth>);
+static_assert(kIsFree<E4m3, 128>);
 // Without the shuffle, they would meet.
 static_assert(!is_free_of_conflicts(kWave, 16, true, [](unsigned lane) { return lane % 16 * 128 + lane / 16 * 16; }));
 
