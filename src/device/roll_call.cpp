@@ -20,11 +20,12 @@ void nap() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
 }  // namespace
 
-void RollCall::listen(bool is_held_by_own_device) {
+void RollCall::listen(const std::function<bool()>& is_held_by_own_device) {
   while (const std::optional<Transport::Note> note = transport_.take_note()) {
     const std::string& text = note->text;
     if (text[0] == kQuestion) {
-      transport_.send_note(note->sender, {is_held_by_own_device ? kWaitsForDevice : kWaitsForOthers});
+      transport_.send_note(note->sender,
+                           {is_held_by_own_device && is_held_by_own_device() ? kWaitsForDevice : kWaitsForOthers});
     } else if (text[0] == kHasFailed) {
       failures_[note->sender] = {static_cast<ExitStatus>(text[1] - '0'), text[2] == '1', text[3] == '1',
                                  text.substr(4)};
@@ -46,7 +47,7 @@ RollCall::Absent RollCall::call(bool is_held_by_own_device) {
   answers_ = {{place.rank, is_held_by_own_device}};
   tell_others({kQuestion});
   for (const Stopwatch clock; std::ssize(answers_) < place.size && clock.seconds() < kAnswerSeconds; nap())
-    listen(is_held_by_own_device);
+    listen([=] { return is_held_by_own_device; });
   Absent absent;
   for (int rank = 0; rank < place.size; ++rank) {
     const auto answer = answers_.find(rank);
@@ -61,14 +62,14 @@ RollCall::Absent RollCall::call(bool is_held_by_own_device) {
 
 void RollCall::announce(RankFailure own) {
   const Transport::Place place = transport_.place();
-  listen(false);
+  listen();
   own.came_first = failures_.empty();
   own.message.resize(std::min(own.message.size(), kMostMessageBytes));
   tell_others(fmt::format("{}{}{:d}{:d}{}", kHasFailed, static_cast<int>(own.status), own.is_stall, own.came_first,
                           own.message));
   failures_[place.rank] = std::move(own);
   for (const Stopwatch clock; std::ssize(failures_) < place.size && clock.seconds() < kSameErrorSeconds; nap())
-    listen(false);
+    listen();
 }
 
 }  // namespace scoria

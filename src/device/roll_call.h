@@ -2,6 +2,7 @@
 
 // The notes by which ranks find out which of them is hung, and which have failed.
 
+#include <functional>
 #include <map>
 
 #include "base/error.h"
@@ -26,7 +27,7 @@ class RollCall {
   explicit RollCall(Transport& transport) : transport_(transport) {}
 
   // Reads the notes that have come. Whoever asks is told that this rank is waiting, and for what.
-  void listen(bool is_held_by_own_device);
+  void listen(const std::function<bool()>& is_held_by_own_device = {});
 
   struct Absent {
     std::vector<int> silent, held_by_device;

@@ -15,6 +15,7 @@
 #include "device/roll_call.h"
 #include "device/watchdog.h"
 #include "fleet/launcher.h"
+#include "fleet/system_files.h"
 
 namespace scoria {
 namespace {
@@ -68,31 +69,40 @@ World::World() : hosts_{host_name()}, timeout_(scaled_timeout(kDefaultTimeoutSec
   roll_call_ = std::make_unique<RollCall>(*transport_);
   const Transport::Place place = transport_->place();
   rank_ = place.rank;
-  local_rank_ = place.local_rank;
-  local_size_ = place.local_size;
   hosts_.assign(place.size, "an unknown host");
   hosts_ = exchange(host_name());
+  find_neighbours();
   share_out_cpus();
   joined_world = this;
 }
 
 World::~World() = default;
 
+// Asking MPI for them would add 0.4 s to the start. The boot's id tells hosts of one name apart.
+void World::find_neighbours() {
+  const std::vector<std::string> identities = exchange(hosts_[rank_] + system_text("/proc/sys/kernel/random/boot_id"));
+  std::map<std::string, int> numbers;
+  host_numbers_.clear();
+  for (const std::string& identity : identities)
+    host_numbers_.push_back(numbers.try_emplace(identity, numbers.size()).first->second);
+  local_rank_ = static_cast<int>(std::count(identities.begin(), identities.begin() + rank_, identities[rank_]));
+  local_size_ = static_cast<int>(std::ranges::count(identities, identities[rank_]));
+}
+
 // A launcher may give each rank cores of its own, a socket to share, or the whole host.
 void World::share_out_cpus() {
   const std::vector<int> own = allowed_cpus();
   const std::vector<std::string> masks = exchange(fmt::format("{}", fmt::join(own, ",")));
-  int sharers = 0, neighbours = 0;
+  int sharers = 0;
   for (int other = 0; other < size(); ++other) {
-    if (hosts_[other] != hosts_[rank_]) continue;
-    ++neighbours;
+    if (host_numbers_[other] != host_numbers_[rank_]) continue;
     sharers += std::ranges::any_of(split(masks[other], ','), [&](const std::string& cpu) {
       return std::ranges::binary_search(own, whole_number<int>(cpu).value_or(-1));
     });
   }
   // A quota that is below the mask is taken to be the whole job's.
   const int usable = usable_cpus();
-  own_cpus_ = usable / (usable < std::ssize(own) ? neighbours : sharers);
+  own_cpus_ = usable / (usable < std::ssize(own) ? local_size_ : sharers);
 }
 
 std::string World::names_of(const std::vector<int>& ranks) const {
@@ -146,12 +156,17 @@ std::vector<std::string> World::exchange(std::string_view own) {
   return parts;
 }
 
-void World::await(const std::function<bool()>& is_done, const std::function<bool()>& is_held_by_own_device) {
+void World::await(const std::function<bool()>& is_done) {
+  if (!late_failure_.empty()) fail("{}", late_failure_);
   for (const Stopwatch clock; !is_done();) {
     const double waited = clock.seconds();
-    if (waited > kListenAfterSeconds && roll_call_)
-      roll_call_->listen(is_held_by_own_device && is_held_by_own_device());
-    if (waited > timeout_) time_out(is_held_by_own_device);
+    if (device_ != nullptr) device_->check();
+    if (waited > kListenAfterSeconds && roll_call_) roll_call_->listen([this] { return is_held_by_own_device(); });
+    if (waited > timeout_) {
+      const std::string cause = cause_of_timeout();
+      if (device_ != nullptr) device_->abandon(cause);
+      throw Stall(cause);
+    }
     pause(waited);
   }
 }
@@ -163,9 +178,8 @@ void World::pause(double waited_seconds) const {
       std::chrono::duration<double>(std::min(waited_seconds / 16, own_cpus_ > 0 ? 1e-4 : 1e-3)));
 }
 
-void World::time_out(const std::function<bool()>& is_held_by_own_device) {
-  const RollCall::Absent absent =
-      roll_call_ ? roll_call_->call(is_held_by_own_device && is_held_by_own_device()) : RollCall::Absent{{}, {0}};
+std::string World::cause_of_timeout() {
+  const RollCall::Absent absent = roll_call_ ? roll_call_->call(is_held_by_own_device()) : RollCall::Absent{{}, {0}};
   const std::string limit = format_duration(timeout_);
   if (!absent.silent.empty()) {
     throw Stall(

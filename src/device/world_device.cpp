@@ -42,9 +42,9 @@ void require_one_kind(World& world, const std::string& kind, const char* remedy)
 
 void require_own_gpus(World& world, const gpu::GpuInfo& own) {
   const std::vector<std::string> addresses = world.exchange(own.address);
-  std::map<std::pair<std::string, std::string>, int> holders;
+  std::map<std::pair<int, std::string>, int> holders;
   for (int rank = 0; rank < world.size(); ++rank) {
-    const auto [holder, is_new] = holders.try_emplace({world.host_of(rank), addresses[rank]}, rank);
+    const auto [holder, is_new] = holders.try_emplace({world.host_number(rank), addresses[rank]}, rank);
     if (!is_new)
       refuse("{} would share the GPU at {}\nStart no more ranks on a host than it has GPUs, or use --device cpu.",
              world.names_of({holder->second, rank}), addresses[rank]);
@@ -70,7 +70,7 @@ std::unique_ptr<Device> open_rank_device(const std::string& name, int threads) {
                    "Give all ranks GPUs of one kind, or use --device cpu.");
   if (own != nullptr) {
     require_own_gpus(world, *own);
-    return gpu::make_device(*own, gpu::GpuOptions::from_environment());
+    return gpu::make_device(*own, gpu::GpuOptions::from_environment(), &world);
   }
   const cpu::Isa isa = cpu::chosen_isa();
   require_one_kind(world, isa.name, "Set SCORIA_CPU_ISA to an instruction set that all hosts have.");

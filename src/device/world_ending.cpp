@@ -62,7 +62,7 @@ class RankEnding {
       print(*world, failures);
     } else if (!have_all_failed) {
       for (const Stopwatch clock; clock.seconds() < kSpeakerPatience.count();) {
-        world->roll_call_->listen(false);
+        world->roll_call_->listen();
         std::this_thread::sleep_for(std::chrono::milliseconds(5));
       }
       print(*world, {{world->rank(), failure}});

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "device/world.h"
 
 namespace scoria {
 namespace {
@@ -9,6 +10,15 @@ namespace {
 void check_range(const Slot& slot, int64_t bytes, int64_t start) {
   if (start < 0 || start + bytes > slot.bytes())
     fail("'{}' has {} bytes, not {}", slot.name, slot.bytes(), start + bytes);
+}
+
+void require_host_memory(int64_t needed) {
+  const uint64_t available = available_memory() / World::current().local_size();
+  if (static_cast<uint64_t>(needed) <= available) return;
+  refuse(
+      "the state that is offloaded needs {} of the host's memory, but {} is available to this rank\n"
+      "Shard it over more hosts, or choose a smaller model.",
+      format_bytes(needed), format_bytes(available));
 }
 
 }  // namespace
@@ -22,7 +32,12 @@ void require_memory(int64_t needed, int64_t of_state, uint64_t available) {
 }
 
 Session::Session(Plan plan, Device& device) : plan_(std::move(plan)), device_(&device) {
-  require_memory(plan_.arena_bytes, plan_.state_bytes, device.available_bytes());
+  if (plan_.keeps_state_on_host && device.kind() != "cpu") {
+    require_host_memory(plan_.state_bytes);
+    require_memory(plan_.arena_bytes - plan_.state_bytes, 0, device.available_bytes());
+  } else {
+    require_memory(plan_.arena_bytes, plan_.state_bytes, device.available_bytes());
+  }
   loaded_ = device.load(plan_);
   for (const auto& [name, function] : plan_.functions) {
     std::vector<std::function<void()>>& prepared = launches_[name];

@@ -43,6 +43,14 @@ struct Kernel {
   Gpu* gpu;
 };
 
+// One recording of an event.
+struct Mark {
+  Stream* stream = nullptr;
+  double seconds = 0;  // 0 until it is passed.
+  Stream::LateWork late;
+};
+using Event = std::shared_ptr<Mark>;  // Null until it is recorded.
+
 struct State {
   std::deque<Gpu> gpus;
   Gpu* current = nullptr;
@@ -81,10 +89,6 @@ State& state() {
   return *only;
 }
 
-void log(const char* event) {
-  if (const char* file = std::getenv("EMULATED_GPU_LOG")) std::ofstream(file, std::ios::app) << event << '\n';
-}
-
 size_t in_pages(size_t bytes) { return (bytes + kPage - 1) / kPage * kPage; }
 char* first_page(const void* memory) {
   return const_cast<char*>(static_cast<const char*>(memory)) - std::bit_cast<uintptr_t>(memory) % kPage;
@@ -112,20 +116,47 @@ void flip_a_bit(const Gpu* gpu) {
   const_cast<char*>(largest->first)[3] ^= 0x40;
 }
 
-// The steady clock gives a workgroup a nanosecond, which is faster than any card.
-void spend(Gpu& gpu, double groups) { gpu.steady_seconds += 1e-9 * groups * gpu.option("slow", 1); }
+void run_late(const Stream::LateWork& late) {
+  for (const auto& work : late) {
+    if (*work) std::exchange(*work, {})();
+  }
+}
+
+// Gives whether there was any that could run. The GPU's memory must be exposed.
+bool run_next(Stream& stream) {
+  if (stream.queued.empty() || (stream.queued.front().is_ready && !stream.queued.front().is_ready())) return false;
+  stream.queued.front().run();
+  stream.queued.pop_front();
+  if (stream.gpu->has("bad-bit")) spoil_bad_bit(*stream.gpu);
+  return true;
+}
+
+// Runs the GPU's eager streams, and `lazy` if it is given, until none can go on or `is_enough`.
+void advance(Gpu* gpu, Stream* lazy, const std::function<bool()>& is_enough = [] { return false; }) {
+  if (gpu->has("hang") || state().is_lost) return;
+  expose(gpu, PROT_READ | PROT_WRITE);
+  do {
+    for (Stream* stream : state().streams) {
+      while (stream->is_eager && stream->gpu == gpu && run_next(*stream)) {
+      }
+    }
+  } while (lazy != nullptr && !is_enough() && run_next(*lazy));
+  expose(gpu, PROT_NONE);
+}
 
 int drain(Stream& stream) {
   if (stream.gpu->has("hang")) hang();
   if (stream.capture != nullptr) return kCaptureUnsupported;
   if (state().is_lost) stream.queued.clear();
-  if (stream.queued.empty()) return state().is_lost ? kLaunchFailed : kSuccess;
-  expose(stream.gpu, PROT_READ | PROT_WRITE);
-  for (; !stream.queued.empty(); stream.queued.pop_front()) {
-    stream.queued.front()();
-    if (stream.gpu->has("bad-bit")) spoil_bad_bit(*stream.gpu);
+  if (state().is_lost) return kLaunchFailed;
+  if (stream.is_eager) stream.add([&stream] { run_late(std::exchange(stream.late, {})); });
+  while (!stream.queued.empty()) {
+    advance(stream.gpu, &stream);
+    if (stream.queued.empty()) break;
+    // It waits for another stream, or another process.
+    run_lazy_streams();
+    ::usleep(100);
   }
-  expose(stream.gpu, PROT_NONE);
   return kSuccess;
 }
 
@@ -182,10 +213,31 @@ void run_grid(const std::function<void()>& kernel, unsigned groups, int threads,
 
 }  // namespace
 
-void Stream::add(std::function<void()> work) {
+void Stream::add(std::function<void()> work, std::function<bool()> is_ready) {
   if (capture != nullptr) return capture->push_back(std::move(work));
-  queued.push_back(std::move(work));
+  queued.push_back({std::move(work), std::move(is_ready)});
 }
+
+void Stream::add_late(std::function<void()> work) {
+  std::erase_if(late, [](const auto& earlier) { return !*earlier; });
+  late.push_back(std::make_shared<std::function<void()>>(std::move(work)));
+}
+
+void run_eager_streams() { advance(state().current, nullptr); }
+
+void run_lazy_streams() {
+  for (Stream* stream : state().streams) {
+    if (!stream->is_eager && !stream->queued.empty()) advance(stream->gpu, stream);
+  }
+}
+
+Gpu* selected_gpu() { return state().current; }
+
+void log(const char* event) {
+  if (const char* file = std::getenv("EMULATED_GPU_LOG")) std::ofstream(file, std::ios::app) << event << '\n';
+}
+
+void spend(Gpu& gpu, double groups) { gpu.steady_seconds += 1e-9 * groups * gpu.option("slow", 1); }
 
 std::vector<Gpu*> installed_gpus(bool amd) {
   std::vector<Gpu*> found;
@@ -231,6 +283,10 @@ bool is_on_gpu(const void* memory, size_t bytes, const Gpu* gpu) {
   if (after == state().allocations.begin()) return false;
   const auto& [base, allocation] = *std::prev(after);
   return allocation.gpu == gpu && first + bytes <= base + allocation.bytes;
+}
+
+bool can_reach(const void* memory, size_t bytes, const Gpu* gpu) {
+  return is_on_gpu(memory, bytes, gpu) || is_on_gpu(memory, bytes, nullptr);
 }
 
 const char* describe(int status) {
@@ -298,6 +354,21 @@ int wait_for_stream(void* stream) {
   return drain(*static_cast<Stream*>(stream));
 }
 
+int query_stream(void* stream) {
+  Stream& on = *static_cast<Stream*>(stream);
+  if (on.capture != nullptr) return kCaptureUnsupported;
+  if (!on.queued.empty()) advance(on.gpu, &on);
+  return state().is_lost ? kLaunchFailed : on.queued.empty() ? kSuccess : kNotReady;
+}
+
+int wait_for_event(void* stream, void* event, unsigned flags) {
+  Stream& on = *static_cast<Stream*>(stream);
+  if (flags != 0 || on.capture != nullptr) return kNotSupported;
+  if (const Event mark = *static_cast<Event*>(event))
+    on.add([mark] { run_late(mark->late); }, [mark] { return mark->seconds != 0; });
+  return kSuccess;
+}
+
 // The stand-in compiler's "code object" is a shared library for the host.
 int load_module(void** module, const void* image) {
   if (std::memcmp(image, ELFMAG, SELFMAG) != 0) return kInvalidImage;
@@ -353,26 +424,37 @@ int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, 
 }
 
 int make_event(void** event, unsigned /*flags*/) {
-  *event = new std::shared_ptr(std::make_shared<double>());
+  *event = new Event;
   return kSuccess;
 }
 
 int release_event(void* event) {
-  delete static_cast<std::shared_ptr<double>*>(event);
+  delete static_cast<Event*>(event);
   return kSuccess;
 }
 
 int record_event(void* event, void* stream) {
   Stream& on = *static_cast<Stream*>(stream);
-  on.add([gpu = on.gpu, time = *static_cast<std::shared_ptr<double>*>(event)] {
-    *time = has_fault("steady-clock") ? gpu->steady_seconds
-                                      : std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
+  on.add([&on, mark = *static_cast<Event*>(event) = std::make_shared<Mark>(&on)] {
+    mark->late = on.late;
+    mark->seconds = has_fault("steady-clock") ? on.gpu->steady_seconds
+                                              : std::chrono::duration<double>(Clock::now().time_since_epoch()).count();
   });
   return kSuccess;
 }
 
+int query_event(void* event) {
+  const Event mark = *static_cast<Event*>(event);
+  const auto is_passed = [&] { return mark == nullptr || mark->seconds != 0; };
+  if (!is_passed()) advance(mark->stream->gpu, mark->stream, is_passed);
+  return state().is_lost ? kLaunchFailed : is_passed() ? kSuccess : kNotReady;
+}
+
 int milliseconds_between(float* milliseconds, void* start, void* end) {
-  const auto time = [](void* event) { return **static_cast<std::shared_ptr<double>*>(event); };
+  const auto time = [](void* event) {
+    const Event& mark = *static_cast<Event*>(event);
+    return mark != nullptr ? mark->seconds : 0;
+  };
   if (time(start) == 0 || time(end) == 0) return kNotReady;
   *milliseconds = static_cast<float>(1e3 * (time(end) - time(start)));
   return kSuccess;

@@ -8,7 +8,10 @@
 //                        and for hipblaslt, rocblas and cublaslt, LIBRARY-wrong, -negatives (only those are wrong),
 //                        -crash or -unsteady. With `masks`, ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES count. With
 //                        `steady-clock`, events count work and not time
-//   EMULATED_GPU_LOG     a file that gets a line for each launch, graph and wait
+//                        For RCCL and NCCL alike: rccl-corrupts-gather (the last member's part of every gather of
+//                        floats is shifted), rccl-doubles-sums (of reduce-scatters), rccl-hangs, rccl-hangs-at-start,
+//                        rccl-loses-peer and rccl-old
+//   EMULATED_GPU_LOG     a file that gets a line for each launch, graph, wait and aborted communicator
 //   EMULATED_GPU_RESET   a file. If it is there at a process's tenth wait, it is removed and the GPU is lost
 //
 // These options give one GPU a fault:
@@ -24,6 +27,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -73,12 +77,27 @@ struct Gpu {
 
 // Work runs only when the host waits for it, so a missing wait shows.
 struct Stream {
-  Gpu* gpu;
-  std::deque<std::function<void()>> queued;
-  std::vector<std::function<void()>>* capture = nullptr;
+  struct Work {
+    std::function<void()> run;
+    std::function<bool()> is_ready;  // Empty: always.
+  };
+  // Each is emptied as it is run.
+  using LateWork = std::vector<std::shared_ptr<std::function<void()>>>;
 
-  void add(std::function<void()> work);
+  Gpu* gpu;
+  std::deque<Work> queued;
+  std::vector<std::function<void()>>* capture = nullptr;
+  bool is_eager = false;  // Its work runs as soon as it can, before any other stream's.
+  LateWork late;
+
+  void add(std::function<void()> work, std::function<bool()> is_ready = {});
+  // It counts as done, but runs only when another stream or the host waits for it.
+  void add_late(std::function<void()> work);
 };
+
+// As far as they can go without waiting.
+void run_eager_streams();
+void run_lazy_streams();
 
 std::vector<Gpu*> installed_gpus(bool amd);
 // Those that the masks leave.
@@ -86,9 +105,15 @@ std::vector<Gpu*> gpus_of(bool amd);
 [[noreturn]] void hang();
 int start(bool amd);
 int select(bool amd, int ordinal);
+Gpu* selected_gpu();
+void log(const char* event);
+// The steady clock gives a workgroup a nanosecond, which is faster than any card.
+void spend(Gpu& gpu, double groups);
 bool has_fault(const std::string& word);
 // Whether the bytes lie within one allocation of that GPU.
 bool is_on_gpu(const void* memory, size_t bytes, const Gpu* gpu);
+// The same, or of pinned host memory.
+bool can_reach(const void* memory, size_t bytes, const Gpu* gpu);
 
 // Of the calls that both vendors have.
 const char* describe(int status);
@@ -104,6 +129,8 @@ int copy_across(void* to, void* from, size_t bytes, void* stream);
 int make_stream(void** stream, unsigned flags);
 int release_stream(void* stream);
 int wait_for_stream(void* stream);
+int query_stream(void* stream);
+int wait_for_event(void* stream, void* event, unsigned flags);
 int load_module(void** module, const void* image);
 int release_module(void* module);
 int find_kernel(void** kernel, void* module, const char* name);
@@ -112,6 +139,7 @@ int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, 
 int make_event(void** event, unsigned flags);
 int release_event(void* event);
 int record_event(void* event, void* stream);
+int query_event(void* event);
 int milliseconds_between(float* milliseconds, void* start, void* end);
 int begin_capture(void* stream, int mode);
 int end_capture(void* stream, void** capture);

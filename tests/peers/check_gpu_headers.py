@@ -1,7 +1,7 @@
 """Compiles Scoria's declarations of the vendors' libraries against their real headers. A difference fails.
 
-./x exec python tests/peers/check_gpu_headers.py hip hsa hipblaslt rocblas --include /opt/rocm/include
-./x exec python tests/peers/check_gpu_headers.py cuda nvml cublaslt --include /usr/local/cuda/include
+./x exec python tests/peers/check_gpu_headers.py hip hsa hipblaslt rocblas rccl --include /opt/rocm/include
+./x exec python tests/peers/check_gpu_headers.py cuda nvml cublaslt nccl --include /usr/local/cuda/include
 """
 
 import argparse
@@ -58,7 +58,26 @@ EQUAL(kLtF32, {types}_R_32F) EQUAL(kLtF16, {types}_R_16F) EQUAL(kLtBf16, {types}
 """
 
 
+CCL_CHECKS = """
+#include "device/gpu/ccl_api.h"
+#define CCL(name, ...) CALL(nccl##name, __VA_ARGS__)
+SCORIA_CCL_CALLS(CCL)
+static_assert(std::is_same_v<decltype(ncclGetErrorString(ncclSuccess)), const char*>);
+EQUAL(0, ncclSuccess)
+""" + equal(
+    kCclByte="ncclUint8",
+    kCclI32="ncclInt32",
+    kCclI64="ncclInt64",
+    kCclF16="ncclFloat16",
+    kCclF32="ncclFloat32",
+    kCclBf16="ncclBfloat16",
+    kCclSum="ncclSum",
+    kCclMax="ncclMax",
+)
+
 CHECKS = {
+    "rccl": ("rccl/rccl.h", CCL_CHECKS),
+    "nccl": ("nccl.h", CCL_CHECKS),
     "hip": (
         "hip/hip_runtime_api.h",
         """
@@ -71,6 +90,8 @@ EQUAL(kNoDevice + 1, hipErrorInvalidDevice)
             kNonBlockingStream="hipStreamNonBlocking",
             kRelaxedCapture="hipStreamCaptureModeRelaxed",
             kNoDevice="hipErrorNoDevice",
+            kNotReady="hipErrorNotReady",
+            kUntimedEvent="hipEventDisableTiming",
             kOutOfMemory="hipErrorOutOfMemory",
             kPeerAlreadyEnabled="hipErrorPeerAccessAlreadyEnabled",
         ),
@@ -89,6 +110,8 @@ EQUAL(CudaAttribute::minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
             kNonBlockingStream="CU_STREAM_NON_BLOCKING",
             kRelaxedCapture="CU_STREAM_CAPTURE_MODE_RELAXED",
             kNoDevice="CUDA_ERROR_NO_DEVICE",
+            kNotReady="CUDA_ERROR_NOT_READY",
+            kUntimedEvent="CU_EVENT_DISABLE_TIMING",
             kOutOfMemory="CUDA_ERROR_OUT_OF_MEMORY",
             kPeerAlreadyEnabled="CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED",
         ),

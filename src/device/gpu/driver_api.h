@@ -30,6 +30,8 @@ using Handle = void*;
   X(make_stream, hipStreamCreateWithFlags, cuStreamCreate, Handle*, unsigned) \
   X(release_stream, hipStreamDestroy, cuStreamDestroy_v2, Handle) \
   X(wait_for_stream, hipStreamSynchronize, cuStreamSynchronize, Handle) \
+  X(query_stream, hipStreamQuery, cuStreamQuery, Handle) \
+  X(wait_for_event, hipStreamWaitEvent, cuStreamWaitEvent, Handle, Handle, unsigned) \
   X(load_module, hipModuleLoadData, cuModuleLoadData, Handle*, const void*) \
   X(release_module, hipModuleUnload, cuModuleUnload, Handle) \
   X(find_kernel, hipModuleGetFunction, cuModuleGetFunction, Handle*, Handle, const char*) \
@@ -37,6 +39,7 @@ using Handle = void*;
   X(make_event, hipEventCreateWithFlags, cuEventCreate, Handle*, unsigned) \
   X(release_event, hipEventDestroy, cuEventDestroy_v2, Handle) \
   X(record_event, hipEventRecord, cuEventRecord, Handle, Handle) \
+  X(query_event, hipEventQuery, cuEventQuery, Handle) \
   X(milliseconds_between, hipEventElapsedTime, cuEventElapsedTime, float*, Handle, Handle) \
   X(begin_capture, hipStreamBeginCapture, cuStreamBeginCapture_v2, Handle, int) \
   X(end_capture, hipStreamEndCapture, cuStreamEndCapture, Handle, Handle*) \
@@ -77,8 +80,8 @@ struct HipProperties {
 };
 
 // The same in both.
-constexpr unsigned kNonBlockingStream = 1;
-constexpr int kRelaxedCapture = 2, kOutOfMemory = 2, kNoDevice = 100, kPeerAlreadyEnabled = 704;
+constexpr unsigned kNonBlockingStream = 1, kUntimedEvent = 2;
+constexpr int kRelaxedCapture = 2, kOutOfMemory = 2, kNoDevice = 100, kNotReady = 600, kPeerAlreadyEnabled = 704;
 // Of hsa_init, in the runtime under HIP.
 constexpr int kHsaOutOfResources = 0x1008;
 

@@ -7,7 +7,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "compiler/gpu/candidates.h"
-#include "device/gpu/probes.h"
+#include "device/agreement.h"
+#include "device/gpu/arena.h"
+#include "device/gpu/collectives.h"
 #include "device/gpu/tuning.h"
 
 namespace scoria::gpu {
@@ -21,7 +23,7 @@ std::vector<const Launch*> library_launches(const Plan& plan) {
   std::vector<const Launch*> launches;
   for (const auto& [name, function] : plan.functions) {
     for (const Launch& launch : function.launches) {
-      if (!std::holds_alternative<GeneratedOp>(launch.op)) launches.push_back(&launch);
+      if (!std::holds_alternative<GeneratedOp>(launch.op) && !is_communication(launch.op)) launches.push_back(&launch);
     }
   }
   return launches;
@@ -29,11 +31,13 @@ std::vector<const Launch*> library_launches(const Plan& plan) {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(const GpuInfo& gpu, const GpuOptions& chosen)
+  GpuDevice(const GpuInfo& gpu, const GpuOptions& chosen, World* world)
       : options(chosen),
         stream(gpu),
         probes(stream),
-        libraries(chosen.uses_libraries ? find_gemm_libraries(stream) : GemmLibraries()) {}
+        libraries(chosen.uses_libraries ? find_gemm_libraries(stream) : GemmLibraries()) {
+    if (world != nullptr) communicators.emplace(stream, *world);
+  }
 
   std::string kind() const override { return kind_of(stream.info().vendor); }
   std::string description() const override {
@@ -61,6 +65,7 @@ class GpuDevice final : public Device {
   Stream stream;
   Probes probes;
   const GemmLibraries libraries;
+  std::optional<Communicators> communicators;
 };
 
 class GpuPlan final : public LoadedPlan {
@@ -81,41 +86,49 @@ class GpuPlan final : public LoadedPlan {
     }
     facts_.kernels_compiled = stream_.kernels_compiled() - compiled_before;
     device.report(facts_.problems);
-    arena_ = stream_.allocate(plan.arena_bytes);
-    device.probes.set_bytes(arena_.get(), 0, plan.workspace_offset);
-    // NaNs, so that reading what no kernel has written cannot go unnoticed.
-    device.probes.set_bytes(at(plan.workspace_offset), 0xff, plan.arena_bytes - plan.workspace_offset);
+    if (device.communicators) collectives_.emplace(plan, *device.communicators);
+    arena_.emplace(plan, stream_, device.probes);
     upload_tables(plan);
   }
   // Queued work may still use the memory.
-  ~GpuPlan() override { stream_.driver().wait_for_stream(stream_.handle()); }
+  ~GpuPlan() override {
+    if (device_.communicators) device_.communicators->settle();
+    stream_.driver().wait_for_stream(stream_.handle());
+  }
   GpuPlan(const GpuPlan&) = delete;
   GpuPlan& operator=(const GpuPlan&) = delete;
 
-  void write(int64_t offset, const void* data, int64_t bytes) override { stream_.upload(at(offset), data, bytes); }
-  void read(int64_t offset, void* data, int64_t bytes) override { stream_.download(data, at(offset), bytes); }
+  void write(int64_t offset, const void* data, int64_t bytes) override { arena_->write(offset, data, bytes); }
+  void read(int64_t offset, void* data, int64_t bytes) override { arena_->read(offset, data, bytes); }
 
   std::function<void()> prepare(const Launch& launch) override {
+    if (std::holds_alternative<WaitOp>(launch.op)) return collectives_->prepare_wait(launch);
+    if (std::holds_alternative<CollectiveOp>(launch.op))
+      return collectives_->prepare_start(launch, arena_->at(launch.operands.front()),
+                                         arena_->at(launch.operands.back()));
     const auto* generated = std::get_if<GeneratedOp>(&launch.op);
     const Method method =
         generated != nullptr ? Method{.kernels = {kernels_[generated->kernel]}} : methods_.at(&launch);
-    std::function<void()> work = bind_method(stream_, launch, method, arena_.get(),
+    std::function<void()> work = bind_method(stream_, arena_->with_offsets_from_base(launch), method, arena_->base(),
                                              static_cast<int64_t*>(tables_.get()) + table_starts_.at(&launch));
     if (!work) fail("{} no longer takes {}; delete {}", method.name, launch.name, tuning_folder().string());
     return work;
   }
 
   // The first run is left as it is: libraries load their kernels in it, and most functions have no second.
+  // Collectives are never captured, since a graph would hide their events from the search for a hung GPU.
   std::function<void()> repeatable(std::function<void()> work) override {
     if (!device_.options.uses_graphs) return work;
-    return [this, work, runs = int64_t{0}]() mutable {
-      if (++runs == 2) work = captured(work);
+    return [this, work, runs = int64_t{0}, communicates = false]() mutable {
+      if (++runs == 2 && !communicates) work = captured(work);
+      const int64_t started_before = collectives_started();
       work();
+      communicates = collectives_started() > started_before;
     };
   }
 
  private:
-  char* at(int64_t offset) const { return static_cast<char*>(arena_.get()) + offset; }
+  int64_t collectives_started() const { return collectives_ ? collectives_->started() : 0; }
 
   std::vector<Choice> force(const std::vector<const Launch*>& launches) {
     std::vector<Choice> choices;
@@ -139,7 +152,7 @@ class GpuPlan final : public LoadedPlan {
     for (const auto& [name, function] : plan.functions) {
       for (const Launch& launch : function.launches) {
         table_starts_[&launch] = std::ssize(all);
-        const std::vector<int64_t> table = table_of(launch);
+        const std::vector<int64_t> table = table_of(arena_->with_offsets_from_base(launch));
         all.insert(all.end(), table.begin(), table.end());
       }
     }
@@ -161,10 +174,15 @@ class GpuPlan final : public LoadedPlan {
   std::vector<KernelSource> kernels_;
   std::map<const Launch*, Method> methods_;
   std::map<const Launch*, int64_t> table_starts_;
-  Owned arena_, tables_;
+  std::optional<Collectives> collectives_;
+  std::optional<Arena> arena_;
+  Owned tables_;
 };
 
-std::unique_ptr<LoadedPlan> GpuDevice::load(const Plan& plan) { return std::make_unique<GpuPlan>(plan, *this); }
+std::unique_ptr<LoadedPlan> GpuDevice::load(const Plan& plan) {
+  if (!communicators && has_communication(plan)) communicators.emplace(stream, World::current());
+  return std::make_unique<GpuPlan>(plan, *this);
+}
 
 std::optional<int> number_in(const char* variable) {
   const auto text = environment_variable(variable);
@@ -181,8 +199,8 @@ GpuOptions GpuOptions::from_environment() {
           number_in("SCORIA_GPU_GRAPHS").value_or(1) != 0, number_in("SCORIA_GPU_STRICT").value_or(0) != 0};
 }
 
-std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options) {
-  return std::make_unique<GpuDevice>(gpu, options);
+std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options, World* world) {
+  return std::make_unique<GpuDevice>(gpu, options, world);
 }
 
 std::vector<KernelSource> kernels_to_run(const Plan& plan, const Target& target, bool every_method) {

@@ -3,6 +3,10 @@
 #include "device/device.h"
 #include "device/gpu/driver.h"
 
+namespace scoria {
+class World;
+}
+
 namespace scoria::gpu {
 
 struct Survey {
@@ -31,7 +35,8 @@ struct GpuOptions {
   static GpuOptions from_environment();
 };
 
-std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options);
+// With a `world`, all its ranks load their plans together.
+std::unique_ptr<Device> make_device(const GpuInfo& gpu, const GpuOptions& options, World* world = nullptr);
 
 // Every kernel that a device might ask for in running the plan. Without `every_method`, those not worth timing are left
 // out.

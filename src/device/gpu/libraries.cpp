@@ -8,7 +8,9 @@
 #include <span>
 
 #include "base/environment.h"
+#include "base/error.h"
 #include "base/text.h"
+#include "fleet/ranks.h"
 
 namespace scoria::gpu {
 namespace {
@@ -29,7 +31,7 @@ void add_matches(std::vector<Path>& folders, const Path& root, const std::string
 }
 
 void add_wheels(std::vector<Path>& folders, const Path& prefix) {
-  for (const char* package : {"_rocm_sdk_core", "_rocm_sdk_libraries*", "nvidia/cu*"})
+  for (const char* package : {"_rocm_sdk_core", "_rocm_sdk_libraries*", "nvidia/cu*", "nvidia/nccl"})
     add_matches(folders, prefix, std::string("lib/python3*/{site,dist}-packages/") + package + "/lib");
 }
 
@@ -86,6 +88,9 @@ void restart_if_runtime_is_too_old(const std::string& load_error) {
     if (std::error_code error;
         !std::filesystem::exists(runtime, error) || MappedFile(runtime).bytes().find(version) == std::string::npos)
       continue;
+    // A rank cannot join its job twice.
+    if (is_launched_rank())
+      refuse("the GPU's libraries need a newer C++ runtime; start the ranks with LD_PRELOAD={}", runtime.string());
     std::string line = read_file("/proc/self/cmdline");
     std::vector<char*> arguments;
     for (size_t at = 0; at < line.size(); at = line.find('\0', at) + 1) arguments.push_back(&line[at]);

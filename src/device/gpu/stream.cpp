@@ -14,6 +14,8 @@ namespace {
 
 // A step's inputs fit these blocks many times over. Larger transfers, such as a checkpoint's, wait on the way.
 constexpr int64_t kBlockBytes = 4 << 20, kMostStagedBytes = 256 << 20;
+// The host stays up to twice this far ahead. Drivers queue about a thousand launches, the libraries' among them.
+constexpr int64_t kPaceLaunches = 128;
 
 }  // namespace
 
@@ -27,8 +29,7 @@ Owned Stream::make(Make make_it, int (*release)(Handle), std::string_view action
 
 Stream::Stream(GpuInfo info)
     : info_(std::move(info)), driver_(Driver::of(info_.vendor)), target_(target_named(info_.architecture)) {
-  stream_ = make([&](Handle* stream) { return driver_.make_stream(stream, kNonBlockingStream); },
-                 driver_.release_stream, "make a stream");
+  stream_ = new_stream();
 }
 
 // Queued work may still use the modules and the pinned blocks.
@@ -53,14 +54,16 @@ Owned Stream::allocate(int64_t bytes) const {
               driver_.release_memory, fmt::format("allocate {} on {}", format_bytes(bytes), info_.name()));
 }
 
+Owned Stream::allocate_pinned(int64_t bytes) const {
+  return make([&](Handle* memory) { return driver_.allocate_pinned(memory, bytes, 0); }, driver_.release_pinned,
+              fmt::format("pin {} of host memory", format_bytes(bytes)));
+}
+
 char* Stream::stage(int64_t bytes) {
   if (staged_bytes_ % kBlockBytes + bytes > kBlockBytes) staged_bytes_ = round_up(staged_bytes_, kBlockBytes);
   if (staged_bytes_ >= kMostStagedBytes) wait();
   const size_t block = staged_bytes_ / kBlockBytes;
-  if (block == blocks_.size()) {
-    blocks_.push_back(make([&](Handle* memory) { return driver_.allocate_pinned(memory, kBlockBytes, 0); },
-                           driver_.release_pinned, "pin host memory"));
-  }
+  if (block == blocks_.size()) blocks_.push_back(allocate_pinned(kBlockBytes));
   char* place = static_cast<char*>(blocks_[block].get()) + staged_bytes_ % kBlockBytes;
   staged_bytes_ += round_up(bytes, 64);
   return place;
@@ -102,9 +105,53 @@ void Stream::copy_to_peer(void* theirs, void* ours, int64_t bytes) const {
 
 void Stream::wait() {
   const std::vector<Delivery> deliveries = std::exchange(deliveries_, {});
+  if (waiter_) waiter_([this] { return is_idle(handle()); });
   driver_.check(driver_.wait_for_stream(handle()), fmt::format("finish the work on {}", info_.name()));
   for (const Delivery& delivery : deliveries) std::memcpy(delivery.data, delivery.staged, delivery.bytes);
   staged_bytes_ = 0;
+}
+
+Owned Stream::new_stream() const {
+  return make([&](Handle* stream) { return driver_.make_stream(stream, kNonBlockingStream); }, driver_.release_stream,
+              "make a stream");
+}
+
+Owned Stream::new_marker() const {
+  return make([&](Handle* event) { return driver_.make_event(event, kUntimedEvent); }, driver_.release_event,
+              "make an event");
+}
+
+void Stream::mark(Handle queue, const Owned& marker) const {
+  driver_.check(driver_.record_event(marker.get(), queue), "record an event");
+}
+
+void Stream::hold(Handle queue, const Owned& marker) const {
+  driver_.check(driver_.wait_for_event(queue, marker.get(), 0), "make a stream wait for an event");
+}
+
+bool Stream::is_ready(int status) const {
+  if (status != 0 && status != kNotReady) driver_.check(status, fmt::format("finish the work on {}", info_.name()));
+  return status == 0;
+}
+
+bool Stream::has_passed(const Owned& marker) const { return is_ready(driver_.query_event(marker.get())); }
+
+bool Stream::is_idle(Handle queue) const { return is_ready(driver_.query_stream(queue)); }
+
+void Stream::wait_through(Waiter waiter) {
+  waiter_ = std::move(waiter);
+  if (waiter_) pace_markers_ = {new_marker(), new_marker()};
+}
+
+void Stream::wait_for(const Owned& marker) const {
+  if (!has_passed(marker)) waiter_([&] { return has_passed(marker); });
+}
+
+void Stream::pace() {
+  if (!waiter_ || is_capturing_ || ++paced_launches_ % kPaceLaunches != 0) return;
+  const int64_t turn = paced_launches_ / kPaceLaunches;
+  mark(handle(), pace_markers_[turn % 2]);
+  wait_for(pace_markers_[(turn + 1) % 2]);
 }
 
 Handle Stream::module_of(const Path& library) {
@@ -141,6 +188,7 @@ std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels)
 
 void Stream::launch(const LoadedKernel& kernel, void* arena, const void* table, Workgroups groups) {
   if (groups.first + groups.count * groups.step > UINT32_MAX) refuse("a tensor is too large for one launch on a GPU");
+  pace();
   // HIP counts a launch's threads in 32 bits.
   const int64_t most = INT32_MAX / kernel.threads;
   for (int64_t done = 0; done < groups.count; done += most) {
@@ -154,10 +202,12 @@ void Stream::launch(const LoadedKernel& kernel, void* arena, const void* table, 
 
 std::function<void()> Stream::capture(const std::function<void()>& work) {
   const auto end = [&] {
+    is_capturing_ = false;
     return make([&](Handle* made) { return driver_.end_capture(handle(), made); }, driver_.release_capture,
                 "capture a graph");
   };
   driver_.check(driver_.begin_capture(handle(), kRelaxedCapture), "capture a graph");
+  is_capturing_ = true;
   try {
     work();
   } catch (const Error&) {
@@ -168,7 +218,10 @@ std::function<void()> Stream::capture(const std::function<void()>& work) {
   const Owned graph = make([&](Handle* made) { return driver_.make_graph(made, captured.get(), 0); },
                            driver_.release_graph, "build a graph");
   // Some releases of HIP still read the capture when the graph runs.
-  return [this, captured, graph] { driver_.check(driver_.launch_graph(graph.get(), handle()), "launch a graph"); };
+  return [this, captured, graph] {
+    pace();
+    driver_.check(driver_.launch_graph(graph.get(), handle()), "launch a graph");
+  };
 }
 
 double Stream::seconds_of(const std::function<void()>& work) {

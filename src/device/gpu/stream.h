@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <memory>
@@ -38,6 +39,8 @@ class Stream {
 
   uint64_t free_bytes() const;
   Owned allocate(int64_t bytes) const;
+  // On the host, where kernels can reach it.
+  Owned allocate_pinned(int64_t bytes) const;
 
   // `data` may be changed as soon as this returns.
   void upload(void* memory, const void* data, int64_t bytes);
@@ -62,6 +65,24 @@ class Stream {
   // On the GPU's clock.
   double seconds_of(const std::function<void()>& work);
 
+  // For work beside this queue's. A `queue` is handle() or one of these.
+  Owned new_stream() const;
+  Owned new_marker() const;
+  void mark(Handle queue, const Owned& marker) const;
+  // Its later work waits until the marker is passed.
+  void hold(Handle queue, const Owned& marker) const;
+  // True too of one that was never set.
+  bool has_passed(const Owned& marker) const;
+  bool is_idle(Handle queue) const;
+
+  // From now on the host waits by polling in `waiter`, which may throw, and never inside the driver. Empty undoes that.
+  using Waiter = std::function<void(const std::function<bool()>& is_done)>;
+  void wait_through(Waiter waiter);
+  // Only with a waiter.
+  void wait_for(const Owned& marker) const;
+  // Counts a launch. With a waiter it keeps the driver's queue from filling, since a launch would then block.
+  void pace();
+
  private:
   struct Delivery {
     void* data;
@@ -71,6 +92,7 @@ class Stream {
 
   template <class Make>
   Owned make(Make make_it, int (*release)(Handle), std::string_view action) const;
+  bool is_ready(int status) const;
   char* stage(int64_t bytes);
   Handle module_of(const Path& library);
 
@@ -85,6 +107,10 @@ class Stream {
   std::vector<Owned> blocks_;
   int64_t staged_bytes_ = 0;
   std::vector<Delivery> deliveries_;
+  Waiter waiter_;
+  std::array<Owned, 2> pace_markers_;
+  int64_t paced_launches_ = 0;
+  bool is_capturing_ = false;
 };
 
 }  // namespace scoria::gpu

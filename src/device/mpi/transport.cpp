@@ -39,11 +39,6 @@ class Mpi final : public Transport {
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     MPI_Comm_rank(MPI_COMM_WORLD, &place_.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &place_.size);
-    MPI_Comm host = MPI_COMM_NULL;
-    check(MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host));
-    MPI_Comm_rank(host, &place_.local_rank);
-    MPI_Comm_size(host, &place_.local_size);
-    MPI_Comm_free(&host);
   }
 
   Place place() const override { return place_; }

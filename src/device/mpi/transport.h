@@ -16,7 +16,7 @@ using Requests = std::vector<void*>;
 class Transport {
  public:
   struct Place {
-    int rank = 0, size = 1, local_rank = 0, local_size = 1;
+    int rank = 0, size = 1;
   };
   struct Note {
     int sender = 0;

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "device/gpu/ccl.h"
+#include "device/gpu/stream.h"
+#include "device/watchdog.h"
+#include "device/world.h"
+
+namespace scoria::gpu {
+
+// One GPU's connections to the other ranks', which its plans share. While it lives, no wait for the GPU outlasts the
+// world's timeout.
+class Communicators final : public DeviceWatch {
+ public:
+  struct Channel {
+    Handle communicator = nullptr;
+    Owned stream;
+  };
+  // Of one collective.
+  struct Events {
+    Owned has_input, has_result;
+  };
+
+  Communicators(Stream& stream, World& world);
+  ~Communicators() override;
+  Communicators(const Communicators&) = delete;
+  Communicators& operator=(const Communicators&) = delete;
+
+  Stream& stream() const { return stream_; }
+  World& world() const { return world_; }
+  const Ccl& ccl() const { return ccl_; }
+
+  // All ranks call it with the same groups. Each opens those that it is in and lacks.
+  void open(const std::vector<RankGroup>& groups);
+  const Channel& channel(const RankGroup& group) const { return channels_.at(group); }
+  const Events& new_events();
+  // For a call in which the library may wait for the group's other members, as it does to connect them.
+  Watchdog guard(const RankGroup& group) const;
+  // For a destructor: afterwards no collective is under way. After an error they may never finish, and are aborted.
+  void settle() noexcept;
+
+  void check() override;
+  bool holds_this_rank() override;
+  void abandon(const std::string& reason) override;
+
+ private:
+  void abort();
+
+  Stream& stream_;
+  World& world_;
+  Ccl ccl_;
+  std::map<RankGroup, Channel> channels_;
+  std::set<RankGroup> known_;  // Those of all ranks.
+  std::deque<Events> events_;
+};
+
+}  // namespace scoria::gpu
