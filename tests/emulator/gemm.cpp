@@ -27,7 +27,7 @@ struct Matrix {
   }
   bool is_valid(const Gpu* gpu) const {
     const size_t bytes = (index(batch - 1, height() - 1, width() - 1) + 1) * (format == Format::f32 ? 4 : 2);
-    return format != Format::none && leading >= rows && is_on_gpu(data, bytes, gpu);
+    return format != Format::none && leading >= rows && can_reach(data, bytes, gpu);
   }
 };
 
