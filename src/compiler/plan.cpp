@@ -40,9 +40,9 @@ class Planner {
     for (const Group& group : group_statements(function, fused.statements, storage, for_gpu_))
       lowered.launches.push_back(lower(function, fused, storage, group));
     for (UnplacedLaunch& launch : lowered.launches) describe_operands(launch, storage.buffers);
+    insert_waits(lowered.launches);
     if (for_gpu_) gpu::merge_launches(lowered.launches, storage.buffers, busiest_bytes_);
     for (UnplacedLaunch& launch : lowered.launches) add_scratch(launch, storage.buffers);
-    insert_waits(lowered.launches);
     lowered.buffers = std::move(storage.buffers);
     lowered_.push_back(std::move(lowered));
     FunctionPlan& planned = plan_.functions[function.name];

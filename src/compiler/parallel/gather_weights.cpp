@@ -42,6 +42,7 @@ class WeightGatherer {
   Function run() {
     for (NodeId id = 0; id < count_nodes(function_); ++id) classify(id);
     find_visits();
+    start_scales();
     std::multimap<NodeId, int> finished_at;
     for (const auto& [state, id] : function_.assignments) finished_at.emplace(base_of(function_, id), state);
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
@@ -117,6 +118,19 @@ class WeightGatherer {
     }
   }
 
+  // The maxima that scale 8-bit weights come first and a round at a time, so that their exchanges overlap each other.
+  void start_scales() {
+    for (const Form round : {Form::shard, Form::largest, Form::ordinary}) {
+      for (NodeId id = 0; id < count_nodes(function_); ++id) {
+        const Node& node = old(id);
+        const bool is_exchange = node.op == Op::collective && !node.inputs.empty() && forms_[node.inputs[0]] != Form::ordinary &&
+                                 kind_of_collective(node) == CollectiveKind::all_reduce_max;
+        out_.set_origin(node.origin);
+        if (forms_[id] == round && (is_exchange || round == Form::largest)) shard_of(id);
+      }
+    }
+  }
+
   void begin_visit() {
     add_arrived_sums(++visit_ - 1);
     for (int64_t visit = visit_; visit < std::min(visit_ + 2, std::ssize(visits_)); ++visit) {
@@ -135,7 +149,6 @@ class WeightGatherer {
 
   // Whether it can be computed at any time, and is small.
   bool is_of_weights(NodeId id) const {
-    if (forms_[id] == Form::largest) return can_make(old(id).inputs[0]);
     return old(id).elements() == 1 && !is_library(old(id).op) && std::ranges::all_of(old(id).inputs, [&](NodeId input) {
              return forms_[input] != Form::shard && can_make(input);
            });
@@ -143,7 +156,7 @@ class WeightGatherer {
 
   NodeId shard_of(NodeId id) {
     if (forms_[id] != Form::shard) return emit(id);
-    if (old(id).op == Op::state && out_[id] != kNoNode) return out_[id];
+    if ((old(id).op == Op::state || old(id).op == Op::collective) && out_[id] != kNoNode) return out_[id];
     Node node = old(id);
     for (NodeId& input : node.inputs) input = shard_of(input);
     node.shape = members_.local_shape(node.shape, placements_[id]);

@@ -21,6 +21,7 @@ class Sharder {
         members_(sharding.members),
         out_(function),
         facts_(function.nodes.size()),
+ uses_(count_uses(function)),
         context_(out_, members_, sharding.rotates_keys) {}
 
   Function run() {
@@ -80,7 +81,7 @@ class Sharder {
   }
 
   void find_terms_of_partial_state() {
-    std::vector<int> other_uses = count_uses(function_);
+    std::vector<int> other_uses = uses_;
     for (const auto& [state, id] : function_.assignments) other_uses[id] -= sharding_.state[state].is_partial() ? 1 : 0;
     for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
       facts_[id].is_term = other_uses[id] == 0;
@@ -219,7 +220,8 @@ class Sharder {
     size_t partial = 0, linear = 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const bool is_partial = placement(node.inputs[i]).is_partial();
-      if (is_partial && !is_linear_in(node, i)) return false;
+      // What has other readers, as the residual stream has, is summed for those anyway.
+      if (is_partial && (!is_linear_in(node, i) || (uses_[node.inputs[i]] > 1 && !facts_[id].is_term))) return false;
       partial += is_partial ? 1 : 0;
       linear += is_linear_in(node, i) ? 1 : 0;
     }
@@ -309,6 +311,7 @@ class Sharder {
   const Membership& members_;
   RankRewriter out_;
   std::vector<Facts> facts_;
+  std::vector<int> uses_;
   ContextAttention context_;
   std::set<Dims> cut_tables_;                      // The shapes of state that is cut by rows.
   std::map<NodeId, std::vector<NodeId>> results_;  // Of attention that is cut by position.
