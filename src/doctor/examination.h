@@ -23,6 +23,9 @@ struct Subject {
   std::string model() const;
 };
 
+// After a collective's name, in `measurements`.
+constexpr const char* kBusBandwidthSuffix = "_bus_gbps";
+
 using Subjects = std::vector<const Subject*>;
 
 enum class Severity : uint8_t { info, warning, error };

@@ -106,6 +106,24 @@ std::string measurements_text(const Examination& exam) {
   return table.rows.empty() ? "" : "\n" + table.text();
 }
 
+std::string collectives_text(const Examination& exam) {
+  std::map<std::pair<std::string, std::string>, std::pair<int, double>> rates;  // By model and collective.
+  for (const Subject& subject : exam.subjects) {
+    for (const auto& [name, value] : subject.measurements) {
+      if (!name.ends_with(kBusBandwidthSuffix)) continue;
+      auto& [ranks, gbps] =
+          rates[{subject.is_cpu() ? "cpu" : subject.gpu.arch, name.substr(0, name.rfind(kBusBandwidthSuffix))}];
+      ranks += subject.is_cpu() ? 2 : 1;
+      gbps = value;
+    }
+  }
+  Table table{{"Collective", "Ranks", "Bus bandwidth"}};
+  for (const auto& [key, rate] : rates)
+    table.rows.push_back(
+        {key.second, fmt::format("{} {}", rate.first, key.first), fmt::format("{:.1f} GB/s", rate.second)});
+  return table.rows.empty() ? "" : "\n" + table.text();
+}
+
 }  // namespace
 
 std::string text_of(const Examination& examination) {
@@ -127,7 +145,7 @@ std::string text_of(const Examination& examination) {
   for (const auto& [name, version] : examination.machine.versions)
     versions.push_back(one_line(fmt::format("{} {}", name, version)));
   if (!versions.empty()) text += fmt::format("Versions: {}\n", fmt::join(versions, ", "));
-  text += measurements_text(examination);
+  text += measurements_text(examination) + collectives_text(examination);
   for (const Finding& finding : examination.findings)
     text += fmt::format("\n{} {}: {}\n  Fix: {}\n", name_of(finding.severity), finding.code, one_line(finding.message),
                         one_line(finding.fix));

@@ -100,6 +100,8 @@ std::unique_ptr<Device> open_pinned(const std::string& name) {
 }
 
 void probe_in_this_process(const ProbeOptions& options) {
+  // A rank's error must end its job.
+  if (options.kind.starts_with("collectives")) return probe_collectives(options);
   try {
     run_probe(options);
   } catch (const gpu::DriverError& error) {

@@ -11,6 +11,8 @@
 //   measured  {name: value}
 //   digest    of a burn-in's first round
 //   pair      {to, direct, through_host, gbps}
+//
+// and of collectives: collective {name, wrong (ranks), gbps}, stall (why a wait timed out) and status (of the ranks).
 
 #include <string>
 #include <vector>
@@ -45,6 +47,8 @@ void probe_basics(Device& device);
 void probe_memory(Device& device, int64_t bytes);
 void probe_speed(Device& device, const std::string& name);
 void probe_peers(const std::vector<std::string>& devices);
+// The kind "collectives" starts a "collectives-rank" for each device, whose waits may take `seconds`.
+void probe_collectives(const ProbeOptions& options);
 void probe_burn_in(Device& device, double seconds, bool is_large);
 
 std::vector<Plan> basics_plans(const Target& target);

@@ -154,8 +154,26 @@ class Prober {
         return subject->gpu.vendor == vendor && !rates.contains(subject);
       });
     }
+    try_collectives();
     for (const Subject* subject : measured) compare_with_standard(exam_, *subject);
     pass(2);
+  }
+
+  // Among the GPUs that a job could have together. Where their copies have failed, the cause is known already.
+  void try_collectives() {
+    std::map<std::string, std::vector<Subject*>> by_arch;
+    for (Subject* subject : sound_) {
+      const bool has_bad_link = std::ranges::any_of(exam_.findings, [&](const Finding& finding) {
+        return finding.code.starts_with("peer_copy") && std::ranges::count(finding.gpus, subject->gpu.key) > 0;
+      });
+      std::vector<Subject*>& ranks = by_arch[subject->gpu.arch];
+      if (!has_bad_link) ranks.insert(ranks.end(), subject->is_cpu() ? 2 : 1, subject);
+    }
+    for (const auto& [arch, ranks] : by_arch) {
+      if (ranks.size() < 2) continue;
+      note("trying collectives among {}", count_of(ranks.size(), "rank"));
+      probe_all_collectives(exam_, ranks, options_.timeout.value_or(kQuickSeconds), options_.memory_mb.value_or(0));
+    }
   }
 
   void burn_in() {

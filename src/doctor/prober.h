@@ -22,4 +22,8 @@ Command probe_command_for(const std::string& kind, const Subjects& subjects, con
 std::map<const Subject*, double> probe_all_pairs(Examination& examination, const Subjects& gpus,
                                                  double timeout_seconds);
 
+// Every kind of collective, with one rank on each of `ranks`, which get the bus bandwidths.
+void probe_all_collectives(Examination& examination, const std::vector<Subject*>& ranks, double timeout_seconds,
+                           int64_t memory_mb);
+
 }  // namespace scoria

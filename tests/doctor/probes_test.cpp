@@ -55,6 +55,8 @@ TEST_F(Probes, SoundGpusPassEveryLevel) {
   EXPECT_GE(measured.at("memory_tested_mb"), 2);
   EXPECT_GE(measured.at("burn_in_rounds"), 2);
   EXPECT_GT(measured.at("peer_gbps"), 0);
+  for (const std::string name : {"all_reduce", "all_reduce_max", "all_gather", "reduce_scatter", "shift", "send"})
+    EXPECT_GT(measured.at(name + "_bus_gbps"), 0) << name;
 }
 
 TEST_F(Probes, ABadBitIsFoundByTheFirstLevelThatReachesIt) {
@@ -124,6 +126,41 @@ TEST_F(Probes, ALostTinyUploadIsFound) {
   EXPECT_THAT(expect_pinned(examine({}, {"", "loses-tiny-uploads"}), "copy_wrong", 1), HasSubstr("a copy of 8 bytes"));
 }
 
+// ROCm/legacy-rocm-build#6565.
+TEST_F(Probes, GathersAndScattersAreCheckedThoughAllReduceIsRight) {
+  const Json report = examine({"--level", "2"}, {"", ""}, "rccl-corrupts-gather rccl-doubles-sums");
+  EXPECT_THAT(problem_codes(report), ElementsAre("collective_wrong"));
+  const Json wrong = finding(report, "collective_wrong");
+  EXPECT_THAT(wrong["message"],
+              AllOf(HasSubstr("all_gather, reduce_scatter gave wrong data"), HasSubstr("right: all_reduce")));
+  EXPECT_EQ(wrong["gpu_fault"], false);
+  EXPECT_FALSE(report["gpus"][0]["measurements"].contains("all_gather_bus_gbps"));
+}
+
+// ROCm/rccl#1129.
+TEST_F(Probes, AHungAllReduceIsAFinding) {
+  if (!is_full_run()) GTEST_SKIP() << "it waits out a deadline";
+  warm_up("2");
+  const Json hung = finding(examine({"--level", "2", "--timeout", "1"}, {"", ""}, "rccl-hangs"), "collective_hung");
+  EXPECT_THAT(hung["message"], HasSubstr("all_reduce among hip:0"));
+  EXPECT_THAT(hung["fix"], HasSubstr("iommu=pt"));
+}
+
+TEST_F(Probes, AMissingRcclIsAWarning) {
+  const SyntheticMachine machine(std::vector<SyntheticGpu>(2, {.compute_units = 4, .hive = 7}));
+  Environment environment = emulating("gfx90a,megabytes=400 gfx90a,megabytes=400", "masks steady-clock");
+  std::string& folders = environment["SCORIA_GPU_LIBRARIES"];
+  make_directories(machine / "rocm");
+  std::filesystem::create_symlink(Path(folders.substr(0, folders.find(':'))) / "libamdhip64.so.7",
+                                  machine / "rocm/libamdhip64.so.7");
+  folders = machine / "rocm";
+  const Json report = machine.json({"doctor", "--level", "2", "--memory", "4"}, environment);
+  EXPECT_THAT(finding(report, "collectives_untested")["message"],
+              HasSubstr("RCCL (librccl.so.1), which was not found"));
+  EXPECT_EQ(report["ok"], true);
+  EXPECT_THAT(column<std::string>(report["gpus"], "status"), ElementsAre("passed", "passed"));
+}
+
 // ROCm/Tensile#1583.
 TEST_F(Probes, FlushedSubnormalsAreAWarning) {
   const Json report = examine({}, {"flushes", ""});
@@ -176,7 +213,7 @@ TEST_F(Probes, WithNoGpuTheSameLevelsTestTheCpu) {
   const Json report = SyntheticMachine({}).json({"doctor", "--level", "3", "--duration", "0.1", "--memory", "8"});
   EXPECT_EQ(report["ok"], true) << report["findings"];
   EXPECT_THAT(report["gpus"], IsEmpty());
-  for (const char* name : {"memory_tested_mb", "memory_gbps", "gemm_tflops", "burn_in_rounds"})
+  for (const char* name : {"memory_tested_mb", "memory_gbps", "gemm_tflops", "all_gather_bus_gbps", "burn_in_rounds"})
     EXPECT_GT(report["cpu"]["measurements"].at(name), 0) << name;
 }
 
