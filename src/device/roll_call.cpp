@@ -24,6 +24,8 @@ void RollCall::listen(const std::function<bool()>& is_held_by_own_device) {
   while (const std::optional<Transport::Note> note = transport_.take_note()) {
     const std::string& text = note->text;
     if (text[0] == kQuestion) {
+      // Its sender has timed out, and may be caught in its driver by the time that this rank asks.
+      answers_[note->sender] = text[1] == kWaitsForDevice;
       transport_.send_note(note->sender,
                            {is_held_by_own_device && is_held_by_own_device() ? kWaitsForDevice : kWaitsForOthers});
     } else if (text[0] == kHasFailed) {
@@ -44,8 +46,8 @@ void RollCall::tell_others(const std::string& note) {
 
 RollCall::Absent RollCall::call(bool is_held_by_own_device) {
   const Transport::Place place = transport_.place();
-  answers_ = {{place.rank, is_held_by_own_device}};
-  tell_others({kQuestion});
+  answers_[place.rank] = is_held_by_own_device;
+  tell_others({kQuestion, is_held_by_own_device ? kWaitsForDevice : kWaitsForOthers});
   for (const Stopwatch clock; std::ssize(answers_) < place.size && clock.seconds() < kAnswerSeconds; nap())
     listen([=] { return is_held_by_own_device; });
   Absent absent;

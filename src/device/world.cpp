@@ -17,6 +17,10 @@
 #include "fleet/launcher.h"
 #include "fleet/system_files.h"
 
+#if __has_feature(address_sanitizer)
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace scoria {
 namespace {
 
@@ -33,6 +37,10 @@ std::string own_command_line() {
 }
 
 Transport* join(const LaunchedRank& launch, double timeout) {
+#if __has_feature(address_sanitizer)
+  // Open MPI leaks, also from threads and libraries of its own, so the one search for leaks is made before it starts.
+  __lsan_do_leak_check();
+#endif
   decltype(&scoria_join_ranks) join_ranks = nullptr;
   Module(module_directory() / "mpi.so").bind(join_ranks, "scoria_join_ranks");
   const Watchdog watchdog(timeout, fmt::format("rank {} on {} waited {} for the other ranks to start\n"

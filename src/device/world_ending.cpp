@@ -13,6 +13,15 @@
 #include "device/world.h"
 #include "fleet/launcher.h"
 
+#if __has_feature(thread_sanitizer)
+// These are not instrumented, so their own synchronisation goes unseen.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" __attribute__((visibility("default"))) const char* __tsan_default_suppressions() {
+  return "race:libpmix\nrace:libmpi\nrace:libopen-pal\nrace:libevent\nmutex:libpmix\nmutex:libopen-pal\n"
+         "deadlock:libpmix\ndeadlock:libmpi\ndeadlock:libopen-pal\n";
+}
+#endif
+
 namespace scoria {
 namespace {
 

@@ -106,6 +106,11 @@ class Member {
     run_and_check(session, cases, world_.rank(), 0);
   }
 
+  void print_slots() {
+    if (is_last())
+      say(fmt::format("{} on {}", device_->kind(), environment_variable("SCORIA_SLOTS").value_or("no lease")));
+  }
+
   void leave_early() {
     if (!is_last()) world_.exchange("a question");
   }
@@ -135,6 +140,7 @@ const std::map<std::string, void (*)(Member&)> kScenes{
     {"every-kind", [](Member& member) { member.every_kind(); }},
     {"gather", [](Member& member) { member.one_kind(Kind::all_gather); }},
     {"scatter", [](Member& member) { member.one_kind(Kind::reduce_scatter); }},
+    {"slots", [](Member& member) { member.print_slots(); }},
     {"bits", [](Member& member) { member.print_bits(); }},
     {"huge", [](Member& member) { member.send_huge(); }},
     {"disagree", [](Member& member) { member.disagree(); }},
@@ -149,6 +155,7 @@ const std::map<std::string, void (*)(Member&)> kScenes{
 ExitStatus play(const std::vector<std::string>& words) {
   if (words.at(0) == "launch")
     return run_local_ranks({std::stoi(words.at(1)), words.at(3), {words.at(2), words.at(3)}}, program_path());
+  if (words[0] == "refuse-early") refuse("the flag is bad");
   if (words[0] == "is-rank") {
     say(fmt::format("{}", is_launched_rank()));
   } else {
