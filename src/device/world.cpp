@@ -86,7 +86,7 @@ World::World() : hosts_{host_name()}, timeout_(scaled_timeout(kDefaultTimeoutSec
 
 World::~World() = default;
 
-// Asking MPI for them would add 0.4 s to the start. The boot's id tells hosts of one name apart.
+// MPI could tell, but only in a call that has no timeout. The boot's id tells hosts of one name apart.
 void World::find_neighbours() {
   const std::vector<std::string> identities = exchange(hosts_[rank_] + system_text("/proc/sys/kernel/random/boot_id"));
   std::map<std::string, int> numbers;

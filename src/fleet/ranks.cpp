@@ -30,15 +30,19 @@ Command mpirun_command(const LocalRanks& ranks, const Path& program, const Path&
                    std::to_string(ranks.count), program.empty() ? program_path().parent_path() / "scoria" : program}};
   command.arguments.insert(command.arguments.end(), ranks.arguments.begin(), ranks.arguments.end());
   // Looking for networks and accelerators would take most of the start-up. The user's own settings stand.
-  const std::map<std::string, std::string> settings{{"OMPI_MCA_pml", "ob1"},
-                                                    {"OMPI_MCA_btl", "self,sm"},
-                                                    {"OMPI_MCA_osc", "sm"},
-                                                    {"OMPI_MCA_coll", "basic,libnbc,self"},
-                                                    {"OMPI_MCA_accelerator", "null"},
-                                                    {"OMPI_MCA_btl_sm_backing_directory", scratch},
-                                                    {"PRTE_MCA_prte_tmpdir_base", scratch},
-                                                    {"PMIX_MCA_gds", "hash"},
-                                                    {"HWLOC_COMPONENTS", "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero"}};
+  const std::map<std::string, std::string> settings{
+      {"OMPI_MCA_pml", "ob1"},
+      {"OMPI_MCA_btl", "self,sm"},
+      {"OMPI_MCA_osc", "sm"},
+      {"OMPI_MCA_coll", "basic,libnbc,self"},
+      {"OMPI_MCA_accelerator", "null"},
+      {"OMPI_MCA_btl_sm_backing_directory", scratch},
+      {"PRTE_MCA_prte_tmpdir_base", scratch},
+      {"PMIX_MCA_gds", "hash"},
+      // UCX is loaded though unused, and takes 0.4 s to hook the memory calls.
+      {"UCX_MEM_MMAP_HOOK_MODE", "none"},
+      {"UCX_MEM_EVENTS", "no"},
+      {"HWLOC_COMPONENTS", "-gl,-opencl,-cuda,-nvml,-rsmi,-levelzero"}};
   for (const auto& [name, value] : settings) {
     if (!environment_variable(name.c_str())) command.environment[name] = value;
   }

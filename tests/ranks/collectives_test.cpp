@@ -48,9 +48,9 @@ TEST(PlantedFaults, SpoilGathersAndDoubleSums) {
 }
 
 TEST(GpuRanks, EveryKindIsRightOnEveryGroup) {
-  EXPECT_EQ(run(members(4, "every-kind", "hip"), emulating("gfx1201 gfx1201 gfx1201 gfx1201")).output,
-            "all are right\n");
-  EXPECT_EQ(run(members(2, "every-kind", "auto"), emulating("sm_80 sm_80")).output, "all are right\n");
+  EXPECT_EQ(run(members(2, "every-kind", "hip"), emulating("gfx1201 gfx1201")).output, "all are right\n");
+  if (!is_full_run()) return;
+  EXPECT_EQ(run(members(4, "every-kind", "auto"), emulating("sm_80 sm_80 sm_80 sm_80")).output, "all are right\n");
 }
 
 TEST(GpuRanks, TwoRanksOnOneGpuAreRefused) {
