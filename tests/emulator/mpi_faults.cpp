@@ -89,6 +89,7 @@ void spoil(const MPI_Request* requests, int count) {
 
 }  // namespace
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 int MPI_Isend(const void* data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm group, MPI_Request* request) {
   watch({static_cast<char*>(const_cast<void*>(data)), count, peer, tag, request, true});
   return REAL(PMPI_Isend)(data, count, type, peer, tag, group, request);
@@ -105,3 +106,4 @@ int MPI_Testall(int count, MPI_Request* requests, int* are_done, MPI_Status* sta
   if (*are_done != 0) spoil(requests, count);
   return status;
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -146,8 +146,8 @@ Collectives::Collectives(const Plan& plan, char* arena, World& world, ThreadPool
 
 Collectives::~Collectives() {
   // MPI may still write to them while the ranks tell each other of the error.
-  static auto* const abandoned = new std::vector<decltype(scratches_)>();
-  if (are_in_flight()) abandoned->push_back(std::move(scratches_));
+  static std::vector<decltype(scratches_)> abandoned;
+  if (are_in_flight()) abandoned.push_back(std::move(scratches_));
 }
 
 void Collectives::add(const FunctionPlan& function, char* arena) {
