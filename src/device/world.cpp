@@ -17,6 +17,10 @@
 #include "fleet/launcher.h"
 #include "fleet/system_files.h"
 
+#if __has_feature(address_sanitizer)
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace scoria {
 namespace {
 
@@ -33,6 +37,10 @@ std::string own_command_line() {
 }
 
 Transport* join(const LaunchedRank& launch, double timeout) {
+#if __has_feature(address_sanitizer)
+  // Open MPI leaks, also from threads and libraries of its own, so the one search for leaks is made before it starts.
+  __lsan_do_leak_check();
+#endif
   decltype(&scoria_join_ranks) join_ranks = nullptr;
   Module(module_directory() / "mpi.so").bind(join_ranks, "scoria_join_ranks");
   const Watchdog watchdog(timeout, fmt::format("rank {} on {} waited {} for the other ranks to start\n"
@@ -78,7 +86,7 @@ World::World() : hosts_{host_name()}, timeout_(scaled_timeout(kDefaultTimeoutSec
 
 World::~World() = default;
 
-// Asking MPI for them would add 0.4 s to the start. The boot's id tells hosts of one name apart.
+// MPI could tell, but only in a call that has no timeout. The boot's id tells hosts of one name apart.
 void World::find_neighbours() {
   const std::vector<std::string> identities = exchange(hosts_[rank_] + system_text("/proc/sys/kernel/random/boot_id"));
   std::map<std::string, int> numbers;
