@@ -26,7 +26,9 @@ inline Environment with_mpi_fault(const std::string& fault) {
 }
 
 inline ProcessResult run(const Command& command, const Environment& environment = {}) {
-  return run_process(with(command, environment), 120);
+  // Open MPI leaves a file behind when a rank fails.
+  const TemporaryDirectory scratch;
+  return run_process(with(with(command, {{"OMPI_MCA_btl_sm_backing_directory", scratch.path()}}), environment), 120);
 }
 
 MATCHER(Passes, "") {
