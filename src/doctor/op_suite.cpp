@@ -52,8 +52,10 @@ Program f32_products() {
   return recorder.program();
 }
 
-void record_attention(Recorder& recorder, const Dims& queries, const Dims& keys, const AttentionOptions& options) {
+void record_attention(Recorder& recorder, const Dims& queries, const Dims& keys, AttentionOptions options,
+                      bool has_documents = false) {
   recorder.record(to_string(queries), [&] {
+    if (has_documents) options.document_starts = narrow("starts", {keys[0], keys[1]}) > 0.95;
     const Tensor q = narrow("q", queries).detach(), k = narrow("k", keys).detach();
     const Tensor v = narrow("v", {keys[0], keys[2], keys[1], keys[3]}).detach();
     // The factor spreads the scores, so that the running maximum has to rise.
@@ -74,6 +76,12 @@ Program bf16_attention() {
 Program f32_attention() {
   Recorder recorder({});
   record_attention(recorder, {1, 133, 2, 23}, {1, 133, 1, 23}, {.causal = true, .window = 50});
+  return recorder.program();
+}
+
+Program masked_attention() {
+  Recorder recorder({.precision = DType::bf16});
+  record_attention(recorder, {2, 200, 2, 32}, {2, 200, 1, 32}, {.causal = true}, /*has_documents=*/true);
   return recorder.program();
 }
 
@@ -156,11 +164,15 @@ Program OpCheck::program_for(const Target& target) const {
 const std::vector<OpCheck>& op_suite() {
   // A bf16 result is rounded once, to 2^-9; attention also rounds its weights. Units for 8-bit floats may keep fewer
   // bits of a sum than f32 has.
-  static const std::vector<OpCheck> checks{
-      {"matmul-bf16", bf16_products, 0x1p-8},  {"matmul-exact", exact_products, 2e-6},
-      {"matmul-fp32", f32_products, 2e-6},     {"attention-bf16", bf16_attention, 1e-2},
-      {"attention-fp32", f32_attention, 1e-5}, {"embedding-gradient", embedding_gradients, 2e-6},
-      {"generated", generated_kernels, 1e-5},  {"float8", float8_layer, 1e-3, true}};
+  static const std::vector<OpCheck> checks{{"matmul-bf16", bf16_products, 0x1p-8},
+                                           {"matmul-exact", exact_products, 2e-6},
+                                           {"matmul-fp32", f32_products, 2e-6},
+                                           {"attention-bf16", bf16_attention, 1e-2},
+                                           {"attention-fp32", f32_attention, 1e-5},
+                                           {"document-mask", masked_attention, 1e-2},
+                                           {"embedding-gradient", embedding_gradients, 2e-6},
+                                           {"generated", generated_kernels, 1e-5},
+                                           {"float8", float8_layer, 1e-3, true}};
   return checks;
 }
 

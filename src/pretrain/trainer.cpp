@@ -286,13 +286,6 @@ Outcome train_job(const Job& job, const Dataset& data, const JobOptions& options
     refuse("--save-gradients {}: it exists; a job needs a new folder for them", options.gradients_folder);
   PlannedRun planned = job.plan(job.record(settings), World::current().rank(), device.target());
   const MemoryBefore before(device);
-  if (!device.target().gpu && device_bytes(planned.plan) * World::current().local_size() > before.available &&
-      World::current().local_size() > 1) {
-    refuse(
-        "this machine's {} ranks need {} each, but {} is available\nChoose a smaller model, batch or context; scoria "
-        "plan shows the need.",
-        World::current().local_size(), format_bytes(device_bytes(planned.plan)), format_bytes(before.available));
-  }
   // No rank takes its memory before all have looked at what there is.
   World::current().exchange("");
   return JobTrainer(job, data, options, device, std::move(settings), std::move(planned), before).run();

@@ -74,12 +74,15 @@ TEST_P(EveryIsa, AttentionMatchesItsDefinitionInBothDirections) {
   struct Case {
     Dims q, k;
     AttentionOptions options;
+    bool has_documents = false;
   };
   const std::vector<Case> cases{{{1, 1, 1, 1}, {1, 1, 1, 1}, {.causal = true}},
                                 {{2, 31, 4, 7}, {2, 31, 2, 7}, {.causal = true, .window = 0}},
                                 {{2, 33, 2, 64}, {2, 65, 2, 64}, {.scale = -0.3}},
                                 {{1, 401, 2, 24}, {1, 401, 1, 24}, {.causal = true}},
                                 {{1, 530, 1, 80}, {1, 530, 1, 80}, {.causal = true, .window = 101}},
+                                {{2, 450, 2, 16}, {2, 450, 1, 16}, {.causal = true}, true},
+                                {{1, 300, 1, 16}, {1, 300, 1, 16}, {.causal = true, .window = 20}, true},
                                 {{1, 7, 3, 128}, {1, 450, 3, 128}, {.causal = true, .window = 200}}};
   for (const DType precision : {DType::f32, DType::bf16}) {
     Recorder recorder({.precision = precision});
@@ -87,7 +90,9 @@ TEST_P(EveryIsa, AttentionMatchesItsDefinitionInBothDirections) {
       recorder.record(to_string(c.q), [&] {
         const Tensor q = operand("q", c.q).detach(), k = operand("k", c.k).detach();
         const Tensor v = operand("v", {c.k[0], c.k[2], c.k[1], c.k[3]}).detach();
-        const Tensor y = attention(4 * q, k, v.transpose(1, 2), c.options), loss = (y * operand("weights", c.q)).sum();
+        AttentionOptions options = c.options;
+        if (c.has_documents) options.document_starts = operand("starts", {c.k[0], c.k[1]}) > 0.95;
+        const Tensor y = attention(4 * q, k, v.transpose(1, 2), options), loss = (y * operand("weights", c.q)).sum();
         output("y", y);
         for (const auto& [name, x] : {std::pair{"dq", q}, {"dk", k}, {"dv", v}}) output(name, grad(loss, x));
       });

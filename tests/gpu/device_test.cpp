@@ -1,4 +1,5 @@
 #include "base/environment.h"
+#include "device/gpu/common_methods.h"
 #include "device/gpu/libraries.h"
 #include "device/gpu/methods.h"
 #include "support/emulation.h"
@@ -44,6 +45,12 @@ TEST_F(OnAGpu, ATunedRunFollowsTheCpuAndRepeatsItselfThroughAStop) {
   const Command sample =
       scoria_command({"sample", folder_ / "first", "--prompt", "The", "--tokens", "2", "--temperature", "0"});
   EXPECT_EQ(result_of(with(sample, untuned("gfx1201")))["ids"], result_of(sample)["ids"]);
+}
+
+TEST(Ranks, TakeTheFirstOnesMethodUnlessAnotherHasSeenOneFail) {
+  const Json by_rank = Json::parse(
+      R"([{"a": ["x", false], "b": ["x", false]}, {"a": ["y", false], "b": ["y", true], "c": ["z", false]}])");
+  EXPECT_EQ(gpu::common_methods(by_rank), (std::map<std::string, std::string>{{"a", "x"}, {"b", "y"}, {"c", "z"}}));
 }
 
 TEST_F(OnAGpu, AStepIsGraphsAndOneWait) {

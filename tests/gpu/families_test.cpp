@@ -49,6 +49,12 @@ TEST_P(EveryFamily, EveryAttentionMethodMatchesTheInterpreter) {
   EXPECT_THAT(methods, Contains(HasSubstr("attention_backward [1, 256, 1, 128] window 100: ")).Times(3));
 }
 
+TEST_P(EveryFamily, EveryMethodKeepsADocumentMask) {
+  if (!is_full_run() && GetParam() != "gfx942") GTEST_SKIP() << "it needs a full run";
+  EXPECT_THAT(methods_in(self_test("document-mask", emulating(GetParam()))),
+              Contains(HasSubstr("attention_backward [2, 200, 2, 32] by document: ")).Times(3));
+}
+
 TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
   EXPECT_THAT(methods_in(self_test("embedding", emulating(GetParam()))), Contains(HasSubstr("sorted")));
   EXPECT_EQ(self_test("generated", emulating(GetParam())).size(), 1);
@@ -56,6 +62,8 @@ TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
 
 // Up to four tiles, three of a vendor's algorithms, rocBLAS and the plain kernel.
 TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
+  // Compiling takes most of a minute a family, and the tests above have run each one's kernels.
+  if (!is_full_run() && GetParam() != "gfx942" && GetParam() != "sm_80") GTEST_SKIP() << "it needs a full run";
   Environment environment = emulating(GetParam());
   std::vector<std::string> methods;
   for (int method = 0; method < 9; ++method) {

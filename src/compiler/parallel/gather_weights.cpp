@@ -94,7 +94,8 @@ class WeightGatherer {
     if (storage_.gathers_float8) {
       if (is_elementwise(node.op) && !is_float8(first.dtype) && std::ranges::all_of(node.inputs, is_local))
         return Form::shard;
-      if (reads_shard && node.op == Op::collective && kind_of_collective(node) == CollectiveKind::all_reduce_max) return Form::shard;
+      if (reads_shard && node.op == Op::collective && kind_of_collective(node) == CollectiveKind::all_reduce_max)
+        return Form::shard;
       if (reads_shard && node.op == Op::reduce && static_cast<ReduceOp>(node.ints[0]) == ReduceOp::max)
         return node.ints[1] > 0 ? Form::shard : Form::largest;
     }
@@ -123,7 +124,8 @@ class WeightGatherer {
     for (const Form round : {Form::shard, Form::largest, Form::ordinary}) {
       for (NodeId id = 0; id < count_nodes(function_); ++id) {
         const Node& node = old(id);
-        const bool is_exchange = node.op == Op::collective && !node.inputs.empty() && forms_[node.inputs[0]] != Form::ordinary &&
+        const bool is_exchange = node.op == Op::collective && !node.inputs.empty() &&
+                                 forms_[node.inputs[0]] != Form::ordinary &&
                                  kind_of_collective(node) == CollectiveKind::all_reduce_max;
         out_.set_origin(node.origin);
         if (forms_[id] == round && (is_exchange || round == Form::largest)) shard_of(id);

@@ -21,7 +21,7 @@ class Sharder {
         members_(sharding.members),
         out_(function),
         facts_(function.nodes.size()),
- uses_(count_uses(function)),
+        uses_(count_uses(function)),
         context_(out_, members_, sharding.rotates_keys) {}
 
   Function run() {

@@ -10,7 +10,7 @@
 #include "device/agreement.h"
 #include "device/gpu/arena.h"
 #include "device/gpu/collectives.h"
-#include "device/gpu/tuning.h"
+#include "device/gpu/common_methods.h"
 
 namespace scoria::gpu {
 namespace {
@@ -74,11 +74,12 @@ class GpuPlan final : public LoadedPlan {
     const int compiled_before = stream_.kernels_compiled();
     // Before the arena is made, since the trials need memory too.
     const std::vector<const Launch*> launches = library_launches(plan);
-    const std::vector<Choice> choices =
+    std::vector<Choice> choices =
         device.options.forced_method
             ? force(launches)
             : choose_methods(stream_, device.libraries, launches, kernels_, device.options.tuning_seconds,
                              device.options.tuning_folder.empty() ? tuning_folder() : device.options.tuning_folder);
+    if (device.communicators) agree_on_methods(World::current(), launches, stream_.target(), device.libraries, choices);
     for (size_t i = 0; i < launches.size(); ++i) {
       methods_[launches[i]] = choices[i].method;
       facts_.methods.insert(fmt::format("{}: {}", launches[i]->name, choices[i].method.name));

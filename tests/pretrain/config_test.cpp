@@ -1,0 +1,160 @@
+#include "base/text.h"
+#include "pretrain/job.h"
+#include "support/support.h"
+#include "support/text.h"
+
+namespace scoria::pretrain {
+namespace {
+
+using testing::AllOf;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class JobFiles : public testing::Test {
+ protected:
+  JobConfig config(const std::string& overrides, const std::string& text = "[job]\n") const {
+    write_file(folder_ / "job.toml", text, false);
+    std::vector<std::string> words = split(overrides, ' ');
+    return {folder_ / "job.toml", take_overrides(words)};
+  }
+  Job job(const std::string& overrides, int ranks) const {
+    return {config(replace_all(replace_all(overrides, "--p.", "--parallelism."), "--pp.",
+                               "--parallelism.pipeline_parallel_")),
+            ranks};
+  }
+  std::string refusal(const std::string& overrides, int ranks = 1) const {
+    return error_of([&] { job(overrides, ranks); });
+  }
+
+  TemporaryDirectory folder_;
+};
+
+TEST_F(JobFiles, OverridesBeatTheFileInEveryForm) {
+  const JobConfig read = config(
+      "--training.steps 7 --training.seq-len=64 --checkpoint.enable --checkpoint.no_initial_load_model_only "
+      "--compile.enable false "
+      "--checkpoint.exclude-from-loading optimizer,dataloader --training.global_batch_size -1",
+      "[training]\nsteps = 5\nmax_norm = 2\nglobal_batch_size = 16\n[compile]\nenable = true\n");
+  EXPECT_EQ(read.integer("training.steps"), 7);
+  EXPECT_EQ(read.integer("training.seq_len"), 64);
+  EXPECT_EQ(read.integer("training.global_batch_size"), -1);
+  EXPECT_EQ(read.real("training.max_norm"), 2);
+  EXPECT_EQ(read.real("optimizer.lr"), 8e-4);
+  EXPECT_TRUE(read.flag("checkpoint.enable"));
+  EXPECT_FALSE(read.flag("checkpoint.initial_load_model_only"));
+  EXPECT_FALSE(read.flag("compile.enable"));
+  EXPECT_THAT(read.list("checkpoint.exclude_from_loading"), ElementsAre("optimizer", "dataloader"));
+
+  std::vector<std::string> words{"train", "--compile.enable", "my.job.toml", "--out", "a.b"};
+  EXPECT_EQ(take_overrides(words).size(), 1);
+  EXPECT_THAT(words, ElementsAre("train", "my.job.toml", "--out", "a.b"));
+}
+
+TEST_F(JobFiles, JulysSpellingsSetOctobersKeys) {
+  const JobConfig read =
+      config("--lr_scheduler.lr_min 0.25",
+             "\xEF\xBB\xBF[checkpoint]\r\nenable_checkpoint = true\r\n[float8]\r\nfilter_fqns = ['output']\r\n");
+  EXPECT_TRUE(read.flag("checkpoint.enable"));
+  EXPECT_EQ(read.real("lr_scheduler.min_lr_factor"), 0.25);
+  EXPECT_EQ(read.text("quantize.linear.float8.filter_fqns"), "output");
+  EXPECT_EQ(architecture_of(read).rope_factor, 1);
+  EXPECT_EQ(architecture_of(config("")).rope_factor, 8);
+}
+
+TEST_F(JobFiles, ABadKeyOrValueIsNamedWithItsLine) {
+  for (const auto& [text, fault] :
+       {std::pair{"[training]\n\nstep = 3", "job.toml:3: unknown key 'training.step'; did you mean 'training.steps'?"},
+        {"[training]\nsteps = 2.5", "job.toml:2: training.steps = 2.5: it must be a whole number from 1"},
+        {"[training]\nsteps = [1]", "job.toml:2: training.steps takes one value, not a list"},
+        {"[optimizer]\nlr = nan", "optimizer.lr = nan: it must be a number from 0"},
+        {"[optimizer]\nname = 'SGD'", "it must be one of AdamW, Adam"},
+        {"[training\n", "job.toml:1: "},
+        {"", "the job file is empty"}})
+    EXPECT_THAT(error_of([&] { config("", text); }), HasSubstr(fault));
+  EXPECT_THAT(refusal("--training.steps"), HasSubstr("--training.steps needs a value"));
+}
+
+TEST_F(JobFiles, WhatWouldChangeTheResultIsRefusedAndTheRestIsNoted) {
+  for (const char* overrides :
+       {"--model.name deepseek_v3", "--model.name qwen3 --model.flavor 30B-A3B", "--p.expert_parallel_degree 2"})
+    EXPECT_THAT(refusal(overrides), AllOf(HasSubstr("of experts"), HasSubstr(split(overrides, ' ').back())));
+  EXPECT_THAT(refusal("--model.converters quantize.linear.mx"), HasSubstr("--model.converters quantize.linear.mx: "));
+  EXPECT_THAT(refusal("--fault_tolerance.enable"), HasSubstr("fault_tolerance.enable"));
+  EXPECT_THAT(refusal("--checkpoint.keep_latest_k 1"), HasSubstr("keep at least 2"));
+  EXPECT_THAT(job("--metrics.enable_wandb", 1).remarks, ElementsAre(HasSubstr("metrics.enable_wandb has no effect")));
+  EXPECT_TRUE(job("--compile.enable", 1).remarks.empty());
+}
+
+TEST_F(JobFiles, DegreesThatDoNotFitAreRefusedWithValuesThatDo) {
+  for (const auto& [overrides, ranks, remedy] :
+       {std::tuple{"--p.tensor_parallel_degree 4", 6, "--ngpu 8, or other degrees whose product is 1 or 2 or 3 or 6"},
+        {"--p.tensor_parallel_degree 2 --p.data_parallel_shard_degree 2", 8,
+         "--ngpu 4, or --parallelism.data_parallel_shard_degree 4"},
+        {"--model.flavor 8B --p.tensor_parallel_degree 16", 16,
+         "32 heads and 8 key heads\nThese would work: 1, 2, 4, 8"},
+        {"--p.context_parallel_degree 3 --p.tensor_parallel_degree 2", 6,
+         "a multiple of 12\nThese would work: 2040, 2052"},
+        {"--training.global_batch_size 20", 2, "such as 32"},
+        {"--pp.degree 2 --pp.layers_per_stage 2", 2, "These would work: 4, 5, 6, 7"},
+        {"--pp.degree 8 --pp.schedule Interleaved1F1B", 8, "A degree up to 4 would work"},
+        {"--pp.degree 2 --pp.microbatch_size 3", 2, "must divide the local batch of 8"}})
+    EXPECT_THAT(refusal(overrides, ranks), HasSubstr(remedy));
+}
+
+TEST_F(JobFiles, TheMeshAndTheStagesAreTorchtitans) {
+  const Job made = job(
+      "--pp.degree 2 --p.tensor_parallel_degree 2 --p.data_parallel_replicate_degree 3 --pp.schedule Interleaved1F1B",
+      24);
+  EXPECT_EQ(made.mesh().shard, 2);
+  EXPECT_EQ(made.mesh().batch_group(17), (RankGroup{13, 2, 6}));
+  EXPECT_EQ(made.mesh().pipeline_group(17), (RankGroup{5, 12, 2}));
+  EXPECT_THAT(made.layout.pipeline.first_blocks, ElementsAre(0, 1, 3, 5));
+  EXPECT_EQ(made.layout.pipeline.rank_of_stage(2), 0);
+  EXPECT_EQ(job("--pp.degree 2 --pp.schedule ZBVZeroBubble", 2).layout.pipeline.rank_of_stage(2), 1);
+  EXPECT_THAT(job("--pp.degree 2 --pp.split_points layers.4", 2).layout.pipeline.first_blocks, ElementsAre(0, 4));
+  EXPECT_EQ(made.model.flops_per_token(2048), 71'585'280);
+}
+
+TEST_F(JobFiles, AHuggingFaceConfigComesBackAsItWasWrittenOrIsRefusedByItsKey) {
+  const Path file = folder_ / "config.json";
+  for (const char* flavor : {"--model.flavor 70B", "--model.name qwen3 --model.flavor 0.6B"}) {
+    const Architecture model = job(flavor, 1).model;
+    write_file(file, to_text(model.config()), false);
+    EXPECT_EQ(job("--model.flavor " + file.string(), 1).model.hypers(), model.hypers());
+  }
+  for (const auto& [key, value] : {std::pair<const char*, Json>{"attention_bias", true},
+                                   {"hidden_act", "gelu"},
+                                   {"model_type", "gemma"},
+                                   {"hidden_size", "wide"},
+                                   {"vocab_size", nullptr}}) {
+    Json changed = job("", 1).model.config();
+    changed[key] = value;
+    write_file(file, to_text(changed), false);
+    EXPECT_THAT(error_of([&] { architecture_in(file); }), HasSubstr(key));
+  }
+}
+
+TEST_F(JobFiles, EveryPublishedFileIsReadOrRefusedForItsExperts) {
+  const std::optional<Path> folder = test_data("torchtitan");
+  if (!folder) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
+  std::vector<std::string> read;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(*folder)) {
+    const std::string name = entry.path().lexically_relative(*folder);
+    if (!name.ends_with(".toml")) continue;
+    const auto open = [&] { return Job({entry, {}}, 64); };
+    if (name.find("deepseek") != std::string::npos || name.find("moe") != std::string::npos) {
+      EXPECT_THAT(error_of(open), HasSubstr("mixture of experts"));
+    } else if (open().mesh().size() == 64) {
+      read.push_back(name);
+    }
+  }
+  EXPECT_THAT(read, AllOf(testing::SizeIs(12), Contains("configs-2025-07/llama3/llama3_405b.toml")));
+  const Job table = job("--pp.degree 2 --pp.schedule PipelineScheduleMulti --pp.schedule_csv " +
+                            (*folder / "custom_schedule.csv").string(),
+                        2);
+  EXPECT_EQ(table.layout.pipeline.stages(), 4);
+}
+
+}  // namespace
+}  // namespace scoria::pretrain

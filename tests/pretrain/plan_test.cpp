@@ -1,0 +1,111 @@
+#include "pretrain/fixture.h"
+
+namespace scoria {
+namespace {
+
+using testing::HasSubstr;
+
+class JobPlans : public JobRuns {
+ protected:
+  void SetUp() override {}
+
+  // Of the 8B model, for a CPU, where planning compiles nothing.
+  Json plan(int ranks, const std::string& more = "") const {
+    Arguments all{"plan", debug_job(), "--ngpu", std::to_string(ranks), "--target", "cpu", "--precision", "fp32"};
+    for (const std::string& word : split("--model.flavor 8B --training.local_batch_size 1 " + more, ' '))
+      all.push_back(word);
+    std::erase(all, "");
+    return result_of(scoria_command(all));
+  }
+  static double workspace(const Json& planned) {
+    return planned["peak_memory_mb"].get<double>() - planned["state_mb"].get<double>();
+  }
+
+  // The matmuls and attention that start while a collective of that kind is under way, and all of them.
+  std::pair<int, int> overlapped(const std::string& kind, int ranks, const std::string& more) const {
+    plan(ranks, "--emit " + (folder_ / "plan").string() + " --model.n_layers 8 " + more);
+    int open = 0, covered = 0, all = 0;
+    for (const std::string& line : split(read_file(folder_ / "plan/launches.txt"), '\n')) {
+      open += line.starts_with("  " + kind) ? 1 : line.starts_with("  wait for " + kind) ? -1 : 0;
+      if (!line.starts_with("  matmul") && !line.starts_with("  attention")) continue;
+      ++all;
+      covered += open > 0 ? 1 : 0;
+    }
+    EXPECT_EQ(open, 0);
+    return {covered, all};
+  }
+};
+
+constexpr double kWeightsMb = 8'030'261'248 * 4 * 0x1p-20, kBlockMb = 218'112'000.0 * 4 * 0x1p-20,
+                 kHeadMb = 128256.0 * 4096 * 4 * 0x1p-20;
+
+TEST_F(JobPlans, ShardedStateIsOneNthAndOnlyAFewBlocksAreWhole) {
+  for (const int ranks : {8, 64}) {
+    const Json planned = plan(ranks, "--training.seq_len 16");
+    EXPECT_EQ(planned["parameters"], 8'030'261'248);
+    // Weights, gradients and two moments.
+    EXPECT_NEAR(planned["state_mb"], 4 * kWeightsMb / ranks, 1);
+    EXPECT_LT(workspace(planned), 2 * kHeadMb + 5 * kBlockMb);
+    const double of_others = kWeightsMb * 0x1p20 * (ranks - 1) / ranks;
+    EXPECT_NEAR(planned["bytes_sent_by_kind"]["reduce_scatter"], of_others, 1e3);
+    EXPECT_NEAR(planned["bytes_sent_by_kind"]["all_gather"], 2 * of_others, 0.1 * 2 * of_others);
+  }
+  EXPECT_GT(workspace(plan(8, "--training.seq_len 16 --parallelism.fsdp_reshard_after_forward never")),
+            0.9 * kWeightsMb);
+  EXPECT_NEAR(plan(8, "--parallelism.data_parallel_replicate_degree 8")["state_mb"], 4 * kWeightsMb, 1);
+}
+
+TEST_F(JobPlans, RecomputationTradesWorkForMemory) {
+  Json before;
+  for (const char* mode : {"none", "selective --activation_checkpoint.selective_ac_option 2", "full"}) {
+    const Json planned = plan(8, std::string("--training.seq_len 8192 --activation_checkpoint.mode ") + mode);
+    if (!before.is_null()) {
+      EXPECT_LT(workspace(planned), 0.7 * workspace(before)) << mode;
+      EXPECT_GT(planned["flops"], 1.05 * before["flops"].get<double>()) << mode;
+    }
+    before = planned;
+  }
+  const Json by_op = plan(8, "--training.seq_len 8192 --activation_checkpoint.selective_ac_option op");
+  EXPECT_GT(workspace(by_op), workspace(before));
+  EXPECT_LT(by_op["flops"], before["flops"]);
+}
+
+TEST_F(JobPlans, ABlockKeepsOnlyItsOwnPositionsOfItsInput) {
+  const std::string more =
+      "--training.seq_len 8192 --activation_checkpoint.mode full --parallelism.tensor_parallel_degree 4 "
+      "--parallelism.context_parallel_degree 2 --model.n_layers ";
+  constexpr double kInputMb = 8192.0 / 8 * 4096 * 4 * 0x1p-20;
+  EXPECT_LT(workspace(plan(8, more + "40")) - workspace(plan(8, more + "8")), 32 * 2 * kInputMb);
+}
+
+TEST_F(JobPlans, EightBitWeightsAreGatheredInOneByte) {
+  const std::string more = "--model.n_layers 16 --model.vocab_size 1024 --model.converters float8";
+  const double wide = plan(8, more)["bytes_sent_by_kind"]["all_gather"];
+  EXPECT_NEAR(plan(8, more + " --float8.enable_fsdp_float8_all_gather")["bytes_sent_by_kind"]["all_gather"], wide / 4,
+              wide / 100);
+}
+
+TEST_F(JobPlans, ExchangesAreUnderWayDuringTheWork) {
+  const auto [of_gathers, all] = overlapped("all_gather", 4, "");
+  EXPECT_GT(of_gathers, 0.8 * all);
+  EXPECT_GT(overlapped("reduce_scatter", 4, "").first, 0.5 * all);
+  const std::string ring =
+      "--parallelism.context_parallel_degree 4 --parallelism.context_parallel_rotate_method alltoall";
+  // Two or three calls for each of three turns, in both directions of eight layers.
+  EXPECT_GT(overlapped("shift", 4, ring).first, 2 * 3 * 2 * 8);
+}
+
+TEST_F(JobPlans, ThePublishedFilesFitTheirMachines) {
+  const std::optional<Path> folder = test_data("torchtitan/configs-2025-10/llama3");
+  if (!folder || !is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs SCORIA_TEST_DATA and a full run";
+  for (const auto& [file, ranks, most_gb] : {std::tuple{"llama3_8b.toml", "8", 40}, {"llama3_405b.toml", "1024", 32}}) {
+    const ProcessResult shown = run_scoria({"plan", *folder / file, "--ngpu", ranks, "--target", "gfx942"});
+    EXPECT_THAT(shown.output, HasSubstr("\ntraffic: "));
+    EXPECT_LT(
+        result_of(scoria_command({"plan", *folder / file, "--ngpu", ranks, "--target", "gfx942"}))["peak_memory_mb"],
+        most_gb * 1024);
+  }
+}
+
+}  // namespace
+}  // namespace scoria

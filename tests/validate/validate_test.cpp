@@ -1,0 +1,145 @@
+#include <fmt/ranges.h>
+
+#include "ranks/members.h"
+#include "support/machines.h"
+
+namespace scoria {
+namespace {
+
+using testing::AllOf;
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using testing::SizeIs;
+using Arguments = std::vector<std::string>;
+
+MATCHER(HasPassed, "") { return arg["status"] == "passed"; }
+
+class Validate : public testing::Test {
+ protected:
+  Arguments arguments(const Arguments& more) {
+    Arguments all{"validate", out_ = folder_ / std::to_string(++runs_), "--json"};
+    all.insert(all.end(), more.begin(), more.end());
+    return all;
+  }
+
+  static Json tests_of(const Command& command, int status) {
+    const ProcessResult result = run_process(command, 3000);
+    EXPECT_EQ(result.exit_code, status) << result.errors;
+    return Json::parse(result.output)["tests"];
+  }
+
+  Json validate(const Arguments& more, int status = 0, const Environment& environment = {}) {
+    return tests_of(with(scoria_command(arguments(more)), environment), status);
+  }
+
+  // Emulation is slow, so the model is smaller still, and each operation takes its first method.
+  Json on_gpus(int count, const std::string& runs, const std::string& faults, int status) {
+    const SyntheticMachine machine(std::vector<SyntheticGpu>(count, {.version = 90402}));
+    Environment environment =
+        emulating(fmt::format("{}", fmt::join(std::vector(count, "gfx942"), " ")), "masks " + faults);
+    environment.insert({{"SCORIA_GPU_METHOD", "0"}, {"SCORIA_HOME", scoria_home()}});
+    const Path file = suite(fmt::format("[[flavor]]\nname = 'a'\nngpu = {}\nruns = ['{}']", count, runs));
+    return tests_of(machine.command(arguments({"--test_suite", file, "--size", "tiny", "--model.n_layers", "2",
+                                               "--training.steps", "2", "--training.local_batch_size", "2"}),
+                                    environment),
+                    status);
+  }
+
+  Path suite(const std::string& text) const {
+    write_file(folder_ / "own.toml", text, false);
+    return folder_ / "own.toml";
+  }
+
+  TemporaryDirectory folder_;
+  Path out_;
+  int runs_ = 0;
+};
+
+TEST_F(Validate, ItListsTorchtitansFlavors) {
+  EXPECT_THAT(validate({"--list"}), SizeIs(41));
+  EXPECT_THAT(validate({"--list", "--test_suite", "h100"}), SizeIs(4));
+  EXPECT_THAT(validate({"--list", "--test_suite", "models"}), SizeIs(6));
+  EXPECT_THAT(column<std::string>(validate({"--list", "--test", "hsdp+tp"}), "name"), ElementsAre("hsdp+tp"));
+  EXPECT_THAT(run_scoria(arguments({"--test_name", "hsdq"})).errors, HasSubstr("did you mean 'hsdp'?"));
+  EXPECT_THAT(
+      run_scoria(arguments({"--test_suite", suite("[[flavor]]\nname = 'a'\nruns = ['--training.step 1']")})).errors,
+      HasSubstr("own.toml:3: unknown key 'training.step'"));
+}
+
+TEST_F(Validate, FlavorsOfEachKindPass) {
+  EXPECT_THAT(validate({"--test_name", "pp_dp_tp,pp_zbv,validation_tp_cp_pp,float8_emulation,test_generate"}),
+              AllOf(SizeIs(5), Each(HasPassed())));
+  EXPECT_THAT(validate({"--test_suite", "layouts", "--test_name", "uneven_fsdp+tp,documents+ring+tp"}),
+              AllOf(SizeIs(2), Each(HasPassed())));
+}
+
+TEST_F(Validate, EveryFlavorPasses) {
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
+  EXPECT_THAT(validate({}), AllOf(SizeIs(41), Each(HasPassed())));
+  for (const char* name : {"h100", "layouts"}) EXPECT_THAT(validate({"--test_suite", name}), Each(HasPassed()));
+  EXPECT_THAT(validate({"--test_suite", "models", "--test_name", "qwen3_fsdp+tp"}), Each(HasPassed()));
+}
+
+TEST_F(Validate, APlantedFaultFailsItUnderEveryTolerance) {
+  for (const auto& [name, precision] :
+       {std::pair{"optimizer_foreach", "fp32"}, {"optimizer_foreach", "bf16"}, {"float8_emulation", "fp32"}}) {
+    const Arguments chosen{"--test_name", name, "--precision", precision};
+    EXPECT_THAT(validate(chosen), ElementsAre(HasPassed()));
+    for (const char* fault : {"doubles-sums", "corrupts-gather"}) {
+      const Json tests = validate(chosen, 1, with_mpi_fault(fault));
+      EXPECT_THAT(tests[0]["reason"].get<std::string>(), HasSubstr("run 1: the gradient of "))
+          << name << precision << fault;
+    }
+  }
+}
+
+TEST_F(Validate, EmulatedGpusMatchEachOtherAndTheCpuUnlessTheirLibraryIsFaulty) {
+  const std::string runs = "--training.enable_cpu_offload";
+  const Json tests = on_gpus(2, runs, "", 0);
+  EXPECT_THAT(tests, ElementsAre(HasPassed()));
+  EXPECT_EQ(tests[0]["arch"], "gfx942");
+  for (const char* fault : {"rccl-doubles-sums", "rccl-corrupts-gather"})
+    EXPECT_THAT(on_gpus(2, runs, fault, 1)[0]["reason"].get<std::string>(),
+                testing::StartsWith("run 1: the gradient of "))
+        << fault;
+}
+
+TEST_F(Validate, EveryKindOfParallelismRunsOnEmulatedGpus) {
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
+  for (const char* runs : {"--parallelism.pipeline_parallel_degree 2 --parallelism.tensor_parallel_degree 2 "
+                           "--parallelism.pipeline_parallel_schedule ZBVZeroBubble",
+                           "--parallelism.context_parallel_degree 2 --parallelism.context_parallel_rotate_method "
+                           "alltoall --model.flavor debugmodel_flex_attn "
+                           "--model.converters float8 --float8.enable_fsdp_float8_all_gather"})
+    EXPECT_THAT(on_gpus(4, runs, "", 0), ElementsAre(HasPassed())) << runs;
+}
+
+TEST_F(Validate, ItGoesOnAfterAFailureAndItsReportsMerge) {
+  const Path file = suite(R"(flavor = [
+    { name = "../<b>refused", ngpu = 2, runs = ["--parallelism.tensor_parallel_degree 4"] },
+    { name = "crashed", ngpu = 1, runs = ["--checkpoint.initial_load_path {out}/<i>none"] },
+    { name = "not_resumed", ngpu = 1, resumes = true, runs = ["", ""] },
+    { name = "large", ngpu = 4 }, { name = "off", skip = "no experts" }, { name = "sound", ngpu = 2 }])");
+  const Json tests = validate({"--test_suite", file, "--ngpu", "2"}, 1);
+  EXPECT_THAT(column<std::string>(tests, "status"),
+              ElementsAre("failed", "failed", "failed", "skipped", "skipped", "passed"));
+  EXPECT_THAT(column<std::string>(tests, "reason"),
+              ElementsAre(HasSubstr("do not multiply"), HasSubstr("<i>none"), HasSubstr("did not resume"),
+                          "it needs 4 devices, and has 2", "no experts", ""));
+  const Path first = out_, other = folder_ / "other";
+  EXPECT_THAT(read_file(first / "junit.xml"), AllOf(HasSubstr("failures=\"3\""), HasSubstr("skipped=\"2\"")));
+  EXPECT_THAT(run_scoria({"validate", first}).errors, HasSubstr("it is not empty"));
+
+  Json results = Json::parse(read_file(first / "results.json"));
+  results["validations"][0].update({{"arch", "gfx942"}, {"host", "node7"}});
+  put(other / "results.json", to_text(results));
+  EXPECT_THAT(validate({"--merge", first, other, first}, 1), SizeIs(12));
+  EXPECT_THAT(read_file(out_ / "matrix.html"),
+              AllOf(HasSubstr("<h2>cpu</h2>"), HasSubstr("<h2>gfx942</h2>"), HasSubstr("<th>node7, fp32"),
+                    HasSubstr("&lt;b&gt;refused"), Not(HasSubstr("<b>")), Not(HasSubstr("<i>"))));
+}
+
+}  // namespace
+}  // namespace scoria
