@@ -122,9 +122,10 @@ TEST_F(JobCheckpoints, AnInterruptSavesAndAHungRankIsNamed) {
 }
 
 TEST_F(JobCheckpoints, DamageIsNamedAndAFullDiskLosesNothing) {
-  run_job("run", 2, kEvery4);
-  const std::string longer = std::string(kEvery4) + "--training.steps 12";
-  const ProcessResult full = run_process(with_little_disk(job("run", 1, longer), 200), 300);
+  // Wide enough for a checkpoint to be the largest file.
+  const std::string wide = std::string(kEvery4) + "--model.hidden_dim 1024", longer = wide + " --training.steps 12";
+  run_job("run", 2, wide);
+  const ProcessResult full = run_process(with_little_disk(job("run", 1, longer), 1500), 300);
   EXPECT_EQ(full.exit_code, 1);
   EXPECT_THAT(full.errors, AllOf(HasSubstr("step: 12"), HasSubstr("error: step 12 was not saved")));
   EXPECT_THAT(saved("run"), ElementsAre("step-10", "step-4", "step-8"));

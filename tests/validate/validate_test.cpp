@@ -38,7 +38,7 @@ class Validate : public testing::Test {
   Json on_gpus(int count, const std::string& runs, const std::string& faults, int status) {
     const SyntheticMachine machine(std::vector<SyntheticGpu>(count, {.version = 90402}));
     Environment environment =
-        emulating(fmt::format("{}", fmt::join(std::vector(count, "gfx942"), " ")), "masks " + faults);
+        emulating(fmt::format("{}", fmt::join(Arguments(count, "gfx942"), " ")), "masks " + faults);
     environment.insert({{"SCORIA_GPU_METHOD", "0"}, {"SCORIA_HOME", scoria_home()}});
     const Path file = suite(fmt::format("[[flavor]]\nname = 'a'\nngpu = {}\nruns = ['{}']", count, runs));
     return tests_of(machine.command(arguments({"--test_suite", file, "--size", "tiny", "--model.n_layers", "2",
@@ -138,7 +138,7 @@ TEST_F(Validate, ItGoesOnAfterAFailureAndItsReportsMerge) {
   EXPECT_THAT(validate({"--merge", first, other, first}, 1), SizeIs(12));
   EXPECT_THAT(read_file(out_ / "matrix.html"),
               AllOf(HasSubstr("<h2>cpu</h2>"), HasSubstr("<h2>gfx942</h2>"), HasSubstr("<th>node7, fp32"),
-                    HasSubstr("&lt;b&gt;refused"), Not(HasSubstr("<b>")), Not(HasSubstr("<i>"))));
+                    HasSubstr("&#60;b&#62;refused"), Not(HasSubstr("<b>")), Not(HasSubstr("<i>"))));
 }
 
 }  // namespace

@@ -37,6 +37,7 @@ class WeightGatherer {
         members_(storage.members),
         out_(function),
         forms_(function.nodes.size()),
+ reads_input_(function.nodes.size()),
         placements_(function.nodes.size()) {}
 
   Function run() {
@@ -63,7 +64,7 @@ class WeightGatherer {
     ordinary,
     shard,    // State, or what is made of it before it is gathered.
     largest,  // The maximum of one of those.
-    weight,   // A view or a cast of one of those, made after it is gathered.
+    weight,   // Made of weights alone, after they are gathered, and so made again on each visit.
   };
 
   struct Visit {
@@ -85,6 +86,7 @@ class WeightGatherer {
   Form form_of(const Node& node) const {
     if (node.op == Op::state) return storage_.state[node.ints[0]].is_sharded() ? Form::shard : Form::ordinary;
     if (std::ranges::none_of(node.inputs, [&](NodeId input) { return is_stored_cut(input); })) return Form::ordinary;
+    if (node.op == Op::collective && kind_of_collective(node) == CollectiveKind::send) return Form::ordinary;
     const Node& first = old(node.inputs[0]);
     const auto is_local = [&](NodeId input) {
       return old(input).rank() == 0 || (forms_[input] == Form::shard && old(input).shape == node.shape);
@@ -99,11 +101,16 @@ class WeightGatherer {
       if (reads_shard && node.op == Op::reduce && static_cast<ReduceOp>(node.ints[0]) == ReduceOp::max)
         return node.ints[1] > 0 ? Form::shard : Form::largest;
     }
-    return is_view(node.op) || node.op == Op::cast ? Form::weight : Form::ordinary;
+    const bool is_cheap = !is_library(node.op) || node.op == Op::collective;
+    const bool is_of_state = std::ranges::none_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
+    return is_view(node.op) || (is_cheap && is_of_state && node.elements() > 1) ? Form::weight : Form::ordinary;
   }
 
   void classify(NodeId id) {
-    forms_[id] = form_of(old(id));
+    const Node& node = old(id);
+    reads_input_[id] = node.op == Op::input || (node.op == Op::collective && node.inputs.empty()) ||
+                       std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
+    forms_[id] = form_of(node);
     if (forms_[id] == Form::shard) placements_[id] = members_.along(old(id).shape, 0);
   }
 
@@ -111,7 +118,8 @@ class WeightGatherer {
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       for (NodeId input : old(id).inputs) {
         if (forms_[id] != Form::ordinary || !is_stored_cut(input)) continue;
-        while (forms_[input] == Form::weight) input = old(input).inputs[0];
+        while (forms_[input] == Form::weight)
+          input = *std::ranges::find_if(old(input).inputs, [&](NodeId x) { return is_stored_cut(x); });
         if (visits_.empty() || visits_.back().block != old(id).origin.block)
           visits_.push_back({id, old(id).origin.block});
         visits_.back().weights.push_back(input);
@@ -172,7 +180,7 @@ class WeightGatherer {
     Node node = old(id);
     if (forms_[id] == Form::shard)
       return wholes_[key] = redistribute(out_, members_, shard_of(id), node.shape, placements_[id], {});
-    node.inputs[0] = whole(node.inputs[0], visit);
+    for (NodeId& input : node.inputs) input = whole(input, visit);
     return wholes_[key] = out_.add(node);
   }
 
@@ -211,6 +219,7 @@ class WeightGatherer {
   const Membership& members_;
   RankRewriter out_;
   std::vector<Form> forms_;
+  std::vector<bool> reads_input_;  // Or another rank's activations.
   std::vector<Placement> placements_;
   std::vector<Visit> visits_;
   int64_t visit_ = -1;

@@ -75,7 +75,7 @@ class Sharder {
     if (is_view(node.op) || node.op == Op::concat || node.op == Op::marker || is_sum(node)) return true;
     if (node.op == Op::cast) return node.dtype == DType::f32 && is_float(old(node.inputs[0]).dtype);
     if (is_scalar_op(node, ScalarOp::multiply))
-      return old(node.inputs[1 - input]).rank() == 0 && old(node.inputs[input]).rank() > 0;
+      return old(node.inputs[1 - input]).elements() < old(node.inputs[input]).elements();
     return is_scalar_op(node, ScalarOp::add) || is_scalar_op(node, ScalarOp::subtract) ||
            is_scalar_op(node, ScalarOp::negate);
   }
