@@ -18,9 +18,7 @@ bool progress_open = false;
 std::atomic<bool> is_silent = false;
 
 // A closed standard error must not stop the work, so failures are ignored.
-void write_to_stderr(std::string_view text) {
-  if (!is_silent) (void)std::fwrite(text.data(), 1, text.size(), stderr);
-}
+void write_to_stderr(std::string_view text) { (void)std::fwrite(text.data(), 1, text.size(), stderr); }
 
 void close_progress() {
   if (std::exchange(progress_open, false)) write_to_stderr("\n");
@@ -36,6 +34,8 @@ void print_result(std::string_view text) {
 }
 
 void print_message(std::string_view line) {
+  // A warning may be about this rank's own device.
+  if (is_silent && !line.starts_with("warning: ") && !line.starts_with("error: ")) return;
   const std::scoped_lock lock(console_mutex);
   close_progress();
   write_to_stderr(fmt::format("{}\n", line));
@@ -47,7 +47,7 @@ Silence::~Silence() { is_silent = was_silent_; }
 bool progress_redraws() { return ::isatty(STDERR_FILENO) != 0; }
 
 void show_progress(std::string_view line) {
-  if (!progress_redraws()) return print_message(line);
+  if (!progress_redraws() || is_silent) return print_message(line);
   const std::scoped_lock lock(console_mutex);
   write_to_stderr(fmt::format("\r{}    ", line));
   progress_open = true;

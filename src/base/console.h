@@ -23,7 +23,7 @@ void warn(fmt::format_string<Args...> text, Args&&... args) {
   print_message("warning: " + fmt::format(text, std::forward<Args>(args)...));
 }
 
-// While one lives, messages and progress are dropped: of several ranks that would say the same, one is enough.
+// While one lives, notes and progress are dropped: of several ranks that would say the same, one is enough.
 class Silence {
  public:
   explicit Silence(bool is_wanted = true);

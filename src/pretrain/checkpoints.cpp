@@ -152,13 +152,15 @@ void CheckpointWriter::publish() const {
   ::fsync(Descriptor(::open(folder_.c_str(), O_RDONLY | O_CLOEXEC)).get());
   fs::remove_all(replaced);
   std::map<int64_t, Path> kept = checkpoints_in(folder_);
-  kept.erase(kept.upper_bound(pending_->step), kept.end());
+  // Another program's checkpoints are not ours to remove.
+  std::erase_if(kept,
+                [&](const auto& entry) { return entry.first > pending_->step || !fs::exists(entry.second / kRecord); });
   const int64_t most = job_.config.integer("checkpoint.keep_latest_k");
   for (; most > 0 && std::ssize(kept) > most; kept.erase(kept.begin())) discard(kept.begin()->second);
 }
 
 void CheckpointWriter::note_failure(const std::string& cause) {
-  warn("step {} was not saved: {}", pending_->step, cause);
+  if (is_first_rank()) warn("step {} was not saved: {}", pending_->step, cause);
   if (error_.empty()) error_ = fmt::format("step {} was not saved: {}", pending_->step, cause);
 }
 

@@ -114,7 +114,7 @@ class JobTrainer final : TrainingLoop {
           checkpoint.string());
     if (is_wanted("dataloader")) progress_.data_position = saved->data_position;
     note("loaded {}", checkpoint.string());
-    if (!model_only && !has_optimizer && progress_.step < settings_.steps)
+    if (!model_only && !has_optimizer && progress_.step < settings_.steps && is_first_rank())
       warn("{} holds only the model, so the optimizer starts afresh", checkpoint.string());
   }
 

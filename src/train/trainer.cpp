@@ -72,7 +72,7 @@ class Trainer final : TrainingLoop {
       for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter}))
         weights.load(slot, shards_, session_);
       for (const std::string& name : weights.names()) {
-        if (!session_.plan().state.contains(name))
+        if (!session_.plan().state.contains(name) && is_first_rank())
           warn("{}: the model has no '{}', so it is left out", settings_.init, name);
       }
     }
@@ -329,7 +329,7 @@ Outcome train(const TrainOptions& options, Device& device) {
     if (!options.resume)
       refuse("{}: it already holds a run; continue that with --resume, or choose another --out", folder.string());
     checkpoint.emplace(folder);
-  } else if (options.resume) {
+  } else if (options.resume && is_first_rank()) {
     warn("{}: there is no checkpoint to resume, so the run starts from the beginning", folder.string());
   }
   RunRecord record = checkpoint ? checkpoint->record() : RunRecord();

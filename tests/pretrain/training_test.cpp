@@ -128,8 +128,8 @@ TEST_F(Runs, TheGptWithMuonTrainsAlikeOnSeveralRanksAndResumesOnOne) {
   // At first the scalars' gradients are only rounding errors, which Adam would turn into whole steps.
   const Json alone = train("alone", tiny_gpt({"scalar_lr=0", "--steps", "6"}));
   for (const std::string mode : {"replicate", "shard"}) {
-    const Json spread =
-        train(mode, tiny_gpt({"scalar_lr=0", "--steps", "6", "--stop-after", "4", "--ngpu", "2", "--data-parallel", mode}));
+    const Json spread = train(
+        mode, tiny_gpt({"scalar_lr=0", "--steps", "6", "--stop-after", "4", "--ngpu", "2", "--data-parallel", mode}));
     EXPECT_EQ(spread["world_size"], 2);
     EXPECT_EQ(events(mode, "step").size(), 4);
     const Json resumed = train(mode, {"--resume", "--ngpu", mode == "shard" ? "1" : "4", "--data-parallel", "shard"});

@@ -37,7 +37,7 @@ class WeightGatherer {
         members_(storage.members),
         out_(function),
         forms_(function.nodes.size()),
- reads_input_(function.nodes.size()),
+        reads_input_(function.nodes.size()),
         placements_(function.nodes.size()) {}
 
   Function run() {
@@ -102,7 +102,8 @@ class WeightGatherer {
         return node.ints[1] > 0 ? Form::shard : Form::largest;
     }
     const bool is_cheap = !is_library(node.op) || node.op == Op::collective;
-    const bool is_of_state = std::ranges::none_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
+    const bool is_of_state =
+        std::ranges::none_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
     return is_view(node.op) || (is_cheap && is_of_state && node.elements() > 1) ? Form::weight : Form::ordinary;
   }
 
