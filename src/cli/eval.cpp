@@ -1,4 +1,5 @@
 #include "cli/common.h"
+#include "pretrain/saved_model.h"
 #include "train/trained_model.h"
 
 namespace scoria {
@@ -14,6 +15,8 @@ class Eval final : public ReportingCommand {
   }
 
   Outcome produce() override {
+    if (pretrain::find_saved_model(run_))
+      refuse("{}: eval scores a recipe's run; a job is scored as it trains, with --validation.enable", run_);
     return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_, part_named(held_out_));
   }
 

@@ -65,9 +65,14 @@ Architecture named_flavor(const JobConfig& config) {
 
 class ConfigReader {
  public:
-  explicit ConfigReader(const Path& file)
-      : file_(file), json_(Json::parse(read_text(file), nullptr, /*allow_exceptions=*/false)) {
-    if (!json_.is_object()) refuse("{}: it is not valid JSON", file.string());
+  explicit ConfigReader(const Path& file) : file_(file) {
+    const std::string text = read_text(file);
+    try {
+      json_ = Json::parse(text);
+    } catch (const Json::parse_error& error) {
+      const std::string_view before = std::string_view(text).substr(0, error.byte - 1);
+      refuse("{}:{}: it is not valid JSON", file.string(), 1 + std::ranges::count(before, '\n'));
+    }
   }
 
   Architecture read() const {
@@ -194,7 +199,7 @@ Architecture architecture_of(const JobConfig& config) {
   std::error_code error;
   // A folder that happens to be called 8B is no reason to leave the table.
   const bool is_folder = flavor.has_parent_path() && std::filesystem::is_directory(flavor, error);
-  Architecture model = is_folder || flavor.extension() == ".json"
+  Architecture model = is_folder || lower_case(flavor.extension()) == ".json"
                            ? architecture_in(is_folder ? flavor / "config.json" : flavor)
                            : named_flavor(config);
   const auto resize = [&](const char* key, int64_t& size) { size = config.optional_integer(key).value_or(size); };

@@ -168,16 +168,16 @@ Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const 
   if (collectives > 0)
     traffic = fmt::format("traffic:      {} sent in a step's {} collectives: {}\n", format_bytes(sent),
                           with_commas(collectives), traffic);
-  return {
-      fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
-                  "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
-                  "launches, {:.1f} GFLOP, {} moved\n{}",
-                  of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
-                  format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
-                  plan.keeps_state_on_host ? " besides, on the host" : "", verdict, result["kernels"].get<int64_t>(),
-                  with_commas(launches), settings.batch_size, with_commas(settings.total_batch_size),
-                  with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
-      to_text(result)};
+  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
+                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
+                      "launches, {:.1f} GFLOP, {} moved\n{}",
+                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
+                      format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
+                      plan.keeps_state_on_host ? " besides, on the host" : "", verdict,
+                      result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size * run.micro_batches,
+                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops,
+                      format_bytes(bytes_moved), traffic + of_gpu.summary),
+          to_text(result)};
 }
 
 }  // namespace scoria

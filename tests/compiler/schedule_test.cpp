@@ -63,7 +63,7 @@ TEST(Schedules, PuttingOffWeightGradientsShrinksTheBubble) {
 TEST(Schedules, ATableReadsAlikeHoweverItWasSaved) {
   const Schedule clean = parse_schedule("0F0,0I0,0W0\n1F0,1I0,1W0\n");
   EXPECT_EQ(simulate(clean, 2, 1).size(), 6);
-  for (const char* saved : {"0F0;;0B0;\n\n;1F0;1B0", " \"0f0\" ,\t0B0\n1F0, 1I0 ,1W0\n,,\n"})
+  for (const char* saved : {"sep=;\n0F0;;0B0;\n\n;1F0;1B0", " \"0f0\" ,\t0B0\n1F0, 1I0 ,1W0\n,,\n"})
     EXPECT_EQ(parse_schedule(saved), clean);
 }
 

@@ -137,7 +137,7 @@ Schedule parse_schedule(std::string_view csv) {
     std::vector<Action> row;
     for (const std::string& padded : split(line, ',')) {
       const std::string cell = lower_case(std::string(trimmed(padded)));
-      if (cell.empty()) continue;
+      if (cell.empty() || cell == "sep=") continue;
       const size_t at = std::min(cell.find_first_of("fiwb"), cell.size() - 1);
       const int stage = whole_number<int>(cell.substr(0, at)).value_or(-1);
       const int micro_batch = whole_number<int>(cell.substr(at + 1)).value_or(-1);
