@@ -11,6 +11,7 @@ struct Scatter {
   int chunk;    // Ids that are sorted together; a power of two.
   int threads;  // Of a workgroup.
   int team;     // Threads that cover a workgroup's columns. Teams share out the chunks.
+  int scratch;  // Its entry.
 
   constexpr long chunks() const { return ceil_div(count, chunk); }
 };
@@ -39,7 +40,7 @@ INLINE void sort_ids(const Call& call) {
       barrier();
     }
   }
-  for (int i = thread_index(); i < S.chunk; i += S.threads) call.operand<Key>(3)[first + i] = keys[i];
+  for (int i = thread_index(); i < S.chunk; i += S.threads) call.operand<Key>(S.scratch)[first + i] = keys[i];
 }
 
 template <Scatter S>
@@ -65,7 +66,7 @@ INLINE void add_sorted_rows(const Call& call) {
   if (id >= S.table_rows) return;
   const int team = thread_index() / S.team;
   const long column = (call.group % kSlices * S.team + thread_index() % S.team) * S.vector;
-  const auto keys_of = [&](long chunk) { return call.operand<Key>(3) + chunk * S.chunk; };
+  const auto keys_of = [&](long chunk) { return call.operand<Key>(S.scratch) + chunk * S.chunk; };
   F<S.vector> sum = 0;
   for (long first = 0; first < S.chunks(); first += S.threads) {
     const int chunks = least<long>(S.chunks() - first, S.threads);
@@ -105,4 +106,28 @@ INLINE void plain_scatter_add(const Call& call) {
     if (call.operand<int>(0)[i] == element / S.width) sum += call.operand<float>(1)[i * S.width + element % S.width];
   }
   call.operand<float>(2)[element] = sum;
+}
+
+// The position of the first id that equals each, after sort_ids. Entries of the table: ids, positions, scratch.
+template <Scatter S>
+INLINE void find_first_sorted(const Call& call) {
+  const long position = long{call.group} * S.threads + thread_index();
+  if (position >= S.count) return;
+  const Key id = call.operand<unsigned>(0)[position];
+  // Its own chunk has one, if no earlier chunk does.
+  for (const Key* keys = call.operand<Key>(S.scratch);; keys += S.chunk) {
+    const Key found = keys[least(keys_below<S>(keys, id << 32), S.chunk - 1)];
+    if (found >> 32 != id && keys < call.operand<Key>(S.scratch) + position / S.chunk * S.chunk) continue;
+    call.operand<int>(1)[position] = static_cast<int>(found);
+    return;
+  }
+}
+
+template <Scatter S>
+INLINE void plain_first_occurrence(const Call& call) {
+  const long position = long{call.group} * S.threads + thread_index();
+  if (position >= S.count) return;
+  int first = 0;
+  while (call.operand<int>(0)[first] != call.operand<int>(0)[position]) ++first;
+  call.operand<int>(1)[position] = first;
 }

@@ -47,7 +47,7 @@ class Blocks {
 
 // How a piece of state starts.
 struct Init {
-  enum class Kind { constant, uniform, normal, custom, parameter } kind = Kind::constant;
+  enum class Kind { constant, uniform, normal, custom, parameter, truncated_normal } kind = Kind::constant;
   double a = 0, b = 0;
   Tensor (*function)(Scope name, const Shape& shape) = nullptr;
 };

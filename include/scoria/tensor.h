@@ -218,6 +218,8 @@ Tensor embedding(Tensor ids, Tensor table, Site site = {});
 Tensor gather(Tensor x, int axis, Tensor index, Site site = {});
 // `table` with rows[i] added to row ids[i].
 Tensor index_add(Tensor table, Tensor ids, Tensor rows, Site site = {});
+// For each of the ids [count], the position of the first that equals it.
+Tensor first_occurrence(Tensor ids, Site site = {});
 Tensor matmul(Tensor a, Tensor b, Site site = {});
 
 struct AttentionOptions {

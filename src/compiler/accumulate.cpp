@@ -14,11 +14,13 @@ class Accumulator {
         uses_(count_uses(function)),
         out_(function),
         sums_of_term_(function.nodes.size()),
-        inside_sum_(function.nodes.size()) {}
+        inside_sum_(function.nodes.size()),
+        lookups_(function.nodes.size()) {}
 
   Function run() {
     for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
       if (is_addition(id) && !inside_sum_[id]) flatten(id);
+      if (function_.nodes[id].op == Op::take) lookups_[function_.nodes[id].inputs[0]].push_back(id);
     }
     // Stored sources exist from the start, wherever they are first read.
     for (const bool sources : {true, false}) {
@@ -58,12 +60,18 @@ class Accumulator {
     for (const NodeId term : terms) sums_of_term_[term].push_back(root);
   }
 
+  // Rows that are looked up in a table before others are added to it have been stored by then.
+  int64_t lookups_before_adding(NodeId table, const Node& sum) const {
+    if (sum.inputs[0] != table || function_.nodes[sum.inputs[1]].op != Op::scatter_add) return 0;
+    return std::ranges::count_if(lookups_[table], [&](NodeId lookup) { return lookup < sum.inputs[1]; });
+  }
+
   bool may_overwrite(NodeId term, NodeId root) const {
     const Node& node = function_.nodes[term];
-    if (uses_[term] > 1) return false;
-    if (node.op != Op::state) return !node.inputs.empty() && !is_view(node.op);
+    if (node.op != Op::state) return uses_[term] == 1 && !node.inputs.empty() && !is_view(node.op);
     const auto assigned = function_.assignments.find(static_cast<int>(node.ints[0]));
-    return assigned != function_.assignments.end() && assigned->second == root;
+    return assigned != function_.assignments.end() && assigned->second == root &&
+           uses_[term] == 1 + lookups_before_adding(term, function_.nodes[root]);
   }
 
   void emit(NodeId id) {
@@ -86,7 +94,8 @@ class Accumulator {
   Rewriter out_;
   std::vector<std::vector<NodeId>> sums_of_term_;  // The last addition of each.
   std::vector<bool> inside_sum_;
-  std::map<NodeId, Sum> sums_;  // Has every addition that is replaced.
+  std::vector<std::vector<NodeId>> lookups_;  // Of each table.
+  std::map<NodeId, Sum> sums_;                // Has every addition that is replaced.
 };
 
 }  // namespace

@@ -1,6 +1,8 @@
 // Kernels for a CPU: a thread takes whole rows, and what never leaves a row lives on its stack.
 #include "compiler/codegen.h"
 
+#include <bit>
+
 #include "compiler/expressions.h"
 
 namespace scoria {
@@ -17,14 +19,13 @@ class RowWriter : ExpressionWriter {
 
   GeneratedKernel write(int lanes) {
     for (const Statement* statement : group_.statements) {
-      const size_t size = body_.size(), operands = kernel_.operands.size(), constants = kernel_.constants.size();
-      needs_scalar_ = false;
-      write_statement(*statement, lanes);
-      if (!needs_scalar_) continue;
-      body_.resize(size);
-      kernel_.operands.resize(operands);
-      kernel_.constants.resize(constants);
-      write_statement(*statement, 1);
+      // Vectors that would straddle two lines of the last axis, as of a narrow table, go a line at a time.
+      const Dims& shape = function_.nodes[statement->value].shape;
+      const int64_t width = shape.empty() ? 1 : shape.back();
+      const bool has_lines = width > 1 && statement->elements / group_.rows % width == 0;
+      const int within = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(width, lanes)));
+      if (!try_to_write(*statement, lanes) && !(has_lines && try_to_write(*statement, within, width)))
+        try_to_write(*statement, 1);
     }
     kernel_.source = {declarations() + "  for (long r = begin; r < end; ++r) {\n" + body_ + "  }\n", group_.rows,
                       group_.work};
@@ -32,6 +33,19 @@ class RowWriter : ExpressionWriter {
   }
 
  private:
+  // Leaves nothing behind if the statement cannot be written with vectors.
+  bool try_to_write(const Statement& statement, int lanes, int64_t line_length = 0) {
+    const size_t size = body_.size(), operands = kernel_.operands.size(), constants = kernel_.constants.size();
+    needs_scalar_ = false;
+    statement.kind == Statement::Kind::reduce ? write_reduction(statement, lanes)
+                                              : write_elements(statement, lanes, line_length);
+    if (!needs_scalar_ || lanes == 1) return true;
+    body_.resize(size);
+    kernel_.operands.resize(operands);
+    kernel_.constants.resize(constants);
+    return false;
+  }
+
   std::string declarations() const {
     std::string text;
     for (size_t i = 0; i < kernel_.operands.size(); ++i) {
@@ -56,17 +70,22 @@ class RowWriter : ExpressionWriter {
     if (count % lanes != 0) loop("v", count % lanes, [&](const Index& v) { body(v + Index(count / lanes * lanes)); });
   }
 
-  void write_statement(const Statement& statement, int lanes) {
-    if (statement.kind == Statement::Kind::reduce) return write_reduction(statement, lanes);
+  void write_elements(const Statement& statement, int lanes, int64_t line_length) {
     const int64_t length = statement.elements / group_.rows;
-    // A long chain of dependent operations leaves the processor idle, unless two vectors go through it together.
-    const bool is_long_chain =
-        statement.work >= kLongChain * statement.elements && lanes > 1 && length % (2 * int64_t{lanes}) == 0;
-    vector_loop(length, is_long_chain ? 2 * lanes : lanes, [&](const Index& offset) {
+    const auto write_at = [&](const Index& offset) {
       const Index index = row_ * length + offset;
       const std::string x = result_of(statement, index);
       store(statement.writes[0], destination(statement, index), x);
-    });
+    };
+    if (line_length > 0) {
+      return loop("o", length / line_length, [&](const Index& o) {
+        vector_loop(line_length, lanes, [&](const Index& column) { write_at(o * line_length + column); });
+      });
+    }
+    // A long chain of dependent operations leaves the processor idle, unless two vectors go through it together.
+    const bool is_long_chain =
+        statement.work >= kLongChain * statement.elements && lanes > 1 && length % (2 * int64_t{lanes}) == 0;
+    vector_loop(length, is_long_chain ? 2 * lanes : lanes, write_at);
   }
 
   void write_reduction(const Statement& statement, int lanes) {

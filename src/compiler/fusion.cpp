@@ -69,7 +69,8 @@ class Fuser {
     // Readers are counted through views.
     int64_t readers = 0;
     bool is_broadcast = false;
-    int run = 0;  // Library operations before it.
+    bool is_overwritten = false;  // By a library operation that adds to it.
+    int run = 0;                  // Library operations before it.
     std::set<int> readers_runs;
     // Of its expression, down to stored nodes.
     Localities reads;
@@ -80,6 +81,7 @@ class Fuser {
     int run = 0;
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       facts_[id].run = run;
+      if (const NodeId addend = function_.nodes[id].addend(); addend != kNoNode) facts_[addend].is_overwritten = true;
       if (is_library(function_.nodes[id].op)) ++run;
     }
     for (const NodeId root : roots_of(function_)) result_.stored[root] = true;
@@ -115,6 +117,7 @@ class Fuser {
     const Node& node = function_.nodes[id];
     const Facts& facts = facts_[id];
     if (node.inputs.empty() || is_view(node.op) || facts.cost == 0) return false;
+    if (node.op == Op::take && facts_[node.inputs[0]].is_overwritten) return true;
     if (facts.cost > kLargestCost || facts.reads.size() > (for_gpu_ ? kMostReadsOnGpu : kMostReads)) return true;
     const bool is_of_row = node.rank() == 0 || node.shape.back() == 1;
     if (facts.is_broadcast && (!for_gpu_ || facts.cost > (is_of_row ? kRepeatableCostOfRow : kRepeatableCost)))

@@ -78,6 +78,13 @@ struct ScatterAddOp {
   auto operator<=>(const ScatterAddOp&) const = default;
 };
 
+// first[i] is the least j with ids[j] == ids[i]. Operands: ids, first (both i32 [count]), and on a GPU a scratch.
+struct FirstOccurrenceOp {
+  int64_t count = 0;
+
+  auto operator<=>(const FirstOccurrenceOp&) const = default;
+};
+
 // The ranks first, first + stride, and so on.
 struct RankGroup {
   int first = 0, stride = 1, size = 1;

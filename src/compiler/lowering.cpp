@@ -115,6 +115,9 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   if (node.op == Op::collective) return lower_collective(function, node, std::move(result));
   if (node.op == Op::matmul) {
     describe_matmul(function, node, layouts, result.launch);
+  } else if (node.op == Op::first_occurrence) {
+    result.launch.op = FirstOccurrenceOp{node.elements()};
+    result.launch.name = "first_occurrence " + to_string(node.shape);
   } else if (node.op == Op::scatter_add) {
     result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0],
                                     node.shape[0], alignment_of(layouts[1])};

@@ -144,10 +144,17 @@ class Planner {
             std::move(kernel.operands)};
   }
 
+  static int64_t elements_written(const Function& function, const Statement& statement, int64_t of_buffer) {
+    const Node& node = function.nodes[statement.target];
+    return node.op == Op::scatter_add ? std::min(of_buffer, function.nodes[node.inputs[1]].elements()) : of_buffer;
+  }
+
   // Of a stored node, by a library statement.
   static int64_t elements_read(const Function& function, const Statement& statement, NodeId stored) {
+    const Node& node = function.nodes[statement.target];
+    if (stored == node.addend()) return elements_written(function, statement, node.elements());
     int64_t elements = 0;
-    for (const NodeId input : function.nodes[statement.target].inputs)
+    for (const NodeId input : node.inputs)
       elements += base_of(function, input) == stored ? function.nodes[input].elements() : 0;
     return elements;
   }
@@ -163,7 +170,8 @@ class Planner {
           elements = std::max(elements, is_library ? elements_read(function, *statement, id) : statement->elements);
       }
       for (const int buffer : statement->writes)
-        written[buffer] += is_library ? storage.buffers[buffer].elements : statement->elements;
+        written[buffer] +=
+            is_library ? elements_written(function, *statement, storage.buffers[buffer].elements) : statement->elements;
     }
     if (!group.keeps_product) written.erase(group.statements[0]->writes[0]);
     int64_t bytes = 0;

@@ -42,7 +42,8 @@ struct GeneratedOp {
   auto operator<=>(const GeneratedOp&) const = default;
 };
 
-using Operation = std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp, CollectiveOp, WaitOp>;
+using Operation =
+    std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp, CollectiveOp, WaitOp>;
 
 inline bool is_communication(const Operation& op) {
   return std::holds_alternative<CollectiveOp>(op) || std::holds_alternative<WaitOp>(op);

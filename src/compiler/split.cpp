@@ -29,6 +29,7 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
       if (axis < first_inner) return axis;
       return only_if(true, axis < first_inner + node.ints[1] ? first_inner - axis - 1 : node.rank() - x.rank() + axis);
     }
+    case Op::first_occurrence:
     case Op::collective:
       return std::nullopt;
     case Op::attention:

@@ -97,6 +97,21 @@ Program embedding_gradients() {
   return recorder.program();
 }
 
+// As an optimizer changes a table: in place, once for each id, from the rows that it has read.
+Program table_updates() {
+  Recorder recorder({});
+  for (const int64_t count : {2100, 7}) {
+    recorder.record(std::to_string(count), [&] {
+      const Tensor table = state(Scope() / "table", {1200, 9}), position = arange(count);
+      const Tensor ids = input("ids", {count}, DType::i32) + 5 * floor_divide(position, 9) - 1;
+      const Tensor first = first_occurrence(ids), owners = where(first == position, ids, -1);
+      output("first", first);
+      assign(table, index_add(table, owners, embedding(owners, table) * input("rows", {count, 9})));
+    });
+  }
+  return recorder.program();
+}
+
 void output_with_gradient(Tensor x, Tensor y) {
   output("y", y);
   const Shape shape = y.shape();
@@ -171,6 +186,7 @@ const std::vector<OpCheck>& op_suite() {
                                            {"attention-fp32", f32_attention, 1e-5},
                                            {"document-mask", masked_attention, 1e-2},
                                            {"embedding-gradient", embedding_gradients, 2e-6},
+                                           {"table-update", table_updates, 2e-6},
                                            {"generated", generated_kernels, 1e-5},
                                            {"float8", float8_layer, 1e-3, true}};
   return checks;

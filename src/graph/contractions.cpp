@@ -127,6 +127,13 @@ Tensor index_add(Tensor table, Tensor ids, Tensor rows, Site site) {
   return table + add_node(Op::scatter_add, DType::f32, dims_of(table), {as_ids(ids, "index_add"), rows.to(DType::f32)});
 }
 
+Tensor first_occurrence(Tensor ids, Site site) {
+  const At at(site);
+  if (ids.dim() != 1 || ids.dtype() != DType::i32)
+    reject("first_occurrence: the ids must be i32[count], not {}{}", name_of(ids.dtype()), to_string(dims_of(ids)));
+  return add_node(Op::first_occurrence, DType::i32, dims_of(ids), {ids});
+}
+
 Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes) {
   Dims dims = dims_of(a);
   const Dims right = dims_of(b);

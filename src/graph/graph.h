@@ -35,6 +35,7 @@ enum class Op : uint8_t {
   // Supplied by devices.
   matmul,              // (a [batch.., m.., k..], b [batch.., k.., n..], optional addend). ints: {batch axes, k axes}.
   scatter_add,         // (ids, rows, optional addend): a table of zeros, with the rows added.
+  first_occurrence,    // (ids [count]): for each, the position of the first that equals it.
   attention,           // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
   attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
                        // Both may end with the two bounds of a document mask, as compiler/library_ops.h has them.

@@ -169,6 +169,11 @@ std::vector<Array> evaluate(const Node& node, const Inputs& in) {
     case Op::matmul:
       multiply(node, *in[0], *in[1], out);
       break;
+    case Op::first_occurrence:
+      std::ranges::transform(in[0]->values, out.values.begin(), [&](double id) {
+        return static_cast<double>(std::ranges::find(in[0]->values, id) - in[0]->values.begin());
+      });
+      break;
     case Op::scatter_add:
       scatter_add(*in[0], *in[1], out);
       break;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <numbers>
 
 #include "base/text.h"
 #include "graph/build.h"
@@ -11,6 +12,14 @@ namespace scoria {
 namespace {
 
 thread_local Recorder* active_recorder = nullptr;
+
+// A standard normal's quantiles between -2 and 2, by Winitzki's formula for the inverse of erf, which is within 0.2%.
+Tensor within_two_deviations(Tensor uniform) {
+  constexpr double kMassWithin = 0.9545, kShape = 0.147;
+  const Tensor x = kMassWithin * (2 * uniform - 1), log_rest = log(1 - square(x));
+  const Tensor shift = 2 / (std::numbers::pi * kShape) + log_rest / 2, excess = -log_rest / kShape;
+  return clamp(sign(x) * sqrt(2 * excess / (sqrt(square(shift) + excess) + shift)), -2, 2);
+}
 
 }  // namespace
 
@@ -69,6 +78,8 @@ Tensor Recorder::initial_value(int state) {
       return init.a + (init.b - init.a) * rand(name, shape);
     case Init::Kind::normal:
       return init.a + init.b * randn(name, shape);
+    case Init::Kind::truncated_normal:
+      return init.a + init.b * within_two_deviations(rand(name, shape));
     case Init::Kind::custom:
       if (init.function == nullptr) reject("'{}' has no initial value", info.name);
       return init.function(name, shape);

@@ -62,7 +62,7 @@ constexpr Heads kHeads{6400, 64, 32, 8};
 constexpr Attention kAttention{1, 100, 100, 2, 1, 32, 0, 50, false, kHeads, kHeads, kHeads, kHeads, kHeads, kHeads};
 constexpr AttentionTile kTile{4, 16, 32, 32, 1};
 constexpr Product kProduct{1, 100, 104, 600, 0, 0, kAlongDepth, kAlongLines, 8, false, true};
-constexpr Scatter kScatter{100, 8, 10, 4, 128, 64, 2};
+constexpr Scatter kScatter{100, 8, 10, 4, 128, 64, 2, 3};
 
 }  // namespace
 
@@ -83,6 +83,8 @@ KERNEL(everything, 128, 1) {
   sort_ids<kScatter>(call);
   add_sorted_rows<kScatter>(call);
   plain_scatter_add<kScatter>(call);
+  find_first_sorted<kScatter>(call);
+  plain_first_occurrence<kScatter>(call);
   fill<Bool>(call);
   fill<E5m2>(call);
   compare<float>(call);

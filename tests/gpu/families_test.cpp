@@ -57,6 +57,8 @@ TEST_P(EveryFamily, EveryMethodKeepsADocumentMask) {
 
 TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
   EXPECT_THAT(methods_in(self_test("embedding", emulating(GetParam()))), Contains(HasSubstr("sorted")));
+  EXPECT_THAT(methods_in(self_test("table-update", emulating(GetParam()))),
+              Contains(HasSubstr("first_occurrence [2100]: sorted")));
   EXPECT_EQ(self_test("generated", emulating(GetParam())).size(), 1);
 }
 

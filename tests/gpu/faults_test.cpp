@@ -97,8 +97,8 @@ TEST_F(Faults, AWriteOutOfBoundsIsCaught) {
 }
 
 TEST_F(Faults, AWriteFarOutOfBoundsEndsOnlyTheTrial) {
-  const Environment environment = planted("scatter_add.h", "call.operand<Key>(3)[first + i] = keys[i];",
-                                          "call.operand<Key>(3)[first + i + 1000000] = keys[i];");
+  const Environment environment = planted("scatter_add.h", "call.operand<Key>(S.scratch)[first + i] = keys[i];",
+                                          "call.operand<Key>(S.scratch)[first + i + 1000000] = keys[i];");
   const Json result = expect_training_goes_on(environment);
   EXPECT_THAT(list(result, "problems"), Contains(HasSubstr("sorted is dropped for scatter_add")));
   EXPECT_THAT(list(result, "problems"), Contains(HasSubstr("only the plain kernel")));

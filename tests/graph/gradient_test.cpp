@@ -63,6 +63,7 @@ const std::vector<OpCase> kCases{
     SCALAR("gather", gather(a, 1, ids({2, 5, 4}))),
     SCALAR("cross_entropy", cross_entropy(a, ids({2, 3}) - 1)),
     CASE("index_add", ({4, 3}), ({6, 3}), index_add(a, ids({6}), b)),
+    CASE("first_occurrence", ({9, 3}), ({9, 3}), index_add(a, first_occurrence(ids({9}) - 1), b)),
     CASE("matmul", ({2, 3, 4}), ({4, 5}), matmul(a, b)),
     CASE("linear", ({2, 3, 4}), ({5, 4}), linear(a, b)),
     CASE("batched_matmul", ({2, 1, 3, 4}), ({3, 5, 4}), matmul(a, b.t())),
@@ -125,7 +126,8 @@ TEST(Ops, TheCasesReachEveryPrimitive) {
       if (node.op == Op::scalar) scalar_ops.insert(scalar_op(node).op);
     }
   }
-  ops.insert(Op::state);  // Its gradient is an input's.
+  ops.insert(Op::state);       // Its gradient is an input's.
+  ops.insert(Op::collective);  // It comes after differentiation.
   EXPECT_EQ(ops.size(), static_cast<size_t>(Op::result) + 1);
   EXPECT_EQ(scalar_ops.size(), static_cast<size_t>(ScalarOp::unit) + 1);
 }

@@ -35,6 +35,7 @@ KernelSource epilogue_kernel(const Launch& launch);
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
+std::vector<Candidate> candidates_for(const FirstOccurrenceOp& op, const Launch& launch, const Architecture& gpu);
 
 inline bool has_matrix_unit_for(DType operands, const Architecture& gpu) {
   if (is_float8(operands)) return gpu.family.has_float8_matrix_unit;

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,8 @@ struct Layout {
   Mesh mesh;
   // For tensor parallelism: patterns of parameters' names, each with the axis that is cut. The rest are replicated.
   std::vector<std::pair<std::string, int>> tensor_axes;
+  // Parameters whose rows the replicas share out. Ids travel to the rows, and no rank ever holds a whole one.
+  std::set<std::string> tables;
   bool gathers_logits = false;  // In place of loss parallelism.
   bool rotates_keys = false;    // Under context parallelism, keys and values go round a ring, and are not gathered.
   bool regathers = true;  // Sharded weights are dropped after each block, and gathered again for its backward pass.

@@ -47,12 +47,21 @@ class Sharder {
   }
 
  private:
+  // Rows of a table that the batch's members share out, and what is computed from them. Each is right only on the
+  // member that holds it.
+  struct HeldRows {
+    NodeId ids;  // Of the old function.
+    int64_t table_rows;
+    NodeId value, is_held;
+  };
+
   struct Facts {
     Placement placement;
     bool follows_weight = false;  // The cut comes from a parameter's, and so prevails over a cut by position.
     bool is_term = false;         // It only ever gets added to partial state.
     bool is_cheap = false;        // A part of it can be computed from little, and need not be cut from the whole.
     std::vector<std::pair<Placement, NodeId>> forms;
+    std::optional<HeldRows> rows;
   };
 
   const Node& old(NodeId id) const { return function_.nodes[id]; }
@@ -180,6 +189,8 @@ class Sharder {
   // Where an input lies once any sum over the members has been taken.
   Placement settled(NodeId id) const {
     if (!placement(id).is_partial()) return placement(id);
+    if (const auto& rows = facts_[id].rows)
+      return placement(rows->ids).is_sharded() ? placement(rows->ids) : Placement();
     return is_sequence(old(id)) ? members_.along(old(id).shape, 1) : Placement();
   }
 
@@ -187,7 +198,7 @@ class Sharder {
     const Node& node = old(id);
     if (node.op == Op::result) return visit_result(id);
     if (node.is_attention()) return visit_attention(id);
-    if (keep_partial(id) || look_up_in_part(id) || reduce_maxima(id)) return;
+    if (stay_with_rows(id) || keep_partial(id) || look_up_in_part(id) || reduce_maxima(id)) return;
     std::optional<Placement> best;
     std::pair<bool, int64_t> best_claim;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -220,6 +231,7 @@ class Sharder {
     size_t partial = 0, linear = 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const bool is_partial = placement(node.inputs[i]).is_partial();
+      if (facts_[node.inputs[i]].rows) return false;
       // What has other readers, as the residual stream has, is summed for those anyway.
       if (is_partial && (!is_linear_in(node, i) || (uses_[node.inputs[i]] > 1 && !facts_[id].is_term))) return false;
       partial += is_partial ? 1 : 0;
@@ -241,7 +253,9 @@ class Sharder {
     };
     if (node.op == Op::scatter_add && cut_tables_.contains(node.shape)) {
       const Placement table = members_.along(node.shape, 0);
-      node.inputs = {shifted(node.inputs[0], table), placed_as(node.inputs[1], {})};
+      const bool are_here = has_rows_of(node.inputs[1], node.inputs[0], node.shape[0]);
+      node.inputs = {shifted(node.inputs[0], table),
+                     are_here ? facts_[node.inputs[1]].rows->value : placed_as(node.inputs[1], {})};
       node.shape = members_.local_shape(node.shape, table);
       define(id, out_.add(node), table, true);
       return true;
@@ -253,6 +267,44 @@ class Sharder {
       return false;
     node.inputs = {out_[node.inputs[0]], shifted(node.inputs[1], table)};
     define(id, out_.add(node), kPartial);
+    if (node.op == Op::take && sharding_.input_axis == 0) {
+      facts_[id].rows = {old(id).inputs[1], old(old(id).inputs[0]).shape[0], out_[id], holds_rows(node)};
+    }
+    return true;
+  }
+
+  // Whether each id of a member's lookup lies in its part.
+  NodeId holds_rows(const Node& lookup) {
+    Dims shape = out_.node(lookup.inputs[1]).shape;
+    shape.resize(lookup.rank(), 1);
+    const auto test = [&](ScalarOp op, NodeId a, NodeId b) {
+      return out_.make(Op::scalar, DType::boolean, shape, {a, b}, {static_cast<int64_t>(op)});
+    };
+    const NodeId ids = out_.shaped(lookup.inputs[1], shape);
+    const NodeId count = out_.constant(DType::i32, static_cast<double>(out_.node(lookup.inputs[0]).shape[0]));
+    const NodeId is_from_start = test(ScalarOp::less_equal, out_.constant(DType::i32, 0), ids);
+    return test(ScalarOp::both, is_from_start, test(ScalarOp::less, ids, count));
+  }
+
+  bool has_rows_of(NodeId id, NodeId ids, int64_t table_rows) const {
+    return facts_[id].rows && facts_[id].rows->ids == ids && facts_[id].rows->table_rows == table_rows;
+  }
+
+  // Element-wise work on looked-up rows is done where they lie, so that only its result travels, or nothing.
+  bool stay_with_rows(NodeId id) {
+    Node node = old(id);
+    const auto first = std::ranges::find_if(node.inputs, [&](NodeId x) { return facts_[x].rows.has_value(); });
+    if (node.op != Op::scalar || node.dtype != DType::f32 || first == node.inputs.end()) return false;
+    HeldRows rows = *facts_[*first].rows;
+    const auto is_here = [&](NodeId x) { return has_rows_of(x, rows.ids, rows.table_rows); };
+    const auto fits = [&](NodeId x) { return is_here(x) ? old(x).shape == node.shape : !settled(x).is_sharded(); };
+    if (!std::ranges::all_of(node.inputs, fits)) return false;
+    for (NodeId& input : node.inputs) input = is_here(input) ? facts_[input].rows->value : placed_as(input, {});
+    rows.value = out_.add(node);
+    const std::vector inputs{rows.is_held, rows.value, out_.constant(DType::f32, 0)};
+    const NodeId term = out_.make(Op::scalar, DType::f32, node.shape, inputs, {static_cast<int64_t>(ScalarOp::where)});
+    define(id, term, kPartial);
+    facts_[id].rows = rows;
     return true;
   }
 

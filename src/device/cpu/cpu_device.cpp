@@ -118,6 +118,7 @@ class CpuDevice final : public Device {
     return op.backward ? prepare_attention_backward(op, workshop_) : prepare_attention(op, workshop_);
   }
   Kernel library_kernel(const ScatterAddOp& op) { return prepare_scatter_add(op, workshop_); }
+  Kernel library_kernel(const FirstOccurrenceOp& op) { return prepare_first_occurrence(op, workshop_); }
 
  private:
   bool uses_onednn(DType operands) const {
@@ -200,6 +201,7 @@ class CpuPlan final : public LoadedPlan {
     if (const auto* op = std::get_if<MatmulOp>(&launch.op)) return device_.library_kernel(*op);
     if (const auto* op = std::get_if<AttentionOp>(&launch.op)) return device_.library_kernel(*op);
     if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) return device_.library_kernel(*op);
+    if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op)) return device_.library_kernel(*op);
     return [kernel = kernels_[std::get<GeneratedOp>(launch.op).kernel], constants = launch.constants,
             &pool = device_.pool()](void* const* operands) {
       pool.parallel_for(kernel.tasks, [&](int64_t task, int) { kernel.run(operands, constants.data(), task); });

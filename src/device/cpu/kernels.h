@@ -56,5 +56,6 @@ int64_t attention_scratch_words(const AttentionOp& op, const Simd& simd);
 int64_t attention_backward_scratch_words(const AttentionOp& op, int threads);
 
 Kernel prepare_scatter_add(const ScatterAddOp& op, Workshop& workshop);
+Kernel prepare_first_occurrence(const FirstOccurrenceOp& op, Workshop& workshop);
 
 }  // namespace scoria::cpu

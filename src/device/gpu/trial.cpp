@@ -20,10 +20,19 @@ int64_t sampling_for(const Launch& launch) {
   double work = launch.flops;
   if (const auto* op = std::get_if<ScatterAddOp>(&launch.op))
     work = static_cast<double>(op->count * op->width) * static_cast<double>(op->table_rows * launch.instances);
+  if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op))
+    work = static_cast<double>(op->count) * static_cast<double>(op->count * launch.instances);
   auto step = static_cast<int64_t>(work / kMostPlainWork) + 1;
   // A step with no small factor visits every position within a tile.
   while (std::gcd(step, int64_t{2 * 3 * 5 * 7}) != 1) ++step;
   return step;
+}
+
+// Enough for some to repeat, and for some to lie outside a table.
+int different_ids(const Launch& launch) {
+  if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) return static_cast<int>(op->table_rows) + 1;
+  if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op)) return static_cast<int>(op->count / 2) + 2;
+  return 5;
 }
 
 // Products of the made-up operands are exact, so only the epilogue and attention's weights can round differently.
@@ -44,8 +53,7 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain)
     guards_.insert(guards_.end(), {offset - kGuardBytes, offset + extent.bytes});
     return offset;
   };
-  const auto* scatter = std::get_if<ScatterAddOp>(&launch_.op);
-  const int ids = scatter != nullptr ? static_cast<int>(scatter->table_rows) + 1 : 5;
+  const int ids = different_ids(launch_);
   Launch reference = launch_;
   std::vector<Region> to_fill;
   for (size_t i = 0; i < launch_.operands.size(); ++i) {

@@ -16,6 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, causal,
                                    window, scale, dtype, q, k, v, d_out, has_documents)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FirstOccurrenceOp, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankGroup, first, stride, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveOp, kind, dtype, group, units, unit_elements, ticket)
