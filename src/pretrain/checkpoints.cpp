@@ -1,8 +1,5 @@
 #include "pretrain/checkpoints.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/console.h"
@@ -18,32 +15,6 @@ namespace fs = std::filesystem;
 constexpr int kVersion = 1;
 constexpr const char* kRecord = "checkpoint.json";
 constexpr std::string_view kPrefix = "step-";
-
-template <class Work>
-std::string failure_of(Work work) {
-  try {
-    work();
-    return "";
-  } catch (const std::exception& error) {
-    return error.what();
-  }
-}
-
-// By way of another name, so that a kill never leaves half a checkpoint under its own.
-void discard(const Path& checkpoint) {
-  const Path doomed = Path(checkpoint).concat(".discarded");
-  fs::rename(checkpoint, doomed);
-  fs::remove_all(doomed);
-}
-
-void remove_leftovers(const Path& folder) {
-  for (const auto& entry : std::vector(fs::directory_iterator(folder), fs::directory_iterator())) {
-    const Path &path = entry.path(), kind = path.extension(), own = Path(path).replace_extension();
-    if (!path.filename().string().starts_with(kPrefix)) continue;
-    if (kind == ".replaced" && !fs::exists(own)) fs::rename(path, own);
-    if (kind == ".partial" || kind == ".discarded" || kind == ".replaced") fs::remove_all(path);
-  }
-}
 
 }  // namespace
 
@@ -84,7 +55,7 @@ CheckpointWriter::CheckpointWriter(const Job& job, const Tokenizer& tokenizer, c
     make_directories(folder_);
     if (!lock_.emplace(folder_ / ".lock", FileLock::Mode::try_once).held())
       refuse("{}: another job is saving here; choose another --job.dump_folder", folder_.string());
-    remove_leftovers(folder_);
+    remove_leftovers(folder_, [](const std::string& name) { return name.starts_with(kPrefix); });
   }));
   if (!obstacle.empty()) refuse("{}", obstacle);
 }
@@ -145,18 +116,13 @@ void CheckpointWriter::publish() const {
                                          {"losses", pending_->losses},
                                          {"grad_norms", pending_->grad_norms}}) +
                                     "\n");
-  const Path replaced = Path(target).concat(".replaced");
-  if (fs::exists(target)) fs::rename(target, replaced);
-  fs::rename(partial, target);
-  // The new name must reach the disk before any older checkpoint leaves it.
-  ::fsync(Descriptor(::open(folder_.c_str(), O_RDONLY | O_CLOEXEC)).get());
-  fs::remove_all(replaced);
+  publish_folder(target);
   std::map<int64_t, Path> kept = checkpoints_in(folder_);
   // Another program's checkpoints are not ours to remove.
   std::erase_if(kept,
                 [&](const auto& entry) { return entry.first > pending_->step || !fs::exists(entry.second / kRecord); });
   const int64_t most = job_.config.integer("checkpoint.keep_latest_k");
-  for (; most > 0 && std::ssize(kept) > most; kept.erase(kept.begin())) discard(kept.begin()->second);
+  for (; most > 0 && std::ssize(kept) > most; kept.erase(kept.begin())) discard_folder(kept.begin()->second);
 }
 
 void CheckpointWriter::note_failure(const std::string& cause) {

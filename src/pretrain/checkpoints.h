@@ -6,6 +6,7 @@
 
 #include "data/tokenizer.h"
 #include "pretrain/job.h"
+#include "train/checkpoint_folders.h"
 
 namespace scoria::pretrain {
 
@@ -43,7 +44,7 @@ class CheckpointWriter {
 
  private:
   Path final_folder() const { return folder_ / fmt::format("step-{}", pending_->step); }
-  Path partial_folder() const { return final_folder().concat(".partial"); }
+  Path partial_folder() const { return partial_folder_of(final_folder()); }
   bool is_merged() const { return pending_->is_model_only && job_.config.flag("checkpoint.last_save_in_hf"); }
   void publish() const;
   void note_failure(const std::string& cause);

@@ -48,8 +48,11 @@ uint64_t write_bundle(const Path& folder, const std::vector<KernelSource>& kerne
   make_directories(cache);
   copy_kernels(kernels, target, usable_cpus(), cache);
   copy_program(program_path(), folder / "bin/scoria");
-  for (const char* recipe : {"gpt.so", "llama.so"})
-    copy_program(module_directory() / recipe, folder / "lib/scoria" / recipe);
+  const Path recipes = share_directory() / "recipes";
+  for (const auto& source : fs::recursive_directory_iterator(recipes)) {
+    const Path built = source.path().lexically_relative(recipes).replace_extension(".so");
+    if (fs::exists(module_directory() / built)) copy_program(module_directory() / built, folder / "lib/scoria" / built);
+  }
   for (const Path& library : own_libraries()) copy_program(library, folder / "lib" / library.filename());
   fs::copy(share_directory(), folder / "share/scoria",
            fs::copy_options::recursive | fs::copy_options::overwrite_existing);

@@ -8,9 +8,7 @@
 #include "train/agreement.h"
 
 namespace scoria {
-namespace {
 
-// A node's ranks need mostly the same kernels, so they take turns, and the later ones find those in the cache.
 Plan with_kernels_compiled(Plan plan, const Device& device) {
   if (World::current().local_size() == 1) return plan;
   make_directories(scoria_home());
@@ -18,8 +16,6 @@ Plan with_kernels_compiled(Plan plan, const Device& device) {
   find_or_compile(plan.kernels, device.target(), usable_cpus());
   return plan;
 }
-
-}  // namespace
 
 TrainingLoop::TrainingLoop(PlannedRun planned, Device& device, int64_t seed, int64_t micro_steps)
     : program_(std::move(planned.program)),
@@ -48,8 +44,10 @@ void TrainingLoop::run_clocked(const std::string& function, double weight) {
   session_.set_scalar(function, "step", static_cast<int32_t>(steps_done()));
   session_.set_scalar(function, "progress", static_cast<float>(fraction_done()));
   run_seeded(function);
-  for (const auto& [name, slot] : session_.plan().functions.at(function).outputs)
-    session_.read_later(slot, &readings_.emplace_back(Reading{name, weight}).value, sizeof(float));
+  for (const auto& [name, slot] : session_.plan().functions.at(function).outputs) {
+    if (slot.shape.empty())
+      session_.read_later(slot, &readings_.emplace_back(Reading{name, weight}).value, sizeof(float));
+  }
 }
 
 std::optional<TrainingLoop::Step> TrainingLoop::run_step() {

@@ -7,6 +7,9 @@
 
 namespace scoria {
 
+// A node's ranks need mostly the same kernels, so they take turns, and the later ones find those in the cache.
+Plan with_kernels_compiled(Plan plan, const Device& device);
+
 // The training loop, on one rank or many. What derives from it supplies the data, and owns the budget and the records.
 class TrainingLoop {
  public:
@@ -36,6 +39,7 @@ class TrainingLoop {
   virtual bool begin_step() = 0;
   // Sets the inputs of a micro_step. False gives the step up, and stops the run.
   virtual bool feed(int32_t micro_step) = 0;
+  // The place to ask for outputs that are not scalars.
   virtual void before_update() {}
   // False if the step has diverged.
   virtual bool end_step(const Step& step) = 0;

@@ -104,9 +104,14 @@ Program BuiltRecipe::record(RunSettings& settings) const {
   settings.recipe = source_;
   Json request = settings;
   request["keeps_gradients"] = settings.keeps_gradients;
+  return deserialize_program(ask({"record"}, request));
+}
+
+std::string BuiltRecipe::ask(std::vector<std::string> command, const Json& request) const {
   write_file(work_ / "settings", to_text(request), false);
-  const ProcessResult result = run_process({.arguments = {program_path(), "record", module_, work_.path()}},
-                                           std::min(kRecordSeconds, most_seconds_));
+  command.insert(command.begin(), program_path());
+  command.insert(command.end(), {module_, work_.path()});
+  const ProcessResult result = run_process({.arguments = command}, std::min(kRecordSeconds, most_seconds_));
   // What the recipe prints must not mix with the results.
   if (std::string printed = result.output + result.errors; !printed.empty())
     print_message(printed.erase(printed.find_last_not_of('\n') + 1));
@@ -114,26 +119,31 @@ Program BuiltRecipe::record(RunSettings& settings) const {
   if (!result.succeeded() || !std::filesystem::exists(work_ / "program")) {
     refuse("{}: the recipe {} while it was being recorded", name_, result.ending());
   }
-  return deserialize_program(read_file(work_ / "program"));
+  return read_file(work_ / "program");
+}
+
+void answer_parent(const Path& folder, const std::function<std::string(const Json& request)>& answer) {
+  std::string answered;
+  try {
+    answered = answer(Json::parse(read_file(folder / "settings")));
+  } catch (const std::exception& error) {
+    return write_file(folder / "error", error.what(), false);
+  }
+  write_file(folder / "program", answered, false);
 }
 
 void record_in_this_process(const Path& module, const Path& folder) {
-  const Json request = Json::parse(read_file(folder / "settings"));
-  const RunSettings settings = request;
-  Recorder recorder({settings.dtype(), settings.seq_len, settings.small_run, settings.hypers});
-  std::string program;
-  try {
+  answer_parent(folder, [&](const Json& request) {
+    const RunSettings settings = request;
+    Recorder recorder({settings.dtype(), settings.seq_len, settings.small_run, settings.hypers});
     const auto entry = reinterpret_cast<const Recipe* (*)()>(Module(module).find("scoria_recipe"));
     if (entry == nullptr)
       refuse("{}: the recipe lacks its last line, SCORIA_RECIPE(forward, update);", settings.recipe.path);
     recorder.check_settings();
-    program = serialize(record_language_model(recorder, *entry(),
-                                              {static_cast<int>(settings.vocab), settings.batch_size,
-                                               settings.accumulation(), request.at("keeps_gradients")}));
-  } catch (const std::exception& error) {
-    return write_file(folder / "error", error.what(), false);
-  }
-  write_file(folder / "program", program, false);
+    return serialize(record_language_model(recorder, *entry(),
+                                           {static_cast<int>(settings.vocab), settings.batch_size,
+                                            settings.accumulation(), request.at("keeps_gradients")}));
+  });
 }
 
 }  // namespace scoria

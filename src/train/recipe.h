@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/json.h"
 #include "graph/graph.h"
 #include "train/settings.h"
 
@@ -22,6 +23,10 @@ class BuiltRecipe {
 
   // In a child process, so that a recipe that crashes or hangs gives an error. Sets settings.recipe.
   Program record(RunSettings& settings) const;
+  // The same for any kind of recipe: what `scoria COMMAND... MODULE FOLDER` answers through answer_parent.
+  std::string ask(std::vector<std::string> command, const Json& request) const;
+
+  const RecipeSource& source() const { return source_; }
 
  private:
   // Headers are also sought in `folder`.
@@ -33,6 +38,8 @@ class BuiltRecipe {
   Path module_;
   double most_seconds_ = INFINITY;
 };
+
+void answer_parent(const Path& folder, const std::function<std::string(const Json& request)>& answer);
 
 // What that child does: `scoria record MODULE FOLDER`.
 void record_in_this_process(const Path& module, const Path& folder);
