@@ -26,6 +26,7 @@ dependencies:
   - cli11=2.7
   - nlohmann_json=3.12
   - tomlplusplus=3
+  - yaml-cpp=0.8
   - fmt
   # Ranks
   - openmpi=5

@@ -12,7 +12,7 @@ jobs:
       fail-fast: false
       matrix:
         runner: [linux.rocm.gpu.gfx942.8, linux.aws.h100.8]
-        suite: [features, h100, layouts]
+        suite: [features, h100, layouts, rec]
     runs-on: ${{ matrix.runner }}
     timeout-minutes: 240
     steps:

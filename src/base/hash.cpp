@@ -12,6 +12,8 @@ std::string hexadecimal(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}
 
 uint64_t hash64(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
+uint32_t hash32(std::string_view bytes) { return XXH32(bytes.data(), bytes.size(), 0); }
+
 std::string digest(std::string_view bytes) { return hexadecimal(XXH3_128bits(bytes.data(), bytes.size())); }
 
 Digest::Digest() : state_(XXH3_createState(), [](XXH3_state_t* state) { XXH3_freeState(state); }) {

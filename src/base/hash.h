@@ -11,6 +11,8 @@ namespace scoria {
 
 // XXH3: detects damage and names cache entries. It is no defence against forgery.
 uint64_t hash64(std::string_view bytes);
+// XXH32 with seed 0, which some public data sets were hashed with.
+uint32_t hash32(std::string_view bytes);
 // 128 bits as 32 hexadecimal digits.
 std::string digest(std::string_view bytes);
 

@@ -9,7 +9,7 @@ class Validate final : public ReportingCommand {
     flags.option("out", options_.out, "A new or empty folder, for the runs and the reports");
     flags.option("--ngpu", options_.ranks, "The most devices to use; with no GPU, CPU ranks (default: 8)");
     flags.option("--test_suite,--test-suite", options_.suite,
-                 "features, h100, models, layouts, or a file of your own (default: features)");
+                 "features, h100, models, layouts, rec, or a file of your own (default: features)");
     flags.option("--test_name,--test-name,--test", options_.names,
                  "Flavors to run, separated by commas (default: all)");
     flags.option("--exclude", options_.excluded, "Flavors to leave out, separated by commas");

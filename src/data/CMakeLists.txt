@@ -2,9 +2,11 @@ pkg_check_modules(text_libraries REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc
 # Only libcurl's header is used here. It is loaded on demand, since its libraries come to 48 MB.
 pkg_check_modules(curl REQUIRED libcurl)
 find_package(tomlplusplus REQUIRED)
-scoria_library(data scoria_base tomlplusplus::tomlplusplus nlohmann_json::nlohmann_json PkgConfig::text_libraries)
+find_package(yaml-cpp REQUIRED)
+scoria_library(data scoria_base tomlplusplus::tomlplusplus yaml-cpp::yaml-cpp nlohmann_json::nlohmann_json PkgConfig::text_libraries)
 
 # Loaded on demand: Arrow brings more than a hundred libraries with it.
 pkg_check_modules(parquet REQUIRED IMPORTED_TARGET parquet)
 scoria_module(parquet parquet/parquet.cpp PkgConfig::parquet)
+target_sources(scoria_parquet PRIVATE parquet/table.cpp)
 set_source_files_properties(download.cpp PROPERTIES COMPILE_DEFINITIONS SCORIA_CURL="${curl_LIBDIR}/libcurl.so.4")

@@ -20,6 +20,8 @@ class PlainSource final : public ByteSource {
     first_ = read();
   }
   std::string next() override { return first_.empty() ? read() : std::exchange(first_, {}); }
+  uint64_t bytes_read() const override { return bytes_read_ - first_.size(); }
+
   bool starts_with(std::string_view magic) const { return first_.starts_with(magic); }
   const Path& path() const { return path_; }
 
@@ -28,17 +30,21 @@ class PlainSource final : public ByteSource {
     const auto block = std::make_unique_for_overwrite<char[]>(kBlockBytes);
     const size_t size = std::fread(block.get(), 1, kBlockBytes, file_.get());
     if (std::ferror(file_.get()) != 0) refuse("{}: cannot read: {}", path_.string(), system_error_text());
+    bytes_read_ += size;
     return {block.get(), size};
   }
 
   Path path_;
   std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  uint64_t bytes_read_ = 0;
   std::string first_;
 };
 
 class Decompressor : public ByteSource {
  public:
   explicit Decompressor(std::unique_ptr<PlainSource> source) : source_(std::move(source)) {}
+
+  uint64_t bytes_read() const final { return source_->bytes_read() - unread_.size(); }
 
   std::string next() final {
     std::string block(kBlockBytes, '\0');

@@ -13,6 +13,8 @@ class ByteSource {
   virtual ~ByteSource() = default;
   // Empty at the end. Refuses a file that is damaged or cut short.
   virtual std::string next() = 0;
+  // Of the file as it is stored.
+  virtual uint64_t bytes_read() const = 0;
 };
 
 std::unique_ptr<ByteSource> open_bytes(const Path& file);

@@ -14,6 +14,13 @@ namespace {
 
 using namespace std::string_view_literals;
 
+// With no early exit, the loop is vectorized.
+bool is_ascii(std::string_view text) {
+  unsigned char all = 0;
+  for (const char byte : text) all |= byte;
+  return all < 0x80;
+}
+
 char32_t from_windows_1252(unsigned char byte) {
   constexpr std::u32string_view kHigh = U"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8dŽ\x8f\x90‘’“”•–—˜™š›œ\x9džŸ";
   static_assert(kHigh.size() == 32);
@@ -22,12 +29,14 @@ char32_t from_windows_1252(unsigned char byte) {
 
 }  // namespace
 
-void warn_about(const Path& file, const std::string& fault) {
+void warn_once(const std::string& message) {
   static std::mutex mutex;
   static std::set<std::string> told;
   const std::scoped_lock lock(mutex);
-  if (const std::string message = file.string() + ": " + fault; told.insert(message).second) warn("{}", message);
+  if (told.insert(message).second) warn("{}", message);
 }
+
+void warn_about(const Path& file, const std::string& fault) { warn_once(file.string() + ": " + fault); }
 
 TextReader::TextReader(Path file, LineEnds line_ends)
     : file_(std::move(file)), source_(open_bytes(file_)), line_ends_(line_ends), undecoded_(source_->next()) {
@@ -80,6 +89,7 @@ std::string TextReader::decode_wide(bool is_last) {
 }
 
 std::string TextReader::decode_narrow(bool is_last) {
+  if (is_ascii(undecoded_)) return std::exchange(undecoded_, {});
   // A character that the block's end may have cut waits for the next block.
   size_t size = undecoded_.size();
   for (size_t back = 1; !is_last && back <= std::min<size_t>(3, undecoded_.size()); ++back) {
@@ -88,7 +98,7 @@ std::string TextReader::decode_narrow(bool is_last) {
   std::string bytes = undecoded_.substr(0, size);
   undecoded_.erase(0, size);
   if (encoding_ != Encoding::windows_1252 && is_utf8(bytes)) {
-    if (std::ranges::any_of(bytes, [](char byte) { return (byte & 0x80) != 0; })) encoding_ = Encoding::utf8;
+    if (!is_ascii(bytes)) encoding_ = Encoding::utf8;
     return bytes;
   }
   if (encoding_ == Encoding::undecided) {
@@ -125,13 +135,14 @@ void TextReader::unify_line_ends(std::string& text) {
 
 std::string TextReader::next_block() {
   while (true) {
-    const std::string more = source_->next();
-    undecoded_ += more;
-    std::string text = encoding_ == Encoding::wide ? decode_wide(more.empty()) : decode_narrow(more.empty());
+    std::string more = source_->next();
+    const bool is_last = more.empty();
+    undecoded_ = undecoded_.empty() ? std::move(more) : undecoded_ + more;
+    std::string text = encoding_ == Encoding::wide ? decode_wide(is_last) : decode_narrow(is_last);
     if (text.find('\0') != std::string::npos) refuse("{}: not text: it holds NUL bytes", file_.string());
     if (std::exchange(is_at_start_, false) && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
     if (line_ends_ == LineEnds::unified) unify_line_ends(text);
-    if (!text.empty() || more.empty()) return text;
+    if (!text.empty() || is_last) return text;
   }
 }
 

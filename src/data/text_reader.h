@@ -16,6 +16,7 @@ class TextReader {
 
   // Whole characters. Empty at the end.
   std::string next_block();
+  uint64_t bytes_read() const { return source_->bytes_read(); }
 
   struct Line {
     std::string_view text;  // Valid until the next call.
@@ -45,5 +46,6 @@ std::string read_text(const Path& file, LineEnds line_ends = LineEnds::unified);
 
 // A file is read several times, but each of its faults is told once.
 void warn_about(const Path& file, const std::string& fault);
+void warn_once(const std::string& message);
 
 }  // namespace scoria

@@ -18,7 +18,7 @@ Values values_of(const StoredTensors& tensors, const std::string& name) {
 
 }  // namespace
 
-// docs/pretraining.md has the measurements behind these.
+// docs/measurements.md has the measurements behind these.
 Errors tolerances(const std::string& precision, bool has_float8) {
   if (has_float8) return {5e-3, 5e-2, 0.2, 5e-2};
   return precision == "bf16" ? Errors{1e-3, 2e-2, 5e-2, 2e-2} : Errors{1e-4, 1e-4, 1e-4, 1e-3};
@@ -59,6 +59,23 @@ void Comparison::compare_tensors(double Errors::* kind, const std::string& subje
 
 void Comparison::compare_gradients(const std::string& subject, const Path& actual, const Path& expected) {
   compare_tensors(&Errors::gradient, subject + ": the gradient of", actual, expected);
+}
+
+void Comparison::compare_rec(const Path& actual_gradients, const Path& expected_gradients, const Json& actual,
+                             const Json& expected) {
+  // A gradient that cancels, as an expert's gate does at first, is all rounding. It is judged beside the others.
+  constexpr double kLeastShare = 1e-2;
+  const double least_norm = kLeastShare * expected.at("grad_norms").at(0).get<double>();
+  const StoredTensors ours(actual_gradients), theirs(expected_gradients);
+  for (const std::string& name : theirs.names())
+    note_error(&Errors::gradient, relative_error(values_of(ours, name), values_of(theirs, name), least_norm),
+               "the gradient of " + name);
+  const auto with_scores = [](Json result) {
+    const Json scores = result.at("epochs").at(0).at("validation");
+    result["validation_losses"] = {scores.at(scores.at("loss").is_null() ? "mean_best_score" : "loss")};
+    return result;
+  };
+  compare_results("against the CPU", with_scores(actual), with_scores(expected));
 }
 
 void Comparison::compare_logits(const Path& actual, const Path& expected) {

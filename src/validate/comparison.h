@@ -23,6 +23,9 @@ class Comparison {
   void compare_gradients(const std::string& subject, const Path& actual, const Path& expected);
   void compare_weights(const std::string& subject, const Path& actual, const Path& expected);
   void compare_logits(const Path& actual, const Path& expected);
+  // Two folders of gradients, and two results of `scoria rec train --json`.
+  void compare_rec(const Path& actual_gradients, const Path& expected_gradients, const Json& actual,
+                   const Json& expected);
   void complain(const std::string& cause);
 
   const Errors& worst() const { return worst_; }

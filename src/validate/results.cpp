@@ -135,7 +135,7 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
   make_directories(folder);
   write_file(folder / "results.json", to_text({{"version", kVersion}, {"validations", validations}}) + "\n");
   write_file(folder / "junit.xml", junit_xml("validate", cases, seconds));
-  write_file(folder / "matrix.html", html_page("Parallel training", page));
+  write_file(folder / "matrix.html", html_page("Validation", page));
   const std::string error = counts["failed"] > 0 ? count_of(counts["failed"], "flavor") + " failed" : "";
   return {failures + summary.text() + (folder / "matrix.html").string() + "\n",
           to_text({{"tests", tests},

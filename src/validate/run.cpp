@@ -1,4 +1,6 @@
 // Runs each flavor and its twin on one device, and judges it.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -125,6 +127,7 @@ class Validator {
     if (!flavor.skip.empty()) return settle(next, "skipped", flavor.skip);
     if (flavor.ranks > devices)
       return settle(next, "skipped", fmt::format("it needs {} devices, and has {}", flavor.ranks, devices));
+    if (!flavor.rec.empty()) return prepare_rec(next);
     std::vector<Overrides> runs, alone;
     try {
       for (const Overrides& own : flavor.runs) {
@@ -143,13 +146,45 @@ class Validator {
     const std::string device = slots_.are_gpus() ? "auto" : "cpu";
     next.baseline = baseline(alone, device);
     if (slots_.are_gpus()) next.on_cpu = baseline(alone, "cpu");
-    next.own = add_task(flavor.name, is_plain_name(flavor.name) ? flavor.name : file_name_for(flavor.name), runs,
-                        flavor.ranks, device);
+    next.own = add_task(flavor.name, folder_of(flavor), runs, flavor.ranks, device);
     std::vector<std::vector<std::string>>& commands = next.own->commands;
     if (flavor.estimates_memory) commands.emplace_back(commands.back()).emplace_back("--memory_estimation.enable");
     if (flavor.samples) commands.push_back(sampling(next.own->folder / next.checkpoints, device));
     if (flavor.samples && next.baseline->commands.size() == runs.size())
       next.baseline->commands.push_back(sampling(next.baseline->folder / next.checkpoints, device));
+  }
+
+  // Its twin is the CPU with the narrowest instructions, so that a CPU is not checked against itself.
+  void prepare_rec(Case& next) {
+    const Flavor& flavor = *next.flavor;
+    const auto add = [&](const std::string& folder, int ranks, const char* device) {
+      Task& task = tasks_[folder] = {folder, out_ / folder, ranks};
+      std::vector<std::string> command{"rec",
+                                       "train",
+                                       "--ngpu",
+                                       std::to_string(ranks),
+                                       "--device",
+                                       device,
+                                       "--precision",
+                                       options_.precision,
+                                       "--save-gradients",
+                                       gradients_of(task, 0),
+                                       "--json",
+                                       "-o",
+                                       "runner.model_save_path=" + (task.folder / "model").string()};
+      for (const std::vector<std::string>& words : {rec_sizes(is_tiny_), flavor.rec})
+        command.insert(command.end(), words.begin(), words.end());
+      task.commands.push_back(std::move(command));
+      return order_.emplace_back(&task);
+    };
+    const std::string twin = "baselines/cpu-" + digest(fmt::format("{}", fmt::join(flavor.rec, " "))).substr(0, 8);
+    next.baseline = tasks_.contains(twin) ? &tasks_.at(twin) : add(twin, 1, "cpu");
+    next.baseline->environment = {{"SCORIA_CPU_ISA", "sse4"}};
+    next.own = add(folder_of(flavor), flavor.ranks, slots_.are_gpus() ? "auto" : "cpu");
+  }
+
+  static std::string folder_of(const Flavor& flavor) {
+    return is_plain_name(flavor.name) ? flavor.name : file_name_for(flavor.name);
   }
 
   static bool is_plain_name(const std::string& name) {
@@ -235,6 +270,9 @@ class Validator {
 
   static void compare(const Case& next, const Task& actual, const Task& expected, const std::string& which,
                       Comparison& comparison) {
+    if (!next.flavor->rec.empty())
+      return comparison.compare_rec(gradients_of(actual, 0), gradients_of(expected, 0), actual.results[0],
+                                    expected.results[0]);
     for (size_t run = 0; run < next.flavor->runs.size(); ++run) {
       const std::string subject = fmt::format("{}run {}", which, run + 1);
       comparison.compare_gradients(subject, gradients_of(actual, run), gradients_of(expected, run));

@@ -15,9 +15,13 @@ namespace {
 
 Path stock_folder() { return share_directory() / "suites"; }
 
-Overrides overrides_in(const std::string& line) {
+std::vector<std::string> words_in(const std::string& line) {
   std::istringstream stream(line);
-  std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
+  return {std::istream_iterator<std::string>(stream), {}};
+}
+
+Overrides overrides_in(const std::string& line) {
+  std::vector<std::string> words = words_in(line);
   Overrides overrides = pretrain::take_overrides(words);
   if (!words.empty()) refuse("'{}' is no override; expected --section.key VALUE", one_line(words[0]));
   return overrides;
@@ -43,6 +47,8 @@ void set(Flavor& flavor, std::string_view key, const toml::node& node) {
     const auto ranks = value_of<int64_t>(node, key, "a whole number");
     if (ranks < 1 || ranks > 1024) refuse("ngpu must be from 1 to 1024");
     flavor.ranks = static_cast<int>(ranks);
+  } else if (key == "rec") {
+    flavor.rec = words_in(value_of<std::string>(node, key, "text"));
   } else if (key == "tiny") {
     flavor.tiny = overrides_in(value_of<std::string>(node, key, "text"));
   } else if (key == "runs" && node.is_array()) {
@@ -50,7 +56,7 @@ void set(Flavor& flavor, std::string_view key, const toml::node& node) {
       flavor.runs.push_back(overrides_in(value_of<std::string>(run, "each run", "text")));
   } else {
     refuse("{}", key == "runs" ? "runs must be a list"
-                               : fmt::format("unknown key '{}'; a flavor has name, description, ngpu, runs, tiny, "
+                               : fmt::format("unknown key '{}'; a flavor has name, description, ngpu, runs, rec, tiny, "
                                              "resumes, samples, estimates_memory and skip",
                                              one_line(key)));
   }
@@ -73,6 +79,8 @@ std::vector<Flavor> flavors_in(const Path& file) {
     }
     if (flavor.name.empty() || std::ranges::count(flavors, flavor.name, &Flavor::name) > 0)
       refuse("{}:{}: each flavor needs a name of its own", file.string(), entry.source().begin.line);
+    if (!flavor.rec.empty() && !flavor.runs.empty())
+      refuse("{}:{}: a flavor has runs or rec, not both", file.string(), entry.source().begin.line);
     if (flavor.runs.empty()) flavor.runs.emplace_back();
     flavors.push_back(std::move(flavor));
   }
@@ -97,7 +105,7 @@ Suite read_suite(const Options& options) {
   const bool is_file = Path(options.suite).has_extension();
   const Path file = is_file ? Path(options.suite) : stock_folder() / (options.suite + ".toml");
   if (std::error_code error; !is_file && !std::filesystem::exists(file, error))
-    refuse("--test_suite {}: expected features, h100, models, layouts, or a .toml file", options.suite);
+    refuse("--test_suite {}: expected features, h100, models, layouts, rec, or a .toml file", options.suite);
   Suite suite{file.stem(), std::filesystem::absolute(file).parent_path(), flavors_in(file)};
   const std::vector<std::string> wanted = checked_names(options.names == "all" ? "" : options.names, suite),
                                  excluded = checked_names(options.excluded, suite);
@@ -113,6 +121,13 @@ Overrides tiny_sizes() {
       "--model.dim 64 --model.n_layers 6 --model.n_heads 4 --model.n_kv_heads 2 --model.head_dim 16 --model.hidden_dim "
       "128 "
       "--model.vocab_size 512 --training.seq_len 32 --validation.seq_len 32 --validation.steps 2");
+}
+
+std::vector<std::string> rec_sizes(bool is_tiny) {
+  return words_in(
+      fmt::format("runner.epochs=1 runner.batches_per_epoch=20 hyper_parameters.optimizer.learning_rate=1e-4 {}",
+                  is_tiny ? "runner.train_batch_size=16 runner.infer_batch_size=32 runner.demo_rows=315"
+                          : "runner.train_batch_size=512 runner.demo_rows=10000"));
 }
 
 Path root_config(const Options& options) {

@@ -13,6 +13,8 @@ struct Flavor {
   std::vector<Overrides> runs;
   Overrides tiny;  // Follow the suite's own.
   bool resumes = false, samples = false, estimates_memory = false;
+  // For a recommendation model, in place of `runs`: the KEY=VALUE words of `scoria rec train` on its demo.
+  std::vector<std::string> rec;
   std::string skip;  // The reason.
 };
 
@@ -26,6 +28,8 @@ struct Suite {
 Suite read_suite(const Options& options);
 // What shrinks a model for a CPU.
 Overrides tiny_sizes();
+// For a rec flavor: twenty steps, the last of them on a short batch.
+std::vector<std::string> rec_sizes(bool is_tiny);
 Path root_config(const Options& options);
 
 }  // namespace scoria::validate

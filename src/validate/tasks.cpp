@@ -60,7 +60,9 @@ class TaskRunner {
   }
 
   void start_next(Running& entry) const {
-    Command command{.arguments = entry.task->commands[entry.task->results.size()], .grace_seconds = kGraceSeconds};
+    Command command{.arguments = entry.task->commands[entry.task->results.size()],
+                    .environment = entry.task->environment,
+                    .grace_seconds = kGraceSeconds};
     command.arguments.insert(command.arguments.begin(), program_path());
     leases_.lend(entry.lease, command);
     entry.process.emplace(command, timeout_);

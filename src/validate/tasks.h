@@ -14,6 +14,7 @@ struct Task {
   int devices = 1;
   std::vector<std::vector<std::string>> commands;  // Arguments of scoria.
 
+  std::map<std::string, std::string> environment;
   std::vector<Json> results;
   std::string failure;
   std::string log;  // The end of that of the command which failed.

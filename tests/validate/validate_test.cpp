@@ -75,6 +75,16 @@ TEST_F(Validate, FlavorsOfEachKindPass) {
               AllOf(SizeIs(2), Each(HasPassed())));
 }
 
+TEST_F(Validate, RecommendationModelsPassUnlessTheirRanksAreFaulty) {
+  const bool runs_all = is_full_run() && !kIsSanitized;
+  const Json tests =
+      validate({"--test_suite", "rec", "--test_name", runs_all ? "all" : "mmoe,dnn_lazy+sharded,mind+sharded"});
+  EXPECT_THAT(tests, AllOf(SizeIs(runs_all ? 13 : 3), Each(HasPassed())));
+  const Json faulty =
+      validate({"--test_suite", "rec", "--test_name", "mind+sharded"}, 1, with_mpi_fault("doubles-sums"));
+  EXPECT_THAT(faulty[0]["reason"].get<std::string>(), HasSubstr("the gradient of "));
+}
+
 TEST_F(Validate, EveryFlavorPasses) {
   if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(validate({}), AllOf(SizeIs(41), Each(HasPassed())));

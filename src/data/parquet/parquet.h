@@ -23,4 +23,18 @@ struct ParquetRequest {
 
 extern "C" __attribute__((visibility("default"))) void scoria_read_parquet(ParquetRequest& request);
 
+// Every column as text. A null is empty.
+struct ParquetTableRequest {
+  std::string file;
+  // Without it, only the columns' names are read.
+  std::function<void(const std::vector<std::string_view>&)> on_row;
+
+  // Results.
+  std::string error;
+  std::vector<std::string> columns;
+  std::vector<std::string> left_out;  // Those that hold lists or records.
+};
+
+extern "C" __attribute__((visibility("default"))) void scoria_read_parquet_table(ParquetTableRequest& request);
+
 }  // namespace scoria

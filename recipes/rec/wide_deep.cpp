@@ -1,0 +1,19 @@
+// Wide & Deep (Cheng et al., 2016). As in PaddleRec, the wide part sees only the dense values.
+#include <scoria/rec.h>
+using namespace scoria;
+using namespace scoria::rec;
+
+const Hyper<int> width{"sparse_feature_dim", 9};
+const Hyper<const char*> fc_sizes{"fc_sizes", "512,256,128,32"};
+const Hyper<double> dropout_rate{"dropout", 0.0};
+
+Scores forward(Scope s, const Batch& batch) {
+  const Init init = truncated_normal(inverse_root(batch.dense.size(1)));
+  const Tensor wide = linear(s / "wide", batch.dense, 1, {.init = init, .bias = true});
+  const Embedding table(s / "embedding", batch.columns.ids, width);
+  const Tensor x = cat({table(batch.ids).flatten(1), batch.dense}, 1);
+  const Tensor deep = dense_layer(s / "out", hidden_layers(s / "mlp", x, fc_sizes, dropout_rate), 1);
+  return with_log_loss(sigmoid(wide + deep), batch);
+}
+
+SCORIA_REC_MODEL(.rank = forward);

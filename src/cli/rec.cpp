@@ -1,0 +1,181 @@
+#include "base/console.h"
+#include "cli/commands.h"
+#include "cli/common.h"
+#include "fleet/ranks.h"
+#include "rec/commands.h"
+#include "rec/recording.h"
+#include "train/agreement.h"
+
+namespace scoria {
+namespace {
+
+// A command that works on a config's model.
+class ModelCommand : public ReportingCommand {
+ protected:
+  void declare_model(Flags& flags, const std::string& help_of_ngpu) {
+    flags.option("-m,--config_yaml,--config", options_.config,
+                 "A PaddleRec config (default: a demo on generated data)");
+    flags.option("-o,--opt", options_.overrides, "KEY=VALUE... in place of the config's, as in runner.epochs=3");
+    device_.declare(flags);
+    flags.option("--seed", seed_, "The same as -o runner.seed=N");
+    flags.option("--top_n,--top-n", options_.top_n,
+                 "The items that a retrieval model gives for each row (default: 20)");
+    flags.option("--ngpu", ranks_, help_of_ngpu);
+  }
+
+  // PaddleRec's spelling has one dash.
+  void take_words(std::vector<std::string>& words) override {
+    std::ranges::replace(words, std::string("-top_n"), std::string("--top_n"));
+    words_ = words;
+  }
+
+  int ranks() const {
+    check_range("--ngpu", ranks_, 1, 1024);
+    return static_cast<int>(ranks_.value_or(1));
+  }
+
+  rec::ModelOptions model() const {
+    check_range("--top_n", options_.top_n, 1, 1000);
+    rec::ModelOptions options = options_;
+    options.device = device_.device;
+    options.precision = device_.precision;
+    options.threads = checked_threads(device_.threads);
+    if (seed_) options.overrides.push_back(fmt::format("runner.seed={}", *seed_));
+    return options;
+  }
+
+  std::vector<std::string> words_;
+  std::optional<int64_t> ranks_;
+
+ private:
+  rec::ModelOptions options_;
+  DeviceFlags device_;
+  std::optional<int64_t> seed_;
+};
+
+// One that starts ranks of itself.
+class RankedCommand : public ModelCommand {
+ protected:
+  static constexpr const char* kHelpOfNgpu = "Start this many ranks here, which share out each batch and large tables";
+
+  virtual Outcome produce_on_rank() = 0;
+
+ private:
+  ExitStatus run() final {
+    if (ranks() == 1 || is_launched_rank()) return ReportingCommand::run();
+    return run_local_ranks({ranks(), rec::chosen_device(model()), words_});
+  }
+
+  Outcome produce() final {
+    const int launched = World::current().size();
+    if (is_launched_rank() && ranks_.value_or(launched) != launched)
+      refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *ranks_, launched);
+    const Silence of_others(!is_first_rank());
+    Outcome outcome = produce_on_rank();
+    return is_first_rank() ? outcome : Outcome{.error = outcome.error};
+  }
+};
+
+class Train final : public RankedCommand {
+  void declare_own(Flags& flags) override {
+    declare_model(flags, kHelpOfNgpu);
+    flags.flag("--resume", options_.resumes, "Continue from the last checkpoint in runner.model_save_path");
+    flags.option("--stop-after", options_.stop_after, "Save and stop once the run has this many steps");
+    flags.duration("--checkpoint-every", checkpoint_seconds_, "Between checkpoints within an epoch (default: 10m)");
+    flags.flag("--trace", options_.traces, "Print the time of each kernel");
+    flags.option("--save-gradients", options_.gradients_folder, "Write the first step's gradients to this new folder");
+    flags.footer("Example: scoria rec train -m models/rank/dnn/config.yaml -o runner.use_gpu=True runner.epochs=3");
+  }
+
+  Outcome produce_on_rank() override {
+    check_range("--stop-after", options_.stop_after, 1, INT32_MAX);
+    options_.checkpoint_seconds = checkpoint_seconds_.value_or(options_.checkpoint_seconds);
+    return rec::train(model(), options_);
+  }
+
+  rec::TrainOptions options_;
+  std::optional<double> checkpoint_seconds_;
+};
+
+class Infer final : public RankedCommand {
+  void declare_own(Flags& flags) override {
+    declare_model(flags, kHelpOfNgpu);
+    flags.option("--predictions", options_.predictions,
+                 "Gets a line for each row (default: predictions.txt beside the epochs)");
+    flags.option("--report", options_.report, "The HTML report (default: report.html beside the epochs)");
+    flags.footer(
+        "Here --precision auto is fp32.\nExample: scoria rec infer -m models/rank/dnn/config.yaml --predictions "
+        "scores.txt");
+  }
+
+  Outcome produce_on_rank() override { return rec::infer(model(), options_); }
+
+  rec::InferOptions options_;
+};
+
+class PlanModel final : public ModelCommand {
+  void declare_own(Flags& flags) override {
+    declare_model(flags, "Ranks to plan for");
+    flags.option("--target", options_.target, "cpu, or a GPU such as gfx942, which need not be present");
+    flags.option("--emit", options_.emit, "A folder for a GPU's kernels, as source and compiled");
+    flags.footer("Example: scoria rec plan -m models/rank/dlrm/config_bigdata.yaml --target gfx942 --ngpu 8");
+  }
+
+  Outcome produce() override {
+    options_.ranks = ranks();
+    return rec::plan(model(), options_);
+  }
+
+  rec::PlanOptions options_;
+};
+
+class Convert final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.option("files", options_.files, "CSV, TSV or Parquet tables with the same columns");
+    flags.required("--out", options_.out, "A new or empty folder, for the data and its config.yaml");
+    flags.option("--label", options_.label, "The column to predict");
+    flags.option("--positive", options_.positive, "Its value that counts as 1 (default: 1, true or yes)");
+    flags.option("--test", options_.test, "A table of test rows (default: every fifth row)");
+    flags.option("--dense", options_.dense, "Columns to take as amounts");
+    flags.option("--sparse", options_.sparse, "Columns to take as categories");
+    flags.option("--ignore", options_.ignored, "Columns to leave out");
+    flags.option("--missing", options_.missing, "Further words that stand for a missing number");
+    flags.option("--delimiter", options_.delimiter, "One character, or tab (default: guessed)");
+    flags.choice("--decimal", options_.decimal, {"point", "comma"}, "What stands before a fraction (default: guessed)");
+    flags.option("--like", options_.like, "The folder of an earlier conversion: encodes new rows for its model");
+    flags.footer("Example: scoria rec convert visits.csv --label bought --positive yes --out visits");
+  }
+
+  Outcome produce() override { return rec::convert(options_); }
+
+  rec::ConvertOptions options_;
+};
+
+class RecordModel final : public CliCommand {
+  void declare(Flags& flags) override {
+    flags.required("module", module_, "");
+    flags.required("folder", folder_, "");
+  }
+
+  ExitStatus run() override {
+    rec::record_model_here(module_, folder_);
+    return ExitStatus::passed;
+  }
+
+  std::string module_, folder_;
+};
+
+}  // namespace
+
+std::vector<CommandEntry> rec_commands() {
+  std::vector<CommandEntry> commands;
+  commands.push_back({"train", "Train the model of a PaddleRec config", std::make_unique<Train>()});
+  commands.push_back(
+      {"infer", "Score a trained model, and write its predictions and a report", std::make_unique<Infer>()});
+  commands.push_back({"convert", "Turn a table into data and a config", std::make_unique<Convert>()});
+  commands.push_back({"plan", "Show the memory and work that training would take", std::make_unique<PlanModel>()});
+  commands.push_back({"record", "", std::make_unique<RecordModel>()});
+  return commands;
+}
+
+}  // namespace scoria

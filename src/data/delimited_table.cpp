@@ -1,0 +1,188 @@
+// Text tables as in RFC 4180, with any of the usual delimiters, padding, and a title above the header.
+#include <algorithm>
+#include <optional>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/table_file.h"
+#include "data/text_reader.h"
+
+namespace scoria {
+namespace {
+
+constexpr std::string_view kDelimiters = ",;\t|";
+// A header is sought in so many records, and judged by so many after it.
+constexpr size_t kMostTitleRecords = 50, kJudgedRecords = 20;
+constexpr size_t kLongestCell = 16 << 20;
+
+struct Record {
+  std::vector<std::string> cells;
+  int64_t line = 0;
+
+  size_t filled_cells() const { return cells.size() - std::ranges::count(cells, ""); }
+};
+
+class Records {
+ public:
+  Records(const Path& file, char delimiter) : file_(file), reader_(file), delimiter_(delimiter) {}
+
+  void skip_to_line(int64_t line) {
+    while (line_ + 1 < line && next_line()) {
+    }
+  }
+
+  // Passes over those with nothing in any cell. A title need not close its quotes, so `joins_lines` can be off.
+  bool next(Record& record, bool joins_lines = true) {
+    do {
+      if (!next_line()) return false;
+      record.line = line_;
+      record.cells.clear();
+      for (bool has_more = true; has_more; rest_.remove_prefix(has_more ? 1 : 0)) {
+        read_cell(record.cells.emplace_back(), joins_lines);
+        has_more = !rest_.empty();
+      }
+    } while (record.filled_cells() == 0);
+    return true;
+  }
+
+ private:
+  bool next_line() {
+    const std::optional<TextReader::Line> line = reader_.next_line(kLongestCell);
+    if (!line) return false;
+    ++line_;
+    if (line->is_cut) refuse("{}:{}: the line is longer than 16 MB", file_.string(), line_);
+    rest_ = line->text.substr(line->text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+    return true;
+  }
+
+  // Leaves the rest of the line at a delimiter, or empty.
+  void read_cell(std::string& cell, bool joins_lines) {
+    while (!rest_.empty() && rest_[0] != delimiter_ && (rest_[0] == ' ' || rest_[0] == '\t')) rest_.remove_prefix(1);
+    if (rest_.starts_with('"')) read_quoted(cell, joins_lines);
+    const size_t end = std::min(rest_.find(delimiter_), rest_.size());
+    cell += rest_.substr(0, end);
+    rest_.remove_prefix(end);
+    if (const std::string_view inner = trimmed(cell); inner.size() < cell.size()) cell = std::string(inner);
+  }
+
+  void read_quoted(std::string& cell, bool joins_lines) {
+    const int64_t first_line = line_;
+    rest_.remove_prefix(1);
+    while (true) {
+      const size_t quote = std::min(rest_.find('"'), rest_.size());
+      cell += rest_.substr(0, quote);
+      rest_.remove_prefix(quote);
+      if (rest_.starts_with("\"\"")) {
+        cell += '"';
+        rest_.remove_prefix(2);
+      } else if (!rest_.empty() || !joins_lines) {
+        return rest_.remove_prefix(rest_.empty() ? 0 : 1);
+      } else if (cell.size() < kLongestCell && next_line()) {
+        cell += '\n';
+      } else {
+        refuse("{}:{}: a quote opens here and never closes", file_.string(), first_line);
+      }
+    }
+  }
+
+  const Path& file_;
+  TextReader reader_;
+  char delimiter_;
+  std::string_view rest_;
+  int64_t line_ = 0;
+};
+
+struct Header {
+  char delimiter = 0;
+  Record record;
+  size_t fitting_rows = 0;
+
+  auto merit() const { return std::tuple(record.filled_cells() > 1, fitting_rows, record.filled_cells()); }
+};
+
+std::vector<std::string> names_in(const Record& record) {
+  std::vector<std::string> names(record.cells.size());
+  std::ranges::transform(record.cells, names.begin(), column_name);
+  return names;
+}
+
+// Every line that could be the header, under that delimiter.
+std::vector<Header> possible_headers(const Path& file, char delimiter) {
+  std::vector<Record> lines;
+  Records records(file, delimiter);
+  for (Record record; lines.size() < kMostTitleRecords + kJudgedRecords && records.next(record, /*joins_lines=*/false);)
+    lines.push_back(record);
+  std::vector<Header> headers;
+  for (size_t i = 0; i < std::min(lines.size(), kMostTitleRecords); ++i) {
+    const auto following = std::span(lines).subspan(i + 1, std::min(kJudgedRecords, lines.size() - i - 1));
+    const auto fits = [&](const Record& row) { return row.cells.size() == lines[i].cells.size(); };
+    headers.push_back({delimiter, lines[i], static_cast<size_t>(std::ranges::count_if(following, fits))});
+  }
+  return headers;
+}
+
+Header find_header(const Path& file, const std::string& column, char given_delimiter) {
+  std::vector<Header> all, naming;
+  for (const char delimiter : given_delimiter != 0 ? std::string_view(&given_delimiter, 1) : kDelimiters)
+    std::ranges::move(possible_headers(file, delimiter), std::back_inserter(all));
+  if (all.empty()) refuse("{}: the file is empty", file.string());
+  std::ranges::copy_if(all, std::back_inserter(naming),
+                       [&](const Header& header) { return std::ranges::count(names_in(header.record), column) > 0; });
+  if (naming.empty()) refuse_missing_column(file, column, names_in(std::ranges::max(all, {}, &Header::merit).record));
+  // A title may have the column's name too, but it fills fewer cells.
+  const auto filled = [](const Header& header) { return header.record.filled_cells(); };
+  Header best = std::ranges::max(naming, {}, filled);
+  for (const Header& other : naming) {
+    if (other.delimiter == best.delimiter || other.merit() != best.merit() || filled(best) == 1) continue;
+    refuse("{}:{}: either {:?} or {:?} could part the columns; choose with --delimiter", file.string(),
+           best.record.line, best.delimiter, other.delimiter);
+  }
+  return best;
+}
+
+class DelimitedTable final : public TableFile {
+ public:
+  DelimitedTable(const Path& file, Header header) : TableFile(file), header_(std::move(header)) {
+    name_columns(header_.record.cells);
+  }
+
+  void for_each_row(const Visit& visit) const override {
+    Records records(path(), header_.delimiter);
+    records.skip_to_line(header_.record.line + 1);
+    std::vector<std::string_view> cells;
+    for (Record record; records.next(record);) {
+      // Files that were joined repeat their header.
+      if (record.cells == header_.record.cells) continue;
+      check_count(record);
+      cells.assign(record.cells.begin(), record.cells.end());
+      cells.resize(columns().size());
+      visit(cells, record.line);
+    }
+  }
+
+  std::string place(int64_t number) const override { return fmt::format("{}:{}", path().string(), number); }
+
+ private:
+  // A delimiter may end a line or not, whether or not the header has one.
+  void check_count(const Record& record) const {
+    const size_t count = record.cells.size(), expected = columns().size();
+    if (count == expected || (count + 1 == expected && header_.record.cells.back().empty())) return;
+    if (count == expected + 1 && record.cells.back().empty() && header_.fitting_rows == 0) return;
+    const std::string cause = count < expected ? fmt::format("it ends before the column '{}'", columns()[count])
+                              : header_.delimiter == ','
+                                  ? "a cell with a comma in it, a decimal comma too, needs quotes"
+                                  : fmt::format("a cell with a {:?} in it needs quotes", header_.delimiter);
+    refuse("{}: the row has {}, but the header has {}; {}", place(record.line), count_of(count, "cell"), expected,
+           cause);
+  }
+
+  Header header_;
+};
+
+}  // namespace
+
+std::unique_ptr<TableFile> open_delimited(const Path& file, const std::string& column, char delimiter) {
+  return std::make_unique<DelimitedTable>(file, find_header(file, column, delimiter));
+}
+
+}  // namespace scoria

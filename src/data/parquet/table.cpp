@@ -1,0 +1,62 @@
+#include <arrow/array/array_binary.h>
+#include <arrow/compute/cast.h>
+#include <arrow/record_batch.h>
+#include <parquet/arrow/reader.h>
+#include <parquet/exception.h>
+
+#include "data/parquet/parquet.h"
+
+namespace scoria {
+namespace {
+
+arrow::Status read_rows(const arrow::RecordBatch& batch, const ParquetTableRequest& request) {
+  std::vector<std::shared_ptr<arrow::LargeStringArray>> columns;
+  arrow::compute::CastOptions options;
+  options.allow_invalid_utf8 = true;
+  for (const std::shared_ptr<arrow::Array>& column : batch.columns()) {
+    if (arrow::is_nested(*column->type())) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto text, arrow::compute::Cast(*column, arrow::large_utf8(), options));
+    columns.push_back(std::static_pointer_cast<arrow::LargeStringArray>(text));
+  }
+  std::vector<std::string_view> cells(columns.size());
+  for (int64_t row = 0; row < batch.num_rows(); ++row) {
+    for (size_t i = 0; i < columns.size(); ++i) cells[i] = columns[i]->IsNull(row) ? "" : columns[i]->GetView(row);
+    request.on_row(cells);
+  }
+  return arrow::Status::OK();
+}
+
+arrow::Status read(ParquetTableRequest& request) {
+  parquet::ReaderProperties properties;
+  properties.set_page_checksum_verification(true);
+  properties.enable_buffered_stream();  // A row group may be larger than memory.
+  parquet::ArrowReaderProperties batches;
+  batches.set_batch_size(4096);
+  batches.set_pre_buffer(false);
+  parquet::arrow::FileReaderBuilder builder;
+  ARROW_RETURN_NOT_OK(builder.OpenFile(request.file, /*memory_map=*/false, properties));
+  ARROW_ASSIGN_OR_RAISE(const auto file, builder.properties(batches)->Build());
+  ARROW_ASSIGN_OR_RAISE(const auto reader, file->GetRecordBatchReader());
+  for (const std::shared_ptr<arrow::Field>& field : reader->schema()->fields())
+    (arrow::is_nested(*field->type()) ? request.left_out : request.columns).push_back(field->name());
+  while (request.on_row) {
+    ARROW_ASSIGN_OR_RAISE(const auto batch, reader->Next());
+    if (batch == nullptr) break;
+    ARROW_RETURN_NOT_OK(read_rows(*batch, request));
+  }
+  return arrow::Status::OK();
+}
+
+}  // namespace
+
+void scoria_read_parquet_table(ParquetTableRequest& request) {
+  std::string cause;
+  try {
+    cause = read(request).message();
+  } catch (const parquet::ParquetException& error) {
+    cause = error.what();
+  }
+  if (!cause.empty()) request.error = "cannot be read as Parquet: " + cause.substr(0, cause.find('\n'));
+}
+
+}  // namespace scoria

@@ -1,0 +1,63 @@
+#include "data/yaml_file.h"
+
+#include <fmt/ranges.h>
+#include <yaml-cpp/yaml.h>
+
+#include "base/error.h"
+#include "data/text_reader.h"
+
+namespace scoria {
+namespace {
+
+// Aliases can make a small file stand for a huge one, or an endless one.
+constexpr size_t kMostKeys = 10000, kLongestKey = 1000;
+
+std::string text_of(const YAML::Node& node) {
+  if (!node.IsSequence()) return node.Scalar();
+  std::vector<std::string> entries;
+  for (const YAML::Node& entry : node) entries.push_back(entry.IsScalar() ? entry.Scalar() : "[...]");
+  return fmt::format("{}", fmt::join(entries, ","));
+}
+
+class Flattener {
+ public:
+  explicit Flattener(const Path& file) : file_(file) {}
+
+  void add(const YAML::Node& mapping, const std::string& prefix) {
+    if (++visits_ > kMostKeys || prefix.size() > kLongestKey) refuse("{}: it has too many keys", file_.string());
+    // What `<<` merges in gives way to the mapping's own keys.
+    for (const bool merges : {true, false}) {
+      for (const auto& entry : mapping) {
+        if ((entry.first.Scalar() == "<<") != merges) continue;
+        const std::string key = prefix + entry.first.Scalar();
+        if (entry.second.IsMap()) {
+          add(entry.second, merges ? prefix : key + ".");
+        } else {
+          values[key] = {text_of(entry.second), entry.first.Mark().line + 1};
+        }
+      }
+    }
+  }
+
+  std::map<std::string, YamlValue> values;
+
+ private:
+  const Path& file_;
+  size_t visits_ = 0;
+};
+
+}  // namespace
+
+std::map<std::string, YamlValue> read_flat_yaml(const Path& file) {
+  try {
+    const YAML::Node root = YAML::Load(read_text(file));
+    if (!root.IsMap()) refuse("{}: expected YAML with keys and their values", file.string());
+    Flattener flattener(file);
+    flattener.add(root, "");
+    return std::move(flattener.values);
+  } catch (const YAML::Exception& error) {
+    refuse("{}:{}: not valid YAML: {}", file.string(), error.mark.line + 1, error.msg);
+  }
+}
+
+}  // namespace scoria

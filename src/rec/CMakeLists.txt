@@ -1,0 +1,1 @@
+scoria_library(rec scoria_report scoria_train)

@@ -1,0 +1,82 @@
+#include "rec/cell_reader.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/row_text.h"
+#include "data/written_number.h"
+
+namespace scoria::rec {
+
+CellReader::CellReader(std::unique_ptr<TableFile> table, const Options& options)
+    : table_(std::move(table)), options_(options) {
+  std::vector<Evidence> all(table_->columns().size());
+  std::vector<int64_t> words(all.size());
+  table_->for_each_row([&](std::span<const std::string_view> cells, int64_t line) {
+    ++rows_;
+    for (size_t column = 0; column < cells.size(); ++column) {
+      weigh(cells[column], line, all[column]);
+      const char first = cells[column].empty() ? '0' : cells[column][0];
+      words[column] += std::isalpha(static_cast<unsigned char>(first)) != 0 && !is_missing(cells[column]) ? 1 : 0;
+    }
+  });
+  // A column of words says nothing about numbers.
+  Evidence of_file;
+  for (size_t column = 0; column < all.size(); ++column) {
+    if (2 * words[column] > rows_) continue;
+    of_file.points += all[column].points;
+    of_file.commas += all[column].commas;
+  }
+  for (size_t column = 0; column < all.size(); ++column) choose_mark(all[column], of_file, table_->columns()[column]);
+}
+
+void CellReader::weigh(std::string_view cell, int64_t line, Evidence& evidence) const {
+  if (options_.mark != 0 || cell.find_first_of(".,") == std::string_view::npos) return;
+  const bool with_point = written_number(cell, '.').has_value(), with_comma = written_number(cell, ',').has_value();
+  if (!with_point && !with_comma) return;
+  Sample& first = with_point && with_comma ? evidence.either : with_point ? evidence.point : evidence.comma;
+  if (first.line == 0) first = {std::string(cell), line};
+  if (with_point != with_comma) ++(with_point ? evidence.points : evidence.commas);
+}
+
+void CellReader::choose_mark(const Evidence& own, const Evidence& of_file, const std::string& column) {
+  const Evidence& judged = own.points + own.commas > 0 ? own : of_file;
+  marks_.push_back(options_.mark != 0 ? options_.mark : judged.commas > judged.points ? ',' : '.');
+  std::string& doubt = doubts_.emplace_back();
+  if (own.points > 0 && own.commas > 0) {
+    const bool is_comma_odd = own.commas <= own.points;
+    const Sample &odd = is_comma_odd ? own.comma : own.point, &usual = is_comma_odd ? own.point : own.comma;
+    doubt = fmt::format("{}: column '{}': {} and {} have different decimal marks; write them alike, or use --sparse",
+                        table_->place(odd.line), column, quoted_excerpt(odd.cell), quoted_excerpt(usual.cell));
+  } else if (own.either.cell.find(',') != std::string::npos && (judged.points > 0) == (judged.commas > 0)) {
+    doubt = fmt::format(
+        "{}: column '{}': {} could have a decimal comma or a thousands separator; choose with --decimal comma or "
+        "--decimal point",
+        table_->place(own.either.line), column, quoted_excerpt(own.either.cell));
+  }
+}
+
+std::optional<size_t> CellReader::find(const std::string& column) const {
+  const std::vector<std::string>& columns = table_->columns();
+  const auto found = std::ranges::find(columns, column);
+  return found == columns.end() ? std::nullopt : std::optional<size_t>(found - columns.begin());
+}
+
+bool CellReader::is_missing(std::string_view cell) const {
+  constexpr std::array<std::string_view, 8> kUsual{"", "na", "n/a", "#n/a", "null", "none", "?", "-"};
+  if (options_.missing.empty() && cell.size() > 4) return false;
+  const std::string word = lower_case(std::string(cell));
+  return std::ranges::count(kUsual, word) > 0 || options_.missing.contains(word);
+}
+
+std::optional<double> CellReader::number(size_t column, std::string_view cell) const {
+  return written_number(cell, marks_[column]);
+}
+
+void CellReader::require_clear_mark(size_t column) const {
+  if (!doubts_[column].empty()) refuse("{}", doubts_[column]);
+}
+
+}  // namespace scoria::rec

@@ -1,0 +1,54 @@
+#pragma once
+
+// Reads one table's cells as numbers, with the decimal mark that each column is written in.
+
+#include <optional>
+#include <set>
+
+#include "data/table_file.h"
+
+namespace scoria::rec {
+
+class CellReader {
+ public:
+  struct Options {
+    char mark = 0;                  // 0: guessed.
+    std::set<std::string> missing;  // In lower case, besides the usual words.
+  };
+
+  // Reads the table once.
+  CellReader(std::unique_ptr<TableFile> table, const Options& options);
+
+  const TableFile& table() const { return *table_; }
+  int64_t rows() const { return rows_; }
+  // Nothing if the table lacks it.
+  std::optional<size_t> find(const std::string& column) const;
+
+  // Whether it stands for no number, or no label.
+  bool is_missing(std::string_view cell) const;
+  std::optional<double> number(size_t column, std::string_view cell) const;
+  // Refuses a column whose numbers could be read in two ways.
+  void require_clear_mark(size_t column) const;
+
+ private:
+  struct Sample {
+    std::string cell;
+    int64_t line = 0;
+  };
+  // Of the cells that are numbers under one mark alone, and of those that are different numbers under each.
+  struct Evidence {
+    int64_t points = 0, commas = 0;
+    Sample point, comma, either;
+  };
+
+  void weigh(std::string_view cell, int64_t line, Evidence& evidence) const;
+  void choose_mark(const Evidence& own, const Evidence& of_file, const std::string& column);
+
+  std::unique_ptr<TableFile> table_;
+  const Options& options_;
+  int64_t rows_ = 0;
+  std::vector<char> marks_;
+  std::vector<std::string> doubts_;
+};
+
+}  // namespace scoria::rec

@@ -1,0 +1,161 @@
+#include "rec/checkpoints.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "train/agreement.h"
+#include "train/checkpoint_folders.h"
+
+namespace scoria::rec {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BucketedAuc, positives, negatives)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossCurve, sums, run_length, steps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EpochProgress, batches, samples, correct, losses, last_loss, seconds, aucs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedRun, run, sequence, model, data, settings, steps, pending_steps, epochs,
+                                   best_epoch, curve, current)
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kVersion = 1;
+constexpr const char* kRecord = "checkpoint.json";
+
+bool is_checkpoint_name(const std::string& name) {
+  return name == kUnfinishedEpoch || whole_number<int32_t>(name) >= 0;
+}
+
+bool is_our_file(const std::string& name) {
+  return name == kRecord ||
+         ((name.starts_with("model") || name.starts_with("optimizer")) && name.ends_with(".safetensors"));
+}
+
+bool is_of_model(const StateInfo& state) { return state.kind != StateKind::temporary && state.parameter < 0; }
+bool is_of_optimizer(const StateInfo& state) { return state.kind == StateKind::saved && state.parameter >= 0; }
+
+bool is_whole(const SavedRun& run) {
+  const auto has_buckets = [](const BucketedAuc& auc) {
+    return auc.positives.size() == BucketedAuc::kBuckets && auc.negatives.size() == BucketedAuc::kBuckets;
+  };
+  return run.settings.is_object() && run.epochs.is_array() && run.best_epoch < std::ssize(run.epochs) &&
+         run.curve.run_length > 0 && std::ssize(run.curve.sums) == ceil_div(run.curve.steps, run.curve.run_length) &&
+         std::ranges::all_of(run.current.aucs, has_buckets);
+}
+
+// Every rank learns of a failure on any.
+void on_all_ranks(const std::string& own_failure, const std::string& what) {
+  const std::string failure = std::ranges::max(World::current().exchange(own_failure), {}, &std::string::size);
+  if (!failure.empty()) fail("{}: {}", what, failure);
+}
+
+}  // namespace
+
+SavedRun read_saved_run(const Path& checkpoint) {
+  const Path file = checkpoint / kRecord;
+  try {
+    const Json record = Json::parse(read_file(file));
+    if (record.at("version") != kVersion)
+      refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", checkpoint.string(),
+             to_text(record["version"]));
+    if (SavedRun run = record; is_whole(run)) return run;
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): refused below.
+  }
+  refuse("{}: damaged; move that folder away to use the others", file.string());
+}
+
+std::map<std::string, SavedRun> saved_runs_in(const Path& folder) {
+  std::map<std::string, SavedRun> runs;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    if (is_checkpoint_name(name) && fs::exists(entry.path() / kRecord, error)) runs[name] = read_saved_run(entry);
+  }
+  return runs;
+}
+
+std::string latest_of(const std::map<std::string, SavedRun>& runs) {
+  return std::ranges::max_element(runs, {}, [](const auto& entry) { return entry.second.sequence; })->first;
+}
+
+void load_checkpoint(const Path& path, const Program& program, const Shards& shards, Session& session,
+                     bool with_optimizer) {
+  std::error_code error;
+  const bool is_ours = fs::exists(path / kRecord, error);
+  if (!is_ours && fs::exists(path / "rec.pdparams", error))
+    refuse("{}: it has PaddlePaddle's pickles, which Scoria does not read; train the model here", path.string());
+  if (is_ours && !with_optimizer && read_saved_run(path).pending_steps > 0)
+    refuse("{}: an unfinished epoch is only for --resume; name an epoch's folder", path.string());
+  const StoredTensors tensors(path);
+  for (const StateInfo& state : program.state) {
+    const auto slot = session.plan().state.find(state.name);
+    if (slot != session.plan().state.end() && (is_of_model(state) || (with_optimizer && is_of_optimizer(state))))
+      tensors.load(slot->second, shards, session);
+  }
+}
+
+std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
+                                      const std::function<bool(const StateInfo&)>& is_wanted) {
+  std::vector<TensorSource> tensors;
+  for (const StateInfo& state : program.state) {
+    if (is_wanted(state) && shards.at(state.name).is_primary)
+      tensors.push_back(source_of(session, session.plan().state.at(state.name)));
+  }
+  return tensors;
+}
+
+std::string own_file_name(const std::string& stem) {
+  const World& world = World::current();
+  return stem + (world.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", world.rank(), world.size())) + ".safetensors";
+}
+
+CheckpointWriter::CheckpointWriter(Path folder) : folder_(std::move(folder)) {
+  const std::string obstacle = of_first_rank(!is_first_rank() ? "" : failure_of([&] {
+    make_directories(folder_);
+    if (!lock_.emplace(folder_ / ".lock", FileLock::Mode::try_once).held())
+      refuse("{}: another run is saving here; choose another runner.model_save_path", folder_.string());
+    remove_leftovers(folder_, is_checkpoint_name);
+    for (const auto& [name, run] : saved_runs_in(folder_)) sequence_ = std::max(sequence_, run.sequence);
+  }));
+  if (!obstacle.empty()) refuse("{}", obstacle);
+}
+
+void CheckpointWriter::save(const std::string& name, SavedRun run, const Program& program, const Shards& shards,
+                            Session& session) {
+  const Path partial = partial_folder_of(folder_ / name);
+  run.sequence = ++sequence_;
+  const std::string what = (folder_ / name).string() + " was not saved";
+  try {
+    on_all_ranks(failure_of([&] {
+                   make_directories(partial);
+                   write_shards(partial / own_file_name("model"), own_tensors(program, shards, session, is_of_model),
+                                shards);
+                   write_shards(partial / own_file_name("optimizer"),
+                                own_tensors(program, shards, session, is_of_optimizer), shards);
+                 }),
+                 what);
+    on_all_ranks(is_first_rank() ? failure_of([&] { publish(name, run); }) : "", what);
+  } catch (const Error&) {
+    if (std::error_code error; is_first_rank()) fs::remove_all(partial, error);
+    throw;
+  }
+}
+
+void CheckpointWriter::publish(const std::string& name, const SavedRun& run) const {
+  const Path target = folder_ / name, partial = partial_folder_of(target);
+  if (std::distance(fs::directory_iterator(partial), {}) != int64_t{2} * World::current().size())
+    fail("some ranks' files are missing; all nodes must share the folder");
+  Json record{{"version", kVersion}};
+  record.update(run);
+  write_file(partial / kRecord, to_text(record) + "\n");
+  // What else lies there is not ours to replace: PaddleRec saves to the same folders.
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(target, error)) {
+    if (!is_our_file(entry.path().filename()))
+      fs::copy(entry, partial / entry.path().filename(), fs::copy_options::recursive | fs::copy_options::copy_symlinks);
+  }
+  publish_folder(target);
+  if (name != kUnfinishedEpoch && fs::exists(folder_ / kUnfinishedEpoch / kRecord))
+    discard_folder(folder_ / kUnfinishedEpoch);
+}
+
+}  // namespace scoria::rec

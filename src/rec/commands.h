@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/outcome.h"
+
+namespace scoria::rec {
+
+// What train, infer and plan share.
+struct ModelOptions {
+  std::string config;
+  std::vector<std::string> overrides;
+  std::string device = "auto", precision = "auto";
+  int threads = 0;
+  int64_t top_n = 20;
+};
+
+struct TrainOptions {
+  bool resumes = false, traces = false;
+  std::optional<int64_t> stop_after;
+  double checkpoint_seconds = 600;
+  std::string gradients_folder;
+};
+
+struct InferOptions {
+  std::string predictions, report;
+};
+
+struct PlanOptions {
+  std::string target, emit;
+  int ranks = 1;
+};
+
+struct ConvertOptions {
+  std::vector<std::string> files;
+  std::string test, out, label, positive, like, delimiter, decimal;
+  std::vector<std::string> dense, sparse, ignored, missing;
+};
+
+// The value of --device that the flag and runner.use_gpu come to. Refuses use_gpu=True if no GPU is usable.
+std::string chosen_device(const ModelOptions& options);
+
+// All ranks call these two together.
+Outcome train(const ModelOptions& model, const TrainOptions& options);
+Outcome infer(const ModelOptions& model, const InferOptions& options);
+
+Outcome plan(const ModelOptions& model, const PlanOptions& options);
+Outcome convert(const ConvertOptions& options);
+
+}  // namespace scoria::rec

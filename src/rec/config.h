@@ -1,0 +1,61 @@
+#pragma once
+
+// A PaddleRec config, with its overrides.
+
+#include <map>
+#include <vector>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "graph/graph.h"
+
+namespace scoria::rec {
+
+class Config {
+ public:
+  // With no file, it is the demo's. Refuses a value of the wrong kind.
+  Config(const Path& file, const std::vector<std::string>& overrides);
+
+  // The stock model's name, or the path of a user's file.
+  const std::string& model() const { return model_; }
+  bool is_stock() const { return !model_.ends_with(".cpp"); }
+  bool is_demo() const { return is_demo_; }
+
+  bool has(const std::string& key) const { return values_.contains(key); }
+  std::string text(const std::string& key) const;
+  int64_t integer(const std::string& key) const;
+  double number(const std::string& key) const;
+  bool flag(const std::string& key) const;
+  // From the config's folder, or for an override from the current one too.
+  Path input_path(const std::string& key) const;
+
+  // Without their prefix.
+  std::map<std::string, std::string> hypers() const;
+  // Once the model has declared its own: refuses their wrong values, and warns of keys that nothing reads.
+  void check_keys(const std::vector<HyperInfo>& declared, bool warns) const;
+
+  template <class... Args>
+  [[noreturn]] void reject(const std::string& key, fmt::format_string<Args...> text, Args&&... args) const {
+    refuse("{}: {}", place_of(key), fmt::format(text, std::forward<Args>(args)...));
+  }
+
+ private:
+  struct Value {
+    std::string text;
+    enum class From : uint8_t { file, override, demo } from = From::file;
+    int line = 0;
+  };
+
+  void apply_override(const std::string& word);
+  void choose_model();
+  void check_value(const std::string& key, std::string_view type, double least) const;
+  void warn_of(const std::string& key, const std::vector<std::string>& known) const;
+  std::string place_of(const std::string& key) const;
+
+  Path file_;
+  std::map<std::string, Value> values_;
+  std::string model_;
+  bool is_demo_ = false;
+};
+
+}  // namespace scoria::rec

@@ -1,0 +1,114 @@
+#include "rec/encoding.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "data/row_text.h"
+#include "data/written_number.h"
+
+namespace scoria::rec {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Column, name, reason, is_dense, is_sparse, is_numeric, marks_missing, takes_log,
+                                   mean, deviation, first_id, categories)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Encoding, label, positive, label_counts, missing_words, columns)
+
+namespace {
+
+constexpr int kVersion = 1;
+
+}  // namespace
+
+std::string label_value(std::string_view text) {
+  std::string word = column_name(text);
+  if (word == "true" || word == "false") return word == "true" ? "1" : "0";
+  const std::optional<double> number = written_number(word, word.find(',') == std::string::npos ? '.' : ',');
+  return number ? fmt::format("{}", *number + 0.0) : word;
+}
+
+std::string label_in(const Cell& cell) {
+  std::string value = label_value(cell.text);
+  // "None" is a fair name for a class.
+  if ((cell.is_missing() && value != "none") || value == "nan") refuse("{}: the label is missing", cell.place());
+  return value;
+}
+
+std::string listed_labels(const std::map<std::string, int64_t>& counts) {
+  constexpr int kMostShown = 8;
+  std::string text;
+  for (int shown = 0; const auto& [value, rows] : counts) {
+    if (shown++ == kMostShown) return text + ", ...";
+    text += fmt::format("{}{} ({})", text.empty() ? "" : ", ", quoted_excerpt(value), count_of(rows, "row"));
+  }
+  return text;
+}
+
+int64_t Encoding::dense_count() const { return std::ranges::count_if(columns, &Column::is_dense); }
+
+int64_t Encoding::slot_count() const {
+  return std::ranges::count_if(columns, [](const Column& column) { return !column.categories.empty(); });
+}
+
+int64_t Encoding::table_rows() const {
+  return std::max<int64_t>(columns.back().first_id + std::ssize(columns.back().categories), 2);
+}
+
+void Encoding::save(const Path& folder) const {
+  Json stored{{"version", kVersion}};
+  stored.update(*this);
+  write_file(folder / kEncodingFile, to_text(stored) + "\n");
+}
+
+Encoding Encoding::load(const Path& folder) {
+  const Path file = folder / kEncodingFile;
+  try {
+    const Json stored = Json::parse(read_file(file));
+    if (stored.at("version") != kVersion) refuse("{}: it is from a newer Scoria; upgrade to open it", file.string());
+    return stored;
+  } catch (const Json::exception&) {
+    refuse("{}: damaged, or not written by scoria rec convert", file.string());
+  }
+}
+
+Encoder::Encoder(const Encoding& encoding) : encoding_(encoding) {
+  for (const Column& column : encoding.columns) {
+    if (!column.is_dense && !column.is_sparse) continue;
+    used_.push_back(&column);
+    auto& ids = ids_.emplace_back();
+    for (int64_t i = 0; i < std::ssize(column.categories); ++i) ids[column.categories[i]] = column.first_id + i;
+  }
+}
+
+std::vector<std::string> Encoder::names() const {
+  std::vector<std::string> names(used_.size());
+  std::ranges::transform(used_, names.begin(), &Column::name);
+  return names;
+}
+
+bool Encoder::is_positive(const Cell& label) const {
+  const std::string value = label_in(label);
+  // Such as "yes." for "yes", which would otherwise count as a negative.
+  if (encoding_.label_counts.size() == 2 && !encoding_.label_counts.contains(value))
+    refuse("{}: the label {} is neither of the training rows': {}", label.place(), quoted_excerpt(label.text),
+           listed_labels(encoding_.label_counts));
+  return value == encoding_.positive;
+}
+
+std::string Encoder::encode(std::span<const Cell> cells) {
+  std::string line = cells.size() > used_.size() ? fmt::format(" click:{:d}", is_positive(cells.back())) : "";
+  const auto end = std::back_inserter(line);
+  for (size_t i = 0; i < used_.size(); ++i) {
+    if (!used_[i]->is_dense) continue;
+    if (cells[i].is_missing()) ++filled_[used_[i]->name];
+    fmt::format_to(end, " dense_feature:{}", static_cast<float>(used_[i]->dense_value(cells[i])));
+  }
+  for (size_t i = 0, slot = 0; i < used_.size(); ++i) {
+    if (ids_[i].empty()) continue;
+    const auto found = ids_[i].find(used_[i]->category(cells[i]));
+    fmt::format_to(end, " {}:{}", ++slot, found != ids_[i].end() ? found->second : 0);
+  }
+  return line.substr(1) + "\n";
+}
+
+}  // namespace scoria::rec

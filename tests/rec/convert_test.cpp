@@ -1,0 +1,185 @@
+#include <arrow/io/file.h>
+#include <parquet/stream_writer.h>
+
+#include "data/written_number.h"
+#include "rec/commands.h"
+#include "rec/fixture.h"
+
+namespace scoria {
+namespace {
+
+class Convert : public RecRuns {
+ protected:
+  // Those in Lyon buy if they pay much, and the others if they pay little.
+  static bool buys(int row) { return (row % 3 == 0) == (row % 7 > 3); }
+  static const char* town(int row) { return std::array{"Lyon", "São Paulo", "NA"}.at(row % 3); }
+  static double price(int row) { return row % 7 + 0.25; }
+
+  // `~` parts the cells, and `^` is the decimal mark.
+  static std::string visits(int rows = 60) {
+    std::string text = "user_id~town~price~visits~bought\n";
+    for (int row = 0; row < rows; ++row)
+      text += fmt::format("{}~{}~{}^25~{}~{}\n", row % 11, town(row), row % 7, row % 4, buys(row) ? "yes" : "no");
+    return text;
+  }
+
+  static std::string written(const std::string& text, const std::string& delimiter = ",",
+                             const std::string& mark = ".") {
+    return replace_all(replace_all(text, "~", delimiter), "^", mark);
+  }
+
+  Json convert_file(const Path& file, rec::ConvertOptions options = {}) {
+    options.files = {file};
+    options.out = out_ = folder_ / fmt::format("out-{}", ++conversions_);
+    if (options.like.empty() && options.label.empty()) options.label = "bought";
+    return Json::parse(rec::convert(options).json);
+  }
+
+  Json convert(const std::string& text, const rec::ConvertOptions& options = {}) {
+    put(folder_ / "visits.csv", text);
+    return convert_file(folder_ / "visits.csv", options);
+  }
+
+  std::string rows_written() const {
+    return read_file(out_ / "train/part-0.txt") + read_file(out_ / "test/part-0.txt");
+  }
+
+  std::string error_for(const std::string& text, const rec::ConvertOptions& options = {}) {
+    const std::string message = error_of([&] { convert(text, options); });
+    EXPECT_FALSE(std::filesystem::exists(out_));
+    return message;
+  }
+
+  Path out_;
+  int conversions_ = 0;
+};
+
+TEST(WrittenNumbers, HaveTheirValueUnderEachMark) {
+  for (const auto& [text, with_point, with_comma] :
+       std::vector<std::tuple<const char*, std::optional<double>, std::optional<double>>>{
+           {"1.5", 1.5, {}},
+           {"-1,5", {}, -1.5},
+           {"1,234", 1234, 1.234},
+           {"1.234", 1.234, 1234},
+           {"0,125", {}, 0.125},
+           {"1,234,567.5", 1234567.5, {}},
+           {"1.234,5", {}, 1234.5},
+           {"1 234", 1234, 1234},
+           {"1,5e2", {}, 150},
+           {"+7", 7, 7},
+           {"1,2,3", {}, {}},
+           {"12x", {}, {}},
+           {"--1", {}, {}},
+           {"", {}, {}}}) {
+    EXPECT_EQ(written_number(text, '.'), with_point) << text;
+    EXPECT_EQ(written_number(text, ','), with_comma) << text;
+  }
+}
+
+TEST_F(Convert, ItSaysWhatItGuessedAndScalesByTheTrainingRows) {
+  const Json result = convert(written(visits()));
+  EXPECT_EQ(result["dense"], Json({"price", "visits"}));
+  EXPECT_EQ(result["sparse"], Json({"user_id", "town", "visits"}));
+  EXPECT_EQ(result["rows"], Json({{"train", 48}, {"validation", 0}, {"test", 12}}));
+  convert("size,colour,bought\n1.5,red,1\n3.5,blue,0\n1.5,red,0\n3.5,red,1\n4.5,green,1\n");
+  EXPECT_EQ(rows_written(),
+            "click:1 dense_feature:-1 1:1\nclick:0 dense_feature:1 1:2\nclick:0 dense_feature:-1 1:1\n"
+            "click:1 dense_feature:1 1:1\nclick:1 dense_feature:2 1:0\n");
+  EXPECT_EQ(convert(written(visits()), {.dense = {"User_ID"}, .ignored = {"town,visits"}})["sparse"], Json::array());
+}
+
+TEST_F(Convert, HowATableWasSavedChangesNothing) {
+  const std::string table = visits();
+  convert(written(table));
+  const std::string expected = rows_written();
+  const std::string quoted = "\"" + replace_all(written(table, "\",\"", ","), "\n", "\"\n\"");
+  for (const std::string& text :
+       {written(table, "\t"), written(table, ";"), written(table, ";", ","), written(table, "|"), written(table, " , "),
+        quoted.substr(0, quoted.size() - 1), "\xef\xbb\xbf" + replace_all(written(table), "\n", "\r\n\r\n"),
+        "Visits; who \"bought, and when\nbought,,,,\n,,,,\n" + written(table), "sep=;\n" + written(table, ";", ","),
+        written(replace_all(table, "user_id~town~price~visits~bought", "User_ID~ TOWN ~Price~Visits~Bought")),
+        written(replace_all(table, "\n", "~\n")), written(replace_all(table, "yes", "YES")),
+        replace_all(written(table), "ã", "\xe3")}) {
+    convert(text);
+    EXPECT_EQ(rows_written(), expected) << text.substr(0, 100);
+  }
+}
+
+TEST_F(Convert, ParquetGivesTheSameRows) {
+  using parquet::schema::PrimitiveNode;
+  const auto field = [](const char* name, parquet::Type::type type, parquet::ConvertedType::type meaning) {
+    return PrimitiveNode::Make(name, parquet::Repetition::REQUIRED, type, meaning);
+  };
+  const auto schema =
+      parquet::schema::GroupNode::Make("schema", parquet::Repetition::REQUIRED,
+                                       {field("user_id", parquet::Type::INT64, parquet::ConvertedType::INT_64),
+                                        field("Town", parquet::Type::BYTE_ARRAY, parquet::ConvertedType::UTF8),
+                                        field("price", parquet::Type::DOUBLE, parquet::ConvertedType::NONE),
+                                        field("visits", parquet::Type::FLOAT, parquet::ConvertedType::NONE),
+                                        field("bought", parquet::Type::BOOLEAN, parquet::ConvertedType::NONE)});
+  {
+    parquet::StreamWriter writer(
+        parquet::ParquetFileWriter::Open(arrow::io::FileOutputStream::Open(folder_ / "visits").ValueOrDie(),
+                                         std::static_pointer_cast<parquet::schema::GroupNode>(schema)));
+    for (int row = 0; row < 60; ++row)
+      writer << int64_t{row % 11} << town(row) << price(row) << static_cast<float>(row % 4) << buys(row)
+             << parquet::EndRow;
+  }
+  convert(written(visits()));
+  const std::string expected = rows_written();
+  convert_file(folder_ / "visits");
+  EXPECT_EQ(rows_written(), expected);
+  EXPECT_THAT(error_for(read_file(folder_ / "visits").substr(0, 300)), HasSubstr("cannot be read as Parquet"));
+}
+
+TEST_F(Convert, ABadOrAmbiguousTableIsRefusedWithItsPlace) {
+  const std::string table = written(visits());
+  EXPECT_THAT(error_for(table + "1,Lyon,2.5\n"), HasSubstr("visits.csv:62: the row has 3 cells, but the header has 5"));
+  EXPECT_THAT(error_for(table + "1,Lyon,2,5,1,no\n"), HasSubstr("a decimal comma too, needs quotes"));
+  EXPECT_THAT(error_for(table + "1,Lyon,2.5,1,\n"), HasSubstr("visits.csv:62: column 'bought': the label is missing"));
+  EXPECT_THAT(error_for(table + "1,Lyon,inf,1,no\n"),
+              HasSubstr("visits.csv:62: column 'price': 'inf' is not a finite number"));
+  EXPECT_THAT(error_for(table + "1,Lyon,2.5,NaN,no\n"),
+              HasSubstr("visits.csv:62: column 'visits': 'NaN' is not a finite number"));
+  EXPECT_THAT(error_for(table + "1,Lyon,cheap,1,no\n"),
+              HasSubstr("visits.csv:62: column 'price': 'cheap' is not a number"));
+  EXPECT_THAT(error_for(table + "1,Lyon,\"2,5\",1,no\n"),
+              HasSubstr("visits.csv:62: column 'price': '2,5' and '0.25' have different decimal marks"));
+  EXPECT_THAT(error_for(table + "1,\"Lyon,2.5,1,no\n"), HasSubstr("visits.csv:62: a quote opens here"));
+  EXPECT_THAT(error_for(table, {.label = "bough"}), HasSubstr("did you mean 'bought'?"));
+  EXPECT_THAT(error_for(table, {.positive = "y"}), HasSubstr("no row has that label; column 'bought' has 'no' ("));
+  EXPECT_THAT(error_for(replace_all(table, "town", "PRICE")), HasSubstr("two columns are named 'price'"));
+  const std::string thousands = "size;bought\n1,234;1\n2,345;0\n7;1\n8;0\n9;1\n";
+  EXPECT_THAT(error_for(thousands),
+              HasSubstr("visits.csv:2: column 'size': '1,234' could have a decimal comma or a thousands separator"));
+  convert(thousands, {.decimal = "comma"});
+  EXPECT_THAT(rows_written(), testing::StartsWith("click:1 dense_feature:-1."));
+  put(folder_ / "test.csv", replace_all(table, "yes", "yes."));
+  EXPECT_THAT(error_for(table, {.test = folder_ / "test.csv"}),
+              HasSubstr("the label 'yes.' is neither of the training rows'"));
+}
+
+TEST_F(Convert, AMissingNumberIsMarkedAndNotTakenForZero) {
+  convert("size,bought\n10.5,1\n12.5,0\n,0\nn/a,1\n0,1\n");
+  EXPECT_EQ(rows_written(),
+            "click:1 dense_feature:-1 1:2\nclick:0 dense_feature:1 1:2\nclick:0 dense_feature:0 1:1\n"
+            "click:1 dense_feature:0 1:1\nclick:1 dense_feature:-11.5 1:2\n");
+}
+
+TEST_F(Convert, ItsConfigLearnsAndScoresLaterRows) {
+  put(folder_ / "visits.csv", written(visits(3000)));
+  put(folder_ / "test.tsv", "Bought\tprice\ttown\tvisits\tuser_id\nyes\t6,25\tLyon\t1\t3\nno\t6,25\tNA\t1\t3\n");
+  EXPECT_EQ(result_of(rec("convert visits.csv --label bought --test test.tsv --out data"))["rows"]["test"], 2);
+  EXPECT_THAT(refusal(rec("convert visits.csv --label bought --out data")), HasSubstr("it exists and is not empty"));
+  EXPECT_THAT(attempt(rec("train -m data/config.yaml")).errors,
+              AllOf(HasSubstr("stopped early"), Not(HasSubstr("warning"))));
+  EXPECT_EQ(result_of(rec("infer -m data/config.yaml --predictions test.txt"))["epochs"][0]["auc"], 1);
+  put(folder_ / "new.csv", "user_id,town,price,visits\n3,Lyon,6.25,1\n3,NA,6.25,1\n");
+  EXPECT_EQ(result_of(rec("convert new.csv --like data --out new"))["has_labels"], false);
+  result_of(
+      rec("infer -m data/config.yaml --predictions new.txt -o runner.test_data_dir=new runner.infer_labels=False"));
+  EXPECT_EQ(lines_of("new.txt"), lines_of("test.txt"));
+}
+
+}  // namespace
+}  // namespace scoria

@@ -1,0 +1,96 @@
+// The seven models: on PaddleRec's samples, on emulated GPUs, and compiled for real ones.
+#include "rec/fixture.h"
+
+namespace scoria {
+namespace {
+
+class EveryModel : public RecRuns, public testing::WithParamInterface<std::string> {
+ protected:
+  static std::string name() { return Path(GetParam()).filename(); }
+  static std::optional<Path> config() { return test_data(Path("paddlerec/models") / GetParam() / "config.yaml"); }
+
+  Command shipped(const std::string& words) const {
+    Command command = rec(words);
+    command.arguments.insert(command.arguments.begin() + 3, {"-m", *config()});
+    return command;
+  }
+
+  static Environment first_methods(const std::string& target) {
+    Environment environment = emulating(target);
+    environment["SCORIA_GPU_METHOD"] = "0";
+    return environment;
+  }
+};
+
+TEST_P(EveryModel, ItsShippedConfigRunsUnchanged) {
+  if (!config() || kIsSanitized) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and no sanitizer";
+  const ProcessResult trained = attempt(shipped("train"));
+  ASSERT_EQ(trained.exit_code, 0) << trained.errors;
+  EXPECT_THAT(trained.errors, Not(HasSubstr("warning")));
+  const Json scored = result_of(shipped("infer"));
+  const size_t rows = name() == "mind" ? 499 : name() == "mmoe" ? 30 : 80;
+  EXPECT_EQ(scored["epochs"].back()["samples"], rows);
+  EXPECT_EQ(lines_of(scored["predictions"].get<std::string>()).size(), rows);
+}
+
+TEST_P(EveryModel, ItsShippedConfigRunsOnAnEmulatedGpuAsOnTheCpu) {
+  if (!config() || kIsSanitized || !is_full_run()) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and a full run";
+  const std::string words =
+      " --precision fp32 -o runner.epochs=1 runner.infer_start_epoch=0 runner.batches_per_epoch=3 runner.use_gpu=";
+  const Json expected = result_of(shipped("train" + words + "False"));
+  const Json trained = result_of(with(shipped("train" + words + "True"), first_methods("gfx942")));
+  EXPECT_EQ(trained["device"], "hip");
+  EXPECT_NEAR(trained["losses"][0], expected["losses"][0], 1e-4);
+  const char* metric = name() == "mind" ? "mean_best_score" : "loss";
+  const double on_cpu = result_of(shipped("infer" + words + "False"))["epochs"][0][metric];
+  EXPECT_NEAR(result_of(with(shipped("infer" + words + "True"), first_methods("gfx942")))["epochs"][0][metric], on_cpu,
+              1e-4 * std::abs(on_cpu));
+}
+
+TEST_P(EveryModel, ASmallOneTrainsOnAnEmulatedGpuAsOnTheCpu) {
+  const std::string more =
+      "runner.model=" + name() +
+      " runner.epochs=1 runner.demo_rows=37 runner.batches_per_epoch=5 H.optimizer.learning_rate=1e-5"
+      " H.sparse_inputs_slots=4 H.dense_input_dim=2 H.sparse_feature_dim=4 H.low_rank=4 H.bot_layer_sizes=[4]"
+      " H.top_layer_sizes=[8,2] H.expert_num=2 H.item_count=100 H.neg_samples=5 H.maxlen=6 H.embedding_dim=8"
+      " H.hidden_size=8 --top_n 3";
+  const Json expected = result_of(small("train", "cpu", more));
+  const Json trained =
+      result_of(with(small("train", "gpu", more + " --device auto"), first_methods(name() < "e" ? "gfx942" : "sm_80")));
+  EXPECT_NE(trained["device"], "cpu");
+  ASSERT_EQ(trained["losses"].size(), 5);
+  for (int step = 0; step < 5; ++step) EXPECT_NEAR(trained["losses"][step], expected["losses"][step], 1e-4);
+  const char* metric = name() == "mind" ? "mean_best_score" : "loss";
+  EXPECT_NEAR(trained["epochs"][0]["validation"][metric], expected["epochs"][0]["validation"][metric], 1e-4);
+}
+
+TEST_P(EveryModel, ItsKernelsCompileForInstinctGpus) {
+  if (!config() || kIsSanitized || (!is_full_run() && name() != "dnn"))
+    GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and a full run";
+  for (const std::string target : {"gfx942", "gfx950", "gfx1250"}) {
+    const Json plan = result_of(shipped("plan --target " + target));
+    EXPECT_GT(plan["kernels"], 10);
+    EXPECT_EQ(plan["spills"], 0) << target;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Rec, EveryModel,
+                         testing::Values("rank/dnn", "rank/wide_deep", "rank/deepfm", "rank/dcn_v2", "rank/dlrm",
+                                         "multitask/mmoe", "recall/mind"),
+                         [](const auto& test) { return Path(test.param).filename().string(); });
+
+TEST_F(RecRuns, TheDnnMemorisesItsSampleInThreeEpochs) {
+  const std::optional<Path> config = test_data("paddlerec/models/rank/dnn/config.yaml");
+  if (!config || kIsSanitized) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and no sanitizer";
+  std::vector<double> aucs;
+  for (int seed = 0; seed < 10; ++seed) {
+    Command command = rec(fmt::format("train --seed {} -m", seed));
+    command.arguments.push_back(*config);
+    aucs.push_back(result_of(command)["epochs"][2]["auc"]);
+  }
+  std::ranges::sort(aucs);
+  EXPECT_GE((aucs[4] + aucs[5]) / 2, 0.99);
+}
+
+}  // namespace
+}  // namespace scoria
