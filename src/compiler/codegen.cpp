@@ -24,8 +24,10 @@ class RowWriter : ExpressionWriter {
       const int64_t width = shape.empty() ? 1 : shape.back();
       const bool has_lines = width > 1 && statement->elements / group_.rows % width == 0;
       const int within = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(width, lanes)));
-      if (!try_to_write(*statement, lanes) && !(has_lines && try_to_write(*statement, within, width)))
-        try_to_write(*statement, 1);
+      const auto by_lines = [&](Loads loads) { return has_lines && try_to_write(*statement, within, loads, width); };
+      if (try_to_write(*statement, lanes, Loads::whole) || (2 * within >= lanes && by_lines(Loads::whole))) continue;
+      if (!try_to_write(*statement, lanes, Loads::any) && !by_lines(Loads::any))
+        try_to_write(*statement, 1, Loads::any);
     }
     kernel_.source = {declarations() + "  for (long r = begin; r < end; ++r) {\n" + body_ + "  }\n", group_.rows,
                       group_.work};
@@ -33,13 +35,20 @@ class RowWriter : ExpressionWriter {
   }
 
  private:
+  enum class Loads : uint8_t { whole, any };  // Whether a vector may be gathered lane by lane.
+
+  std::string load(int buffer, const Index& index) override {
+    has_gathered_ |= index.lanes() == Index::Lanes::scattered;
+    return ExpressionWriter::load(buffer, index);
+  }
+
   // Leaves nothing behind if the statement cannot be written with vectors.
-  bool try_to_write(const Statement& statement, int lanes, int64_t line_length = 0) {
+  bool try_to_write(const Statement& statement, int lanes, Loads loads, int64_t line_length = 0) {
     const size_t size = body_.size(), operands = kernel_.operands.size(), constants = kernel_.constants.size();
-    needs_scalar_ = false;
+    needs_scalar_ = has_gathered_ = false;
     statement.kind == Statement::Kind::reduce ? write_reduction(statement, lanes)
                                               : write_elements(statement, lanes, line_length);
-    if (!needs_scalar_ || lanes == 1) return true;
+    if (lanes == 1 || (!needs_scalar_ && (loads == Loads::any || !has_gathered_))) return true;
     body_.resize(size);
     kernel_.operands.resize(operands);
     kernel_.constants.resize(constants);
@@ -127,6 +136,7 @@ class RowWriter : ExpressionWriter {
   const Group& group_;
   const Index row_;
   std::vector<int> scratch_;
+  bool has_gathered_ = false;
 };
 
 }  // namespace

@@ -71,6 +71,10 @@ class Recomputer {
     const Node& node = function_.nodes[id];
     Facts& facts = facts_[id];
     if (facts.is_backward || !facts.is_activation || node.inputs.empty() || is_library(node.op)) return;
+    // A later lookup would keep the table from changing in place.
+    const Node& first = function_.nodes[node.inputs[0]];
+    if (node.op == Op::take && first.op == Op::state && function_.assignments.contains(static_cast<int>(first.ints[0])))
+      return;
     for (const NodeId input : node.inputs) {
       const Facts& of_input = facts_[input];
       if (of_input.is_repeated) facts.sources.insert(of_input.sources.begin(), of_input.sources.end());

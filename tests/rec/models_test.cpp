@@ -70,7 +70,13 @@ TEST_P(EveryModel, ItsKernelsCompileForInstinctGpus) {
   for (const std::string target : {"gfx942", "gfx950", "gfx1250"}) {
     const Json plan = result_of(shipped("plan --target " + target));
     EXPECT_GT(plan["kernels"], 10);
-    EXPECT_EQ(plan["spills"], 0) << target;
+    EXPECT_EQ(plan["scratch_bytes"], 0) << target;
+    // No kernel of a step spills, or passes over a whole table.
+    for (const Json& kernel : plan["kernel_list"]) {
+      if (kernel["launches"] == 0) continue;
+      EXPECT_EQ(kernel["spills"], 0) << kernel;
+      EXPECT_THAT(kernel["name"].get<std::string>(), Not(testing::ContainsRegex("1[01]00001|367983")));
+    }
   }
 }
 

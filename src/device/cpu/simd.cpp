@@ -144,13 +144,12 @@ void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* pane
   } else {
     fast_lines = 0;
   }
-  for (int64_t line = fast_steps == steps ? fast_lines : 0; line < round_up(lines, kWidth); ++line) {
+  if (lines % kWidth != 0) std::fill_n(panels + lines / kWidth * kWidth * steps, kWidth * steps, 0);
+  for (int64_t line = fast_steps == steps ? fast_lines : 0; line < lines; ++line) {
     Word* to = panels + line / kWidth * kWidth * steps + line % kWidth;
     for (int64_t step = line < fast_lines ? fast_steps : 0; step < steps; ++step) {
-      to[step * kWidth] = line >= lines
-                              ? 0
-                              : word_at<Element, kPairs>(data + line * line_stride + step * kPerWord * depth_stride,
-                                                         depth_stride, step * kPerWord + 1 < depth);
+      to[step * kWidth] = word_at<Element, kPairs>(data + line * line_stride + step * kPerWord * depth_stride,
+                                                   depth_stride, step * kPerWord + 1 < depth);
     }
   }
 }
