@@ -49,14 +49,19 @@ class Flattener {
 }  // namespace
 
 std::map<std::string, YamlValue> read_flat_yaml(const Path& file) {
+  const std::string text = read_text(file);
   try {
-    const YAML::Node root = YAML::Load(read_text(file));
+    const YAML::Node root = YAML::Load(text);
     if (!root.IsMap()) refuse("{}: expected YAML with keys and their values", file.string());
     Flattener flattener(file);
     flattener.add(root, "");
     return std::move(flattener.values);
   } catch (const YAML::Exception& error) {
-    refuse("{}:{}: not valid YAML: {}", file.string(), error.mark.line + 1, error.msg);
+    const char* hint = text.find("\n\t") != std::string::npos ? "; it must be indented with spaces, not tabs"
+                       : text.find("\u00a0") != std::string::npos
+                           ? "; the file has no-break spaces, which are not spaces to YAML"
+                           : "";
+    refuse("{}:{}: not valid YAML: {}{}", file.string(), error.mark.line + 1, error.msg, hint);
   }
 }
 

@@ -86,6 +86,12 @@ void load_checkpoint(const Path& path, const Program& program, const Shards& sha
   if (is_ours && !with_optimizer && read_saved_run(path).pending_steps > 0)
     refuse("{}: an unfinished epoch is only for --resume; name an epoch's folder", path.string());
   const StoredTensors tensors(path);
+  // A model with fewer layers would find all its tensors, and score nonsense.
+  for (const std::string& name : is_ours ? tensors.names() : std::vector<std::string>()) {
+    const bool is_moment = name.ends_with(".moment1") || name.ends_with(".moment2");
+    if (!is_moment && std::ranges::count(program.state, name, &StateInfo::name) == 0)
+      refuse("{}: it has the tensor '{}', which this config's model lacks", path.string(), name);
+  }
   for (const StateInfo& state : program.state) {
     const auto slot = session.plan().state.find(state.name);
     if (slot != session.plan().state.end() && (is_of_model(state) || (with_optimizer && is_of_optimizer(state))))

@@ -1,11 +1,14 @@
 #include "rec/columns.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <unordered_set>
 #include <utility>
 
+#include "base/console.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "data/row_text.h"
@@ -34,6 +37,12 @@ bool is_named_as_id(std::string name) {
   if (name.starts_with("column ") || name.starts_with("unnamed: ")) return true;
   std::ranges::replace_if(name, [](unsigned char letter) { return letter < 0x80 && std::isalnum(letter) == 0; }, ' ');
   return std::ranges::count(kWords, std::string_view(name).substr(name.rfind(' ') + 1)) > 0;
+}
+
+// Parquet has columns of bytes, such as hashes, which JSON could not hold.
+std::string as_text(std::string_view cell) {
+  const std::span bytes(reinterpret_cast<const unsigned char*>(cell.data()), cell.size());
+  return is_utf8(cell) ? std::string(cell) : fmt::format("0x{:02x}", fmt::join(bytes, ""));
 }
 
 double finite_number(const Cell& cell) {
@@ -77,6 +86,7 @@ class Guess {
     ++filled_;
     const std::optional<double> number = cell.number();
     numbers_ += number || written_either_way(cell.text) ? 1 : 0;
+    with_units_ += !number && has_unit(cell.text) ? 1 : 0;
     has_fractions_ |= number && *number != std::floor(*number) && std::isfinite(*number);
     has_leading_zeros_ |=
         cell.text.size() > 1 && cell.text[0] == '0' && std::isdigit(static_cast<unsigned char>(cell.text[1])) != 0;
@@ -90,6 +100,11 @@ class Guess {
       column_.is_dense = has_amounts;
       column_.is_sparse = !has_amounts || !has_fractions_;
     }
+    if (!is_chosen_ && !has_amounts && 2 * with_units_ > filled_)
+      warn(
+          "column '{}': its numbers have a unit or a sign of currency, so they count as text; remove that to use them "
+          "as amounts",
+          column_.name);
     column_.is_numeric = column_.is_dense || numbers_ == filled_;
     column_.reason = is_chosen_ ? "as asked" : has_amounts ? "numbers" : column_.is_numeric ? "ids" : "text";
   }
@@ -128,6 +143,16 @@ class Guess {
     return written_number(text, '.') || written_number(text, ',');
   }
 
+  // As "$1.50" or "2,5 kg". Without a fraction, it may as well be a name.
+  static bool has_unit(std::string_view text) {
+    constexpr std::string_view kDigits = "0123456789";
+    const size_t first = text.find_first_of(kDigits);
+    if (first == std::string_view::npos) return false;
+    const std::string_view digits = text.substr(first, text.find_last_of(kDigits) + 1 - first);
+    return digits.size() < text.size() && digits.find_first_of(".,") != std::string_view::npos &&
+           written_either_way(digits);
+  }
+
   void leave_out(const char* reason) {
     column_.is_dense = column_.is_sparse = false;
     column_.reason = reason;
@@ -143,7 +168,7 @@ class Guess {
 
   Column column_;
   bool is_ignored_ = false, is_chosen_ = false, has_fractions_ = false, has_leading_zeros_ = false;
-  int64_t rows_ = 0, filled_ = 0, numbers_ = 0;
+  int64_t rows_ = 0, filled_ = 0, numbers_ = 0, with_units_ = 0;
   Moments plain_, logs_;
   std::unordered_set<std::string> seen_;
 };
@@ -164,12 +189,12 @@ double Column::dense_value(const Cell& cell) const {
 
 std::string Column::category(const Cell& cell) const {
   if (marks_missing) return cell.is_missing() ? "" : "given";
-  if (!is_numeric) return repair_utf8(cell.text);
+  if (!is_numeric) return as_text(cell.text);
   if (cell.is_missing()) return "";
   // Digits stay text, since a long id would not survive as a double.
   if (cell.text.find_first_not_of("0123456789") == std::string_view::npos)
     return std::string(cell.text.substr(std::min(cell.text.find_first_not_of('0'), cell.text.size() - 1)));
-  return cell.number() ? fmt::format("{}", finite_number(cell)) : repair_utf8(cell.text);
+  return cell.number() ? fmt::format("{}", finite_number(cell)) : as_text(cell.text);
 }
 
 std::vector<Column> guess_columns(const std::vector<std::string>& names, const ConvertOptions& options,

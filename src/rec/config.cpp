@@ -126,11 +126,11 @@ void Config::apply_override(const std::string& word) {
   const size_t equals = word.find('=');
   if (equals == std::string::npos || equals == 0)
     refuse("-o {}: expected KEY=VALUE, as in runner.epochs=3", one_line(word));
-  std::string_view text = trimmed(std::string_view(word).substr(equals + 1));
+  std::string text(trimmed(std::string_view(word).substr(equals + 1)));
   const std::string key(trimmed(std::string_view(word).substr(0, equals)));
   if (key.starts_with(kHyperPrefix) && text.starts_with('[') && text.ends_with(']'))
-    text = text.substr(1, text.size() - 2);
-  values_[key] = {std::string(text), Value::From::override};
+    std::erase_if(text, [](char letter) { return letter == '[' || letter == ']' || letter == ' '; });
+  values_[key] = {text, Value::From::override};
   if (text.empty() && key.starts_with("runner.")) values_.erase(key);
 }
 

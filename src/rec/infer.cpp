@@ -51,7 +51,6 @@ std::map<std::string, SavedRun> saved_for(const Setup& setup, const Path& folder
   const SavedRun& latest = saved.at(latest_of(saved));
   if (const std::string name = Path(setup.config.model()).filename(); latest.model != name && setup.config.is_stock())
     refuse("{}: it holds the model {}, not {}", folder.string(), latest.model, name);
-  // A model with fewer layers would find all its tensors, and score nonsense.
   for (const HyperInfo& hyper : setup.model.program.hypers) {
     const std::string key = "hyper_parameters." + hyper.name;
     if (const Json trained = latest.settings.value(key, Json(hyper.value)); trained != hyper.value && is_first_rank())

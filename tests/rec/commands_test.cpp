@@ -78,6 +78,8 @@ TEST_F(Rec, ConfigsAreCheckedAndTheirFaultsNamed) {
               AllOf(HasSubstr("'xdeepfm'"), HasSubstr("dnn, wide_deep, deepfm, dcn_v2, dlrm, mmoe, mind")));
   EXPECT_EQ(result_of(rec("train -m xdeepfm/config.yaml -o runner.model=deepfm"))["model"], "deepfm");
   EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml")), HasSubstr("it holds the model deepfm, not dnn"));
+  result_of(with_words("H.fc_sizes=[8,8]"));
+  EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml")), HasSubstr("it has the tensor 'mlp.1'"));
   put(folder_ / "dnn/config.yaml", "runner:\n  epochs: [1\n");
   EXPECT_THAT(refusal(rec("train -m dnn/config.yaml")), ContainsRegex("config.yaml:[23]: not valid YAML"));
 }

@@ -121,9 +121,10 @@ TEST_F(Convert, ParquetGivesTheSameRows) {
     parquet::StreamWriter writer(
         parquet::ParquetFileWriter::Open(arrow::io::FileOutputStream::Open(folder_ / "visits").ValueOrDie(),
                                          std::static_pointer_cast<parquet::schema::GroupNode>(schema)));
+    // The towns are bytes that are no text.
     for (int row = 0; row < 60; ++row)
-      writer << int64_t{row % 11} << town(row) << price(row) << static_cast<float>(row % 4) << buys(row)
-             << parquet::EndRow;
+      writer << int64_t{row % 11} << std::string(1, static_cast<char>(200 + row % 3)) << price(row)
+             << static_cast<float>(row % 4) << buys(row) << parquet::EndRow;
   }
   convert(written(visits()));
   const std::string expected = rows_written();
@@ -164,6 +165,12 @@ TEST_F(Convert, AMissingNumberIsMarkedAndNotTakenForZero) {
   EXPECT_EQ(rows_written(),
             "click:1 dense_feature:-1 1:2\nclick:0 dense_feature:1 1:2\nclick:0 dense_feature:0 1:1\n"
             "click:1 dense_feature:0 1:1\nclick:1 dense_feature:-11.5 1:2\n");
+}
+
+TEST_F(Convert, NumbersWithAUnitDrawAWarning) {
+  put(folder_ / "visits.csv", replace_all(written(visits()), ".25", ".25 €"));
+  EXPECT_THAT(attempt(rec("convert visits.csv --label bought --out data")).errors,
+              HasSubstr("column 'price': its numbers have a unit"));
 }
 
 TEST_F(Convert, ItsConfigLearnsAndScoresLaterRows) {
