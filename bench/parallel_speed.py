@@ -29,10 +29,17 @@ def main() -> None:
         return float(result["tokens_per_second"])
 
     def theirs(mode: str) -> float:
-        command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+        command: list[object] = [
+            sys.executable,
+            "-m",
+            "torch.distributed.run",
+            "--standalone",
+            "--local-addr",
+            "127.0.0.1",
+        ]
         command += ["--nproc-per-node", 2, ROOT / "bench/torch_fsdp.py", "--mode", mode, "--steps", 2 + args.steps]
         command += ["--seq-len", args.seq_len, "--batch-size", args.batch_size]
-        result = measure(list(command), TUNED_MALLOC | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}).result
+        result = measure(command, TUNED_MALLOC | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}).result
         parameters.add(result["parameters"])
         return float(2 * args.batch_size * args.seq_len / mean(result["step_seconds"][2:]))
 

@@ -17,7 +17,7 @@ constexpr size_t kLongestCell = 16 << 20;
 
 struct Record {
   std::vector<std::string> cells;
-  int64_t line = 0;
+  int64_t line = 0, last_line = 0;
 
   size_t filled_cells() const { return cells.size() - std::ranges::count(cells, ""); }
 };
@@ -42,6 +42,7 @@ class Records {
         has_more = !rest_.empty();
       }
     } while (record.filled_cells() == 0);
+    record.last_line = line_;
     return true;
   }
 
@@ -107,11 +108,16 @@ std::vector<std::string> names_in(const Record& record) {
 }
 
 // Every line that could be the header, under that delimiter.
-std::vector<Header> possible_headers(const Path& file, char delimiter) {
+std::vector<Header> possible_headers(const Path& file, char delimiter, bool joins_lines) {
   std::vector<Record> lines;
   Records records(file, delimiter);
-  for (Record record; lines.size() < kMostTitleRecords + kJudgedRecords && records.next(record, /*joins_lines=*/false);)
-    lines.push_back(record);
+  try {
+    for (Record record; lines.size() < kMostTitleRecords + kJudgedRecords && records.next(record, joins_lines);)
+      lines.push_back(record);
+  } catch (const Error&) {
+    // The quote that never closes may be a title's.
+    if (!joins_lines) throw;
+  }
   std::vector<Header> headers;
   for (size_t i = 0; i < std::min(lines.size(), kMostTitleRecords); ++i) {
     const auto following = std::span(lines).subspan(i + 1, std::min(kJudgedRecords, lines.size() - i - 1));
@@ -123,8 +129,10 @@ std::vector<Header> possible_headers(const Path& file, char delimiter) {
 
 Header find_header(const Path& file, const std::string& column, char given_delimiter) {
   std::vector<Header> all, naming;
-  for (const char delimiter : given_delimiter != 0 ? std::string_view(&given_delimiter, 1) : kDelimiters)
-    std::ranges::move(possible_headers(file, delimiter), std::back_inserter(all));
+  for (const char delimiter : given_delimiter != 0 ? std::string_view(&given_delimiter, 1) : kDelimiters) {
+    for (const bool joins_lines : {true, false})
+      std::ranges::move(possible_headers(file, delimiter, joins_lines), std::back_inserter(all));
+  }
   if (all.empty()) refuse("{}: the file is empty", file.string());
   std::ranges::copy_if(all, std::back_inserter(naming),
                        [&](const Header& header) { return std::ranges::count(names_in(header.record), column) > 0; });
@@ -148,11 +156,12 @@ class DelimitedTable final : public TableFile {
 
   void for_each_row(const Visit& visit) const override {
     Records records(path(), header_.delimiter);
-    records.skip_to_line(header_.record.line + 1);
+    records.skip_to_line(header_.record.last_line + 1);
     std::vector<std::string_view> cells;
     for (Record record; records.next(record);) {
       // Files that were joined repeat their header.
       if (record.cells == header_.record.cells) continue;
+      check_quotes(record);
       check_count(record);
       cells.assign(record.cells.begin(), record.cells.end());
       cells.resize(columns().size());
@@ -161,8 +170,22 @@ class DelimitedTable final : public TableFile {
   }
 
   std::string place(int64_t number) const override { return fmt::format("{}:{}", path().string(), number); }
+  char delimiter() const override { return header_.delimiter; }
 
  private:
+  // A title that begins with a quote, and an inch mark further down, would make one cell of all the rows between.
+  void check_quotes(const Record& record) const {
+    const int64_t lines = record.last_line - record.line + 1;
+    if (lines < (header_.delimiter == '\t' ? 2 : 3)) return;
+    auto delimiters = std::ssize(record.cells) - 1;
+    for (const std::string& cell : record.cells) delimiters += std::ranges::count(cell, header_.delimiter);
+    if (delimiters != lines * (std::ssize(columns()) - 1)) return;
+    refuse(
+        "{}: a quote opens here and closes in line {}, but each of those lines looks like a row; double a quote that "
+        "is part of the text, and quote its cell",
+        place(record.line), record.last_line);
+  }
+
   // A delimiter may end a line or not, whether or not the header has one.
   void check_count(const Record& record) const {
     const size_t count = record.cells.size(), expected = columns().size();

@@ -90,14 +90,20 @@ class HistoryStream final : public BatchSource {
   std::string place() const override { return "rows up to " + lines_.place(); }
 
  private:
-  void add_row(std::string_view line, RowBatch& batch) const {
+  void add_row(std::string_view line, RowBatch& batch) {
     std::vector<int32_t> history, wanted;
     for (const std::string& word : fields_of(line, ' ')) {
       const size_t colon = word.find(':');
       if (colon == std::string::npos && !word.empty())
         refuse("{} is not of the form slot:value, as in hist_item:7", quoted_excerpt(word));
       const std::string slot = word.substr(0, colon);
-      if (slot != "hist_item" && slot != "eval_item") continue;
+      if (slot.empty() || slot == "user_id" || slot == "target_item") continue;
+      if (slot != "hist_item" && slot != "eval_item") {
+        if (ignored_.insert(slot).second)
+          warn_once(fmt::format("{}: slot {}: the model has no such slot, so it is ignored, here and further on",
+                                lines_.place(), quoted_excerpt(slot)));
+        continue;
+      }
       const int32_t item = checked_id(word.substr(colon + 1), slot, options_);
       if (item != 0) (slot == "hist_item" ? history : wanted).push_back(item);
     }
@@ -109,6 +115,7 @@ class HistoryStream final : public BatchSource {
 
   RowOptions options_;
   Lines lines_;
+  std::unordered_set<std::string> ignored_;
 };
 
 class HistorySampler final : public BatchSource {

@@ -42,7 +42,7 @@ int64_t python2_hash(std::string_view text) {
 class RowParser {
  public:
   RowParser(const TextBlock& block, const RowOptions& options)
-      : block_(block), options_(options), shape_(options.shape), line_(block.first_line) {}
+      : block_(block), options_(options), shape_(options.shape), line_(block.first_line), was_missing_(shape_.slots) {}
 
   ParsedRows run() {
     const size_t most = std::ranges::count(block_.text, '\n');
@@ -83,12 +83,12 @@ class RowParser {
     ++rows_.count;
   }
 
-  void note_fault(const char* kind, const std::string& message) {
+  void note_fault(const std::string& kind, const std::string& message) {
     rows_.warnings.try_emplace(kind, fmt::format("{}:{}: {}", block_.file.string(), line_, message));
   }
 
   static std::optional<double> number_in(std::string_view text) {
-    if (text.starts_with('+')) text.remove_prefix(1);
+    if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
     double value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
     if (error == std::errc::invalid_argument || end != text.data() + text.size()) return std::nullopt;
@@ -102,9 +102,10 @@ class RowParser {
       return;
     }
     refuse("slot dense_feature, value {}: {} {}", index + 1, quoted_excerpt(text),
-           !value                                               ? "is not a number"
-           : std::isfinite(*value) && shape_.takes_log_of_dense ? "has no finite ln(1 + x), which this model takes"
-                                                                : "is not finite, as a 32-bit float");
+           !value ? "is not a number"
+           : std::isfinite(*value) && shape_.takes_log_of_dense
+               ? "has no finite ln(1 + x), which this model takes; it needs values above -1"
+               : "is not finite, as a 32-bit float");
   }
 
   void set_label(size_t task, std::string_view text) const {
@@ -171,8 +172,9 @@ class RowParser {
     for (int slot = 0; slot < shape_.slots; ++slot) {
       if (ids_[slot] >= 0) continue;
       ids_[slot] = 0;
-      if (rows_.warnings.contains("missing")) continue;
-      note_fault("missing",
+      if (was_missing_[slot]) continue;
+      was_missing_[slot] = true;
+      note_fault(std::to_string(slot),
                  fmt::format("slot {}: it is missing, so it gets the padding id 0, here and further on", slot + 1));
     }
   }
@@ -209,8 +211,9 @@ class RowParser {
   }
 
   void read_numbers(std::string_view line) {
-    const size_t tasks = shape_.labels.size();
     const char separator = line.find(',') == std::string_view::npos ? '\t' : ',';
+    const bool has_labels = options_.needs_labels || std::ranges::count(line, separator) >= shape_.dense;
+    const size_t tasks = has_labels ? shape_.labels.size() : 0;
     split_cells(trimmed(line), separator, tasks + shape_.dense, "the labels, and then those of slot dense_feature");
     for (size_t task = 0; task < tasks; ++task) set_label(task, cells_[task]);
     for (int i = 0; i < shape_.dense; ++i) set_dense(i, cells_[tasks + i], number_in(cells_[tasks + i]));
@@ -220,6 +223,7 @@ class RowParser {
   const RowOptions& options_;
   const RowShape& shape_;
   int64_t line_;
+  std::vector<bool> was_missing_;
   ParsedRows rows_;
   // Of the row being read.
   int32_t* ids_ = nullptr;
@@ -250,15 +254,21 @@ std::optional<RowFormat> format_of_rows(std::string_view text, const RowShape& s
   const std::string_view first_word = word_at(trimmed(line).data());
   if (first_word.find(':') < first_word.find_first_of(",;") || line.find(kDensePrefix) != std::string_view::npos)
     return RowFormat::slots;
-  const bool has_header = std::isalpha(static_cast<unsigned char>(first_word[0])) != 0 || first_word[0] == '"';
+  // One bad cell does not make a header.
+  const auto is_word = [](std::string_view cell) {
+    return !cell.empty() && (std::isalpha(static_cast<unsigned char>(cell[0])) != 0 || cell[0] == '"');
+  };
+  const bool has_header = is_word(first_word) && is_word(trimmed(line.substr(line.find_first_of(",;\t") + 1)));
   if (shape.slots == 0 && !has_header) return RowFormat::numbers;
-  if (has_header || std::ranges::count(line, '\t') < kCriteoSlots) {
+  const bool takes_criteo =
+      shape.slots == kCriteoSlots && shape.dense == kCriteoRanges.size() && shape.labels.size() == 1;
+  if (has_header || std::ranges::count(line, '\t') < (takes_criteo ? 1 : kCriteoSlots)) {
     refuse(
-        "{}: it begins {}, which is neither slot text nor raw Criteo\nA table goes through scoria rec convert first.",
+        "{}: its first row is {}, which is neither slot text nor raw Criteo\nA table goes through scoria rec convert "
+        "first.",
         file.string(), quoted_excerpt(line));
   }
-  if (shape.slots == kCriteoSlots && shape.dense == kCriteoRanges.size() && shape.labels.size() == 1)
-    return RowFormat::criteo;
+  if (takes_criteo) return RowFormat::criteo;
   refuse("{}: raw Criteo has one label, 13 dense values and 26 slots, but the model takes {}, {} and {}", file.string(),
          shape.labels.size(), shape.dense, shape.slots);
 }

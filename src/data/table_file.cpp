@@ -29,6 +29,7 @@ class ParquetTable final : public TableFile {
   explicit ParquetTable(const Path& file) : TableFile(file) {
     const ParquetTableRequest request = read({file});
     name_columns(request.columns);
+    are_numbers_ = request.are_numbers;
     for (const std::string& name : request.left_out)
       warn_about(file, fmt::format("the column {} holds lists or records, so it is left out", quoted_excerpt(name)));
   }
@@ -44,6 +45,7 @@ class ParquetTable final : public TableFile {
   }
 
   std::string place(int64_t number) const override { return fmt::format("{}: row {}", path().string(), number); }
+  bool is_typed(size_t column) const override { return are_numbers_[column]; }
 
  private:
   static ParquetTableRequest read(ParquetTableRequest request) {
@@ -53,6 +55,8 @@ class ParquetTable final : public TableFile {
     if (!request.error.empty()) refuse("{}: {}", request.file, request.error);
     return request;
   }
+
+  std::vector<bool> are_numbers_;
 };
 
 }  // namespace
@@ -89,9 +93,10 @@ void refuse_missing_column(const Path& file, const std::string& column, const st
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min(found.size(), kMostShown); ++i) shown.push_back(quoted_excerpt(found[i]));
   const std::string near = closest_match(column, found);
-  refuse("{}: no header names the column {}{}\nColumns found: {}{}", file.string(), quoted_excerpt(column),
-         near.empty() ? "" : "; did you mean " + quoted_excerpt(near) + "?", fmt::join(shown, ", "),
-         found.size() > kMostShown ? ", ..." : "");
+  refuse(
+      "{}: no header names the column {}{}\nColumns found: {}{}", file.string(), quoted_excerpt(column),
+      near.empty() ? "; a table needs a line with its columns' names" : "; did you mean " + quoted_excerpt(near) + "?",
+      fmt::join(shown, ", "), found.size() > kMostShown ? ", ..." : "");
 }
 
 void require_regular_file(const Path& file) {

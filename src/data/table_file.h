@@ -22,6 +22,10 @@ class TableFile {
   // May be called again. Refuses a row with too many cells or too few.
   virtual void for_each_row(const Visit& visit) const = 0;
   virtual std::string place(int64_t number) const = 0;
+  // 0 for Parquet.
+  virtual char delimiter() const { return 0; }
+  // Whether the file stores the column as numbers, which then always come with a decimal point.
+  virtual bool is_typed(size_t /*column*/) const { return false; }
 
   const Path& path() const { return path_; }
   // As column_name gives them.

@@ -2,6 +2,7 @@
 
 // Reads one table's cells as numbers, with the decimal mark that each column is written in.
 
+#include <map>
 #include <optional>
 #include <set>
 
@@ -12,8 +13,9 @@ namespace scoria::rec {
 class CellReader {
  public:
   struct Options {
-    char mark = 0;                  // 0: guessed.
-    std::set<std::string> missing;  // In lower case, besides the usual words.
+    char mark = 0;                              // 0: guessed.
+    std::map<std::string, char> earlier_marks;  // By column: those of the first table.
+    std::set<std::string> missing;              // In lower case, besides the usual words.
   };
 
   // Reads the table once.
@@ -27,6 +29,8 @@ class CellReader {
   // Whether it stands for no number, or no label.
   bool is_missing(std::string_view cell) const;
   std::optional<double> number(size_t column, std::string_view cell) const;
+  // Of the columns in which a number has one.
+  const std::map<std::string, char>& written_marks() const { return written_marks_; }
   // Refuses a column whose numbers could be read in two ways.
   void require_clear_mark(size_t column) const;
 
@@ -42,12 +46,15 @@ class CellReader {
   };
 
   void weigh(std::string_view cell, int64_t line, Evidence& evidence) const;
-  void choose_mark(const Evidence& own, const Evidence& of_file, const std::string& column);
+  void choose_mark(const Evidence& own, const Evidence& of_file, size_t column);
+  std::optional<char> mark_from_elsewhere(const Sample& either, const Evidence& of_file,
+                                          const std::string& column) const;
 
   std::unique_ptr<TableFile> table_;
   const Options& options_;
   int64_t rows_ = 0;
   std::vector<char> marks_;
+  std::map<std::string, char> written_marks_;
   std::vector<std::string> doubts_;
 };
 

@@ -25,11 +25,6 @@ bool is_checkpoint_name(const std::string& name) {
   return name == kUnfinishedEpoch || whole_number<int32_t>(name) >= 0;
 }
 
-bool is_our_file(const std::string& name) {
-  return name == kRecord ||
-         ((name.starts_with("model") || name.starts_with("optimizer")) && name.ends_with(".safetensors"));
-}
-
 bool is_of_model(const StateInfo& state) { return state.kind != StateKind::temporary && state.parameter < 0; }
 bool is_of_optimizer(const StateInfo& state) { return state.kind == StateKind::saved && state.parameter >= 0; }
 
@@ -49,6 +44,11 @@ void on_all_ranks(const std::string& own_failure, const std::string& what) {
 }
 
 }  // namespace
+
+bool is_checkpoint_file(const std::string& name) {
+  return name == kRecord ||
+         ((name.starts_with("model") || name.starts_with("optimizer")) && name.ends_with(".safetensors"));
+}
 
 SavedRun read_saved_run(const Path& checkpoint) {
   const Path file = checkpoint / kRecord;
@@ -156,7 +156,7 @@ void CheckpointWriter::publish(const std::string& name, const SavedRun& run) con
   // What else lies there is not ours to replace: PaddleRec saves to the same folders.
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(target, error)) {
-    if (!is_our_file(entry.path().filename()))
+    if (!is_checkpoint_file(entry.path().filename()))
       fs::copy(entry, partial / entry.path().filename(), fs::copy_options::recursive | fs::copy_options::copy_symlinks);
   }
   publish_folder(target);

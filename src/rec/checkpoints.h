@@ -29,6 +29,7 @@ struct SavedRun {
   EpochProgress current;
 };
 
+bool is_checkpoint_file(const std::string& name);
 // Refuses a folder that is damaged, from a newer release or not ours.
 SavedRun read_saved_run(const Path& checkpoint);
 // By name.

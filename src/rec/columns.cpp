@@ -18,8 +18,9 @@
 namespace scoria::rec {
 namespace {
 
-// With more numbers than this, the rest of a column is taken for mistakes.
-constexpr double kMostlyNumbers = 0.9;
+// With more numbers than this, the rest of a column is taken for mistakes. Fractions are seldom names, so fewer will
+// do.
+constexpr double kMostlyNumbers = 0.9, kMostlyFractions = 0.5;
 // A column with a value beyond so many deviations has its logarithm taken.
 constexpr double kLongTail = 6;
 // Whole numbers are categories as well if they have at most so many values.
@@ -30,13 +31,14 @@ constexpr int64_t kEnoughRows = 50;
 double signed_log(double x) { return std::copysign(std::log1p(std::abs(x)), x); }
 
 bool is_named_as_id(std::string name) {
-  constexpr std::array<std::string_view, 22> kWords{"id",        "ids",     "uid",     "userid",   "itemid", "movieid",
-                                                    "productid", "user",    "item",    "movie",    "film",   "product",
-                                                    "sku",       "zip",     "zipcode", "postcode", "code",   "key",
-                                                    "account",   "session", "index",   "customer"};
-  if (name.starts_with("column ") || name.starts_with("unnamed: ")) return true;
+  // The first must be the whole name, since "revenue per customer" is an amount. The others may end one.
+  constexpr std::array<std::string_view, 10> kNames{"user",    "item",    "movie",    "film",  "product",
+                                                    "account", "session", "customer", "index", "key"};
+  constexpr std::array<std::string_view, 12> kEndings{"id",        "ids", "uid", "userid",  "itemid",   "movieid",
+                                                      "productid", "sku", "zip", "zipcode", "postcode", "code"};
+  if (name.starts_with("column ") || name.starts_with("unnamed: ") || std::ranges::count(kNames, name) > 0) return true;
   std::ranges::replace_if(name, [](unsigned char letter) { return letter < 0x80 && std::isalnum(letter) == 0; }, ' ');
-  return std::ranges::count(kWords, std::string_view(name).substr(name.rfind(' ') + 1)) > 0;
+  return std::ranges::count(kEndings, std::string_view(name).substr(name.rfind(' ') + 1)) > 0;
 }
 
 // Parquet has columns of bytes, such as hashes, which JSON could not hold.
@@ -94,8 +96,10 @@ class Guess {
 
   void choose_kind() {
     const bool is_id = (is_named_as_id(column_.name) || has_leading_zeros_) && !has_fractions_;
-    const bool has_amounts =
-        filled_ > 0 && static_cast<double>(numbers_) >= kMostlyNumbers * static_cast<double>(filled_) && !is_id;
+    const bool has_amounts = filled_ > 0 &&
+                             static_cast<double>(numbers_) >=
+                                 (has_fractions_ ? kMostlyFractions : kMostlyNumbers) * static_cast<double>(filled_) &&
+                             !is_id;
     if (!is_chosen_) {
       column_.is_dense = has_amounts;
       column_.is_sparse = !has_amounts || !has_fractions_;
@@ -105,7 +109,7 @@ class Guess {
           "column '{}': its numbers have a unit or a sign of currency, so they count as text; remove that to use them "
           "as amounts",
           column_.name);
-    column_.is_numeric = column_.is_dense || numbers_ == filled_;
+    column_.is_numeric = column_.is_dense || (numbers_ == filled_ && !has_fractions_);
     column_.reason = is_chosen_ ? "as asked" : has_amounts ? "numbers" : column_.is_numeric ? "ids" : "text";
   }
 
@@ -143,13 +147,14 @@ class Guess {
     return written_number(text, '.') || written_number(text, ',');
   }
 
-  // As "$1.50" or "2,5 kg". Without a fraction, it may as well be a name.
+  // As "$15", "45%" or "2,5 kg". Letters beside a whole number may as well be a name.
   static bool has_unit(std::string_view text) {
     constexpr std::string_view kDigits = "0123456789";
     const size_t first = text.find_first_of(kDigits);
     if (first == std::string_view::npos) return false;
     const std::string_view digits = text.substr(first, text.find_last_of(kDigits) + 1 - first);
-    return digits.size() < text.size() && digits.find_first_of(".,") != std::string_view::npos &&
+    const auto has = [&](std::string_view sign) { return text.find(sign) != std::string_view::npos; };
+    return digits.size() < text.size() && std::ranges::any_of(std::array{".", ",", "%", "$", "€", "£", "¥"}, has) &&
            written_either_way(digits);
   }
 

@@ -16,6 +16,7 @@ class Config {
   // With no file, it is the demo's. Refuses a value of the wrong kind.
   Config(const Path& file, const std::vector<std::string>& overrides);
 
+  const Path& file() const { return file_; }
   // The stock model's name, or the path of a user's file.
   const std::string& model() const { return model_; }
   bool is_stock() const { return !model_.ends_with(".cpp"); }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <deque>
 
 #include "base/console.h"
@@ -25,8 +26,6 @@ constexpr std::array kShareNames{"train", "validation", "test"};
 
 // With fewer rows, validation would be too noisy to stop by. With many, a twentieth is enough.
 constexpr int64_t kFewestToValidate = 500, kManyRows = 40000;
-// A label with more values is a measurement, and only the first of them are listed.
-constexpr size_t kMostLabelValues = 1000;
 
 std::string config_text(const Encoding& encoding, const std::array<int64_t, 3>& rows, const std::string& name) {
   const bool validates = rows[kValidation] > 0;
@@ -96,6 +95,7 @@ class Conversion {
     if (!options_.decimal.empty()) reading_.mark = options_.decimal == "comma" ? ',' : '.';
     if (!options_.like.empty()) encoding_ = Encoding::load(options_.like);
     for (const std::string& word : options_.missing) encoding_.missing_words.push_back(lower_case(word));
+    reading_.earlier_marks = encoding_.decimal_marks;
     reading_.missing.insert(encoding_.missing_words.begin(), encoding_.missing_words.end());
   }
 
@@ -105,6 +105,7 @@ class Conversion {
     open_tables(encoding_.label);
     const std::vector<std::string> names = feature_names();
     choose_positive();
+    if (options_.test.empty()) check_stride();
     encoding_.columns = guess_columns(names, options_, [&](const RowVisit& visit) {
       for_each_row(names, [&](Share share, std::span<const Cell> cells) {
         if (share == kTrain) visit(cells);
@@ -116,7 +117,9 @@ class Conversion {
     write([&](const Path& folder) {
       write_shares(encoder, folder);
       encoding_.save(folder);
-      write_file(folder / "config.yaml", config_text(encoding_, rows_, out_.filename()));
+      // A model is right only for the ids that it was trained with.
+      const std::string name = out_.filename().string() + "_" + digest(read_file(folder / kEncodingFile)).substr(0, 6);
+      write_file(folder / "config.yaml", config_text(encoding_, rows_, name));
     });
     return describe(encoder);
   }
@@ -150,6 +153,8 @@ class Conversion {
       const CellReader& table = tables_.emplace_back(
           open_table(file, column, options_.delimiter.empty() ? '\0' : options_.delimiter[0]), reading_);
       if (table.rows() == 0) refuse("{}: there are no rows under its header", file);
+      if (options_.like.empty() && tables_.size() == 1)
+        reading_.earlier_marks = encoding_.decimal_marks = table.written_marks();
       return table.rows();
     };
     for (const std::string& file : options_.files) all_rows_ += open(file);
@@ -180,7 +185,8 @@ class Conversion {
   }
 
   Share share_of(int64_t row) const {
-    if (options_.test.empty() && row % 5 == 4) return kTest;
+    if (options_.test.empty() && (is_test_scattered_ ? hash64("test " + std::to_string(row)) : row) % 5 == 4)
+      return kTest;
     // Not at a fixed stride, which could meet a pattern in the rows.
     const uint64_t one_in = all_rows_ >= kManyRows ? 20 : 10;
     return all_rows_ >= kFewestToValidate && hash64(std::to_string(row)) % one_in == 0 ? kValidation : kTrain;
@@ -219,6 +225,26 @@ class Conversion {
     if (!counts.contains(positive))
       refuse("--positive {}: no row has that label; {}", one_line(options_.positive), values);
     if (counts.size() > 2) warn("{}; all but {} count as 0", values, quoted_excerpt(positive));
+  }
+
+  // Sampled negatives may follow each positive in a fixed number, and every fifth row is then no fair sample.
+  void check_stride() {
+    constexpr double kMostDeviations = 4;
+    double rows = 0, positives = 0;
+    for_each_row({encoding_.label}, [&](Share share, std::span<const Cell> cells) {
+      if (share != kTest) return;
+      ++rows;
+      positives += label_in(cells[0]) == encoding_.positive ? 1 : 0;
+    });
+    const double expected = rows * positive_share();
+    is_test_scattered_ =
+        std::abs(positives - expected) > kMostDeviations * std::sqrt(expected * (1 - positive_share()));
+    if (is_test_scattered_)
+      note("the labels follow a pattern, so a random fifth of the rows is held out, and not every fifth");
+  }
+
+  double positive_share() const {
+    return static_cast<double>(encoding_.label_counts.at(encoding_.positive)) / static_cast<double>(all_rows_);
   }
 
   // The files appear only once all are written.
@@ -281,14 +307,12 @@ class Conversion {
     const Path config = Path(options_.out) / "config.yaml";
     for (size_t share = 0; share < rows_.size(); ++share) result["rows"][kShareNames.at(share)] = rows_.at(share);
     result["config"] = config.string();
-    const double positives =
-        static_cast<double>(encoding_.label_counts.at(encoding_.positive)) / static_cast<double>(all_rows_);
     return {fmt::format("{}--dense, --sparse and --ignore change a guess.\n\nlabel: {} is {} in {:.1f}% of the "
                         "rows\nrows:  {} to train on, {} to stop by, {} to test on\n"
                         "Train with: scoria rec train -m {}\n",
-                        table.text(), one_line(encoding_.label), quoted_excerpt(encoding_.positive), 100 * positives,
-                        with_commas(rows_[kTrain]), with_commas(rows_[kValidation]), with_commas(rows_[kTest]),
-                        shell_word(config.string())),
+                        table.text(), one_line(encoding_.label), quoted_excerpt(encoding_.positive),
+                        100 * positive_share(), with_commas(rows_[kTrain]), with_commas(rows_[kValidation]),
+                        with_commas(rows_[kTest]), shell_word(config.string())),
             to_text(result)};
   }
 
@@ -297,6 +321,7 @@ class Conversion {
   CellReader::Options reading_;
   std::deque<CellReader> tables_;  // The test table is the last.
   int64_t all_rows_ = 0;           // Of the others.
+  bool is_test_scattered_ = false;
   Encoding encoding_;
   std::array<int64_t, kShareNames.size()> rows_{};
 };

@@ -6,13 +6,14 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/row_text.h"
+#include "data/text_reader.h"
 #include "data/written_number.h"
 
 namespace scoria::rec {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Column, name, reason, is_dense, is_sparse, is_numeric, marks_missing, takes_log,
                                    mean, deviation, first_id, categories)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Encoding, label, positive, label_counts, missing_words, columns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Encoding, label, positive, label_counts, missing_words, decimal_marks, columns)
 
 namespace {
 
@@ -22,6 +23,8 @@ constexpr int kVersion = 1;
 
 std::string label_value(std::string_view text) {
   std::string word = column_name(text);
+  // The census tables end their test rows with a full stop.
+  if (word.size() > 1 && word.ends_with('.')) word.pop_back();
   if (word == "true" || word == "false") return word == "true" ? "1" : "0";
   const std::optional<double> number = written_number(word, word.find(',') == std::string::npos ? '.' : ',');
   return number ? fmt::format("{}", *number + 0.0) : word;
@@ -88,10 +91,14 @@ std::vector<std::string> Encoder::names() const {
 
 bool Encoder::is_positive(const Cell& label) const {
   const std::string value = label_in(label);
-  // Such as "yes." for "yes", which would otherwise count as a negative.
-  if (encoding_.label_counts.size() == 2 && !encoding_.label_counts.contains(value))
-    refuse("{}: the label {} is neither of the training rows': {}", label.place(), quoted_excerpt(label.text),
-           listed_labels(encoding_.label_counts));
+  if (encoding_.label_counts.size() < kMostLabelValues && !encoding_.label_counts.contains(value)) {
+    const std::string known = listed_labels(encoding_.label_counts);
+    if (encoding_.label_counts.size() == 2)
+      refuse("{}: the label {} is neither of the training rows', {}; write it as they do", label.place(),
+             quoted_excerpt(label.text), known);
+    warn_about(label.reader.table().path(),
+               fmt::format("the label {} counts as 0; the training rows have only {}", quoted_excerpt(value), known));
+  }
   return value == encoding_.positive;
 }
 

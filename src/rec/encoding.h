@@ -11,6 +11,8 @@
 namespace scoria::rec {
 
 constexpr const char* kEncodingFile = "columns.json";
+// A label with more values is a measurement, and only the first of them are counted.
+constexpr size_t kMostLabelValues = 1000;
 
 // Without letter case, and the same for all ways to write a number or a truth value.
 std::string label_value(std::string_view text);
@@ -19,6 +21,7 @@ struct Encoding {
   std::string label, positive;
   std::map<std::string, int64_t> label_counts;  // In the training rows.
   std::vector<std::string> missing_words;
+  std::map<std::string, char> decimal_marks;
   std::vector<Column> columns;
 
   int64_t dense_count() const;

@@ -42,6 +42,7 @@ std::vector<int64_t> epochs_to_score(const Config& config, const Path& folder,
 
 std::map<std::string, SavedRun> saved_for(const Setup& setup, const Path& folder) {
   std::map<std::string, SavedRun> saved = saved_runs_in(folder);
+  saved.erase(kUnfinishedEpoch);
   if (std::error_code error; saved.empty()) {
     refuse("{}: {}", folder.string(),
            fs::exists(folder / "0/rec.pdparams", error)
@@ -59,16 +60,26 @@ std::map<std::string, SavedRun> saved_for(const Setup& setup, const Path& folder
   return saved;
 }
 
+bool is_input(const Path& file, const Setup& setup) {
+  std::error_code error;
+  const auto is_it = [&](const Path& input) { return fs::equivalent(input, file, error); };
+  for (const Part part : {Part::train, Part::validation, Part::test}) {
+    // Scoring needs no training rows, so they may be missing.
+    bool is_data = false;
+    failure_of([&] { is_data = std::ranges::any_of(setup.rows(part).files, is_it); });
+    if (is_data) return true;
+  }
+  return is_it(setup.config.file()) || is_it(setup.config.model()) || is_checkpoint_file(file.filename());
+}
+
 Path output_file(const std::string& flag, const std::string& given, const Path& usual, const Setup& setup) {
   const Path file = given.empty() ? usual : Path(given);
   std::error_code error;
   if (fs::exists(file, error) && !fs::is_regular_file(file, error))
     refuse("{} {}: it must be a plain file", flag, file.string());
-  for (const Path& input : setup.rows(Part::test).files) {
-    if (fs::equivalent(input, file, error)) refuse("{} {}: that is the data itself", flag, file.string());
-  }
+  if (is_input(file, setup)) refuse("{} {}: that is the data, the config or a checkpoint", flag, file.string());
   if (is_first_rank() && file.has_parent_path()) make_directories(file.parent_path());
-  return fs::weakly_canonical(file, error);
+  return fs::weakly_canonical(fs::absolute(file), error);
 }
 
 }  // namespace
@@ -86,6 +97,7 @@ Outcome infer(const ModelOptions& model, const InferOptions& options) {
   setup.open(Part::test)->next(first);
   const Path predictions_file = output_file("--predictions", options.predictions, folder / "predictions.txt", setup);
   const Path report_file = output_file("--report", options.report, folder / "report.html", setup);
+  if (predictions_file == report_file) refuse("--predictions and --report name the same file");
   std::optional<AtomicFile> predictions;
   if (is_first_rank()) predictions.emplace(predictions_file);
 

@@ -9,6 +9,7 @@
 #include "rec/evaluation.h"
 #include "rec/log.h"
 #include "rec/report.h"
+#include "rec/training_data.h"
 #include "train/agreement.h"
 #include "train/language_model.h"
 #include "train/loop.h"
@@ -20,42 +21,6 @@ namespace {
 // The result lists the losses of so many first steps.
 constexpr size_t kListedSteps = 100;
 constexpr double kFirstEstimateSeconds = 5, kEstimateSeconds = 60;
-
-class TrainingData {
- public:
-  // Reads the first rows, so that most faults show before a device has any work.
-  explicit TrainingData(const Setup& setup) : config_(setup.config), options_(setup.rows(Part::train)) {
-    if (setup.shape().is_retrieval()) interactions_.emplace(options_);
-    RowBatch first;
-    RowOptions in_order = options_;
-    in_order.shuffled_rows = 0;
-    if (!interactions_ && !stream_rows(in_order)->next(first))
-      refuse("{}: there are no rows to train on", options_.files[0].string());
-    if (!interactions_ && first.count < options_.batch && config_.flag("runner.drop_last"))
-      config_.reject("runner.drop_last", "the data has {}, and a batch has {}", count_of(first.count, "row"),
-                     options_.batch);
-    if (setup.has(Part::validation)) setup.open(Part::validation)->next(first);
-  }
-
-  std::unique_ptr<BatchSource> open(int64_t epoch) {
-    options_.seed = hash64(fmt::format("{} {}", config_.integer("runner.seed"), epoch));
-    return interactions_ ? interactions_->sample(options_.seed, config_.integer("runner.batches_per_epoch"))
-                         : stream_rows(options_);
-  }
-
-  // Of the files' names and sizes.
-  std::string fingerprint() const {
-    Digest all;
-    for (const Path& file : options_.files)
-      all.add(fmt::format("{} {}\n", file.filename().string(), std::filesystem::file_size(file)));
-    return all.finish();
-  }
-
- private:
-  const Config& config_;
-  RowOptions options_;
-  std::optional<Interactions> interactions_;
-};
 
 Json deciding_settings(const Setup& setup) {
   const Config& config = setup.config;
@@ -69,6 +34,7 @@ Json deciding_settings(const Setup& setup) {
   for (const char* key : {"hyper_parameters.optimizer.learning_rate", "hyper_parameters.optimizer.epsilon",
                           "hyper_parameters.optimizer.clip_by_norm"})
     settings[key] = config.number(key);
+  settings["runner.validation_data_dir"] = setup.has(Part::validation) ? "set" : "unset";
   for (const HyperInfo& hyper : setup.model.program.hypers) settings["hyper_parameters." + hyper.name] = hyper.value;
   return settings;
 }
@@ -160,7 +126,11 @@ class Trainer final : TrainingLoop {
   Ending run_epoch() {
     run_.current.aucs.resize(setup_.shape().labels.size());
     source_ = data_.open(epoch());
-    for (int64_t skipped = 0; skipped < run_.current.batches; ++skipped) source_->next(batch_);
+    for (int64_t skipped = 0; skipped < run_.current.batches; ++skipped) {
+      if (source_->next(batch_)) continue;
+      refuse("{}: the run had read {} batches of epoch {}, but the data now has {}", writer_.folder().string(),
+             run_.current.batches, epoch(), skipped);
+    }
     has_epoch_ended_ = false;
     pace_ = {};
     clock_ = {};
@@ -283,6 +253,8 @@ class Trainer final : TrainingLoop {
     settle();
     Json result{{"epoch", epoch()}};
     set_metric(result, "auc", setup_.shape(), [&](size_t task) { return current.aucs[task].value(); });
+    if (epoch() == 0 && result["auc"].is_null() && !current.aucs.empty() && is_first_rank())
+      warn("all training rows have one label, so there is nothing to tell apart");
     const auto samples = static_cast<double>(current.samples);
     result.update({{"loss", current.losses / samples},
                    {"samples", current.samples},

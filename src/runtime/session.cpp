@@ -27,7 +27,7 @@ void require_memory(int64_t needed, int64_t of_state, uint64_t available) {
   if (static_cast<uint64_t>(needed) <= available) return;
   refuse(
       "the model needs {} of memory ({} for weights, gradients and optimizer state), but {} is available\n"
-      "Choose a smaller model, --batch-size or --seq-len; `scoria plan` shows the need without training.",
+      "Choose a smaller model, batch or context; `plan` shows the need without training.",
       format_bytes(needed), format_bytes(of_state), format_bytes(available));
 }
 

@@ -1,4 +1,4 @@
-"""Checks the seven models against PaddleRec's own, in the checkout that PADDLEREC names, and metrics against sklearn."""
+"""Checks the seven models against PaddleRec's own, in the checkout that PADDLEREC names, and the metrics too."""
 
 import importlib.util
 import os

@@ -41,8 +41,17 @@ TEST_F(Rec, ItPrintsPaddleRecsLinesAndScoresEveryRowInOrder) {
   }
   EXPECT_THAT(read_file(folder_ / "out/report.html"),
               AllOf(HasSubstr("ROC curve of click"), HasSubstr("AUC by epoch")));
-  EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml --predictions dnn/data/rows.txt")),
-              HasSubstr("that is the data itself"));
+  EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml --predictions dnn/data/rows.txt")), HasSubstr("that is the data"));
+  EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml --predictions dnn/config.yaml")),
+              HasSubstr("the config or a checkpoint"));
+  EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml --predictions p.txt --report ./p.txt")),
+              HasSubstr("name the same file"));
+  // A new run that has finished no epoch leaves those of the last to be scored.
+  result_of(rec("train -m dnn/config.yaml --stop-after 30"));
+  EXPECT_EQ(result_of(rec("infer -m dnn/config.yaml"))["epochs"].size(), 2);
+  put_config(slot_rows(10));
+  EXPECT_THAT(refusal(rec("train -m dnn/config.yaml --resume")),
+              HasSubstr("had read 30 batches of epoch 0, but the data now has 5"));
 }
 
 TEST_F(Rec, AShortBatchTrainsAsItsRowsAloneWould) {

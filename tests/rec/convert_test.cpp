@@ -152,12 +152,43 @@ TEST_F(Convert, ABadOrAmbiguousTableIsRefusedWithItsPlace) {
   EXPECT_THAT(error_for(replace_all(table, "town", "PRICE")), HasSubstr("two columns are named 'price'"));
   const std::string thousands = "size;bought\n1,234;1\n2,345;0\n7;1\n8;0\n9;1\n";
   EXPECT_THAT(error_for(thousands),
-              HasSubstr("visits.csv:2: column 'size': '1,234' could have a decimal comma or a thousands separator"));
+              HasSubstr("visits.csv:2: column 'size': '1,234' could have a decimal mark or a thousands separator"));
   convert(thousands, {.decimal = "comma"});
   EXPECT_THAT(rows_written(), testing::StartsWith("click:1 dense_feature:-1."));
-  put(folder_ / "test.csv", replace_all(table, "yes", "yes."));
+  put(folder_ / "test.csv", replace_all(table, "yes", "yep"));
   EXPECT_THAT(error_for(table, {.test = folder_ / "test.csv"}),
-              HasSubstr("the label 'yes.' is neither of the training rows'"));
+              HasSubstr("the label 'yep' is neither of the training rows'"));
+}
+
+TEST_F(Convert, APointBeforeThreeDigitsIsReadByItsFileOrRefused) {
+  const auto with_other = [](const std::string& other) {
+    return "size~other~bought\n1.000~" + other + "~1\n3.000~" + other + "~0\n1.000~2~0\n3.000~2~1\n500~2~0\n";
+  };
+  const auto last_size = [&] { return split(read_file(out_ / "test/part-0.txt"), ' ').at(1); };
+  convert(written(with_other("7")));
+  EXPECT_EQ(last_size(), "dense_feature:498");
+  for (const std::string& text : {written(with_other("7"), ";"), written(with_other("\"3,7\""))})
+    EXPECT_THAT(error_for(text), HasSubstr("'1.000' could have a decimal mark or a thousands separator"));
+  convert(written(with_other("3,7"), ";"));
+  EXPECT_EQ(last_size(), "dense_feature:-1.5");
+  convert("other;size\n2;4.000\n", {.like = out_});
+  EXPECT_THAT(read_file(out_ / "part-0.txt"), testing::StartsWith("dense_feature:2 "));
+}
+
+TEST_F(Convert, QuotesHoldLineBreaksButSwallowNoRows) {
+  EXPECT_EQ(convert(replace_all(replace_all(written(visits()), "price", "\"unit\nprice\""), "Lyon",
+                                "\"Lyon,\nFrance\""))["dense"],
+            Json({"unit price", "visits"}));
+  EXPECT_THAT(error_for(written(visits() + "1~\"Lyon~1^5~1~no\n2~Metz~1^5~1~no\n3~12\"~1^5~1~no\n", "\t")),
+              HasSubstr("visits.csv:62: a quote opens here and closes in line 64"));
+}
+
+TEST_F(Convert, LabelsInAPatternAreStillSplitFairly) {
+  std::string text = "spent per customer,bought\n";
+  for (int row = 0; row < 400; ++row) text += fmt::format("{},{:d}\n", 7 * row, row % 5 == 4);
+  EXPECT_EQ(convert(text)["dense"], Json({"spent per customer"}));
+  for (const char* share : {"train", "test"})
+    EXPECT_THAT(read_file(out_ / share / "part-0.txt"), AllOf(HasSubstr("click:0"), HasSubstr("click:1")));
 }
 
 TEST_F(Convert, AMissingNumberIsMarkedAndNotTakenForZero) {

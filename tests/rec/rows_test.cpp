@@ -110,6 +110,8 @@ TEST_F(RowFiles, RawCriteoGivesPaddleRecsIdsAndAFiniteScale) {
               testing::Pointwise(testing::FloatEq(), {std::log(1.5F), 0.0F, 0.0F, std::log(2.0F)}));
   EXPECT_THAT(error_of([&] { read(criteo_row("1") + criteo_row("1\t")); }),
               HasSubstr("rows:2: the row has 41 values, not 40"));
+  EXPECT_THAT(error_of([&] { read("x" + criteo_row("1")); }), HasSubstr("rows:1: slot click: the label 'x1'"));
+  EXPECT_THAT(error_of([&] { read("1\t2\t3\n"); }), HasSubstr("rows:1: the row has 3 values, not 40"));
   options_.criteo_hash = CriteoHash::xxh32;
   EXPECT_EQ(read(criteo_row("1")).ids[0], 189102);
 }
@@ -120,6 +122,8 @@ TEST_F(RowFiles, OtherFormatsAreNamed) {
   options_.shape = {.dense = 2, .ids = 1, .labels = {"marital", "income"}};
   EXPECT_THAT(read("0, 1,2.5,3\r\n").dense, ElementsAre(2.5, 3));
   EXPECT_THAT(error_of([&] { read("0,1,2,3\n0,,2,3"); }), HasSubstr("rows:2: slot income: the label is missing"));
+  options_.needs_labels = false;
+  EXPECT_THAT(read("2,3\n0,1,4,5").dense, ElementsAre(2, 3, 4, 5));
 }
 
 TEST_F(RowFiles, ShufflingKeepsEachRowWholeAndFollowsTheSeed) {

@@ -32,6 +32,7 @@ struct ParquetTableRequest {
   // Results.
   std::string error;
   std::vector<std::string> columns;
+  std::vector<bool> are_numbers;
   std::vector<std::string> left_out;  // Those that hold lists or records.
 };
 

@@ -37,8 +37,11 @@ arrow::Status read(ParquetTableRequest& request) {
   ARROW_RETURN_NOT_OK(builder.OpenFile(request.file, /*memory_map=*/false, properties));
   ARROW_ASSIGN_OR_RAISE(const auto file, builder.properties(batches)->Build());
   ARROW_ASSIGN_OR_RAISE(const auto reader, file->GetRecordBatchReader());
-  for (const std::shared_ptr<arrow::Field>& field : reader->schema()->fields())
-    (arrow::is_nested(*field->type()) ? request.left_out : request.columns).push_back(field->name());
+  for (const std::shared_ptr<arrow::Field>& field : reader->schema()->fields()) {
+    const arrow::DataType& type = *field->type();
+    (arrow::is_nested(type) ? request.left_out : request.columns).push_back(field->name());
+    if (!arrow::is_nested(type)) request.are_numbers.push_back(arrow::is_numeric(type) || arrow::is_decimal(type));
+  }
   while (request.on_row) {
     ARROW_ASSIGN_OR_RAISE(const auto batch, reader->Next());
     if (batch == nullptr) break;
