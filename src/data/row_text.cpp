@@ -121,7 +121,8 @@ class RowParser {
   const char* read_usual_id(const char* at) const {
     int64_t slot = 0, id = 0;
     for (int digits = 0; digits < 6 && is_digit(*at); ++digits) slot = 10 * slot + (*at++ - '0');
-    if (*at != ':' || slot < 1 || slot > shape_.slots || ids_[slot - 1] >= 0 || !is_digit(*++at)) return nullptr;
+    if (*at != ':' || slot < 1 || slot > shape_.slots || ids_[slot - 1] >= 0 || !is_digit(at[1])) return nullptr;
+    ++at;
     for (int digits = 0; digits < 12 && is_digit(*at); ++digits) id = 10 * id + (*at++ - '0');
     if (!is_end(*at) || id >= shape_.ids) return nullptr;
     ids_[slot - 1] = static_cast<int32_t>(id);
@@ -251,7 +252,7 @@ std::optional<RowFormat> format_of_rows(std::string_view text, const RowShape& s
   for (; line.empty() && !text.empty(); text.remove_prefix(text.find('\n') + 1))
     line = line_content(text.substr(0, text.find('\n')));
   if (line.empty()) return std::nullopt;
-  const std::string_view first_word = word_at(trimmed(line).data());
+  const std::string_view first_word = word_at(&trimmed(line).front());
   if (first_word.find(':') < first_word.find_first_of(",;") || line.find(kDensePrefix) != std::string_view::npos)
     return RowFormat::slots;
   // One bad cell does not make a header.

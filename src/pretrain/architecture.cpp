@@ -102,7 +102,7 @@ class ConfigReader {
 
  private:
   template <class T>
-  T value(const Json& object, const char* key, T otherwise) const {
+  T value(const Json& object, const char* key, const T& otherwise) const {
     try {
       return object.contains(key) && !object[key].is_null() ? object[key].get<T>() : otherwise;
     } catch (const Json::exception&) {

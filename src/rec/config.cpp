@@ -161,7 +161,7 @@ void Config::check_value(const std::string& key, std::string_view type, double l
   if (type == "int" && !(whole_number<int32_t>(value) >= least))
     reject(key, "expected a whole number{} up to {}, not {}", from, with_commas(INT32_MAX), quoted_excerpt(value));
   const double real = value.find_first_of(", '") == std::string::npos ? written_number(value, '.').value_or(NAN) : NAN;
-  if (type == "float" && !(std::isfinite(real) && real >= least))
+  if (type == "float" && (!std::isfinite(real) || real < least))
     reject(key, "expected a number{}, not {}", from, quoted_excerpt(value));
 }
 
@@ -177,7 +177,7 @@ bool Config::flag(const std::string& key) const { return truth_of(text(key)).val
 
 Path Config::input_path(const std::string& key) const {
   if (!has(key)) reject(key, "it is missing, and must name a file or a folder");
-  const Path given = text(key), from_config = file_.parent_path() / given;
+  Path given = text(key), from_config = file_.parent_path() / given;
   std::error_code error;
   if (fs::exists(from_config, error)) return from_config;
   if (values_.at(key).from == Value::From::override && fs::exists(given, error)) return given;

@@ -81,7 +81,7 @@ BuiltRecipe::BuiltRecipe(RecipeSource source)
   compile(copy_of(source_.path), copy_of(source_.path).parent_path());
 }
 
-BuiltRecipe::BuiltRecipe(Stock stock)
+BuiltRecipe::BuiltRecipe(const Stock& stock)
     : work_(scoria_home() / "work"),
       source_{stock_source(stock.name)},
       name_(stock.name),

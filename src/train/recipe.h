@@ -19,7 +19,7 @@ class BuiltRecipe {
   struct Stock {
     std::string name;
   };
-  explicit BuiltRecipe(Stock stock);
+  explicit BuiltRecipe(const Stock& stock);
 
   // In a child process, so that a recipe that crashes or hangs gives an error. Sets settings.recipe.
   Program record(RunSettings& settings) const;

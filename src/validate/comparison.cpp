@@ -53,7 +53,8 @@ void Comparison::compare_tensors(double Errors::* kind, const std::string& subje
     if (!name.ends_with(".weight")) continue;
     if (ours.shape_of(name) != theirs.shape_of(name))
       return complain(fmt::format("{} {} has another shape", subject, name));
-    note_error(kind, relative_error(values_of(ours, name), values_of(theirs, name)), subject + " " + name);
+    note_error(kind, relative_error(values_of(ours, name), values_of(theirs, name)),
+               fmt::format("{} {}", subject, name));
   }
 }
 

@@ -7,7 +7,7 @@
 namespace scoria {
 
 MATCHER_P2(IsWithin, share, expected, "") {
-  const Values ours = arg, theirs = expected;
+  const Values &ours = arg, &theirs = expected;
   return ours.size() == theirs.size() &&
          std::ranges::equal(ours, theirs, [&](double a, double b) { return std::abs(a - b) <= share * std::abs(b); });
 }

@@ -74,7 +74,7 @@ TEST(TableAdam, EqualsAdamOnEveryRowOrOnThoseThatAreRead) {
       inputs["adam"] = coefficients(done);
       run_function(session, "step", inputs);
       expected.step(inputs, done + 1, is_lazy);
-      if (is_lazy || !(must_settle(done + 1, ++pending) || done + 1 == kSteps)) continue;
+      if (is_lazy || (!must_settle(done + 1, ++pending) && done + 1 < kSteps)) continue;
       run_function(session, "settle", {{"adam", coefficients(done + 1)}});
       pending = 0;
       ++settlings;

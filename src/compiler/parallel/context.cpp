@@ -69,7 +69,8 @@ std::vector<NodeId> ContextAttention::on_gathered(const Node& attention) {
     for (size_t i = 0; is_backward(attention) && i < totals.size(); ++i) {
       std::vector<NodeId> pieces{out_.as(halves.at(half)[i + 1], DType::f32)};
       Dims unseen = whole;
-      if ((unseen[kPositions] -= seen) > 0) pieces.push_back(out_.filled(DType::f32, unseen, 0));
+      unseen[kPositions] -= seen;
+      if (unseen[kPositions] > 0) pieces.push_back(out_.filled(DType::f32, unseen, 0));
       accumulate(totals.at(i), out_.concat(pieces, kPositions));
     }
   }
