@@ -74,6 +74,8 @@ void Comparison::compare_rec(const Path& actual_gradients, const Path& expected_
   const auto with_scores = [](Json result) {
     const Json scores = result.at("epochs").at(0).at("validation");
     result["validation_losses"] = {scores.at(scores.at("loss").is_null() ? "mean_best_score" : "loss")};
+    // Over many steps, a ReLU is likely to tip somewhere. The losses hardly show that, but a norm does.
+    result["grad_norms"] = {result.at("grad_norms").at(0)};
     return result;
   };
   compare_results("against the CPU", with_scores(actual), with_scores(expected));

@@ -22,6 +22,7 @@ using pretrain::Job;
 using pretrain::Override;
 
 constexpr double kRunSeconds = 1800;
+constexpr size_t kRecSeeds = 3;
 // A process has buffers of its own, its runtime's and its transport's besides the plan's.
 constexpr double kMemoryShare = 0.05, kOtherCpuMegabytes = 16, kOtherGpuMegabytes = 2048;
 
@@ -159,22 +160,14 @@ class Validator {
     const Flavor& flavor = *next.flavor;
     const auto add = [&](const std::string& folder, int ranks, const char* device) {
       Task& task = tasks_[folder] = {folder, out_ / folder, ranks};
-      std::vector<std::string> command{"rec",
-                                       "train",
-                                       "--ngpu",
-                                       std::to_string(ranks),
-                                       "--device",
-                                       device,
-                                       "--precision",
-                                       options_.precision,
-                                       "--save-gradients",
-                                       gradients_of(task, 0),
-                                       "--json",
-                                       "-o",
-                                       "runner.model_save_path=" + (task.folder / "model").string()};
-      for (const std::vector<std::string>& words : {rec_sizes(is_tiny_), flavor.rec})
-        command.insert(command.end(), words.begin(), words.end());
-      task.commands.push_back(std::move(command));
+      for (size_t seed = 0; seed < kRecSeeds; ++seed) {
+        std::vector<std::string>& command = task.commands.emplace_back(rec_arguments(is_tiny_, flavor.rec));
+        command.insert(command.end(),
+                       {"runner.model_save_path=" + (task.folder / "model").string(), "--seed", std::to_string(seed)});
+        command.insert(command.end(),
+                       {"--ngpu", std::to_string(ranks), "--device", device, "--precision", options_.precision});
+        command.insert(command.end(), {"--save-gradients", gradients_of(task, seed), "--json"});
+      }
       return order_.emplace_back(&task);
     };
     const std::string twin = "baselines/cpu-" + digest(fmt::format("{}", fmt::join(flavor.rec, " "))).substr(0, 8);
@@ -268,11 +261,21 @@ class Validator {
     settle(next, comparison.complaint().empty() ? "passed" : "failed", comparison.complaint());
   }
 
+  // Now and then rounding tips a ReLU, and so changes a gradient far beyond rounding. A fault shows under every seed,
+  // so the middle one is judged.
+  static void compare_rec(const Task& actual, const Task& expected, Comparison& comparison) {
+    std::vector<Comparison> seeds(kRecSeeds, comparison);
+    for (size_t seed = 0; seed < kRecSeeds; ++seed)
+      seeds[seed].compare_rec(gradients_of(actual, seed), gradients_of(expected, seed), actual.results[seed],
+                              expected.results[seed]);
+    std::ranges::sort(seeds, {},
+                      [](const Comparison& one) { return std::pair(!one.complaint().empty(), one.worst().gradient); });
+    comparison = seeds[kRecSeeds / 2];
+  }
+
   static void compare(const Case& next, const Task& actual, const Task& expected, const std::string& which,
                       Comparison& comparison) {
-    if (!next.flavor->rec.empty())
-      return comparison.compare_rec(gradients_of(actual, 0), gradients_of(expected, 0), actual.results[0],
-                                    expected.results[0]);
+    if (!next.flavor->rec.empty()) return compare_rec(actual, expected, comparison);
     for (size_t run = 0; run < next.flavor->runs.size(); ++run) {
       const std::string subject = fmt::format("{}run {}", which, run + 1);
       comparison.compare_gradients(subject, gradients_of(actual, run), gradients_of(expected, run));

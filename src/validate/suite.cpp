@@ -1,5 +1,7 @@
 #include "validate/suite.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <sstream>
 
@@ -123,11 +125,12 @@ Overrides tiny_sizes() {
       "--model.vocab_size 512 --training.seq_len 32 --validation.seq_len 32 --validation.steps 2");
 }
 
-std::vector<std::string> rec_sizes(bool is_tiny) {
-  return words_in(
-      fmt::format("runner.epochs=1 runner.batches_per_epoch=20 hyper_parameters.optimizer.learning_rate=1e-4 {}",
-                  is_tiny ? "runner.train_batch_size=16 runner.infer_batch_size=32 runner.demo_rows=315"
-                          : "runner.train_batch_size=512 runner.demo_rows=10000"));
+std::vector<std::string> rec_arguments(bool is_tiny, const std::vector<std::string>& overrides) {
+  const int batch = is_tiny ? 16 : 128;
+  return words_in(fmt::format(
+      "rec train -o runner.epochs=1 runner.batches_per_epoch=20 hyper_parameters.optimizer.learning_rate=1e-4 "
+      "runner.train_batch_size={0} runner.infer_batch_size={0} runner.demo_rows={1} {2}",
+      batch, 20 * batch - 5, fmt::join(overrides, " ")));
 }
 
 Path root_config(const Options& options) {

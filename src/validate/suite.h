@@ -28,8 +28,8 @@ struct Suite {
 Suite read_suite(const Options& options);
 // What shrinks a model for a CPU.
 Overrides tiny_sizes();
-// For a rec flavor: twenty steps, the last of them on a short batch.
-std::vector<std::string> rec_sizes(bool is_tiny);
+// Of scoria, ending in overrides: twenty steps of a rec flavor, the last of them on a short batch.
+std::vector<std::string> rec_arguments(bool is_tiny, const std::vector<std::string>& overrides);
 Path root_config(const Options& options);
 
 }  // namespace scoria::validate

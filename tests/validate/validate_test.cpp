@@ -116,6 +116,18 @@ TEST_F(Validate, EmulatedGpusMatchEachOtherAndTheCpuUnlessTheirLibraryIsFaulty) 
         << fault;
 }
 
+TEST_F(Validate, ATableIsShardedOverEmulatedGpus) {
+  const SyntheticMachine machine(std::vector<SyntheticGpu>(2, {.version = 90402}));
+  Environment environment = emulating("gfx942 gfx942", "masks");
+  environment.insert({{"SCORIA_GPU_METHOD", "0"}, {"SCORIA_HOME", scoria_home()}});
+  const Path file = suite(
+      "[[flavor]]\nname = 'a'\nngpu = 2\nrec = 'runner.demo_rows=40 hyper_parameters.sparse_inputs_slots=3 "
+      "hyper_parameters.sparse_feature_number=8001 hyper_parameters.fc_sizes=[8]'");
+  const Json tests = tests_of(machine.command(arguments({"--test_suite", file, "--size", "tiny"}), environment), 0);
+  EXPECT_THAT(tests, ElementsAre(HasPassed()));
+  EXPECT_EQ(tests[0]["arch"], "gfx942");
+}
+
 TEST_F(Validate, EveryKindOfParallelismRunsOnEmulatedGpus) {
   if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
   for (const char* runs : {"--parallelism.pipeline_parallel_degree 2 --parallelism.tensor_parallel_degree 2 "
