@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(scoria ${sources})
 target_link_libraries(scoria PRIVATE CLI11::CLI11)
-target_link_libraries(scoria PRIVATE scoria_doctor scoria_jobs scoria_research scoria_validate scoria_rec)
+target_link_libraries(scoria PRIVATE scoria_doctor scoria_jobs scoria_research scoria_validate scoria_rec scoria_bench)
 # In a bundle, the libraries lie beside the program, and come before the toolchain's.
 target_link_options(scoria PRIVATE "LINKER:-rpath,$ORIGIN/../lib")
 # Recipes find the whole public API in the program that loads them.

@@ -17,6 +17,7 @@ std::unique_ptr<CliCommand> validate_command();
 std::vector<CommandEntry> jobs_commands();
 std::vector<CommandEntry> research_commands();
 std::vector<CommandEntry> rec_commands();
+std::vector<CommandEntry> bench_commands();
 // What child processes run.
 std::unique_ptr<CliCommand> record_command();
 std::unique_ptr<CliCommand> trial_command();

@@ -4,6 +4,7 @@
 #include <yaml-cpp/yaml.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "data/text_reader.h"
 
 namespace scoria {
@@ -30,10 +31,11 @@ class Flattener {
       for (const auto& entry : mapping) {
         if ((entry.first.Scalar() == "<<") != merges) continue;
         const std::string key = prefix + entry.first.Scalar();
+        if (prefix.empty() && !merges) section_ = key;
         if (entry.second.IsMap()) {
           add(entry.second, merges ? prefix : key + ".");
         } else {
-          values[key] = {text_of(entry.second), entry.first.Mark().line + 1};
+          values[key] = {text_of(entry.second), entry.first.Mark().line + 1, section_};
         }
       }
     }
@@ -44,9 +46,17 @@ class Flattener {
  private:
   const Path& file_;
   size_t visits_ = 0;
+  std::string section_;
 };
 
 }  // namespace
+
+std::optional<bool> yaml_truth(const std::string& text) {
+  const std::string word = lower_case(text);
+  if (word == "true" || word == "yes" || word == "on") return true;
+  if (word == "false" || word == "no" || word == "off") return false;
+  return std::nullopt;
+}
 
 std::map<std::string, YamlValue> read_flat_yaml(const Path& file) {
   const std::string text = read_text(file);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "base/files.h"
@@ -10,9 +11,13 @@ namespace scoria {
 struct YamlValue {
   std::string text;  // Empty for null. A list's entries are joined by commas.
   int line = 0;
+  std::string section;  // The outermost key, which may have dots of its own.
 };
 
 // By dotted key, as in "runner.epochs". Refuses a file that is not a YAML mapping, with the line.
 std::map<std::string, YamlValue> read_flat_yaml(const Path& file);
+
+// YAML 1.1's words, as Python's parser has them.
+std::optional<bool> yaml_truth(const std::string& text);
 
 }  // namespace scoria

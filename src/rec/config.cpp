@@ -94,14 +94,6 @@ constexpr std::array<std::pair<const char*, const char*>, 10> kDemo{
      {"hyper_parameters.item_count", "2001"},
      {"hyper_parameters.feature_size", "20"}}};
 
-// YAML 1.1's, as PaddleRec's parser has them.
-std::optional<bool> truth_of(const std::string& text) {
-  const std::string word = lower_case(text);
-  if (word == "true" || word == "yes" || word == "on") return true;
-  if (word == "false" || word == "no" || word == "off") return false;
-  return std::nullopt;
-}
-
 std::string_view last_part(std::string_view key) { return key.substr(key.rfind('.') + 1); }
 
 }  // namespace
@@ -157,7 +149,7 @@ void Config::check_value(const std::string& key, std::string_view type, double l
   if (!has(key)) return;
   const std::string& value = values_.at(key).text;
   const std::string from = std::isfinite(least) ? fmt::format(" from {}", least) : "";
-  if (type == "bool" && !truth_of(value)) reject(key, "expected True or False, not {}", quoted_excerpt(value));
+  if (type == "bool" && !yaml_truth(value)) reject(key, "expected True or False, not {}", quoted_excerpt(value));
   if (type == "int" && !(whole_number<int32_t>(value) >= least))
     reject(key, "expected a whole number{} up to {}, not {}", from, with_commas(INT32_MAX), quoted_excerpt(value));
   const double real = value.find_first_of(", '") == std::string::npos ? written_number(value, '.').value_or(NAN) : NAN;
@@ -173,7 +165,7 @@ std::string Config::text(const std::string& key) const {
 
 int64_t Config::integer(const std::string& key) const { return whole_number<int64_t>(text(key)).value(); }
 double Config::number(const std::string& key) const { return written_number(text(key), '.').value(); }
-bool Config::flag(const std::string& key) const { return truth_of(text(key)).value(); }
+bool Config::flag(const std::string& key) const { return yaml_truth(text(key)).value(); }
 
 Path Config::input_path(const std::string& key) const {
   if (!has(key)) reject(key, "it is missing, and must name a file or a folder");
@@ -187,7 +179,7 @@ Path Config::input_path(const std::string& key) const {
 std::map<std::string, std::string> Config::hypers() const {
   std::map<std::string, std::string> result;
   for (const auto& [key, value] : values_) {
-    const std::optional<bool> truth = truth_of(value.text);
+    const std::optional<bool> truth = yaml_truth(value.text);
     if (key.starts_with(kHyperPrefix))
       result[key.substr(kHyperPrefix.size())] = truth ? fmt::format("{}", *truth) : value.text;
   }
@@ -217,7 +209,7 @@ void Config::check_keys(const std::vector<HyperInfo>& declared, bool warns) cons
     if (place < read || place == known.size()) continue;
     if (key.ends_with(".class") && lower_case(value.text) != "adam") {
       note("{}: the optimizer is Adam whatever this says, as in PaddleRec", place_of(key));
-    } else if (key.ends_with(".use_fleet") && truth_of(value.text) == true) {
+    } else if (key.ends_with(".use_fleet") && yaml_truth(value.text) == true) {
       note("{}: ranks come from --ngpu N, mpirun or Slurm", place_of(key));
     } else if (value.from == Value::From::override) {
       note("{}: this key changes nothing here", place_of(key));

@@ -1,0 +1,1 @@
+scoria_library(bench scoria_report)

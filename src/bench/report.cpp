@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "bench/commands.h"
+#include "bench/summary.h"
+#include "report/escape.h"
+
+namespace scoria::bench {
+namespace {
+
+std::string heading(std::string_view title) { return fmt::format("\n{}\n{}\n", title, std::string(title.size(), '-')); }
+
+// In milabench's widths, so that two reports can be compared line by line.
+std::string breakdown_text(const Table& table) {
+  constexpr std::array<size_t, 9> kWidths{4, 3, 4, 14, 6, 6, 11, 14, 6};
+  size_t name_width = table.header[0].size();
+  for (const Table::Row& row : table.rows) name_width = std::max(name_width, row[0].size());
+  const auto line = [&](const Table::Row& row) {
+    std::string text = fmt::format("{:{}}", one_line(row[0]), name_width);
+    for (size_t i = 0; i < kWidths.size(); ++i) text += fmt::format(" | {:>{}}", row[i + 1], kWidths.at(i));
+    return text + "\n";
+  };
+  std::string text = line(table.header);
+  for (const Table::Row& row : table.rows) text += line(row);
+  return text;
+}
+
+std::string errors_text(const Results& results, const std::string& html) {
+  // A bench's processes mostly fail alike.
+  std::map<std::string, std::string> causes;
+  int64_t errors = 0;
+  for (const ProcessRecord& record : results.unsound) {
+    if (record.ending != ProcessRecord::Ending::failed) continue;
+    ++errors;
+    causes.try_emplace(record.bench, record.cause.substr(0, 120));
+  }
+  if (errors == 0) return "";
+  std::string text = heading("Errors") + fmt::format("{}, details in {}.\n", count_of(errors, "error"),
+                                                     html.empty() ? "the report that --html writes" : html);
+  for (const auto& [bench, cause] : causes) text += fmt::format("{}: {}\n", one_line(bench), one_line(cause));
+  return text;
+}
+
+std::string report_text(const Results& results, const std::string& html) {
+  std::string text = "=================\nBenchmark results\n=================\n";
+  for (const System& system : results.systems) {
+    text += heading("System");
+    const Table::Row names = system_names(), values = system_values(system);
+    for (size_t i = 0; i < names.size(); ++i) text += fmt::format("{:10}{}\n", names[i] + ":", one_line(values[i]));
+  }
+  text += heading("Breakdown") + breakdown_text(breakdown_of(results)) + heading("Scores");
+  text += fmt::format("Failure rate: {:>18}\nScore: {:18.2f}\n", failure_rate_text(results), results.score());
+  for (const std::string& finding : findings_of(results)) text += one_line(finding) + "\n";
+  return text + errors_text(results, html);
+}
+
+// A NaN becomes null.
+Json report_json(const Results& results) {
+  Json benches = Json::object(), systems = Json::array(), errors = Json::array();
+  for (const BenchResult& bench : results.benches) {
+    benches[bench.name] = {{"fail", bench.failures},
+                           {"n", bench.processes},
+                           {"ngpu", bench.gpus},
+                           {"perf", bench.perf},
+                           {"sem_pct", 100 * bench.sem},
+                           {"std_pct", 100 * bench.deviation},
+                           {"peak_memory", bench.peak_memory_mb},
+                           {"score", bench.score},
+                           {"weight", bench.weight},
+                           {"status", bench.status()},
+                           {"energy_kj", bench.joules / 1000},
+                           {"median_rates", bench.median_rates}};
+  }
+  for (const System& system : results.systems)
+    systems.push_back({{"cpu", system.cpu},
+                       {"n_cpu", system.cpus},
+                       {"product", system.product},
+                       {"n_gpu", system.gpus},
+                       {"memory", system.memory_mb}});
+  for (const ProcessRecord& record : results.unsound) {
+    if (record.ending == ProcessRecord::Ending::failed)
+      errors.push_back({{"bench", record.bench}, {"file", record.file.string()}, {"cause", record.cause}});
+  }
+  return {{"score", results.score()},
+          {"is_complete", incomplete_benches(results).empty()},
+          {"failure_rate", results.failure_rate()},
+          {"benches", benches},
+          {"systems", systems},
+          {"findings", findings_of(results)},
+          {"errors", errors}};
+}
+
+}  // namespace
+
+Outcome report(const ReportOptions& options) {
+  if (options.runs.empty()) refuse("name a run's folder, as in scoria bench report --runs runs");
+  Results results = read_results(options.runs);
+  if (!options.config.empty()) apply_suite(options.config, results);
+  if (!options.html.empty()) {
+    std::error_code error;
+    const auto is_it = [&](const std::string& input) {
+      return std::filesystem::equivalent(input, options.html, error);
+    };
+    if (options.html.ends_with(".data") || is_it(options.config) || std::ranges::any_of(options.runs, is_it))
+      refuse("--html {}: that is one of the inputs", options.html);
+    if (const Path folder = Path(options.html).parent_path(); !folder.empty()) make_directories(folder);
+    write_file(options.html, report_page(results));
+  }
+  return {report_text(results, options.html), to_text(report_json(results))};
+}
+
+}  // namespace scoria::bench

@@ -1,0 +1,27 @@
+#pragma once
+
+// What the text, the JSON and the page of a report all show.
+
+#include "bench/results.h"
+#include "report/table.h"
+
+namespace scoria::bench {
+
+// milabench's columns, with its digits.
+Table breakdown_of(const Results& results);
+// Of the System section.
+Table::Row system_names();
+Table::Row system_values(const System& system);
+std::string failure_rate_text(const Results& results);
+// The weighted benches that are missing from the total, in whole or in part.
+std::vector<std::string> incomplete_benches(const Results& results);
+
+// Each GPU's median rate over the best one's, for the benches that have a process on each of several.
+std::map<std::string, std::map<std::string, double>> shares_of_best(const Results& results);
+
+// What milabench's figures would hide, a sentence each.
+std::vector<std::string> findings_of(const Results& results);
+
+std::string report_page(const Results& results);
+
+}  // namespace scoria::bench
