@@ -26,7 +26,7 @@ endfunction()
 
 # scoria_share(PATTERN): copies the project's files that match to the same place under share/scoria.
 function(scoria_share pattern)
-  file(GLOB files CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/${pattern}")
+  file(GLOB files CONFIGURE_DEPENDS LIST_DIRECTORIES false RELATIVE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/${pattern}")
   foreach(file ${files})
     configure_file("${PROJECT_SOURCE_DIR}/${file}" "${SCORIA_SHARE_DIR}/${file}" COPYONLY)
   endforeach()

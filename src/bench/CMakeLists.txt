@@ -1,1 +1,2 @@
 scoria_library(bench scoria_report)
+scoria_share(suites/bench/*.yaml)

@@ -1,0 +1,1 @@
+# Matrix products, memory and collectives.

@@ -1,0 +1,1 @@
+# Decoder language models, and recommendation.

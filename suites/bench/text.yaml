@@ -1,0 +1,1 @@
+# Transformers for text, speech, images and video.

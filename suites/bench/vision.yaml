@@ -1,0 +1,1 @@
+# Convolutional classifiers and diffusion.
