@@ -76,7 +76,7 @@ struct Workload {
 
 #define SCORIA_WORKLOAD(function)                                                                        \
   extern "C" __attribute__((visibility("default"))) const ::scoria::bench::Workload* scoria_workload() { \
-    static const ::scoria::bench::Workload workload{.describe = (function)};                             \
-    return &workload;                                                                                    \
+    static const ::scoria::bench::Workload scoria_entry{.describe = (function)};                         \
+    return &scoria_entry;                                                                                \
   }                                                                                                      \
   static_assert(true)

@@ -2,11 +2,11 @@ find_package(CLI11 REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(scoria ${sources})
 target_link_libraries(scoria PRIVATE CLI11::CLI11)
-target_link_libraries(scoria PRIVATE scoria_doctor scoria_jobs scoria_research scoria_validate scoria_rec scoria_bench)
+target_link_libraries(scoria PRIVATE scoria_doctor scoria_jobs scoria_research scoria_validate scoria_rec scoria_bench scoria_workload)
 # In a bundle, the libraries lie beside the program, and come before the toolchain's.
 target_link_options(scoria PRIVATE "LINKER:-rpath,$ORIGIN/../lib")
 # Recipes find the whole public API in the program that loads them.
-set_target_properties(scoria PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,scoria_graph,scoria_nn,scoria_rec")
+set_target_properties(scoria PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,scoria_graph,scoria_nn,scoria_rec,scoria_workload")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS SCORIA_VERSION="${PROJECT_VERSION}")
 add_dependencies(program scoria)
 install(TARGETS scoria)

@@ -1,4 +1,5 @@
 #include "bench/commands.h"
+#include "cli/bench_workload.h"
 #include "cli/commands.h"
 #include "cli/common.h"
 
@@ -37,6 +38,7 @@ std::vector<CommandEntry> bench_commands() {
   std::vector<CommandEntry> commands;
   commands.push_back({"report", "Score a run, as milabench does", std::make_unique<Report>()});
   commands.push_back({"compare", "Set runs side by side, on the benches that they share", std::make_unique<Compare>()});
+  add_workload_commands(commands);
   return commands;
 }
 

@@ -12,9 +12,9 @@ Function prune(const Function& function);
 // It never looks at a constant's value, so that a hyperparameter cannot change the kernels.
 Function simplify(const Function& function);
 
-// Gives matmul and attention bf16 operands. Results are bf16 too, except weight gradients and, if `wide_sums`, products
-// that are added to each other.
-Function use_bf16_operands(const Function& function, bool wide_sums);
+// Gives matmul and attention operands of a 16-bit type. Results have it too, except weight gradients and, on a CPU,
+// products that are added to each other. A CPU has no products in f16, so there the values are only rounded.
+Function use_narrow_operands(const Function& function, DType type, bool for_gpu);
 // Lets a matmul read operands that are stored in one 16-bit type as they are. Their products are exact in f32.
 Function use_stored_operands(const Function& function);
 
@@ -33,7 +33,7 @@ Function split_reductions(const Function& function, bool for_gpu);
 // Copies library operands that strides cannot describe, and gives every output and assignment a node of its own.
 Function insert_copies(const Function& function);
 
-// use_bf16_operands and use_stored_operands, as far as they apply.
+// use_narrow_operands and use_stored_operands, as far as they apply.
 Function choose_types(const Function& function, DType precision, const Target& target);
 Function optimize(const Program& program, const Function& function, const Target& target);
 

@@ -227,8 +227,8 @@ class Planner {
 }  // namespace
 
 Function choose_types(const Function& function, DType precision, const Target& target) {
-  // On a GPU, adding into an f32 sum moves more bytes than reading the terms in bf16.
-  const Function result = precision == DType::bf16 ? use_bf16_operands(function, /*wide_sums=*/!target.gpu) : function;
+  const Function result =
+      precision == DType::f32 ? function : use_narrow_operands(function, precision, target.gpu.has_value());
   return target.gpu ? use_stored_operands(result) : result;
 }
 

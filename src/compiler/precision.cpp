@@ -32,7 +32,10 @@ std::vector<bool> find_summed(const Function& function) {
 
 }  // namespace
 
-Function use_bf16_operands(const Function& function, bool wide_sums) {
+Function use_narrow_operands(const Function& function, DType type, bool for_gpu) {
+  // On a GPU, adding into an f32 sum moves more bytes than reading the terms in 16 bits.
+  const bool wide_sums = !for_gpu;
+  const DType held = type == DType::f16 && !for_gpu ? DType::f32 : type;
   // The cast goes below any views and right after its input, so that it fuses with the producer and is shared.
   std::vector<bool> needed_narrow(function.nodes.size());
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
@@ -42,25 +45,28 @@ Function use_bf16_operands(const Function& function, bool wide_sums) {
   }
   const std::vector<bool> summed = find_summed(function);
   Rewriter out(function);
-  std::vector<NodeId> narrow(function.nodes.size(), kNoNode);
+  std::vector<NodeId> narrow(function.nodes.size(), kNoNode), computed = narrow;
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& old = function.nodes[id];
     Node node = out.translated(id);
+    bool is_rounded = false;
     if (takes_bf16(old) || old.op == Op::result) {
       for (size_t i = 0; i < old.inputs.size(); ++i) {
         if (narrow[old.inputs[i]] != kNoNode) node.inputs[i] = narrow[old.inputs[i]];
       }
+      if (old.op == Op::result) node.inputs[0] = computed[old.inputs[0]];
       const bool stays_wide = old.op == Op::matmul
                                   ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient
                                   : is_log_sum(function, id);
-      if (!stays_wide) node.dtype = DType::bf16;
+      is_rounded = !stays_wide;
+      if (is_rounded) node.dtype = held;
     }
-    const NodeId added = out.add(node);
-    out[id] = out.cast(added, old.dtype);
+    const NodeId added = computed[id] = out.add(node);
+    out[id] = out.cast(is_rounded ? out.cast(added, type) : added, old.dtype);
     if (is_view(old.op) && needed_narrow[id]) {
       narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
-    } else if (needed_narrow[id] || node.dtype == DType::bf16) {
-      narrow[id] = out.cast(added, DType::bf16);
+    } else if (needed_narrow[id] || node.dtype == type) {
+      narrow[id] = out.cast(out.cast(added, type), held);
     }
   }
   return simplify(out.finish());

@@ -9,6 +9,7 @@
 #include "doctor/probe.h"
 #include "fleet/messages.h"
 #include "fleet/ranks.h"
+#include "runtime/exchange_plan.h"
 
 namespace scoria {
 namespace {
@@ -74,18 +75,6 @@ std::optional<CollectiveOp> op_of(Kind kind, int64_t elements, const World& worl
   return CollectiveOp{world.rank() == sender ? Kind::send : Kind::receive, DType::f32, {sender, 1, 2}, elements};
 }
 
-Plan plan_of(const std::optional<CollectiveOp>& op, int64_t elements) {
-  const Slot input{{"input", DType::f32, {elements}}};
-  const bool is_in_place = op && (op->kind == Kind::send || op->kind == Kind::receive);
-  const Slot result{{"result", DType::f32, {elements}}, is_in_place ? 0 : round_up(input.bytes(), 256)};
-  Plan plan{.state = {{"input", input}, {"result", result}}, .functions = {{"exchange", {}}}};
-  plan.state_bytes = plan.workspace_offset = plan.arena_bytes = round_up(result.offset + result.bytes(), 256);
-  const std::vector<int64_t> operands{input.offset, result.offset};
-  if (op)
-    plan.functions["exchange"].launches = {{.op = *op, .operands = operands}, {.op = WaitOp{}, .operands = operands}};
-  return plan;
-}
-
 bool is_right(Session& session, const CollectiveOp& op, int self) {
   const std::vector<float> input = input_of(op, self), expected = result_of(op, self);
   std::vector<float> result(expected.size());
@@ -95,22 +84,13 @@ bool is_right(Session& session, const CollectiveOp& op, int self) {
   return result == expected;
 }
 
-// As rccl-tests has it: the rate of the whole, times the share of it that must cross each rank's links.
-double bus_gbps(Kind kind, int ranks, int64_t elements, double seconds) {
-  const double others = (ranks - 1.0) / ranks;
-  const double share = kind == Kind::all_reduce || kind == Kind::all_reduce_max   ? 2 * others
-                       : kind == Kind::all_gather || kind == Kind::reduce_scatter ? others
-                                                                                  : 1;
-  return share * 4e-9 * static_cast<double>(elements) / std::max(seconds, 1e-9);
-}
-
 // The libraries treat small messages in another way than large ones, and parts that are uneven need other calls.
 void try_kind(const Trial& trial, int64_t large_elements, Device& device, World& world) {
   bool is_all_right = true;
   double seconds = 0;
   for (const int64_t elements : {int64_t{2} * world.size(), int64_t{1024} * world.size() + 1, large_elements}) {
     const std::optional<CollectiveOp> op = op_of(trial.kind, elements, world);
-    Session session(plan_of(op, elements), device);
+    Session session(exchange_plan(op, elements), device);
     if (op) is_all_right &= is_right(session, *op, op->group.member(world.rank()));
     if (elements != large_elements) continue;
     world.exchange("");
@@ -128,7 +108,8 @@ void try_kind(const Trial& trial, int64_t large_elements, Device& device, World&
   if (world.rank() != 0) return;
   tell_parent("collective", {{"name", trial.name},
                              {"wrong", wrong},
-                             {"gbps", bus_gbps(trial.kind, world.size(), large_elements, seconds / kTimedRuns)}});
+                             {"gbps", bus_gigabytes(trial.kind, world.size(), large_elements) /
+                                          std::max(seconds / kTimedRuns, 1e-9)}});
 }
 
 // All ranks take the least that any can spare.

@@ -151,17 +151,14 @@ class ModelRecording {
   std::set<int> tables_;
 };
 
-ModelRecording& recording() {
-  if (current == nullptr) reject("an Embedding belongs in a model of scoria rec");
-  return *current;
-}
-
 }  // namespace
 
 Embedding::Embedding(Scope name, int64_t rows, int64_t width, const EmbeddingOptions& options, Site site)
     : pads_(options.pads) {
   const At at(site);
-  weights_ = recording().declare_table(name, {rows, width}, options.init);
+  // In a recipe or a workload, it is a parameter like any other.
+  weights_ = current != nullptr ? current->declare_table(name, {rows, width}, options.init)
+                                : param(name, {rows, width}, options.init);
 }
 
 Tensor Embedding::operator()(Tensor ids, Site site) const {
@@ -171,7 +168,8 @@ Tensor Embedding::operator()(Tensor ids, Site site) const {
   const Tensor flat = ids.flatten(), is_row = (flat >= (pads_ ? 1 : 0)) & (flat < rows);
   Shape shape = ids.shape();
   shape.push_back(weights_.size(1));
-  return recording().look_up(weights_, where(is_row, flat, -1).to(DType::i32)).reshape(shape);
+  const Tensor wanted = where(is_row, flat, -1).to(DType::i32);
+  return (current != nullptr ? current->look_up(weights_, wanted) : embedding(wanted, weights_)).reshape(shape);
 }
 
 Tensor Embedding::weights(Site site) const {

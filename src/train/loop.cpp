@@ -39,7 +39,6 @@ void TrainingLoop::run_seeded(const std::string& function) {
   session_.run(function, timings_);
 }
 
-// Also asks for the function's loss and reports, each of which will count `weight` times.
 void TrainingLoop::run_clocked(const std::string& function, double weight) {
   session_.set_scalar(function, "step", static_cast<int32_t>(steps_done()));
   session_.set_scalar(function, "progress", static_cast<float>(fraction_done()));

@@ -29,6 +29,8 @@ class TrainingLoop {
 
   Ending run_steps();
   void run_seeded(const std::string& function);
+  // Within a step. Also asks for the function's loss and reports, each of which will count `weight` times.
+  void run_clocked(const std::string& function, double weight);
   // On any rank, by the end of the last step.
   bool was_interrupted() const { return was_interrupted_; }
 
@@ -58,7 +60,6 @@ class TrainingLoop {
   };
 
   std::optional<Step> run_step();
-  void run_clocked(const std::string& function, double weight);
 
   int64_t seed_, micro_steps_;
   std::deque<Reading> readings_;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/text_reader.h"
+#include "train/sets.h"
 
 namespace scoria {
 namespace {
@@ -16,17 +17,6 @@ struct Sizes {
 constexpr Sizes kFullSizes{2048, 128, 1 << 19, 40 << 19};
 constexpr Sizes kSmallSizes{512, 8, 0, 1 << 17};
 constexpr double kTimeBudget = 300;
-
-std::map<std::string, std::string> parse_sets(const std::vector<std::string>& sets) {
-  std::map<std::string, std::string> hypers;
-  for (const std::string& set : sets) {
-    const size_t equals = set.find('=');
-    if (equals == std::string::npos)
-      refuse("--set {}: expected NAME=VALUE{}", set, set.ends_with(".cpp") ? "; put the recipe before --set" : "");
-    hypers[set.substr(0, equals)] = set.substr(equals + 1);
-  }
-  return hypers;
-}
 
 void check_request(const RunRequest& request) {
   check_range("--seq-len", request.seq_len, 1, 1 << 24);

@@ -109,7 +109,7 @@ TEST(Float8, OnlyTheChosenLayersChangeAndLaterPassesKeepTheirOperands) {
   const Program program =
       with_float8(three_layers_and_a_tied_head(DType::bf16), {.weights = {1, 3}}, with_float8_unit());
   const char* wide = "bf16 bf16";
-  EXPECT_THAT(operands_of_matmuls(use_stored_operands(use_bf16_operands(program.functions[0], false))),
+  EXPECT_THAT(operands_of_matmuls(use_stored_operands(use_narrow_operands(program.functions[0], DType::bf16, true))),
               ElementsAre("e4m3 e4m3", wide, "e4m3 e4m3", wide, wide, wide, "e4m3 e5m2", "e5m2 e4m3", wide, wide,
                           "e5m2 e4m3", "e5m2 e4m3"));
   const Program emulated =

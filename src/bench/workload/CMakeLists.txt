@@ -1,0 +1,1 @@
+scoria_library(workload scoria_train)

@@ -1,0 +1,120 @@
+#include "cli/bench_workload.h"
+
+#include "base/console.h"
+#include "bench/workload/commands.h"
+#include "bench/workload/recording.h"
+#include "cli/common.h"
+#include "fleet/ranks.h"
+#include "train/agreement.h"
+
+namespace scoria {
+namespace {
+
+class Workload final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.required("workload", options_.name, "A stock workload, such as resnet, or a .cpp file");
+    flags.choice("--size", options_.size, {"auto", "tiny", "full"}, "auto is tiny on a CPU, and full on a GPU");
+    flags.option("--device", device_, "auto (the best GPU, else the CPU), cpu, hip:N or cuda:N");
+    declare_threads(flags, threads_);
+    flags.choice("--precision", options_.precision, {"auto", "fp32", "tf32", "bf16", "fp16", "tf32-fp16"},
+                 "Of matrix products; fp16 scales the loss");
+    flags.flag("--native", options_.needs_native_precision, "Skip it if the device has no instructions for that");
+    flags.option("--batch-size", options_.batch, "For each device; it shrinks until the plan fits");
+    flags.option("--set", options_.sets, "NAME=VALUE... for the workload's hyperparameters");
+    flags.option("--seed", options_.seed, "For the weights and the inputs");
+    flags.option("--ngpu", ranks_, "Start this many ranks here, each with a batch of its own");
+    flags.flag("--shard", options_.shards, "The ranks also share out the parameters and the optimizer's state");
+    flags.flag("--recompute", options_.recomputes, "Run each block again in the backward pass, to save memory");
+    flags.option("--observations", duration_.observations, "The steps to time");
+    flags.option("--warmup", duration_.warmup, "The steps before those");
+    flags.duration("--seconds", duration_.seconds, "Stop once the steps have taken this long, and one has been timed");
+    flags.flag("--describe", describes_, "Print the parameters, inputs and hyperparameters as JSON, and run nothing");
+    flags.option("--plan", target_, "Plan for cpu or a GPU such as gfx942, and run nothing");
+    flags.option("--memory", gigabytes_, "With --plan, a device's GB (default: those of a typical card)");
+    flags.option("--emit", emit_, "With --plan, a folder for the kernels");
+    flags.option("--evaluate", files_.results, "Write one forward pass's results to this safetensors file");
+    flags.option("--weights", files_.weights, "With --evaluate, a safetensors file or folder");
+    flags.option("--inputs", files_.inputs, "With --evaluate, a safetensors file in place of random inputs");
+    flags.footer("Example: scoria bench workload resnet --set depth=152 --precision bf16 --observations 20");
+  }
+
+  void take_words(std::vector<std::string>& words) override { words_ = words; }
+
+  void check_flags() const {
+    check_range("--ngpu", ranks_, 1, 1024);
+    check_range("--batch-size", options_.batch, 1, 1 << 24);
+    check_range("--observations", duration_.observations, 1, 1 << 30);
+    check_range("--warmup", duration_.warmup, 0, 1 << 30);
+    check_range("--seed", options_.seed, 0, INT32_MAX);
+    if (gigabytes_ && !(*gigabytes_ > 0 && *gigabytes_ < 1e6)) refuse("--memory must be between 0 and 1,000,000 GB");
+    const bool plans = !target_.empty(), evaluates = !files_.results.empty();
+    if (describes_ ? plans || evaluates : plans && evaluates) refuse("choose one of --describe, --plan and --evaluate");
+    if (!plans && (gigabytes_ || !emit_.empty())) refuse("--memory and --emit go with --plan");
+    if (!evaluates && !(files_.weights + files_.inputs).empty()) refuse("--weights and --inputs go with --evaluate");
+    if (evaluates && ranks_.value_or(1) > 1) refuse("--evaluate runs on one device; leave out --ngpu");
+    if (options_.name == "collectives" && !measures()) refuse("collectives has no model to describe, plan or evaluate");
+  }
+
+  bool measures() const { return !describes_ && target_.empty() && files_.results.empty(); }
+
+  ExitStatus run() override {
+    check_flags();
+    options_.ranks = static_cast<int>(ranks_.value_or(1));
+    if (!measures()) return ReportingCommand::run();
+    if (options_.ranks > 1 && !is_launched_rank()) return run_local_ranks({options_.ranks, device_, words_});
+    options_.ranks = World::current().size();
+    if (ranks_.value_or(options_.ranks) != options_.ranks)
+      refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *ranks_, options_.ranks);
+    const Silence of_others(!is_first_rank());
+    const std::unique_ptr<Device> device = open_rank_device(device_, checked_threads(threads_));
+    (options_.name == "collectives" ? bench::measure_collectives : bench::measure_workload)(options_, duration_,
+                                                                                            *device);
+    return ExitStatus::passed;
+  }
+
+  Outcome produce() override {
+    const bool is_elsewhere = !target_.empty() && target_ != "cpu";
+    const std::unique_ptr<Device> device =
+        is_elsewhere ? nullptr : open_device(target_.empty() ? device_ : target_, checked_threads(threads_));
+    const Target target = device ? device->target() : gpu::target_named(target_);
+    if (describes_) return bench::describe_workload(options_, target);
+    if (target_.empty()) return bench::evaluate_workload(options_, files_, *device);
+    int64_t bytes = INT64_MAX;
+    if (device) bytes = static_cast<int64_t>(device->available_bytes());
+    if (target.gpu && target.gpu->card) bytes = target.gpu->card->gigabytes << 30;
+    if (gigabytes_) bytes = static_cast<int64_t>(*gigabytes_ * 0x1p30);
+    return bench::plan_workload(options_, target, bytes, emit_);
+  }
+
+  bench::WorkloadOptions options_;
+  bench::Duration duration_;
+  bench::EvaluationFiles files_;
+  std::string device_ = "auto", target_, emit_;
+  std::optional<int64_t> threads_, ranks_;
+  std::optional<double> gigabytes_;
+  bool describes_ = false;
+  std::vector<std::string> words_;
+};
+
+class RecordWorkload final : public CliCommand {
+  void declare(Flags& flags) override {
+    flags.required("module", module_, "");
+    flags.required("folder", folder_, "");
+  }
+
+  ExitStatus run() override {
+    bench::record_workload_here(module_, folder_);
+    return ExitStatus::passed;
+  }
+
+  std::string module_, folder_;
+};
+
+}  // namespace
+
+void add_workload_commands(std::vector<CommandEntry>& commands) {
+  commands.push_back({"workload", "Time, describe or plan one workload", std::make_unique<Workload>()});
+  commands.push_back({"record", "", std::make_unique<RecordWorkload>()});
+}
+
+}  // namespace scoria
