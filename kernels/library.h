@@ -5,6 +5,8 @@
 #include "attention.h"
 #include "attention_backward.h"
 #include "checks.h"
+#include "depthwise.h"
 #include "matmul.h"
 #include "plain_attention.h"
+#include "plain_convolution.h"
 #include "scatter_add.h"

@@ -74,14 +74,19 @@ struct TiledProduct {
     }
   }
 
-  // One stage is multiplied while the next is on its way, so a step needs one barrier.
   INLINE void sum(Memory& memory, A* a, B* b, int rows, int columns, int depth) {
-    CourierA next_a;
-    CourierB next_b;
-    const auto fetch = [&](int k) INLINED {
+    sum_fetched(memory, depth, [&](CourierA& next_a, CourierB& next_b, int k) INLINED {
       next_a.fetch(a + k * P.a.depth, rows, depth - k);
       next_b.fetch(b + k * P.b.depth, columns, depth - k);
-    };
+    });
+  }
+
+  // One stage is multiplied while the next is on its way, so a step needs one barrier.
+  template <class Fetch>
+  INLINE void sum_fetched(Memory& memory, int depth, Fetch fetch_both) {
+    CourierA next_a;
+    CourierB next_b;
+    const auto fetch = [&](int k) INLINED { fetch_both(next_a, next_b, k); };
     const auto deliver = [&](Stage& stage) INLINED {
       next_a.deliver(stage.a);
       next_b.deliver(stage.b);

@@ -18,17 +18,26 @@ struct Source {
 template <class Element>
 constexpr int kPerWord = 4 / sizeof(Element);
 
-// N elements that lie `Stride` apart, as words of Element. Those from number `valid` on are zero, and are not read.
-template <class Element, int N, int Vector, long Stride, class T>
-INLINE U<N / kPerWord<Element>> read_run(T* p, int valid) {
+template <class T>
+struct Piece {
+  using Type = T;
+  T* address;
+  bool exists;  // If not, it is zeros, and is not read.
+};
+
+// N elements as words of Element, in pieces of Vector. locate(i) gives the piece that begins with element i.
+template <class Element, int N, int Vector, class Locate>
+INLINE U<N / kPerWord<Element>> read_pieces(Locate locate) {
+  using T = typename decltype(locate(0))::Type;
   using Words = U<N / kPerWord<Element>>;
   constexpr int kPiece = least(N, Vector);
   const auto gather = [&](auto result, auto read_piece) INLINED {
     constexpr int kLength = sizeof(result) / sizeof(result[0]) * kPiece / N;
     UNROLL
     for (int piece = 0; piece < N / kPiece; ++piece) {
-      if (piece * kPiece >= valid) continue;
-      const auto x = read_piece(p + piece * kPiece * Stride);
+      const auto [address, exists] = locate(piece * kPiece);
+      if (!exists) continue;
+      const auto x = read_piece(address);
       UNROLL
       for (int i = 0; i < kLength; ++i) result[piece * kLength + i] = x[i];
     }
@@ -44,6 +53,12 @@ INLINE U<N / kPerWord<Element>> read_run(T* p, int valid) {
     constexpr int kWords = kPiece / kPerWord<Element>;
     return gather(Words(0), [](T* at) { return read<unsigned, kWords, kWords>(at); });
   }
+}
+
+// N elements that lie `Stride` apart. Those from number `valid` on are zero.
+template <class Element, int N, int Vector, long Stride, class T>
+INLINE U<N / kPerWord<Element>> read_run(T* p, int valid) {
+  return read_pieces<Element, N, Vector>([&](int i) INLINED { return Piece<T>{p + i * Stride, i < valid}; });
 }
 
 // Lines are 64 bytes or a multiple of 128. Their 16-byte chunks are shuffled, so that the lanes which the hardware

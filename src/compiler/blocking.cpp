@@ -26,7 +26,11 @@ Region batch_region(const Function& function, const Target& target) {
   const auto first = std::ranges::find_if(function.inputs, [](const TensorInfo& x) { return x.shape.size() > 1; });
   if (first == function.inputs.end() || target.batch_block_rows == 0) return {};
   // An id stands for a row; floats have their row along the last axis.
-  const int64_t rows = product(first->shape, 1, std::ssize(first->shape) - (is_float(first->dtype) ? 1 : 0));
+  int64_t rows = product(first->shape, 1, std::ssize(first->shape) - (is_float(first->dtype) ? 1 : 0));
+  // An image shrinks on its way, and the layers with the fewest rows have the most weights.
+  for (const Node& node : function.nodes) {
+    if (node.is_convolution(ConvolutionRole::output)) rows = std::min(rows, product(node.shape, 1, 3));
+  }
   return empty_region(function, first->shape[0], target.batch_block_rows / rows);
 }
 

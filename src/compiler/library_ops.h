@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 
+#include "graph/convolution_shape.h"
 #include "graph/types.h"
 
 namespace scoria {
@@ -34,6 +35,17 @@ struct MatmulOp {
   DType right_float8 = DType::e4m3;  // B's type, where `operands` is one of the 8-bit floats.
 
   auto operator<=>(const MatmulOp&) const = default;
+};
+
+// Operands: the two of its role and the result, all dense, and on a GPU a scratch. Sums are f32.
+struct ConvolutionOp {
+  ConvolutionShape shape;
+  DType operands = DType::f32;  // f32 or bf16; on a GPU also f16.
+  DType output = DType::f32;    // That or f32.
+  bool accumulate = false;      // Adds to the result. Only a weight gradient.
+  int64_t alignment = 1;        // Of both operands.
+
+  auto operator<=>(const ConvolutionOp&) const = default;
 };
 
 // Element (b, t, h, d) is at b * batch + t * position + h * head + d.

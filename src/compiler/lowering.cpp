@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "compiler/parallel/collectives.h"
 #include "compiler/rewriter.h"
 #include "compiler/strides.h"
+#include "graph/convolution.h"
 
 namespace scoria {
 namespace {
@@ -47,6 +49,25 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
   launch.flops = 2.0 * static_cast<double>(node.elements()) * static_cast<double>(op.k);
   if (op.symmetric) launch.name += " symmetric";
   launch.op = op;
+}
+
+void describe_convolution(const Function& function, const Node& node, const std::vector<Strided>& layouts,
+                          Launch& launch) {
+  const ConvolutionShape shape = convolution_of(function, node);
+  const Window &down = shape.down, &across = shape.across;
+  constexpr std::array kRoles{"", " input gradient", " weight gradient"};
+  launch.name = fmt::format("convolution{} {} to {}, {}x{}", kRoles.at(node.ints[0]),
+                            to_string(Dims{shape.batch, down.extent, across.extent, shape.channels}), shape.outputs,
+                            down.taps, across.taps);
+  if (across.stride > 1) launch.name += fmt::format(" stride {}", across.stride);
+  if (across.padding > 0) launch.name += fmt::format(" padding {}", across.padding);
+  if (shape.groups > 1) launch.name += fmt::format(" groups {}", shape.groups);
+  launch.flops = shape.flops();
+  launch.op = ConvolutionOp{.shape = shape,
+                            .operands = function.nodes[node.inputs[0]].dtype,
+                            .output = node.dtype,
+                            .accumulate = node.addend() != kNoNode,
+                            .alignment = std::min(alignment_of(layouts[0]), alignment_of(layouts[1]))};
 }
 
 void describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts,
@@ -115,6 +136,8 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   if (node.op == Op::collective) return lower_collective(function, node, std::move(result));
   if (node.op == Op::matmul) {
     describe_matmul(function, node, layouts, result.launch);
+  } else if (node.op == Op::convolution) {
+    describe_convolution(function, node, layouts, result.launch);
   } else if (node.op == Op::first_occurrence) {
     result.launch.op = FirstOccurrenceOp{node.elements()};
     result.launch.name = "first_occurrence " + to_string(node.shape);

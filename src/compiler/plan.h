@@ -42,8 +42,8 @@ struct GeneratedOp {
   auto operator<=>(const GeneratedOp&) const = default;
 };
 
-using Operation =
-    std::variant<GeneratedOp, MatmulOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp, CollectiveOp, WaitOp>;
+using Operation = std::variant<GeneratedOp, MatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
+                               CollectiveOp, WaitOp>;
 
 inline bool is_communication(const Operation& op) {
   return std::holds_alternative<CollectiveOp>(op) || std::holds_alternative<WaitOp>(op);
@@ -66,7 +66,7 @@ struct Launch {
   std::string name;                // What it computes, with shapes. Equal work has equal names.
   std::string place;               // The recipe's line.
   Origin origin;
-  double flops = 0;  // Of matmul and attention, counting only what the mask keeps.
+  double flops = 0;  // Of products and attention, counting only what the mask keeps.
   int64_t bytes_moved = 0;
   int64_t shared_bytes = 0;  // Left out of those: operands of a matmul that another instance reads at the same time.
 };

@@ -10,7 +10,7 @@ bool is_log_sum(const Function& function, NodeId id) {
   return node.op == Op::result && function.nodes[node.inputs[0]].op == Op::attention;
 }
 
-bool takes_bf16(const Node& node) { return node.op == Op::matmul || node.is_attention(); }
+bool takes_bf16(const Node& node) { return node.is_product() || node.is_attention(); }
 
 bool can_be_narrowed(const Function& function, NodeId id) {
   const DType dtype = function.nodes[id].dtype;
@@ -57,7 +57,7 @@ Function use_narrow_operands(const Function& function, DType type, bool for_gpu)
       if (old.op == Op::result) node.inputs[0] = computed[old.inputs[0]];
       const bool stays_wide = old.op == Op::matmul
                                   ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient
-                                  : is_log_sum(function, id);
+                                  : is_log_sum(function, id) || old.is_convolution(ConvolutionRole::weight_gradient);
       is_rounded = !stays_wide;
       if (is_rounded) node.dtype = held;
     }
@@ -78,7 +78,7 @@ Function use_stored_operands(const Function& function) {
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& old = function.nodes[id];
     Node node = out.translated(id);
-    if (old.op == Op::matmul) {
+    if (old.is_product()) {
       const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
       if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) node.inputs = {a, b};
     }

@@ -29,6 +29,9 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
       if (axis < first_inner) return axis;
       return only_if(true, axis < first_inner + node.ints[1] ? first_inner - axis - 1 : node.rank() - x.rank() + axis);
     }
+    case Op::convolution:
+      if (node.is_convolution(ConvolutionRole::weight_gradient)) return only_if(axis == 0, -1);
+      return only_if(axis == 0 && input == 0, 0);
     case Op::first_occurrence:
     case Op::collective:
       return std::nullopt;

@@ -3,9 +3,10 @@ scoria_library(device scoria_compiler hwy::hwy)
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.cpp gpu/*.cpp)
 target_sources(scoria_device PRIVATE ${sources})
 
-# Loaded on demand: oneDNN is 75 MB, and only AMX needs it.
+# Loaded on demand: oneDNN is 75 MB, and only AMX and convolutions need it.
 find_package(dnnl REQUIRED)
-scoria_module(onednn cpu/onednn/onednn.cpp DNNL::dnnl)
+scoria_module(onednn cpu/onednn/matmul.cpp DNNL::dnnl)
+target_sources(scoria_onednn PRIVATE cpu/onednn/convolution.cpp)
 
 # Loaded on demand: only a job of several ranks needs MPI.
 pkg_check_modules(mpi REQUIRED IMPORTED_TARGET ompi-c)

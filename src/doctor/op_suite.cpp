@@ -1,5 +1,6 @@
 #include "doctor/op_suite.h"
 
+#include <scoria/convolution.h>
 #include <scoria/nn.h>
 
 #include "compiler/float8.h"
@@ -49,6 +50,32 @@ Program f32_products() {
   recorder.record("ragged tiles", [] { output("y", linear(input("a", {130, 52}), input("w", {132, 52}))); });
   recorder.record("split, with an epilogue",
                   [] { output("y", tanh(matmul(input("a", {601, 12}).t(), input("b", {601, 7})) / 8)); });
+  return recorder.program();
+}
+
+void record_convolution(Recorder& recorder, const Dims& x_shape, const Dims& weight_shape, ConvolutionOptions options) {
+  recorder.record(to_string(x_shape), [&] {
+    const Tensor x = narrow("x", x_shape).detach(), weight = narrow("weight", weight_shape).detach();
+    const Tensor y = conv2d(x, weight, options);
+    const Shape shape = y.shape();
+    const Tensor loss = (y * narrow("d_y", {shape.begin(), shape.end()})).sum();
+    output("y", y);
+    output("d_x", grad(loss, x));
+    output("d_weight", grad(loss, weight));
+  });
+}
+
+Program bf16_convolutions() {
+  Recorder recorder({.precision = DType::bf16});
+  record_convolution(recorder, {2, 17, 16, 32}, {24, 32, 3, 3}, {.padding = 1});
+  record_convolution(recorder, {2, 6, 11, 12}, {12, 1, 7, 7}, {.padding = 3, .groups = 12});
+  return recorder.program();
+}
+
+// With one row, the input gradient has only two scans.
+Program f32_convolution() {
+  Recorder recorder({});
+  record_convolution(recorder, {3, 1, 25, 6}, {10, 3, 3, 3}, {.stride = 2, .padding = 1, .groups = 2});
   return recorder.program();
 }
 
@@ -182,6 +209,8 @@ const std::vector<OpCheck>& op_suite() {
   static const std::vector<OpCheck> checks{{"matmul-bf16", bf16_products, 0x1p-8},
                                            {"matmul-exact", exact_products, 2e-6},
                                            {"matmul-fp32", f32_products, 2e-6},
+                                           {"convolution-bf16", bf16_convolutions, 0x1p-8},
+                                           {"convolution-fp32", f32_convolution, 2e-6},
                                            {"attention-bf16", bf16_attention, 1e-2},
                                            {"attention-fp32", f32_attention, 1e-5},
                                            {"document-mask", masked_attention, 1e-2},

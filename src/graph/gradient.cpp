@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "graph/build.h"
+#include "graph/convolution.h"
 
 namespace scoria {
 namespace {
@@ -134,6 +135,8 @@ class Backward {
         return give(node, 0, [&] { return reduce_gradient(node, y, dy); });
       case Op::matmul:
         return through_matmul(node, dy);
+      case Op::convolution:
+        return through_convolution(node, dy);
       case Op::attention:
         return through_attention(node, y, dy);
       default:
@@ -193,6 +196,13 @@ class Backward {
     });
     recorder_.origin().phase = is_weight(a) ? Phase::weight_gradient : Phase::backward;
     give(node, 0, [&] { return contract(dy, swap_groups(b, batch, k), batch, n); });
+  }
+
+  void through_convolution(const Node& node, Tensor dy) {
+    for (const int i : {1, 0}) {
+      recorder_.origin().phase = is_weight(input_of(node, i)) ? Phase::weight_gradient : Phase::backward;
+      give(node, i, [&] { return convolution_gradient(node, i, dy); });
+    }
   }
 
   void through_attention(const Node& node, Tensor y, Tensor dy) {

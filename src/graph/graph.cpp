@@ -21,17 +21,11 @@ std::string Program::place_of(const Origin& origin) const {
 std::string name_of(const Node& node) {
   if (node.op == Op::scalar) return scalar_op(node).name;
   if (node.op == Op::reduce) return static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum ? "sum" : "amax";
-  constexpr std::array kNames{"input",       "state",
-                              "constant",    "iota",
-                              "scalar",      "cast",
-                              "marker",      "reshape",
-                              "permute",     "broadcast",
-                              "slice",       "concat",
-                              "take",        "gather",
-                              "reduce",      "matmul",
-                              "scatter_add", "first_occurrence",
-                              "attention",   "attention_backward",
-                              "collective",  "result"};
+  constexpr std::array kNames{
+      "input",      "state",   "constant",    "iota",        "scalar",           "cast",      "marker",
+      "reshape",    "permute", "broadcast",   "slice",       "concat",           "take",      "gather",
+      "reduce",     "matmul",  "convolution", "scatter_add", "first_occurrence", "attention", "attention_backward",
+      "collective", "result"};
   static_assert(kNames.size() == static_cast<size_t>(Op::result) + 1);
   return kNames.at(static_cast<size_t>(node.op));
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "graph/convolution_shape.h"
 #include "graph/types.h"
 
 namespace scoria {
@@ -33,10 +34,12 @@ enum class Op : uint8_t {
   gather,  // (x, index). ints: {axis}.
   reduce,  // ints: {ReduceOp, first axis, axis after the last}. The reduced axes stay, with extent 1.
   // Supplied by devices.
-  matmul,              // (a [batch.., m.., k..], b [batch.., k.., n..], optional addend). ints: {batch axes, k axes}.
-  scatter_add,         // (ids, rows, optional addend): a table of zeros, with the rows added.
-  first_occurrence,    // (ids [count]): for each, the position of the first that equals it.
-  attention,           // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
+  matmul,            // (a [batch.., m.., k..], b [batch.., k.., n..], optional addend). ints: {batch axes, k axes}.
+  convolution,       // (its role's two operands, optional addend). ints: {ConvolutionRole, groups, then the stride and
+                     // the padding of each axis}.
+  scatter_add,       // (ids, rows, optional addend): a table of zeros, with the rows added.
+  first_occurrence,  // (ids [count]): for each, the position of the first that equals it.
+  attention,         // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
   attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
                        // Both may end with the two bounds of a document mask, as compiler/library_ops.h has them.
   collective,          // Made only by the passes of compiler/parallel, whose collectives.h gives its inputs and ints.
@@ -70,10 +73,15 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t elements() const { return product(shape); }
   int64_t bytes() const { return elements() * size_of(dtype); }
-  // The input to which a matmul or scatter_add adds its result.
-  NodeId addend() const {
-    return (op == Op::matmul || op == Op::scatter_add) && inputs.size() > 2 ? inputs[2] : kNoNode;
+  bool is_product() const { return op == Op::matmul || op == Op::convolution; }
+  bool is_convolution(ConvolutionRole role) const {
+    return op == Op::convolution && ints[0] == static_cast<int64_t>(role);
   }
+  bool takes_addend() const {
+    return op == Op::matmul || op == Op::scatter_add || is_convolution(ConvolutionRole::weight_gradient);
+  }
+  // The input to which it adds its result.
+  NodeId addend() const { return takes_addend() && inputs.size() > 2 ? inputs[2] : kNoNode; }
   bool is_attention() const { return op == Op::attention || op == Op::attention_backward; }
   // Of attention: the inputs before those of a document mask.
   size_t float_inputs() const { return op == Op::attention ? 3 : 6; }

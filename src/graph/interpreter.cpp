@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "graph/convolution.h"
 #include "graph/scalar_ops.h"
 
 namespace scoria {
@@ -104,6 +105,29 @@ void multiply(const Node& node, const Array& a, const Array& b, Array& out) {
   }
 }
 
+void convolve(const Node& node, const Array& first, const Array& second, Array& out) {
+  const ConvolutionShape shape = convolution_of(node, first.shape, second.shape);
+  const Window &down = shape.down, &across = shape.across;
+  const int64_t channels = shape.channels / shape.groups, outputs = shape.outputs / shape.groups;
+  const Values &a = first.values, &b = second.values;
+  for_each_index({shape.batch, down.positions(), across.positions(), down.taps, across.taps}, [&](const Dims& at) {
+    const int64_t row = at[1] * down.stride - down.padding + at[3];
+    const int64_t column = at[2] * across.stride - across.padding + at[4];
+    if (row < 0 || row >= down.extent || column < 0 || column >= across.extent) return;
+    const int64_t x_pixel = (at[0] * down.extent + row) * across.extent + column;
+    const int64_t y_pixel = (at[0] * down.positions() + at[1]) * across.positions() + at[2];
+    for (int64_t o = 0; o < shape.outputs; ++o) {
+      for (int64_t c = 0; c < channels; ++c) {
+        const int64_t x = x_pixel * shape.channels + o / outputs * channels + c, y = y_pixel * shape.outputs + o;
+        const int64_t weight = ((o * channels + c) * down.taps + at[3]) * across.taps + at[4];
+        if (shape.role == ConvolutionRole::output) out.values[y] += a[x] * b[weight];
+        if (shape.role == ConvolutionRole::input_gradient) out.values[x] += a[y] * b[weight];
+        if (shape.role == ConvolutionRole::weight_gradient) out.values[weight] += a[y] * b[x];
+      }
+    }
+  });
+}
+
 void scatter_add(const Array& ids, const Array& rows, Array& table) {
   const int64_t width = std::ssize(table.values) / table.shape[0];
   for (int64_t i = 0; i < std::ssize(rows.values); ++i) {
@@ -168,6 +192,9 @@ std::vector<Array> evaluate(const Node& node, const Inputs& in) {
       break;
     case Op::matmul:
       multiply(node, *in[0], *in[1], out);
+      break;
+    case Op::convolution:
+      convolve(node, *in[0], *in[1], out);
       break;
     case Op::first_occurrence:
       std::ranges::transform(in[0]->values, out.values.begin(), [&](double id) {

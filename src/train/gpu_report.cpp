@@ -22,8 +22,10 @@ struct Row {
 
 bool is_narrow(const Launch& launch) {
   const auto* matmul = std::get_if<MatmulOp>(&launch.op);
+  const auto* convolution = std::get_if<ConvolutionOp>(&launch.op);
   const auto* attention = std::get_if<AttentionOp>(&launch.op);
   return (matmul != nullptr && matmul->operands != DType::f32) ||
+         (convolution != nullptr && convolution->operands != DType::f32 && !convolution->shape.is_depthwise()) ||
          (attention != nullptr && attention->dtype != DType::f32);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/build.h"
+#include "graph/convolution.h"
 
 namespace scoria {
 namespace {
@@ -165,6 +166,7 @@ double flops_per_token(const Program& program) {
   const Function& forward = *program.find("evaluate");
   double flops = 0;
   for (const Node& node : forward.nodes) {
+    if (node.op == Op::convolution) flops += 3 * convolution_of(forward, node).flops();
     if (node.op != Op::matmul && node.op != Op::attention) continue;
     const Dims& second = forward.nodes[node.inputs[1]].shape;
     const int64_t depth = node.op == Op::matmul ? product(second, node.ints[0], node.ints[0] + node.ints[1])

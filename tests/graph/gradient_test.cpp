@@ -1,3 +1,5 @@
+#include <scoria/convolution.h>
+
 #include <set>
 
 #include "graph/scalar_ops.h"
@@ -68,6 +70,13 @@ const std::vector<OpCase> kCases{
     CASE("linear", ({2, 3, 4}), ({5, 4}), linear(a, b)),
     CASE("batched_matmul", ({2, 1, 3, 4}), ({3, 5, 4}), matmul(a, b.t())),
     CASE("matrix_vector", ({4}), ({2, 4, 4}), matmul(a, b) + matmul(b, a) + matmul(a, a)),
+    CASE("conv2d", ({2, 5, 4, 4}), ({6, 2, 3, 2}), conv2d(a, b, {.stride = 2, .padding = 1, .groups = 2})),
+    CASE("depthwise_conv1d", ({2, 5, 3}), ({3, 1, 3}), conv1d(a, b, {.padding = 1, .groups = 3})),
+    CASE("second_derivative_of_conv1d", ({2, 5, 3}), ({2, 3, 2}),
+         [&] {
+           const Tensor loss = tanh(conv1d(a, b)).sum();
+           return grad(loss, a) * square(grad(loss, b)).sum();
+         }()),
     CASE("attention", ({2, 3, 2, 3}), ({2, 4, 2, 3}), attention(a, b, sin(b))),
     CASE("grouped_windowed_attention", ({1, 5, 4, 2}), ({1, 6, 2, 2}),
          attention(a, b, sin(b), {.causal = true, .window = 2})),

@@ -33,6 +33,7 @@ KernelSource epilogue_kernel(const Launch& launch);
 
 // For candidates_for.
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);
+std::vector<Candidate> candidates_for(const ConvolutionOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const FirstOccurrenceOp& op, const Launch& launch, const Architecture& gpu);

@@ -30,7 +30,7 @@ class BlockRecomputer {
   };
 
   bool is_costly(const Node& node) {
-    if (node.op == Op::matmul) return ++matmuls_in_block_[node.origin.block] % 2 == 1;
+    if (node.is_product()) return ++matmuls_in_block_[node.origin.block] % 2 == 1;
     if (node.op == Op::collective) return kind_of_collective(node) != CollectiveKind::all_gather;
     return node.op == Op::attention;
   }

@@ -114,6 +114,13 @@ class CpuDevice final : public Device {
     if (!kernel) kernel = prepare_matmul(op, workshop_);
     return kernel;
   }
+  const Kernel& library_kernel(const ConvolutionOp& op) {
+    Kernel& kernel = convolutions_[op];
+    if (!kernel && op.shape.is_depthwise()) kernel = prepare_depthwise(op, workshop_);
+    if (!kernel && convolves_with_onednn()) kernel = prepare_onednn_convolution(op, workshop_);
+    if (!kernel) kernel = prepare_convolution(op, workshop_);
+    return kernel;
+  }
   Kernel library_kernel(const AttentionOp& op) {
     return op.backward ? prepare_attention_backward(op, workshop_) : prepare_attention(op, workshop_);
   }
@@ -124,6 +131,11 @@ class CpuDevice final : public Device {
   bool uses_onednn(DType operands) const {
     return matmul_choice_ == "onednn" ||
            (matmul_choice_ == "auto" && operands == DType::bf16 && workshop_.isa.name == "avx512-bf16" && has_amx());
+  }
+
+  // It chooses its own instructions, so it would ignore a narrower SCORIA_CPU_ISA.
+  bool convolves_with_onednn() const {
+    return matmul_choice_ == "onednn" || (matmul_choice_ == "auto" && workshop_.isa.name == supported_isas()[0].name);
   }
 
   // The best of short trials, since other work on the machine only ever lowers a rate.
@@ -142,6 +154,7 @@ class CpuDevice final : public Device {
   World* world_;
   std::string matmul_choice_;
   std::map<MatmulOp, Kernel> matmuls_;
+  std::map<ConvolutionOp, Kernel> convolutions_;
 };
 
 class CpuPlan final : public LoadedPlan {
@@ -199,6 +212,7 @@ class CpuPlan final : public LoadedPlan {
 
   Kernel kernel_for(const Launch& launch) {
     if (const auto* op = std::get_if<MatmulOp>(&launch.op)) return device_.library_kernel(*op);
+    if (const auto* op = std::get_if<ConvolutionOp>(&launch.op)) return device_.library_kernel(*op);
     if (const auto* op = std::get_if<AttentionOp>(&launch.op)) return device_.library_kernel(*op);
     if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) return device_.library_kernel(*op);
     if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op)) return device_.library_kernel(*op);

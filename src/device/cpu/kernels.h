@@ -12,6 +12,12 @@ namespace scoria::cpu {
 // Takes the operands that compiler/library_ops.h lists.
 using Kernel = std::function<void(void* const* operands)>;
 
+inline Kernel in_turn(std::vector<Kernel> kernels) {
+  return [all = std::move(kernels)](void* const* operands) {
+    for (const Kernel& kernel : all) kernel(operands);
+  };
+}
+
 // What the hand-written kernels run on. Each thread has scratch memory of its own.
 class Workshop {
  public:
@@ -22,6 +28,9 @@ class Workshop {
     for (auto& lines : scratch_) lines.resize(std::max<size_t>(lines.size(), ceil_div(words, kLineWords)));
   }
   Word* scratch(int thread) { return scratch_[thread].data()->words; }
+  // The same for memory that all threads share during one operation.
+  void reserve_shared(int64_t words) { shared_.resize(std::max<size_t>(shared_.size(), words / kLineWords + 1)); }
+  Word* shared() { return shared_.data()->words; }
 
   Isa isa;
   ThreadPool pool;
@@ -32,12 +41,14 @@ class Workshop {
     Word words[kLineWords];
   };
   std::vector<std::vector<CacheLine>> scratch_;
+  std::vector<CacheLine> shared_;
 };
 
 // Hands out aligned parts of scratch memory, as offsets in words.
 class ScratchLayout {
  public:
   int64_t take(int64_t words) { return std::exchange(words_, words_ + round_up(words, Workshop::kLineWords)); }
+  int64_t take_bytes(int64_t bytes) { return take(ceil_div(bytes, sizeof(Word))); }
   int64_t words() const { return words_; }
 
  private:
@@ -49,6 +60,11 @@ Kernel prepare_matmul(const MatmulOp& op, Workshop& workshop);
 Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool);
 // Whether the processor has matrix units, which only oneDNN drives.
 bool has_amx();
+
+Kernel prepare_convolution(const ConvolutionOp& op, Workshop& workshop);
+Kernel prepare_depthwise(const ConvolutionOp& op, Workshop& workshop);
+// Empty if oneDNN has no fast kernel for it.
+Kernel prepare_onednn_convolution(const ConvolutionOp& op, Workshop& workshop);
 
 Kernel prepare_attention(const AttentionOp& op, Workshop& workshop);
 Kernel prepare_attention_backward(const AttentionOp& op, Workshop& workshop);

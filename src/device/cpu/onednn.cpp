@@ -4,18 +4,36 @@
 #include "base/module.h"
 
 namespace scoria::cpu {
+namespace {
+
+// Null in a bundle for a GPU, which leaves the module out.
+template <class Entry>
+Entry* find_entry(const char* name) {
+  const Path file = module_directory() / "onednn.so";
+  Entry* entry = nullptr;
+  if (std::filesystem::exists(file)) Module(file).bind(entry, name);
+  return entry;
+}
+
+Workers workers_of(ThreadPool& pool) {
+  return {pool.threads(), [&pool](int tasks, const std::function<void(int)>& body) {
+            pool.parallel_for(tasks, [&](int64_t task, int) { body(static_cast<int>(task)); });
+          }};
+}
+
+}  // namespace
 
 Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool) {
-  const Path file = module_directory() / "onednn.so";
-  // A bundle for a GPU leaves it out.
-  if (!std::filesystem::exists(file)) return {};
-  decltype(&scoria_prepare_onednn) prepare = nullptr;
-  Module(file).bind(prepare, "scoria_prepare_onednn");
-  const auto run = [&pool](int tasks, const std::function<void(int)>& body) {
-    pool.parallel_for(tasks, [&](int64_t task, int) { body(static_cast<int>(task)); });
-  };
+  const auto prepare = find_entry<decltype(scoria_prepare_onednn_matmul)>("scoria_prepare_onednn_matmul");
   Kernel kernel;
-  prepare(op, {pool.threads(), run}, kernel);
+  if (prepare != nullptr) prepare(op, workers_of(pool), kernel);
+  return kernel;
+}
+
+Kernel prepare_onednn_convolution(const ConvolutionOp& op, Workshop& workshop) {
+  const auto prepare = find_entry<decltype(scoria_prepare_onednn_convolution)>("scoria_prepare_onednn_convolution");
+  Kernel kernel;
+  if (prepare != nullptr) prepare(op, workers_of(workshop.pool), workshop, kernel);
   return kernel;
 }
 

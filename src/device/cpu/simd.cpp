@@ -37,7 +37,11 @@ void convert(const void* from, DType from_dtype, void* to, DType to_dtype, int64
   if (from_dtype == to_dtype) {
     std::memcpy(to, from, count * size_of(to_dtype));
   } else if (to_dtype == DType::f32) {
-    for (int64_t i = 0; i < count; ++i) static_cast<float*>(to)[i] = from_bf16(static_cast<const uint16_t*>(from)[i]);
+    const auto* halves = static_cast<const hwy::bfloat16_t*>(from);
+    int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes)
+      store(hn::PromoteTo(kFloats, hn::LoadU(kHalves, halves + i)), to, i, DType::f32);
+    for (; i < count; ++i) static_cast<float*>(to)[i] = from_bf16(static_cast<const uint16_t*>(from)[i]);
   } else {
     const auto* floats = static_cast<const float*>(from);
     int64_t i = 0;
@@ -265,6 +269,39 @@ double spin(int64_t rounds) {
   return static_cast<double>(rounds) * kChains * kLanes * (kPairs ? 4 : 2);
 }
 
+// ---- Depthwise convolution ----
+
+// The sums from number `first` on.
+template <int kCount>
+void slide_some(const Slide& given, int64_t first) {
+  const Slide s = given;
+  const int64_t next = s.next * kCell;
+  for (int lane = 0; lane < kCell; lane += kLanes) {
+    Vector sums[kCount];
+    HWY_UNROLL(8) for (Vector& sum : sums) sum = hn::Zero(kFloats);
+    const float* fixed = s.fixed + lane;
+    for (int64_t row = 0; row < s.rows; ++row) {
+      const float* moving = s.moving + first * next + row * s.row * kCell + lane;
+      for (int64_t column = 0; column < s.columns; ++column, moving += s.column * kCell, fixed += kCell) {
+        const Vector factor = hn::LoadU(kFloats, fixed);
+        HWY_UNROLL(8)
+        for (int i = 0; i < kCount; ++i) sums[i] = hn::MulAdd(hn::LoadU(kFloats, moving + i * next), factor, sums[i]);
+      }
+    }
+    HWY_UNROLL(8) for (int i = 0; i < kCount; ++i) {
+      float* to = s.sums + (first + i) * kCell + lane;
+      hn::StoreU(s.adds ? hn::Add(sums[i], hn::LoadU(kFloats, to)) : sums[i], kFloats, to);
+    }
+  }
+}
+
+void slide(const Slide& s) {
+  constexpr std::array kByCount{slide_some<1>, slide_some<2>, slide_some<3>, slide_some<4>,
+                                slide_some<5>, slide_some<6>, slide_some<7>, slide_some<8>};
+  const int64_t most = ceil_div(s.count, ceil_div(s.count, std::ssize(kByCount)));
+  for (int64_t first = 0; first < s.count; first += most) kByCount[std::min(most, s.count - first) - 1](s, first);
+}
+
 // ---- Softmax ----
 
 // For x up to 87; a NaN passes through.
@@ -314,15 +351,8 @@ void softmax_gradient(const ScoreRow& given, float log_sum, const float* d_weigh
 template <bool kPairs, int kColumns>
 Simd make_simd() {
   constexpr DType kFormat = kPairs ? DType::bf16 : DType::f32;
-  return {kColumns,
-          kFormat,
-          pack<kPairs, kStripRows>,
-          pack<kPairs, kColumns>,
-          multiply<kPairs, kColumns / kLanes>,
-          convert,
-          softmax<kFormat>,
-          softmax_gradient<kFormat>,
-          spin<kPairs>};
+  return {kColumns, kFormat, pack<kPairs, kStripRows>, pack<kPairs, kColumns>,    multiply<kPairs, kColumns / kLanes>,
+          slide,    convert, softmax<kFormat>,         softmax_gradient<kFormat>, spin<kPairs>};
 }
 
 }  // namespace

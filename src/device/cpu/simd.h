@@ -1,7 +1,7 @@
 #pragma once
 
-// The vector code under matmul and attention. It multiplies words: a word is one f32, or two bf16 that are neighbours
-// along the depth, the axis that is summed over.
+// The vector code under matmul, convolution and attention. It multiplies words: a word is one f32, or two bf16 that are
+// neighbours along the depth, the axis that is summed over.
 
 #include <string>
 #include <vector>
@@ -49,6 +49,19 @@ struct ScoreRow {
   void* weights;
 };
 
+// Floats that a depthwise convolution takes together: so many channels of one pixel.
+constexpr int64_t kCell = 32;
+
+// sums[i] is the sum over r and c of moving[i * next + r * row + c * column] * fixed[r * columns + c]. All are cells.
+struct Slide {
+  int64_t count, rows, columns;
+  const float* moving;
+  int64_t next, row, column;
+  const float* fixed;
+  float* sums;
+  bool adds = false;  // To what `sums` holds.
+};
+
 struct Simd {
   int64_t columns;  // Of a panel of the right operand.
   DType format;     // Of a word's elements.
@@ -57,6 +70,7 @@ struct Simd {
   void (*pack_left)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
   void (*pack_right)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
   void (*multiply)(const Strip& strip);
+  void (*slide)(const Slide& slide);
   // Between f32 and bf16.
   void (*convert)(const void* from, DType from_dtype, void* to, DType to_dtype, int64_t count);
   // One step of a running softmax. Updates the largest score and the sum, and scales `out` to match.

@@ -9,8 +9,13 @@ struct Workers {
   std::function<void(int tasks, const std::function<void(int task)>& body)> run;
 };
 
-// The one entry of onednn.so. It leaves `kernel` empty if oneDNN does not take the operation.
-extern "C" __attribute__((visibility("default"))) void scoria_prepare_onednn(const MatmulOp& op, const Workers& workers,
-                                                                             Kernel& kernel);
+// The entries of onednn.so. They leave `kernel` empty if oneDNN does not take the operation.
+#pragma GCC visibility push(default)
+extern "C" {
+void scoria_prepare_onednn_matmul(const MatmulOp& op, const Workers& workers, Kernel& kernel);
+void scoria_prepare_onednn_convolution(const ConvolutionOp& op, const Workers& workers, Workshop& workshop,
+                                       Kernel& kernel);
+}
+#pragma GCC visibility pop
 
 }  // namespace scoria::cpu

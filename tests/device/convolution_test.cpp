@@ -1,0 +1,60 @@
+#include <algorithm>
+
+#include "device/cpu/cpu_device.h"
+#include "device/cpu/kernels.h"
+#include "support/convolutions.h"
+
+namespace scoria {
+namespace {
+
+// The last two need several blocks of windows, and several bands of rows.
+std::vector<ConvolutionCase> cases() {
+  std::vector<ConvolutionCase> all = odd_convolutions();
+  all.push_back({{1, 37, 29, 96}, {2, 96, 3, 3}, {.padding = 1}});
+  all.push_back({{1, 61, 90, 2}, {2, 1, 3, 3}, {.padding = 1, .groups = 2}});
+  return all;
+}
+
+// The first instruction set goes to oneDNN, and the others to our own kernels. Three threads leave uneven shares.
+TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    const Program program = record_convolutions(cases(), precision, precision);
+    const Reference reference(program);
+    for (const cpu::Isa& isa : cpu::supported_isas()) {
+      const auto device = cpu::make_device(isa, 3);
+      // Any kernels will do for copying, so all sets share the narrowest.
+      Target target = cpu::make_device(cpu::supported_isas().back(), 1)->target();
+      target.batch_block_rows = 0;
+      Session session(compile(program, target), *device);
+      for (const auto& [name, error] : reference.errors_of(session)) {
+        const bool is_rounded = precision == DType::bf16 && (name.ends_with("y") || name.ends_with("d_x"));
+        EXPECT_LE(error, is_rounded ? 0x1p-8 : 1e-6) << name << ", " << isa.name;
+      }
+    }
+  }
+}
+
+TEST(Convolution, OneDnnTakesEachRoleOfACommonLayer) {
+  if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "oneDNN has few kernels for this processor";
+  cpu::Workshop workshop(cpu::supported_isas()[0], 2);
+  using enum ConvolutionRole;
+  for (const ConvolutionRole role : {output, input_gradient, weight_gradient})
+    EXPECT_TRUE(cpu::prepare_onednn_convolution({{role, 4, 64, 64, 1, {14, 3, 1, 1}, {14, 3, 1, 1}}}, workshop));
+}
+
+TEST(Convolution, RunsInBlocksOfTheBatch) {
+  const Program program = record_main([] {
+    const Tensor x = input("x", {5, 6, 6, 4}), weight = input("weight", {4, 4, 3, 3});
+    const Tensor y = conv2d(tanh(conv2d(x, weight, {.padding = 1})), weight, {.stride = 2, .padding = 1});
+    output("d_weight", grad(square(y).sum(), weight));
+  });
+  const auto device = open_device("cpu", 2);
+  Target target = device->target();
+  target.batch_block_rows = 2 * 3 * 3;
+  const auto is_convolution = [](const Launch& launch) { return std::holds_alternative<ConvolutionOp>(launch.op); };
+  EXPECT_EQ(std::ranges::count_if(compile(program, target).functions.at("main").launches, is_convolution), 3 * 5);
+  expect_compiled_as_interpreted(program, *device, target, 1e-5);
+}
+
+}  // namespace
+}  // namespace scoria
