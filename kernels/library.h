@@ -10,3 +10,4 @@
 #include "plain_attention.h"
 #include "plain_convolution.h"
 #include "scatter_add.h"
+#include "scatter_merged.h"

@@ -4,6 +4,7 @@
 // a table row receives. Entries of the table: ids, rows, table, scratch.
 
 #include "call.h"
+#include "maths.h"
 
 struct Scatter {
   long count, width, table_rows;
@@ -12,9 +13,16 @@ struct Scatter {
   int threads;  // Of a workgroup.
   int team;     // Threads that cover a workgroup's columns. Teams share out the chunks.
   int scratch;  // Its entry.
+  bool is_max;  // The maximum takes the place of the sum.
 
   constexpr long chunks() const { return ceil_div(count, chunk); }
+  constexpr float empty_sum() const { return is_max ? -kInfinity : 0; }
 };
+
+template <Scatter S, int N>
+INLINE F<N> combined(F<N> a, F<N> b) {
+  return S.is_max ? maximum(a, b) : a + b;
+}
 
 // An id, and then its position, so that sorting keeps equal ids in order.
 using Key = unsigned long;
@@ -67,7 +75,7 @@ INLINE void add_sorted_rows(const Call& call) {
   const int team = thread_index() / S.team;
   const long column = (call.group % kSlices * S.team + thread_index() % S.team) * S.vector;
   const auto keys_of = [&](long chunk) { return call.operand<Key>(S.scratch) + chunk * S.chunk; };
-  F<S.vector> sum = 0;
+  F<S.vector> sum = S.empty_sum();
   for (long first = 0; first < S.chunks(); first += S.threads) {
     const int chunks = least<long>(S.chunks() - first, S.threads);
     if (static_cast<int>(thread_index()) < chunks) {
@@ -82,7 +90,7 @@ INLINE void add_sorted_rows(const Call& call) {
     for (int c = team; c < chunks && column < S.width; c += kTeams) {
       _Pragma("unroll 4") for (int i = memory.begins[c]; i < memory.ends[c]; ++i) {
         const long row = static_cast<unsigned>(keys_of(first + c)[i]);
-        sum += load<S.vector, S.vector>(call.operand<float>(1) + row * S.width + column);
+        sum = combined<S>(sum, load<S.vector, S.vector>(call.operand<float>(1) + row * S.width + column));
       }
     }
     barrier();
@@ -91,9 +99,9 @@ INLINE void add_sorted_rows(const Call& call) {
   barrier();
   if (team != 0 || column >= S.width) return;
   for (int other = 1; other < least<long>(kTeams, S.chunks()); ++other)
-    sum += memory.sums[other * S.team + thread_index()];
+    sum = combined<S>(sum, memory.sums[other * S.team + thread_index()]);
   float* target = call.operand<float>(2) + id * S.width + column;
-  store<S.vector>(target, load<S.vector, S.vector>(target) + sum);
+  store<S.vector>(target, combined<S>(load<S.vector, S.vector>(target), sum));
 }
 
 // The definition, against which the other is checked.
@@ -101,11 +109,12 @@ template <Scatter S>
 INLINE void plain_scatter_add(const Call& call) {
   const long element = long{call.group} * S.threads + thread_index();
   if (element >= S.table_rows * S.width) return;
-  float sum = call.operand<float>(2)[element];
+  F<1> sum = call.operand<float>(2)[element];
   for (long i = 0; i < S.count; ++i) {
-    if (call.operand<int>(0)[i] == element / S.width) sum += call.operand<float>(1)[i * S.width + element % S.width];
+    if (call.operand<int>(0)[i] != element / S.width) continue;
+    sum = combined<S>(sum, F<1>(call.operand<float>(1)[i * S.width + element % S.width]));
   }
-  call.operand<float>(2)[element] = sum;
+  call.operand<float>(2)[element] = sum[0];
 }
 
 // The position of the first id that equals each, after sort_ids. Entries of the table: ids, positions, scratch.

@@ -43,7 +43,10 @@ class Accumulator {
            std::ranges::all_of(node.inputs, [&](NodeId input) { return function_.nodes[input].shape == node.shape; });
   }
 
-  bool can_accumulate(NodeId id) const { return function_.nodes[id].takes_addend() && uses_[id] == 1; }
+  bool can_accumulate(NodeId id) const {
+    const Node& node = function_.nodes[id];
+    return node.takes_addend() && !node.is_scatter_max() && uses_[id] == 1;
+  }
 
   void flatten(NodeId root) {
     std::vector<NodeId> additions{root}, terms;

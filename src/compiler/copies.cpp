@@ -1,3 +1,4 @@
+#include <cmath>
 #include <set>
 
 #include "compiler/parallel/collectives.h"
@@ -16,8 +17,9 @@ Function insert_copies(const Function& function) {
       if (!operand_layout(function, old, i)) node.inputs[i] = out.copy(node.inputs[i]);
     }
     if (node.op == Op::scatter_add && node.addend() == kNoNode) {
-      const NodeId zero = out.add({.op = Op::constant, .origin = node.origin});
-      node.inputs.push_back(out.copy(out.derive(Op::broadcast, {zero}, node.shape)));
+      const NodeId start =
+          out.add({.op = Op::constant, .value = node.is_scatter_max() ? -INFINITY : 0, .origin = node.origin});
+      node.inputs.push_back(out.copy(out.derive(Op::broadcast, {start}, node.shape)));
     }
     out[id] = out.add(node);
   }

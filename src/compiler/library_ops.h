@@ -86,6 +86,7 @@ struct AttentionOp {
 struct ScatterAddOp {
   int64_t count = 0, width = 0, table_rows = 0;
   int64_t alignment = 1;  // Of the rows.
+  bool is_max = false;    // The maximum takes the place of the sum.
 
   auto operator<=>(const ScatterAddOp&) const = default;
 };

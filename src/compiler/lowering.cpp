@@ -143,8 +143,8 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     result.launch.name = "first_occurrence " + to_string(node.shape);
   } else if (node.op == Op::scatter_add) {
     result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0],
-                                    node.shape[0], alignment_of(layouts[1])};
-    result.launch.name = "scatter_add " + to_string(function.nodes[node.inputs[1]].shape);
+                                    node.shape[0], alignment_of(layouts[1]), node.is_scatter_max()};
+    result.launch.name = name_of(node) + " " + to_string(function.nodes[node.inputs[1]].shape);
   } else {
     describe_attention(function, node, layouts, result.launch);
   }

@@ -20,7 +20,7 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
     case Op::take:
       return only_if(input == 1, axis);
     case Op::scatter_add:
-      return only_if(axis < function_.nodes[node.inputs[0]].rank(), -1 - axis);
+      return only_if(axis < function_.nodes[node.inputs[0]].rank() && !node.is_scatter_max(), -1 - axis);
     case Op::reduce:
       if (axis < node.ints[1] || axis >= node.ints[2]) return axis;
       return only_if(static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum, -1 - axis);

@@ -128,7 +128,7 @@ class Backward {
         return give(node, 0,
                     [&] { return add_node(Op::scatter_add, DType::f32, dims_of(x), {input_of(node, 1), dy}); });
       case Op::scatter_add:
-        return give(node, 1, [&] { return embedding(x, dy); });
+        return give(node, 1, [&] { return node.is_scatter_max() ? scatter_max_gradient(node, y, dy) : embedding(x, dy); });
       case Op::gather:
         return give(node, 0, [&] { return gather_gradient(node, dy); });
       case Op::reduce:
@@ -180,6 +180,13 @@ class Backward {
     if (static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum) return dy.expand(x.shape());
     const Tensor is_largest = x == y;
     return where(is_largest, dy / sum_to(is_largest.to(DType::f32), node.shape), 0);
+  }
+
+  // Equal rows share the gradient, as in amax.
+  static Tensor scatter_max_gradient(const Node& node, Tensor y, Tensor dy) {
+    const Tensor ids = input_of(node, 0), is_largest = input_of(node, 1) == embedding(ids, y);
+    const Tensor ties = add_node(Op::scatter_add, DType::f32, node.shape, {ids, is_largest.to(DType::f32)});
+    return where(is_largest, embedding(ids, dy / ties), 0);
   }
 
   void through_matmul(const Node& node, Tensor dy) {

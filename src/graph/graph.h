@@ -38,6 +38,7 @@ enum class Op : uint8_t {
   convolution,       // (its role's two operands, optional addend). ints: {ConvolutionRole, groups, then the stride and
                      // the padding of each axis}.
   scatter_add,       // (ids, rows, optional addend): a table of zeros, with the rows added.
+                     // With ints {ReduceOp::max}: a table of minus infinity, with the maximum of the rows.
   first_occurrence,  // (ids [count]): for each, the position of the first that equals it.
   attention,         // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
   attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
@@ -82,6 +83,7 @@ struct Node {
   }
   // The input to which it adds its result.
   NodeId addend() const { return takes_addend() && inputs.size() > 2 ? inputs[2] : kNoNode; }
+  bool is_scatter_max() const { return op == Op::scatter_add && !ints.empty(); }
   bool is_attention() const { return op == Op::attention || op == Op::attention_backward; }
   // Of attention: the inputs before those of a document mask.
   size_t float_inputs() const { return op == Op::attention ? 3 : 6; }

@@ -128,11 +128,14 @@ void convolve(const Node& node, const Array& first, const Array& second, Array& 
   });
 }
 
-void scatter_add(const Array& ids, const Array& rows, Array& table) {
+void scatter_add(const Node& node, const Array& ids, const Array& rows, Array& table) {
+  if (node.is_scatter_max() && node.addend() == kNoNode) std::ranges::fill(table.values, -INFINITY);
   const int64_t width = std::ssize(table.values) / table.shape[0];
   for (int64_t i = 0; i < std::ssize(rows.values); ++i) {
     const auto id = static_cast<int64_t>(ids.values[i / width]);
-    if (id >= 0 && id < table.shape[0]) table.values[id * width + i % width] += rows.values[i];
+    if (id < 0 || id >= table.shape[0]) continue;
+    double& entry = table.values[id * width + i % width];
+    entry = scalar_op(node.is_scatter_max() ? ScalarOp::maximum : ScalarOp::add).reference(entry, rows.values[i], 0);
   }
 }
 
@@ -202,7 +205,7 @@ std::vector<Array> evaluate(const Node& node, const Inputs& in) {
       });
       break;
     case Op::scatter_add:
-      scatter_add(*in[0], *in[1], out);
+      scatter_add(node, *in[0], *in[1], out);
       break;
     default:
       for_each_index(node.shape, [&](const Dims& index) { out.values[out.offset(index)] = element(node, in, index); });

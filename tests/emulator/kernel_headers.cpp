@@ -65,7 +65,7 @@ constexpr Product kProduct{1, 100, 104, 600, 0, 0, kAlongDepth, kAlongLines, 8, 
 constexpr ScanAxis kAxis{10, 3, 10, -1, 1, 10, 0, 1, 3, 0, 1};
 constexpr Scan kScan{2, 8, 8, 8, 576, 9, 72, kAxis, kAxis};
 constexpr Convolution kConvolution{2, 64, 64, 8, {10, 3, 1, 1}, {10, 3, 1, 1}};
-constexpr Scatter kScatter{100, 8, 10, 4, 128, 64, 2, 3};
+constexpr Scatter kScatter{100, 8, 10, 4, 128, 64, 2, 3, true};
 
 }  // namespace
 
@@ -95,6 +95,9 @@ KERNEL(everything, 128, 1) {
   plain_attention_backward<Bf16, kAttention>(call);
   sort_ids<kScatter>(call);
   add_sorted_rows<kScatter>(call);
+  merge_keys<100, 64, 0, 64, 3>(call);
+  sum_continued_runs<kScatter, 16, 1>(call);
+  add_runs<kScatter, 16, 1>(call);
   plain_scatter_add<kScatter>(call);
   find_first_sorted<kScatter>(call);
   plain_first_occurrence<kScatter>(call);

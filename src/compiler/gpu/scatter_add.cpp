@@ -1,4 +1,4 @@
-// Candidates from kernels/scatter_add.h.
+// Candidates from kernels/scatter_add.h and kernels/scatter_merged.h.
 #include <numeric>
 
 #include "compiler/gpu/candidates.h"
@@ -7,6 +7,9 @@
 
 namespace scoria::gpu {
 namespace {
+
+// For each id, a merge costs one search, and there are at most 20 merges.
+constexpr int64_t kSearchesWorthMerging = 4, kSearchesThatLose = 64;
 
 // What both operations begin with.
 class Sorting {
@@ -20,29 +23,52 @@ class Sorting {
         op_(op),
         launch_(launch) {}
 
-  KernelSource kernel(const char* function, int64_t groups) const {
-    return make_kernel(fmt::format("  {}<Scatter{{{}, {}, {}, {}, {}, {}, {}, {}}}>(call);\n", function, op_.count,
-                                   op_.width, op_.table_rows, vector, chunk, threads, team, launch_.extents.size() - 1),
+  // `more` has any further template arguments.
+  KernelSource kernel(const char* function, int64_t groups, const std::string& more = "") const {
+    return make_kernel(fmt::format("  {}<Scatter{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}{}>(call);\n", function, op_.count,
+                                   op_.width, op_.table_rows, vector, chunk, threads, team, scratch_entry(), op_.is_max, more),
                        groups, threads, entries_of(launch_));
   }
 
   // `sorted` runs after the sort, and `plain` alone.
   std::vector<Candidate> candidates(const char* name, KernelSource sorted, KernelSource plain) const {
-    const int64_t of_keys = chunks * chunk * kKeyBytes;
-    const Stage sorting{"sort", kernel("sort_ids", chunks), 0,
-                        launch_.instances * (op_.count * size_of(DType::i32) + of_keys)};
-    const Stage after{name, std::move(sorted), 0, launch_.bytes_moved + launch_.instances * of_keys};
-    return {{"sorted", {sorting, after}, of_keys},
+    const Stage after{name, std::move(sorted), 0, launch_.bytes_moved + launch_.instances * key_bytes()};
+    return {{"sorted", {sorting(), after}, key_bytes()},
             {.name = std::string(kPlainCandidate),
              .stages = {{"", std::move(plain), 0, launch_.bytes_moved}},
              .is_worth_timing = false}};
+  }
+
+  Candidate merged() const {
+    Candidate result{"merged", {sorting()}, 2 * key_bytes() + tiles() * op_.width * size_of(DType::f32)};
+    int half = 0;
+    for (int64_t length = chunk; length < op_.count; length *= 2, half = 1 - half) {
+      const std::string text = fmt::format("  merge_keys<{}, {}, {}, {}, {}>(call);\n", chunks * chunk, length, half,
+                                           threads, scratch_entry());
+      result.stages.push_back({"merge", make_kernel(text, chunks * chunk / threads, threads, entries_of(launch_)), 0,
+                               2 * launch_.instances * key_bytes()});
+    }
+    const auto add_stage = [&](const char* name, const char* function, int64_t positions, int64_t bytes) {
+      const int64_t groups = ceil_div(positions * op_.width / vector, threads);
+      result.stages.push_back({name, kernel(function, groups, fmt::format(", {}, {}", kTile, half)), 0, bytes});
+    };
+    add_stage("continued runs", "sum_continued_runs", tiles(), launch_.bytes_moved / kTile);
+    add_stage("sum", "add_runs", op_.count, launch_.bytes_moved + launch_.instances * key_bytes());
+    return result;
   }
 
   int64_t vector, team, chunk, chunks;
   int threads;
 
  private:
-  static constexpr int64_t kKeyBytes = 8, kLongestChunk = 2048, kLargestTeam = 32;
+  static constexpr int64_t kKeyBytes = 8, kLongestChunk = 2048, kLargestTeam = 32, kTile = 128;
+
+  size_t scratch_entry() const { return launch_.extents.size() - 1; }
+  int64_t key_bytes() const { return chunks * chunk * kKeyBytes; }
+  int64_t tiles() const { return ceil_div(op_.count, kTile); }
+  Stage sorting() const {
+    return {"sort", kernel("sort_ids", chunks), 0, launch_.instances * (op_.count * size_of(DType::i32) + key_bytes())};
+  }
 
   ScatterAddOp op_;
   const Launch& launch_;
@@ -53,8 +79,13 @@ class Sorting {
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& /*gpu*/) {
   const Sorting sorting(op, launch);
   const int64_t groups = std::min(op.table_rows, op.count) * ceil_div(op.width, sorting.team * sorting.vector);
-  return sorting.candidates("sum", sorting.kernel("add_sorted_rows", groups),
+  std::vector<Candidate> all = sorting.candidates("sum", sorting.kernel("add_sorted_rows", groups),
                             sorting.kernel("plain_scatter_add", ceil_div(op.table_rows * op.width, sorting.threads)));
+  // Unless the chunks are merged, each row of the table searches them all.
+  const int64_t searches_per_id = std::min(op.table_rows, op.count) * sorting.chunks / op.count;
+  if (searches_per_id >= kSearchesWorthMerging)
+    all.insert(all.begin() + (searches_per_id >= kSearchesThatLose ? 0 : 1), sorting.merged());
+  return all;
 }
 
 std::vector<Candidate> candidates_for(const FirstOccurrenceOp& op, const Launch& launch, const Architecture& /*gpu*/) {

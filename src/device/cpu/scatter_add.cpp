@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "device/cpu/kernels.h"
@@ -20,6 +21,11 @@ void add_row(const float* row, float* sums, int64_t width) {
   }
 #pragma clang loop vectorize(disable) unroll(disable)
   for (; j < width; ++j) sums[j] += row[j];
+}
+
+// A NaN passes through.
+void keep_larger(const float* row, float* largest, int64_t width) {
+  for (int64_t j = 0; j < width; ++j) largest[j] = row[j] > largest[j] || std::isnan(row[j]) ? row[j] : largest[j];
 }
 
 // Lists the positions of a task's ids, with no branch that would be mispredicted. Neighbouring rows go to one task, as
@@ -53,7 +59,9 @@ Kernel prepare_scatter_add(const ScatterAddOp& op, Workshop& workshop) {
         __builtin_prefetch(rows + later * width);
         __builtin_prefetch(table + ids[later] * width, 1);
         __builtin_prefetch(table + (ids[later] + 1) * width - 1, 1);
-        add_row(rows + positions[i] * width, table + ids[positions[i]] * width, width);
+        const float* row = rows + positions[i] * width;
+        float* entry = table + ids[positions[i]] * width;
+        op.is_max ? keep_larger(row, entry, width) : add_row(row, entry, width);
       }
     });
   };
