@@ -47,6 +47,15 @@ struct Unit<T> : MmaLayout<32> {
   static INLINE U<4> chain(F<8> sums, int) { return packed<T>(sums); }
 };
 
+template <>
+struct Unit<Tf32> : MmaLayout<16> {
+  using Element = float;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+    multiply_with([](U<4> a, U<2> b, F<4> c) INLINED { return mma_sync_tf32(a, b, c); }, rows, columns, sums);
+  }
+};
+
 // From sm_89 on.
 template <Float8 Rows, Float8 Columns>
 struct Unit<Rows, Columns> : MmaLayout<64> {

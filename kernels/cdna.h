@@ -70,6 +70,19 @@ struct Unit<Rows, Columns> : AmdLayout<64, 4, 4> {
     }
   }
 };
+
+template <>
+struct Unit<Tf32> : AmdLayout<16, 4, 4> {
+  using Element = float;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const F<2> a = bits<float>(part<2>(*rows, 2 * half)), b = bits<float>(part<2>(*columns, 2 * half));
+      *sums = __builtin_amdgcn_mfma_f32_16x16x8_xf32(a, b, *sums, 0, 0, 0);
+    }
+  }
+};
 #endif
 
 // This instruction keeps every bit of f32.

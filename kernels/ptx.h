@@ -21,6 +21,7 @@
   }
 MMA_SYNC(bf16, "m16n8k16", "bf16.bf16")
 MMA_SYNC(f16, "m16n8k16", "f16.f16")
+MMA_SYNC(tf32, "m16n8k8", "tf32.tf32")
 MMA_SYNC(fp8_fp8, "m16n8k32", "e4m3.e4m3")
 MMA_SYNC(fp8_bf8, "m16n8k32", "e4m3.e5m2")
 MMA_SYNC(bf8_fp8, "m16n8k32", "e5m2.e4m3")

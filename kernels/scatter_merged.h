@@ -18,7 +18,8 @@ INLINE void merge_keys(const Call& call) {
     const long last = below + step - 1;
     if (last < Length && other + last < Keys && keys[other + last] < key) below += step;
   }
-  call.operand<Key>(Scratch)[(1 - Half) * Keys + position / (2 * Length) * (2 * Length) + position % Length + below] = key;
+  call.operand<Key>(Scratch)[(1 - Half) * Keys + position / (2 * Length) * (2 * Length) + position % Length + below] =
+      key;
 }
 
 // A thread's columns of the merged list.
@@ -35,7 +36,9 @@ struct Runs {
   INLINE bool continues(long position) const {
     return position > 0 && position < S.count && id(position) == id(position - 1);
   }
-  INLINE float* tile_sum(long tile) const { return call.operand<float>(S.scratch) + 4 * kKeys + tile * S.width + column; }
+  INLINE float* tile_sum(long tile) const {
+    return call.operand<float>(S.scratch) + 4 * kKeys + tile * S.width + column;
+  }
 
   // As far as the run or the tile goes.
   INLINE F<S.vector> sum_from(long position) const {

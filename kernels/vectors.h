@@ -24,6 +24,8 @@ using Signed = long;
 using Unsigned = unsigned long;
 enum class Bf16 : unsigned short {};
 enum class F16 : unsigned short {};
+// A float, of which a matrix unit reads 10 bits of fraction.
+enum class Tf32 : unsigned {};
 enum class E4m3 : unsigned char {};
 enum class E5m2 : unsigned char {};
 enum class Bool : unsigned char {};
@@ -167,6 +169,7 @@ INLINE F<N> load(T* p) {
 }
 ACCESS I<N> load(Bool* p) { return convert<int>(read<unsigned char, N, Aligned>(p)) != 0; }
 ACCESS F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N, Aligned>(p)) << 16); }
+ACCESS F<N> load(Tf32* p) { return bits<float>(read<unsigned, N, Aligned>(p)); }
 ACCESS F<N> load(F16* p) {
   const I<N> h = convert<int>(read<unsigned short, N, Aligned>(p)), size = h & 0x7fff;
   const I<N> normal = (size << 13) + (size >= 0x7c00 ? I<N>(224 << 23) : I<N>(112 << 23));

@@ -33,6 +33,7 @@ struct MatmulOp {
   std::string epilogue;       // On a GPU: the body of a function that takes each vector of C. See kernels/matmul.h.
   bool keeps_product = true;  // False if only the epilogue reads C.
   DType right_float8 = DType::e4m3;  // B's type, where `operands` is one of the 8-bit floats.
+  bool is_tf32 = false;              // On a GPU: f32 operands may keep only 10 bits of their fractions.
 
   auto operator<=>(const MatmulOp&) const = default;
 };
@@ -44,6 +45,7 @@ struct ConvolutionOp {
   DType output = DType::f32;    // That or f32.
   bool accumulate = false;      // Adds to the result. Only a weight gradient.
   int64_t alignment = 1;        // Of both operands.
+  bool is_tf32 = false;         // As for a matmul.
 
   auto operator<=>(const ConvolutionOp&) const = default;
 };

@@ -24,6 +24,16 @@ struct LoweredFunction {
   std::vector<UnplacedLaunch> launches;
 };
 
+void allow_tf32(Launch& launch) {
+  const auto mark = [&](auto* op) {
+    if (op == nullptr || op->operands != DType::f32) return;
+    op->is_tf32 = true;
+    launch.name += " in tf32";
+  };
+  mark(std::get_if<MatmulOp>(&launch.op));
+  mark(std::get_if<ConvolutionOp>(&launch.op));
+}
+
 class Planner {
  public:
   Planner(const Program& program, const Target& target)
@@ -83,6 +93,7 @@ class Planner {
     const Statement& main = group.is_library() ? *group.statements[0] : largest;
     UnplacedLaunch next = group.is_library() ? lower_library_call(function, main, storage, for_gpu_)
                                              : generate(function, fused, storage, group, main);
+    if (target_.allows_tf32) allow_tf32(next.launch);
     if (group.is_library() && group.statements.size() > 1)
       gpu::add_epilogue(next, function, fused.stored, storage, group);
     for (const Statement* statement : group.statements) {

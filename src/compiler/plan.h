@@ -23,6 +23,7 @@ struct Target {
   int64_t transient_bytes = 0;   // The size of one block of a transient tensor.
   std::function<int64_t(const AttentionOp&)> attention_scratch_bytes;  // On a CPU.
   std::optional<gpu::Architecture> gpu;
+  bool allows_tf32 = false;  // Only for a GPU that has it.
 };
 
 // The body of one kernel. On a CPU its entry point computes the rows [begin, end):

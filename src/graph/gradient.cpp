@@ -128,7 +128,8 @@ class Backward {
         return give(node, 0,
                     [&] { return add_node(Op::scatter_add, DType::f32, dims_of(x), {input_of(node, 1), dy}); });
       case Op::scatter_add:
-        return give(node, 1, [&] { return node.is_scatter_max() ? scatter_max_gradient(node, y, dy) : embedding(x, dy); });
+        return give(node, 1,
+                    [&] { return node.is_scatter_max() ? scatter_max_gradient(node, y, dy) : embedding(x, dy); });
       case Op::gather:
         return give(node, 0, [&] { return gather_gradient(node, dy); });
       case Op::reduce:

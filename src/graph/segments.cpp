@@ -17,7 +17,8 @@ class Segments {
       reject("{}: the rows are {}, but must begin with the shape of the ids, {}", operation, to_string(shape_),
              to_string(leading));
     }
-    if (count < 1 || count > INT32_MAX) reject("{}: there must be 1 to {} segments, not {}", operation, INT32_MAX, count);
+    if (count < 1 || count > INT32_MAX)
+      reject("{}: there must be 1 to {} segments, not {}", operation, INT32_MAX, count);
     if (ids.dtype() == DType::i64) ids_ = clamp(ids, -1, INT32_MAX).to(DType::i32);
     shape_.erase(shape_.begin(), shape_.begin() + ids.dim());
     shape_.insert(shape_.begin(), count);

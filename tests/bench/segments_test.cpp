@@ -61,12 +61,14 @@ TEST(Segments, HaveTheirValuesAndGradients) {
                              {"d_min", {0, 1, 1, 0, 0, 0}},
                              {"std", {0, 0, root}},
                              {"d_std", {third / root, 0, -2 * third / root, 0, third / root, 0}}};
-  for (const auto& [name, values] : expected) EXPECT_THAT(results.at(name), Pointwise(DoubleNear(1e-6), values)) << name;
+  for (const auto& [name, values] : expected)
+    EXPECT_THAT(results.at(name), Pointwise(DoubleNear(1e-6), values)) << name;
 }
 
 TEST(Segments, RefuseArgumentsThatDoNotFit) {
   const auto error_with = [](const Dims& ids, DType dtype, int64_t segments) {
-    return error_of([&] { record_main([&] { segment_max(input("rows", {6, 2}), input("ids", ids, dtype), segments); }); });
+    return error_of(
+        [&] { record_main([&] { segment_max(input("rows", {6, 2}), input("ids", ids, dtype), segments); }); });
   };
   EXPECT_THAT(error_with({5}, DType::i32, 3), HasSubstr("segment_max: the rows are [6, 2], but must begin with"));
   EXPECT_THAT(error_with({6, 2, 1}, DType::i32, 3), HasSubstr("the shape of the ids, [6, 2, 1]"));

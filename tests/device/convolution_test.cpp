@@ -27,7 +27,7 @@ TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) {
       target.batch_block_rows = 0;
       Session session(compile(program, target), *device);
       for (const auto& [name, error] : reference.errors_of(session)) {
-        const bool is_rounded = precision == DType::bf16 && (name.ends_with("y") || name.ends_with("d_x"));
+        const bool is_rounded = precision == DType::bf16 && (name.starts_with("y") || name.starts_with("d_x"));
         EXPECT_LE(error, is_rounded ? 0x1p-8 : 1e-6) << name << ", " << isa.name;
       }
     }

@@ -93,6 +93,7 @@ inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_f32_16x16x4f32(float a, 
 }
 #endif
 #ifdef __gfx942__
+MATRIX(__builtin_amdgcn_mfma_f32_16x16x8_xf32, mfma_16x16x8, tf32, float, 2, 2, 4, int, int, int)
 #define MFMA_OF_BYTES(a, b)                                                                                         \
   MIXED_MATRIX(__builtin_amdgcn_mfma_f32_16x16x32_##a##_##b, mfma_16x16x32, a##_fnuz, b##_fnuz, long, long, 4, int, \
                int, int)
@@ -153,6 +154,7 @@ inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) {
 inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 MATRIX(mma_sync_bf16, mma_sync, bf16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_f16, mma_sync, f16, unsigned, 4, 2, 4)
+MATRIX(mma_sync_tf32, mma_sync_words, tf32, unsigned, 4, 2, 4)
 #define MMA_OF_BYTES(a, b) \
   MIXED_MATRIX(mma_sync_##a##_##b, mma_sync_bytes, a, b, emulator::Unsigneds<4>, emulator::Unsigneds<2>, 4)
 FOR_EACH_PAIR(MMA_OF_BYTES)

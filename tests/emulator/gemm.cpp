@@ -83,7 +83,7 @@ int destroy(void* handle) {
 
 struct Lt {
   const char* name;
-  int compute, transpose_a, transpose_b, as_is, batch_count, batch_stride, result_bytes;
+  int compute, compute_tf32, transpose_a, transpose_b, as_is, batch_count, batch_stride, result_bytes;
 
   // `sizes` gives each attribute that exists.
   static int set(void* handle, int attribute, const void* value, size_t size, const std::map<int, size_t>& sizes) {
@@ -117,7 +117,7 @@ struct Lt {
   }
 };
 
-constexpr Lt hipblasLt{"hipblaslt", 2, 0, 1, 111, 0, 1, 56}, cublasLt{"cublaslt", 68, 3, 4, 0, 5, 6, 96};
+constexpr Lt hipblasLt{"hipblaslt", 2, 6, 0, 1, 111, 0, 1, 56}, cublasLt{"cublaslt", 68, 77, 3, 4, 0, 5, 6, 96};
 
 struct RocblasHandle {
   void* stream = nullptr;
@@ -138,7 +138,7 @@ struct RocblasHandle {
     return Lt::set(handle, attribute, value, size, {{lt.batch_count, 4}, {lt.batch_stride, 8}});                     \
   }                                                                                                                  \
   STAND_IN lt##MatmulDescCreate(void** made, int compute, int scale) {                                               \
-    return compute == lt.compute && scale == 0                                                                       \
+    return (compute == lt.compute || compute == lt.compute_tf32) && scale == 0                                       \
                ? create(made, {{lt.transpose_a, lt.as_is}, {lt.transpose_b, lt.as_is}})                              \
                : kInvalid;                                                                                           \
   }                                                                                                                  \

@@ -111,6 +111,7 @@ MatrixFaults& matrix_faults() {
 
 float from_format(const void* elements, long index, Format format) {
   if (format == Format::f32) return static_cast<const float*>(elements)[index];
+  if (format == Format::tf32) return std::bit_cast<float>(static_cast<const uint32_t*>(elements)[index] & ~0x1fffU);
   if (format >= Format::fp8) return from_byte(static_cast<const uint8_t*>(elements)[index], format);
   const uint16_t bits = static_cast<const uint16_t*>(elements)[index];
   if (format == Format::f16 && (bits & 0x7c00) == 0 && matrix_faults().flushes) return 0;

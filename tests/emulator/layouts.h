@@ -52,6 +52,8 @@ inline Layout layout_of(Instruction instruction) {
       return amd_layout<in_runs<8>, in_runs<4>>(64, 32, 8, 4);
     case Instruction::mfma_16x16x4:
       return amd_layout<in_runs<1>, in_runs<4>>(64, 4, 1, 4);
+    case Instruction::mfma_16x16x8:
+      return amd_layout<in_runs<2>, in_runs<4>>(64, 8, 2, 4);
     case Instruction::mfma_16x16x128:
       return amd_layout<in_two_runs<16, 4>, in_runs<4>>(64, 128, 32, 4);
     case Instruction::wmma_gfx11:
@@ -75,6 +77,18 @@ inline Layout layout_of(Instruction instruction) {
               4,
               [](int l, int e) { return Position{l / 4 + (e & 4) * 2, l % 4 * 4 + (e & 3) + (e & 8) * 2}; },
               [](int l, int e) { return Position{l % 4 * 4 + (e & 3) + (e & 4) * 4, l / 4}; },
+              [](int l, int r) { return Position{l / 4 + (r & 2) * 4, l % 4 * 2 + (r & 1)}; }};
+    case Instruction::mma_sync_words:
+      // mma.m16n8k8, likewise.
+      return {32,
+              16,
+              8,
+              8,
+              4,
+              2,
+              4,
+              [](int l, int e) { return Position{l / 4 + (e & 1) * 8, l % 4 + (e & 2) * 2}; },
+              [](int l, int e) { return Position{l % 4 + e * 4, l / 4}; },
               [](int l, int r) { return Position{l / 4 + (r & 2) * 4, l % 4 * 2 + (r & 1)}; }};
     default:
       // mma.m16n8k16, from the PTX manual's matrix fragments.

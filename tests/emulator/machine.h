@@ -15,6 +15,7 @@ enum class Instruction : unsigned char {
   mfma_16x16x16,
   mfma_16x16x32,
   mfma_16x16x4,
+  mfma_16x16x8,
   mfma_16x16x128,
   wmma_gfx11,
   wmma_gfx12,
@@ -23,10 +24,11 @@ enum class Instruction : unsigned char {
   wmma_gfx125_bytes,
   mma_sync,
   mma_sync_bytes,
+  mma_sync_words,
 };
 
 // fp8 is e4m3, and bf8 e5m2. gfx942's own have no infinity, and a NaN in place of negative zero.
-enum class Format : unsigned char { none, bf16, f16, f32, fp8, bf8, fp8_fnuz, bf8_fnuz };
+enum class Format : unsigned char { none, bf16, f16, f32, tf32, fp8, bf8, fp8_fnuz, bf8_fnuz };
 
 // One lane's part in an instruction. `a` and `b` are its operands, and it reads and writes `result`.
 struct Request {

@@ -64,6 +64,7 @@ STAND_IN nvmlDeviceGetTemperature(Gpu* gpu, int /*sensor*/, unsigned* celsius) {
 STAND_IN nvmlDeviceGetTemperatureThreshold(Gpu* /*gpu*/, int kind, unsigned* celsius) {
   return give(celsius, kind == 1 ? 89 : 92);
 }
+STAND_IN nvmlDeviceGetUtilizationRates(Gpu* /*gpu*/, unsigned* percentages) { return give(percentages, 40); }
 STAND_IN nvmlDeviceGetPowerUsage(Gpu* /*gpu*/, unsigned* milliwatts) { return give(milliwatts, 61500); }
 STAND_IN nvmlDeviceGetEnforcedPowerLimit(Gpu* /*gpu*/, unsigned* milliwatts) { return give(milliwatts, 400000); }
 STAND_IN nvmlDeviceGetCurrPcieLinkWidth(Gpu* /*gpu*/, unsigned* lanes) { return give(lanes, 16); }

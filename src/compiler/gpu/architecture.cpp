@@ -28,7 +28,7 @@ const std::map<std::string, Card> kCards{
 
 Architecture amd_architecture(const std::string& name) {
   if (name == "gfx90a" || name == "gfx942" || name == "gfx950")
-    return {name, {"cdna", true, true, name != "gfx90a"}, 64};
+    return {name, {"cdna", true, true, name != "gfx90a", name == "gfx942"}, 64};
   if (name.starts_with("gfx110") || name.starts_with("gfx115")) return {name, {"rdna3", true}, 32, 48};
   if (name.starts_with("gfx120")) return {name, {"rdna4", true, false, true}, 32, 32};
   if (name.starts_with("gfx125")) return {name, {"gfx125", true, false, true}, 32, 256};
@@ -61,7 +61,7 @@ Target target_named(const std::string& name) {
     if (version < 70) refuse("{}: NVIDIA GPUs before sm_70 are not supported", name);
     // From sm_90 to sm_110, ptxas widens mma.sync's 8-bit operands to f16 at every use. Emulation does that once.
     const bool has_float8 = version == 89 || version >= 120;
-    target.gpu = {name, version >= 80 ? Family{"ampere", true, false, has_float8} : Family{"ptx_fma"}, 32, 84};
+    target.gpu = {name, version >= 80 ? Family{"ampere", true, false, has_float8, true} : Family{"ptx_fma"}, 32, 84};
     // The driver compiles PTX for any later GPU, and only 8-bit products use anything newer than sm_80.
     target.compiler_flags = {"-x",
                              "cuda",

@@ -17,6 +17,7 @@ struct Family {
   bool has_matrix_unit = false;
   bool has_f32_matrix_unit = false;
   bool has_float8_matrix_unit = false;
+  bool has_tf32_matrix_unit = false;
 };
 
 // A product's published peaks, for estimates.

@@ -50,8 +50,9 @@ class Candidates {
         gpu_(gpu),
         scans_(scans_of(op.shape)),
         is_of_weight_(op.shape.role == ConvolutionRole::weight_gradient),
-        types_(is_of_weight_ ? stored_type(op.operands)
-                             : fmt::format("{}, {}", stored_type(op.operands), stored_type(op.output))) {}
+        types_(op.is_tf32 ? "Tf32" : stored_type(op.operands)) {
+    if (!is_of_weight_) types_ += fmt::format(", {}", stored_type(op.output));
+  }
 
   std::vector<Candidate> all() const {
     std::vector<Candidate> candidates;
@@ -178,7 +179,7 @@ class Candidates {
                          entries_of(launch_), fmt::format("TileOrder<{}>::renumbered", shapes));
     };
     Candidate result{.name = fmt::format("tile {}x{}x{}", tile.m, tile.n, tile.k),
-                     .uses_matrix_unit = has_matrix_unit_for(op_.operands, gpu_)};
+                     .uses_matrix_unit = op_.is_tf32 || has_matrix_unit_for(op_.operands, gpu_)};
     if (is_of_weight_) {
       add_weight_parts(result, kernel_of(scans_[0]), scans_[0], choice.splits);
     } else {

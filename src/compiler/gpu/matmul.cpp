@@ -15,6 +15,7 @@ constexpr int kFlatThreads = 256;
 
 // Of A, B and C.
 std::string types_text(const MatmulOp& op) {
+  if (op.is_tf32) return fmt::format("Tf32, Tf32, {}", stored_type(op.output));
   return fmt::format("{}, {}, {}", stored_type(op.operands),
                      stored_type(is_float8(op.operands) ? op.right_float8 : op.operands), stored_type(op.output));
 }
@@ -58,7 +59,7 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
   const auto& [tile, splits, cost] = choice;
   Candidate result{.name = fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k,
                                        splits > 1 ? fmt::format(" split {}", splits) : ""),
-                   .uses_matrix_unit = has_matrix_unit_for(op.operands, gpu)};
+                   .uses_matrix_unit = op.is_tf32 || has_matrix_unit_for(op.operands, gpu)};
   const std::string shapes = fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(op, tile),
                                          tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, splits, launch.instances);
   const std::string function = fmt::format("matmul<{}, {}>", types_text(op), shapes);

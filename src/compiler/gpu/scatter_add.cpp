@@ -25,9 +25,10 @@ class Sorting {
 
   // `more` has any further template arguments.
   KernelSource kernel(const char* function, int64_t groups, const std::string& more = "") const {
-    return make_kernel(fmt::format("  {}<Scatter{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}{}>(call);\n", function, op_.count,
-                                   op_.width, op_.table_rows, vector, chunk, threads, team, scratch_entry(), op_.is_max, more),
-                       groups, threads, entries_of(launch_));
+    return make_kernel(
+        fmt::format("  {}<Scatter{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}{}>(call);\n", function, op_.count, op_.width,
+                    op_.table_rows, vector, chunk, threads, team, scratch_entry(), op_.is_max, more),
+        groups, threads, entries_of(launch_));
   }
 
   // `sorted` runs after the sort, and `plain` alone.
@@ -79,8 +80,9 @@ class Sorting {
 std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& /*gpu*/) {
   const Sorting sorting(op, launch);
   const int64_t groups = std::min(op.table_rows, op.count) * ceil_div(op.width, sorting.team * sorting.vector);
-  std::vector<Candidate> all = sorting.candidates("sum", sorting.kernel("add_sorted_rows", groups),
-                            sorting.kernel("plain_scatter_add", ceil_div(op.table_rows * op.width, sorting.threads)));
+  std::vector<Candidate> all =
+      sorting.candidates("sum", sorting.kernel("add_sorted_rows", groups),
+                         sorting.kernel("plain_scatter_add", ceil_div(op.table_rows * op.width, sorting.threads)));
   // Unless the chunks are merged, each row of the table searches them all.
   const int64_t searches_per_id = std::min(op.table_rows, op.count) * sorting.chunks / op.count;
   if (searches_per_id >= kSearchesWorthMerging)

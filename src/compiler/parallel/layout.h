@@ -46,6 +46,8 @@ struct Layout {
   std::vector<std::pair<std::string, int>> tensor_axes;
   // Parameters whose rows the replicas share out. Ids travel to the rows, and no rank ever holds a whole one.
   std::set<std::string> tables;
+  // Other state whose first axis is the batch, such as a cache of keys. Each replica holds its own rows.
+  std::set<std::string> batch_state;
   bool gathers_logits = false;  // In place of loss parallelism.
   bool rotates_keys = false;    // Under context parallelism, keys and values go round a ring, and are not gathered.
   bool regathers = true;  // Sharded weights are dropped after each block, and gathered again for its backward pass.

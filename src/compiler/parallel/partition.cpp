@@ -73,7 +73,8 @@ class Partitioner {
     const bool is_table =
         follows_parameter &&
         layout_.tables.contains(state.parameter >= 0 ? program_.state[state.parameter].name : state.name);
-    by_replica_.push_back(cut(replicas, is_table ? replicas.along(state.shape, 0) : Placement()));
+    by_replica_.push_back(cut(
+        replicas, is_table || layout_.batch_state.contains(state.name) ? replicas.along(state.shape, 0) : Placement()));
     owners_.push_back(stage == kEveryone ? kEveryone : layout_.pipeline.rank_of_stage(stage));
     shard.is_primary &= std::max(owners_.back(), 0) == stage_.member;
     result_.shards[state.name] = shard;

@@ -56,6 +56,8 @@ class ScratchLayout {
 };
 
 Kernel prepare_matmul(const MatmulOp& op, Workshop& workshop);
+// Empty unless A has only a few rows, and both operands lie along the depth.
+Kernel prepare_thin_matmul(const MatmulOp& op, Workshop& workshop);
 // Empty if oneDNN does not take the operation.
 Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool);
 // Whether the processor has matrix units, which only oneDNN drives.

@@ -254,6 +254,50 @@ void multiply(const Strip& strip) {
   }
 }
 
+// Of one line with kCount others, which are streamed from memory side by side.
+template <class Element, bool kPairs, int kCount>
+HWY_INLINE void dot_some(const Element* left, const Element* right, int64_t stride, int64_t depth, float* sums) {
+  constexpr int64_t kStep = kPairs ? 2 * kLanes : kLanes;
+  const auto load = [](const Element* from) HWY_ATTR {
+    if constexpr (sizeof(Element) == sizeof(float) || kPairs) {
+      return hn::BitCast(kFloats,
+                         hn::LoadU(hn::Repartition<uint8_t, Floats>(), reinterpret_cast<const uint8_t*>(from)));
+    } else {
+      return hn::PromoteTo(kFloats, hn::LoadU(kHalves, from));
+    }
+  };
+  Vector totals[kCount];
+  HWY_UNROLL(8) for (Vector& total : totals) total = hn::Zero(kFloats);
+  int64_t k = 0;
+  for (; k + kStep <= depth; k += kStep) {
+    const Vector a = load(left + k);
+    HWY_UNROLL(8)
+    for (int j = 0; j < kCount; ++j) totals[j] = multiply_add<kPairs>(a, load(right + j * stride + k), totals[j]);
+  }
+  for (int j = 0; j < kCount; ++j) {
+    sums[j] = hn::ReduceSum(kFloats, totals[j]);
+    for (int64_t i = k; i < depth; ++i)
+      sums[j] += hwy::ConvertScalarTo<float>(left[i]) * hwy::ConvertScalarTo<float>(right[j * stride + i]);
+  }
+}
+
+template <class Element, bool kPairs>
+void dot_all(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums) {
+  constexpr int kAtOnce = 8;
+  for (int64_t column = 0; column < columns; column += column + kAtOnce <= columns ? kAtOnce : 1) {
+    const auto dot = column + kAtOnce <= columns ? dot_some<Element, kPairs, kAtOnce> : dot_some<Element, kPairs, 1>;
+    for (int64_t row = 0; row < rows; ++row)
+      dot(static_cast<const Element*>(left.from(row, 0).data), static_cast<const Element*>(right.from(column, 0).data),
+          right.line_stride, depth, sums + row * columns + column);
+  }
+}
+
+template <bool kPairs>
+void dots(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums) {
+  if (left.dtype == DType::f32) return dot_all<float, false>(left, rows, right, columns, depth, sums);
+  dot_all<hwy::bfloat16_t, kPairs>(left, rows, right, columns, depth, sums);
+}
+
 template <bool kPairs>
 double spin(int64_t rounds) {
   constexpr int kChains = kLanes >= 16 ? 24 : 12;  // Enough to keep every unit busy.
@@ -351,8 +395,17 @@ void softmax_gradient(const ScoreRow& given, float log_sum, const float* d_weigh
 template <bool kPairs, int kColumns>
 Simd make_simd() {
   constexpr DType kFormat = kPairs ? DType::bf16 : DType::f32;
-  return {kColumns, kFormat, pack<kPairs, kStripRows>, pack<kPairs, kColumns>,    multiply<kPairs, kColumns / kLanes>,
-          slide,    convert, softmax<kFormat>,         softmax_gradient<kFormat>, spin<kPairs>};
+  return {kColumns,
+          kFormat,
+          pack<kPairs, kStripRows>,
+          pack<kPairs, kColumns>,
+          multiply<kPairs, kColumns / kLanes>,
+          dots<kPairs>,
+          slide,
+          convert,
+          softmax<kFormat>,
+          softmax_gradient<kFormat>,
+          spin<kPairs>};
 }
 
 }  // namespace

@@ -70,6 +70,8 @@ struct Simd {
   void (*pack_left)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
   void (*pack_right)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
   void (*multiply)(const Strip& strip);
+  // sums[rows, columns], of lines that are contiguous and not packed.
+  void (*dots)(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums);
   void (*slide)(const Slide& slide);
   // Between f32 and bf16.
   void (*convert)(const void* from, DType from_dtype, void* to, DType to_dtype, int64_t count);

@@ -98,7 +98,8 @@ class LtLibrary final : public Binding {
   }
 
   Gemm describe(const MatmulOp& op, const Stored& first, const Stored& second, int algorithm) override {
-    const Owned product = make(MatmulDescCreate, MatmulDescDestroy, dialect_.compute_f32, kLtF32);
+    const Owned product =
+        make(MatmulDescCreate, MatmulDescDestroy, op.is_tf32 ? dialect_.compute_tf32 : dialect_.compute_f32, kLtF32);
     set(MatmulDescSetAttribute, product, dialect_.transpose_a,
         first.is_transposed ? dialect_.transposed : dialect_.as_is);
     set(MatmulDescSetAttribute, product, dialect_.transpose_b,

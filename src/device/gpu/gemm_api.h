@@ -43,15 +43,15 @@ struct GemmApi {
 // Where the two Lt libraries differ.
 struct LtDialect {
   const char* prefix;
-  int compute_f32;
+  int compute_f32, compute_tf32;
   int transpose_a, transpose_b;   // Attributes of a product.
   int as_is, transposed;          // Their values.
   int batch_count, batch_stride;  // Attributes of a layout.
   // Of a heuristic's result, which begins with the algorithm.
   size_t result_bytes, status_offset;
 };
-constexpr LtDialect kHipblasLt{"hipblasLt", 2, 0, 1, 111, 112, 0, 1, 56, 32};
-constexpr LtDialect kCublasLt{"cublasLt", 68, 3, 4, 0, 1, 5, 6, 96, 72};
+constexpr LtDialect kHipblasLt{"hipblasLt", 2, 6, 0, 1, 111, 112, 0, 1, 56, 32};
+constexpr LtDialect kCublasLt{"cublasLt", 68, 77, 3, 4, 0, 1, 5, 6, 96, 72};
 
 constexpr int kLtF32 = 0, kLtF16 = 2, kLtBf16 = 14;
 constexpr int kLtWorkspaceLimit = 1;

@@ -36,12 +36,19 @@ dnnl::primitive_desc describe(const ConvolutionOp& op, const dnnl::engine& engin
     return dnnl::convolution_forward::primitive_desc(engine, dnnl::prop_kind::forward_training, kDirect, x, weight, y,
                                                      strides, padding, padding, attributes, kMayBeEmpty);
   }
+  // A gradient's description must be given the forward one.
+  ConvolutionOp forward = op;
+  forward.shape.role = Role::output;
+  forward.output = op.operands;
+  const dnnl::primitive_desc of_forward = describe(forward, engine);
+  if (!of_forward) return {};
+  const dnnl::convolution_forward::primitive_desc hint(of_forward.get());
   if (shape.role == Role::input_gradient) {
-    return dnnl::convolution_backward_data::primitive_desc(engine, kDirect, x, weight, y, strides, padding, padding, {},
-                                                           attributes, kMayBeEmpty);
+    return dnnl::convolution_backward_data::primitive_desc(engine, kDirect, x, weight, y, strides, padding, padding,
+                                                           hint, attributes, kMayBeEmpty);
   }
   return dnnl::convolution_backward_weights::primitive_desc(engine, kDirect, x, weight, y, strides, padding, padding,
-                                                            {}, attributes, kMayBeEmpty);
+                                                            hint, attributes, kMayBeEmpty);
 }
 
 class Convolution : PoolStream {
