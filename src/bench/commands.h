@@ -8,6 +8,15 @@
 
 namespace scoria::bench {
 
+struct RunOptions {
+  std::string config, out, resumed;
+  std::vector<std::string> selected, excluded;  // Each may have several words, between commas.
+  std::string size = "auto", device = "auto";
+  std::optional<int64_t> gpus, repeats;
+  std::optional<double> seconds;
+  bool lists = false;
+};
+
 struct ReportOptions {
   std::vector<std::string> runs;
   std::string config, html;
@@ -18,6 +27,7 @@ struct CompareOptions {
   std::optional<double> fail_below;
 };
 
+Outcome run(const RunOptions& options);
 Outcome report(const ReportOptions& options);
 Outcome compare(const CompareOptions& options);
 

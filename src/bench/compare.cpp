@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/console.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "bench/commands.h"
@@ -99,6 +100,18 @@ std::string verdict_text(const Comparison& comparison, size_t run) {
   return text;
 }
 
+// Their benches have the same names, but do other work. A table does not say where it is from.
+void check_origins(const Results& baseline, const Results& run, const std::string& first, const std::string& path) {
+  if (baseline.origins == run.origins) return;
+  if (!baseline.origins.empty() && !run.origins.empty())
+    refuse("{} has results of {}, and {} of {}; they cannot be compared", first, fmt::join(baseline.origins, " and "),
+           path, fmt::join(run.origins, " and "));
+  if (!baseline.origins.contains("milabench") && !run.origins.contains("milabench"))
+    warn(
+        "Scoria's results can be compared only with its own, at the same size; if the table is milabench's, the "
+        "ratios mean nothing");
+}
+
 std::string shortfall_of(const Comparison& comparison, const std::string& run, double least) {
   if (!comparison.broken.empty())
     return fmt::format("{}: these ran in the baseline, but not here: {}", run, fmt::join(comparison.broken, ", "));
@@ -122,6 +135,7 @@ Outcome compare(const CompareOptions& options) {
     runs.push_back(read_results({path}));
     outcome.text += fmt::format("Run {}: {}\n", runs.size(), one_line(path));
     if (runs.size() == 1) continue;
+    check_origins(runs[0], runs.back(), options.runs[0], path);
     const Comparison& comparison = comparisons.emplace_back(compare_two(runs[0], runs.back()));
     if (comparison.ratios.empty() && comparison.broken.empty())
       refuse("{} and {} have no scored bench in common", options.runs[0], path);

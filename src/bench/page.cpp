@@ -15,16 +15,6 @@ std::string section(const char* title, const std::string& html) {
   return html.empty() ? "" : fmt::format("<h2>{}</h2>\n{}", title, html);
 }
 
-Table breakdown_with_energy(const Results& results) {
-  Table table = breakdown_of(results);
-  table.header.emplace_back("energy, kJ");
-  for (Table::Row& row : table.rows) {
-    const double joules = results.find(row[0])->joules;
-    row.push_back(std::isnan(joules) ? "" : fmt::format("{:.1f}", joules / 1000));
-  }
-  return table;
-}
-
 std::string gpus_html(const Results& results) {
   const auto shares = shares_of_best(results);
   if (shares.empty()) return "";
@@ -80,16 +70,17 @@ std::string errors_html(const Results& results) {
 std::string report_page(const Results& results) {
   Table systems{system_names()};
   std::ranges::transform(results.systems, std::back_inserter(systems.rows), system_values);
-  const Table scores{
-      {"Failure rate", "Score"},
-      {{failure_rate_text(results),
-        fmt::format("{:.2f}{}", results.score(), incomplete_benches(results).empty() ? "" : " (incomplete)")}}};
+  const Table scores{{"Failure rate", "Score"},
+                     {{failure_rate_text(results),
+                       fmt::format("{:.2f}{}", results.score(), is_complete(results) ? "" : " (incomplete)")}}};
+  const Table details = details_of(results);
   std::string findings;
   for (const std::string& finding : findings_of(results)) findings += "<p>" + xml_text(finding) + "</p>\n";
   return html_page("Benchmark results",
                    section("System", systems.rows.empty() ? "" : systems.html()) +
                        section("Scores", scores.html() + findings) +
-                       section("Breakdown", breakdown_with_energy(results).html() + steadiness_html(results)) +
+                       section("Breakdown", breakdown_of(results).html() + steadiness_html(results)) +
+                       section("Details", details.header.size() > 1 ? details.html() : "") +
                        section("GPUs", gpus_html(results)) + section("Errors", errors_html(results)));
 }
 

@@ -14,7 +14,6 @@ namespace {
 
 constexpr size_t kKeptLines = 60, kLongestKeptLine = 2000;
 
-// Python writes NaN and Infinity, which are not JSON. They become null.
 std::string as_json(std::string_view line) {
   std::string json;
   bool is_quoted = false;
@@ -63,7 +62,10 @@ class RecordReader {
 
   ProcessRecord finish() {
     using enum ProcessRecord::Ending;
-    if (starts_.empty() && lower_case(message_).find("skip") != std::string::npos) return ended(skipped, message_);
+    // A workload finds out only after its start that the device lacks something.
+    if (starts_.empty() ? lower_case(message_).find("skip") != std::string::npos
+                        : ends_.empty() && message_.starts_with("skipped: "))
+      return ended(skipped, message_);
     if (!has_config_ || starts_.empty()) return ended(truncated, "it never started");
     if (ends_.empty()) return ended(truncated, "it never ended");
     if (starts_.size() + ends_.size() > 2) return ended(truncated, "it holds several runs");
@@ -100,19 +102,31 @@ class RecordReader {
       system.memory_mb = number_or(gpus.front().at("memory"), "total", 0);
     }
     record_.system = system;
+    if (!meta.contains("scoria")) return;
+    record_.size = meta["scoria"].at("size");
+    record_.lacks_weighted = meta["scoria"].at("lacks_weighted");
   }
 
   void take_data(const Json& data) {
     if (data.contains("loss") && data["loss"].is_null()) record_.has_nan_loss = true;
-    if (data.contains("rate") && data["rate"].is_number() && data.value("task", "") == "train")
+    if (data.contains("rate") && data["rate"].is_number() && data.value("task", "") == "train") {
       record_.rates.push_back(data["rate"]);
+      if (data.contains("units")) record_.units = text_of(data["units"]);
+    }
+    if (data.contains("workload") && data["workload"].is_object()) {
+      const Json& facts = data["workload"];
+      record_.workload = {facts.value("precision", ""), facts.value("batch_size", 0), number_or(facts, "peak_rate", 0),
+                          facts.value("problems", std::set<std::string>())};
+    }
+    if (const double resident = number_or(data, "resident_mb", 0); resident > 0)
+      record_.samples[record_.device.value_or("")].used_mb.push_back(resident);
     if (!data.contains("gpudata")) return;
     for (const auto& [gpu, sample] : data["gpudata"].items()) {
       if (record_.device && gpu != *record_.device) continue;
       GpuSamples& samples = record_.samples[gpu];
       if (const double watts = number_or(sample, "power", 0); watts > 0) samples.watts.push_back(watts);
-      const double used = sample.at("memory").at(0);
-      if (number_or(sample, "load", 0) != 0 && used != 1) samples.used_mb.push_back(used);
+      const Json& used = sample.at("memory").at(0);
+      if (used.is_number() && number_or(sample, "load", 1) != 0 && used != 1) samples.used_mb.push_back(used);
     }
   }
 
@@ -130,13 +144,17 @@ class RecordReader {
 
 }  // namespace
 
+Json parse_python_json(std::string_view line) {
+  return Json::parse(as_json(line), nullptr, /*allow_exceptions=*/false);
+}
+
 ProcessRecord read_process_record(const Path& file) {
   RecordReader reader(file);
   TextReader lines(file);
   int64_t unread = 0;
   while (const std::optional<TextReader::Line> line = lines.next_line()) {
     try {
-      if (!trimmed(line->text).empty()) reader.take(Json::parse(as_json(line->text)));
+      if (!trimmed(line->text).empty()) reader.take(parse_python_json(line->text));
     } catch (const Json::exception&) {
       ++unread;
     }

@@ -44,7 +44,9 @@ std::string errors_text(const Results& results, const std::string& html) {
   return text;
 }
 
-std::string report_text(const Results& results, const std::string& html) {
+}  // namespace
+
+std::string report_text(const Results& results, const std::string& page) {
   std::string text = "=================\nBenchmark results\n=================\n";
   for (const System& system : results.systems) {
     text += heading("System");
@@ -54,7 +56,8 @@ std::string report_text(const Results& results, const std::string& html) {
   text += heading("Breakdown") + breakdown_text(breakdown_of(results)) + heading("Scores");
   text += fmt::format("Failure rate: {:>18}\nScore: {:18.2f}\n", failure_rate_text(results), results.score());
   for (const std::string& finding : findings_of(results)) text += one_line(finding) + "\n";
-  return text + errors_text(results, html);
+  if (const Table details = details_of(results); details.header.size() > 1) text += heading("Details") + details.text();
+  return text + errors_text(results, page);
 }
 
 // A NaN becomes null.
@@ -71,6 +74,10 @@ Json report_json(const Results& results) {
                            {"score", bench.score},
                            {"weight", bench.weight},
                            {"status", bench.status()},
+                           {"units", bench.units},
+                           {"precision", bench.workload.precision},
+                           {"batch_size", bench.workload.batch},
+                           {"share_of_peak", bench.share_of_peak()},
                            {"energy_kj", bench.joules / 1000},
                            {"median_rates", bench.median_rates}};
   }
@@ -85,15 +92,13 @@ Json report_json(const Results& results) {
       errors.push_back({{"bench", record.bench}, {"file", record.file.string()}, {"cause", record.cause}});
   }
   return {{"score", results.score()},
-          {"is_complete", incomplete_benches(results).empty()},
+          {"is_complete", is_complete(results)},
           {"failure_rate", results.failure_rate()},
           {"benches", benches},
           {"systems", systems},
           {"findings", findings_of(results)},
           {"errors", errors}};
 }
-
-}  // namespace
 
 Outcome report(const ReportOptions& options) {
   if (options.runs.empty()) refuse("name a run's folder, as in scoria bench report --runs runs");

@@ -61,24 +61,13 @@ void add_samples(const std::vector<const ProcessRecord*>& counted, BenchResult& 
     result.peak_memory_mb = std::fmax(result.peak_memory_mb, trimmed_values(values).back());
 }
 
-BenchResult result_of(const std::vector<ProcessRecord>& records) {
-  using enum ProcessRecord::Ending;
-  BenchResult result{.name = records[0].bench};
-  std::vector<const ProcessRecord*> counted;
-  for (const ProcessRecord& record : records) {
-    if (record.counts()) counted.push_back(&record);
-    result.group = std::max(result.group, record.group);
-    result.gpus = std::max(result.gpus, record.gpus);
-    result.weight = std::max(result.weight, record.weight);
-    result.failures += record.ending == failed ? 1 : 0;
-    result.truncated += record.ending == truncated ? 1 : 0;
-    result.skipped += record.ending == skipped ? 1 : 0;
-    result.nan_losses += record.has_nan_loss ? 1 : 0;
-  }
-  result.processes = std::ssize(counted);
-  add_rates(counted, result);
-  add_samples(counted, result);
-  return result;
+void add_facts(const ProcessRecord& record, BenchResult& result) {
+  result.units = std::max(result.units, record.units);
+  WorkloadFacts& facts = result.workload;
+  facts.precision = std::max(facts.precision, record.workload.precision);
+  facts.batch = std::max(facts.batch, record.workload.batch);
+  facts.peak_rate = std::max(facts.peak_rate, record.workload.peak_rate);
+  facts.problems.insert(record.workload.problems.begin(), record.workload.problems.end());
 }
 
 // A file that two paths reach counts once.
@@ -103,6 +92,27 @@ std::set<Path> data_files(const std::vector<std::string>& paths) {
 }
 
 }  // namespace
+
+BenchResult result_of(const std::vector<ProcessRecord>& records) {
+  using enum ProcessRecord::Ending;
+  BenchResult result{.name = records[0].bench};
+  std::vector<const ProcessRecord*> counted;
+  for (const ProcessRecord& record : records) {
+    if (record.counts()) counted.push_back(&record);
+    add_facts(record, result);
+    result.group = std::max(result.group, record.group);
+    result.gpus = std::max(result.gpus, record.gpus);
+    result.weight = std::max(result.weight, record.weight);
+    result.failures += record.ending == failed ? 1 : 0;
+    result.truncated += record.ending == truncated ? 1 : 0;
+    result.skipped += record.ending == skipped ? 1 : 0;
+    result.nan_losses += record.has_nan_loss ? 1 : 0;
+  }
+  result.processes = std::ssize(counted);
+  add_rates(counted, result);
+  add_samples(counted, result);
+  return result;
+}
 
 std::string BenchResult::status() const {
   if (failures > 0) return "failed";
@@ -147,6 +157,8 @@ Results read_results(const std::vector<std::string>& paths) {
     if (record.system && std::ranges::count(results.systems, *record.system) == 0)
       results.systems.push_back(*record.system);
     if (record.ending != ProcessRecord::Ending::passed) results.unsound.push_back(record);
+    if (record.system) results.origins.insert(record.size.empty() ? "milabench" : "Scoria at size " + record.size);
+    results.lacks_weighted |= record.lacks_weighted;
     by_bench[record.bench].push_back(std::move(record));
   }
   for (const auto& [name, records] : by_bench) results.benches.push_back(result_of(records));
@@ -157,6 +169,7 @@ Results read_results(const std::vector<std::string>& paths) {
 void apply_suite(const Path& file, Results& results) {
   std::map<std::string, double> weights = enabled_weights(file);
   results.has_suite = true;
+  results.lacks_weighted = false;
   for (BenchResult& bench : results.benches) {
     const auto entry = weights.extract(bench.name);
     bench.weight = entry ? entry.mapped() : 0;

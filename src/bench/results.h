@@ -18,10 +18,13 @@ struct BenchResult {
   int64_t truncated = 0, skipped = 0, nan_losses = 0;
   double joules = NAN;                         // Of its GPUs.
   std::map<std::string, double> median_rates;  // By GPU.
+  std::string units;
+  WorkloadFacts workload;  // With the highest peak rate of its processes, and the problems of all.
 
   // "passed", "failed", "truncated", "skipped" or "not run".
   std::string status() const;
   bool is_scored() const { return score > 0; }
+  double share_of_peak() const { return workload.peak_rate > 0 ? perf / workload.peak_rate : NAN; }
 };
 
 struct Results {
@@ -29,6 +32,8 @@ struct Results {
   std::vector<System> systems;
   std::vector<ProcessRecord> unsound;  // Those that did not pass.
   bool has_suite = false;              // Only then does a bench with no whole process keep its weight in the total.
+  std::set<std::string> origins;       // "milabench", or Scoria's with the size. Unknown for a table.
+  bool lacks_weighted = false;         // By the selection of a run.
 
   double failure_rate() const;
   double score() const;
@@ -39,6 +44,9 @@ struct Results {
 Results read_results(const std::vector<std::string>& paths);
 // A suite file's weights replace the recorded ones, and its other enabled benches count as not run.
 void apply_suite(const Path& file, Results& results);
+
+// Of one bench's records.
+BenchResult result_of(const std::vector<ProcessRecord>& records);
 
 // For read_results.
 std::vector<BenchResult> read_result_table(const Path& file);

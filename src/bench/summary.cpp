@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 namespace scoria::bench {
 namespace {
@@ -11,6 +12,7 @@ namespace {
 constexpr double kMostFailureRate = 0.01;
 // Healthy GPUs of one kind differ by a few percent.
 constexpr double kStraggling = 0.9;
+constexpr size_t kMostNamedFiles = 8;
 
 // With no sign on a NaN.
 std::string fixed(double value, int decimals) {
@@ -37,6 +39,43 @@ std::vector<std::string> stragglers_of(const Results& results) {
   return findings;
 }
 
+std::vector<std::string> incomplete_benches(const Results& results) {
+  std::vector<std::string> names;
+  for (const BenchResult& bench : results.benches) {
+    if (bench.weight > 0 && (bench.status() != "passed" || !bench.is_scored())) names.push_back(bench.name);
+  }
+  return names;
+}
+
+// A bench's processes are mostly skipped or cut short alike.
+std::vector<std::string> left_out_of(const Results& results) {
+  std::map<std::string, std::vector<std::string>> by_cause;
+  for (const ProcessRecord& record : results.unsound) {
+    if (record.counts()) continue;
+    const bool is_skipped = record.ending == ProcessRecord::Ending::skipped;
+    const std::string cause = record.cause.substr(record.cause.starts_with("skipped: ") ? 9 : 0);
+    by_cause[fmt::format("{}, and left out of n: {}", is_skipped ? "skipped" : "truncated", cause)].push_back(
+        record.file.filename());
+  }
+  std::vector<std::string> findings;
+  findings.reserve(by_cause.size());
+  for (const auto& [cause, files] : by_cause) {
+    const auto named = std::span(files).first(std::min(files.size(), kMostNamedFiles));
+    const std::string more =
+        files.size() > named.size() ? fmt::format(" and {} more", files.size() - named.size()) : "";
+    findings.push_back(fmt::format("{}{}: {}", fmt::join(named, ", "), more, cause));
+  }
+  return findings;
+}
+
+void drop_empty_columns(Table& table) {
+  for (auto column = std::ssize(table.header) - 1; column > 0; --column) {
+    if (std::ranges::any_of(table.rows, [&](const Table::Row& row) { return !row[column].empty(); })) continue;
+    table.header.erase(table.header.begin() + column);
+    for (Table::Row& row : table.rows) row.erase(row.begin() + column);
+  }
+}
+
 }  // namespace
 
 Table breakdown_of(const Results& results) {
@@ -48,6 +87,19 @@ Table breakdown_of(const Results& results) {
                           fixed(100 * bench.deviation, 1) + "%", fixed(bench.peak_memory_mb, 0), fixed(bench.score, 2),
                           fixed(bench.weight, 2)});
   }
+  return table;
+}
+
+Table details_of(const Results& results) {
+  Table table{{"bench", "perf in", "precision", "batch", "of peak", "energy, kJ"}};
+  for (const BenchResult& bench : results.benches) {
+    if (bench.processes == 0) continue;
+    const WorkloadFacts& facts = bench.workload;
+    table.rows.push_back({bench.name, bench.units, facts.precision, facts.batch > 0 ? std::to_string(facts.batch) : "",
+                          std::isnan(bench.share_of_peak()) ? "" : fixed(100 * bench.share_of_peak(), 1) + "%",
+                          std::isnan(bench.joules) ? "" : fixed(bench.joules / 1000, 1)});
+  }
+  drop_empty_columns(table);
   return table;
 }
 
@@ -63,13 +115,7 @@ std::string failure_rate_text(const Results& results) {
                      results.failure_rate() <= kMostFailureRate ? "PASS" : "FAIL");
 }
 
-std::vector<std::string> incomplete_benches(const Results& results) {
-  std::vector<std::string> names;
-  for (const BenchResult& bench : results.benches) {
-    if (bench.weight > 0 && (bench.status() != "passed" || !bench.is_scored())) names.push_back(bench.name);
-  }
-  return names;
-}
+bool is_complete(const Results& results) { return incomplete_benches(results).empty() && !results.lacks_weighted; }
 
 std::map<std::string, std::map<std::string, double>> shares_of_best(const Results& results) {
   std::map<std::string, std::map<std::string, double>> shares;
@@ -88,6 +134,13 @@ std::vector<std::string> findings_of(const Results& results) {
     findings.push_back(
         fmt::format("The score is incomplete. These weighted benches are missing from it, in whole or in part: {}.",
                     fmt::join(names, ", ")));
+  if (results.lacks_weighted)
+    findings.emplace_back("The score is incomplete: some weighted benches were not selected.");
+  for (const std::string& origin : results.origins) {
+    if (origin != "milabench")
+      findings.push_back(
+          fmt::format("These are results of {}. Their score cannot be compared with milabench's.", origin));
+  }
   if (results.systems.size() > 1)
     findings.push_back(fmt::format("The files come from {} kinds of machine, and are pooled.", results.systems.size()));
   std::vector<std::string> not_run;
@@ -95,14 +148,10 @@ std::vector<std::string> findings_of(const Results& results) {
     if (bench.nan_losses > 0)
       findings.push_back(
           fmt::format("{}: the loss was not finite in {} of its processes.", bench.name, bench.nan_losses));
+    for (const std::string& problem : bench.workload.problems) findings.push_back(bench.name + ": " + problem);
     if (bench.status() == "not run") not_run.push_back(bench.name);
   }
-  for (const ProcessRecord& record : results.unsound) {
-    if (record.counts()) continue;
-    findings.push_back(fmt::format("{}: {}, and left out of n: {}", record.file.filename().string(),
-                                   record.ending == ProcessRecord::Ending::skipped ? "skipped" : "truncated",
-                                   record.cause));
-  }
+  std::ranges::move(left_out_of(results), std::back_inserter(findings));
   if (!not_run.empty()) findings.push_back(fmt::format("In the suite, but not run: {}.", fmt::join(not_run, ", ")));
   std::ranges::move(stragglers_of(results), std::back_inserter(findings));
   return findings;

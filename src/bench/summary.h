@@ -9,12 +9,14 @@ namespace scoria::bench {
 
 // milabench's columns, with its digits.
 Table breakdown_of(const Results& results);
+// What is known beyond those: units, precision, batch, share of the peak and energy. Unknown columns are left out.
+Table details_of(const Results& results);
 // Of the System section.
 Table::Row system_names();
 Table::Row system_values(const System& system);
 std::string failure_rate_text(const Results& results);
-// The weighted benches that are missing from the total, in whole or in part.
-std::vector<std::string> incomplete_benches(const Results& results);
+// Whether the total has every weighted bench, whole.
+bool is_complete(const Results& results);
 
 // Each GPU's median rate over the best one's, for the benches that have a process on each of several.
 std::map<std::string, std::map<std::string, double>> shares_of_best(const Results& results);
@@ -22,6 +24,9 @@ std::map<std::string, std::map<std::string, double>> shares_of_best(const Result
 // What milabench's figures would hide, a sentence each.
 std::vector<std::string> findings_of(const Results& results);
 
+// `page` is where the errors' details are, if anywhere.
+std::string report_text(const Results& results, const std::string& page);
+Json report_json(const Results& results);
 std::string report_page(const Results& results);
 
 }  // namespace scoria::bench

@@ -6,6 +6,31 @@
 namespace scoria {
 namespace {
 
+class Run final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.option("--config", options_.config, "A suite file (default: the stock suite)");
+    flags.option("--select", options_.selected, "Names, groups or tags, between commas (default: all)");
+    flags.option("--exclude", options_.excluded, "Likewise; it prevails over --select");
+    flags.flag("--list", options_.lists, "Show the chosen benches, and run nothing");
+    flags.choice("--size", options_.size, {"auto", "tiny", "full"}, "auto is tiny on a CPU, and full on a GPU");
+    flags.choice("--device", options_.device, {"auto", "cpu", "hip", "cuda"}, "auto is the GPUs, or else the CPU");
+    flags.option("--ngpu", options_.gpus, "Use this many GPUs (default: all), or sets of cores (default: 2)");
+    flags.option("--repeat", options_.repeats, "Run the whole suite this many times");
+    flags.duration("--time-limit", options_.seconds, "For the whole run; each bench is timed for less, to fit");
+    flags.option("--out", options_.out, "A new folder for the results (default: one under runs)");
+    flags.option("--resume", options_.resumed, "Go on with the run in this folder");
+    flags.footer("Example: scoria bench run --select flops,resnet50 --out runs/today");
+  }
+
+  Outcome produce() override {
+    check_range("--ngpu", options_.gpus, 1, 1024);
+    check_range("--repeat", options_.repeats, 1, 1000);
+    return bench::run(options_);
+  }
+
+  bench::RunOptions options_;
+};
+
 class Report final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.option("runs,--runs", options_.runs, "Folders of .data files, which are pooled; or one table of results");
@@ -36,6 +61,7 @@ class Compare final : public ReportingCommand {
 
 std::vector<CommandEntry> bench_commands() {
   std::vector<CommandEntry> commands;
+  commands.push_back({"run", "Run a suite of benches, and report", std::make_unique<Run>()});
   commands.push_back({"report", "Score a run, as milabench does", std::make_unique<Report>()});
   commands.push_back({"compare", "Set runs side by side, on the benches that they share", std::make_unique<Compare>()});
   add_workload_commands(commands);

@@ -28,6 +28,7 @@ class Workload final : public ReportingCommand {
     flags.option("--observations", duration_.observations, "The steps to time");
     flags.option("--warmup", duration_.warmup, "The steps before those");
     flags.duration("--seconds", duration_.seconds, "Stop once the steps have taken this long, and one has been timed");
+    flags.flag("--trace", options_.traces, "Print the time of each kernel");
     flags.flag("--describe", describes_, "Print the parameters, inputs and hyperparameters as JSON, and run nothing");
     flags.option("--plan", target_, "Plan for cpu or a GPU such as gfx942, and run nothing");
     flags.option("--memory", gigabytes_, "With --plan, a device's GB (default: those of a typical card)");

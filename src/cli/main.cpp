@@ -20,7 +20,7 @@ std::vector<CommandEntry> all_commands() {
   commands.push_back({"research", "Try edits to a recipe, and keep only real gains", nullptr, research_commands()});
   commands.push_back({"rec", "Train and score recommendation models", nullptr, rec_commands()});
   commands.push_back({"doctor", "Prove this machine's GPUs healthy, or say what is wrong", doctor_command()});
-  commands.push_back({"bench", "Score and compare milabench's runs", nullptr, bench_commands()});
+  commands.push_back({"bench", "Benchmark this machine, and compare runs", nullptr, bench_commands()});
   commands.push_back({"jobs", "Share out the GPUs among commands", nullptr, jobs_commands()});
   commands.push_back({"validate", "Prove that every parallel layout trains as one device does", validate_command()});
   commands.push_back({"record", "", record_command()});

@@ -13,11 +13,11 @@ namespace {
 // Aliases can make a small file stand for a huge one, or an endless one.
 constexpr size_t kMostKeys = 10000, kLongestKey = 1000;
 
-std::string text_of(const YAML::Node& node) {
-  if (!node.IsSequence()) return node.Scalar();
+std::vector<std::string> entries_of(const YAML::Node& node) {
+  if (node.IsScalar()) return {node.Scalar()};
   std::vector<std::string> entries;
   for (const YAML::Node& entry : node) entries.push_back(entry.IsScalar() ? entry.Scalar() : "[...]");
-  return fmt::format("{}", fmt::join(entries, ","));
+  return entries;
 }
 
 class Flattener {
@@ -35,7 +35,8 @@ class Flattener {
         if (entry.second.IsMap()) {
           add(entry.second, merges ? prefix : key + ".");
         } else {
-          values[key] = {text_of(entry.second), entry.first.Mark().line + 1, section_};
+          const std::vector<std::string> entries = entries_of(entry.second);
+          values[key] = {fmt::format("{}", fmt::join(entries, ",")), entry.first.Mark().line + 1, section_, entries};
         }
       }
     }

@@ -3,6 +3,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/files.h"
 
@@ -11,7 +12,8 @@ namespace scoria {
 struct YamlValue {
   std::string text;  // Empty for null. A list's entries are joined by commas.
   int line = 0;
-  std::string section;  // The outermost key, which may have dots of its own.
+  std::string section;               // The outermost key, which may have dots of its own.
+  std::vector<std::string> entries;  // Of a list. Another value is one entry, and null is none.
 };
 
 // By dotted key, as in "runner.epochs". Refuses a file that is not a YAML mapping, with the line.

@@ -104,6 +104,7 @@ std::map<std::string, double> Nvml::readings(const Gpu& gpu) const {
   add("pcie_lanes", 1, DeviceGetCurrPcieLinkWidth);
   add("pcie_max_lanes", 1, DeviceGetMaxPcieLinkWidth);
   add("pcie_replays", 1, DeviceGetPcieReplayCounter);
+  if (NvmlUtilization busy{}; DeviceGetUtilizationRates(handle, &busy) == 0) readings["busy_percent"] = busy.gpu;
   if (NvmlMemory memory{}; DeviceGetMemoryInfo(handle, &memory) == 0)
     readings["memory_used_mb"] = static_cast<double>(memory.used >> 20);
   for (const auto& [name, kind] : {std::pair{"ecc_corrected", kNvmlCorrected}, {"ecc_uncorrected", kNvmlUncorrected}}) {

@@ -14,6 +14,10 @@ struct NvmlMemory {
   unsigned long long total, free, used;
 };
 
+struct NvmlUtilization {
+  unsigned gpu, memory;
+};
+
 // X(name without "nvml", parameters...). Each returns a status, which is 0 for success.
 // clang-format off
 #define SCORIA_NVML_CALLS(X) \
@@ -26,6 +30,7 @@ struct NvmlMemory {
   X(DeviceGetMinorNumber, void*, unsigned*) \
   X(DeviceGetPciInfo_v3, void*, NvmlPci*) \
   X(DeviceGetMemoryInfo, void*, NvmlMemory*) \
+  X(DeviceGetUtilizationRates, void*, NvmlUtilization*) \
   X(DeviceGetCudaComputeCapability, void*, int*, int*) \
   X(DeviceGetP2PStatus, void*, void*, int, int*) \
   X(DeviceGetTopologyCommonAncestor, void*, void*, int*) \

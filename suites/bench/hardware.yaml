@@ -25,6 +25,7 @@ fp16:
 memory-bandwidth:
   inherits: _monogpu
   definition: memory
+  argv: {--precision: fp32}
   group: bandwidth
   tags: [diagnostic]
 

@@ -44,6 +44,7 @@ def lt_checks(dialect: str, prefix: str, upper: str, types: str, status: str) ->
 #define LT(name, ...) CALL({prefix}Lt##name, __VA_ARGS__)
 SCORIA_LT_CALLS(LT)
 EQUAL({dialect}.compute_f32, {upper}_COMPUTE_32F)
+EQUAL({dialect}.compute_tf32, {upper}_COMPUTE_32F_FAST_TF32)
 EQUAL({dialect}.transpose_a, {upper}LT_MATMUL_DESC_TRANSA)
 EQUAL({dialect}.transpose_b, {upper}LT_MATMUL_DESC_TRANSB)
 EQUAL({dialect}.as_is, {upper}_OP_N)
@@ -126,6 +127,7 @@ using namespace scoria;
 SCORIA_NVML_CALLS(NVML)
 #define PCI(name) EQUAL(offsetof(NvmlPci, name), offsetof(nvmlPciInfo_t, name))
 PCI(domain) PCI(bus) PCI(device) PCI(pciDeviceId)
+EQUAL(offsetof(NvmlUtilization, gpu), offsetof(nvmlUtilization_t, gpu))
 EQUAL(offsetof(NvmlMemory, total), offsetof(nvmlMemory_t, total))
 EQUAL(offsetof(NvmlMemory, used), offsetof(nvmlMemory_t, used))
 """

@@ -1,1 +1,1 @@
-scoria_library(workload scoria_train)
+scoria_library(workload scoria_bench scoria_train)

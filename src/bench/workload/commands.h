@@ -19,7 +19,7 @@ struct WorkloadOptions {
   int64_t seed = 42;
   int ranks = 1;
   bool shards = false, recomputes = false;
-  bool needs_native_precision = false;
+  bool needs_native_precision = false, traces = false;
 };
 
 struct Duration {

@@ -1,6 +1,8 @@
 // Runs a workload's steps in the training loop, and tells their rates.
 #include <cmath>
 
+#include "base/console.h"
+#include "base/host.h"
 #include "base/text.h"
 #include "bench/workload/inputs.h"
 #include "bench/workload/observer.h"
@@ -8,6 +10,7 @@
 #include "train/agreement.h"
 #include "train/language_model.h"
 #include "train/loop.h"
+#include "train/trace.h"
 
 namespace scoria::bench {
 namespace {
@@ -30,8 +33,10 @@ class Measurement final : public TrainingLoop {
 
   const LoadFacts& facts() const { return session_.facts(); }
 
-  void run() {
+  void run(bool traces) {
+    if (traces) trace_.emplace();
     const Ending ending = run_steps();
+    if (trace_) note("{}", trace_->table());
     if (ending == Ending::diverged) fail("the loss is not finite in step {}", observer_.steps() + 1);
     if (ending == Ending::stopped) fail("interrupted after {}", count_of(observer_.steps(), "step"));
   }
@@ -39,7 +44,10 @@ class Measurement final : public TrainingLoop {
  private:
   int64_t steps_done() const override { return observer_.steps(); }
   double fraction_done() const override { return observer_.fraction_done(); }
-  bool begin_step() override { return true; }
+  bool begin_step() override {
+    if (trace_) timings_ = trace_->begin_step();
+    return true;
+  }
 
   bool feed(int32_t micro_step) override {
     for (size_t i = 0; micro_step == 0 && i + 1 < workload_.stages.size(); ++i) {
@@ -53,6 +61,7 @@ class Measurement final : public TrainingLoop {
   }
 
   bool end_step(const Step& step) override {
+    if (trace_) trace_->end_step();
     Json values{{"task", "train"}};
     if (program_.find("update") != nullptr) values["loss"] = step.loss;
     values.update(step.reported);
@@ -64,6 +73,7 @@ class Measurement final : public TrainingLoop {
 
   const RecordedWorkload& workload_;
   Observer observer_;
+  std::optional<Trace> trace_;
 };
 
 void skip_for_memory(int64_t needed, int64_t usable) {
@@ -86,11 +96,10 @@ void measure_workload(const WorkloadOptions& options, const Duration& duration, 
   if (bytes > usable) return skip_for_memory(bytes, usable);
 
   const RecordedWorkload& workload = setup.workload();
-  const DType timed = setup.operands() == DType::f16 && !device.target().gpu ? DType::f32 : setup.operands();
   Json facts{{"batch_size", workload.batch},
              {"parameters", count_parameters(workload.program)},
              {"flops_per_item", setup.flops_of_step(planned.plan) / workload.items},
-             {"peak_flops", device.peak_flops(timed) * world.size()},
+             {"peak_rate", setup.peak_rate(planned.plan, device)},
              {"planned_bytes", bytes},
              {"precision", setup.precision()}};
   Measurement measurement(workload, std::move(planned), device, options.seed, duration);
@@ -99,7 +108,8 @@ void measure_workload(const WorkloadOptions& options, const Duration& duration, 
     problems.merge(Json::parse(of_rank).get<std::set<std::string>>());
   facts["problems"] = problems;
   tell({{"workload", facts}});
-  measurement.run();
+  measurement.run(options.traces);
+  if (!device.target().gpu) tell({{"resident_mb", peak_resident_bytes() >> 20}});
 }
 
 }  // namespace scoria::bench

@@ -1,12 +1,10 @@
 #include "bench/workload/setup.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "base/console.h"
-#include "base/environment.h"
 #include "base/text.h"
+#include "bench/stock_workloads.h"
 #include "train/agreement.h"
 #include "train/sets.h"
 
@@ -15,14 +13,8 @@ namespace {
 
 BuiltRecipe built(const std::string& name) {
   if (name.ends_with(".cpp")) return BuiltRecipe(Path(name));
-  std::vector<std::string> stock{"collectives"};
-  for (const auto& entry : std::filesystem::directory_iterator(module_directory() / "bench"))
-    stock.push_back(entry.path().stem());
-  if (std::ranges::count(stock, name) > 0) return BuiltRecipe(BuiltRecipe::Stock{"bench/" + name});
-  std::ranges::sort(stock);
-  const std::string near = closest_match(name, stock);
-  refuse("there is no workload '{}'{}\nGive a .cpp file, or one of: {}", name,
-         near.empty() ? "" : "; did you mean '" + near + "'?", fmt::join(stock, ", "));
+  check_stock_workload(name);
+  return BuiltRecipe(BuiltRecipe::Stock{"bench/" + name});
 }
 
 DType operands_for(const std::string& precision, const Target& target) {
@@ -32,7 +24,8 @@ DType operands_for(const std::string& precision, const Target& target) {
   return precision == "bf16" ? DType::bf16 : DType::f32;
 }
 
-std::string name_of_precision(DType operands, const Target& target) {
+std::string name_of_precision(const std::string& wanted, DType operands, const Target& target) {
+  if (wanted == "tf32" && target.gpu && target.gpu->family.has_tf32_matrix_unit) return wanted;
   if (operands == DType::f16) return target.gpu ? "fp16" : "fp16, emulated";
   return operands == DType::bf16 ? "bf16" : "fp32";
 }
@@ -62,8 +55,9 @@ Setup::Setup(const WorkloadOptions& options, Target target, bool evaluates)
                .batch = options.batch.value_or(0),
                .ranks = options.ranks,
                .evaluates = evaluates},
-      precision_(name_of_precision(request_.precision, target_)),
+      precision_(name_of_precision(options.precision, request_.precision, target_)),
       workload_(record_workload(recipe_, request_)) {
+  target_.allows_tf32 = precision_ == "tf32";
   if (workload_.batch == 0 && options.batch) refuse("--batch-size: {} has no batch", options.name);
   if (workload_.inputs.empty() && options.ranks > 1)
     refuse("--ngpu {}: {} has no inputs for the ranks to share out", options.ranks, options.name);
@@ -82,6 +76,11 @@ PlannedRun Setup::plan(int rank) const {
   if (options_.ranks == 1 && !options_.recomputes) return {program, compile(program, target_)};
   Layout layout{.mesh = options_.shards ? Mesh{.shard = options_.ranks} : Mesh{.replicate = options_.ranks}};
   layout.recomputation.every_nth_block = options_.recomputes ? 1 : 0;
+  for (const StateInfo& state : program.state) {
+    const bool is_cache = state.kind == StateKind::temporary && state.parameter < 0;
+    if (is_cache && !state.shape.empty() && state.shape[0] == workload_.batch * options_.ranks)
+      layout.batch_state.insert(state.name);
+  }
   std::vector<std::string> functions(program.functions.size());
   std::ranges::transform(program.functions, functions.begin(), &Function::name);
   return plan_rank(program, layout, rank, target_, functions);
@@ -112,6 +111,16 @@ std::map<std::string, int64_t> Setup::repeats() const {
   for (const Stage& stage : workload_.stages) counts[stage.function] = stage.repeats;
   if (workload_.program.find("update") != nullptr) counts["update"] = 1;
   return counts;
+}
+
+double Setup::peak_rate(const Plan& plan, Device& device) const {
+  const std::optional<gpu::Card> card = target_.gpu ? target_.gpu->card : std::nullopt;
+  if (flops_of_step(plan) == 0) return card && workload_.units == "GB" ? 1e-9 * card->bytes_per_second : 0;
+  // Every unit that has TF32 takes twice as long for it as for 16 bits.
+  const double peak = target_.allows_tf32
+                          ? device.peak_flops(DType::bf16) / 2
+                          : device.peak_flops(operands() == DType::f16 && !target_.gpu ? DType::f32 : operands());
+  return workload_.items * peak * options_.ranks / flops_of_step(plan);
 }
 
 double Setup::flops_of_step(const Plan& plan) const {
