@@ -1,4 +1,5 @@
 // Llama 2 7B reads a prompt, and then samples one token at a time from the likeliest ten, with a KV cache.
+#include "decoding.h"
 #include "llama.h"
 using namespace scoria;
 using namespace scoria::bench;
@@ -13,11 +14,10 @@ const Hyper<int> prompt{"prompt", sized(8, 128)};
 const Hyper<int> length{"length", sized(24, 400)};  // With the prompt.
 const Hyper<int> top_k{"top_k", 10};
 
-// By the largest logit after Gumbel noise. `logits` is [batch, vocab].
-Tensor sample(Scope s, Tensor logits) {
+Tensor keep_likeliest(Tensor logits) {
   Tensor least = logits.amax(-1, true);
   repeat(top_k - 1, [&](int) { least = where(logits < least, logits, -1e30).amax(-1, true); });
-  return where(logits >= least, logits - log(-log(rand(s / "noise", logits.shape()))), -1e30).argmax(-1, true);
+  return where(logits >= least, logits, -1e30);
 }
 
 void workload(Scope root) {
@@ -25,36 +25,22 @@ void workload(Scope root) {
   const Llama llama{dim, layers, heads, kv_heads, hidden_dim, vocab};
   const int64_t batch = batch_size(1, 1);
   count_items(static_cast<double>(batch * length), "tokens");
-  const auto past = [&](Scope name) {
-    return cache(name, {batch, kv_heads, length, llama.head_dim()}, compute_type());
-  };
+  const KvCache past{length};
   const auto choose_next = [&](Tensor x, const char* name) {
     const Tensor logits = llama.logits(root, x.select(1, x.size(1) - 1));
     expose(name, logits);
-    assign(cache(root / "token", {batch, 1}, DType::i32), sample(root, logits));
+    assign(cache(root / "token", {batch, 1}, DType::i32), sample(root, keep_likeliest(logits)));
   };
 
   stage("prompt", 1, [&](Tensor) {
-    const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) {
-      const Tensor unused = full({batch, kv_heads, length - prompt, llama.head_dim()}, 0.0);
-      assign(past(layer / "keys"), cat({k.transpose(1, 2), unused}, 2));
-      assign(past(layer / "values"), cat({v.transpose(1, 2), unused}, 2));
-      return attention(q, k, v, {.causal = true});
-    };
+    const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) { return past.of_prompt(layer, q, k, v); };
     const Tensor x = llama.embed(root, random_ids("prompt", {batch, prompt}, vocab));
     choose_next(llama.decode(root, x, arange(prompt), mix), "first_logits");
   });
 
   stage("decode", length - prompt - 1, [&](Tensor done) {
-    const Tensor position = prompt + done, slots = arange(length);
-    const auto remember = [&](Scope name, Tensor x) {
-      return assign(past(name), where((slots == position).unsqueeze(1), x.transpose(1, 2), past(name)));
-    };
-    const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) {
-      const Tensor scores = matmul(q.view({batch, kv_heads, -1, llama.head_dim()}), remember(layer / "keys", k).t());
-      const Tensor weights = softmax(where(slots <= position, scores / __builtin_sqrt(llama.head_dim()), -1e30), -1);
-      return matmul(weights, remember(layer / "values", v)).view(q.shape());
-    };
+    const Tensor position = prompt + done;
+    const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) { return past.of_token(layer, position, q, k, v); };
     const Tensor x = llama.embed(root, cache(root / "token", {batch, 1}, DType::i32));
     choose_next(llama.decode(root, x, position, mix), "last_logits");
   });

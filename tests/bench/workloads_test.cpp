@@ -1,0 +1,185 @@
+// The stock workloads. Most are for the release build of a full run, since each needs kernels of its own.
+#include <numeric>
+
+#include "base/environment.h"
+#include "base/text.h"
+#include "bench/suite.h"
+#include "support/machines.h"
+
+namespace scoria {
+namespace {
+
+using testing::HasSubstr;
+using Arguments = std::vector<std::string>;
+
+bool is_thorough() { return is_full_run() && !kIsSanitized; }
+
+std::vector<Json> events_of(Arguments arguments, const Environment& environment = {}) {
+  arguments.insert(arguments.begin(), {"bench", "workload"});
+  const ProcessResult result = run_process(with(scoria_command(arguments), environment), 800);
+  EXPECT_EQ(result.exit_code, 0) << result.errors;
+  std::vector<Json> events;
+  for (const std::string& line : split(trimmed(result.output), '\n')) events.push_back(Json::parse(line));
+  return events;
+}
+
+std::vector<double> series(const std::vector<Json>& events, const char* key) {
+  std::vector<double> values;
+  for (const Json& event : events) {
+    if (event.contains(key)) values.push_back(event[key]);
+  }
+  return values;
+}
+
+double mean_of(const std::vector<double>& values, size_t first, size_t count) {
+  const auto part = std::span(values).subspan(first, count);
+  return std::accumulate(part.begin(), part.end(), 0.0) / static_cast<double>(count);
+}
+
+std::vector<bench::Bench> stock_benches() {
+  return bench::choose_benches(share_directory() / "suites/bench/standard.yaml", {}, /*is_tiny=*/false).benches;
+}
+
+std::string plain_name(const testing::TestParamInfo<std::string>& test) { return test.param; }
+
+class Learner : public testing::TestWithParam<std::string> {};
+
+TEST_P(Learner, LearnsItsFixedBatch) {
+  if (!is_thorough() && GetParam() != "resnet" && GetParam() != "t5" && GetParam() != "pna") GTEST_SKIP();
+  const std::vector<double> losses = series(events_of({GetParam(), "--observations", "57"}), "loss");
+  ASSERT_EQ(losses.size(), 60);
+  EXPECT_LT(mean_of(losses, 55, 5), 0.8 * losses[0]);
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiny, Learner,
+                         testing::Values("bert", "convnext", "diffusion", "dimenet", "dinov2", "dlrm", "finetune",
+                                         "focalnet", "gpt", "llava", "pna", "reformer", "regnet", "resnet", "t5",
+                                         "vjepa", "whisper"),
+                         plain_name);
+
+class Agent : public testing::TestWithParam<std::string> {};
+
+TEST_P(Agent, RaisesItsReturn) {
+  if (!is_thorough() && GetParam() != "dqn") GTEST_SKIP();
+  const std::vector<double> returns = series(events_of({GetParam(), "--observations", "597"}), "return");
+  ASSERT_EQ(returns.size(), 600);
+  // A world has no return until its first episode has ended. rlhf's starts near zero.
+  const double early = mean_of(returns, GetParam() == "rlhf" ? 0 : 15, 5);
+  EXPECT_GT(mean_of(returns, 500, 100), 2 * std::abs(early) + 0.05);
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiny, Agent, testing::Values("dqn", "ppo", "rlhf"), plain_name);
+
+class Workload : public testing::TestWithParam<std::string> {
+  void SetUp() override {
+    if (!is_thorough()) GTEST_SKIP() << "for the release build of a full run";
+  }
+};
+
+TEST_P(Workload, TakesAStepOnAnEmulatedGpuAsOnTheCpu) {
+  Arguments arguments{GetParam(), "--size", "tiny", "--precision", "fp32", "--warmup", "0", "--observations", "2"};
+  // The GPT's scalars start with a gradient of zero, whose rounding Adam turns into a whole step either way.
+  if (GetParam() == "gpt") arguments.insert(arguments.end(), {"--set", "scalar_lr=0"});
+  const std::vector<Json> on_gpu = events_of(arguments, emulating("gfx942"));
+  ASSERT_EQ(series(on_gpu, "rate").size(), 2);
+  const std::vector<double> losses = series(on_gpu, "loss"), expected = series(events_of(arguments), "loss");
+  ASSERT_EQ(losses.size(), expected.size());
+  for (size_t i = 0; i < losses.size(); ++i) EXPECT_NEAR(losses[i], expected[i], 1e-3 * std::abs(expected[i]) + 1e-5);
+}
+
+INSTANTIATE_TEST_SUITE_P(Tiny, Workload,
+                         testing::Values("bert", "convnext", "diffusion", "dimenet", "dinov2", "dlrm", "dqn",
+                                         "finetune", "focalnet", "generate", "gpt", "llava", "matmul", "memory", "pna",
+                                         "ppo", "reformer", "regnet", "resnet", "rlhf", "t5", "vjepa", "whisper"),
+                         plain_name);
+
+TEST(Workloads, TwoRanksComputeWhatOneDoes) {
+  for (const char* name : {"resnet", "rlhf", "diffusion", "dinov2", "vjepa"}) {
+    const Arguments common{name, "--precision", "fp32", "--warmup", "0", "--observations", "3", "--batch-size"};
+    const auto losses_with = [&](const Arguments& more) {
+      Arguments arguments = common;
+      arguments.insert(arguments.end(), more.begin(), more.end());
+      return series(events_of(arguments), "loss");
+    };
+    const std::vector<double> expected = losses_with({"8"}), losses = losses_with({"4", "--ngpu", "2"});
+    ASSERT_EQ(losses.size(), 3) << name;
+    for (size_t i = 0; i < losses.size(); ++i)
+      EXPECT_NEAR(losses[i], expected[i], 1e-4 * std::abs(expected[i]) + 1e-6) << name;
+    if (!is_thorough()) return;
+  }
+}
+
+TEST(Workloads, AnOverflowHalvesTheLossScaleAndSkipsTheUpdate) {
+  const TemporaryDirectory folder;
+  put(folder / "steep.cpp", R"(#include <scoria/workload.h>
+    using namespace scoria;
+    void workload(Scope root) {
+      bench::count_items(1, "steps");
+      bench::train([&] { return 3 * matmul(full({1, 1}, 1.0), param(root / "w", {1, 1}, ones)).sum(); },
+                   [](Params params) { bench::sgd(params, 1.0 / 12); });
+    }
+    SCORIA_WORKLOAD(workload);)");
+  const std::vector<Json> events = events_of({folder / "steep.cpp", "--precision", "fp16", "--observations", "2"});
+  EXPECT_THAT(series(events, "loss_scale"), testing::ElementsAre(65536, 32768, 16384, 16384, 16384));
+  EXPECT_THAT(series(events, "loss"), testing::ElementsAre(3, 3, 3, 2.25, 1.5));
+}
+
+TEST(Workloads, TheBatchShrinksUntilThePlanFits) {
+  const auto plan = [](const char* gigabytes) {
+    return events_of(
+               {"resnet", "--size", "tiny", "--batch-size", "512", "--plan", "cpu", "--memory", gigabytes, "--json"})
+        .at(0);
+  };
+  const Json roomy = plan("1"), tight = plan("0.01");
+  EXPECT_EQ(roomy["batch_size"], 512);
+  EXPECT_LT(tight["batch_size"], 512);
+  EXPECT_LE(tight["peak_memory_mb"], 10.24);
+  EXPECT_THAT(to_text(events_of({"finetune", "--size", "full", "--set", "large=true", "rank=0", "layers=800"}).at(0)),
+              HasSubstr("it needs at least"));
+}
+
+TEST(Workloads, HaveTheParametersOfTheirReferences) {
+  // tests/peers compares each tensor.
+  for (const auto& [name, count] : {std::pair<const char*, int64_t>{"resnet", 25'557'032},
+                                    {"convnext", 197'767'336},
+                                    {"regnet", 644'812'894},
+                                    {"bert", 109'514'298},
+                                    {"t5", 60'506'624},
+                                    {"generate", 6'738'415'616}})
+    EXPECT_EQ(events_of({name, "--size", "full", "--describe"}).at(0)["parameters"], count) << name;
+}
+
+TEST(StockSuite, HasEveryRowOfMilabenchsTableWithItsWeight) {
+  const auto table = test_data("milabench/mi325_table1.csv");
+  if (!table) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
+  const std::vector<bench::Bench> benches = stock_benches();
+  const Json rows = Json::parse(run_scoria({"bench", "report", *table, "--json"}).output)["benches"];
+  std::vector<std::string> missing;
+  for (const auto& [name, row] : rows.items()) {
+    const auto bench = std::ranges::find(benches, name, &bench::Bench::name);
+    if (bench == benches.end()) {
+      missing.push_back(name);
+      EXPECT_THAT(run_scoria({"bench", "run", "--select", name}).errors, HasSubstr("which Scoria lacks"));
+    } else {
+      EXPECT_EQ(bench->weight, row["weight"]) << name;
+      EXPECT_EQ(bench->jobs > 0, name.ends_with("-gpus")) << name;
+    }
+  }
+  EXPECT_THAT(missing, testing::ElementsAre("brax", "recursiongfn", "torchatari"));
+}
+
+TEST(StockSuite, RunsAtTheTinySizeWithNoFailure) {
+  const TemporaryDirectory folder;
+  const char* selected = is_thorough() ? "*" : "fp32,bandwidth,llama";
+  const ProcessResult result =
+      run_process(scoria_command({"bench", "run", "--select", selected, "--out", folder / "run", "--json"}), 880);
+  ASSERT_EQ(result.exit_code, 0) << result.errors;
+  const Json report = Json::parse(result.output), &llama = report["benches"]["llama"];
+  EXPECT_EQ(report["failure_rate"], 0);
+  EXPECT_EQ(report["is_complete"], is_thorough());
+  EXPECT_EQ(llama["units"], "tokens/s");
+  EXPECT_GT(llama["peak_memory"], 0);
+}
+
+}  // namespace
+}  // namespace scoria
