@@ -19,11 +19,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Werror -Wno-missing-field-initialize
 # Vector code reads the same memory as floats and as words.
 add_compile_options(-fno-strict-aliasing)
 add_link_options(LINKER:--as-needed)
-set(SCORIA_SANITIZE "" CACHE STRING "Sanitizers to build with, as given to -fsanitize")
-if(SCORIA_SANITIZE)
-  add_compile_options(-fsanitize=${SCORIA_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=${SCORIA_SANITIZE})
-endif()
+include(cmake/sanitizers.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -43,6 +39,7 @@ add_subdirectory(tools)
 
 enable_testing()
 add_subdirectory(tests)
+scoria_hasten_sanitized_build()
 
 install(DIRECTORY "${SCORIA_SHARE_DIR}" DESTINATION share)
 install(DIRECTORY "${SCORIA_MODULE_DIR}" DESTINATION lib USE_SOURCE_PERMISSIONS)

@@ -89,7 +89,15 @@ lint() {
   ruff format --check --quiet .
   mypy --no-error-summary bench
   build release build all
-  printf '%s\0' "${sources[@]}" | grep -z '\.cpp$' | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build --quiet
+  # Most folders compile as one unit, which includes their files. The other files are checked one by one.
+  local units file
+  mapfile -t units < <(sed -n 's/^ *"file": "\(.*\.cxx\)",$/\1/p' build/compile_commands.json)
+  local included
+  included=$(cat "${units[@]}")
+  for file in "${sources[@]}"; do
+    if [[ $file == *.cpp && $included != *"/$file\""* ]]; then units+=("$file"); fi
+  done
+  printf '%s\0' "${units[@]}" | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build --quiet
 }
 
 verb=${1:-help}

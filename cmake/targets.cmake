@@ -1,15 +1,28 @@
+# scoria_add_folder(TARGET FOLDER): the folder's .cpp files, compiled as one unit. Most of a short file's time goes to
+# the headers that all of them share. In return, the private names of a folder's files must differ.
+function(scoria_add_folder target folder)
+  cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")
+  file(RELATIVE_PATH group "${PROJECT_SOURCE_DIR}" "${folder}")
+  string(MAKE_C_IDENTIFIER "${group}" group)
+  target_sources(${target} PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # scoria_library(NAME LIBRARY...): the .cpp files of the current folder, as the target scoria_NAME.
 function(scoria_library name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_library(scoria_${name} STATIC ${sources})
+  add_library(scoria_${name} STATIC)
+  scoria_add_folder(scoria_${name} .)
   target_include_directories(scoria_${name} PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(scoria_${name} PUBLIC ${ARGN})
 endfunction()
 
 # scoria_tests(NAME LIBRARY...): the .cpp files of the current folder, as the test program test_NAME.
 function(scoria_tests name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-  add_executable(test_${name} ${sources})
+  add_executable(test_${name})
+  scoria_add_folder(test_${name} .)
+  target_compile_options(test_${name} PRIVATE -O0)
   target_link_libraries(test_${name} PRIVATE test_support ${ARGN})
   gtest_discover_tests(test_${name} TEST_PREFIX "${name}." DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
                        NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)

@@ -10,7 +10,7 @@ namespace {
 
 // Enough for the benches that run on several devices.
 constexpr int kUsualCoreSets = 2;
-constexpr double kSampleSeconds = 5;
+constexpr double kReadingTimeoutSeconds = 5;
 
 std::string cpu_brand() {
   std::ifstream file("/proc/cpuinfo");
@@ -64,7 +64,7 @@ Json describe_system(const Slots& slots, const SlotNumbers& numbers) {
 }
 
 Json sample_gpus(const Slots& slots, const SlotNumbers& numbers) {
-  const Machine machine = read_machine(/*with_readings=*/true, kSampleSeconds);
+  const Machine machine = read_machine(/*with_readings=*/true, kReadingTimeoutSeconds);
   Json samples = Json::object();
   for (const int number : numbers) {
     const auto gpu = std::ranges::find(machine.gpus, slots[number].name, &Gpu::key);

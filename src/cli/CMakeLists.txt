@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(scoria ${sources})
+add_executable(scoria)
+scoria_add_folder(scoria .)
 target_link_libraries(scoria PRIVATE CLI11::CLI11)
 target_link_libraries(scoria PRIVATE scoria_doctor scoria_jobs scoria_research scoria_validate scoria_rec scoria_bench scoria_workload)
 # In a bundle, the libraries lie beside the program, and come before the toolchain's.

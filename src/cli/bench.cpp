@@ -6,7 +6,7 @@
 namespace scoria {
 namespace {
 
-class Run final : public ReportingCommand {
+class BenchRun final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.option("--config", options_.config, "A suite file (default: the stock suite)");
     flags.option("--select", options_.selected, "Names, groups or tags, between commas (default: all)");
@@ -31,7 +31,7 @@ class Run final : public ReportingCommand {
   bench::RunOptions options_;
 };
 
-class Report final : public ReportingCommand {
+class BenchReport final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.option("runs,--runs", options_.runs, "Folders of .data files, which are pooled; or one table of results");
     flags.option("--config", options_.config, "A suite file, whose weights replace the recorded ones");
@@ -61,8 +61,8 @@ class Compare final : public ReportingCommand {
 
 std::vector<CommandEntry> bench_commands() {
   std::vector<CommandEntry> commands;
-  commands.push_back({"run", "Run a suite of benches, and report", std::make_unique<Run>()});
-  commands.push_back({"report", "Score a run, as milabench does", std::make_unique<Report>()});
+  commands.push_back({"run", "Run a suite of benches, and report", std::make_unique<BenchRun>()});
+  commands.push_back({"report", "Score a run, as milabench does", std::make_unique<BenchReport>()});
   commands.push_back({"compare", "Set runs side by side, on the benches that they share", std::make_unique<Compare>()});
   add_workload_commands(commands);
   return commands;

@@ -43,7 +43,7 @@ class Run final : public ReportingCommand {
   jobs::RunOptions options_;
 };
 
-class Shard final : public ReportingCommand {
+class ShardJobs final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_list(flags, options_);
     declare_slots(flags, options_, "The lanes of each shard's machine (default: this machine's slots)");
@@ -102,7 +102,7 @@ class SlotsCommand final : public ReportingCommand {
 std::vector<CommandEntry> jobs_commands() {
   std::vector<CommandEntry> commands;
   commands.push_back({"run", "Run a jobs file or a CTest folder, each job on its own GPUs", std::make_unique<Run>()});
-  commands.push_back({"shard", "Show how the jobs divide among machines", std::make_unique<Shard>()});
+  commands.push_back({"shard", "Show how the jobs divide among machines", std::make_unique<ShardJobs>()});
   commands.push_back({"exec", "Lease GPUs for one command", std::make_unique<Exec>()});
   commands.push_back(
       {"slots", "List the slots with their labels, holders and container flags", std::make_unique<SlotsCommand>()});

@@ -76,7 +76,7 @@ class RankedCommand : public ModelCommand {
   }
 };
 
-class Train final : public RankedCommand {
+class RecTrain final : public RankedCommand {
   void declare_own(Flags& flags) override {
     declare_model(flags, kHelpOfNgpu);
     flags.flag("--resume", options_.resumes, "Continue from the last checkpoint in runner.model_save_path");
@@ -169,7 +169,7 @@ class RecordModel final : public CliCommand {
 
 std::vector<CommandEntry> rec_commands() {
   std::vector<CommandEntry> commands;
-  commands.push_back({"train", "Train the model of a PaddleRec config", std::make_unique<Train>()});
+  commands.push_back({"train", "Train the model of a PaddleRec config", std::make_unique<RecTrain>()});
   commands.push_back(
       {"infer", "Score a trained model, and write its predictions and a report", std::make_unique<Infer>()});
   commands.push_back({"convert", "Turn a table into data and a config", std::make_unique<Convert>()});

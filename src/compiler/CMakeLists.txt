@@ -1,6 +1,6 @@
 scoria_library(compiler scoria_graph scoria_fleet)
-file(GLOB sources CONFIGURE_DEPENDS gpu/*.cpp parallel/*.cpp)
-target_sources(scoria_compiler PRIVATE ${sources})
+scoria_add_folder(scoria_compiler gpu)
+scoria_add_folder(scoria_compiler parallel)
 
 # Kernels are built at run time, from these headers.
 scoria_share(kernels/*.h)

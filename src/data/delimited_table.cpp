@@ -93,7 +93,7 @@ class Records {
   int64_t line_ = 0;
 };
 
-struct Header {
+struct HeaderRow {
   char delimiter = 0;
   Record record;
   size_t fitting_rows = 0;
@@ -108,7 +108,7 @@ std::vector<std::string> names_in(const Record& record) {
 }
 
 // Every line that could be the header, under that delimiter.
-std::vector<Header> possible_headers(const Path& file, char delimiter, bool joins_lines) {
+std::vector<HeaderRow> possible_headers(const Path& file, char delimiter, bool joins_lines) {
   std::vector<Record> lines;
   Records records(file, delimiter);
   try {
@@ -118,7 +118,7 @@ std::vector<Header> possible_headers(const Path& file, char delimiter, bool join
     // The quote that never closes may be a title's.
     if (!joins_lines) throw;
   }
-  std::vector<Header> headers;
+  std::vector<HeaderRow> headers;
   for (size_t i = 0; i < std::min(lines.size(), kMostTitleRecords); ++i) {
     const auto following = std::span(lines).subspan(i + 1, std::min(kJudgedRecords, lines.size() - i - 1));
     const auto fits = [&](const Record& row) { return row.cells.size() == lines[i].cells.size(); };
@@ -127,20 +127,22 @@ std::vector<Header> possible_headers(const Path& file, char delimiter, bool join
   return headers;
 }
 
-Header find_header(const Path& file, const std::string& column, char given_delimiter) {
-  std::vector<Header> all, naming;
+HeaderRow find_header(const Path& file, const std::string& column, char given_delimiter) {
+  std::vector<HeaderRow> all, naming;
   for (const char delimiter : given_delimiter != 0 ? std::string_view(&given_delimiter, 1) : kDelimiters) {
     for (const bool joins_lines : {true, false})
       std::ranges::move(possible_headers(file, delimiter, joins_lines), std::back_inserter(all));
   }
   if (all.empty()) refuse("{}: the file is empty", file.string());
-  std::ranges::copy_if(all, std::back_inserter(naming),
-                       [&](const Header& header) { return std::ranges::count(names_in(header.record), column) > 0; });
-  if (naming.empty()) refuse_missing_column(file, column, names_in(std::ranges::max(all, {}, &Header::merit).record));
+  std::ranges::copy_if(all, std::back_inserter(naming), [&](const HeaderRow& header) {
+    return std::ranges::count(names_in(header.record), column) > 0;
+  });
+  if (naming.empty())
+    refuse_missing_column(file, column, names_in(std::ranges::max(all, {}, &HeaderRow::merit).record));
   // A title may have the column's name too, but it fills fewer cells.
-  const auto filled = [](const Header& header) { return header.record.filled_cells(); };
-  Header best = std::ranges::max(naming, {}, filled);
-  for (const Header& other : naming) {
+  const auto filled = [](const HeaderRow& header) { return header.record.filled_cells(); };
+  HeaderRow best = std::ranges::max(naming, {}, filled);
+  for (const HeaderRow& other : naming) {
     if (other.delimiter == best.delimiter || other.merit() != best.merit() || filled(best) == 1) continue;
     refuse("{}:{}: either {:?} or {:?} could part the columns; choose with --delimiter", file.string(),
            best.record.line, best.delimiter, other.delimiter);
@@ -150,7 +152,7 @@ Header find_header(const Path& file, const std::string& column, char given_delim
 
 class DelimitedTable final : public TableFile {
  public:
-  DelimitedTable(const Path& file, Header header) : TableFile(file), header_(std::move(header)) {
+  DelimitedTable(const Path& file, HeaderRow header) : TableFile(file), header_(std::move(header)) {
     name_columns(header_.record.cells);
   }
 
@@ -199,7 +201,7 @@ class DelimitedTable final : public TableFile {
            cause);
   }
 
-  Header header_;
+  HeaderRow header_;
 };
 
 }  // namespace

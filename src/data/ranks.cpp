@@ -144,17 +144,16 @@ std::string ranks_text(const std::vector<std::string>& tokens) {
 }
 
 std::string ranks_as_huggingface(const TokenizerSource& source) {
-  using Json = nlohmann::json;
   Vocabulary vocabulary;
   const Conventions known = fill_vocabulary(source, vocabulary);
-  Json ids = Json::object(), merges = Json::array(), added = Json::array();
+  nlohmann::json ids = nlohmann::json::object(), merges = nlohmann::json::array(), added = nlohmann::json::array();
   for (const auto& [bytes, id] : vocabulary.whole_pieces) ids[byte_level_text(bytes)] = id;
   std::vector<std::pair<int32_t, uint64_t>> ordered;
   ordered.reserve(vocabulary.merges.size());
   for (const auto& [pair, merge] : vocabulary.merges) ordered.emplace_back(merge.priority, pair);
   std::ranges::sort(ordered);
   for (const auto& [priority, pair] : ordered) {
-    merges.push_back(Json::array(
+    merges.push_back(nlohmann::json::array(
         {byte_level_text(vocabulary.tokens[pair >> 32]), byte_level_text(vocabulary.tokens[pair & 0xffffffff])}));
   }
   for (const auto& [id, name] : known.specials) {
@@ -167,15 +166,16 @@ std::string ranks_as_huggingface(const TokenizerSource& source) {
                      {"rstrip", false},
                      {"normalized", false}});
   }
-  const Json byte_level{
+  const nlohmann::json byte_level{
       {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-  const Json split{
+  const nlohmann::json split{
       {"type", "Split"}, {"pattern", {{"Regex", known.pattern}}}, {"behavior", "Isolated"}, {"invert", false}};
-  return Json{{"version", "1.0"},
-              {"added_tokens", added},
-              {"decoder", byte_level},
-              {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", Json::array({split, byte_level})}}},
-              {"model", {{"type", "BPE"}, {"ignore_merges", true}, {"vocab", ids}, {"merges", merges}}}}
+  return nlohmann::json{
+      {"version", "1.0"},
+      {"added_tokens", added},
+      {"decoder", byte_level},
+      {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", nlohmann::json::array({split, byte_level})}}},
+      {"model", {{"type", "BPE"}, {"ignore_merges", true}, {"vocab", ids}, {"merges", merges}}}}
       .dump();
 }
 

@@ -8,7 +8,7 @@
 namespace scoria {
 namespace {
 
-constexpr int64_t kRows = 2, kContext = 32, kSteps = 3;
+constexpr int64_t kTinyRows = 2, kTinyContext = 32, kSteps = 3;
 constexpr const char* kGradients = "the last gradients";
 
 // `run(function, inputs)` gives a function's outputs, and `state(name)` a piece of state.
@@ -19,7 +19,7 @@ NamedValues train_with(const std::vector<std::string>& gradient_names, Run run, 
   for (int step = 0; step < kSteps; ++step) {
     text.clear();
     // Each token follows from the one before, so the loss falls at once.
-    for (int64_t i = 0, token = step; i < kRows * kContext; ++i) {
+    for (int64_t i = 0, token = step; i < kTinyRows * kTinyContext; ++i) {
       text["tokens"].push_back(static_cast<double>(token));
       token = (5 * token + 3) % (kTinyVocab - 16);
       text["targets"].push_back(static_cast<double>(token));
@@ -50,9 +50,9 @@ Program record_tiny_gpt(DType precision) {
                                   {"scalar_lr", "1e-7"}},
                        .precision = precision == DType::bf16 ? "bf16" : "fp32",
                        .vocab = kTinyVocab,
-                       .seq_len = kContext,
-                       .batch_size = kRows,
-                       .total_batch_size = kRows * kContext};
+                       .seq_len = kTinyContext,
+                       .batch_size = kTinyRows,
+                       .total_batch_size = kTinyRows * kTinyContext};
   return BuiltRecipe(Path()).record(settings);
 }
 

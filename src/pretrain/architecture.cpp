@@ -12,7 +12,7 @@ namespace scoria::pretrain {
 namespace {
 
 constexpr int64_t kLlamaVocab = 128256, kQwenVocab = 151936, kDebugVocab = 2048;
-constexpr const char* kNoExperts = "it is a mixture of experts, and those are not supported yet";
+constexpr const char* kIsMixture = "it is a mixture of experts, and those are not supported yet";
 
 Architecture llama(int64_t dim, int64_t layers, int64_t heads, int64_t kv_heads, int64_t hidden,
                    int64_t vocab = kLlamaVocab) {
@@ -45,10 +45,10 @@ Flavors flavors_of(const std::string& name) {
 
 Architecture named_flavor(const JobConfig& config) {
   const std::string &name = config.text("model.name"), &flavor = config.text("model.flavor");
-  if (name == "deepseek_v3" || name == "llama4" || name == "gpt_oss") config.reject("model.name", "{}", kNoExperts);
+  if (name == "deepseek_v3" || name == "llama4" || name == "gpt_oss") config.reject("model.name", "{}", kIsMixture);
   if (name != "llama3" && name != "qwen3") config.reject("model.name", "the models are llama3 and qwen3");
   if (flavor.ends_with("_moe") || flavor.find("B-A") != std::string::npos)
-    config.reject("model.flavor", "{}", kNoExperts);
+    config.reject("model.flavor", "{}", kIsMixture);
   std::vector<std::string> names;
   for (auto [known, model] : flavors_of(name)) {
     names.push_back(known);
@@ -78,7 +78,7 @@ class ConfigReader {
   Architecture read() const {
     const std::string type = value(json_, "model_type", std::string());
     for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-      if (value(json_, key, 0) > 0) refuse("{}: {}", file_.string(), kNoExperts);
+      if (value(json_, key, 0) > 0) refuse("{}: {}", file_.string(), kIsMixture);
     }
     if (type != "llama" && type != "qwen3")
       refuse("{}: model_type is '{}'; it must be llama or qwen3", file_.string(), one_line(type));

@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kVersion = 1;
+constexpr int kCheckpointVersion = 1;
 constexpr const char* kRecord = "checkpoint.json";
 
 bool is_checkpoint_name(const std::string& name) {
@@ -54,7 +54,7 @@ SavedRun read_saved_run(const Path& checkpoint) {
   const Path file = checkpoint / kRecord;
   try {
     const Json record = Json::parse(read_file(file));
-    if (record.at("version") != kVersion)
+    if (record.at("version") != kCheckpointVersion)
       refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", checkpoint.string(),
              to_text(record["version"]));
     if (SavedRun run = record; is_whole(run)) return run;
@@ -150,7 +150,7 @@ void CheckpointWriter::publish(const std::string& name, const SavedRun& run) con
   const Path target = folder_ / name, partial = partial_folder_of(target);
   if (std::distance(fs::directory_iterator(partial), {}) != int64_t{2} * World::current().size())
     fail("some ranks' files are missing; all nodes must share the folder");
-  Json record{{"version", kVersion}};
+  Json record{{"version", kCheckpointVersion}};
   record.update(run);
   write_file(partial / kRecord, to_text(record) + "\n");
   // What else lies there is not ours to replace: PaddleRec saves to the same folders.

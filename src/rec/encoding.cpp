@@ -17,7 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Encoding, label, positive, label_counts, miss
 
 namespace {
 
-constexpr int kVersion = 1;
+constexpr int kEncodingVersion = 1;
 
 }  // namespace
 
@@ -58,7 +58,7 @@ int64_t Encoding::table_rows() const {
 }
 
 void Encoding::save(const Path& folder) const {
-  Json stored{{"version", kVersion}};
+  Json stored{{"version", kEncodingVersion}};
   stored.update(*this);
   write_file(folder / kEncodingFile, to_text(stored) + "\n");
 }
@@ -67,7 +67,8 @@ Encoding Encoding::load(const Path& folder) {
   const Path file = folder / kEncodingFile;
   try {
     const Json stored = Json::parse(read_file(file));
-    if (stored.at("version") != kVersion) refuse("{}: it is from a newer Scoria; upgrade to open it", file.string());
+    if (stored.at("version") != kEncodingVersion)
+      refuse("{}: it is from a newer Scoria; upgrade to open it", file.string());
     return stored;
   } catch (const Json::exception&) {
     refuse("{}: damaged, or not written by scoria rec convert", file.string());

@@ -21,7 +21,7 @@ namespace {
 Site trainer_site() { return {"(trainer)", 0}; }
 
 class ModelRecording;
-thread_local ModelRecording* current = nullptr;
+thread_local ModelRecording* active_recording = nullptr;
 
 class ModelRecording {
  public:
@@ -32,9 +32,9 @@ class ModelRecording {
         columns_(model.columns()),
         options_{request.is_lazy, request.clip_norm < 0 ? model.clip_norm : request.clip_norm, model.decayed,
                  model.decay, request.keeps_gradients} {
-    current = this;
+    active_recording = this;
   }
-  ~ModelRecording() { current = nullptr; }
+  ~ModelRecording() { active_recording = nullptr; }
   ModelRecording(const ModelRecording&) = delete;
   ModelRecording& operator=(const ModelRecording&) = delete;
 
@@ -157,8 +157,8 @@ Embedding::Embedding(Scope name, int64_t rows, int64_t width, const EmbeddingOpt
     : pads_(options.pads) {
   const At at(site);
   // In a recipe or a workload, it is a parameter like any other.
-  weights_ = current != nullptr ? current->declare_table(name, {rows, width}, options.init)
-                                : param(name, {rows, width}, options.init);
+  weights_ = active_recording != nullptr ? active_recording->declare_table(name, {rows, width}, options.init)
+                                         : param(name, {rows, width}, options.init);
 }
 
 Tensor Embedding::operator()(Tensor ids, Site site) const {
@@ -169,7 +169,8 @@ Tensor Embedding::operator()(Tensor ids, Site site) const {
   Shape shape = ids.shape();
   shape.push_back(weights_.size(1));
   const Tensor wanted = where(is_row, flat, -1).to(DType::i32);
-  return (current != nullptr ? current->look_up(weights_, wanted) : embedding(wanted, weights_)).reshape(shape);
+  return (active_recording != nullptr ? active_recording->look_up(weights_, wanted) : embedding(wanted, weights_))
+      .reshape(shape);
 }
 
 Tensor Embedding::weights(Site site) const {

@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr double kGitSeconds = 120;
 // An editor's or an agent's git holds its locks for moments.
-constexpr double kLockSeconds = 2;
+constexpr double kGitLockSeconds = 2;
 
 std::string ref_of(const std::string& branch) { return "refs/heads/" + branch; }
 
@@ -52,7 +52,8 @@ ProcessResult Repository::try_git(const Arguments& arguments, Index index, const
   if (!find_program("git")) refuse("research needs the git program, which is not on the PATH; install it");
   for (const Stopwatch clock;; Process::await_any({}, 0.1)) {
     ProcessResult result = run_process(command, kGitSeconds);
-    if (result.errors.find(".lock': File exists") == std::string::npos || clock.seconds() > kLockSeconds) return result;
+    if (result.errors.find(".lock': File exists") == std::string::npos || clock.seconds() > kGitLockSeconds)
+      return result;
   }
 }
 
@@ -191,7 +192,7 @@ void Repository::remove_stale_locks() const {
   }
   const Stopwatch clock;
   for (const Path& lock : locks) {
-    while (fs::exists(lock, error) && clock.seconds() < kLockSeconds) Process::await_any({}, 0.05);
+    while (fs::exists(lock, error) && clock.seconds() < kGitLockSeconds) Process::await_any({}, 0.05);
     fs::remove(lock, error);
   }
 }

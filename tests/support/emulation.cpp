@@ -27,10 +27,13 @@ std::vector<std::string> emulated_targets() {
 
 Environment emulating(const std::string& gpus, const std::string& faults) {
   const Path folder = program_path().parent_path() / "emulator";
+  // The compiler's path is in a kernel's key, and sanitized builds share the release build's kernels.
+  const Path released = folder.parent_path().parent_path() / "build/emulator/emulated_compiler";
+  const bool shares_kernels = kIsSanitized && std::filesystem::exists(released);
   return {{"EMULATED_GPUS", gpus},
           {"EMULATED_GPU_FAULTS", faults},
           {"SCORIA_GPU_LIBRARIES", fmt::format("{0}/drivers:{0}/gemm", folder.string())},
-          {"SCORIA_CXX", folder / "emulated_compiler"},
+          {"SCORIA_CXX", shares_kernels ? released : folder / "emulated_compiler"},
           {"SCORIA_GPU_STRICT", "1"},
           {"SCORIA_TIMEOUT_SCALE", "20"}};
 }

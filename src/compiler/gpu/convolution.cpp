@@ -12,7 +12,6 @@
 namespace scoria::gpu {
 namespace {
 
-constexpr int kFlatThreads = 256;
 // A depthwise thread holds a row of taps in registers, and beside them a run of results.
 constexpr int64_t kMostHeldWeights = 48, kLongestRun = 8, kWidestChannels = 4;
 // Of a depthwise weight gradient: the threads that keep a compute unit busy, and the runs that repay writing a part.
@@ -135,6 +134,9 @@ class Candidates {
   std::vector<TileChoice> ranked_tiles() const {
     const MatmulOp product = product_of(std::ranges::max(scans_, {}, &Scan::taps));
     std::vector<ProductTile> tiles = tiles_for(product, gpu_);
+    // Gathering takes registers. Within NVIDIA's 255, a thread then has room for half of a matmul's share.
+    if (!gpu_.is_amd() && has_matrix_unit_for(op_.operands, gpu_))
+      tiles = {{128, 128, 32, 4, 2}, {64, 64, 32, 2, 2}, tiles.back()};
     const ProductTile smallest = tiles.back();
     // Layers of 64 channels are common, and would leave half of a square tile empty.
     ProductTile narrow = *std::ranges::find(tiles, 128, &ProductTile::m);

@@ -11,8 +11,6 @@
 namespace scoria::gpu {
 namespace {
 
-constexpr int kFlatThreads = 256;
-
 // Of A, B and C.
 std::string types_text(const MatmulOp& op) {
   if (op.is_tf32) return fmt::format("Tf32, Tf32, {}", stored_type(op.output));

@@ -8,6 +8,9 @@
 
 namespace scoria::gpu {
 
+// Of a kernel that has no tiles, such as the one that sums a split product's parts.
+constexpr int kFlatThreads = 256;
+
 struct ProductTile {
   int64_t m, n, k;
   int waves_m, waves_n;

@@ -7,13 +7,14 @@
 namespace scoria::cpu {
 namespace {
 
-constexpr int64_t kKeyTile = 192;  // Whole strips, and whole panels on every instruction set.
+constexpr int64_t kBackwardKeyTile = 192;  // Whole strips, and whole panels on every instruction set.
 constexpr int64_t kQuerySteps = 16 * kStripRows;
 constexpr int64_t kWidestPanel = 64;
 
 // The tasks that share a key head: enough to give all threads equal work.
 int64_t count_shares(const AttentionOp& op, int threads) {
-  return std::min<int64_t>(threads / std::gcd<int64_t>(threads, op.batch * op.key_heads), ceil_div(op.keys, kKeyTile));
+  return std::min<int64_t>(threads / std::gcd<int64_t>(threads, op.batch * op.key_heads),
+                           ceil_div(op.keys, kBackwardKeyTile));
 }
 
 // For each query of one head and share: its gradient, and the mean of its weights' gradient.
@@ -32,12 +33,12 @@ class AttentionBackward {
         shares_(count_shares(op, workshop.pool.threads())) {
     share_out_tiles();
     ScratchLayout layout;
-    for (int64_t* tile : {&keys_, &values_}) *tile = layout.take(simd_.packed_words(kKeyTile, op.head_size));
-    keys_by_channel_ = layout.take(simd_.packed_words(op.head_size, kKeyTile));
+    for (int64_t* tile : {&keys_, &values_}) *tile = layout.take(simd_.packed_words(kBackwardKeyTile, op.head_size));
+    keys_by_channel_ = layout.take(simd_.packed_words(op.head_size, kBackwardKeyTile));
     for (int64_t* rows : {&query_rows_, &d_out_rows_}) *rows = layout.take(kStripRows * simd_.steps(op.head_size));
-    for (int64_t* tile : {&weights_, &d_scores_, &packed_left_}) *tile = layout.take(kQuerySteps * kKeyTile);
+    for (int64_t* tile : {&weights_, &d_scores_, &packed_left_}) *tile = layout.take(kQuerySteps * kBackwardKeyTile);
     packed_right_ = layout.take(simd_.packed_words(op.head_size, query_tile_));
-    for (int64_t* sums : {&d_keys_, &d_values_}) *sums = layout.take(kKeyTile * width_);
+    for (int64_t* sums : {&d_keys_, &d_values_}) *sums = layout.take(kBackwardKeyTile * width_);
     workshop.reserve_scratch(layout.words());
   }
 
@@ -77,8 +78,8 @@ class AttentionBackward {
 
   void share_out_tiles() {
     std::vector<int64_t> loads(shares_.size());
-    for (int64_t first = 0; first < op_.keys; first += kKeyTile) {
-      const Interval keys{first, std::min(first + kKeyTile, op_.keys)};
+    for (int64_t first = 0; first < op_.keys; first += kBackwardKeyTile) {
+      const Interval keys{first, std::min(first + kBackwardKeyTile, op_.keys)};
       const auto lightest = std::ranges::min_element(loads);
       for (int64_t key = keys.begin; key < keys.end; ++key)
         *lightest += Mask(op_).queries_seeing({key, key + 1}).size();
@@ -146,17 +147,17 @@ class AttentionBackward {
 
   // Fills the strip's rows of the weights and of the scores' gradient, and adds to the queries' gradient.
   void run_strip(const Task& task, int64_t head, Interval keys, Interval strip, int64_t row) const {
-    alignas(64) float scores[kStripRows][kKeyTile], d_weights[kStripRows][kKeyTile];
+    alignas(64) float scores[kStripRows][kBackwardKeyTile], d_weights[kStripRows][kBackwardKeyTile];
     const auto visible = [&](Interval queries) {
       return task.mask.keys_seen(queries).within(keys).relative_to(keys.begin);
     };
     const Interval part = visible(strip), columns = part.aligned(simd_.columns);
-    const int64_t row_words = simd_.steps(kKeyTile), first_word = simd_.steps(columns.begin),
+    const int64_t row_words = simd_.steps(kBackwardKeyTile), first_word = simd_.steps(columns.begin),
                   last_word = simd_.steps(columns.end);
     multiply_by_tile(op_, simd_, task.scratch + query_rows_, strip.size(), task.scratch + keys_, columns, scores[0],
-                     kKeyTile);
+                     kBackwardKeyTile);
     multiply_by_tile(op_, simd_, task.scratch + d_out_rows_, strip.size(), task.scratch + values_, columns,
-                     d_weights[0], kKeyTile);
+                     d_weights[0], kBackwardKeyTile);
     const float* log_sums =
         static_cast<const float*>(task.operands[kLogSum]) + (task.batch * op_.heads + head) * op_.queries;
     for (int64_t i = 0; i < strip.size(); ++i) {
@@ -180,7 +181,7 @@ class AttentionBackward {
   // sums[keys, head size] += the transpose of tile[queries, keys], times x[queries, head size].
   void add_to_keys(const Task& task, Interval keys, Interval queries, int64_t tile, const Lines& x,
                    int64_t sums) const {
-    simd_.pack_left({task.scratch + tile, simd_.format, 1, kKeyTile}, keys.size(), queries.size(),
+    simd_.pack_left({task.scratch + tile, simd_.format, 1, kBackwardKeyTile}, keys.size(), queries.size(),
                     task.scratch + packed_left_);
     simd_.pack_right(transposed(x.from(queries.begin, 0)), op_.head_size, queries.size(), task.scratch + packed_right_);
     for (int64_t key = 0; key < keys.size(); key += kStripRows) {
