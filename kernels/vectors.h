@@ -83,7 +83,20 @@ INLINE V<T, Count> part(V<T, N> x, int first) {
 LANES I<N> ramp() {
   return each<N>([](int l) { return l; });
 }
-VECTOR I<N> mask(V<T, N> x) { return convert<int>(x); }
+VECTOR I<N> mask(V<T, N> x) {
+  const I<N> result = convert<int>(x);
+#ifdef __AMDGCN__
+  // Left to itself, the compiler keeps each element's mask in scalar registers, and a few wide ones fill those.
+  if constexpr (N >= 4) {
+    return each<N>([&](int l) {
+      int word = result[l];
+      asm("" : "+v"(word));
+      return word;
+    });
+  }
+#endif
+  return result;
+}
 VECTOR V<T, N> choose(I<N> condition, V<T, N> a, V<T, N> b) { return convert<T>(condition) != 0 ? a : b; }
 LANES F<N> choose(I<N> condition, F<N> a, F<N> b) { return condition < 0 ? a : b; }
 VECTOR V<T, N> absolute(V<T, N> x) { return __builtin_elementwise_abs(x); }
@@ -102,11 +115,29 @@ LANES F<N> round_to_bf16(F<N> x) {
   return is_nan(x) ? F<N>(kNan) : bits<float>((u + 0x7fffu + ((u >> 16) & 1u)) & 0xffff0000u);
 }
 #endif
+#if defined(__NVPTX__) || defined(__AMDGCN__) || defined(__F16C__)
+LANES F<N> round_to_f16(F<N> x) { return convert<float>(convert<_Float16>(x)); }
+LANES F<N> from_f16(V<unsigned short, N> codes) { return convert<float>(bits<_Float16>(codes)); }
+LANES V<unsigned short, N> to_f16(F<N> x) { return bits<unsigned short>(convert<_Float16>(x)); }
+#else
 LANES F<N> round_to_f16(F<N> x) {
   const F<N> size = absolute(x), power = bits<float>(bits<int>(x) & 0x7f800000);
   const F<N> shift = (power < 0x1p-14f ? F<N>(0x1p-14f) : power) * 0x1p13f;
   return __builtin_elementwise_copysign(size >= 65520.0f ? F<N>(kInfinity) : (size + shift) - shift, x);
 }
+LANES F<N> from_f16(V<unsigned short, N> codes) {
+  const I<N> h = convert<int>(codes), size = h & 0x7fff;
+  const I<N> normal = (size << 13) + (size >= 0x7c00 ? I<N>(224 << 23) : I<N>(112 << 23));
+  return bits<float>((size < 0x400 ? bits<int>(convert<float>(size) * 0x1p-24f) : normal) | ((h >> 15) << 31));
+}
+// Of a number that has been rounded.
+LANES V<unsigned short, N> to_f16(F<N> x) {
+  const I<N> size = bits<int>(x) & 0x7fffffff;
+  const I<N> normal = (size >> 13) - (size >= 0x7f800000 ? I<N>(224 << 10) : I<N>(112 << 10));
+  const I<N> h = size < (113 << 23) ? truncate<int>(absolute(x) * 0x1p24f) : normal;
+  return convert<unsigned short>(h | ((bits<int>(x) >> 16) & 0x8000));
+}
+#endif
 
 template <Float8 T>
 struct Float8Format {
@@ -170,11 +201,7 @@ INLINE F<N> load(T* p) {
 ACCESS I<N> load(Bool* p) { return convert<int>(read<unsigned char, N, Aligned>(p)) != 0; }
 ACCESS F<N> load(Bf16* p) { return bits<float>(convert<unsigned>(read<unsigned short, N, Aligned>(p)) << 16); }
 ACCESS F<N> load(Tf32* p) { return bits<float>(read<unsigned, N, Aligned>(p)); }
-ACCESS F<N> load(F16* p) {
-  const I<N> h = convert<int>(read<unsigned short, N, Aligned>(p)), size = h & 0x7fff;
-  const I<N> normal = (size << 13) + (size >= 0x7c00 ? I<N>(224 << 23) : I<N>(112 << 23));
-  return bits<float>((size < 0x400 ? bits<int>(convert<float>(size) * 0x1p-24f) : normal) | ((h >> 15) << 31));
-}
+ACCESS F<N> load(F16* p) { return from_f16(read<unsigned short, N, Aligned>(p)); }
 #undef ACCESS
 
 // A narrow value has been rounded by its cast, so storing it only drops zeros.
@@ -198,10 +225,5 @@ INLINE void store(T* p, F<N> x) {
 }
 ACCESS void store(Bool* p, I<N> x) { write<Aligned>(p, convert<unsigned char>(x & 1)); }
 ACCESS void store(Bf16* p, F<N> x) { write<Aligned>(p, convert<unsigned short>(bits<unsigned>(x) >> 16)); }
-ACCESS void store(F16* p, F<N> x) {
-  const I<N> size = bits<int>(x) & 0x7fffffff;
-  const I<N> normal = (size >> 13) - (size >= 0x7f800000 ? I<N>(224 << 10) : I<N>(112 << 10));
-  const I<N> h = size < (113 << 23) ? truncate<int>(absolute(x) * 0x1p24f) : normal;
-  write<Aligned>(p, convert<unsigned short>(h | ((bits<int>(x) >> 16) & 0x8000)));
-}
+ACCESS void store(F16* p, F<N> x) { write<Aligned>(p, to_f16(x)); }
 #undef ACCESS

@@ -39,7 +39,7 @@ Tensor bessel(int order, Tensor x) {
 double next_root(int order, double x) {
   x += 1;
   const bool is_positive = std::sph_bessel(order, x) > 0;
-  for (int halvings = 0; halvings < 50; ++halvings) {
+  for (int halvings = 0; halvings < 40; ++halvings) {
     const double step = std::ldexp(1, -halvings);
     while ((std::sph_bessel(order, x + step) > 0) == is_positive) x += step;
   }

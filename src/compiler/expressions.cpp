@@ -41,13 +41,13 @@ std::string ExpressionWriter::define(const std::string& expression) {
 
 std::string ExpressionWriter::constant(int32_t bits) {
   kernel_.constants.push_back(bits);
-  return fmt::format("c{}", kernel_.constants.size() - 1);
+  return constant_name(kernel_.constants.size() - 1);
 }
 
 std::string ExpressionWriter::address(int buffer, const Index& index) {
   const size_t operand =
       find_or_add(kernel_.operands, {buffer, index.constant() * size_of(storage_.buffers[buffer].dtype)});
-  return fmt::format("p{} + {}", operand, (index + Index(-index.constant())).text());
+  return fmt::format("{} + {}", operand_name(operand), (index + Index(-index.constant())).text());
 }
 
 void ExpressionWriter::store(int buffer, const Index& index, const std::string& x, const std::string& condition) {

@@ -17,7 +17,6 @@ const char* element_type(DType dtype);
 std::string total_type(const Node& reduction, int lanes);
 
 // Writes the code that computes a node at an index, a vector at a time. Each kind of kernel adds its own loops.
-// The code calls the operands p0, p1, ... and the constants c0, c1, ...
 class ExpressionWriter {
  public:
   virtual ~ExpressionWriter() = default;
@@ -64,6 +63,8 @@ class ExpressionWriter {
   void store(int buffer, const Index& index, const std::string& x, const std::string& condition = "");
   virtual std::string load(int buffer, const Index& index);
   virtual std::string address(int buffer, const Index& index);
+  virtual std::string operand_name(size_t number) const { return fmt::format("p{}", number); }
+  virtual std::string constant_name(size_t number) const { return fmt::format("c{}", number); }
 
   using Known = std::tuple<NodeId, int, std::string>;  // With the lanes and the index.
 

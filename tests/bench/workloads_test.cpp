@@ -145,8 +145,22 @@ TEST(Workloads, HaveTheParametersOfTheirReferences) {
                                     {"regnet", 644'812'894},
                                     {"bert", 109'514'298},
                                     {"t5", 60'506'624},
-                                    {"generate", 6'738'415'616}})
+                                    {"generate", 6'738'415'616},
+                                    {"pna", 4'096'110}})
     EXPECT_EQ(events_of({name, "--size", "full", "--describe"}).at(0)["parameters"], count) << name;
+}
+
+// Between them: long tables of operands, chains of masks, and loops that are long or hold others. bench/plan_suite.py
+// takes every bench.
+TEST(Workloads, HaveNoSpillsAtFullSize) {
+  if (!is_thorough()) GTEST_SKIP() << "for the release build of a full run";
+  for (const char* name : {"bert", "resnet", "dinov2", "dimenet"}) {
+    const Json plan =
+        events_of({name, "--size", "full", "--precision", "fp16", "--plan", "gfx942", "--memory", "256", "--json"})
+            .at(0);
+    EXPECT_EQ(plan["spills"], 0) << name;
+    EXPECT_EQ(plan["scratch_bytes"], 0) << name;
+  }
 }
 
 TEST(StockSuite, HasEveryRowOfMilabenchsTableWithItsWeight) {

@@ -14,6 +14,8 @@ constexpr int64_t kThreads = 256;
 constexpr int64_t kMostUnrolled = kTeamElements / kThreads / kWidestAccess;
 // Sums up to this length are not worth sharing among threads.
 constexpr int64_t kShortSum = 16;
+// A loop is unrolled to at most this length, to keep more loads in flight. A longer one would spill.
+constexpr int64_t kUnrolledLines = 32;
 
 // What one attempt at writing a kernel has learnt for the next.
 struct Lessons {
@@ -60,8 +62,9 @@ class TeamWriter : Writer {
     line("const Signed r = {};", rows_ % teams == 0 ? "own_row" : fmt::format("least<Signed>(own_row, {})", rows_ - 1));
     if (rows_ % teams != 0) has_row_ = fmt::format("own_row < {}", rows_);
     for (const Statement* statement : group_.statements) write_statement(*statement);
-    kernel_.source = make_kernel(declarations(0) + body_, ceil_div(rows_, teams), static_cast<int>(threads_),
-                                 kernel_.operands.size() + kernel_.constants.size());
+    const std::string first_constant = fmt::format("  constexpr int kConstants = {};\n", kernel_.operands.size());
+    kernel_.source = make_kernel(position_types() + first_constant + body_, ceil_div(rows_, teams),
+                                 static_cast<int>(threads_), kernel_.operands.size() + kernel_.constants.size());
     return std::move(kernel_);
   }
 
@@ -71,6 +74,26 @@ class TeamWriter : Writer {
     Index offset;
     std::string is_inside;  // Empty if it always is. A thread beyond the end repeats the last vector.
   };
+
+  // The table is read at each use. Read at the start, a long one would not fit AMD's scalar registers.
+  std::string operand_name(size_t number) const override {
+    return fmt::format("call.operand<{}>({})", operand_type(number), number);
+  }
+  std::string constant_name(size_t number) const override {
+    return fmt::format("call.constant(kConstants + {})", number);
+  }
+
+  template <class Body>
+  void unrolled_loop(int64_t most_copies, const std::string& name, int64_t count, Body body) {
+    const size_t start = body_.size();
+    loop(name, count, body);
+    const std::string_view text = std::string_view(body_).substr(start);
+    const bool holds_loop = text.find("_Pragma") != std::string_view::npos;
+    const int64_t fitting = holds_loop ? 1 : kUnrolledLines / std::ranges::count(text, '\n');
+    // Asked for copies that do not divide the count, clang can unroll the whole loop.
+    const int64_t copies = std::gcd(count, std::bit_floor<uint64_t>(std::clamp<int64_t>(fitting, 1, most_copies)));
+    body_.insert(start, fmt::format("{:{}}_Pragma(\"unroll {}\")\n", "", 2 * depth_, copies));
+  }
 
   static std::string both(const std::string& a, const std::string& b) {
     return a.empty() || b.empty() ? a + b : a + " && " + b;
@@ -117,10 +140,8 @@ class TeamWriter : Writer {
       visit(Share{(is_whole ? v : clamped) * lanes_ + Index::lane(lanes_),
                   is_whole ? "" : fmt::format("{} < {}", v.text(), vectors)});
     };
-    if (rounds > kMostUnrolled) {
-      line("_Pragma(\"unroll 2\")");
-      return loop("v", rounds, [&](const Index& round) { visit_round(round, vectors % team_ == 0); });
-    }
+    if (rounds > kMostUnrolled)
+      return unrolled_loop(2, "v", rounds, [&](const Index& round) { visit_round(round, vectors % team_ == 0); });
     // A round's number is a variable to the index, which would fold a constant into the operand.
     for (int64_t round = 0; round < rounds; ++round)
       visit_round(Index::variable(std::to_string(round), round + 1), (round + 1) * team_ <= vectors);
@@ -166,8 +187,7 @@ class TeamWriter : Writer {
     for_own_vectors(results / lanes_, [&](const Share& share) {
       const Index result = row_ * results + share.offset;
       const std::string total = new_total(statement, lanes_);
-      line("_Pragma(\"unroll 4\")");
-      loop("k", length, [&](const Index& k) {
+      unrolled_loop(4, "k", length, [&](const Index& k) {
         line("{}.add({});", total, value(statement.value, (result / inner * length + k) * inner + result % inner));
       });
       finish(statement, result, define(total + ".value"), share.is_inside);

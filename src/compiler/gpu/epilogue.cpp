@@ -38,6 +38,17 @@ class EpilogueWriter : Writer {
   }
 
  private:
+  // The table has `skipped` other operands before these.
+  std::string declarations(size_t skipped) const {
+    std::string text = position_types();
+    for (size_t i = 0; i < kernel_.operands.size(); ++i)
+      text += fmt::format("  auto* const {} = call.operand<{}>({});\n", operand_name(i), operand_type(i), skipped + i);
+    const size_t first_constant = skipped + kernel_.operands.size();
+    for (size_t i = 0; i < kernel_.constants.size(); ++i)
+      text += fmt::format("  const int {} = call.constant({});\n", constant_name(i), first_constant + i);
+    return text;
+  }
+
   std::string load(int buffer, const Index& index) override {
     if (buffer == group_.statements[0]->writes[0] || is_scratch(buffer))
       fail("internal error: an epilogue reads a result out of step");
