@@ -46,7 +46,8 @@ struct Runs {
     do {
       const long row = static_cast<unsigned>(key(position));
       sum = combined<S>(sum, load<S.vector, S.vector>(call.operand<float>(1) + row * S.width + column));
-    } while (++position % Tile != 0 && continues(position));
+      ++position;
+    } while (position % Tile != 0 && continues(position));
     return sum;
   }
 };

@@ -90,7 +90,7 @@ DType compute_type();
 bool small_run();
 // A default that fits the machine: `small` where a full-sized run would take hours.
 template <class T>
-T sized(T small, T full_size) {
+T sized(const T& small, const T& full_size) {
   return small_run() ? small : full_size;
 }
 

@@ -42,7 +42,8 @@ Tensor position_bias(Scope stack, bool causal) {
 
 Tensor attend(Scope s, Tensor x, Tensor source, Tensor bias = {}, bool causal = false) {
   // The queries' initial weights stand in for the usual scale.
-  const Tensor q = split_heads(project(s / "q", x, dim, for_inputs(dim * dim / heads)), heads);
+  const int head_dim = dim / heads;
+  const Tensor q = split_heads(project(s / "q", x, dim, for_inputs(dim * head_dim)), heads);
   const Tensor k = split_heads(project(s / "k", source, dim, for_inputs(dim)), heads);
   const Tensor v = split_heads(project(s / "v", source, dim, for_inputs(dim)), heads);
   const Tensor mixed = biased_attention(s, q, k, v, {.bias = bias, .dropout = drop, .causal = causal, .scale = 1});

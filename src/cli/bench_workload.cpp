@@ -47,7 +47,8 @@ class Workload final : public ReportingCommand {
     check_range("--observations", duration_.observations, 1, 1 << 30);
     check_range("--warmup", duration_.warmup, 0, 1 << 30);
     check_range("--seed", options_.seed, 0, INT32_MAX);
-    if (gigabytes_ && !(*gigabytes_ > 0 && *gigabytes_ < 1e6)) refuse("--memory must be between 0 and 1,000,000 GB");
+    const bool is_sensible = !gigabytes_ || (*gigabytes_ > 0 && *gigabytes_ < 1e6);
+    if (!is_sensible) refuse("--memory must be between 0 and 1,000,000 GB");
     const bool plans = !target_.empty(), evaluates = !files_.results.empty();
     if (describes_ ? plans || evaluates : plans && evaluates) refuse("choose one of --describe, --plan and --evaluate");
     if (!plans && (gigabytes_ || !emit_.empty())) refuse("--memory and --emit go with --plan");

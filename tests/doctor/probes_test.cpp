@@ -113,6 +113,7 @@ TEST_F(Probes, ACorruptPeerCopyIsPinnedWhereThereAreEnoughGpusToTell) {
 
 // NVIDIA/nccl#2079 and ROCm/rccl#1129.
 TEST_F(Probes, AStuckPairIsNamed) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   warm_up("2");
   const Json stuck = finding(examine({"--level", "2", "--timeout", "1"}, {"", "hang-to-peer"}), "peer_copy_failed");
   EXPECT_EQ(stuck["message"],

@@ -65,7 +65,7 @@ TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
 // Up to four tiles, three of a vendor's algorithms, rocBLAS and the plain kernel.
 TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
   // Compiling takes most of a minute a family, and the tests above have run each one's kernels.
-  if (!is_full_run() && GetParam() != "gfx942" && GetParam() != "sm_80") GTEST_SKIP() << "it needs a full run";
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = emulating(GetParam());
   std::vector<std::string> methods;
   for (int method = 0; method < 9; ++method) {

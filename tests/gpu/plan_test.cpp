@@ -38,6 +38,7 @@ TEST(FullSize, Depth6OnARadeon) {
 }
 
 TEST(FullSize, Depth8OnAnInstinct) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const Arguments arguments{"--set", "depth=8", "--batch-size", "128", "--seq-len", "2048"};
   const Json result = plan("gfx942", arguments);
   expect_lean(result, 8, 28000);

@@ -26,7 +26,7 @@ Communicators::Communicators(Stream& stream, World& world) : stream_(stream), wo
 
 Communicators::~Communicators() {
   world_.watch(nullptr);
-  stream_.wait_through({});
+  stream_.forget_waiter();
   for (const auto& [group, channel] : channels_) {
     if (channel.communicator == nullptr) continue;
     // An orderly end may wait for the other members, who know nothing of an error here.

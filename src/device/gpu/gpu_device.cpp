@@ -94,7 +94,7 @@ class GpuPlan final : public LoadedPlan {
   // Queued work may still use the memory.
   ~GpuPlan() override {
     if (device_.communicators) device_.communicators->settle();
-    stream_.driver().wait_for_stream(stream_.handle());
+    stream_.settle();
   }
   GpuPlan(const GpuPlan&) = delete;
   GpuPlan& operator=(const GpuPlan&) = delete;

@@ -42,6 +42,13 @@ Handle Stream::handle() const {
   return stream_.get();
 }
 
+void Stream::settle() const noexcept {
+  try {
+    driver_.wait_for_stream(handle());
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a GPU that cannot be selected runs nothing.
+  }
+}
+
 uint64_t Stream::free_bytes() const {
   handle();
   size_t free = 0, total = 0;
@@ -140,7 +147,7 @@ bool Stream::is_idle(Handle queue) const { return is_ready(driver_.query_stream(
 
 void Stream::wait_through(Waiter waiter) {
   waiter_ = std::move(waiter);
-  if (waiter_) pace_markers_ = {new_marker(), new_marker()};
+  pace_markers_ = {new_marker(), new_marker()};
 }
 
 void Stream::wait_for(const Owned& marker) const {

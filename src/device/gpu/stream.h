@@ -36,6 +36,8 @@ class Stream {
   const Driver& driver() const { return driver_; }
   const Target& target() const { return target_; }
   Handle handle() const;
+  // For destructors: waits for the queued work, and passes over any error.
+  void settle() const noexcept;
 
   uint64_t free_bytes() const;
   Owned allocate(int64_t bytes) const;
@@ -75,9 +77,10 @@ class Stream {
   bool has_passed(const Owned& marker) const;
   bool is_idle(Handle queue) const;
 
-  // From now on the host waits by polling in `waiter`, which may throw, and never inside the driver. Empty undoes that.
+  // From now on the host waits by polling in `waiter`, which may throw, and never inside the driver.
   using Waiter = std::function<void(const std::function<bool()>& is_done)>;
   void wait_through(Waiter waiter);
+  void forget_waiter() noexcept { waiter_ = nullptr; }
   // Only with a waiter.
   void wait_for(const Owned& marker) const;
   // Counts a launch. With a waiter it keeps the driver's queue from filling, since a launch would then block.
