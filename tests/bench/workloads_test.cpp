@@ -154,10 +154,13 @@ TEST(Workloads, HaveTheParametersOfTheirReferences) {
 // takes every bench.
 TEST(Workloads, HaveNoSpillsAtFullSize) {
   if (!is_thorough()) GTEST_SKIP() << "for the release build of a full run";
-  for (const char* name : {"bert", "resnet", "dinov2", "dimenet"}) {
-    const Json plan =
-        events_of({name, "--size", "full", "--precision", "fp16", "--plan", "gfx942", "--memory", "256", "--json"})
-            .at(0);
+  const std::vector<bench::Bench> benches = stock_benches();
+  for (const char* name : {"bert-fp16", "resnet50", "dinov2-giant-single", "dimenet"}) {
+    const auto bench = std::ranges::find(benches, name, &bench::Bench::name);
+    ASSERT_NE(bench, benches.end()) << name;
+    Arguments arguments{bench->workload, "--size", "full", "--plan", "gfx942", "--memory", "256", "--json"};
+    arguments.insert(arguments.end(), bench->arguments.begin(), bench->arguments.end());
+    const Json plan = events_of(arguments).at(0);
     EXPECT_EQ(plan["spills"], 0) << name;
     EXPECT_EQ(plan["scratch_bytes"], 0) << name;
   }
