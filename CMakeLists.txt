@@ -42,4 +42,5 @@ add_subdirectory(tests)
 scoria_hasten_sanitized_build()
 
 install(DIRECTORY "${SCORIA_SHARE_DIR}" DESTINATION share)
-install(DIRECTORY "${SCORIA_MODULE_DIR}" DESTINATION lib USE_SOURCE_PERMISSIONS)
+install(DIRECTORY docs DESTINATION share/scoria)
+install(FILES README.md LICENSE DESTINATION share/scoria)

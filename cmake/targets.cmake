@@ -28,12 +28,22 @@ function(scoria_tests name)
                        NO_PRETTY_VALUES PROPERTIES TIMEOUT 900)
 endfunction()
 
+# scoria_install(TARGET FOLDER): installs it there, seeking its libraries in the prefix's lib alone.
+function(scoria_install target folder)
+  file(RELATIVE_PATH to_lib "/${folder}" /lib)
+  install(TARGETS ${target} DESTINATION ${folder})
+  # The compiler adds its own lib folder to every search path, and INSTALL_RPATH would keep that.
+  set(file "\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${folder}/$<TARGET_FILE_NAME:${target}>")
+  install(CODE "file(RPATH_SET FILE \"${file}\" NEW_RPATH [[$ORIGIN/${to_lib}]])")
+endfunction()
+
 # scoria_module(NAME SOURCE LIBRARY...): lib/scoria/NAME.so, which the program loads when it needs it.
 function(scoria_module name source)
   add_library(scoria_${name} MODULE ${source})
   target_include_directories(scoria_${name} PRIVATE "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")
   target_link_libraries(scoria_${name} PRIVATE ${ARGN})
   set_target_properties(scoria_${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCORIA_MODULE_DIR}" OUTPUT_NAME ${name} PREFIX "")
+  scoria_install(scoria_${name} lib/scoria)
   add_dependencies(program scoria_${name})
 endfunction()
 

@@ -197,7 +197,7 @@ Tensor pow(Number base, Tensor exponent);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor clamp(Tensor x, const Operand& low, const Operand& high);
-// Both round down, as in Python. An integer divided by zero gives zero.
+// Both round down, as in Python. An integer divided by zero gives zero, and is its own remainder.
 Tensor floor_divide(Tensor a, const Operand& b);
 Tensor remainder(Tensor a, const Operand& b);
 Tensor lerp(Tensor from, Tensor to, const Operand& weight);

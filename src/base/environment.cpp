@@ -2,13 +2,17 @@
 
 #include <fmt/chrono.h>
 #include <pwd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstdlib>
 #include <random>
 #include <sstream>
 
+#include "base/console.h"
 #include "base/error.h"
+#include "base/text.h"
 
 namespace scoria {
 namespace {
@@ -19,7 +23,40 @@ Path prefix() {
   return folder.filename() == "bin" ? folder.parent_path() : folder;
 }
 
+Path usual_home() {
+  if (const auto cache = environment_variable("XDG_CACHE_HOME")) return std::filesystem::absolute(*cache) / "scoria";
+  if (const auto home = environment_variable("HOME")) return std::filesystem::absolute(*home) / ".cache/scoria";
+  const passwd* user = ::getpwuid(::getuid());
+  return Path(user != nullptr ? user->pw_dir : "/nonexistent") / ".cache/scoria";
+}
+
+// Or in the folder above that would have to hold it.
+bool can_write_in(Path folder) {
+  while (::access(folder.c_str(), F_OK) != 0 && folder.has_relative_path()) folder = folder.parent_path();
+  return ::access(folder.c_str(), W_OK | X_OK) == 0;
+}
+
+// Kernels are loaded from it, so nobody else may be able to write there.
+Path spare_home(const Path& usual) {
+  for (const Path parent : {environment_variable("TMPDIR").value_or("/var/tmp"), std::string("/tmp")}) {
+    Path folder = std::filesystem::absolute(parent) / fmt::format("scoria-{}", ::geteuid());
+    ::mkdir(folder.c_str(), 0700);
+    struct stat status{};
+    if (::lstat(folder.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() ||
+        (status.st_mode & (S_IWGRP | S_IWOTH)) != 0 || !can_write_in(folder))
+      continue;
+    note("{} cannot be written, so corpora and kernels go to {}; SCORIA_HOME chooses another folder", usual.string(),
+         folder.string());
+    // Children then need not say it again.
+    ::setenv("SCORIA_HOME", folder.c_str(), 1);
+    return folder;
+  }
+  refuse("{}: cannot write there; set SCORIA_HOME to a folder for corpora and kernels", usual.string());
+}
+
 }  // namespace
+
+std::string release_version() { return SCORIA_VERSION; }
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
@@ -47,10 +84,10 @@ std::optional<Path> find_program(const std::string& name, const std::vector<Path
 
 Path scoria_home() {
   if (const auto home = environment_variable("SCORIA_HOME")) return std::filesystem::absolute(*home);
-  if (const auto cache = environment_variable("XDG_CACHE_HOME")) return Path(*cache) / "scoria";
-  if (const auto home = environment_variable("HOME")) return Path(*home) / ".cache/scoria";
-  if (const passwd* user = ::getpwuid(::getuid())) return Path(user->pw_dir) / ".cache/scoria";
-  refuse("HOME is not set; set SCORIA_HOME to a folder for corpora and kernels");
+  Path usual = usual_home();
+  if (can_write_in(usual)) return usual;
+  static const Path spare = spare_home(usual);
+  return spare;
 }
 
 Path new_run_folder() {
@@ -68,15 +105,25 @@ Path share_directory() { return prefix() / "share/scoria"; }
 
 Path module_directory() { return prefix() / "lib/scoria"; }
 
+Path toolchain_directory() {
+  const std::string named = read_tail(module_directory() / "toolchain", PATH_MAX);
+  return named.empty() ? prefix() : Path(trimmed(named));
+}
+
 Path compiler_path() {
   if (const auto chosen = environment_variable("SCORIA_CXX")) return *chosen;
-  if (std::filesystem::exists(SCORIA_BUILD_COMPILER)) return SCORIA_BUILD_COMPILER;
-  const Path beside = prefix() / "bin/clang++";
-  if (std::filesystem::exists(beside)) return beside;
+  Path compiler = toolchain_directory() / "bin/clang++";
+  if (::access(compiler.c_str(), X_OK) == 0) return compiler;
   refuse(
-      "something must be compiled, but the compiler {} is not there\nRun ./x build again, set SCORIA_CXX to a clang++ "
-      "22, or make a bundle for this run with scoria plan --bundle.",
-      SCORIA_BUILD_COMPILER);
+      "something must be compiled, but the compiler {} is not there\nBuild or install Scoria again, set SCORIA_CXX to "
+      "a clang++ 22, or make a bundle for this run with scoria plan --bundle.",
+      compiler.string());
+}
+
+std::vector<std::string> own_arguments() {
+  std::vector<std::string> arguments = split(read_file("/proc/self/cmdline"), '\0');
+  if (!arguments.empty()) arguments.pop_back();
+  return arguments;
 }
 
 double scaled_timeout(double seconds) {

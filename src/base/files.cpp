@@ -13,6 +13,8 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/hash.h"
+#include "base/host.h"
 
 namespace scoria {
 namespace {
@@ -32,6 +34,27 @@ void write_at(int descriptor, uint64_t offset, std::string_view bytes, const Pat
     if (written < 0) fail_to_write(path);
     bytes.remove_prefix(written);
     offset += written;
+  }
+}
+
+// Not open, if another process holds it.
+Descriptor locked_folder(const Path& path) {
+  Descriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return ::flock(folder.get(), LOCK_EX | LOCK_NB) == 0 ? std::move(folder) : Descriptor();
+}
+
+// What killed processes have left. A folder that is only just made has no lock yet.
+void remove_abandoned(const Path& parent, const std::string& stem) {
+  constexpr double kLeastAgeSeconds = 60;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(parent, error), end; entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    struct stat status{};
+    if (!name.starts_with(stem) || name.size() != stem.size() + 6 || ::lstat(entry->path().c_str(), &status) != 0 ||
+        status.st_uid != ::geteuid() || unix_time() - static_cast<double>(status.st_mtime) < kLeastAgeSeconds)
+      continue;
+    if (const Descriptor lock = locked_folder(entry->path()); lock.get() >= 0)
+      std::filesystem::remove_all(entry->path(), error);
   }
 }
 
@@ -134,9 +157,13 @@ void MappedFile::release_pages() const { ::madvise(data_, size_, MADV_DONTNEED);
 
 TemporaryDirectory::TemporaryDirectory(const Path& parent) {
   make_directories(parent);
-  std::string name = (parent / "tmp-XXXXXX").string();
+  // A lock on a network's file system may not be seen by other hosts, so each sweeps only its own.
+  const std::string stem = fmt::format("scoria-{}-", digest(host_name()).substr(0, 4));
+  remove_abandoned(parent, stem);
+  std::string name = (parent / (stem + "XXXXXX")).string();
   if (::mkdtemp(name.data()) == nullptr) fail("{}: cannot create a folder: {}", parent.string(), system_error_text());
   path_ = name;
+  lock_ = locked_folder(path_);
 }
 
 TemporaryDirectory::~TemporaryDirectory() {

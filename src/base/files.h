@@ -80,7 +80,7 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-// A new folder, removed with its contents on destruction.
+// A new folder, removed with its contents on destruction, or after a kill by a later one in the same place.
 class TemporaryDirectory {
  public:
   explicit TemporaryDirectory(const Path& parent = std::filesystem::temp_directory_path());
@@ -93,6 +93,7 @@ class TemporaryDirectory {
 
  private:
   Path path_;
+  Descriptor lock_;
 };
 
 // An exclusive lock between processes, which the kernel releases if its holder dies.

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 namespace scoria {
@@ -10,9 +11,10 @@ Module::Module(const Path& library) : library_(library), handle_(::dlopen(librar
   if (handle_ == nullptr) fail("cannot load a library: {}", ::dlerror());
 }
 
-Module Module::built_or_installed(const Path& built) {
+Module Module::own_or_installed(const std::string& name) {
+  const Path own = toolchain_directory() / "lib" / name;
   std::error_code error;
-  return Module(std::filesystem::exists(built, error) ? built : built.filename());
+  return Module(std::filesystem::exists(own, error) ? own : Path(name));
 }
 
 bool Module::can_load(const Path& library) { return ::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr; }

@@ -10,8 +10,8 @@ namespace scoria {
 class Module {
  public:
   explicit Module(const Path& library);
-  // The library that the program was built with, or else the machine's of that name.
-  static Module built_or_installed(const Path& built);
+  // The library that came with the program, or else the machine's of that name.
+  static Module own_or_installed(const std::string& name);
   static bool can_load(const Path& library);
 
   // Null if there is none.

@@ -2,12 +2,24 @@
 
 #include <string>
 
+#include "base/error.h"
+
 namespace scoria {
 
 // What a command has to show: `text` for people, or with --json the one object.
 struct Outcome {
   std::string text, json;
   std::string error;  // If set, the command has failed all the same.
+
+  // A report that cannot be written fails the command, but its results are still shown.
+  template <class Write>
+  void try_to_write(Write write) {
+    try {
+      write();
+    } catch (const Error& failure) {
+      error = failure.what();
+    }
+  }
 };
 
 }  // namespace scoria

@@ -27,6 +27,7 @@ std::string_view trimmed(std::string_view text);
 std::string last_line(std::string_view text);
 // Of ASCII letters.
 std::string lower_case(std::string text);
+std::string replace_all(std::string text, std::string_view from, std::string_view to);
 // An empty text has no parts.
 std::vector<std::string> split(std::string_view text, char separator);
 

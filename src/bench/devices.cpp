@@ -26,12 +26,9 @@ double megabytes_of(const Gpu& gpu) { return static_cast<double>(gpu.memory_byte
 
 Slots slots_for(const std::string& device, std::optional<int64_t> count) {
   Machine machine = machine_for_jobs(device);
-  if (device == "hip" || device == "cuda") {
-    const Vendor vendor = device == "hip" ? Vendor::amd : Vendor::nvidia;
-    std::erase_if(machine.gpus, [&](const Gpu& gpu) { return gpu.vendor != vendor; });
-    if (machine.gpus.empty()) refuse("--device {}: there is no such GPU here; scoria doctor says why", device);
-  }
   if (machine.gpus.empty()) {
+    if (device == "hip" || device == "cuda")
+      refuse("--device {}: there is no such GPU here; scoria doctor says why", device);
     if (count > usable_cpus())
       refuse("--ngpu {}: the run has no GPU, and only {} to stand for them", *count, count_of(usable_cpus(), "core"));
     return {std::move(machine), count.value_or(std::min(usable_cpus(), kUsualCoreSets))};

@@ -144,17 +144,15 @@ class RecordReader {
 
 }  // namespace
 
-Json parse_python_json(std::string_view line) {
-  return Json::parse(as_json(line), nullptr, /*allow_exceptions=*/false);
-}
+Json parse_python_json(std::string_view line) { return try_parse_json(as_json(line)); }
 
 ProcessRecord read_process_record(const Path& file) {
   RecordReader reader(file);
   TextReader lines(file);
   int64_t unread = 0;
-  while (const std::optional<TextReader::Line> line = lines.next_line()) {
+  while (const std::optional<std::string_view> line = lines.next_whole_line(kLongestRow)) {
     try {
-      if (!trimmed(line->text).empty()) reader.take(parse_python_json(line->text));
+      if (!trimmed(*line).empty()) reader.take(parse_python_json(*line));
     } catch (const Json::exception&) {
       ++unread;
     }

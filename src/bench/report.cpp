@@ -14,19 +14,7 @@ namespace {
 std::string heading(std::string_view title) { return fmt::format("\n{}\n{}\n", title, std::string(title.size(), '-')); }
 
 // In milabench's widths, so that two reports can be compared line by line.
-std::string breakdown_text(const Table& table) {
-  constexpr std::array<size_t, 9> kWidths{4, 3, 4, 14, 6, 6, 11, 14, 6};
-  size_t name_width = table.header[0].size();
-  for (const Table::Row& row : table.rows) name_width = std::max(name_width, row[0].size());
-  const auto line = [&](const Table::Row& row) {
-    std::string text = fmt::format("{:{}}", one_line(row[0]), name_width);
-    for (size_t i = 0; i < kWidths.size(); ++i) text += fmt::format(" | {:>{}}", row[i + 1], kWidths.at(i));
-    return text + "\n";
-  };
-  std::string text = line(table.header);
-  for (const Table::Row& row : table.rows) text += line(row);
-  return text;
-}
+std::string breakdown_text(const Table& table) { return table.text({" | ", {0, 4, 3, 4, 14, 6, 6, 11, 14, 6}}); }
 
 std::string errors_text(const Results& results, const std::string& html) {
   // A bench's processes mostly fail alike.

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/statistics.h"
 #include "bench/suite.h"
 
 namespace scoria::bench {
@@ -17,10 +18,6 @@ using Values = std::vector<double>;
 Values trimmed_values(Values values) {
   std::ranges::sort(values);
   return values.size() < 5 ? values : Values(values.begin() + 1, values.end() - 1);
-}
-
-double mean_of(const Values& values) {
-  return values.empty() ? NAN : std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
 }
 
 void append(Values& to, const Values& more) { to.insert(to.end(), more.begin(), more.end()); }
@@ -42,7 +39,7 @@ void add_rates(const std::vector<const ProcessRecord*>& counted, BenchResult& re
   for (const auto& [gpu, rates] : by_gpu) {
     const Values sorted = trimmed_values(rates);
     of_all_gpus += mean_of(sorted);
-    result.median_rates[gpu] = std::midpoint(sorted[(sorted.size() - 1) / 2], sorted[sorted.size() / 2]);
+    result.median_rates[gpu] = median_of(sorted);
   }
   const double passed = 1 - static_cast<double>(result.failures) / static_cast<double>(result.processes);
   result.score = (of_all_gpus > 0 ? of_all_gpus : result.perf) * passed;

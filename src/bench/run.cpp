@@ -76,15 +76,17 @@ Outcome run_in(const Path& folder, const RunOrder& order, const Slots& slots, co
   run_benches(order, slots, fs::absolute(folder), options.seconds.value_or(INFINITY));
   const Results results = read_results({folder});
   const Path page = folder / "report.html";
-  write_file(page, report_page(results));
   Json json = report_json(results);
   json["folder"] = folder.string();
-  return {report_text(results, page), to_text(json), shortfall_of(results, folder)};
+  Outcome outcome{report_text(results, page), to_text(json), shortfall_of(results, folder)};
+  outcome.try_to_write([&] { write_file(page, report_page(results)); });
+  return outcome;
 }
 
 Outcome resume(const RunOptions& options) {
-  if (!(options.config + options.out).empty() || !options.selected.empty() || !options.excluded.empty() ||
-      options.size != "auto" || options.device != "auto" || options.gpus || options.repeats)
+  if (!(options.config + options.out + options.base).empty() || !options.selected.empty() ||
+      !options.excluded.empty() || options.size != "auto" || options.device != "auto" || options.gpus ||
+      options.repeats)
     refuse("--resume goes on as the run began, and takes no flags but --time-limit, --list and --json");
   const RunOrder order = load_order(options.resumed);
   return options.lists ? listed(order) : run_in(options.resumed, order, slots_for(order.device, order.gpus), options);
@@ -94,12 +96,17 @@ Outcome resume(const RunOptions& options) {
 
 Outcome run(const RunOptions& options) {
   if (!options.resumed.empty()) return resume(options);
+  if (!options.out.empty() && !options.base.empty()) refuse("give --out or --base, not both");
   const Slots slots = slots_for(options.device, options.gpus);
   const RunOrder order = order_of(options, slots);
   if (options.lists) return listed(order);
-  const Path folder = options.out.empty() ? new_run_folder() : Path(options.out);
-  if (std::error_code error; fs::exists(folder, error) && !fs::is_empty(folder, error))
-    refuse("--out {}: it is not empty; choose a new folder, or go on with --resume", options.out);
+  const Path folder = options.out.empty() ? options.base / new_run_folder() : Path(options.out);
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(folder, error)) {
+    // A run that could not begin leaves only its lock.
+    if (entry.path().filename() != "lock")
+      refuse("--out {}: it is not empty; choose a new folder, or go on with --resume", options.out);
+  }
   make_directories(folder);
   return run_in(folder, order, slots, options);
 }

@@ -1,7 +1,7 @@
 #include "bench/run_order.h"
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/formats.h"
 
 namespace scoria::bench {
 
@@ -11,15 +11,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunOrder, benches, lacks_weighted, size, devi
 
 namespace {
 
-constexpr int kFormat = 1;
 constexpr const char* kFile = "run.json";
 
 }  // namespace
 
 void save_order(const RunOrder& order, const Path& folder) {
-  Json stored{{"format", kFormat}};
-  stored.update(order);
-  write_file(folder / kFile, to_text(stored) + "\n");
+  write_file(folder / kFile, kBenchRunFormat.stamped(order));
 }
 
 RunOrder load_order(const Path& folder) {
@@ -27,10 +24,7 @@ RunOrder load_order(const Path& folder) {
   if (std::error_code error; !std::filesystem::exists(file, error))
     refuse("--resume {}: it has no {}, so scoria bench run did not make it", folder.string(), kFile);
   try {
-    const Json stored = Json::parse(read_file(file));
-    if (const int format = stored.at("format"); format > kFormat)
-      refuse("{}: its format is {}, from a newer Scoria; this one reads {}", file.string(), format, kFormat);
-    return stored;
+    return kBenchRunFormat.read(file);
   } catch (const Json::exception&) {
     refuse("{}: it is damaged; start a new run", file.string());
   }

@@ -85,9 +85,6 @@ class Runner {
   // A quarantined GPU is measured too: that is how one is tested.
   void take_lease() {
     const LeaseRequest request{numbers_, static_cast<int>(numbers_.size()), "scoria bench run", /*takes_all=*/true};
-    lease_ = leases_.try_take(request);
-    if (lease_) return;
-    note("waiting for other jobs to leave the devices; scoria jobs status shows them");
     lease_ = leases_.take(request, [&] {
       if (clock_.seconds() >= seconds_) fail("the time limit passed while other jobs held the devices");
     });

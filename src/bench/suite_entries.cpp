@@ -8,7 +8,7 @@
 namespace scoria::bench {
 namespace {
 
-constexpr int kDeepest = 50;
+constexpr int kDeepest = 50, kMostFiles = 1000;
 constexpr std::string_view kTiny = "tiny.";
 
 // Its own keys prevail, but tags add up.
@@ -37,6 +37,7 @@ class SuiteReader {
   // A later file's keys prevail, and those of the file itself over all that it includes.
   void read(const Path& file, int depth) {
     if (depth > kDeepest) refuse("{}: it includes itself", file.string());
+    if (++files_read_ > kMostFiles) refuse("{}: the suite includes more than {} files", file.string(), kMostFiles);
     const std::map<std::string, YamlValue> values = read_flat_yaml(file);
     if (values.contains("include")) {
       for (const std::string& name : values.at("include").entries) read(file.parent_path() / name, depth + 1);
@@ -56,6 +57,8 @@ class SuiteReader {
     for (const auto& [name, own] : entries_) {
       if (name == "*") continue;
       Entry entry = over(of_all, at_size(inherited(name, 0), is_tiny));
+      if (entry.empty() && !name.starts_with('_'))
+        refuse("{}: the bench {} has keys only under tiny", own.begin()->second.place(), quoted_excerpt(name));
       if (!name.starts_with('_')) result[name] = std::move(entry);
     }
     return result;
@@ -73,6 +76,7 @@ class SuiteReader {
   }
 
   std::map<std::string, Entry> entries_;
+  int files_read_ = 0;
 };
 
 }  // namespace

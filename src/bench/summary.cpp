@@ -6,6 +6,8 @@
 #include <numeric>
 #include <span>
 
+#include "base/statistics.h"
+
 namespace scoria::bench {
 namespace {
 
@@ -17,11 +19,6 @@ constexpr size_t kMostNamedFiles = 8;
 // With no sign on a NaN.
 std::string fixed(double value, int decimals) {
   return std::isnan(value) ? "nan" : fmt::format("{:.{}f}", value, decimals);
-}
-
-double median_of(std::vector<double> values) {
-  std::ranges::sort(values);
-  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
 }
 
 // A GPU straggles if it is behind the best in most benches, so that one noisy bench names none.

@@ -7,6 +7,12 @@ target_link_libraries(scoria PRIVATE scoria_doctor scoria_jobs scoria_research s
 target_link_options(scoria PRIVATE "LINKER:-rpath,$ORIGIN/../lib")
 # Recipes find the whole public API in the program that loads them.
 set_target_properties(scoria PROPERTIES ENABLE_EXPORTS ON LINK_LIBRARY_OVERRIDE "WHOLE_ARCHIVE,scoria_graph,scoria_nn,scoria_rec,scoria_workload")
-set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS SCORIA_VERSION="${PROJECT_VERSION}")
 add_dependencies(program scoria)
-install(TARGETS scoria)
+scoria_install(scoria bin)
+
+scoria_share(examples/*)
+scoria_share(templates/completion.*)
+set(scripts "${PROJECT_SOURCE_DIR}/templates/completion")
+install(FILES "${scripts}.bash" DESTINATION share/bash-completion/completions RENAME scoria)
+install(FILES "${scripts}.zsh" DESTINATION share/zsh/site-functions RENAME _scoria)
+install(FILES "${scripts}.fish" DESTINATION share/fish/vendor_completions.d RENAME scoria.fish)

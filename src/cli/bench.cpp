@@ -1,3 +1,4 @@
+#include "base/environment.h"
 #include "bench/commands.h"
 #include "cli/bench_workload.h"
 #include "cli/commands.h"
@@ -18,8 +19,9 @@ class BenchRun final : public ReportingCommand {
     flags.option("--repeat", options_.repeats, "Run the whole suite this many times");
     flags.duration("--time-limit", options_.seconds, "For the whole run; each bench is timed for less, to fit");
     flags.option("--out", options_.out, "A new folder for the results (default: one under runs)");
+    flags.option("--base", options_.base, "As in milabench, the results go to a new folder under its runs");
     flags.option("--resume", options_.resumed, "Go on with the run in this folder");
-    flags.footer("Example: scoria bench run --select flops,resnet50 --out runs/today");
+    flags.example("bench run --select flops,resnet50 --out runs/today");
   }
 
   Outcome produce() override {
@@ -34,14 +36,19 @@ class BenchRun final : public ReportingCommand {
 class BenchReport final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.option("runs,--runs", options_.runs, "Folders of .data files, which are pooled; or one table of results");
+    flags.option("--base", base_, "Pool all that lies under its runs");
     flags.option("--config", options_.config, "A suite file, whose weights replace the recorded ones");
     flags.option("--html", options_.html, "Also write a page, with plots and each error's log");
-    flags.footer("Example: scoria bench report --runs runs/l40s --html report.html");
+    flags.example("bench report --runs runs/l40s --html report.html");
   }
 
-  Outcome produce() override { return bench::report(options_); }
+  Outcome produce() override {
+    if (!base_.empty()) options_.runs.push_back(Path(base_) / kRunsFolder);
+    return bench::report(options_);
+  }
 
   bench::ReportOptions options_;
+  std::string base_;
 };
 
 class Compare final : public ReportingCommand {
@@ -49,7 +56,7 @@ class Compare final : public ReportingCommand {
     flags.option("runs,--runs", options_.runs, "The baseline, and then the runs to set beside it: folders or tables");
     flags.option("--fail-below", options_.fail_below,
                  "Exit with 1 if a run's ratio is below this, or it breaks a bench");
-    flags.footer("Example: scoria bench compare runs/accepted runs/today --fail-below 0.95");
+    flags.example("bench compare runs/accepted runs/today --fail-below 0.95");
   }
 
   Outcome produce() override { return bench::compare(options_); }

@@ -4,6 +4,8 @@
 
 namespace scoria {
 
+std::vector<CommandEntry> all_commands();
+
 // One function a command, each defined in the file of its name.
 std::unique_ptr<CliCommand> prepare_command();
 std::unique_ptr<CliCommand> tokenize_command();
@@ -14,11 +16,14 @@ std::unique_ptr<CliCommand> sample_command();
 std::unique_ptr<CliCommand> export_command();
 std::unique_ptr<CliCommand> doctor_command();
 std::unique_ptr<CliCommand> validate_command();
+std::unique_ptr<CliCommand> example_command();
+std::unique_ptr<CliCommand> completion_command();
 std::vector<CommandEntry> jobs_commands();
 std::vector<CommandEntry> research_commands();
 std::vector<CommandEntry> rec_commands();
 std::vector<CommandEntry> bench_commands();
-// What child processes run.
+// What shells and child processes run.
+std::unique_ptr<CliCommand> complete_command();
 std::unique_ptr<CliCommand> record_command();
 std::unique_ptr<CliCommand> trial_command();
 std::unique_ptr<CliCommand> check_command();

@@ -12,6 +12,7 @@ class Eval final : public ReportingCommand {
     flags.option("--eval-tokens", eval_tokens_, "Validation tokens to score (default: as in the run)");
     declare_held_out(flags, held_out_);
     device_.declare(flags);
+    flags.example("eval run --data corpus");
   }
 
   Outcome produce() override {

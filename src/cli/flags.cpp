@@ -5,8 +5,18 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "cli/version.h"
 
 namespace scoria {
+namespace {
+
+constexpr std::string_view kExampleLabel = "Example: ";
+
+void add_to_footer(CLI::App& app, const std::string& line) {
+  app.footer(app.get_footer() + (app.get_footer().empty() ? "" : "\n") + line);
+}
+
+}  // namespace
 
 template <class T>
 void Flags::option(const std::string& name, T& value, const std::string& help) {
@@ -40,7 +50,8 @@ void Flags::duration(const std::string& name, std::optional<double>& seconds, co
 
 void Flags::rest(const std::string& name, std::vector<std::string>& values, const std::string& help) {
   // CLI11 would take an argument in square brackets for a list, so these bypass its options.
-  app_->prefix_command()->footer(name + ": " + help);
+  app_->prefix_command();
+  footer(name + ": " + help);
   app_->final_callback([app = app_, &values] {
     values = app->remaining();
     if (!values.empty() && values[0] == "--") values.erase(values.begin());
@@ -49,18 +60,35 @@ void Flags::rest(const std::string& name, std::vector<std::string>& values, cons
 }
 
 void Flags::flag(const std::string& name, bool& value, const std::string& help) { app_->add_flag(name, value, help); }
-void Flags::footer(const std::string& text) { app_->footer(text); }
+
+void Flags::footer(const std::string& text) { add_to_footer(*app_, text); }
+void Flags::example(const std::string& arguments) { footer(fmt::format("{}scoria {}", kExampleLabel, arguments)); }
 
 namespace {
 
 void add_commands(CLI::App& app, const std::vector<CommandEntry>& commands) {
   app.require_subcommand(1);
+  std::vector<std::string> examples;
   for (const CommandEntry& entry : commands) {
     CLI::App* subcommand = app.add_subcommand(entry.name, entry.summary);
     if (entry.summary.empty()) subcommand->group("");
     Flags flags(*subcommand);
     entry.command ? entry.command->declare(flags) : add_commands(*subcommand, entry.verbs);
+    const std::vector<std::string> lines = split(subcommand->get_footer(), '\n');
+    const auto first =
+        std::ranges::find_if(lines, [](const std::string& line) { return line.starts_with(kExampleLabel); });
+    if (first != lines.end()) examples.push_back(*first);
   }
+  // Only now, or the commands would inherit them.
+  for (const std::string& example : examples) add_to_footer(app, example);
+}
+
+// Of an option that has a list of them, which CLI11 gives as in "TEXT:{auto,cpu}".
+std::vector<std::string> choices_of(const CLI::Option& option) {
+  const std::string type = option.get_type_name();
+  const size_t start = type.find('{');
+  return start == std::string::npos ? std::vector<std::string>()
+                                    : split(type.substr(start + 1, type.size() - start - 2), ',');
 }
 
 // The one that the first words name, if any. `path` gets those words.
@@ -81,9 +109,40 @@ CliCommand* command_named(std::span<char*> words, const std::vector<CommandEntry
 
 }  // namespace
 
-ExitStatus dispatch(int argc, char** argv, const std::string& version, const std::vector<CommandEntry>& commands) {
+std::vector<std::string> completions(const std::vector<std::string>& words, const std::vector<CommandEntry>& commands) {
+  CLI::App root;
+  root.add_flag("--version");
+  add_commands(root, commands);
+  const CLI::App* app = &root;
+  const CLI::Option* open_option = nullptr;
+  const std::string last = words.empty() ? "" : words.back();
+  for (size_t i = 0; i + 1 < words.size(); ++i) {
+    open_option = words[i].starts_with('-') ? app->get_option_no_throw(words[i]) : nullptr;
+    if (const CLI::App* inner = app->get_subcommand_no_throw(words[i]); inner != nullptr) app = inner;
+  }
+  std::vector<std::string> found;
+  if (open_option != nullptr && open_option->get_items_expected_max() > 0 && !last.starts_with('-')) {
+    found = choices_of(*open_option);
+  } else {
+    for (const CLI::App* inner : app->get_subcommands({})) {
+      if (!inner->get_group().empty()) found.push_back(inner->get_name());
+    }
+    for (const CLI::Option* option : app->get_options()) {
+      if (option->get_positional()) std::ranges::copy(choices_of(*option), std::back_inserter(found));
+      if (!last.starts_with('-')) continue;
+      for (const std::string& name : option->get_snames()) found.push_back("-" + name);
+      for (const std::string& name : option->get_lnames()) found.push_back("--" + name);
+    }
+  }
+  std::erase_if(found, [&](const std::string& word) { return !word.starts_with(last); });
+  return found;
+}
+
+ExitStatus dispatch(int argc, char** argv, const std::vector<CommandEntry>& commands) {
   CLI::App app("Scoria trains models, with no Python stack.", "scoria");
-  app.set_version_flag("--version", "scoria " + version);
+  app.set_version_flag("--version", version_text, "Show the version, and the tools and libraries that are found");
+  // It would break an example across lines.
+  app.get_formatter()->enable_footer_formatting(false);
   add_commands(app, commands);
   std::string path;
   CliCommand* chosen = command_named({argv + 1, argv + argc}, commands, path);
@@ -93,7 +152,7 @@ ExitStatus dispatch(int argc, char** argv, const std::string& version, const std
   try {
     app.parse(words);
   } catch (const CLI::CallForVersion& request) {
-    print_result(fmt::format("{}\n", request.what()));
+    print_result(request.what());
     return ExitStatus::passed;
   } catch (const CLI::Success&) {
     print_result(app.help());

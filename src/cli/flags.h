@@ -31,8 +31,9 @@ class Flags {
   // The first positional argument and all that follow it, untouched.
   void rest(const std::string& name, std::vector<std::string>& values, const std::string& help);
   void flag(const std::string& name, bool& value, const std::string& help);
-  // For the end of the help.
+  // Each adds a line to the end of the help.
   void footer(const std::string& text);
+  void example(const std::string& arguments);
 
  private:
   CLI::App* app_;
@@ -54,7 +55,10 @@ struct CommandEntry {
   std::vector<CommandEntry> verbs;  // In place of a command, as in `jobs run`.
 };
 
+// The commands, flags or values that can stand in place of the last of a command line's words.
+std::vector<std::string> completions(const std::vector<std::string>& words, const std::vector<CommandEntry>& commands);
+
 // Parses the arguments and runs the command that they name.
-ExitStatus dispatch(int argc, char** argv, const std::string& version, const std::vector<CommandEntry>& commands);
+ExitStatus dispatch(int argc, char** argv, const std::vector<CommandEntry>& commands);
 
 }  // namespace scoria

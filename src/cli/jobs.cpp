@@ -32,6 +32,7 @@ class Run final : public ReportingCommand {
                  "For logs and reports (default: a new folder under runs). An unfinished run there is resumed");
     flags.flag("--resume", options_.resumes, "Without --out, go on with the last unfinished run of these jobs");
     flags.flag("--fresh", options_.is_fresh, "Do not resume");
+    flags.example("jobs run jobs.toml --out results");
   }
 
   Outcome produce() override {
@@ -50,6 +51,7 @@ class ShardJobs final : public ReportingCommand {
     flags.option("--num-shards", shards_, "How many machines share the jobs");
     flags.option("--save-times", options_.save_times,
                  "Write the times used to this file, for --times on those machines");
+    flags.example("jobs shard jobs.toml --num-shards 6");
   }
 
   Outcome produce() override {
@@ -70,6 +72,7 @@ class Exec final : public CliCommand {
     flags.duration("--timeout", options_.timeout, "End the command after this long, as in 90, 30m or 4h");
     declare_slots(flags, options_, "Without GPUs, how many sets the cores make (default: one a core)");
     flags.rest("command", options_.arguments, "The program and its arguments, after --");
+    flags.example("jobs exec --gpus 2 -- make test");
   }
 
   ExitStatus run() override {
@@ -87,6 +90,7 @@ class SlotsCommand final : public ReportingCommand {
     flags.option("--release", options_.release, "End a GPU's quarantine: its number, its name, or all");
     flags.option("--quarantine", options_.quarantine, "Keep jobs off a GPU");
     flags.option("--reason", options_.reason, "Why, for --quarantine");
+    flags.example("jobs slots --release all");
   }
 
   Outcome produce() override {

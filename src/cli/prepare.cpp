@@ -26,6 +26,7 @@ class Prepare final : public ReportingCommand {
     flags.option("--num-shards", shards_, "ClimbMix shards to train on; -1 for all (default: 10)");
     flags.option("--download-workers", workers_, "Shards fetched at once (default: 8)");
     declare_threads(flags, threads_);
+    flags.example("prepare my-texts/ --out corpus");
   }
 
   std::vector<Path> inputs() const {

@@ -84,7 +84,7 @@ class RecTrain final : public RankedCommand {
     flags.duration("--checkpoint-every", checkpoint_seconds_, "Between checkpoints within an epoch (default: 10m)");
     flags.flag("--trace", options_.traces, "Print the time of each kernel");
     flags.option("--save-gradients", options_.gradients_folder, "Write the first step's gradients to this new folder");
-    flags.footer("Example: scoria rec train -m models/rank/dnn/config.yaml -o runner.use_gpu=True runner.epochs=3");
+    flags.example("rec train -m models/rank/dnn/config.yaml -o runner.use_gpu=True runner.epochs=3");
   }
 
   Outcome produce_on_rank() override {
@@ -103,9 +103,8 @@ class Infer final : public RankedCommand {
     flags.option("--predictions", options_.predictions,
                  "Gets a line for each row (default: predictions.txt beside the epochs)");
     flags.option("--report", options_.report, "The HTML report (default: report.html beside the epochs)");
-    flags.footer(
-        "Here --precision auto is fp32.\nExample: scoria rec infer -m models/rank/dnn/config.yaml --predictions "
-        "scores.txt");
+    flags.footer("Here --precision auto is fp32.");
+    flags.example("rec infer -m models/rank/dnn/config.yaml --predictions scores.txt");
   }
 
   Outcome produce_on_rank() override { return rec::infer(model(), options_); }
@@ -118,7 +117,7 @@ class PlanModel final : public ModelCommand {
     declare_model(flags, "Ranks to plan for");
     flags.option("--target", options_.target, "cpu, or a GPU such as gfx942, which need not be present");
     flags.option("--emit", options_.emit, "A folder for a GPU's kernels, as source and compiled");
-    flags.footer("Example: scoria rec plan -m models/rank/dlrm/config_bigdata.yaml --target gfx942 --ngpu 8");
+    flags.example("rec plan -m models/rank/dlrm/config_bigdata.yaml --target gfx942 --ngpu 8");
   }
 
   Outcome produce() override {
@@ -143,7 +142,7 @@ class Convert final : public ReportingCommand {
     flags.option("--delimiter", options_.delimiter, "One character, or tab (default: guessed)");
     flags.choice("--decimal", options_.decimal, {"point", "comma"}, "What stands before a fraction (default: guessed)");
     flags.option("--like", options_.like, "The folder of an earlier conversion: encodes new rows for its model");
-    flags.footer("Example: scoria rec convert visits.csv --label bought --positive yes --out visits");
+    flags.example("rec convert visits.csv --label bought --positive yes --out visits");
   }
 
   Outcome produce() override { return rec::convert(options_); }

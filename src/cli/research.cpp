@@ -29,7 +29,7 @@ void declare_timeout(Flags& flags, std::optional<double>& timeout) {
 
 void check_slots(std::optional<int64_t> slots) { check_range("--slots", slots, 1, 256); }
 
-class Init final : public ReportingCommand {
+class InitWorkspace final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     RunRequest& request = options_.request;
     flags.required("workspace", options_.folder, "A new or empty folder");
@@ -41,6 +41,7 @@ class Init final : public ReportingCommand {
     declare_slots(flags, options_.slots);
     flags.duration("--deadline", options_.deadline,
                    "End a run after this long (default: twice the budget, and room to start and evaluate)");
+    flags.example("research init night --data corpus --time-budget 300");
   }
 
   Outcome produce() override {
@@ -61,6 +62,7 @@ class Try final : public ReportingCommand {
     declare_campaign(flags, options_);
     declare_rule(flags, options_.rule);
     declare_timeout(flags, timeout_);
+    flags.example("research try -m \"SwiGLU in the MLP\"");
   }
 
   Outcome produce() override {
@@ -77,6 +79,7 @@ class Wait final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_folder(flags, folder_);
     declare_timeout(flags, timeout_);
+    flags.example("research wait night --timeout 9m");
   }
   Outcome produce() override { return research::wait(folder_, timeout_); }
 
@@ -94,6 +97,7 @@ class Loop final : public ReportingCommand {
     flags.duration("--agent-timeout", options_.agent_timeout, "End a call of the agent after this long (default: 20m)");
     declare_campaign(flags, options_);
     declare_rule(flags, options_.rule);
+    flags.example("research loop night --hours 8");
   }
 
   Outcome produce() override {
@@ -108,6 +112,7 @@ class Report final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.flag("--final", is_final_, "Score the baseline and the best on the hidden split, as a loop does at its end");
     declare_campaign(flags, options_);
+    flags.example("research report night --final");
   }
 
   Outcome produce() override {
@@ -120,11 +125,20 @@ class Report final : public ReportingCommand {
 };
 
 // A verb that takes only the workspace.
-template <Outcome (*kVerb)(const std::string&)>
 class OnWorkspace final : public ReportingCommand {
-  void declare_own(Flags& flags) override { declare_folder(flags, folder_); }
-  Outcome produce() override { return kVerb(folder_); }
+ public:
+  OnWorkspace(const char* verb, Outcome (*work)(const std::string&)) : verb_(verb), work_(work) {}
 
+ private:
+  void declare_own(Flags& flags) override {
+    declare_folder(flags, folder_);
+    flags.example(fmt::format("research {} night", verb_));
+  }
+
+  Outcome produce() override { return work_(folder_); }
+
+  const char* verb_;
+  Outcome (*work_)(const std::string&);
   std::string folder_;
 };
 
@@ -132,12 +146,13 @@ class OnWorkspace final : public ReportingCommand {
 
 std::vector<CommandEntry> research_commands() {
   std::vector<CommandEntry> commands;
-  commands.push_back({"init", "Make a workspace, fix its protocol and measure the baseline", std::make_unique<Init>()});
+  commands.push_back(
+      {"init", "Make a workspace, fix its protocol and measure the baseline", std::make_unique<InitWorkspace>()});
   commands.push_back({"try", "Train the edit in train.cpp, and keep or revert it", std::make_unique<Try>()});
   commands.push_back({"wait", "Give the verdict of the round that is running, or the last", std::make_unique<Wait>()});
   commands.push_back({"loop", "Run rounds unattended, with an agent or a search", std::make_unique<Loop>()});
-  commands.push_back({"stop", "End the running round or loop", std::make_unique<OnWorkspace<research::stop>>()});
-  commands.push_back({"status", "Sum the campaign up", std::make_unique<OnWorkspace<research::status>>()});
+  commands.push_back({"stop", "End the running round or loop", std::make_unique<OnWorkspace>("stop", research::stop)});
+  commands.push_back({"status", "Sum the campaign up", std::make_unique<OnWorkspace>("status", research::status)});
   commands.push_back({"report", "Write report.html", std::make_unique<Report>()});
   return commands;
 }

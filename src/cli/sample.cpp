@@ -15,6 +15,7 @@ class Sample final : public ReportingCommand {
     flags.option("--seed", options_.seed, "For the draws (default: 42)");
     flags.option("--save-logits", options_.logits_file, "Write the logits of each draw to this safetensors file");
     device_.declare(flags);
+    flags.example("sample run --prompt \"It was\" --tokens 50");
   }
 
   Outcome produce() override {

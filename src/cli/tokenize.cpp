@@ -13,12 +13,13 @@ class Tokenize final : public ReportingCommand {
     flags.option("--tokenizer", tokenizer_, "A tiktoken file or a tokenizer.json");
     flags.option("--pattern", pattern_, "How text is split for a tiktoken file");
     flags.option("--data", data_, "A corpus whose tokenizer to use (default: as for train)");
+    flags.example("tokenize page.txt --data corpus");
   }
 
   Outcome produce() override {
     if (!tokenizer_.empty() && !data_.empty()) refuse("give --tokenizer or --data, not both");
     if (tokenizer_.empty() && !pattern_.empty()) refuse("--pattern goes with --tokenizer");
-    const std::string text = read_text(file_, LineEnds::as_saved);
+    const std::string text = read_text(file_, kLongestDocument, LineEnds::as_saved);
     const Tokenizer tokenizer = !tokenizer_.empty()
                                     ? Tokenizer::load(tokenizer_, pattern_)
                                     : Corpus(data_.empty() ? default_corpus() : Path(data_)).tokenizer();

@@ -24,6 +24,7 @@ class Validate final : public ReportingCommand {
     flags.flag("--list", lists_, "Show the flavors, and run none");
     flags.option("--merge", merged_, "Folders of earlier validations, whose matrices are merged into `out`");
     flags.footer("--section.key VALUE overrides a key in every run.");
+    flags.example("validate out --ngpu 8 --test_suite features");
   }
 
   void take_words(std::vector<std::string>& words) override { options_.overrides = pretrain::take_overrides(words); }

@@ -30,7 +30,7 @@ const char* stored_type(DType dtype) {
 const char* element_type(DType dtype) { return is_float(dtype) ? "float" : dtype == DType::i64 ? "long" : "int"; }
 
 std::string total_type(const Node& reduction, int lanes) {
-  const char* kind = static_cast<ReduceOp>(reduction.ints[0]) == ReduceOp::sum ? "Sum" : "Max";
+  const char* kind = reduction.is_sum() ? "Sum" : "Max";
   return fmt::format("{}<{}, {}>", kind, element_type(reduction.dtype), lanes);
 }
 

@@ -145,8 +145,10 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0],
                                     node.shape[0], alignment_of(layouts[1]), node.is_scatter_max()};
     result.launch.name = name_of(node) + " " + to_string(function.nodes[node.inputs[1]].shape);
-  } else {
+  } else if (node.op == Op::attention || node.op == Op::attention_backward) {
     describe_attention(function, node, layouts, result.launch);
+  } else {
+    fail("internal error: {} has no launch", name_of(node));
   }
   if (for_gpu || std::holds_alternative<AttentionOp>(result.launch.op)) result.operands.push_back({kNoBuffer, 0});
   result.operands.insert(result.operands.end(), bounds.begin(), bounds.end());

@@ -14,6 +14,7 @@
 #include "compiler/parallel/waits.h"
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
+#include "compiler/traffic.h"
 
 namespace scoria {
 namespace {
@@ -155,46 +156,6 @@ class Planner {
             std::move(kernel.operands)};
   }
 
-  static int64_t elements_written(const Function& function, const Statement& statement, int64_t of_buffer) {
-    const Node& node = function.nodes[statement.target];
-    return node.op == Op::scatter_add ? std::min(of_buffer, function.nodes[node.inputs[1]].elements()) : of_buffer;
-  }
-
-  // Of a stored node, by a library statement.
-  static int64_t elements_read(const Function& function, const Statement& statement, NodeId stored) {
-    const Node& node = function.nodes[statement.target];
-    if (stored == node.addend()) return elements_written(function, statement, node.elements());
-    int64_t elements = 0;
-    for (const NodeId input : node.inputs)
-      elements += base_of(function, input) == stored ? function.nodes[input].elements() : 0;
-    return elements;
-  }
-
-  // Counts one read and one write of each buffer. A statement cannot touch more elements of one than it visits.
-  static int64_t bytes_moved(const Function& function, const Group& group, const Storage& storage) {
-    std::map<int, int64_t> read, written;
-    for (const Statement* statement : group.statements) {
-      const bool is_library = statement->kind == Statement::Kind::library;
-      for (const auto& [id, rows] : statement->reads) {
-        int64_t& elements = read[storage.buffer_of[id]];
-        if (!written.contains(storage.buffer_of[id]))
-          elements = std::max(elements, is_library ? elements_read(function, *statement, id) : statement->elements);
-      }
-      for (const int buffer : statement->writes)
-        written[buffer] +=
-            is_library ? elements_written(function, *statement, storage.buffers[buffer].elements) : statement->elements;
-    }
-    if (!group.keeps_product) written.erase(group.statements[0]->writes[0]);
-    int64_t bytes = 0;
-    for (const auto* touched : {&read, &written}) {
-      for (const auto& [id, most] : *touched) {
-        const Buffer& buffer = storage.buffers[id];
-        if (buffer.kind != Buffer::Kind::row_scratch) bytes += std::min(buffer.elements, most) * size_of(buffer.dtype);
-      }
-    }
-    return bytes;
-  }
-
   // Returns the workspace that the function needs.
   int64_t place(LoweredFunction& function, int64_t workspace) {
     std::vector<Lifetime> lifetimes;
@@ -236,23 +197,6 @@ class Planner {
 };
 
 }  // namespace
-
-Function choose_types(const Function& function, DType precision, const Target& target) {
-  const Function result =
-      precision == DType::f32 ? function : use_narrow_operands(function, precision, target.gpu.has_value());
-  return target.gpu ? use_stored_operands(result) : result;
-}
-
-Function optimize(const Program& program, const Function& function, const Target& target) {
-  Function result = function;
-  if (!program.is_scheduled) {
-    result = choose_types(simplify(result), program.precision, target);
-    // Nothing is simplified after this, which would merge what blocking computes twice on purpose.
-    result = block_batch(block_transients(std::move(result), program.precision, target), target);
-    result = accumulate_in_place(target.gpu ? recompute(result) : result);
-  }
-  return insert_copies(split_reductions(result, target.gpu.has_value()));
-}
 
 Plan compile(const Program& program, const Target& target, const std::vector<std::string>& functions) {
   Planner planner(program, target);

@@ -10,7 +10,7 @@ bool is_log_sum(const Function& function, NodeId id) {
   return node.op == Op::result && function.nodes[node.inputs[0]].op == Op::attention;
 }
 
-bool takes_bf16(const Node& node) { return node.is_product() || node.is_attention(); }
+bool takes_narrow_operands(const Node& node) { return node.is_product() || node.is_attention(); }
 
 bool can_be_narrowed(const Function& function, NodeId id) {
   const DType dtype = function.nodes[id].dtype;
@@ -40,7 +40,7 @@ Function use_narrow_operands(const Function& function, DType type, bool for_gpu)
   std::vector<bool> needed_narrow(function.nodes.size());
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
     const Node& node = function.nodes[id];
-    if (!takes_bf16(node) && !(is_view(node.op) && needed_narrow[id])) continue;
+    if (!takes_narrow_operands(node) && !(is_view(node.op) && needed_narrow[id])) continue;
     for (const NodeId input : node.inputs) needed_narrow[input] = can_be_narrowed(function, input);
   }
   const std::vector<bool> summed = find_summed(function);
@@ -50,7 +50,7 @@ Function use_narrow_operands(const Function& function, DType type, bool for_gpu)
     const Node& old = function.nodes[id];
     Node node = out.translated(id);
     bool is_rounded = false;
-    if (takes_bf16(old) || old.op == Op::result) {
+    if (takes_narrow_operands(old) || old.op == Op::result) {
       for (size_t i = 0; i < old.inputs.size(); ++i) {
         if (narrow[old.inputs[i]] != kNoNode) node.inputs[i] = narrow[old.inputs[i]];
       }

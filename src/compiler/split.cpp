@@ -23,7 +23,7 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
       return only_if(axis < function_.nodes[node.inputs[0]].rank() && !node.is_scatter_max(), -1 - axis);
     case Op::reduce:
       if (axis < node.ints[1] || axis >= node.ints[2]) return axis;
-      return only_if(static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum, -1 - axis);
+      return only_if(node.is_sum(), -1 - axis);
     case Op::matmul: {
       const int64_t first_inner = input == 0 ? x.rank() - node.ints[1] : node.ints[0];
       if (axis < first_inner) return axis;

@@ -9,4 +9,3 @@ scoria_library(data scoria_base tomlplusplus::tomlplusplus yaml-cpp::yaml-cpp nl
 pkg_check_modules(parquet REQUIRED IMPORTED_TARGET parquet)
 scoria_module(parquet parquet/parquet.cpp PkgConfig::parquet)
 target_sources(scoria_parquet PRIVATE parquet/table.cpp)
-set_source_files_properties(download.cpp PROPERTIES COMPILE_DEFINITIONS SCORIA_CURL="${curl_LIBDIR}/libcurl.so.4")

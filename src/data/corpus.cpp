@@ -4,13 +4,13 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/formats.h"
 #include "base/hash.h"
 
 namespace scoria {
 namespace {
 
 constexpr std::string_view kMagic = "SCORIACP";
-constexpr uint32_t kVersion = 1;
 // Checking this much takes a few hundredths of a second.
 constexpr size_t kMostBytesCheckedAtOnce = 256 << 20;
 
@@ -39,6 +39,20 @@ uint64_t checksum_of(const Header& header, std::string_view tail) {
 }
 
 uint32_t token_bytes_for(const Tokenizer& tokenizer) { return tokenizer.vocab_size() <= 1 << 16 ? 2 : 4; }
+
+// A checksum does not show that another program has written these right.
+bool has_valid_documents(const char* data, const ChunkEntry& entry, size_t token_bytes, uint32_t vocab) {
+  uint32_t end = 0, highest = 0;
+  for (size_t i = 0; i < entry.documents; ++i) {
+    if (read_at<uint32_t>(data, i) <= end) return false;
+    end = read_at<uint32_t>(data, i);
+  }
+  data += entry.documents * sizeof(uint32_t);
+  for (size_t i = 0; token_bytes == 2 && i < entry.tokens; ++i)
+    highest = std::max<uint32_t>(highest, read_at<uint16_t>(data, i));
+  for (size_t i = 0; token_bytes == 4 && i < entry.tokens; ++i) highest = std::max(highest, read_at<uint32_t>(data, i));
+  return end == entry.tokens && highest < vocab;
+}
 
 [[noreturn]] void refuse_as_damaged(const Path& file) {
   refuse("{}: the corpus is damaged; run scoria prepare again", file.string());
@@ -69,7 +83,7 @@ void CorpusWriter::add(const EncodedChunk& chunk, Role role) {
 void CorpusWriter::commit() {
   const std::string tail = std::string(bytes_of(entries_.data(), entries_.size())) + tokenizer_.stored();
   Header header{read_at<std::array<char, 8>>(kMagic.begin()),
-                kVersion,
+                kCorpusFormat.number,
                 token_bytes_for(tokenizer_),
                 file_.size(),
                 entries_.size(),
@@ -88,7 +102,9 @@ const char* Split::chunk_data(size_t chunk) const {
   const ChunkEntry& entry = chunks_[chunk];
   const std::string_view data =
       file_->bytes().substr(entry.offset, entry.documents * sizeof(uint32_t) + entry.tokens * token_bytes_);
-  if (!is_checked_[chunk] && hash64(data) != entry.checksum) refuse_as_damaged(path_);
+  if (!is_checked_[chunk] &&
+      (hash64(data) != entry.checksum || !has_valid_documents(data.begin(), entry, token_bytes_, vocab_)))
+    refuse_as_damaged(path_);
   is_checked_[chunk] = true;
   return data.begin();
 }
@@ -121,17 +137,23 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
   const std::string_view bytes = file->bytes();
   if (bytes.size() < sizeof(Header) || !bytes.starts_with(kMagic)) refuse_as_damaged(path);
   const auto header = read_at<Header>(bytes.begin());
-  if (header.version > kVersion) {
+  if (header.version > kCorpusFormat.number) {
     refuse("{}: the corpus is damaged, or has format {} from a newer Scoria; upgrade, or run scoria prepare again",
            path.string(), header.version);
   }
   if (header.table_offset > bytes.size() || checksum_of(header, bytes.substr(header.table_offset)) != header.checksum)
     refuse_as_damaged(path);
   const std::string_view tail = bytes.substr(header.table_offset);
+  if (header.chunks > tail.size() / sizeof(ChunkEntry) || (header.token_bytes != 2 && header.token_bytes != 4))
+    refuse_as_damaged(path);
   digest_ = scoria::digest(tail);
   tokenizer_ = Tokenizer::from_stored(std::string(tail.substr(header.chunks * sizeof(ChunkEntry))));
   for (size_t i = 0; i < header.chunks; ++i) {
     const auto entry = read_at<ChunkEntry>(tail.begin(), i);
+    const uint64_t size = entry.documents * sizeof(uint32_t) + uint64_t{entry.tokens} * header.token_bytes;
+    if (entry.role >= splits_.size() || entry.offset > bytes.size() || size > bytes.size() - entry.offset ||
+        entry.text_bytes < 0 || entry.text_bytes > INT64_MAX - splits_.at(entry.role).bytes_)
+      refuse_as_damaged(path);
     Split& split = splits_.at(entry.role);
     split.chunks_.push_back(entry);
     split.first_documents_.push_back(split.documents() + entry.documents);
@@ -142,6 +164,7 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
     split.path_ = path;
     split.file_ = file;
     split.token_bytes_ = header.token_bytes;
+    split.vocab_ = tokenizer_->vocab_size();
     split.is_checked_.resize(split.chunks_.size());
     for (size_t i = 0; bytes.size() <= kMostBytesCheckedAtOnce && i < split.chunks_.size(); ++i) split.chunk_data(i);
   }

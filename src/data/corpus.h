@@ -1,6 +1,6 @@
 #pragma once
 
-// The token corpus. docs/data.md gives its format.
+// The token corpus. docs/formats.md gives its format.
 
 #include <array>
 #include <memory>
@@ -69,6 +69,7 @@ class Split {
   Path path_;
   std::shared_ptr<const MappedFile> file_;
   size_t token_bytes_ = 2;
+  uint32_t vocab_ = 0;
   std::vector<ChunkEntry> chunks_;
   std::vector<int64_t> first_documents_{0}, first_tokens_{0};
   mutable std::vector<bool> is_checked_;

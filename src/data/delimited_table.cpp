@@ -13,7 +13,6 @@ namespace {
 constexpr std::string_view kDelimiters = ",;\t|";
 // A header is sought in so many records, and judged by so many after it.
 constexpr size_t kMostTitleRecords = 50, kJudgedRecords = 20;
-constexpr size_t kLongestCell = 16 << 20;
 
 struct Record {
   std::vector<std::string> cells;
@@ -38,6 +37,8 @@ class Records {
       record.line = line_;
       record.cells.clear();
       for (bool has_more = true; has_more; rest_.remove_prefix(has_more ? 1 : 0)) {
+        if (record.cells.size() == kMostColumns)
+          refuse("{}:{}: the row has more than {} cells", file_.string(), line_, with_commas(kMostColumns));
         read_cell(record.cells.emplace_back(), joins_lines);
         has_more = !rest_.empty();
       }
@@ -48,11 +49,10 @@ class Records {
 
  private:
   bool next_line() {
-    const std::optional<TextReader::Line> line = reader_.next_line(kLongestCell);
+    const std::optional<std::string_view> line = reader_.next_whole_line(kLongestRow);
     if (!line) return false;
-    ++line_;
-    if (line->is_cut) refuse("{}:{}: the line is longer than 16 MB", file_.string(), line_);
-    rest_ = line->text.substr(line->text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+    line_ = reader_.line_number();
+    rest_ = line->substr(line->starts_with("\xef\xbb\xbf") ? 3 : 0);
     return true;
   }
 
@@ -78,7 +78,7 @@ class Records {
         rest_.remove_prefix(2);
       } else if (!rest_.empty() || !joins_lines) {
         return rest_.remove_prefix(rest_.empty() ? 0 : 1);
-      } else if (cell.size() < kLongestCell && next_line()) {
+      } else if (cell.size() < kLongestRow && next_line()) {
         cell += '\n';
       } else {
         refuse("{}:{}: a quote opens here and never closes", file_.string(), first_line);

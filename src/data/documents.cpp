@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 
 #include "base/console.h"
 #include "base/environment.h"
@@ -82,22 +81,24 @@ void read_parquet(const Path& file, const ReadOptions& options, ChunkMaker& chun
 
 void read_json_lines(const Path& file, const ReadOptions& options, ChunkMaker& chunks) {
   TextReader reader(file);
-  int64_t number = 0;
-  for (auto line = reader.next_line(); line && chunks.wants_more(); line = reader.next_line()) {
-    ++number;
-    if (line->text.find_first_not_of(kBlank) == std::string_view::npos) continue;
-    const auto place = [&] { return fmt::format("{}:{}", file.string(), number); };
-    nlohmann::json row = nlohmann::json::parse(line->text, nullptr, /*allow_exceptions=*/false);
-    if (line->text[line->text.find_first_not_of(kBlank)] == '[')
-      refuse("{}: a JSON array, not JSON Lines; jq -c '.[]' converts it", place());
-    if (!row.is_object() && !row.is_string())
-      refuse("{}: not a valid JSON object; JSON Lines has one whole object on each line", place());
+  const auto place = [&] { return fmt::format("{}:{}", file.string(), reader.line_number()); };
+  while (chunks.wants_more()) {
+    const std::optional<std::string_view> line = reader.next_whole_line(kLongestDocument);
+    if (!line) return;
+    const size_t start = line->find_first_not_of(kBlank);
+    if (start == std::string_view::npos) continue;
+    if ((*line)[start] == '[') refuse("{}: a JSON array, not JSON Lines; jq -c '.[]' converts it", place());
+    SortedJson row = try_parse_sorted_json(*line);
+    if (!row.is_object() && !row.is_string()) {
+      refuse("{}: not a valid JSON object; JSON Lines has one whole object on each line, nested at most {} deep",
+             place(), kDeepestJson);
+    }
     if (row.is_object() && !row.contains(options.text_column)) {
       std::vector<std::string> found;
       for (const auto& item : row.items()) found.push_back(item.key());
       refuse_column(place(), options.text_column, found);
     }
-    nlohmann::json& text = row.is_object() ? row[options.text_column] : row;
+    SortedJson& text = row.is_object() ? row[options.text_column] : row;
     if (text.is_null()) continue;
     if (!text.is_string())
       refuse("{}: '{}' holds a value of type {}, not text", place(), options.text_column, text.type_name());

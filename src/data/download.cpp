@@ -35,7 +35,7 @@ struct Curl {
 
 const Curl& libcurl() {
   static const Curl loaded = [] {
-    const Module module = Module::built_or_installed(SCORIA_CURL);
+    const Module module = Module::own_or_installed("libcurl.so.4");
     Curl curl{};
     module.bind(curl.start, "curl_global_init");
     module.bind(curl.open, "curl_easy_init");
@@ -98,8 +98,11 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
   set(CURLOPT_RESUME_FROM_LARGE, static_cast<curl_off_t>(fs::file_size(part)));
   set(CURLOPT_WRITEFUNCTION, write);
   set(CURLOPT_WRITEDATA, &sink);
+  // libcurl looks for these where it was first installed.
+  const Path own_certificates = toolchain_directory() / "ssl/cacert.pem";
   const auto certificates = environment_variable("SSL_CERT_FILE");
-  if (certificates) set(CURLOPT_CAINFO, certificates->c_str());
+  if (certificates || fs::exists(own_certificates))
+    set(CURLOPT_CAINFO, certificates.value_or(own_certificates).c_str());
   const CURLcode code = libcurl().perform(curl.get());
   if (sink.error != 0) fail("{}: cannot write: {}", part.string(), std::generic_category().message(sink.error));
   long status = 0;

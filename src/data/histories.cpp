@@ -28,10 +28,10 @@ class Lines {
   bool read_next(Read read) {
     while (file_ < files_.size()) {
       if (!reader_) reader_.emplace(files_[file_]);
-      const std::optional<TextReader::Line> line = reader_->next_line();
+      const std::optional<std::string_view> line = reader_->next_whole_line(kLongestRow);
       ++line_;
-      if (line && line_content(line->text).empty()) continue;
-      if (line) return read_line(line_content(line->text), read);
+      if (line && line_content(*line).empty()) continue;
+      if (line) return read_line(line_content(*line), read);
       reader_.reset();
       line_ = 0;
       ++file_;

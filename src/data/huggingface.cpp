@@ -1,16 +1,14 @@
 // The vocabulary and merges of a Hugging Face tokenizer.json.
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "data/huggingface_text.h"
 #include "data/unicode.h"
 
 namespace scoria {
 namespace {
-
-using Json = nlohmann::json;
 
 // Printable Latin-1 bytes stand for themselves; the others take the code points from 256 on.
 const std::u32string& byte_alphabet() {
@@ -34,14 +32,14 @@ std::optional<std::string> bytes_of(const std::string& spelling) {
   return bytes;
 }
 
-const Json& field(const Json& object, const char* key) {
-  static const Json missing;
+const SortedJson& field(const SortedJson& object, const char* key) {
+  static const SortedJson missing;
   return object.contains(key) ? object.at(key) : missing;
 }
 
 class Reader {
  public:
-  explicit Reader(const Json& file) : file_(file), model_(file.at("model")) {}
+  Reader(const SortedJson& file, int64_t most_ids) : file_(file), model_(file.at("model")), most_ids_(most_ids) {}
 
   Vocabulary read(const std::string& bos_token) {
     if (model_.value("type", "BPE") != "BPE")
@@ -65,7 +63,7 @@ class Reader {
   }
 
   void set_token(const std::string& spelling, int64_t id, std::string bytes) {
-    if (id < 0 || id >= 1 << 24) refuse("the token '{}' has the id {}", spelling, id);
+    if (id < 0 || id >= most_ids_) refuse("the token '{}' has the id {}", spelling, id);
     if (id >= std::ssize(vocabulary_.tokens)) vocabulary_.tokens.resize(id + 1);
     vocabulary_.tokens[id] = std::move(bytes);
     ids_[spelling] = static_cast<int32_t>(id);
@@ -78,7 +76,7 @@ class Reader {
       set_token(spelling, id, bytes.value_or(spelling));
       if (bytes && takes_whole_pieces) vocabulary_.whole_pieces[*bytes] = id;
     }
-    const Json& unknown = field(model_, "unk_token");
+    const SortedJson& unknown = field(model_, "unk_token");
     for (int byte = 0; byte < 256; ++byte) {
       const int32_t id = id_of(byte_level_text(std::string(1, static_cast<char>(byte))));
       vocabulary_.byte_tokens.at(byte) = id == kNoToken && unknown.is_string() ? id_of(unknown) : id;
@@ -87,7 +85,7 @@ class Reader {
 
   std::vector<AddedToken> read_added_tokens() {
     std::vector<AddedToken> added;
-    for (const Json& token : field(file_, "added_tokens")) {
+    for (const SortedJson& token : field(file_, "added_tokens")) {
       const std::string content = token.at("content");
       const bool is_special = token.value("special", false);
       set_token(content, id_of(content) != kNoToken ? id_of(content) : token.at("id").get<int64_t>(),
@@ -100,7 +98,7 @@ class Reader {
 
   void read_merges() {
     int32_t priority = 0;
-    for (const Json& merge : model_.at("merges")) {
+    for (const SortedJson& merge : model_.at("merges")) {
       const std::string first = merge.is_string() ? merge : merge.at(0);
       const std::string left = merge.is_string() ? first.substr(0, first.find(' ')) : first;
       const std::string right = merge.is_string() ? first.substr(first.find(' ') + 1) : merge.at(1).get<std::string>();
@@ -111,11 +109,11 @@ class Reader {
   }
 
   // The special token that the post-processor puts first, if any.
-  int32_t template_bos(const Json& processor) const {
-    for (const Json& inner : field(processor, "processors")) {
+  int32_t template_bos(const SortedJson& processor) const {
+    for (const SortedJson& inner : field(processor, "processors")) {
       if (const int32_t id = template_bos(inner); id != kNoToken) return id;
     }
-    const Json& single = field(processor, "single");
+    const SortedJson& single = field(processor, "single");
     if (single.empty()) return kNoToken;
     if (single[0].contains("ids")) return single[0].at("ids").at(0);
     return single[0].contains("SpecialToken") ? id_of(single[0].at("SpecialToken").at("id")) : kNoToken;
@@ -135,7 +133,8 @@ class Reader {
     }
   }
 
-  const Json &file_, &model_;
+  const SortedJson &file_, &model_;
+  int64_t most_ids_;
   TextMap<int32_t> ids_;
   Vocabulary vocabulary_;
 };
@@ -150,10 +149,10 @@ std::string byte_level_text(std::string_view bytes) {
 
 Vocabulary vocabulary_from_huggingface(const TokenizerSource& source) {
   try {
-    const Json file = Json::parse(source.text);
-    return Reader(file).read(source.bos_token);
-  } catch (const Json::exception& error) {
-    refuse("not a whole tokenizer.json: {}", repair_utf8(error.what()));
+    const SortedJson file = parse_sorted_json(source.text);
+    return Reader(file, source.most_ids()).read(source.bos_token);
+  } catch (const SortedJson::exception& error) {
+    refuse("not a whole tokenizer.json: {}", repair_utf8(cause_of(error)));
   }
 }
 

@@ -4,17 +4,16 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <set>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "data/pattern.h"
 #include "data/unicode.h"
 
 namespace scoria {
 namespace {
 
-using Json = nlohmann::json;
 using Normalizer = std::function<std::string(const std::string&)>;
 using TextSink = std::function<void(std::string_view)>;
 using Cutter = std::function<void(std::string_view, const TextSink&)>;
@@ -31,10 +30,10 @@ Normalizer replacing(const Pattern& pattern, const std::string& content) {
   };
 }
 
-Pattern pattern_of(const Json& step) {
-  const Json& pattern = step.at("pattern");
+Pattern pattern_of(const SortedJson& step) {
+  const SortedJson& pattern = step.at("pattern");
   if (pattern.contains("String")) return Pattern(Pattern::quote(pattern.at("String").get<std::string>()));
-  const Json& regex = pattern.at("Regex");
+  const SortedJson& regex = pattern.at("Regex");
   const std::string text = regex.is_string() ? regex : regex.at("pattern");
   if (!regex.is_string() && regex.value("syntax", "") != "oniguruma") return Pattern(text);
   // In Oniguruma, ^ and $ match at every line, and a + after {1,n} repeats it, where elsewhere it is possessive.
@@ -61,7 +60,7 @@ std::string lowercase(const std::string& text) {
   return result;
 }
 
-void add_normalizers(const Json& step, std::vector<Normalizer>& steps) {
+void add_normalizers(const SortedJson& step, std::vector<Normalizer>& steps) {
   static const std::map<std::string, int> kForms{{"NFC", UTF8PROC_COMPOSE},
                                                  {"NFD", UTF8PROC_DECOMPOSE},
                                                  {"NFKC", UTF8PROC_COMPOSE | UTF8PROC_COMPAT},
@@ -69,7 +68,7 @@ void add_normalizers(const Json& step, std::vector<Normalizer>& steps) {
   if (step.is_null()) return;
   const std::string type = step.at("type");
   if (type == "Sequence") {
-    for (const Json& inner : step.at("normalizers")) add_normalizers(inner, steps);
+    for (const SortedJson& inner : step.at("normalizers")) add_normalizers(inner, steps);
   } else if (kForms.contains(type)) {
     steps.push_back(unicode_form(kForms.at(type) | UTF8PROC_STABLE));
   } else if (type == "Lowercase") {
@@ -122,12 +121,12 @@ void add_prefix_space(std::string_view text, const TextSink& sink) {
   text.starts_with(' ') ? sink(text) : sink(" " + std::string(text));
 }
 
-void add_cutters(const Json& step, std::vector<Cutter>& steps, bool& is_byte_level) {
+void add_cutters(const SortedJson& step, std::vector<Cutter>& steps, bool& is_byte_level) {
   if (step.is_null()) return;
   const std::string type = step.at("type");
   if (is_byte_level) refuse("a pre-tokenizer after ByteLevel ({}) is not supported", type);
   if (type == "Sequence") {
-    for (const Json& inner : step.at("pretokenizers")) add_cutters(inner, steps, is_byte_level);
+    for (const SortedJson& inner : step.at("pretokenizers")) add_cutters(inner, steps, is_byte_level);
   } else if (type == "Split") {
     steps.push_back(cutting_at(pattern_of(step), step.value("behavior", "Isolated"), step.value("invert", false)));
   } else if (type == "Digits") {
@@ -204,12 +203,12 @@ class AddedTokenFinder {
 
 class Splitter {
  public:
-  Splitter(const Json& file, const std::vector<AddedToken>& added) {
-    add_normalizers(file.value("normalizer", Json()), normalizers_);
+  Splitter(const SortedJson& file, const std::vector<AddedToken>& added) {
+    add_normalizers(file.value("normalizer", SortedJson()), normalizers_);
     // Format 2 has the ByteLevel pre-tokenizer in three parts: a piece normalizer, a Split and a flag on the model.
     bool is_byte_level = false;
     for (const char* stage : {"piece_normalizer", "pre_tokenizer"})
-      add_cutters(file.value(stage, Json()), cutters_, is_byte_level);
+      add_cutters(file.value(stage, SortedJson()), cutters_, is_byte_level);
     if (!is_byte_level && !file.at("model").value("byte_level", false))
       refuse("it has no ByteLevel pre-tokenizer; the tokenizer must be byte-level BPE");
     for (const AddedToken& token : added)
@@ -243,7 +242,7 @@ class Splitter {
 
 }  // namespace
 
-std::function<void(std::string_view, const PieceSink&)> make_splitter(const Json& file,
+std::function<void(std::string_view, const PieceSink&)> make_splitter(const SortedJson& file,
                                                                       const std::vector<AddedToken>& added) {
   return Splitter(file, added);
 }

@@ -13,7 +13,8 @@ namespace scoria {
 namespace {
 
 constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-constexpr int32_t kMostTokens = 1 << 24;
+// Finding a token's merges takes quadratic time.
+constexpr size_t kLongestToken = 1 << 16;
 
 // Empty if `text` is not base64.
 std::string from_base64(std::string_view text) {
@@ -73,8 +74,8 @@ Conventions conventions_for(const TokenizerSource& source, size_t ranks, int32_t
   return known;
 }
 
-void read_ranks(const std::string& text, Vocabulary& vocabulary) {
-  std::istringstream lines(text);
+void read_ranks(const TokenizerSource& source, Vocabulary& vocabulary) {
+  std::istringstream lines(source.text);
   int number = 0;
   for (std::string line; std::getline(lines, line);) {
     ++number;
@@ -86,9 +87,10 @@ void read_ranks(const std::string& text, Vocabulary& vocabulary) {
     const char* end = line.data() + line.size();
     const bool has_rank = gap != std::string::npos &&
                           std::from_chars(line.data() + line.find_first_not_of(" \t", gap), end, rank).ptr == end;
-    if (bytes.empty() || !has_rank || rank < 0 || rank >= kMostTokens) {
+    if (bytes.empty() || !has_rank || rank < 0 || rank >= source.most_ids()) {
       refuse("line {} is not a token in base64 and its rank; expected a tiktoken file or a tokenizer.json", number);
     }
+    if (bytes.size() > kLongestToken) refuse("line {}: the token is longer than {} bytes", number, kLongestToken);
     if (rank >= std::ssize(vocabulary.tokens)) vocabulary.tokens.resize(rank + 1);
     if (!vocabulary.tokens[rank].empty()) refuse("line {}: the rank {} is given twice", number, rank);
     vocabulary.tokens[rank] = bytes;
@@ -97,7 +99,7 @@ void read_ranks(const std::string& text, Vocabulary& vocabulary) {
 }
 
 Conventions fill_vocabulary(const TokenizerSource& source, Vocabulary& vocabulary) {
-  read_ranks(source.text, vocabulary);
+  read_ranks(source, vocabulary);
   const auto id_of = [&](std::string_view bytes) {
     const auto found = vocabulary.whole_pieces.find(bytes);
     return found == vocabulary.whole_pieces.end() ? kNoToken : found->second;

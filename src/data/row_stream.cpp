@@ -16,7 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kLongestLine = 16 << 20;
 constexpr int kMostParsers = 8;
 
 class BlockReader {
@@ -53,7 +52,7 @@ class BlockReader {
       const size_t end = more.rfind('\n') + 1;
       if (end > 0) return std::exchange(rest_, more.substr(end)).append(more, 0, end);
       rest_ += more;
-      if (rest_.size() > kLongestLine)
+      if (rest_.size() > kLongestRow)
         refuse("{}:{}: the line is longer than 16 MB", options_.files[file_].string(), line_);
     }
   }

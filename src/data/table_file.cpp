@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <set>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -62,10 +63,11 @@ class ParquetTable final : public TableFile {
 }  // namespace
 
 void TableFile::name_columns(std::span<const std::string> written) {
+  std::set<std::string> seen;
   for (const std::string& text : written) {
     std::string name = column_name(text);
     if (name.empty()) name = fmt::format("column {}", columns_.size() + 1);
-    if (std::ranges::count(columns_, name) > 0)
+    if (!seen.insert(name).second)
       refuse("{}: two columns are named {}; rename one", path_.string(), quoted_excerpt(name));
     columns_.push_back(std::move(name));
   }

@@ -162,11 +162,33 @@ std::optional<TextReader::Line> TextReader::next_line(size_t most_bytes) {
   return Line{std::string_view(lines_).substr(start, end - start), is_cut};
 }
 
-std::string read_text(const Path& file, LineEnds line_ends) {
+std::optional<std::string_view> TextReader::next_whole_line(size_t most_bytes) {
+  const std::optional<Line> line = next_line(most_bytes);
+  if (!line) return std::nullopt;
+  ++line_number_;
+  if (line->text.size() > most_bytes)
+    refuse("{}:{}: the line is longer than {} MB", file_.string(), line_number_, most_bytes >> 20);
+  return line->text;
+}
+
+std::string read_text(const Path& file, size_t most_bytes, LineEnds line_ends) {
   TextReader reader(file, line_ends);
   std::string text;
-  for (std::string block = reader.next_block(); !block.empty(); block = reader.next_block()) text += block;
+  for (std::string block = reader.next_block(); !block.empty(); block = reader.next_block()) {
+    if (text.size() + block.size() > most_bytes)
+      refuse("{}: it is larger than {} MB, the limit for a file of its kind", file.string(), most_bytes >> 20);
+    text += block;
+  }
   return text;
+}
+
+SortedJson read_json(const Path& file, size_t most_bytes) {
+  const std::string text = read_text(file, most_bytes);
+  try {
+    return parse_sorted_json(text);
+  } catch (const Json::exception& error) {
+    refuse("{}: it is not JSON: {}", file.string(), repair_utf8(cause_of(error)));
+  }
 }
 
 }  // namespace scoria

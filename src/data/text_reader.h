@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "base/json.h"
+#include "base/limits.h"
 #include "data/byte_source.h"
 
 namespace scoria {
@@ -22,7 +24,11 @@ class TextReader {
     std::string_view text;  // Valid until the next call.
     bool is_cut;            // The rest follows.
   };
-  std::optional<Line> next_line(size_t most_bytes = SIZE_MAX);
+  std::optional<Line> next_line(size_t most_bytes);
+  // Refuses a longer one.
+  std::optional<std::string_view> next_whole_line(size_t most_bytes);
+  // Of the last that next_whole_line gave, from 1.
+  int64_t line_number() const { return line_number_; }
 
  private:
   enum class Encoding : uint8_t { undecided, utf8, windows_1252, wide };
@@ -40,9 +46,13 @@ class TextReader {
   bool is_big_endian_ = false, after_carriage_return_ = false, is_at_start_ = true;
   std::string undecoded_, lines_;
   size_t line_start_ = 0;
+  int64_t line_number_ = 0;
 };
 
-std::string read_text(const Path& file, LineEnds line_ends = LineEnds::unified);
+// Refuses a larger one.
+std::string read_text(const Path& file, size_t most_bytes = kMostSettingsBytes, LineEnds line_ends = LineEnds::unified);
+// However it was saved.
+SortedJson read_json(const Path& file, size_t most_bytes = kMostSettingsBytes);
 
 // A file is read several times, but each of its faults is told once.
 void warn_about(const Path& file, const std::string& fault);

@@ -1,6 +1,5 @@
 #include "data/tokenizer.h"
 
-#include <nlohmann/json.hpp>
 #include <queue>
 
 #include "base/console.h"
@@ -25,7 +24,7 @@ Tokenizer::Tokenizer(TokenizerSource source)
                                                                   : vocabulary_from_huggingface(*source_))) {}
 
 Tokenizer Tokenizer::load(const Path& file, const std::string& pattern, const std::string& bos_token) {
-  TokenizerSource source{.text = read_text(file), .pattern = pattern, .bos_token = bos_token};
+  TokenizerSource source{.text = read_text(file, kMostTokenizerBytes), .pattern = pattern, .bos_token = bos_token};
   const size_t first = source.text.find_first_not_of(" \t\n");
   if (first != std::string::npos && source.text[first] == '{') source.kind = TokenizerSource::Kind::huggingface;
   if (!is_ranks(source) && !pattern.empty())
@@ -45,10 +44,12 @@ std::string Tokenizer::stored() const {
       .dump();
 }
 
-Tokenizer Tokenizer::from_stored(const std::string& text) {
-  const auto json = nlohmann::json::parse(text);
+Tokenizer Tokenizer::from_stored(const std::string& text) try {
+  const SortedJson json = parse_sorted_json(text);
   return Tokenizer({json.at("kind") == "ranks" ? TokenizerSource::Kind::ranks : TokenizerSource::Kind::huggingface,
                     json.at("text"), json.at("pattern"), json.at("bos_token")});
+} catch (const Json::exception&) {
+  refuse("the stored tokenizer is damaged");
 }
 
 std::vector<Path> Tokenizer::export_to(const Path& folder) const {

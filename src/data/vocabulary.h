@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
@@ -48,6 +49,9 @@ struct TokenizerSource {
   std::string text;       // tiktoken's lines of base64 and rank, or a tokenizer.json.
   std::string pattern;    // For ranks. Empty: the usual one for their number.
   std::string bos_token;  // Empty: the usual one.
+
+  // Unused ids take memory too, so a short text may not leave many.
+  int64_t most_ids() const { return std::clamp<int64_t>(std::ssize(text), 1 << 18, 1 << 24); }
 };
 
 constexpr std::array kUsualEndTokens{"<|end_of_text|>", "</s>", "<|eos|>"};

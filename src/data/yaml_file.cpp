@@ -1,6 +1,7 @@
 #include "data/yaml_file.h"
 
 #include <fmt/ranges.h>
+#include <yaml-cpp/depthguard.h>
 #include <yaml-cpp/yaml.h>
 
 #include "base/error.h"
@@ -12,13 +13,6 @@ namespace {
 
 // Aliases can make a small file stand for a huge one, or an endless one.
 constexpr size_t kMostKeys = 10000, kLongestKey = 1000;
-
-std::vector<std::string> entries_of(const YAML::Node& node) {
-  if (node.IsScalar()) return {node.Scalar()};
-  std::vector<std::string> entries;
-  for (const YAML::Node& entry : node) entries.push_back(entry.IsScalar() ? entry.Scalar() : "[...]");
-  return entries;
-}
 
 class Flattener {
  public:
@@ -35,7 +29,7 @@ class Flattener {
         if (entry.second.IsMap()) {
           add(entry.second, merges ? prefix : key + ".");
         } else {
-          const std::vector<std::string> entries = entries_of(entry.second);
+          const std::vector<std::string> entries = entries_of(entry.second, key);
           values[key] = {fmt::format("{}", fmt::join(entries, ",")), entry.first.Mark().line + 1, section_, entries};
         }
       }
@@ -45,8 +39,22 @@ class Flattener {
   std::map<std::string, YamlValue> values;
 
  private:
+  void count(const std::string& text) {
+    constexpr size_t kBytesOfAnEntry = 64;
+    if ((bytes_ += kBytesOfAnEntry + text.size()) > kMostSettingsBytes)
+      refuse("{}: its aliases stand for more than {} MB", file_.string(), kMostSettingsBytes >> 20);
+  }
+
+  std::vector<std::string> entries_of(const YAML::Node& node, const std::string& key) {
+    count(key);
+    std::vector<std::string> entries;
+    if (node.IsScalar()) count(entries.emplace_back(node.Scalar()));
+    for (const YAML::Node& entry : node) count(entries.emplace_back(entry.IsScalar() ? entry.Scalar() : "[...]"));
+    return entries;
+  }
+
   const Path& file_;
-  size_t visits_ = 0;
+  size_t visits_ = 0, bytes_ = 0;
   std::string section_;
 };
 
@@ -60,13 +68,15 @@ std::optional<bool> yaml_truth(const std::string& text) {
 }
 
 std::map<std::string, YamlValue> read_flat_yaml(const Path& file) {
-  const std::string text = read_text(file);
+  const std::string text = read_text(file, kMostYamlBytes);
   try {
     const YAML::Node root = YAML::Load(text);
     if (!root.IsMap()) refuse("{}: expected YAML with keys and their values", file.string());
     Flattener flattener(file);
     flattener.add(root, "");
     return std::move(flattener.values);
+  } catch (const YAML::DeepRecursion& error) {
+    refuse("{}:{}: nested too deeply", file.string(), error.mark.line + 1);
   } catch (const YAML::Exception& error) {
     const char* hint = text.find("\n\t") != std::string::npos ? "; it must be indented with spaces, not tabs"
                        : text.find("\u00a0") != std::string::npos

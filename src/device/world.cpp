@@ -15,6 +15,7 @@
 #include "device/roll_call.h"
 #include "device/watchdog.h"
 #include "fleet/launcher.h"
+#include "fleet/ranks.h"
 #include "fleet/system_files.h"
 
 #if __has_feature(address_sanitizer)
@@ -30,17 +31,12 @@ constexpr double kListenAfterSeconds = 0.02;
 
 World* joined_world = nullptr;
 
-std::string own_command_line() {
-  std::string line = read_file("/proc/self/cmdline");
-  std::ranges::replace(line, '\0', ' ');
-  return std::string(trimmed(line));
-}
-
 Transport* join(const LaunchedRank& launch, double timeout) {
 #if __has_feature(address_sanitizer)
   // Open MPI leaks, also from threads and libraries of its own, so the one search for leaks is made before it starts.
   __lsan_do_leak_check();
 #endif
+  point_mpi_at_toolchain();
   decltype(&scoria_join_ranks) join_ranks = nullptr;
   Module(module_directory() / "mpi.so").bind(join_ranks, "scoria_join_ranks");
   const Watchdog watchdog(timeout, fmt::format("rank {} on {} waited {} for the other ranks to start\n"
@@ -55,7 +51,7 @@ Transport* join(const LaunchedRank& launch, double timeout) {
   refuse(
       "Slurm started {} tasks, but MPI connects {}, so they would not train together. Start them with:\n"
       "srun --mpi=pmix --ntasks={} {}",
-      launch.count, size, launch.count, own_command_line());
+      launch.count, size, launch.count, fmt::join(own_arguments(), " "));
 }
 
 }  // namespace
@@ -190,21 +186,21 @@ std::string World::cause_of_timeout() {
   const RollCall::Absent absent = roll_call_ ? roll_call_->call(is_held_by_own_device()) : RollCall::Absent{{}, {0}};
   const std::string limit = format_duration(timeout_);
   if (!absent.silent.empty()) {
-    throw Stall(
-        fmt::format("no answer from {} after {}: dead, hung or too slow\n"
-                    "Check that host with scoria doctor, or raise the timeout.",
-                    names_of(absent.silent), limit));
+    return fmt::format(
+        "no answer from {} after {}: dead, hung or too slow\n"
+        "Check that host with scoria doctor, or raise the timeout.",
+        names_of(absent.silent), limit);
   }
   if (!absent.held_by_device.empty()) {
-    throw Stall(
-        fmt::format("the GPU of {} has not finished its work after {}\n"
-                    "Check it with scoria doctor, or raise the timeout.",
-                    names_of(absent.held_by_device), limit));
+    return fmt::format(
+        "the GPU of {} has not finished its work after {}\n"
+        "Check it with scoria doctor, or raise the timeout.",
+        names_of(absent.held_by_device), limit);
   }
-  throw Stall(
-      fmt::format("an exchange has not finished after {}, though every rank is waiting\n"
-                  "Check the links between them with scoria doctor --level 2, or raise the timeout.",
-                  limit));
+  return fmt::format(
+      "an exchange has not finished after {}, though every rank is waiting\n"
+      "Check the links between them with scoria doctor --level 2, or raise the timeout.",
+      limit);
 }
 
 }  // namespace scoria

@@ -46,7 +46,7 @@ void check_boot_options(Examination& exam) {
 }
 
 std::optional<std::string> kernel_log(const DoctorOptions& options) {
-  if (!options.kernel_log.empty()) return read_text(options.kernel_log);
+  if (!options.kernel_log.empty()) return read_text(options.kernel_log, kMostResultBytes);
   const Descriptor ring(::open((system_root() / "dev/kmsg").c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (ring.get() < 0) return std::nullopt;
   std::string log;

@@ -22,10 +22,8 @@ constexpr const char* kLinkAdvice =
 std::string first_line(const std::string& text) { return one_line(text.substr(0, text.find('\n'))); }
 
 std::string error_of(const ProcessResult& child) {
-  const std::string mark = "error: ";
-  const size_t start = child.errors.find(mark);
-  return start == std::string::npos ? "its process " + child.ending()
-                                    : first_line(child.errors.substr(start + mark.size()));
+  const std::string error = error_in(child.errors);
+  return error.empty() ? "its process " + child.ending() : first_line(error);
 }
 
 // Records the rates of those that were right.

@@ -101,7 +101,7 @@ void try_kind(const Trial& trial, int64_t large_elements, Device& device, World&
   Json wrong = Json::array();
   const std::vector<std::string> reports = world.exchange(to_text(Json::array({is_all_right, seconds})));
   for (int rank = 0; rank < world.size(); ++rank) {
-    const Json report = Json::parse(reports[rank]);
+    const Json report = parse_json(reports[rank]);
     if (!report[0].get<bool>()) wrong.push_back(rank);
     seconds = std::max(seconds, report[1].get<double>());
   }

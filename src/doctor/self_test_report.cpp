@@ -16,7 +16,7 @@ namespace {
 
 // It names no user, host or home folder, so that it can be posted as it is.
 std::string setting_of(const Examination& exam, const Subject& subject) {
-  std::vector<std::string> lines{fmt::format("Scoria {}, built with clang {}", SCORIA_VERSION, __clang_major__)};
+  std::vector<std::string> lines{fmt::format("Scoria {}, built with clang {}", release_version(), __clang_major__)};
   for (const auto& [name, version] : exam.machine.versions) lines.push_back(fmt::format("{} {}", name, version));
   for (const Subject* one : exam.gpus()) {
     lines.push_back(fmt::format("{}: {} ({}), {} compute units, {}", one->device, one->gpu.product, one->gpu.arch,
@@ -65,6 +65,7 @@ std::vector<std::string> chosen_checks(const DoctorOptions& options) {
 std::string run_self_test(Examination& examination, const Subject& subject, const DoctorOptions& options, Json& json) {
   const Path file = options.report.empty() ? scoria_home() / "self-test.md" : std::filesystem::absolute(options.report);
   make_directories(file.parent_path());
+  AtomicFile{file};  // A folder that cannot be written shows before the checks, not after.
   Table table{{"Check", "Status", "Largest error", "Allowed", "Methods", "Seconds"}};
   std::string faults, methods;
   for (const std::string& name : chosen_checks(options)) {
@@ -80,12 +81,16 @@ std::string run_self_test(Examination& examination, const Subject& subject, cons
   }
   end_progress();
   const std::string results = table.markdown() + (faults.empty() ? "" : "\n## Faults\n\n" + markdown_block(faults));
-  write_file(file, fmt::format("# Scoria self-test on {}\n\n{}\n{}{}", subject.device, setting_of(examination, subject),
-                               results,
-                               methods.empty() ? ""
-                                               : "\n<details><summary>Methods that ran</summary>\n\n" +
-                                                     markdown_block(methods) + "\n</details>\n"));
-  note("the report is in {}", file.string());
+  try {
+    write_file(file, fmt::format("# Scoria self-test on {}\n\n{}\n{}{}", subject.device,
+                                 setting_of(examination, subject), results,
+                                 methods.empty() ? ""
+                                                 : "\n<details><summary>Methods that ran</summary>\n\n" +
+                                                       markdown_block(methods) + "\n</details>\n"));
+    note("the report is in {}", file.string());
+  } catch (const Error& error) {
+    warn("{}", error.what());
+  }
   json.update({{"device", subject.device}, {"report", file.string()}});
   return fmt::format("\n# Self-test on {}\n\n{}", subject.device, results);
 }

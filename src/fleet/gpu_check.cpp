@@ -15,7 +15,7 @@ namespace {
 constexpr double kCheckSeconds = 600;
 
 std::string fault_of(const std::string& key, const ProcessResult& check) {
-  const Json report = Json::parse(check.output, nullptr, /*allow_exceptions=*/false);
+  const Json report = try_parse_json(check.output);
   if (!report.contains("findings")) {
     warn("{} could not be checked after a failure: doctor {}", key, check.ending());
     return "";

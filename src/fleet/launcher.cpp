@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kClaimVariable = "SCORIA_RANK_OF";
 
-int supervisor = -1;
+int supervisor_line = -1;
 
 std::optional<int> number_in(const char* variable) {
   return whole_number<int>(environment_variable(variable).value_or(""));
@@ -66,11 +66,11 @@ void connect_to_supervisor() {
   ::dup2(streams[0], STDOUT_FILENO);
   ::dup2(streams[1], STDERR_FILENO);
   for (const int stream : streams) ::close(stream);
-  supervisor = link;
+  supervisor_line = link;
 }
 
 bool tell_supervisor(Verdict verdict) {
-  return supervisor >= 0 && ::send(supervisor, &verdict, sizeof verdict, MSG_NOSIGNAL) > 0;
+  return supervisor_line >= 0 && ::send(supervisor_line, &verdict, sizeof verdict, MSG_NOSIGNAL) > 0;
 }
 
 }  // namespace scoria

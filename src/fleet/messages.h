@@ -14,4 +14,7 @@ void tell_parent(const char* key, const Json& value);
 // Whatever else the child and its libraries have printed is left out.
 std::vector<Json> messages_in(const std::string& output);
 
+// What follows "error: " in the first line that begins so, to the end of the messages. Empty if there is none.
+std::string error_in(const std::string& messages);
+
 }  // namespace scoria

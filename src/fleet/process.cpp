@@ -123,7 +123,7 @@ void Process::start_keeper(const Command& command) {
 
 Process::~Process() {
   if (keeper_ < 0) return;
-  ::shutdown(socket_.get(), SHUT_WR);
+  stop();
   KeeperReport report;
   receive(socket_, report, 0);
   if (!report.is_stuck) bury(keeper_);

@@ -25,7 +25,7 @@ Command mpirun_command(const LocalRanks& ranks, const Path& program, const Path&
   if (!mpirun)
     fail(
         "several ranks need Open MPI 5, but there is no mpirun beside the compiler or on the PATH\n"
-        "Run ./x build again, or install Open MPI.");
+        "Build or install Scoria again, or install Open MPI.");
   Command command{{*mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none", "-n",
                    std::to_string(ranks.count), program.empty() ? program_path().parent_path() / "scoria" : program}};
   command.arguments.insert(command.arguments.end(), ranks.arguments.begin(), ranks.arguments.end());
@@ -59,12 +59,7 @@ Command mpirun_command(const LocalRanks& ranks, const Path& program, const Path&
 
 // Empty if the ranks run on the CPU, or the kernel lists no GPU.
 Machine gpus_to_lease(const LocalRanks& ranks) {
-  if (environment_variable("SCORIA_SLOTS")) return {};
-  Machine machine = machine_for_jobs(ranks.device);
-  if (ranks.device == "auto") return machine;
-  const Vendor vendor = ranks.device == "hip" ? Vendor::amd : Vendor::nvidia;
-  std::erase_if(machine.gpus, [&](const Gpu& gpu) { return gpu.vendor != vendor; });
-  return machine;
+  return environment_variable("SCORIA_SLOTS") ? Machine() : machine_for_jobs(ranks.device);
 }
 
 // Returns when the job is over.
@@ -104,10 +99,21 @@ ExitStatus run_job(Command command) {
 bool is_launched_rank() { return launched_rank().has_value(); }
 
 std::optional<Path> find_mpirun() {
-  for (const Path& beside : {Path(SCORIA_BUILD_MPIRUN), program_path().parent_path() / "mpirun"}) {
-    if (::access(beside.c_str(), X_OK) == 0) return beside;
-  }
-  return find_program("mpirun");
+  const Path own = toolchain_directory() / "bin/mpirun";
+  return ::access(own.c_str(), X_OK) == 0 ? own : find_program("mpirun");
+}
+
+void point_mpi_at_toolchain() {
+  const Path toolchain = toolchain_directory();
+  // In a conda environment, the installer has written the prefix into the libraries.
+  std::error_code error;
+  if (std::filesystem::exists(toolchain / "conda-meta", error)) return;
+  for (const char* variable : {"OPAL_PREFIX", "PMIX_PREFIX"}) ::setenv(variable, toolchain.c_str(), 0);
+  // RCCL and NCCL get this libibverbs too. It adds the files' endings itself.
+  std::vector<std::string> drivers;
+  for (const auto& entry : std::filesystem::directory_iterator(toolchain / "lib/libibverbs", error))
+    drivers.push_back(entry.path().string().substr(0, entry.path().string().rfind("-rdmav")));
+  if (!drivers.empty()) ::setenv("RDMAV_DRIVERS", fmt::format("{}", fmt::join(drivers, ":")).c_str(), 0);
 }
 
 ExitStatus run_local_ranks(const LocalRanks& ranks, const Path& program) {

@@ -25,5 +25,7 @@ ExitStatus run_local_ranks(const LocalRanks& ranks, const Path& program = {});
 
 // The toolchain's, or else the one on the PATH.
 std::optional<Path> find_mpirun();
+// Before MPI is loaded: tells it where an archive has been unpacked.
+void point_mpi_at_toolchain();
 
 }  // namespace scoria

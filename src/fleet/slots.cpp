@@ -190,6 +190,8 @@ Machine machine_for_jobs(const std::string& device) {
   if (machine.gpus.empty() && (has_gpu_of(Vendor::amd) || has_gpu_of(Vendor::nvidia)))
     refuse(
         "this machine has a GPU, but none can be used\nscoria doctor says why; --device cpu shares out cores instead.");
+  if (device == "hip" || device == "cuda")
+    std::erase_if(machine.gpus, [&](const Gpu& gpu) { return (gpu.vendor == Vendor::amd) != (device == "hip"); });
   return machine;
 }
 

@@ -140,8 +140,11 @@ class Backward {
         return through_convolution(node, dy);
       case Op::attention:
         return through_attention(node, y, dy);
-      default:
+      case Op::attention_backward:
+      case Op::result:
         reject("grad: attention has no second derivative; compose it from matmul and softmax");
+      default:
+        reject("grad: {} has no derivative", name_of(node));
     }
   }
 
@@ -178,7 +181,7 @@ class Backward {
 
   static Tensor reduce_gradient(const Node& node, Tensor y, Tensor dy) {
     const Tensor x = input_of(node, 0);
-    if (static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum) return dy.expand(x.shape());
+    if (node.is_sum()) return dy.expand(x.shape());
     const Tensor is_largest = x == y;
     return where(is_largest, dy / sum_to(is_largest.to(DType::f32), node.shape), 0);
   }

@@ -20,7 +20,7 @@ std::string Program::place_of(const Origin& origin) const {
 
 std::string name_of(const Node& node) {
   if (node.op == Op::scalar) return scalar_op(node).name;
-  if (node.op == Op::reduce) return static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum ? "sum" : "amax";
+  if (node.op == Op::reduce) return node.is_sum() ? "sum" : "amax";
   if (node.is_scatter_max()) return "scatter_max";
   constexpr std::array kNames{
       "input",      "state",   "constant",    "iota",        "scalar",           "cast",      "marker",

@@ -74,6 +74,7 @@ struct Node {
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t elements() const { return product(shape); }
   int64_t bytes() const { return elements() * size_of(dtype); }
+  bool is_sum() const { return op == Op::reduce && ints[0] == static_cast<int64_t>(ReduceOp::sum); }
   bool is_product() const { return op == Op::matmul || op == Op::convolution; }
   bool is_convolution(ConvolutionRole role) const {
     return op == Op::convolution && ints[0] == static_cast<int64_t>(role);
@@ -137,7 +138,7 @@ struct HyperInfo {
 
 // Named functions over shared, named state.
 struct Program {
-  DType precision = DType::f32;  // f32, or bf16 for matmul and attention operands.
+  DType precision = DType::f32;  // f32, or bf16 or f16 for the operands of products.
   std::vector<StateInfo> state;
   std::vector<Function> functions;
   std::vector<HyperInfo> hypers;

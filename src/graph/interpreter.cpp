@@ -86,7 +86,7 @@ double element(const Node& node, const Inputs& in, Dims index) {
 }
 
 void reduce(const Node& node, const Array& x, Array& out) {
-  const bool is_sum = static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum;
+  const bool is_sum = node.is_sum();
   const auto combine = scalar_op(is_sum ? ScalarOp::add : ScalarOp::maximum).reference;
   std::ranges::fill(out.values, is_sum ? 0 : -std::numeric_limits<double>::infinity());
   for_each_index(x.shape,

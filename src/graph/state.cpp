@@ -1,11 +1,7 @@
 #include <fnmatch.h>
 
-#include <charconv>
-#include <cmath>
-#include <numbers>
 #include <sstream>
 
-#include "base/hash.h"
 #include "graph/build.h"
 
 namespace scoria {
@@ -23,21 +19,6 @@ bool matches(const char* patterns, const char* name) {
     if (::fnmatch(pattern.c_str(), name, 0) == 0) return true;
   }
   return false;
-}
-
-std::string chosen_text(const char* name, const char* type, const std::string& value, Range range, Site site) {
-  return recorder().declare_hyper({name, type, value, range.low, range.high}, site);
-}
-
-template <class T>
-T chosen_number(const char* name, const char* type, const char* wanted, T value, Range range, Site site) {
-  const std::string text = chosen_text(name, type, fmt::format("{}", value), range, site);
-  T chosen{};
-  const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, chosen);
-  if (parsed.ec == std::errc() && parsed.ptr == end && !std::isnan(chosen)) return chosen;
-  recorder().note_bad_hyper(fmt::format("--set {}={}: the value must be {}", name, text, wanted));
-  return value;
 }
 
 }  // namespace
@@ -84,26 +65,6 @@ Tensor cache(Scope name, const Shape& shape, DType dtype, Site site) {
 Tensor assign(Tensor target, Tensor value, Site site) {
   const At at(site);
   return recorder().assign(target, value);
-}
-
-Tensor rand(Scope name, const Shape& shape, Site site) {
-  const At at(site);
-  const auto mixed = [&](const Operand& key, const Operand& counter) {
-    return apply(ScalarOp::hash, {key, counter}, site);
-  };
-  const auto counter = [](const char* input) { return recorder().input(input, {}, DType::i32); };
-  Tensor key = mixed(static_cast<int>(hash64(name.name()) >> 33), recorder().count_draw(name.name()));
-  for (const char* input : {"seed", "step", "micro_batch"}) key = mixed(key, counter(input));
-  // An index has 32 bits, so a larger tensor takes a key for each of its rows.
-  const int64_t rows = shape.numel() > INT32_MAX ? shape[0] : 1;
-  if (rows > 1) key = mixed(key, arange(rows).unsqueeze(1));
-  return apply(ScalarOp::unit, {mixed(key, arange(shape.numel() / rows)).reshape(shape)}, site);
-}
-
-Tensor randn(Scope name, const Shape& shape, Site site) {
-  const At at(site);
-  const Tensor radius = sqrt(-2 * log(rand(name, shape)));  // Box and Muller's transform.
-  return radius * cos(2 * std::numbers::pi * rand(name, shape));
 }
 
 void report(const char* name, Tensor value, Site site) {
@@ -164,27 +125,6 @@ Params gradients(Tensor loss, Site site) {
   const At at(site);
   recorder().matched_params().clear();
   return recorder().make_params(recorder().parameter_gradients(loss));
-}
-
-int declare_hyper(const char* name, int value, Range range, Site site) {
-  return chosen_number(name, "int", "a whole number", value, range, site);
-}
-
-double declare_hyper(const char* name, double value, Range range, Site site) {
-  return chosen_number(name, "float", "a number", value, range, site);
-}
-
-bool declare_hyper(const char* name, bool value, Range range, Site site) {
-  const std::string text = chosen_text(name, "bool", value ? "true" : "false", range, site);
-  if (text == "true" || text == "True" || text == "1") return true;
-  if (text != "false" && text != "False" && text != "0") {
-    recorder().note_bad_hyper(fmt::format("--set {}={}: the value must be true or false", name, text));
-  }
-  return false;
-}
-
-const char* declare_hyper(const char* name, const char* value, Range range, Site site) {
-  return recorder().interned(recorder().intern(chosen_text(name, "text", value, range, site))).c_str();
 }
 
 }  // namespace scoria

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "fleet/process.h"
 #include "jobs/job.h"
+#include "report/escape.h"
 
 namespace scoria::jobs {
 namespace {
@@ -29,9 +30,7 @@ Path find_ctest(const Path& folder) {
 
 Json listed_tests(const Path& ctest, const Path& folder) {
   const ProcessResult listing = run_process({{ctest, "--show-only=json-v1"}, {}, folder}, 600);
-  const Json parsed =
-      Json::parse(listing.output.substr(std::min(listing.output.find('{'), listing.output.size())), nullptr,
-                  /*allow_exceptions=*/false);
+  const Json parsed = try_parse_json(listing.output.substr(std::min(listing.output.find('{'), listing.output.size())));
   if (!listing.succeeded() || !parsed.contains("tests"))
     refuse("{}: ctest {} and listed no tests: {}", folder.string(), listing.ending(), listing.errors.substr(0, 500));
   if (parsed["tests"].empty()) refuse("{}: ctest finds no tests there", folder.string());
@@ -55,7 +54,7 @@ int gpus_of(const Json& properties) {
 
 }  // namespace
 
-JobList read_ctest_folder(const Path& folder) {
+JobList read_ctest_folder(const Path& folder) try {
   if (std::error_code error; !std::filesystem::exists(folder / "CTestTestfile.cmake", error))
     refuse("{}: a folder must be a CMake build with tests, but it has no CTestTestfile.cmake", folder.string());
   const Path ctest = find_ctest(folder);
@@ -94,6 +93,8 @@ JobList read_ctest_folder(const Path& folder) {
     add("FIXTURES_CLEANUP", required_by, job.after);
   }
   return list;
+} catch (const Json::exception& error) {
+  refuse("{}: ctest's list of tests is not as expected: {}", folder.string(), one_line(cause_of(error)));
 }
 
 }  // namespace scoria::jobs

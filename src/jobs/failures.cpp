@@ -25,8 +25,7 @@ std::string without_accidents(std::string line, const std::string& directory) {
   static const std::regex kAccidents(
       R"(0x[0-9a-fA-F]{5,}|\d{4}-\d\d-\d\d|\d+:\d\d:\d\d([.,]\d+)?|\d+(\.\d+)? *(ns|us|ms|s|secs?|seconds?|min)\b)"
       R"(|==\d+==|(pid|PID|process|Test)[ =:#]+\d+|^\d+ - |/tmp/[^ /:'"]*)");
-  for (size_t at = 0; directory.size() > 1 && (at = line.find(directory, at)) != std::string::npos;)
-    line.erase(at, directory.size());
+  if (directory.size() > 1) line = replace_all(std::move(line), directory, "");
   line = std::regex_replace(line, kAccidents, "");
   // Columns are padded to fit those.
   std::erase(line, ' ');

@@ -7,6 +7,7 @@
 #include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/formats.h"
 #include "base/host.h"
 #include "base/module.h"
 #include "fleet/system_files.h"
@@ -14,7 +15,6 @@
 namespace scoria::jobs {
 namespace {
 
-constexpr int kFormat = 1;
 constexpr const char* kTables = R"(
 CREATE TABLE IF NOT EXISTS runs (id TEXT PRIMARY KEY, source TEXT, folder TEXT, host TEXT, recorded REAL);
 CREATE TABLE IF NOT EXISTS results (run TEXT REFERENCES runs, name TEXT, status TEXT, class TEXT, attempts INTEGER,
@@ -49,7 +49,7 @@ struct Sqlite {
 
 const Sqlite& sqlite() {
   static const Sqlite loaded = [] {
-    const Module module = Module::built_or_installed(SCORIA_SQLITE);
+    const Module module = Module::own_or_installed("libsqlite3.so.0");
     Sqlite functions{};
     module.bind(functions.open, "sqlite3_open");
     module.bind(functions.close, "sqlite3_close");
@@ -86,7 +86,7 @@ class Database {
     const Statement version = prepare("PRAGMA user_version");
     step(version);
     format_ = sqlite().column_int(version.get(), 0);
-    if (format_ > kFormat) fail("it has format {}, from a newer Scoria", format_);
+    kHistoryFormat.check(history_file(), format_);
   }
 
   bool is_new() const { return format_ == 0; }
@@ -121,7 +121,7 @@ class Database {
 
   int check(int status) const {
     if (status != SQLITE_OK && status != SQLITE_ROW && status != SQLITE_DONE)
-      fail("{}", sqlite().errmsg(connection_.get()));
+      fail("{}: {}", history_file().string(), sqlite().errmsg(connection_.get()));
     return status;
   }
 
@@ -147,7 +147,7 @@ Times times_in_history(const Path& source) try {
     times[reinterpret_cast<const char*>(sqlite().column_text(query.get(), 0))] = sqlite().column_double(query.get(), 1);
   return times;
 } catch (const Error& error) {
-  warn("{}: cannot read the history: {}", history_file().string(), error.what());
+  warn("cannot read the history: {}", error.what());
   return {};
 }
 
@@ -155,7 +155,7 @@ void record_in_history(const Path& source, const std::string& run_id, const Path
                        const std::vector<JobResult>& results) try {
   make_directories(scoria_home());
   const Database database;
-  database.execute(fmt::format("BEGIN IMMEDIATE; {} PRAGMA user_version = {};", kTables, kFormat));
+  database.execute(fmt::format("BEGIN IMMEDIATE; {} PRAGMA user_version = {};", kTables, kHistoryFormat.number));
   database.start(database.prepare("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, ?)"), run_id, name_of(source),
                  name_of(folder), host_name(), unix_time());
   const Database::Statement insert =
@@ -167,7 +167,7 @@ void record_in_history(const Path& source, const std::string& run_id, const Path
   }
   database.execute("COMMIT");
 } catch (const Error& error) {
-  warn("{}: this run is not in the history: {}", history_file().string(), error.what());
+  warn("this run is not in the history: {}", error.what());
 }
 
 }  // namespace scoria::jobs

@@ -2,13 +2,12 @@
 
 #include <array>
 #include <random>
-#include <set>
 
 #include "base/console.h"
 #include "base/error.h"
+#include "base/formats.h"
 #include "base/host.h"
 #include "base/text.h"
-#include "data/text_reader.h"
 #include "fleet/messages.h"
 #include "fleet/system_files.h"
 
@@ -20,33 +19,12 @@ namespace fs = std::filesystem;
 constexpr const char* kJournal = "journal.jsonl";
 constexpr std::array kOutputs{"logs", "results.json", "junit.xml", "summary.md", "timeline.html"};
 
-void check_format(const Json& json, const Path& file) {
-  if (json.value("format", Json(kRunFormat)) > kRunFormat)
-    refuse("{}: it has format {}, from a newer Scoria; this one reads {}", file.string(), to_text(json["format"]),
-           kRunFormat);
-}
-
 // A line that was cut short is left out.
 std::vector<Json> lines_of(const Path& file) {
   return is_there(file) ? messages_in(read_file(file)) : std::vector<Json>();
 }
 
 bool is_unfinished(const std::vector<Json>& lines) { return !lines.empty() && !lines.back().contains("finished"); }
-
-// Copying a value recurses, so a deep one would overflow the stack.
-bool nests_too_deeply(std::string_view json) {
-  constexpr int kDeepest = 64;
-  bool is_in_string = false;
-  for (int64_t at = 0, depth = 0; at < std::ssize(json); ++at) {
-    if (json[at] == '"') is_in_string = !is_in_string;
-    if (is_in_string && json[at] == '\\') ++at;
-    if (is_in_string) continue;
-    if (json[at] == ']' || json[at] == '}') --depth;
-    if (json[at] == '[' || json[at] == '{') ++depth;
-    if (depth > kDeepest) return true;
-  }
-  return false;
-}
 
 Path lock_file_in(const Path& folder) {
   for (const char* name : kOutputs) {
@@ -63,7 +41,7 @@ Journal::Journal(const Path& folder, const std::string& key, bool may_resume)
     : file_(folder / kJournal), lock_(lock_file_in(folder), FileLock::Mode::try_once) {
   if (!lock_.held()) refuse("{}: another runner is using it; choose another --out", folder.string());
   const std::vector<Json> lines = lines_of(file_);
-  if (!lines.empty()) check_format(lines[0], file_);
+  if (!lines.empty() && lines[0].value("format", Json()).is_number_unsigned()) kJobsRunFormat.check(file_, lines[0]);
   if (may_resume && is_unfinished(lines) && lines[0].value("key", Json()) == key) {
     try {
       run_id_ = lines[0].at("run");
@@ -76,7 +54,7 @@ Journal::Journal(const Path& folder, const std::string& key, bool may_resume)
     if (may_resume && is_unfinished(lines))
       note("{}: its unfinished run was of other jobs or another commit, so this one starts afresh", folder.string());
     run_id_ = fmt::format("{}-{:08x}", utc_text(unix_time()), std::random_device()());
-    write_file(file_, to_text({{"format", kRunFormat}, {"run", run_id_}, {"key", key}}) + "\n", false);
+    write_file(file_, kJobsRunFormat.stamped({{"run", run_id_}, {"key", key}}), false);
     for (const char* name : kOutputs) fs::remove_all(folder / name);
   }
   make_directories(folder / "logs");
@@ -107,34 +85,5 @@ void Journal::append(const Json& line) {
 void Journal::add(const JobResult& result) { append(result); }
 
 void Journal::finish() { append({{"finished", unix_time()}}); }
-
-nlohmann::json read_json(const Path& file) {
-  const std::string text = read_text(file);
-  if (nests_too_deeply(text)) refuse("{}: it is nested too deeply to hold times or results", file.string());
-  try {
-    return nlohmann::json::parse(text);
-  } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    refuse("{}: it is not JSON: {}", file.string(), cause.substr(cause.find(' ') + 1, 200));
-  }
-}
-
-std::vector<JobResult> read_results(const Path& run) {
-  if (fs::is_directory(run) && !is_there(run / "results.json")) {
-    std::vector<JobResult> all;
-    for (const Path& shard : std::set<Path>(fs::directory_iterator(run), fs::directory_iterator())) {
-      if (is_there(shard / "results.json")) std::ranges::move(read_results(shard), std::back_inserter(all));
-    }
-    if (!all.empty()) return all;
-  }
-  const Path file = fs::is_directory(run) ? run / "results.json" : run;
-  const Json json = read_json(file);
-  try {
-    check_format(json, file);
-    return json.at("jobs").get<std::vector<JobResult>>();
-  } catch (const Json::exception&) {
-    refuse("{}: these are not results of scoria jobs run", file.string());
-  }
-}
 
 }  // namespace scoria::jobs

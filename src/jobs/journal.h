@@ -4,8 +4,6 @@
 
 namespace scoria::jobs {
 
-constexpr int kRunFormat = 1;
-
 // A run's folder, and in it journal.jsonl, which gets each result at once so that a run survives kill -9.
 class Journal {
  public:
@@ -29,11 +27,5 @@ class Journal {
   std::vector<JobResult> earlier_;
   bool has_failed_ = false;
 };
-
-// From a run's results.json, its folder, or a folder of such folders, as shards leave.
-std::vector<JobResult> read_results(const Path& run);
-
-// A JSON file, however it was saved. Unordered, since a large ordered object takes quadratic time to fill.
-nlohmann::json read_json(const Path& file);
 
 }  // namespace scoria::jobs

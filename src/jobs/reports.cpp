@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/formats.h"
 #include "base/text.h"
 #include "jobs/journal.h"
 #include "report/escape.h"
@@ -127,8 +128,13 @@ std::string RunReport::tally() const {
 }
 
 Json RunReport::json() const {
-  return {{"format", kRunFormat}, {"ok", passes()},           {"out", folder.string()}, {"slots", slots},
-          {"seconds", seconds},   {"unfinished", unfinished}, {"jobs", results}};
+  return {{"format", kJobsRunFormat.number},
+          {"ok", passes()},
+          {"out", folder.string()},
+          {"slots", slots},
+          {"seconds", seconds},
+          {"unfinished", unfinished},
+          {"jobs", results}};
 }
 
 std::string RunReport::text() const {

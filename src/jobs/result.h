@@ -38,4 +38,7 @@ struct JobResult {
 void to_json(Json& json, const JobResult& result);
 void from_json(const Json& json, JobResult& result);
 
+// From a run's results.json, its folder, or a folder of such folders, as shards leave.
+std::vector<JobResult> read_results(const Path& run);
+
 }  // namespace scoria::jobs

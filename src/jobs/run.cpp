@@ -8,6 +8,7 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "jobs/commands.h"
+#include "jobs/forecast.h"
 #include "jobs/journal.h"
 #include "jobs/reports.h"
 #include "jobs/runner.h"
@@ -129,12 +130,10 @@ Outcome run(const RunOptions& options) {
   Outcome outcome{report.text(), to_text(report.json()), report.passes() ? "" : report.tally()};
   if (report.unfinished > 0)
     outcome.error = "interrupted; to resume, run it again with --out " + shell_word(work.folder.string());
-  try {
+  outcome.try_to_write([&] {
     report.write_files();
     if (report.unfinished == 0) journal.finish();
-  } catch (const Error& error) {
-    outcome.error = error.what();
-  }
+  });
   return outcome;
 }
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "fleet/slots.h"
 #include "jobs/commands.h"
+#include "jobs/forecast.h"
 #include "jobs/sharding.h"
 #include "jobs/times.h"
 #include "report/escape.h"

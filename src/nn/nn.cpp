@@ -43,7 +43,9 @@ Tensor log_softmax(Tensor x, int axis, Site site) {
 
 Tensor norm(Tensor x, const Axes& axes, bool keepdim, Site site) {
   const At at(site);
-  return sqrt(square(x).sum(axes, keepdim));
+  // At zero the gradient is zero, as in PyTorch, and not infinity times zero.
+  const Tensor squares = square(x).sum(axes, keepdim);
+  return where(squares == 0, 0, sqrt(where(squares == 0, 1, squares)));
 }
 
 Tensor rms_norm(Tensor x, double epsilon, Site site) {

@@ -68,10 +68,12 @@ class ConfigReader {
   explicit ConfigReader(const Path& file) : file_(file) {
     const std::string text = read_text(file);
     try {
-      json_ = Json::parse(text);
+      json_ = parse_json(text);
     } catch (const Json::parse_error& error) {
       const std::string_view before = std::string_view(text).substr(0, error.byte - 1);
       refuse("{}:{}: it is not valid JSON", file.string(), 1 + std::ranges::count(before, '\n'));
+    } catch (const Json::exception& error) {
+      refuse("{}: it is not valid JSON: {}", file.string(), cause_of(error));
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/console.h"
+#include "base/formats.h"
 #include "base/text.h"
 #include "pretrain/saved_model.h"
 #include "train/agreement.h"
@@ -12,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kVersion = 1;
 constexpr const char* kRecord = "checkpoint.json";
 constexpr std::string_view kPrefix = "step-";
 
@@ -22,10 +22,7 @@ std::optional<SavedProgress> progress_in(const Path& checkpoint) {
   const Path file = checkpoint / kRecord;
   if (std::error_code error; !fs::exists(file, error)) return std::nullopt;
   try {
-    const Json record = Json::parse(read_file(file));
-    if (record.at("version") != kVersion)
-      refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", checkpoint.string(),
-             to_text(record["version"]));
+    const Json record = kJobCheckpointFormat.read(file);
     return SavedProgress{{record.at("step"), record.at("data_position"), record.at("corpus"), record.at("losses"),
                           record.at("grad_norms")},
                          record.at("model_only")};
@@ -108,14 +105,12 @@ void CheckpointWriter::publish() const {
     fs::remove_all(of_shards);
   }
   write_description(job_.model, tokenizer_, dtype, partial);
-  write_file(partial / kRecord, to_text({{"version", kVersion},
-                                         {"step", pending_->step},
-                                         {"model_only", pending_->is_model_only},
-                                         {"data_position", pending_->data_position},
-                                         {"corpus", pending_->corpus},
-                                         {"losses", pending_->losses},
-                                         {"grad_norms", pending_->grad_norms}}) +
-                                    "\n");
+  write_file(partial / kRecord, kJobCheckpointFormat.stamped({{"step", pending_->step},
+                                                              {"model_only", pending_->is_model_only},
+                                                              {"data_position", pending_->data_position},
+                                                              {"corpus", pending_->corpus},
+                                                              {"losses", pending_->losses},
+                                                              {"grad_norms", pending_->grad_norms}}));
   publish_folder(target);
   std::map<int64_t, Path> kept = checkpoints_in(folder_);
   // Another program's checkpoints are not ours to remove.

@@ -22,7 +22,7 @@ Outcome plan_job(const Job& job, const std::string& precision, const Target& tar
     largest_rank = rank;
   }
   Outcome outcome = describe_plan(largest, settings, target, room, emit);
-  Json result = Json::parse(outcome.json);
+  Json result = parse_json(outcome.json);
   result.update({{"world_size", mesh.size()},
                  {"rank", largest_rank},
                  {"peak_memory_mb_by_pipeline_rank", by_stage},

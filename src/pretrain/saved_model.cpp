@@ -61,7 +61,7 @@ Outcome export_saved_model(const Path& folder, const Path& out) {
   const StoredTensors tensors(folder);
   const Architecture model = architecture_in(folder / "config.json");
   const Tokenizer tokenizer = tokenizer_in(folder);
-  const DType dtype = dtype_to_export(Json::parse(read_text(folder / "config.json")).value("torch_dtype", "float32"));
+  const DType dtype = dtype_to_export(parse_json(read_text(folder / "config.json")).value("torch_dtype", "float32"));
   make_directories(out);
   const Path earlier = out / "model.safetensors";
   const bool is_earlier_export = fs::exists(earlier) && SafetensorsFile(earlier).has_checksum() && !progress_in(out);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/formats.h"
 #include "base/text.h"
 #include "train/agreement.h"
 #include "train/checkpoint_folders.h"
@@ -18,7 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kCheckpointVersion = 1;
 constexpr const char* kRecord = "checkpoint.json";
 
 bool is_checkpoint_name(const std::string& name) {
@@ -53,11 +53,7 @@ bool is_checkpoint_file(const std::string& name) {
 SavedRun read_saved_run(const Path& checkpoint) {
   const Path file = checkpoint / kRecord;
   try {
-    const Json record = Json::parse(read_file(file));
-    if (record.at("version") != kCheckpointVersion)
-      refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", checkpoint.string(),
-             to_text(record["version"]));
-    if (SavedRun run = record; is_whole(run)) return run;
+    if (SavedRun run = kRecCheckpointFormat.read(file); is_whole(run)) return run;
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): refused below.
   }
   refuse("{}: damaged; move that folder away to use the others", file.string());
@@ -150,9 +146,7 @@ void CheckpointWriter::publish(const std::string& name, const SavedRun& run) con
   const Path target = folder_ / name, partial = partial_folder_of(target);
   if (std::distance(fs::directory_iterator(partial), {}) != int64_t{2} * World::current().size())
     fail("some ranks' files are missing; all nodes must share the folder");
-  Json record{{"version", kCheckpointVersion}};
-  record.update(run);
-  write_file(partial / kRecord, to_text(record) + "\n");
+  write_file(partial / kRecord, kRecCheckpointFormat.stamped(run));
   // What else lies there is not ours to replace: PaddleRec saves to the same folders.
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(target, error)) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/formats.h"
 #include "base/text.h"
 #include "data/row_text.h"
 #include "data/text_reader.h"
@@ -14,12 +15,6 @@ namespace scoria::rec {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Column, name, reason, is_dense, is_sparse, is_numeric, marks_missing, takes_log,
                                    mean, deviation, first_id, categories)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Encoding, label, positive, label_counts, missing_words, decimal_marks, columns)
-
-namespace {
-
-constexpr int kEncodingVersion = 1;
-
-}  // namespace
 
 std::string label_value(std::string_view text) {
   std::string word = column_name(text);
@@ -57,19 +52,12 @@ int64_t Encoding::table_rows() const {
   return std::max<int64_t>(columns.back().first_id + std::ssize(columns.back().categories), 2);
 }
 
-void Encoding::save(const Path& folder) const {
-  Json stored{{"version", kEncodingVersion}};
-  stored.update(*this);
-  write_file(folder / kEncodingFile, to_text(stored) + "\n");
-}
+void Encoding::save(const Path& folder) const { write_file(folder / kEncodingFile, kColumnsFormat.stamped(*this)); }
 
 Encoding Encoding::load(const Path& folder) {
   const Path file = folder / kEncodingFile;
   try {
-    const Json stored = Json::parse(read_file(file));
-    if (stored.at("version") != kEncodingVersion)
-      refuse("{}: it is from a newer Scoria; upgrade to open it", file.string());
-    return stored;
+    return kColumnsFormat.read(file);
   } catch (const Json::exception&) {
     refuse("{}: damaged, or not written by scoria rec convert", file.string());
   }

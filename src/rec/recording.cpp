@@ -181,7 +181,7 @@ Tensor Embedding::weights(Site site) const {
 RecordedModel record_model(const BuiltRecipe& recipe, const RecordingRequest& request) {
   const std::string answer = recipe.ask({"rec", "record"}, request);
   const size_t end = answer.find('\n');
-  RecordedModel model = Json::parse(answer.substr(0, end));
+  RecordedModel model = parse_json(answer.substr(0, end));
   model.program = deserialize_program(std::string_view(answer).substr(end + 1));
   return model;
 }

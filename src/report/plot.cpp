@@ -18,12 +18,14 @@ struct Axis {
 
   void include(double value) {
     if (!std::isfinite(value)) return;
+    value = std::clamp(value, -1e300, 1e300);
     low = std::min(low, value);
     high = std::max(high, value);
   }
   void pad() {
     if (low > high) low = high = 0;
-    const double margin = high > low ? 0.04 * (high - low) : 0.5;
+    // A smaller one would be lost to rounding, and the ticks would never advance.
+    const double margin = std::max({high > low ? 0.04 * (high - low) : 0.5, 1e-9 * std::abs(high), 1e-15});
     low -= margin;
     high += margin;
   }

@@ -11,10 +11,16 @@ struct Table {
   Row header;
   std::vector<Row> rows;
 
-  // In columns, for a terminal.
-  std::string text() const;
+  struct Columns {
+    std::string gap;
+    std::vector<size_t> least_widths;  // Those above 0 are for numbers, which stand at the right.
+  };
+  // For a terminal. There need be no header.
+  std::string text(const Columns& columns = {"  "}) const;
   std::string markdown() const;
   std::string html() const;
+  // Of a table whose rows are markup already.
+  std::string html_of_markup() const;
 };
 
 }  // namespace scoria

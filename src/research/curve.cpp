@@ -37,8 +37,11 @@ bool StepReader::read() {
   std::ifstream file(events_);
   file.seekg(offset_);
   for (std::string line; std::getline(file, line) && !file.eof(); offset_ += std::ssize(line) + 1) {
-    const Json event = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!event.is_object() || event.value("event", "") != "step" || !event.at("loss").is_number()) continue;
+    const Json event = try_parse_json(line);
+    const auto has_number = [&](const char* key) { return event.contains(key) && event[key].is_number(); };
+    if (!std::ranges::all_of(std::array{"loss", "progress", "seconds", "epoch"}, has_number) ||
+        event.value("event", Json()) != "step" || !event["epoch"].is_number_integer())
+      continue;
     steps_.push_back({event.at("progress").get<double>(), event.at("loss").get<double>()});
     epoch_ = event.at("epoch");
     seconds_ += event.at("seconds").get<double>();

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/formats.h"
 #include "base/json.h"
 #include "report/escape.h"
 
@@ -29,18 +30,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HiddenScores, baseline, best)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(History, protocol, branch, first, tip, rounds, running, interrupted, runs,
                                    next_round, next_run, unsettled, sample, hidden)
 
-namespace {
-
-constexpr int kFormat = 1;
-
-}  // namespace
-
 std::string Protocol::text() const { return Json(*this).dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
-Protocol Protocol::from_text(const std::string& text) { return Json::parse(text).get<Protocol>(); }
+Protocol Protocol::from_text(const std::string& text) { return parse_json(text).get<Protocol>(); }
 
 std::string Protocol::changes_in(const std::string& file) const {
-  const Json fixed = Json::parse(text()), found = Json::parse(file, nullptr, /*allow_exceptions=*/false);
+  const Json fixed = parse_json(text()), found = try_parse_json(file);
   if (!found.is_object()) return "it is missing or is no JSON object";
   std::vector<std::string> changes;
   for (const auto& [key, value] : fixed.items()) {
@@ -88,20 +83,13 @@ std::string History::results_tsv() const {
   return text;
 }
 
-std::string History::stored() const {
-  Json record{{"format", kFormat}};
-  record.update(Json(*this));
-  return to_text(record) + "\n";
-}
+std::string History::stored() const { return kWorkspaceFormat.stamped(*this); }
 
 History History::load(const Path& file) try {
-  const Json record = Json::parse(read_file(file));
-  if (record.at("format").get<int>() > kFormat)
-    refuse("{}: the workspace has format {}, from a newer Scoria; upgrade", file.string(), to_text(record["format"]));
-  return record.get<History>();
+  return kWorkspaceFormat.read(file).get<History>();
 } catch (const Json::exception& error) {
   refuse("{}: the campaign's record is damaged: {}\nThe branch and results.tsv still hold what was kept.",
-         file.string(), error.what());
+         file.string(), cause_of(error));
 }
 
 std::vector<double> scores_of(const std::vector<Run>& runs) {

@@ -107,9 +107,7 @@ RecipeFacts inspect(const Path& source, const Protocol& protocol) {
 }
 
 std::string without_folder(std::string message, const Path& source) {
-  const std::string folder = source.string() + "/";
-  for (size_t at = 0; (at = message.find(folder, at)) != std::string::npos;) message.erase(at, folder.size());
-  return message;
+  return replace_all(std::move(message), source.string() + "/", "");
 }
 
 std::string value_of(const RecipeFacts& recipe, const std::string& hyper) {

@@ -7,6 +7,7 @@
 #include "base/environment.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "fleet/messages.h"
 #include "report/escape.h"
 #include "train/settings.h"
 
@@ -22,7 +23,7 @@ constexpr double kCompilingAllowance = 30, kTuningAllowance = 600;
 constexpr size_t kLinesShown = 8;
 
 Json object_in(const std::string& text) {
-  const Json parsed = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  const Json parsed = try_parse_json(text);
   return parsed.is_object() ? parsed : Json::object();
 }
 
@@ -38,12 +39,6 @@ std::string lines_that_matter(const std::string& log) {
     if (!is_routine) shown.insert(0, line->substr(0, 300) + "\n");
   }
   return shown;
-}
-
-// From its label to the end of the log.
-std::string error_in(const std::string& log) {
-  const size_t label = ("\n" + log).rfind("\nerror: ");
-  return label == std::string::npos ? "" : std::string(trimmed(one_line(log.substr(label + 7, 600))));
 }
 
 void read_result(const Json& result, Run& run) {
@@ -161,7 +156,8 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
 
   const Json result = object_in(read_tail(folder / "result.json", UINT32_MAX));
   const std::string status = result.value("status", "");
-  const std::string log = without_folder(read_tail(log_file, 1 << 14), experiment.source), error = error_in(log);
+  const std::string log = without_folder(read_tail(log_file, 1 << 14), experiment.source),
+                    error = std::string(trimmed(one_line(error_in(log))));
   if (error.find("cannot write") != std::string::npos || error.find("No space left") != std::string::npos)
     fail("{}", error);
   if (!status.empty() && result.at("conditions").at("corpus") != protocol_.corpus)

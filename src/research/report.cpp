@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "base/console.h"
 #include "base/interrupts.h"
 #include "research/commands.h"
 #include "research/page.h"
@@ -12,7 +13,15 @@ namespace {
 // Gives whether another process is at work there.
 bool open_to_read(Workspace& workspace) {
   const bool is_writable = ::access(workspace.records().c_str(), W_OK) == 0;
-  if (is_writable && workspace.try_lock(0.2)) return false;
+  try {
+    if (is_writable && workspace.try_lock(0.2)) return false;
+  } catch (const Error& error) {
+    // On a full disk a killed round cannot be tidied away, but the record can still be read.
+    if (error.status() == ExitStatus::bad_input) throw;
+    warn("{}", error.what());
+    workspace.load();
+    return false;
+  }
   workspace.load();
   return is_writable;
 }

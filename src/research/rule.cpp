@@ -17,10 +17,6 @@ constexpr double kLeastNoise = 1e-6;
 
 }  // namespace
 
-double mean_of(std::span<const double> scores) {
-  return std::accumulate(scores.begin(), scores.end(), 0.0) / static_cast<double>(scores.size());
-}
-
 void NoisePool::add(std::span<const double> scores) {
   if (scores.size() < 2) return;
   const double mean = mean_of(scores);

@@ -9,12 +9,12 @@
 #include <string_view>
 #include <vector>
 
+#include "base/statistics.h"
+
 namespace scoria::research {
 
 // The runs that the baseline and each winner get.
 constexpr int kSeeds = 4;
-
-double mean_of(std::span<const double> scores);
 
 // One run's standard deviation, from the spread within each group of runs of one recipe.
 class NoisePool {

@@ -175,7 +175,7 @@ Outcome status_of(const Workspace& workspace, bool is_busy) {
                  {"branch", history.branch},
                  {"workspace", workspace.root().string()},
                  {"report", page_file(workspace).string()},
-                 {"protocol", Json::parse(history.protocol.text())},
+                 {"protocol", parse_json(history.protocol.text())},
                  {"busy", is_busy}});
   for (const char* list : {"running", "interrupted", "rounds"}) result[list] = Json::array();
   for (const Round& round : history.running) {

@@ -135,8 +135,9 @@ void Workspace::interrupt_round(int64_t number, const std::string& reason) {
   if (round == history_.running.end()) return;
   history_.interrupted.emplace_back(*round).reason = reason;
   history_.running.erase(round);
-  save();
+  // This first, since a full disk may be what ended the round.
   remove_unused_checkpoints();
+  save();
 }
 
 std::string Workspace::put_aside(const Path& folder, const Base& base, const std::string& message) {

@@ -35,7 +35,7 @@ void copy_program(const Path& from, const Path& to) {
   write_file(to, read_file(from), false);
   fs::permissions(to, fs::status(from).permissions());
   // The C++ library is nine tenths debugging information.
-  if (const auto strip = find_program("llvm-strip", {compiler_path().parent_path()}))
+  if (const auto strip = find_program("llvm-strip", {toolchain_directory() / "bin"}))
     run_process({{*strip, "--strip-debug", to}}, 120);
 }
 

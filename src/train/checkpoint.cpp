@@ -1,8 +1,12 @@
 #include "train/checkpoint.h"
 
+#include <scoria/recipe.h>
+
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/formats.h"
+#include "base/text.h"
 #include "train/settings_json.h"
 
 namespace scoria {
@@ -11,8 +15,6 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunProgress, losses, seconds, data_position, 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, progress, tokenizer)
 
 namespace {
-
-constexpr const char* kVersion = "1";
 
 Path find_checkpoint(const Path& run) {
   std::error_code error;
@@ -38,22 +40,32 @@ std::vector<Slot> slots_of(const Program& program, const Session& session, std::
 
 void save_checkpoint(const Path& run, const RunRecord& record, std::vector<TensorSource> tensors) {
   write_safetensors(checkpoint_file(run), std::move(tensors),
-                    {{"scoria.version", kVersion}, {"scoria.run", to_text(record)}});
+                    {{"scoria.format", std::to_string(kCheckpointFormat.number)},
+                     {"scoria.recipe_api", std::to_string(kRecipeApiVersion)},
+                     {"scoria.run", to_text(record)}});
 }
 
 Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), tensors_(path_) {
   const SafetensorsFile& file = tensors_.first_file();
   file.verify();
   const Metadata& metadata = file.metadata();
-  if (!file.has_checksum() || !metadata.contains("scoria.version") || !metadata.contains("scoria.run")) {
+  const auto number = [&](const char* key) {
+    return metadata.contains(key) ? whole_number<int64_t>(metadata.at(key)) : std::nullopt;
+  };
+  kCheckpointFormat.check(path_, number("scoria.format").value_or(0));
+  if (!file.has_checksum() || !number("scoria.format") || !metadata.contains("scoria.run")) {
     refuse("{}: damaged, or not a checkpoint that Scoria wrote; weights from elsewhere go to train --init",
            path_.string());
   }
-  if (metadata.at("scoria.version") != kVersion) {
-    refuse("{}: the checkpoint has format {}, from a newer Scoria; upgrade to open it", path_.string(),
-           metadata.at("scoria.version"));
+  if (number("scoria.recipe_api") > kRecipeApiVersion) {
+    refuse("{}: its recipe is for version {} of the API, from a newer Scoria; this one has {}, so upgrade it",
+           path_.string(), *number("scoria.recipe_api"), kRecipeApiVersion);
   }
-  record_ = Json::parse(metadata.at("scoria.run"));
+  try {
+    record_ = parse_json(metadata.at("scoria.run"));
+  } catch (const Json::exception& error) {
+    refuse("{}: damaged: {}", path_.string(), cause_of(error));
+  }
 }
 
 void Checkpoint::load(const Program& program, Session& session, const Shards& shards) const {

@@ -125,7 +125,7 @@ std::string BuiltRecipe::ask(std::vector<std::string> command, const Json& reque
 void answer_parent(const Path& folder, const std::function<std::string(const Json& request)>& answer) {
   std::string answered;
   try {
-    answered = answer(Json::parse(read_file(folder / "settings")));
+    answered = answer(parse_json(read_file(folder / "settings")));
   } catch (const std::exception& error) {
     return write_file(folder / "error", error.what(), false);
   }

@@ -23,7 +23,7 @@ Json conditions_of(const RunSettings& settings, const Corpus& corpus, Part held_
 Json hyperparameters_of(const Program& program) {
   Json values = Json::object();
   for (const HyperInfo& hyper : program.hypers) {
-    const Json parsed = Json::parse(hyper.value, nullptr, /*allow_exceptions=*/false);
+    const Json parsed = try_parse_json(hyper.value);
     values[hyper.name] = hyper.type == "text" || parsed.is_discarded() ? Json(hyper.value) : parsed;
   }
   return values;

@@ -5,6 +5,7 @@
 #include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/formats.h"
 #include "train/checkpoint.h"
 
 namespace scoria {
@@ -40,7 +41,12 @@ RunFolder::RunFolder(const Path& path, bool is_keeper) : events_(path / "events.
     if (entry.path().string().starts_with(checkpoint_file(path).string() + ".") && entry.path().extension() == ".tmp")
       fs::remove(entry);
   }
-  if (fs::is_regular_file(events_)) fs::resize_file(events_, read_file(events_).rfind('\n') + 1);
+  if (fs::is_regular_file(events_)) {
+    const std::string events = read_file(events_);
+    const Json first = try_parse_json(events.substr(0, events.find('\n')));
+    if (first.contains("format") && first["format"].is_number_unsigned()) kRunFormat.check(path, first);
+    fs::resize_file(events_, events.rfind('\n') + 1);
+  }
   descriptor_ = open_to_append(events_);
 }
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/limits.h"
 #include "train/settings_json.h"
 
 namespace scoria {
@@ -25,6 +27,12 @@ std::optional<DType> dtype_named(std::string_view name) {
 }
 
 }  // namespace
+
+bool is_sound_shape(const Dims& shape) {
+  double elements = 1;
+  for (const int64_t extent : shape) elements *= extent < 0 ? INFINITY : std::max(1.0, static_cast<double>(extent));
+  return shape.size() <= 64 && elements <= 0x1p48;
+}
 
 TensorSource source_of(Session& session, const Slot& slot) {
   return {slot, [&session, slot](void* data, int64_t bytes, int64_t start) { session.read(slot, data, bytes, start); }};
@@ -103,8 +111,10 @@ void SafetensorsFile::read_header() {
   if (bytes.size() >= sizeof(header_bytes)) std::memcpy(&header_bytes, bytes.data(), sizeof(header_bytes));
   if (header_bytes > std::max(bytes.size(), sizeof(header_bytes)) - sizeof(header_bytes))
     refuse("{}: damaged, or not a safetensors file", path_.string());
+  if (header_bytes > kMostResultBytes)
+    refuse("{}: its header is larger than {} MB", path_.string(), kMostResultBytes >> 20);
   const std::string_view data = bytes.substr(sizeof(header_bytes) + header_bytes);
-  const auto header = nlohmann::json::parse(bytes.substr(sizeof(header_bytes), header_bytes));
+  const SortedJson header = parse_sorted_json(bytes.substr(sizeof(header_bytes), header_bytes));
   for (const auto& [name, entry] : header.items()) {
     if (name == "__metadata__") {
       if (!entry.is_null()) metadata_ = entry;
@@ -114,6 +124,8 @@ void SafetensorsFile::read_header() {
     if (range[0] > range[1] || range[1] > data.size())
       refuse("{}: damaged: the file ends before the tensor '{}' does", path_.string(), name);
     entries_[name] = {entry.at("dtype"), entry.at("shape"), data.substr(range[0], range[1] - range[0])};
+    if (!is_sound_shape(entries_[name].shape))
+      refuse("{}: damaged: '{}' has an impossible shape", path_.string(), name);
   }
 }
 

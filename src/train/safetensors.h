@@ -16,6 +16,9 @@ struct TensorSource : TensorInfo {
   std::function<void(void* data, int64_t bytes, int64_t start)> read;
 };
 
+// Whether its elements and their bytes can be counted.
+bool is_sound_shape(const Dims& shape);
+
 TensorSource source_of(Session& session, const Slot& slot);
 // A source that holds its bytes.
 TensorSource source_of(const TensorInfo& info, std::string bytes);

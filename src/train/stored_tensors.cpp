@@ -18,9 +18,9 @@ constexpr const char* kPartsKey = "scoria.parts";
 std::set<Path> files_in(const Path& folder) {
   std::set<Path> files;
   if (const Path index = folder / "model.safetensors.index.json"; fs::exists(index)) {
-    const Json listed = Json::parse(read_text(index), nullptr, /*allow_exceptions=*/false);
+    const SortedJson listed = read_json(index);
     if (!listed.contains("weight_map")) refuse("{}: damaged: it has no weight_map", index.string());
-    for (const Json& name : listed["weight_map"])
+    for (const SortedJson& name : listed["weight_map"])
       files.insert(folder / (name.is_string() ? name.get<std::string>() : ""));
     return files;
   }
@@ -81,12 +81,13 @@ void StoredTensors::add_file(const Path& path) {
   const SafetensorsFile& file = files_.emplace_back(path);
   const bool is_sharded = file.metadata().contains(kPartsKey);
   try {
-    const auto parts = nlohmann::json::parse(is_sharded ? file.metadata().at(kPartsKey) : "{}");
+    const SortedJson parts = parse_sorted_json(is_sharded ? file.metadata().at(kPartsKey) : "{}");
     for (const auto& [name, entry] : file.entries()) {
       const Dims whole = is_sharded ? parts.at(name).at("whole").get<Dims>() : entry.shape;
       const Dims start = is_sharded ? parts.at(name).at("start").get<Dims>() : Dims(whole.size());
       Tensor& tensor = tensors_.try_emplace(name, Tensor{whole}).first->second;
-      if (tensor.whole != whole || start.size() != whole.size() || entry.shape.size() != whole.size())
+      if (tensor.whole != whole || start.size() != whole.size() || entry.shape.size() != whole.size() ||
+          !is_sound_shape(whole) || !std::ranges::all_of(start, [](int64_t at) { return is_sound_shape({at}); }))
         refuse("{}: '{}' does not fit its parts in the other files", path.string(), name);
       tensor.parts.push_back({&file, start});
     }
@@ -130,6 +131,11 @@ std::string StoredTensors::read(const TensorInfo& wanted, const Dims& start) con
 
 TensorSource StoredTensors::source(const std::string& name, DType dtype) const {
   const TensorInfo info{name, dtype, shape_of(name)};
+  // A header alone must not be able to ask for the machine's memory.
+  int64_t stored_bytes = 0;
+  for (const Part& part : tensors_.at(name).parts) stored_bytes += std::ssize(part.file->entries().at(name).bytes);
+  if (stored_bytes < product(info.shape))
+    refuse("{}: a part of '{}' is missing, so a file must be", path_.string(), name);
   return {info, [this, info, held = std::make_shared<std::string>()](void* data, int64_t bytes, int64_t start) {
             if (held->empty()) *held = read(info, Dims(info.shape.size()));
             held->copy(static_cast<char*>(data), bytes, start);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/console.h"
+#include "base/formats.h"
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "data/prepare.h"
@@ -211,7 +212,8 @@ class Trainer final : TrainingLoop {
   double arena_megabytes() const { return std::max(0.1, static_cast<double>(session_.plan().arena_bytes) * 0x1p-20); }
 
   Json described(Json fields) const {
-    fields.update({{"device", device_.kind()},
+    fields.update({{"format", kRunFormat.number},
+                   {"device", device_.kind()},
                    {"precision", settings_.precision},
                    {"world_size", World::current().size()},
                    {"conditions", conditions_of(settings_, corpus_, options_.held_out, progress_.device)},

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 
+#include "base/formats.h"
 #include "base/text.h"
 #include "data/text_reader.h"
 #include "report/escape.h"
@@ -25,11 +27,9 @@ void from_json(const Json& json, Errors& x) {
   x = {json.at("loss"), json.at("grad_norm"), json.at("gradient"), json.at("weight")};
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TestResult, name, status, reason, log, ngpu, seconds, errors)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, suite, host, arch, precision, size, date, seconds, tests)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, suite, host, arch, precision, size, date, seconds, unfinished, tests)
 
 namespace {
-
-constexpr int kVersion = 1;
 
 std::string errors_text(const Errors& errors) {
   return fmt::format("loss {:.0e}, norm {:.0e}, gradients {:.0e}", errors.loss, errors.grad_norm, errors.gradient);
@@ -48,28 +48,26 @@ std::string cell_html(const TestResult& test) {
 
 // A row for each flavor, and a column for each machine and precision.
 std::string table_html(const std::vector<const Validation*>& validations) {
-  std::vector<std::string> rows, columns;
-  std::map<std::pair<std::string, std::string>, std::string> cells;
-  const auto listed = [](std::vector<std::string>& list, const std::string& name) {
-    if (std::ranges::count(list, name) == 0) list.push_back(name);
-    return name;
-  };
+  constexpr size_t kNames = 3;
+  Table table{{"suite", "flavor", "devices"}};
   for (const Validation* run : validations) {
-    const std::string column = listed(columns, fmt::format("{}, {}, {} size", run->host, run->precision, run->size));
+    const std::string heading = fmt::format("{}, {}, {} size", run->host, run->precision, run->size);
+    const size_t column = std::ranges::find(table.header, heading) - table.header.begin();
+    if (column == table.header.size()) table.header.push_back(heading);
     for (const TestResult& test : run->tests) {
-      const std::string row = listed(
-          rows, fmt::format("<td>{}</td><td>{}</td><td>{}</td>", xml_text(run->suite), xml_text(test.name), test.ngpu));
-      cells[{row, column}] += "<div>" + cell_html(test) + "</div>";
+      const Table::Row names{xml_text(run->suite), xml_text(test.name), std::to_string(test.ngpu)};
+      const auto found = std::ranges::find_if(
+          table.rows, [&](const Table::Row& row) { return std::ranges::equal(std::span(row).first(kNames), names); });
+      Table::Row& row = found != table.rows.end() ? *found : table.rows.emplace_back(names);
+      row.resize(table.header.size());
+      row[column] += "<div>" + cell_html(test) + "</div>";
     }
   }
-  std::string html = "<table><tr><th>suite</th><th>flavor</th><th>devices</th>";
-  for (const std::string& column : columns) html += "<th>" + xml_text(column) + "</th>";
-  for (const std::string& row : rows) {
-    html += "</tr>\n<tr>" + row;
-    for (const std::string& column : columns)
-      html += "<td>" + (cells.contains({row, column}) ? cells[{row, column}] : "not run") + "</td>";
+  for (Table::Row& row : table.rows) {
+    row.resize(table.header.size());
+    std::replace(row.begin() + kNames, row.end(), std::string(), std::string("not run"));
   }
-  return html + "</tr></table>\n";
+  return table.html_of_markup();
 }
 
 JunitCase junit_case(const Validation& run, const TestResult& test, bool is_merged) {
@@ -88,8 +86,8 @@ JunitCase junit_case(const Validation& run, const TestResult& test, bool is_merg
 std::vector<Validation> validations_in(const Path& folder) {
   const Path file = folder / "results.json";
   try {
-    const Json stored = Json::parse(read_text(file));
-    if (stored.at("version") != kVersion) refuse("{}: it is from a newer Scoria; upgrade to open it", file.string());
+    const Json stored = read_json(file, kMostResultBytes);
+    kValidationFormat.check(file, stored);
     return stored.at("validations");
   } catch (const Json::exception&) {
     refuse("{}: damaged, or not written by scoria validate", file.string());
@@ -111,9 +109,11 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
   Table summary{{"architecture", "host", "suite", "precision", "passed", "failed", "skipped", "date"}};
   std::string failures;
   double seconds = 0;
+  int unfinished = 0;
   for (const Validation& run : validations) {
     by_arch[run.arch].push_back(&run);
     seconds += run.seconds;
+    unfinished += run.unfinished;
     const auto count = [&](const char* status) {
       return std::to_string(std::ranges::count(run.tests, status, &TestResult::status));
     };
@@ -132,18 +132,25 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
       "worst relative errors.</p>\n" +
       summary.html();
   for (const auto& [arch, runs] : by_arch) page += fmt::format("<h2>{}</h2>\n{}", xml_text(arch), table_html(runs));
-  make_directories(folder);
-  write_file(folder / "results.json", to_text({{"version", kVersion}, {"validations", validations}}) + "\n");
-  write_file(folder / "junit.xml", junit_xml("validate", cases, seconds));
-  write_file(folder / "matrix.html", html_page("Validation", page));
-  const std::string error = counts["failed"] > 0 ? count_of(counts["failed"], "flavor") + " failed" : "";
-  return {failures + summary.text() + (folder / "matrix.html").string() + "\n",
-          to_text({{"tests", tests},
-                   {"passed", counts["passed"]},
-                   {"failed", counts["failed"]},
-                   {"skipped", counts["skipped"]},
-                   {"seconds", seconds}}),
-          error};
+  std::string error = counts["failed"] > 0 ? count_of(counts["failed"], "flavor") + " failed" : "";
+  if (unfinished > 0) {
+    error = fmt::format("interrupted before {}; the reports have those that had ended", count_of(unfinished, "flavor"));
+    cases.push_back({.name = "(the run)", .kind = JunitCase::Kind::error, .message = error});
+  }
+  Outcome outcome{failures + summary.text() + (folder / "matrix.html").string() + "\n",
+                  to_text({{"tests", tests},
+                           {"passed", counts["passed"]},
+                           {"failed", counts["failed"]},
+                           {"skipped", counts["skipped"]},
+                           {"seconds", seconds}}),
+                  error};
+  outcome.try_to_write([&] {
+    make_directories(folder);
+    write_file(folder / "results.json", kValidationFormat.stamped({{"validations", validations}}));
+    write_file(folder / "junit.xml", junit_xml("validate", cases, seconds));
+    write_file(folder / "matrix.html", html_page("Validation", page));
+  });
+  return outcome;
 }
 
 Outcome merge_results(const std::vector<std::string>& folders, const Path& out) {

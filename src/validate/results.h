@@ -16,6 +16,7 @@ struct TestResult {
 struct Validation {
   std::string suite, host, arch, precision, size, date;
   double seconds = 0;
+  int unfinished = 0;  // Flavors that an interrupt left undone.
   std::vector<TestResult> tests;
 };
 

@@ -1,4 +1,4 @@
-// Runs each flavor and its twin on one device, and judges it.
+// Runs each flavor, and its twin on one device.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -8,11 +8,9 @@
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/text.h"
-#include "pretrain/checkpoints.h"
+#include "pretrain/job.h"
 #include "report/escape.h"
-#include "validate/results.h"
-#include "validate/suite.h"
-#include "validate/tasks.h"
+#include "validate/judging.h"
 
 namespace scoria::validate {
 namespace {
@@ -22,9 +20,6 @@ using pretrain::Job;
 using pretrain::Override;
 
 constexpr double kRunSeconds = 1800;
-constexpr size_t kRecSeeds = 3;
-// A process has buffers of its own, its runtime's and its transport's besides the plan's.
-constexpr double kMemoryShare = 0.05, kOtherCpuMegabytes = 16, kOtherGpuMegabytes = 2048;
 
 // Whether it changes only how a job runs, and not what it computes.
 bool is_of_layout(const Override& given) {
@@ -60,14 +55,6 @@ Overrides on_one_device(Overrides overrides, const Job& job) {
   return overrides;
 }
 
-std::string replaced(std::string text, std::string_view mark, const std::string& value) {
-  for (size_t at = text.find(mark); at != std::string::npos; at = text.find(mark, at + value.size()))
-    text.replace(at, mark.size(), value);
-  return text;
-}
-
-Path gradients_of(const Task& task, size_t run) { return task.folder / fmt::format("gradients-{}", run + 1); }
-
 Slots slots_for(const Options& options) {
   Machine machine = machine_for_jobs(options.device);
   const bool has_gpus = !machine.gpus.empty();
@@ -99,29 +86,14 @@ class Validator {
         suite_.name,           host_name(),     slots_[0].arch(), options_.precision, is_tiny_ ? "tiny" : "full",
         utc_text(unix_time()), clock_.seconds()};
     for (Case& next : cases_) {
+      validation.unfinished += next.result.status.empty() ? 1 : 0;
       if (next.result.status.empty()) settle(next, "skipped", "the validation was interrupted");
       validation.tests.push_back(next.result);
     }
-    Outcome outcome = report({validation}, options_.out);
-    if (interrupt_received() != 0) outcome.error = "interrupted; the reports have the flavors that had ended";
-    return outcome;
+    return report({validation}, options_.out);
   }
 
  private:
-  struct Case {
-    const Flavor* flavor;
-    TestResult result;
-    Task *own = nullptr, *baseline = nullptr, *on_cpu = nullptr;
-    bool has_float8 = false;
-    std::string checkpoints;  // The folder of the last run that saves.
-  };
-
-  static void settle(Case& next, const char* status, const std::string& reason) {
-    next.result.status = status;
-    next.result.reason = reason;
-    note("{}", line_of(next.result));
-  }
-
   void prepare(Case& next) {
     const Flavor& flavor = *next.flavor;
     const int64_t devices = std::min<int64_t>(options_.ranks, std::ssize(slots_.all()));
@@ -135,7 +107,7 @@ class Validator {
         Overrides& all = runs.emplace_back(is_tiny_ ? tiny_sizes() : Overrides());
         for (const Overrides& more : {is_tiny_ ? flavor.tiny : Overrides(), options_.overrides, own})
           all.insert(all.end(), more.begin(), more.end());
-        for (Override& given : all) given.value = replaced(given.value, "{suite}", suite_.folder);
+        for (Override& given : all) given.value = replace_all(given.value, "{suite}", suite_.folder.string());
         const Job job({root_, all}, flavor.ranks);
         alone.push_back(on_one_device(all, job));
         next.has_float8 |= job.layout.float8.has_value();
@@ -181,12 +153,12 @@ class Validator {
   }
 
   static bool is_plain_name(const std::string& name) {
-    return name.size() < 100 && name != "baselines" &&
-           std::ranges::all_of(
-               name,
-               [](unsigned char letter) {
-                 return std::isalnum(letter) != 0 || letter == '_' || letter == '+' || letter == '-';
-               });
+    return name.size() < 100 && std::ranges::all_of(
+                                    name,
+                                    [](unsigned char letter) {
+                                      return std::isalnum(letter) != 0 || letter == '_' || letter == '+' ||
+                                             letter == '-';
+                                    });
   }
 
   std::vector<std::string> sampling(const Path& checkpoints, const std::string& device) const {
@@ -226,7 +198,7 @@ class Validator {
                                        "--save-gradients",
                                        gradients_of(task, task.commands.size()),
                                        "--json"};
-      for (const Override& given : run) command.push_back(replaced(given.word(), "{out}", task.folder));
+      for (const Override& given : run) command.push_back(replace_all(given.word(), "{out}", task.folder.string()));
       command.push_back(Override{"job.dump_folder", task.folder}.word());
       task.commands.push_back(std::move(command));
     }
@@ -237,75 +209,8 @@ class Validator {
     for (Case& next : cases_) {
       const auto is_done = [](const Task* task) { return task == nullptr || task->is_done; };
       if (next.result.status.empty() && is_done(next.own) && is_done(next.baseline) && is_done(next.on_cpu))
-        judge(next);
+        judge(next, options_.precision, slots_.are_gpus());
     }
-  }
-
-  void judge(Case& next) const {
-    next.result.seconds = next.own->seconds;
-    for (const auto& [task, whose] :
-         {std::pair{next.own, ""}, {next.baseline, "on one device, "}, {next.on_cpu, "on the CPU, "}}) {
-      if (task == nullptr || task->failure.empty()) continue;
-      next.result.log = task->log;
-      return settle(next, "failed", whose + task->failure);
-    }
-    Comparison comparison(tolerances(options_.precision, next.has_float8));
-    try {
-      if (next.on_cpu != nullptr) compare(next, *next.baseline, *next.on_cpu, "one GPU against the CPU, ", comparison);
-      compare(next, *next.own, *next.baseline, "", comparison);
-      check_features(next, comparison);
-    } catch (const Error& error) {
-      comparison.complain(one_line(error.what()));
-    }
-    next.result.errors = comparison.worst();
-    settle(next, comparison.complaint().empty() ? "passed" : "failed", comparison.complaint());
-  }
-
-  // Now and then rounding tips a ReLU, and so changes a gradient far beyond rounding. A fault shows under every seed,
-  // so the middle one is judged.
-  static void compare_rec(const Task& actual, const Task& expected, Comparison& comparison) {
-    std::vector<Comparison> seeds(kRecSeeds, comparison);
-    for (size_t seed = 0; seed < kRecSeeds; ++seed)
-      seeds[seed].compare_rec(gradients_of(actual, seed), gradients_of(expected, seed), actual.results[seed],
-                              expected.results[seed]);
-    std::ranges::sort(seeds, {},
-                      [](const Comparison& one) { return std::pair(!one.complaint().empty(), one.worst().gradient); });
-    comparison = seeds[kRecSeeds / 2];
-  }
-
-  static void compare(const Case& next, const Task& actual, const Task& expected, const std::string& which,
-                      Comparison& comparison) {
-    if (!next.flavor->rec.empty()) return compare_rec(actual, expected, comparison);
-    for (size_t run = 0; run < next.flavor->runs.size(); ++run) {
-      const std::string subject = fmt::format("{}run {}", which, run + 1);
-      comparison.compare_gradients(subject, gradients_of(actual, run), gradients_of(expected, run));
-      comparison.compare_results(subject, actual.results[run], expected.results[run]);
-    }
-    if (next.checkpoints.empty()) return;
-    const auto saved = pretrain::checkpoints_in(actual.folder / next.checkpoints);
-    for (const auto& [step, checkpoint] : pretrain::checkpoints_in(expected.folder / next.checkpoints)) {
-      if (!saved.contains(step)) return comparison.complain(fmt::format("{}step {} was not saved", which, step));
-      comparison.compare_weights(fmt::format("{}step {}", which, step), saved.at(step), checkpoint);
-    }
-  }
-
-  // What would go unnoticed if one device lacked it too.
-  void check_features(const Case& next, Comparison& comparison) const {
-    const std::vector<Json>& results = next.own->results;
-    const size_t runs = next.flavor->runs.size();
-    for (size_t run = 1; next.flavor->resumes && run < runs; ++run) {
-      if (results[run].at("first_step") != results[run - 1].at("num_steps").get<int64_t>() + 1)
-        comparison.complain(fmt::format("run {} did not resume where the one before had ended", run + 1));
-    }
-    if (next.flavor->samples) {
-      comparison.compare_logits(next.own->folder / next.checkpoints / "logits.safetensors",
-                                next.baseline->folder / next.checkpoints / "logits.safetensors");
-    }
-    if (!next.flavor->estimates_memory) return;
-    const double planned = results[runs].at("peak_memory_mb"), taken = results[runs - 1].at("measured_memory_mb");
-    const double others = slots_.are_gpus() ? kOtherGpuMegabytes : kOtherCpuMegabytes;
-    if (taken < (1 - kMemoryShare) * planned || taken > (1 + kMemoryShare) * planned + others)
-      comparison.complain(fmt::format("the plan gives a rank {:.1f} MB, but it took {:.1f} MB", planned, taken));
   }
 
   const Options& options_;

@@ -79,10 +79,15 @@ std::vector<Flavor> flavors_in(const Path& file) {
         refuse("{}:{}: {}", file.string(), node.source().begin.line, error.what());
       }
     }
-    if (flavor.name.empty() || std::ranges::count(flavors, flavor.name, &Flavor::name) > 0)
+    // The twins' runs lie in the folder "baselines".
+    if (flavor.name.empty() || flavor.name == "baselines" ||
+        std::ranges::count(flavors, flavor.name, &Flavor::name) > 0)
       refuse("{}:{}: each flavor needs a name of its own", file.string(), entry.source().begin.line);
     if (!flavor.rec.empty() && !flavor.runs.empty())
       refuse("{}:{}: a flavor has runs or rec, not both", file.string(), entry.source().begin.line);
+    if (!flavor.rec.empty() && (flavor.resumes || flavor.samples || flavor.estimates_memory))
+      refuse("{}:{}: resumes, samples and estimates_memory go with runs, not with rec", file.string(),
+             entry.source().begin.line);
     if (flavor.runs.empty()) flavor.runs.emplace_back();
     flavors.push_back(std::move(flavor));
   }

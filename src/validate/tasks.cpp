@@ -2,9 +2,11 @@
 
 #include <list>
 
+#include "base/console.h"
 #include "base/environment.h"
 #include "base/interrupts.h"
 #include "base/text.h"
+#include "fleet/messages.h"
 #include "report/escape.h"
 
 namespace scoria::validate {
@@ -20,9 +22,8 @@ struct Running {
 };
 
 std::string cause_in(const ProcessResult& result) {
-  const size_t error = result.errors.find("error: ");
-  if (result.timed_out || error == std::string::npos) return result.ending();
-  return one_line(result.errors.substr(error + 7, std::min<size_t>(result.errors.find('\n', error) - error - 7, 400)));
+  const std::string error = error_in(result.errors);
+  return result.timed_out || error.empty() ? result.ending() : one_line(error.substr(0, error.find('\n')));
 }
 
 class TaskRunner {
@@ -77,8 +78,12 @@ class TaskRunner {
     std::string log = "scoria";
     for (const std::string& argument : task.commands[number - 1]) log += " " + shell_word(argument);
     log += "\n" + result->errors + result->output;
-    write_file(task.folder / fmt::format("run-{}.log", number), log, /*durable=*/false);
-    const Json printed = Json::parse(result->output, nullptr, /*allow_exceptions=*/false);
+    try {
+      write_file(task.folder / fmt::format("run-{}.log", number), log, /*durable=*/false);
+    } catch (const Error& error) {
+      warn("{}", error.what());
+    }
+    const Json printed = try_parse_json(result->output);
     if (!result->succeeded() || !printed.is_object()) {
       task.failure =
           fmt::format("run {}: {}", number, result->succeeded() ? "it printed no result" : cause_in(*result));

@@ -1,5 +1,7 @@
 #include "base/hash.h"
 #include "base/host.h"
+#include "base/json.h"
+#include "base/limits.h"
 #include "base/text.h"
 #include "support/support.h"
 
@@ -19,6 +21,30 @@ TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
   AtomicFile(folder / "a").write("new");
   EXPECT_EQ(read_file(folder / "a"), "old");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST(TemporaryDirectory, RemovesThoseThatWereAbandonedAndNoOthers) {
+  namespace fs = std::filesystem;
+  const TemporaryDirectory parent, in_use(parent.path());
+  const std::string stem = in_use.path().string().substr(0, in_use.path().string().size() - 6);
+  const Path abandoned = stem + "killed", just_made = stem + "recent", of_the_user = parent / "scoria-results";
+  for (const Path& folder : {abandoned, just_made, of_the_user}) put(folder / "file", "");
+  for (const Path& folder : {abandoned, of_the_user, in_use.path()})
+    fs::last_write_time(folder, fs::file_time_type::clock::now() - std::chrono::hours(1));
+  const TemporaryDirectory next(parent.path());
+  EXPECT_FALSE(fs::exists(abandoned));
+  for (const Path& folder : {just_made, of_the_user, in_use.path()}) EXPECT_TRUE(fs::exists(folder)) << folder;
+}
+
+TEST(Json, IsLimitedInDepthButNotByWhatItsStringsHold) {
+  const auto nested = [](size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  EXPECT_TRUE(try_parse_json(nested(kDeepestJson)).is_array());
+  EXPECT_TRUE(try_parse_json(nested(kDeepestJson + 1)).is_discarded());
+  EXPECT_EQ(parse_json("\"\\\"" + nested(100) + "\""), "\"" + nested(100));
+  SortedJson wide;
+  for (size_t key = 0; key <= kMostOrderedKeys; ++key) wide[std::to_string(key)] = key;
+  EXPECT_THROW(parse_json(wide.dump()), Json::parse_error);
+  EXPECT_EQ(parse_sorted_json(wide.dump()), wide);
 }
 
 TEST(AtomicFile, OverwritesAHeader) {

@@ -126,6 +126,15 @@ TEST_F(BenchRun, AKilledOrInterruptedRunResumesWithWhatWasLeft) {
   EXPECT_THAT(run_scoria({"bench", "run", "--resume", out()}).errors, HasSubstr("from a newer Scoria"));
 }
 
+TEST_F(BenchRun, RunsGatherUnderABase) {
+  add("one", kOneRate);
+  EXPECT_THAT(refusal({"--base", folder_ / "base"}), HasSubstr("--out or --base"));
+  for (int run = 0; run < 2; ++run)
+    machine_.json({"bench", "run", "--config", folder_ / "suite.yaml", "--base", folder_ / "base"});
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_ / "base/runs"), {}), 2);
+  EXPECT_EQ(machine_.json({"bench", "report", "--base", folder_ / "base"})["benches"]["one"]["n"], 4);
+}
+
 TEST_F(BenchRun, TheTimeLimitEndsTheRun) {
   add("slow", "sleep 1000");
   add("waiting", kOneRate, "weight: 1");

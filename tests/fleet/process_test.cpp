@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include "fleet/messages.h"
 #include "support/support.h"
 
 namespace scoria {
@@ -26,6 +27,24 @@ TEST(Process, TakesWhatItLeftBehindWithIt) {
   const ProcessResult result = run_process({{"sh", "-c", "setsid sleep 600 & echo $!"}}, 60);
   EXPECT_TRUE(result.succeeded());
   EXPECT_TRUE(has_ended(std::stoi(result.output)));
+}
+
+TEST(Process, GetsItsWholeGraceWhenItIsDestroyed) {
+  const TemporaryDirectory folder;
+  {
+    const Process process(
+        {.arguments = {"sh", "-c", "trap 'sleep 0.8; : > saved; exit' TERM; : > ready; sleep 600 & wait"},
+         .directory = folder.path(),
+         .grace_seconds = 30},
+        60);
+    ASSERT_TRUE(eventually([&] { return std::filesystem::exists(folder / "ready"); }));
+  }
+  EXPECT_TRUE(std::filesystem::exists(folder / "saved"));
+}
+
+TEST(Messages, AnErrorBeginsItsLine) {
+  EXPECT_EQ(error_in("lib: runtime error: other\nerror: ours\nThe remedy.\n"), "ours\nThe remedy.\n");
+  EXPECT_EQ(error_in("runtime error: other\n"), "");
 }
 
 TEST(Process, HasAKeeperThatIsNotMistakenForItsParent) {

@@ -129,6 +129,11 @@ TEST_F(UnusableGpu, IsExplainedBeforeTheCpuIsUsed) {
   EXPECT_EQ(doctor({{"SCORIA_SYSROOT", root_.path()}})["ok"], false);
 }
 
+TEST_F(UnusableGpu, DoesNotHideAUsableOneAfterIt) {
+  EXPECT_THAT(plan({"--device", "cuda:2"}, emulating("sm_61 sm_80")).errors, HasSubstr("only cuda:1 (Emulated sm_80)"));
+  EXPECT_THAT(plan({"--target", "gfx803"}, {}).errors, HasSubstr("before gfx900 are not supported"));
+}
+
 TEST_F(UnusableGpu, IsRefusedWhenNamed) {
   for (const auto& [device, cause] : {std::pair{"hip:2", "only hip:0 (Emulated gfx1201)"},
                                       {"hip:x", "no such GPU"},

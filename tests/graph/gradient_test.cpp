@@ -141,6 +141,17 @@ TEST(Ops, TheCasesReachEveryPrimitive) {
   EXPECT_EQ(scalar_ops.size(), static_cast<size_t>(ScalarOp::unit) + 1);
 }
 
+TEST(Ops, TheNormOfZerosHasAZeroGradient) {
+  const Program program = record_main([] {
+    const Tensor x = input("x", {2});
+    output("norm", norm(x));
+    output("dx", grad(norm(x), x));
+  });
+  NamedValues outputs = Interpreter(program).run("main", {{"x", {0, 0}}});
+  EXPECT_THAT(outputs["norm"], testing::ElementsAre(0));
+  EXPECT_THAT(outputs["dx"], testing::ElementsAre(0, 0));
+}
+
 TEST(Ops, AttentionMatchesItsComposedDefinition) {
   const Program program = record_main([] {
     const Tensor q = input("q", {2, 2, 9, 4}), k = input("k", {2, 1, 9, 4}), v = input("v", {2, 1, 9, 4});

@@ -138,7 +138,7 @@ TEST_F(JobCheckpoints, DamageIsNamedAndAFullDiskLosesNothing) {
   fs::remove(file);
   EXPECT_THAT(try_job("run", 1, longer).errors, HasSubstr("is missing"));
   const Path record = step("run", 10) / "checkpoint.json";
-  write_file(record, replace_all(read_file(record), "\"version\":1", "\"version\":2"), false);
+  write_file(record, replace_all(read_file(record), "\"format\":1", "\"format\":2"), false);
   EXPECT_THAT(try_job("run", 1, longer).errors, HasSubstr("from a newer Scoria"));
   prepare("data", sample_text(400, 2));
   EXPECT_THAT(try_job("run", 1, longer + " --checkpoint.load_step 8").errors,

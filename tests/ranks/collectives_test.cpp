@@ -68,6 +68,12 @@ TEST(GpuRanks, AHungGpuIsNamedAndTheCommunicatorsAreAborted) {
   EXPECT_THAT(read_file(folder / "log"), HasSubstr("abort"));
 }
 
+TEST(GpuRanks, TheJobEndsEvenIfEveryGpuHangs) {
+  const ProcessResult result = run(members(2, "impatient", "hip"), emulating("gfx1201,hang gfx1201,hang"));
+  EXPECT_EQ(result.exit_code, 1);
+  EXPECT_THAT(result.errors, HasSubstr("has not finished its work"));
+}
+
 TEST(GpuRanks, TheLibrarysOwnFailuresEndTheJob) {
   if (!is_full_run()) GTEST_SKIP() << "only in a full run";
   for (const auto& [fault, words] :

@@ -161,7 +161,7 @@ TEST_F(Rec, SavingHarmsNothingThatIsThere) {
   result_of(small("train", "out", "runner.epochs=1"));
   EXPECT_THAT(column<int>(result_of(small("infer", "out", "runner.infer_end_epoch=3"))["epochs"], "epoch"),
               ElementsAre(0));
-  put(folder_ / "out/0/checkpoint.json", R"({"version": 2})");
+  put(folder_ / "out/0/checkpoint.json", R"({"format": 2})");
   EXPECT_THAT(refusal(small("infer", "out")), HasSubstr("from a newer Scoria"));
 }
 

@@ -40,6 +40,13 @@ TEST(Plots, ScalePointsToTheFrameAndPinThoseBeyondIt) {
   EXPECT_EQ(Plot{}.html().find("nan"), std::string::npos);
 }
 
+TEST(Plots, HaveFewTicksHoweverLargeTheValues) {
+  for (const double value : {1e20, 1e308, 1e-320}) {
+    const Series dots{"a", Series::Form::dots, Tone::good, {{value, value, ""}, {value, -value, ""}}};
+    EXPECT_LT((Plot{"t", "x", "y", true, std::nullopt, {dots}}.html().size()), 20000) << value;
+  }
+}
+
 TEST(Escape, AShellReadsAWordBackWhole) {
   for (const std::string word : {"plain", "", "a b", "it's", "$(exit 1)", "\"\\\n*"})
     EXPECT_EQ(run_process({{"sh", "-c", "printf '[%s]' " + shell_word(word)}}, 60).output, "[" + word + "]");

@@ -22,10 +22,4 @@ std::string sample_text(int paragraphs, unsigned seed) {
   return text;
 }
 
-std::string replace_all(std::string text, const std::string& from, const std::string& to) {
-  for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
-    text.replace(at, from.size(), to);
-  return text;
-}
-
 }  // namespace scoria

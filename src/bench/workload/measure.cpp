@@ -105,7 +105,7 @@ void measure_workload(const WorkloadOptions& options, const Duration& duration, 
   Measurement measurement(workload, std::move(planned), device, options.seed, duration);
   std::set<std::string> problems;
   for (const std::string& of_rank : World::current().exchange(to_text(measurement.facts().problems)))
-    problems.merge(Json::parse(of_rank).get<std::set<std::string>>());
+    problems.merge(parse_json(of_rank).get<std::set<std::string>>());
   facts["problems"] = problems;
   tell({{"workload", facts}});
   measurement.run(options.traces);

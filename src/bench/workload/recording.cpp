@@ -199,7 +199,7 @@ void expose(const char* name, Tensor value, Site site) {
 RecordedWorkload record_workload(const BuiltRecipe& recipe, const RecordingRequest& request) {
   const std::string answer = recipe.ask({"bench", "record"}, request);
   const size_t end = answer.find('\n');
-  RecordedWorkload workload = Json::parse(answer.substr(0, end));
+  RecordedWorkload workload = parse_json(answer.substr(0, end));
   workload.program = deserialize_program(std::string_view(answer).substr(end + 1));
   return workload;
 }

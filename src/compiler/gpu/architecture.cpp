@@ -27,12 +27,20 @@ const std::map<std::string, Card> kCards{
 };
 
 Architecture amd_architecture(const std::string& name) {
-  if (name == "gfx90a" || name == "gfx942" || name == "gfx950")
-    return {name, {"cdna", true, true, name != "gfx90a", name == "gfx942"}, 64};
-  if (name.starts_with("gfx110") || name.starts_with("gfx115")) return {name, {"rdna3", true}, 32, 48};
-  if (name.starts_with("gfx120")) return {name, {"rdna4", true, false, true}, 32, 32};
-  if (name.starts_with("gfx125")) return {name, {"gfx125", true, false, true}, 32, 256};
-  return {name, {"amd_fma"}, name.size() == 6 ? 64 : 32, 60};
+  const auto with_unit = [](std::string_view header, bool has_float8) {
+    return Family{.name = header, .has_matrix_unit = true, .has_float8_matrix_unit = has_float8};
+  };
+  if (name.size() == 6 && name[3] < '9') refuse("{}: AMD GPUs before gfx900 are not supported", name);
+  if (name == "gfx90a" || name == "gfx942" || name == "gfx950") {
+    Family cdna = with_unit("cdna", name != "gfx90a");
+    cdna.has_f32_matrix_unit = true;
+    cdna.has_tf32_matrix_unit = name == "gfx942";
+    return {name, cdna, 64};
+  }
+  if (name.starts_with("gfx110") || name.starts_with("gfx115")) return {name, with_unit("rdna3", false), 32, 48};
+  if (name.starts_with("gfx120")) return {name, with_unit("rdna4", true), 32, 32};
+  if (name.starts_with("gfx125")) return {name, with_unit("gfx125", true), 32, 256};
+  return {name, {"amd_fma"}, name.starts_with("gfx9") ? 64 : 32, 60};
 }
 
 bool is_made_of(std::string_view text, std::string_view characters, size_t shortest, size_t longest) {
@@ -61,7 +69,9 @@ Target target_named(const std::string& name) {
     if (version < 70) refuse("{}: NVIDIA GPUs before sm_70 are not supported", name);
     // From sm_90 to sm_110, ptxas widens mma.sync's 8-bit operands to f16 at every use. Emulation does that once.
     const bool has_float8 = version == 89 || version >= 120;
-    target.gpu = {name, version >= 80 ? Family{"ampere", true, false, has_float8, true} : Family{"ptx_fma"}, 32, 84};
+    const Family ampere{
+        .name = "ampere", .has_matrix_unit = true, .has_float8_matrix_unit = has_float8, .has_tf32_matrix_unit = true};
+    target.gpu = {name, version >= 80 ? ampere : Family{"ptx_fma"}, 32, 84};
     // The driver compiles PTX for any later GPU, and only 8-bit products use anything newer than sm_80.
     target.compiler_flags = {"-x",
                              "cuda",

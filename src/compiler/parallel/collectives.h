@@ -4,8 +4,7 @@
 // ints: {kind, the group's first rank, stride and size, units along axis 0, whether it overwrites its input}.
 
 #include "compiler/library_ops.h"
-#include "compiler/rewriter.h"
-#include "graph/scalar_ops.h"
+#include "graph/graph.h"
 
 namespace scoria {
 
@@ -17,36 +16,5 @@ inline bool is_in_place(const Node& node) { return node.op == Op::collective && 
 CollectiveOp collective_of(const Function& function, const Node& node);
 // What one rank sends, if the group forms a ring.
 int64_t bytes_sent(const CollectiveOp& op);
-
-// Adds the nodes that the passes across ranks are made of. They all get the origin that was last set.
-class RankRewriter : public Rewriter {
- public:
-  using Rewriter::Rewriter;
-  void set_origin(Origin origin) { origin_ = origin; }
-
-  NodeId make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}, double value = 0);
-  NodeId constant(DType dtype, double value);
-  NodeId filled(DType dtype, const Dims& shape, double value);
-  NodeId as(NodeId x, DType dtype);
-  NodeId shaped(NodeId x, const Dims& shape);
-  NodeId permuted(NodeId x, const Dims& order);
-  NodeId swapped(NodeId x, int axis, int other);
-  NodeId slice(NodeId x, int axis, int64_t start, int64_t length);
-  NodeId concat(const std::vector<NodeId>& pieces, int axis);
-  // With the shape and type of its first operand.
-  NodeId apply(ScalarOp op, const std::vector<NodeId>& operands);
-  NodeId plus(NodeId x, double number);
-  // Zeros unless `keeps`, by the same kernel either way.
-  NodeId kept_if(NodeId x, bool keeps);
-
-  // `rows` is the result's extent along axis 0, for a gather or a scatter.
-  NodeId collective(CollectiveKind kind, NodeId x, RankGroup group, int64_t units = 1, int64_t rows = 0);
-  NodeId all_reduce_in_place(NodeId x, RankGroup group);
-  NodeId send(NodeId x, int from, int to);
-  NodeId receive(const Node& like, int from, int to);
-
- private:
-  Origin origin_;
-};
 
 }  // namespace scoria

@@ -98,8 +98,7 @@ class WeightGatherer {
         return Form::shard;
       if (reads_shard && node.op == Op::collective && kind_of_collective(node) == CollectiveKind::all_reduce_max)
         return Form::shard;
-      if (reads_shard && node.op == Op::reduce && static_cast<ReduceOp>(node.ints[0]) == ReduceOp::max)
-        return node.ints[1] > 0 ? Form::shard : Form::largest;
+      if (reads_shard && node.op == Op::reduce && !node.is_sum()) return node.ints[1] > 0 ? Form::shard : Form::largest;
     }
     const bool is_cheap = !is_library(node.op) || node.op == Op::collective;
     const bool is_of_state =

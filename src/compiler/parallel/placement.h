@@ -2,7 +2,7 @@
 
 // How a tensor lies across one group of ranks, and the exchanges that change that.
 
-#include "compiler/parallel/collectives.h"
+#include "compiler/parallel/rank_rewriter.h"
 #include "compiler/split.h"
 
 namespace scoria {

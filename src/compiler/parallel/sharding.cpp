@@ -9,8 +9,6 @@
 namespace scoria {
 namespace {
 
-bool is_sum(const Node& node) { return node.op == Op::reduce && static_cast<ReduceOp>(node.ints[0]) == ReduceOp::sum; }
-
 Placement sharded(Split split, int64_t units) { return {Placement::Kind::sharded, split, units}; }
 
 class Sharder {
@@ -81,7 +79,7 @@ class Sharder {
 
   // Whether the node gives the sum of what it gives for the terms of that input.
   bool is_linear_in(const Node& node, size_t input) const {
-    if (is_view(node.op) || node.op == Op::concat || node.op == Op::marker || is_sum(node)) return true;
+    if (is_view(node.op) || node.op == Op::concat || node.op == Op::marker || node.is_sum()) return true;
     if (node.op == Op::cast) return node.dtype == DType::f32 && is_float(old(node.inputs[0]).dtype);
     if (is_scalar_op(node, ScalarOp::multiply))
       return old(node.inputs[1 - input]).elements() < old(node.inputs[input]).elements();
@@ -310,7 +308,7 @@ class Sharder {
 
   bool reduce_maxima(NodeId id) {
     Node node = old(id);
-    if (node.op != Op::reduce || is_sum(node) || node.dtype == DType::i64) return false;
+    if (node.op != Op::reduce || node.is_sum() || node.dtype == DType::i64) return false;
     const Placement given = placement(node.inputs[0]);
     if (!given.is_sharded() || given.split.axis < node.ints[1] || given.split.axis >= node.ints[2]) return false;
     node.inputs = {out_[node.inputs[0]]};

@@ -12,13 +12,10 @@ constexpr int kOldestVersion = 21000;
 
 Path locate(const Driver& driver) {
   const bool is_amd = driver.vendor() == Vendor::amd;
-  // One beside the runtime was built for it.
-  std::vector<Path> folders = library_folders();
-  folders.insert(folders.begin(), driver.library().parent_path());
+  const std::vector<Path> folders = library_folders_for(driver.library());
   if (const auto found = find_library(is_amd ? "librccl" : "libnccl", is_amd ? 1 : 2, folders)) return *found;
-  // The loader knows more folders, from ld.so.conf.
   const char* name = is_amd ? "librccl.so.1" : "libnccl.so.2";
-  if (!environment_variable("SCORIA_GPU_LIBRARIES") && Module::can_load(name)) return name;
+  if (is_known_to_loader(name)) return name;
   refuse("several GPUs need {} ({}), which was not found\nInstall {}, or add its folder to LD_LIBRARY_PATH.",
          is_amd ? "RCCL" : "NCCL", name, is_amd ? "ROCm's package rccl" : "libnccl2 or the wheel nvidia-nccl-cu12");
 }

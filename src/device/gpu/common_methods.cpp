@@ -28,7 +28,7 @@ void agree_on_methods(World& world, const std::vector<const Launch*>& launches, 
     own[operations.back()] = Json::array({choices[i].method.name, !choices[i].problems.empty()});
   }
   std::vector<Json> by_rank;
-  for (const std::string& text : world.exchange(to_text(own))) by_rank.push_back(Json::parse(text));
+  for (const std::string& text : world.exchange(to_text(own))) by_rank.push_back(parse_json(text));
   const std::map<std::string, std::string> common = common_methods(by_rank);
   for (size_t i = 0; i < launches.size(); ++i) {
     const std::string& wanted = common.at(operations[i]);

@@ -19,11 +19,10 @@ Path locate(Vendor vendor) {
   const bool is_amd = vendor == Vendor::amd;
   // Any version will do here, so that one which is too old can be named as that.
   if (const auto found = find_library(is_amd ? "libamdhip64" : "libcuda", 1, library_folders())) return *found;
-  // The loader knows more folders, from ld.so.conf.
   const std::vector<const char*> names =
       is_amd ? std::vector{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"} : std::vector{"libcuda.so.1"};
   for (const char* name : names) {
-    if (!environment_variable("SCORIA_GPU_LIBRARIES") && Module::can_load(name)) return name;
+    if (is_known_to_loader(name)) return name;
   }
   if (is_amd) refuse("the HIP runtime (libamdhip64) was not found; install ROCm 6.3 or newer, or set ROCM_PATH");
   refuse(

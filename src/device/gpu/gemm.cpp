@@ -158,9 +158,7 @@ class Rocblas final : public Binding {
 }  // namespace
 
 GemmLibraries find_gemm_libraries(Stream& stream) {
-  // Those beside the runtime were built for it.
-  std::vector<Path> folders = library_folders();
-  folders.insert(folders.begin(), stream.driver().library().parent_path());
+  const std::vector<Path> folders = library_folders_for(stream.driver().library());
   GemmLibraries found;
   if (stream.info().vendor == Vendor::nvidia) {
     if (const auto file = find_library("libcublasLt", 11, folders))

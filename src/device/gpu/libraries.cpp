@@ -3,12 +3,14 @@
 #include <glob.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
 #include <span>
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/module.h"
 #include "base/text.h"
 #include "fleet/ranks.h"
 
@@ -59,6 +61,16 @@ std::vector<Path> library_folders() {
   return folders;
 }
 
+std::vector<Path> library_folders_for(const Path& runtime) {
+  std::vector<Path> folders = library_folders();
+  folders.insert(folders.begin(), runtime.parent_path());
+  return folders;
+}
+
+bool is_known_to_loader(const char* name) {
+  return !environment_variable("SCORIA_GPU_LIBRARIES") && Module::can_load(name);
+}
+
 std::optional<Path> find_library(const std::string& name, int oldest, const std::vector<Path>& folders) {
   const std::string stem = name + ".so.";
   for (const Path& folder : folders) {
@@ -91,10 +103,9 @@ void restart_if_runtime_is_too_old(const std::string& load_error) {
     // A rank cannot join its job twice.
     if (is_launched_rank())
       refuse("the GPU's libraries need a newer C++ runtime; start the ranks with LD_PRELOAD={}", runtime.string());
-    std::string line = read_file("/proc/self/cmdline");
-    std::vector<char*> arguments;
-    for (size_t at = 0; at < line.size(); at = line.find('\0', at) + 1) arguments.push_back(&line[at]);
-    arguments.push_back(nullptr);
+    std::vector<std::string> words = own_arguments();
+    std::vector<char*> arguments(words.size() + 1);
+    std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
     ::setenv("LD_PRELOAD", (preloaded + " " + runtime.string()).c_str(), 1);
     ::execv(program_path().c_str(), arguments.data());
   }

@@ -12,6 +12,11 @@ namespace scoria::gpu {
 // its like, LD_LIBRARY_PATH, the active Python environment's wheels, and the usual system folders.
 std::vector<Path> library_folders();
 
+// Those, after the folder of a GPU's runtime, since what lies beside it was built for it.
+std::vector<Path> library_folders_for(const Path& runtime);
+// The loader knows more folders, from ld.so.conf. It loads the library to find out.
+bool is_known_to_loader(const char* name);
+
 // The first folder's newest `name`.so.N with N at least `oldest`, or else its `name`.so. Nothing is loaded.
 std::optional<Path> find_library(const std::string& name, int oldest, const std::vector<Path>& folders);
 

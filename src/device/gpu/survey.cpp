@@ -7,17 +7,18 @@ namespace scoria::gpu {
 
 namespace {
 
-bool has_matrix_unit(const std::string& architecture) try {
-  return target_named(architecture).gpu->family.has_matrix_unit;
+std::optional<Family> family_of(const std::string& architecture) try {
+  return target_named(architecture).gpu->family;
 } catch (const Error&) {
-  return false;
+  return std::nullopt;
 }
 
 }  // namespace
 
 const GpuInfo* Survey::best() const {
   const auto merit = [](const GpuInfo& gpu) {
-    return std::tuple(!gpu.is_integrated, has_matrix_unit(gpu.architecture), gpu.memory_bytes >> 30, gpu.compute_units);
+    return std::tuple(!gpu.is_integrated, family_of(gpu.architecture).value_or(Family()).has_matrix_unit,
+                      gpu.memory_bytes >> 30, gpu.compute_units);
   };
   return gpus.empty() ? nullptr : &*std::ranges::max_element(gpus, {}, merit);
 }
@@ -37,10 +38,10 @@ Survey survey_gpus(const std::vector<Vendor>& vendors) {
     try {
       const Driver& driver = Driver::of(vendor);
       if (driver.gpus().empty()) refuse("{} finds no GPU that it supports", driver.release());
-      for (const GpuInfo& gpu : driver.gpus()) {
-        target_named(gpu.architecture);
-        survey.gpus.push_back(gpu);
-      }
+      // One that is too old must not hide the others.
+      std::ranges::copy_if(driver.gpus(), std::back_inserter(survey.gpus),
+                           [](const GpuInfo& gpu) { return family_of(gpu.architecture).has_value(); });
+      for (const GpuInfo& gpu : driver.gpus()) target_named(gpu.architecture);
     } catch (const Error& error) {
       const std::string cause = access_obstacle(vendor);
       survey.obstacles[vendor] = error.what() + (cause.empty() ? "" : "; " + cause);

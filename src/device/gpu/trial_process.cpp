@@ -80,7 +80,7 @@ AttemptResults attempt_in_child(const GpuInfo& gpu, const std::vector<Attempt>& 
 
 void attempt_in_this_process(const Path& file) {
   const Stopwatch clock;
-  const Json job = Json::parse(read_file(file));
+  const Json job = parse_json(read_file(file));
   Stream stream(Driver::of(job.at("vendor")).gpus().at(job.at("ordinal")));
   const GemmLibraries libraries = find_gemm_libraries(stream);
   std::vector<Launch> launches;

@@ -93,7 +93,7 @@ class Tuner {
  private:
   static void recall(const Path& file, Case& next) {
     if (std::error_code error; !std::filesystem::exists(file, error)) return;
-    const Json stored = Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
+    const Json stored = try_parse_json(read_file(file));
     if (!stored.contains("method") || !stored.contains("problems")) return;
     for (const Method& method : next.methods) {
       if (stored["method"] == Json(method.name)) next.choice = {method, stored["problems"]};
@@ -183,7 +183,7 @@ std::map<std::string, std::set<std::string>> stored_problems() {
   std::map<std::string, std::set<std::string>> by_address;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator(tuning_folder(), error)) {
-    const Json stored = Json::parse(read_tail(entry.path(), 1 << 20), nullptr, /*allow_exceptions=*/false);
+    const Json stored = try_parse_json(read_tail(entry.path(), 1 << 20));
     if (!stored.contains("gpu") || !stored.contains("problems")) continue;
     for (const Json& problem : stored["problems"]) by_address[stored["gpu"]].insert(problem.get<std::string>());
   }
