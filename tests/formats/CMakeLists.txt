@@ -1,0 +1,1 @@
+scoria_tests(formats scoria_jobs scoria_train)
