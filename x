@@ -3,9 +3,6 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-cache=${XDG_CACHE_HOME:-$HOME/.cache}/scoria
-# pkg-config and conda's scripts break under a path with a space.
-if [[ $cache == *[[:space:]]* ]]; then cache=/var/tmp/scoria-$(id -u); fi
 
 usage() {
   cat <<'EOF'
@@ -13,8 +10,23 @@ usage: ./x run [ARGS...]   build, then run `scoria ARGS...`; with none, train fo
        ./x build           build the program as build/scoria
        ./x test [--full]   build and run the tests; --full adds ASan, UBSan, TSan and more emulated GPUs
        ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy
+       ./x fuzz [SECONDS]  fuzz each parser with libFuzzer; with no time, a short seeded run
+       ./x package         build a conda package and a relocatable archive under dist/
        ./x exec COMMAND... run a command inside the toolchain's environment
 EOF
+}
+
+choose_cache() {
+  cache=${XDG_CACHE_HOME:-${HOME:-/nonexistent}/.cache}/scoria
+  # pkg-config and conda's scripts break under a path with a space.
+  if [[ $cache != *[[:space:]]* ]] && mkdir -p "$cache" 2>/dev/null && [[ -w $cache ]]; then return; fi
+  cache=/var/tmp/scoria-$(id -u)
+  [[ -e $cache ]] || mkdir -m 700 "$cache"
+  if [[ -L $cache || ! -O $cache ]]; then
+    echo "x: $cache belongs to someone else; set XDG_CACHE_HOME to a folder of yours with no space in its path" >&2
+    exit 2
+  fi
+  export CCACHE_DIR=${CCACHE_DIR:-$cache/ccache}
 }
 
 fetch_micromamba() {
@@ -39,18 +51,21 @@ create_environment() {
   fi
   echo "x: installing the toolchain into $prefix (once; about 500 MB to download)" >&2
   rm -rf "$prefix"
+  # Each of them keeps its downloads in the home.
+  local home=${HOME:-/nonexistent}
+  [[ -w $home ]] || home=$cache
   case $(basename "$tool") in
-    micromamba) "$tool" create --yes --quiet --prefix "$prefix" --file "$root/environment.yml" ;;
-    *) "$tool" env create --quiet --prefix "$prefix" --file "$root/environment.yml" </dev/null ;;
+    micromamba) HOME=$home "$tool" create --yes --quiet --prefix "$prefix" --file "$root/environment.yml" ;;
+    *) HOME=$home "$tool" env create --quiet --prefix "$prefix" --file "$root/environment.yml" </dev/null ;;
   esac >&2
   touch "$prefix/.complete"
 }
 
 set_up() {
+  choose_cache
   # Named by its contents, so that checkouts share an environment and an edit makes a new one.
   prefix=$cache/env-$(sha256sum <"$root/environment.yml" | cut -c1-12)
   if [[ ! -e $prefix/.complete ]]; then
-    mkdir -p "$cache"
     (
       flock 9
       [[ -e $prefix/.complete ]] || create_environment
@@ -84,7 +99,7 @@ lint() {
     return
   fi
   clang-format --dry-run --Werror "${sources[@]}"
-  shellcheck x .ci/run examples/*.sh
+  shellcheck x .ci/run examples/*.sh tools/*.sh tests/*/*.sh
   ruff check --quiet .
   ruff format --check --quiet .
   mypy --no-error-summary bench
@@ -126,6 +141,16 @@ case $verb in
   lint)
     set_up
     lint "$@"
+    ;;
+  fuzz)
+    set_up
+    build release build fuzz
+    "$root/tests/fuzz/run.sh" "$root/build" "$@"
+    ;;
+  package)
+    set_up
+    build release build program
+    "$root/tools/package.sh" "$root/build" "$root/dist"
     ;;
   exec)
     set_up

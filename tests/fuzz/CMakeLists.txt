@@ -1,0 +1,21 @@
+# The folders that hold parsers are compiled again, instrumented. They then take the place of their libraries.
+add_library(fuzzed_code OBJECT EXCLUDE_FROM_ALL)
+set(libraries scoria_base)
+foreach(folder base fleet data report train pretrain doctor jobs research validate rec bench)
+  scoria_add_folder(fuzzed_code "${PROJECT_SOURCE_DIR}/src/${folder}")
+  list(APPEND libraries scoria_${folder})
+endforeach()
+target_sources(fuzzed_code PRIVATE "${PROJECT_SOURCE_DIR}/src/compiler/parallel/schedule.cpp")
+target_compile_definitions(fuzzed_code PRIVATE SCORIA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fuzzed_code PUBLIC ${libraries})
+# The linter has seen these files already.
+set_target_properties(fuzzed_code PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+add_executable(fuzz EXCLUDE_FROM_ALL)
+scoria_add_folder(fuzz .)
+target_link_libraries(fuzz PRIVATE fuzzed_code)
+target_include_directories(fuzz PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+target_compile_definitions(fuzz PRIVATE SCORIA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_compile_options(fuzzed_code PUBLIC -O0 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
+# The schedule's code is also in the compiler's library, where it comes second.
+target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--allow-multiple-definition)

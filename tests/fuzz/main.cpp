@@ -1,0 +1,72 @@
+// libFuzzer's entry points. `fuzz --reader=NAME FLAGS...` fuzzes one, and `fuzz --write-seeds FOLDER` writes the seeds.
+#include <sanitizer/common_interface_defs.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <optional>
+#include <span>
+
+#include "base/console.h"
+#include "base/error.h"
+#include "fuzz/readers.h"
+
+namespace scoria::fuzz {
+namespace {
+
+std::optional<Reader> chosen_reader;
+
+std::vector<Reader> all_readers() {
+  std::vector<Reader> all;
+  for (const auto part : {data_readers, settings_readers, record_readers})
+    std::ranges::move(part(), std::back_inserter(all));
+  return all;
+}
+
+void read_as(const Reader& reader, std::string_view bytes) {
+  static const TemporaryDirectory room(::access("/dev/shm", W_OK) == 0 ? "/dev/shm" : "/tmp");
+  const TemporaryDirectory folder(room.path());
+  write_file(folder / reader.file, bytes, /*durable=*/false);
+  reader.read(folder / reader.file);
+}
+
+void write_seeds(const Path& folder) {
+  for (const Reader& reader : all_readers()) {
+    read_as(reader, reader.seeds.at(0));
+    make_directories(folder / reader.name);
+    for (size_t i = 0; i < reader.seeds.size(); ++i)
+      write_file(folder / reader.name / fmt::format("seed-{}", i), reader.seeds[i], /*durable=*/false);
+  }
+}
+
+void start(std::span<char*> arguments) {
+  if (arguments.size() == 3 && arguments[1] == std::string_view("--write-seeds")) {
+    write_seeds(arguments[2]);
+    std::exit(0);
+  }
+  for (const Reader& reader : all_readers()) {
+    if (arguments.size() > 1 && arguments[1] == "--reader=" + reader.name) chosen_reader = reader;
+  }
+  if (!chosen_reader) refuse("usage: fuzz --reader=NAME [FLAG...] [FOLDER|FILE], or fuzz --write-seeds FOLDER");
+}
+
+}  // namespace
+}  // namespace scoria::fuzz
+
+extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) try {
+  scoria::fuzz::start({*arguments, static_cast<size_t>(*count)});
+  return 0;
+} catch (const scoria::Error& error) {
+  scoria::note("error: {}", error.what());
+  std::exit(2);
+}
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
+  scoria::fuzz::read_as(*scoria::fuzz::chosen_reader, {reinterpret_cast<const char*>(data), size});
+  return 0;
+} catch (const scoria::Error&) {
+  return 0;
+} catch (const std::exception& error) {
+  // Standard error is closed, but the sanitizer has kept a copy.
+  __sanitizer_report_error_summary(fmt::format("the user would see: {}", error.what()).c_str());
+  std::abort();
+}
