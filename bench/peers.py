@@ -80,7 +80,7 @@ def book_texts(shards: list[Path]) -> Iterator[list[str]]:
 
 
 class Corpus:
-    """Reads corpus.bin, as docs/data.md describes it."""
+    """Reads corpus.bin, as docs/formats.md describes it."""
 
     def __init__(self, folder: Path) -> None:
         self.data = (folder / "corpus.bin").read_bytes()
