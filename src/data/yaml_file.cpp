@@ -41,7 +41,8 @@ class Flattener {
  private:
   void count(const std::string& text) {
     constexpr size_t kBytesOfAnEntry = 64;
-    if ((bytes_ += kBytesOfAnEntry + text.size()) > kMostSettingsBytes)
+    bytes_ += kBytesOfAnEntry + text.size();
+    if (bytes_ > kMostSettingsBytes)
       refuse("{}: its aliases stand for more than {} MB", file_.string(), kMostSettingsBytes >> 20);
   }
 

@@ -65,7 +65,7 @@ std::vector<std::string> chosen_checks(const DoctorOptions& options) {
 std::string run_self_test(Examination& examination, const Subject& subject, const DoctorOptions& options, Json& json) {
   const Path file = options.report.empty() ? scoria_home() / "self-test.md" : std::filesystem::absolute(options.report);
   make_directories(file.parent_path());
-  AtomicFile{file};  // A folder that cannot be written shows before the checks, not after.
+  AtomicFile(file).write("");  // A folder that cannot be written shows before the checks, not after.
   Table table{{"Check", "Status", "Largest error", "Allowed", "Methods", "Seconds"}};
   std::string faults, methods;
   for (const std::string& name : chosen_checks(options)) {
