@@ -36,6 +36,12 @@ Transport* join(const LaunchedRank& launch, double timeout) {
   // Open MPI leaks, also from threads and libraries of its own, so the one search for leaks is made before it starts.
   __lsan_do_leak_check();
 #endif
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer)
+  // Open MPI and UCX would rewrite the code of the sanitizer's own mmap.
+  ::setenv("OMPI_MCA_memory", "^patcher", 1);
+  ::setenv("UCX_MEM_MMAP_HOOK_MODE", "none", 1);
+  ::setenv("UCX_MEM_EVENTS", "no", 1);
+#endif
   point_mpi_at_toolchain();
   decltype(&scoria_join_ranks) join_ranks = nullptr;
   Module(module_directory() / "mpi.so").bind(join_ranks, "scoria_join_ranks");
