@@ -81,16 +81,12 @@ std::string run_self_test(Examination& examination, const Subject& subject, cons
   }
   end_progress();
   const std::string results = table.markdown() + (faults.empty() ? "" : "\n## Faults\n\n" + markdown_block(faults));
-  try {
-    write_file(file, fmt::format("# Scoria self-test on {}\n\n{}\n{}{}", subject.device,
-                                 setting_of(examination, subject), results,
-                                 methods.empty() ? ""
-                                                 : "\n<details><summary>Methods that ran</summary>\n\n" +
-                                                       markdown_block(methods) + "\n</details>\n"));
-    note("the report is in {}", file.string());
-  } catch (const Error& error) {
-    warn("{}", error.what());
-  }
+  write_file(file, fmt::format("# Scoria self-test on {}\n\n{}\n{}{}", subject.device, setting_of(examination, subject),
+                               results,
+                               methods.empty() ? ""
+                                               : "\n<details><summary>Methods that ran</summary>\n\n" +
+                                                     markdown_block(methods) + "\n</details>\n"));
+  note("the report is in {}", file.string());
   json.update({{"device", subject.device}, {"report", file.string()}});
   return fmt::format("\n# Self-test on {}\n\n{}", subject.device, results);
 }
