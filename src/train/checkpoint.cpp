@@ -52,8 +52,10 @@ Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), tensors_(
   const auto number = [&](const char* key) {
     return metadata.contains(key) ? whole_number<int64_t>(metadata.at(key)) : std::nullopt;
   };
-  kCheckpointFormat.check(path_, number("scoria.format").value_or(0));
-  if (!file.has_checksum() || !number("scoria.format") || !metadata.contains("scoria.run")) {
+  // Some checkpoints of format 1 have the second key.
+  const std::optional<int64_t> format = number(metadata.contains("scoria.format") ? "scoria.format" : "scoria.version");
+  kCheckpointFormat.check(path_, format.value_or(0));
+  if (!file.has_checksum() || !format || !metadata.contains("scoria.run")) {
     refuse("{}: damaged, or not a checkpoint that Scoria wrote; weights from elsewhere go to train --init",
            path_.string());
   }

@@ -8,6 +8,7 @@
 #include "jobs/history.h"
 #include "support/machines.h"
 #include "support/stored.h"
+#include "train/checkpoint.h"
 #include "train/safetensors.h"
 
 namespace scoria {
@@ -83,6 +84,12 @@ TEST_F(Formats, ARunResumes) {
   expect_same(result["losses"], expected("run")["losses"]);
   EXPECT_NEAR(result["val_bpb"], expected("run")["val_bpb"], kRounding);
   EXPECT_THAT(column<int>(events("run", "step"), "step"), ElementsAre(0, 1, 2, 3));
+}
+
+TEST_F(Formats, ACheckpointMayCallItsFormatAVersion) {
+  const std::string record = SafetensorsFile(checkpoint("run")).metadata().at("scoria.run");
+  write_safetensors(checkpoint("run"), {}, {{"scoria.version", "1"}, {"scoria.run", record}});
+  EXPECT_EQ(Checkpoint(checkpoint("run")).record().progress.step(), 2);
 }
 
 TEST_F(Formats, AJobResumesUnderAnotherLayout) {
