@@ -156,8 +156,9 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
 
   const Json result = object_in(read_tail(folder / "result.json", UINT32_MAX));
   const std::string status = result.value("status", "");
-  const std::string log = without_folder(read_tail(log_file, 1 << 14), experiment.source),
-                    error = std::string(trimmed(one_line(error_in(log))));
+  const std::string log = without_folder(read_tail(log_file, 1 << 14), experiment.source);
+  // The last, since a recipe may print such lines too.
+  const std::string error(trimmed(one_line(error_in(log.substr(log.rfind("\nerror: ") + 1)))));
   if (error.find("cannot write") != std::string::npos || error.find("No space left") != std::string::npos)
     fail("{}", error);
   if (!status.empty() && result.at("conditions").at("corpus") != protocol_.corpus)
