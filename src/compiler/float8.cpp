@@ -69,16 +69,17 @@ class Quantizer {
       const Treatment treatment = treatment_of(product, i, options_.scaling);
       Dims summed(inner);
       std::iota(summed.begin(), summed.end(), i == 0 ? rows : 0);
-      origin_ = node.origin;
+      Origin origin = node.origin;
       // The input's gradient reads this one too, and must not depend on work that may be put off.
-      if (treatment.dtype == DType::e5m2) origin_.phase = Phase::backward;
+      if (treatment.dtype == DType::e5m2) origin.phase = Phase::backward;
+      out_.set_origin(origin);
       const Quantized operand = quantize_below_views(node.inputs[i], summed, treatment);
       node.inputs[i] = operand.values;
       Dims of_result = node.shape;
       std::fill_n(of_result.begin() + (i == 0 ? rows : 0), i == 0 ? node.rank() - rows : rows, 1);
       units.at(i) = out_.reshape(operand.unit, treatment.by_lines ? of_result : Dims{});
     }
-    origin_ = node.origin;
+    out_.set_origin(node.origin);
     const NodeId sums = out_.add(node);
     if (options_.scaling == Scaling::tensorwise) return times(sums, times(units[0], units[1]));
     return times(times(sums, units[0]), units[1]);
@@ -103,23 +104,20 @@ class Quantizer {
       for (int64_t& axis : summed) axis = node.ints[axis];
     }
     auto [values, unit] = quantize_below_views(node.inputs[0], summed, treatment);
-    values = add(node.op, out_.node(values).dtype, node.shape, {values}, node.ints);
-    if (!treatment.by_lines) return {values, unit};
-    Dims turned;
-    for (const int64_t axis : node.ints) turned.push_back(out_.node(unit).shape[axis]);
-    return {values, add(Op::permute, DType::f32, turned, {unit}, node.ints)};
+    values = out_.make(node.op, out_.node(values).dtype, node.shape, {values}, node.ints);
+    return {values, treatment.by_lines ? out_.permuted(unit, node.ints) : unit};
   }
 
   Quantized quantize(NodeId x, const Dims& summed, const Treatment& treatment) {
-    x = cast(x, DType::f32);
+    x = out_.as(x, DType::f32);
     NodeId size = largest_over(apply(ScalarOp::abs, {x}), summed);
     if (!treatment.by_lines) size = out_.reshape(size, {});
     size = apply(ScalarOp::maximum, {size, number(kLeastSize)});
     const double limit = treatment.dtype == DType::e4m3 ? 448 : 57344;
     const auto [scale, unit] =
         options_.scaling == Scaling::tensorwise ? exact_scale(limit, size) : power_of_two_scale(limit, size);
-    const NodeId values = cast(times(x, scale), treatment.dtype);
-    return {cast(values, widened_.value_or(treatment.dtype)), unit};
+    const NodeId values = out_.as(times(x, scale), treatment.dtype);
+    return {out_.as(values, widened_.value_or(treatment.dtype)), unit};
   }
 
   // The last axis goes first and alone, which can be done a block of rows at a time.
@@ -131,7 +129,7 @@ class Quantizer {
       Dims shape = out_.node(x).shape;
       std::fill(shape.begin() + first, shape.begin() + last, 1);
       if (shape != out_.node(x).shape)
-        x = add(Op::reduce, DType::f32, shape, {x}, {static_cast<int64_t>(ReduceOp::max), first, last});
+        x = out_.make(Op::reduce, DType::f32, shape, {x}, {static_cast<int64_t>(ReduceOp::max), first, last});
       end = begin;
     }
     return x;
@@ -156,27 +154,20 @@ class Quantizer {
             apply(ScalarOp::where, {is_too_large, times(inverse, two), inverse})};
   }
 
-  NodeId add(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}) {
-    return out_.add({op, dtype, std::move(shape), std::move(inputs), std::move(ints), 0, origin_});
-  }
-  NodeId number(double value) { return out_.add({.op = Op::constant, .value = value, .origin = origin_}); }
-  NodeId cast(NodeId x, DType dtype) {
-    return out_.node(x).dtype == dtype ? x : add(Op::cast, dtype, out_.node(x).shape, {x});
-  }
+  NodeId number(double value) { return out_.constant(DType::f32, value); }
   NodeId times(NodeId a, NodeId b) { return apply(ScalarOp::multiply, {a, b}); }
   // One of the inputs has the result's shape.
   NodeId apply(ScalarOp op, const std::vector<NodeId>& inputs) {
     const auto extent = [&](NodeId id) { return std::pair(out_.node(id).elements(), out_.node(id).rank()); };
     const DType dtype = scalar_op(op).typing == Typing::comparison ? DType::boolean : DType::f32;
-    return add(Op::scalar, dtype, out_.node(std::ranges::max(inputs, {}, extent)).shape, inputs,
-               {static_cast<int64_t>(op)});
+    return out_.make(Op::scalar, dtype, out_.node(std::ranges::max(inputs, {}, extent)).shape, inputs,
+                     {static_cast<int64_t>(op)});
   }
 
   const Function& function_;
   const Float8Options& options_;
   std::optional<DType> widened_;
   Rewriter out_;
-  Origin origin_;  // Of the nodes being added.
   std::map<std::tuple<NodeId, Dims, DType, bool>, Quantized> known_;
 };
 

@@ -31,6 +31,24 @@ NodeId Rewriter::sum(NodeId a, NodeId b) {
   return derive(Op::scalar, {b, a}, node(a).shape, {static_cast<int64_t>(ScalarOp::add)});
 }
 
+NodeId Rewriter::make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints, double value) {
+  return add({op, dtype, std::move(shape), std::move(inputs), std::move(ints), value, origin_});
+}
+
+NodeId Rewriter::constant(DType dtype, double value) {
+  return as(make(Op::constant, is_float(dtype) ? DType::f32 : DType::i32, {}, {}, {}, value), dtype);
+}
+
+NodeId Rewriter::as(NodeId x, DType dtype) {
+  return node(x).dtype == dtype ? x : make(Op::cast, dtype, node(x).shape, {x});
+}
+
+NodeId Rewriter::permuted(NodeId x, const Dims& order) {
+  Dims shape;
+  for (const int64_t axis : order) shape.push_back(node(x).shape[axis]);
+  return make(Op::permute, node(x).dtype, shape, {x}, order);
+}
+
 Function Rewriter::finish() {
   Function result{source_.name,    std::move(nodes_),   source_.inputs,
                   source_.outputs, source_.assignments, source_.effects};

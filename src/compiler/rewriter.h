@@ -27,12 +27,20 @@ class Rewriter {
   NodeId reshape(NodeId x, const Dims& shape) { return node(x).shape == shape ? x : derive(Op::reshape, {x}, shape); }
   NodeId sum(NodeId a, NodeId b);
 
+  // These give their nodes the origin that was last set, and not that of an input.
+  void set_origin(Origin origin) { origin_ = origin; }
+  NodeId make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}, double value = 0);
+  NodeId constant(DType dtype, double value);
+  NodeId as(NodeId x, DType dtype);
+  NodeId permuted(NodeId x, const Dims& order);
+
   Function finish();
 
  private:
   const Function& source_;
   std::vector<NodeId> replacements_;
   std::vector<Node> nodes_;
+  Origin origin_;
 };
 
 inline NodeId count_nodes(const Function& function) { return static_cast<NodeId>(function.nodes.size()); }

@@ -12,30 +12,12 @@ Dims ints_of(CollectiveKind kind, RankGroup group, int64_t units = 1, bool overw
 
 }  // namespace
 
-NodeId RankRewriter::make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints, double value) {
-  return add({op, dtype, std::move(shape), std::move(inputs), std::move(ints), value, origin_});
-}
-
-NodeId RankRewriter::constant(DType dtype, double value) {
-  return as(make(Op::constant, is_float(dtype) ? DType::f32 : DType::i32, {}, {}, {}, value), dtype);
-}
-
 NodeId RankRewriter::filled(DType dtype, const Dims& shape, double value) {
   return shape.empty() ? constant(dtype, value) : make(Op::broadcast, dtype, shape, {constant(dtype, value)});
 }
 
-NodeId RankRewriter::as(NodeId x, DType dtype) {
-  return node(x).dtype == dtype ? x : make(Op::cast, dtype, node(x).shape, {x});
-}
-
 NodeId RankRewriter::shaped(NodeId x, const Dims& shape) {
   return node(x).shape == shape ? x : make(Op::reshape, node(x).dtype, shape, {x});
-}
-
-NodeId RankRewriter::permuted(NodeId x, const Dims& order) {
-  Dims shape;
-  for (const int64_t axis : order) shape.push_back(node(x).shape[axis]);
-  return make(Op::permute, node(x).dtype, shape, {x}, order);
 }
 
 NodeId RankRewriter::swapped(NodeId x, int axis, int other) {

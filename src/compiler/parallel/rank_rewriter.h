@@ -10,14 +10,9 @@ namespace scoria {
 class RankRewriter : public Rewriter {
  public:
   using Rewriter::Rewriter;
-  void set_origin(Origin origin) { origin_ = origin; }
 
-  NodeId make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}, double value = 0);
-  NodeId constant(DType dtype, double value);
   NodeId filled(DType dtype, const Dims& shape, double value);
-  NodeId as(NodeId x, DType dtype);
   NodeId shaped(NodeId x, const Dims& shape);
-  NodeId permuted(NodeId x, const Dims& order);
   NodeId swapped(NodeId x, int axis, int other);
   NodeId slice(NodeId x, int axis, int64_t start, int64_t length);
   NodeId concat(const std::vector<NodeId>& pieces, int axis);
@@ -32,9 +27,6 @@ class RankRewriter : public Rewriter {
   NodeId all_reduce_in_place(NodeId x, RankGroup group);
   NodeId send(NodeId x, int from, int to);
   NodeId receive(const Node& like, int from, int to);
-
- private:
-  Origin origin_;
 };
 
 }  // namespace scoria
