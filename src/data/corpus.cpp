@@ -16,7 +16,7 @@ constexpr size_t kMostBytesCheckedAtOnce = 256 << 20;
 
 struct Header {
   std::array<char, 8> magic;
-  uint32_t version, token_bytes;
+  uint32_t format, token_bytes;
   uint64_t table_offset, chunks;
   uint64_t checksum;  // Of the fields above, the table and the tokenizer.
 };
@@ -137,10 +137,8 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
   const std::string_view bytes = file->bytes();
   if (bytes.size() < sizeof(Header) || !bytes.starts_with(kMagic)) refuse_as_damaged(path);
   const auto header = read_at<Header>(bytes.begin());
-  if (header.version > kCorpusFormat.number) {
-    refuse("{}: the corpus is damaged, or has format {} from a newer Scoria; upgrade, or run scoria prepare again",
-           path.string(), header.version);
-  }
+  // Before the checksum, which a newer format may compute otherwise.
+  kCorpusFormat.check(path, int64_t{header.format});
   if (header.table_offset > bytes.size() || checksum_of(header, bytes.substr(header.table_offset)) != header.checksum)
     refuse_as_damaged(path);
   const std::string_view tail = bytes.substr(header.table_offset);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "data/table_file.h"
 #include "data/text_reader.h"
+#include "data/unicode.h"
 
 namespace scoria {
 namespace {
@@ -26,7 +27,7 @@ class Records {
   Records(const Path& file, char delimiter) : file_(file), reader_(file), delimiter_(delimiter) {}
 
   void skip_to_line(int64_t line) {
-    while (line_ + 1 < line && next_line()) {
+    while (reader_.line_number() + 1 < line && next_line()) {
     }
   }
 
@@ -34,16 +35,17 @@ class Records {
   bool next(Record& record, bool joins_lines = true) {
     do {
       if (!next_line()) return false;
-      record.line = line_;
+      record.line = reader_.line_number();
       record.cells.clear();
       for (bool has_more = true; has_more; rest_.remove_prefix(has_more ? 1 : 0)) {
         if (record.cells.size() == kMostColumns)
-          refuse("{}:{}: the row has more than {} cells", file_.string(), line_, with_commas(kMostColumns));
+          refuse("{}:{}: the row has more than {} cells", file_.string(), reader_.line_number(),
+                 with_commas(kMostColumns));
         read_cell(record.cells.emplace_back(), joins_lines);
         has_more = !rest_.empty();
       }
     } while (record.filled_cells() == 0);
-    record.last_line = line_;
+    record.last_line = reader_.line_number();
     return true;
   }
 
@@ -51,8 +53,7 @@ class Records {
   bool next_line() {
     const std::optional<std::string_view> line = reader_.next_whole_line(kLongestRow);
     if (!line) return false;
-    line_ = reader_.line_number();
-    rest_ = line->substr(line->starts_with("\xef\xbb\xbf") ? 3 : 0);
+    rest_ = without_byte_order_mark(*line);
     return true;
   }
 
@@ -67,7 +68,7 @@ class Records {
   }
 
   void read_quoted(std::string& cell, bool joins_lines) {
-    const int64_t first_line = line_;
+    const int64_t first_line = reader_.line_number();
     rest_.remove_prefix(1);
     while (true) {
       const size_t quote = std::min(rest_.find('"'), rest_.size());
@@ -90,7 +91,6 @@ class Records {
   TextReader reader_;
   char delimiter_;
   std::string_view rest_;
-  int64_t line_ = 0;
 };
 
 struct HeaderRow {

@@ -11,6 +11,7 @@
 #include "base/module.h"
 #include "base/text.h"
 #include "data/parquet/parquet.h"
+#include "data/table_file.h"
 #include "data/text_reader.h"
 #include "data/unicode.h"
 
@@ -29,8 +30,7 @@ Format format_by_name(const Path& file, bool was_named) {
                                                       {".ndjson", Format::json_lines}, {".txt", Format::text},
                                                       {".text", Format::text},         {".md", Format::text},
                                                       {".markdown", Format::text},     {".rst", Format::text}};
-  std::string name = file.filename();
-  name = lower_case(name);
+  const std::string name = lower_case(file.filename().string());
   const bool is_compressed = name.ends_with(".gz") || name.ends_with(".zst") || name.ends_with(".zstd");
   const std::string extension = (is_compressed ? Path(name).stem() : Path(name)).extension();
   // In a folder, a plain .json is most often a dataset's description.
@@ -64,8 +64,8 @@ class ChunkMaker {
 }
 
 void read_parquet(const Path& file, const ReadOptions& options, ChunkMaker& chunks) {
-  static const auto read = reinterpret_cast<decltype(&scoria_read_parquet)>(
-      Module(module_directory() / "parquet.so").find("scoria_read_parquet"));
+  decltype(&scoria_read_parquet) read = nullptr;
+  Module(module_directory() / "parquet.so").bind(read, "scoria_read_parquet");
   ParquetRequest request{.file = file, .column = options.text_column};
   request.on_text = [&](std::string_view text) {
     const bool is_valid = is_utf8(text);
@@ -201,7 +201,7 @@ std::vector<Path> list_input_files(const std::vector<Path>& paths) {
 
 bool read_documents(const Path& file, const ReadOptions& options, const std::function<bool(Chunk)>& take) {
   Format format = format_by_name(file, true);
-  if (format == Format::unknown && MappedFile(file).bytes().starts_with("PAR1")) format = Format::parquet;
+  if (format == Format::unknown && is_parquet(file)) format = Format::parquet;
   ChunkMaker chunks(take);
   (format == Format::parquet      ? read_parquet
    : format == Format::json_lines ? read_json_lines

@@ -29,11 +29,9 @@ class Lines {
     while (file_ < files_.size()) {
       if (!reader_) reader_.emplace(files_[file_]);
       const std::optional<std::string_view> line = reader_->next_whole_line(kLongestRow);
-      ++line_;
       if (line && line_content(*line).empty()) continue;
       if (line) return read_line(line_content(*line), read);
       reader_.reset();
-      line_ = 0;
       ++file_;
     }
     return false;
@@ -41,7 +39,7 @@ class Lines {
 
   double fraction_read() const { return static_cast<double>(file_) / static_cast<double>(files_.size()); }
   std::string place() const {
-    return file_ < files_.size() ? fmt::format("{}:{}", files_[file_].string(), line_) : files_.back().string();
+    return reader_ ? fmt::format("{}:{}", files_[file_].string(), reader_->line_number()) : files_.back().string();
   }
 
  private:
@@ -55,7 +53,6 @@ class Lines {
 
   const std::vector<Path>& files_;
   size_t file_ = 0;
-  int64_t line_ = 0;
   std::optional<TextReader> reader_;
 };
 

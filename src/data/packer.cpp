@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <sstream>
 
 #include "base/error.h"
@@ -76,7 +77,10 @@ void Packer::restore(std::string_view position) {
   std::istringstream numbers{std::string(position)};
   numbers >> arrived_;
   pool_.clear();
-  for (int64_t arrival = 0; numbers >> arrival;) add_to_pool(arrival);
+  const std::vector<int64_t> pooled(std::istream_iterator<int64_t>(numbers), {});
+  if (arrived_ < 0 || std::ranges::any_of(pooled, [&](int64_t arrival) { return arrival < 0 || arrival >= arrived_; }))
+    refuse("the checkpoint's position in the corpus is damaged");
+  for (const int64_t arrival : pooled) add_to_pool(arrival);
 }
 
 }  // namespace scoria

@@ -51,7 +51,8 @@ Conventions conventions_for(const TokenizerSource& source, size_t ranks, int32_t
   const std::string contractions = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", start = R"([^\r\n\p{L}\p{N}]?)";
   const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
   Conventions known;
-  if (ranks == 50256 || ranks == 50280) {  // r50k_base, p50k_base
+  // p50k_base leaves a gap for its special token. In as many ranks without one, that id is text.
+  if (ranks == 50256 || (ranks == 50280 && first_free_id == 50281)) {  // r50k_base, p50k_base
     known = {R"('(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++\z|\s+(?!\S)|\s)",
              {{50256, "<|endoftext|>"}}};
   } else if (ranks == 100256) {  // cl100k_base

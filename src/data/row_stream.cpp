@@ -53,7 +53,7 @@ class BlockReader {
       if (end > 0) return std::exchange(rest_, more.substr(end)).append(more, 0, end);
       rest_ += more;
       if (rest_.size() > kLongestRow)
-        refuse("{}:{}: the line is longer than 16 MB", options_.files[file_].string(), line_);
+        refuse("{}:{}: the line is longer than {} MB", options_.files[file_].string(), line_, kLongestRow >> 20);
     }
   }
 

@@ -4,12 +4,12 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/unicode.h"
+#include "data/written_number.h"
 
 namespace scoria {
 namespace {
@@ -89,10 +89,7 @@ class RowParser {
 
   static std::optional<double> number_in(std::string_view text) {
     if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-    double value = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-    if (error == std::errc::invalid_argument || end != text.data() + text.size()) return std::nullopt;
-    return error == std::errc() ? value : std::strtod(std::string(text).c_str(), nullptr);
+    return plain_number(text);
   }
 
   void set_dense(int index, std::string_view text, std::optional<double> value) const {
@@ -236,7 +233,7 @@ class RowParser {
 }  // namespace
 
 std::string_view line_content(std::string_view line) {
-  if (line.starts_with("\xef\xbb\xbf")) line.remove_prefix(3);
+  line = without_byte_order_mark(line);
   return std::ranges::all_of(line, is_space) ? std::string_view() : line;
 }
 

@@ -11,7 +11,7 @@ namespace scoria {
 
 enum class RowFormat : uint8_t { slots, criteo, numbers };
 
-// Without a byte-order mark, which files that were joined have in their middle too. Empty if it is blank.
+// Without a byte-order mark. Empty if it is blank.
 std::string_view line_content(std::string_view line);
 // For a message.
 std::string quoted_excerpt(std::string_view text);

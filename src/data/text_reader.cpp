@@ -140,7 +140,7 @@ std::string TextReader::next_block() {
     undecoded_ = undecoded_.empty() ? std::move(more) : undecoded_ + more;
     std::string text = encoding_ == Encoding::wide ? decode_wide(is_last) : decode_narrow(is_last);
     if (text.find('\0') != std::string::npos) refuse("{}: not text: it holds NUL bytes", file_.string());
-    if (std::exchange(is_at_start_, false) && text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+    if (std::exchange(is_at_start_, false) && text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
     if (line_ends_ == LineEnds::unified) unify_line_ends(text);
     if (!text.empty() || is_last) return text;
   }

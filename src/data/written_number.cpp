@@ -19,6 +19,13 @@ size_t length_of_separator(std::string_view text, char mark) {
 
 }  // namespace
 
+std::optional<double> plain_number(std::string_view text) {
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error == std::errc::invalid_argument || end != text.data() + text.size()) return std::nullopt;
+  return error == std::errc() ? value : std::strtod(std::string(text).c_str(), nullptr);
+}
+
 std::optional<double> written_number(std::string_view text, char mark) {
   std::string plain;
   for (const std::string_view sign : {"+", "-", "\u2212"}) {
@@ -40,10 +47,7 @@ std::optional<double> written_number(std::string_view text, char mark) {
   if (mark == ',' && text.find('.') != std::string_view::npos) return std::nullopt;
   plain += text;
   std::ranges::replace(plain, mark, '.');
-  double value = 0;
-  const auto [end, error] = std::from_chars(plain.data(), plain.data() + plain.size(), value);
-  if (error == std::errc::invalid_argument || end != plain.data() + plain.size()) return std::nullopt;
-  return error == std::errc() ? value : std::strtod(plain.c_str(), nullptr);
+  return plain_number(plain);
 }
 
 }  // namespace scoria
