@@ -4,6 +4,7 @@
 
 #include "base/formats.h"
 #include "base/text.h"
+#include "rec/adam.h"
 #include "train/agreement.h"
 #include "train/checkpoint_folders.h"
 
@@ -28,12 +29,20 @@ bool is_checkpoint_name(const std::string& name) {
 bool is_of_model(const StateInfo& state) { return state.kind != StateKind::temporary && state.parameter < 0; }
 bool is_of_optimizer(const StateInfo& state) { return state.kind == StateKind::saved && state.parameter >= 0; }
 
+bool has_whole_epochs(const SavedRun& run) {
+  const auto is_result = [](const Json& epoch) { return epoch.contains("epoch"); };
+  return run.epochs.is_array() && std::ranges::all_of(run.epochs, is_result) &&
+         run.best_epoch < std::ssize(run.epochs) &&
+         (run.best_epoch < 0 || run.epochs[run.best_epoch].contains("validation"));
+}
+
 bool is_whole(const SavedRun& run) {
   const auto has_buckets = [](const BucketedAuc& auc) {
     return auc.positives.size() == BucketedAuc::kBuckets && auc.negatives.size() == BucketedAuc::kBuckets;
   };
-  return run.settings.is_object() && run.epochs.is_array() && run.best_epoch < std::ssize(run.epochs) &&
-         run.curve.run_length > 0 && std::ssize(run.curve.sums) == ceil_div(run.curve.steps, run.curve.run_length) &&
+  return run.settings.is_object() && has_whole_epochs(run) && run.pending_steps >= 0 &&
+         run.pending_steps <= std::min<int64_t>(run.steps, kMostPendingSteps) && run.curve.run_length > 0 &&
+         std::ssize(run.curve.sums) == ceil_div(run.curve.steps, run.curve.run_length) &&
          std::ranges::all_of(run.current.aucs, has_buckets);
 }
 

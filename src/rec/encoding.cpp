@@ -56,11 +56,15 @@ void Encoding::save(const Path& folder) const { write_file(folder / kEncodingFil
 
 Encoding Encoding::load(const Path& folder) {
   const Path file = folder / kEncodingFile;
+  const auto is_written = [](const Column& column) {
+    return column.is_dense || (column.is_sparse && !column.categories.empty());
+  };
   try {
-    return kColumnsFormat.read(file);
-  } catch (const Json::exception&) {
-    refuse("{}: damaged, or not written by scoria rec convert", file.string());
+    Encoding encoding = kColumnsFormat.read(file);
+    if (std::ranges::any_of(encoding.columns, is_written)) return encoding;
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): refused below.
   }
+  refuse("{}: damaged, or not written by scoria rec convert", file.string());
 }
 
 Encoder::Encoder(const Encoding& encoding) : encoding_(encoding) {

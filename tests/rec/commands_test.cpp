@@ -165,6 +165,19 @@ TEST_F(Rec, SavingHarmsNothingThatIsThere) {
   EXPECT_THAT(refusal(small("infer", "out")), HasSubstr("from a newer Scoria"));
 }
 
+TEST_F(Rec, ARecordThatContradictsItselfIsRefusedAsDamaged) {
+  result_of(small("train", "out", "--stop-after 3"));
+  const Path file = folder_ / "out/resume/checkpoint.json";
+  const Json whole = Json::parse(read_file(file));
+  for (const char* damage : {R"({"epochs": [{}]})", R"({"epochs": [{"epoch": 0}], "best_epoch": 0})",
+                             R"({"pending_steps": -1})", R"({"pending_steps": 4})"}) {
+    Json record = whole;
+    record.update(Json::parse(damage));
+    put(file, record.dump());
+    EXPECT_THAT(refusal(small("train", "out", "--resume")), HasSubstr("checkpoint.json: damaged")) << damage;
+  }
+}
+
 TEST_F(Rec, ALossThatIsNotFiniteStopsTheRunWithItsPlace) {
   put_config(slot_rows(4) + "click:0 dense_feature:3e38 dense_feature:3e38 1:1 2:1 3:1\n" + slot_rows(4), "deepfm");
   const ProcessResult result = attempt(rec("train -m deepfm/config.yaml"));

@@ -198,6 +198,15 @@ TEST_F(Convert, AMissingNumberIsMarkedAndNotTakenForZero) {
             "click:1 dense_feature:0 1:1\nclick:1 dense_feature:-11.5 1:2\n");
 }
 
+TEST_F(Convert, AnEncodingWithNoColumnsIsRefusedAsDamaged) {
+  convert(written(visits()));
+  const Path earlier = out_;
+  Json encoding = Json::parse(read_file(earlier / "columns.json"));
+  encoding["columns"] = Json::array();
+  put(earlier / "columns.json", encoding.dump());
+  EXPECT_THAT(error_for(written(visits()), {.like = earlier}), HasSubstr("columns.json: damaged"));
+}
+
 TEST_F(Convert, NumbersWithAUnitDrawAWarning) {
   put(folder_ / "visits.csv", replace_all(written(visits()), ".25", ".25 €"));
   EXPECT_THAT(attempt(rec("convert visits.csv --label bought --out data")).errors,
