@@ -7,6 +7,7 @@
 #include "rec/adam.h"
 #include "train/agreement.h"
 #include "train/checkpoint_folders.h"
+#include "train/language_model.h"
 
 namespace scoria::rec {
 
@@ -46,6 +47,23 @@ bool is_whole(const SavedRun& run) {
          std::ranges::all_of(run.current.aucs, has_buckets);
 }
 
+// This rank's part of the given state.
+std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
+                                      const std::function<bool(const StateInfo&)>& is_wanted) {
+  std::vector<TensorSource> tensors;
+  for (const StateInfo& state : program.state) {
+    if (is_wanted(state) && shards.at(state.name).is_primary)
+      tensors.push_back(source_of(session, session.plan().state.at(state.name)));
+  }
+  return tensors;
+}
+
+// "model.safetensors", or among several ranks "model-00002-of-00008.safetensors".
+std::string own_file_name(const std::string& stem) {
+  const World& world = World::current();
+  return stem + (world.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", world.rank(), world.size())) + ".safetensors";
+}
+
 // Every rank learns of a failure on any.
 void on_all_ranks(const std::string& own_failure, const std::string& what) {
   const std::string failure = std::ranges::max(World::current().exchange(own_failure), {}, &std::string::size);
@@ -82,12 +100,16 @@ std::string latest_of(const std::map<std::string, SavedRun>& runs) {
   return std::ranges::max_element(runs, {}, [](const auto& entry) { return entry.second.sequence; })->first;
 }
 
+void refuse_pickles_in(const Path& checkpoint) {
+  if (std::error_code error; fs::exists(checkpoint / "rec.pdparams", error))
+    refuse("{}: it has PaddlePaddle's pickles, which Scoria does not read; train the model here", checkpoint.string());
+}
+
 void load_checkpoint(const Path& path, const Program& program, const Shards& shards, Session& session,
                      bool with_optimizer) {
   std::error_code error;
   const bool is_ours = fs::exists(path / kRecord, error);
-  if (!is_ours && fs::exists(path / "rec.pdparams", error))
-    refuse("{}: it has PaddlePaddle's pickles, which Scoria does not read; train the model here", path.string());
+  if (!is_ours) refuse_pickles_in(path);
   if (is_ours && !with_optimizer && read_saved_run(path).pending_steps > 0)
     refuse("{}: an unfinished epoch is only for --resume; name an epoch's folder", path.string());
   const StoredTensors tensors(path);
@@ -104,19 +126,20 @@ void load_checkpoint(const Path& path, const Program& program, const Shards& sha
   }
 }
 
-std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
-                                      const std::function<bool(const StateInfo&)>& is_wanted) {
-  std::vector<TensorSource> tensors;
-  for (const StateInfo& state : program.state) {
-    if (is_wanted(state) && shards.at(state.name).is_primary)
-      tensors.push_back(source_of(session, session.plan().state.at(state.name)));
+void save_gradients(const Path& folder, const Program& program, const Shards& shards, Session& session) {
+  std::vector<TensorSource> tensors = own_tensors(
+      program, shards, session, [](const StateInfo& state) { return state.name.starts_with(kAppliedPrefix); });
+  Shards renamed;
+  for (TensorSource& tensor : tensors) {
+    const Shard& shard = shards.at(tensor.name);
+    renamed[tensor.name.erase(0, kAppliedPrefix.size())] = shard;
   }
-  return tensors;
-}
-
-std::string own_file_name(const std::string& stem) {
-  const World& world = World::current();
-  return stem + (world.size() == 1 ? "" : fmt::format("-{:05}-of-{:05}", world.rank(), world.size())) + ".safetensors";
+  make_directories(folder / "inputs");
+  write_shards(folder / own_file_name("gradients"), tensors, renamed);
+  std::vector<TensorSource> inputs;
+  for (const auto& [name, slot] : session.plan().functions.at("micro_step").inputs)
+    inputs.push_back(source_of(session, slot));
+  if (is_first_rank()) write_safetensors(folder / "inputs" / "inputs.safetensors", inputs, {});
 }
 
 CheckpointWriter::CheckpointWriter(Path folder) : folder_(std::move(folder)) {

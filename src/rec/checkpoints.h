@@ -37,15 +37,14 @@ std::map<std::string, SavedRun> saved_runs_in(const Path& folder);
 // The name of the one that was saved last. `runs` is not empty.
 std::string latest_of(const std::map<std::string, SavedRun>& runs);
 
+// Does nothing unless PaddleRec has saved there.
+void refuse_pickles_in(const Path& checkpoint);
 // `path` may also be a safetensors file. Without `with_optimizer`, it takes weights and running statistics.
 void load_checkpoint(const Path& path, const Program& program, const Shards& shards, Session& session,
                      bool with_optimizer);
 
-// This rank's part of the given state.
-std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
-                                      const std::function<bool(const StateInfo&)>& is_wanted);
-// "model.safetensors", or among several ranks "model-00002-of-00008.safetensors".
-std::string own_file_name(const std::string& stem);
+// Those of the last step, with the first rank's inputs, so that another program can repeat it.
+void save_gradients(const Path& folder, const Program& program, const Shards& shards, Session& session);
 
 // All ranks call each method together.
 class CheckpointWriter {

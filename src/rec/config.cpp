@@ -191,7 +191,7 @@ void Config::warn_of(const std::string& key, const std::vector<std::string>& kno
   std::vector<std::string> ends(known.size());
   std::ranges::transform(known, ends.begin(), last_part);
   const auto near = std::ranges::find(ends, closest_match(last_part(key), ends));
-  warn("{}: {} does not read this key{}", place_of(key), Path(model_).filename().string(),
+  warn("{}: {} does not read this key{}", place_of(key), model_name(),
        near == ends.end() ? "" : "; did you mean " + known[near - ends.begin()] + "?");
 }
 

@@ -19,6 +19,8 @@ class Config {
   const Path& file() const { return file_; }
   // The stock model's name, or the path of a user's file.
   const std::string& model() const { return model_; }
+  // Without a file's folder.
+  std::string model_name() const { return Path(model_).filename(); }
   bool is_stock() const { return !model_.ends_with(".cpp"); }
   bool is_demo() const { return is_demo_; }
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "data/text_reader.h"
+#include "rec/batch_inputs.h"
 #include "rec/log.h"
 
 namespace scoria::rec {

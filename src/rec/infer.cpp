@@ -43,15 +43,13 @@ std::vector<int64_t> epochs_to_score(const Config& config, const Path& folder,
 std::map<std::string, SavedRun> saved_for(const Setup& setup, const Path& folder) {
   std::map<std::string, SavedRun> saved = saved_runs_in(folder);
   saved.erase(kUnfinishedEpoch);
-  if (std::error_code error; saved.empty()) {
-    refuse("{}: {}", folder.string(),
-           fs::exists(folder / "0/rec.pdparams", error)
-               ? "it has PaddlePaddle's pickles, which Scoria does not read; train the model here"
-               : "there is no trained model here; run scoria rec train, or set runner.infer_load_path");
+  if (saved.empty()) {
+    refuse_pickles_in(folder / "0");
+    refuse("{}: there is no trained model here; run scoria rec train, or set runner.infer_load_path", folder.string());
   }
   const SavedRun& latest = saved.at(latest_of(saved));
-  if (const std::string name = Path(setup.config.model()).filename(); latest.model != name && setup.config.is_stock())
-    refuse("{}: it holds the model {}, not {}", folder.string(), latest.model, name);
+  if (setup.config.is_stock() && latest.model != setup.config.model())
+    refuse("{}: it holds the model {}, not {}", folder.string(), latest.model, setup.config.model());
   for (const HyperInfo& hyper : setup.model.program.hypers) {
     const std::string key = "hyper_parameters." + hyper.name;
     if (const Json trained = latest.settings.value(key, Json(hyper.value)); trained != hyper.value && is_first_rank())
@@ -119,7 +117,7 @@ Outcome infer(const ModelOptions& model, const InferOptions& options) {
   predictions->commit();
   const std::string failure =
       failure_of([&] { write_file(report_file, report_page(saved.at(latest_of(saved)), scored, curves)); });
-  const Json result{{"model", Path(config.model()).filename().string()},
+  const Json result{{"model", config.model_name()},
                     {"epochs", scored},
                     {"predictions", predictions_file.string()},
                     {"report", failure.empty() ? Json(report_file.string()) : Json()},

@@ -36,7 +36,4 @@ class Setup {
   std::optional<TemporaryDirectory> demo_;
 };
 
-// Sets a function's inputs to this rank's rows of a batch of `rows`.
-void feed_batch(const RowBatch& batch, int64_t rows, Session& session, const std::string& function);
-
 }  // namespace scoria::rec

@@ -5,6 +5,7 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "rec/adam.h"
+#include "rec/batch_inputs.h"
 #include "rec/checkpoints.h"
 #include "rec/evaluation.h"
 #include "rec/log.h"
@@ -65,12 +66,12 @@ class Trainer final : TrainingLoop {
         drops_last_(config_.flag("runner.drop_last")),
         probabilities_(setup.request.train_batch * setup.shape().labels.size()),
         run_{.run = digest(std::to_string(unix_time()) + host_name()),
-             .model = model_name(),
+             .model = config_.model_name(),
              .data = data.fingerprint(),
              .settings = deciding_settings(setup)} {}
 
   Outcome run() {
-    note("{}: {} parameters, batches of {}, {} Adam, in {} on {}{}", model_name(),
+    note("{}: {} parameters, batches of {}, {} Adam, in {} on {}{}", config_.model_name(),
          with_commas(count_parameters(program_)), setup_.request.train_batch,
          setup_.request.is_lazy ? "lazy" : "every-row", setup_.precision(), device_.description(),
          World::current().size() > 1 ? ", " + count_of(World::current().size(), "rank") : "");
@@ -87,7 +88,6 @@ class Trainer final : TrainingLoop {
   }
 
  private:
-  std::string model_name() const { return Path(config_.model()).filename(); }
   int64_t epoch() const { return std::ssize(run_.epochs); }
 
   bool has_stalled() const {
@@ -189,7 +189,8 @@ class Trainer final : TrainingLoop {
     if (std::exchange(timings_, nullptr) != nullptr) trace_.end_step();
     if (run_.current.batches % print_interval_ == 0) log_batch();
     ++run_.current.batches;
-    if (!options_.gradients_folder.empty() && losses_.size() == 1) save_gradients();
+    if (!options_.gradients_folder.empty() && losses_.size() == 1)
+      save_gradients(options_.gradients_folder, program_, shards_, session_);
     // By the first rank's clock, so that all agree.
     if (unsaved_seconds_ += step.seconds; unsaved_seconds_ >= options_.checkpoint_seconds) {
       run_.current.seconds += clock_.seconds();
@@ -284,24 +285,6 @@ class Trainer final : TrainingLoop {
     unsaved_seconds_ = 0;
   }
 
-  // With the first rank's inputs, so that another program can repeat the step.
-  void save_gradients() {
-    std::vector<TensorSource> tensors = own_tensors(
-        program_, shards_, session_, [](const StateInfo& state) { return state.name.starts_with(kAppliedPrefix); });
-    Shards shards;
-    for (TensorSource& tensor : tensors) {
-      const Shard& shard = shards_.at(tensor.name);
-      shards[tensor.name.erase(0, kAppliedPrefix.size())] = shard;
-    }
-    const Path folder = options_.gradients_folder;
-    make_directories(folder / "inputs");
-    write_shards(folder / own_file_name("gradients"), tensors, shards);
-    std::vector<TensorSource> inputs;
-    for (const auto& [name, slot] : session_.plan().functions.at("micro_step").inputs)
-      inputs.push_back(source_of(session_, slot));
-    if (is_first_rank()) write_safetensors(folder / "inputs" / "inputs.safetensors", inputs, {});
-  }
-
   Outcome stop() {
     if (run_.steps > saved_steps_) save(kUnfinishedEpoch);
     if (bad_row_) throw Error(*bad_row_);
@@ -314,7 +297,7 @@ class Trainer final : TrainingLoop {
   Outcome conclude(const char* status, std::string error) {
     if (options_.traces) note("{}", trace_.table());
     Json result{{"status", status},
-                {"model", model_name()},
+                {"model", config_.model_name()},
                 {"epochs", run_.epochs},
                 {"best_epoch", run_.best_epoch >= 0 ? Json(run_.best_epoch) : Json()},
                 {"num_steps", run_.steps},
