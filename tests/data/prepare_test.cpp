@@ -232,7 +232,9 @@ TEST_F(Prepare, AnyDamagedByteIsDetected) {
   for (size_t at = 0; at < whole.size(); at += at < 48 ? 1 : 37) {
     std::string bytes = whole;
     bytes[at] ^= 2;
-    ASSERT_THAT(error_with(bytes), HasSubstr("damaged/corpus.bin: the corpus is damaged")) << at;
+    const bool raises_format = at >= 8 && at < 12;
+    const std::string fault = raises_format ? "has format" : "is damaged";
+    ASSERT_THAT(error_with(bytes), HasSubstr("damaged/corpus.bin: the corpus " + fault)) << at;
     ASSERT_THAT(error_with(whole.substr(0, at)), HasSubstr("the corpus is damaged")) << at;
   }
 }
@@ -294,6 +296,8 @@ TEST_F(Prepare, PackingFollowsTheRuleAndResumesAnywhere) {
   }
   EXPECT_EQ(epochs.front(), 1);
   EXPECT_EQ(epochs.back(), 2);
+  for (const char* damaged : {"-1", "5 -1", "5 5"})
+    EXPECT_THAT(error_of([&] { Packer(corpus.train(), kLength).restore(damaged); }), HasSubstr("damaged")) << damaged;
 }
 
 TEST_F(Prepare, TheHalvesOfASplitShareNoDocumentAndRepeatNoneEarly) {

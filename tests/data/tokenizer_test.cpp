@@ -45,6 +45,14 @@ TEST(Ranks, TheLowestRankJoinsFirstAndAWholePieceNeedsNoMerges) {
   EXPECT_THAT(error_of([&] { tokenizer.encode("\xff"); }), HasSubstr("not valid UTF-8"));
 }
 
+TEST(Ranks, AsManyAsP50kHasDoNotLoseATokenToBos) {
+  std::vector<std::string> merged(50280 - 256);
+  for (size_t i = 0; i < merged.size(); ++i) merged[i] = {static_cast<char>(i >> 8), static_cast<char>(i)};
+  const Tokenizer tokenizer = with_ranks(merged);
+  EXPECT_EQ(tokenizer.bos(), 50280);
+  EXPECT_EQ(tokenizer.vocab_size(), 50284);
+}
+
 TEST(Ranks, UpstreamCountsEachInvalidSequenceAsThreeBytes) {
   const Tokenizer tokenizer = with_ranks({"é", "\xe6\x97", "a\xa5\xa5"});
   const auto lengths = [&](ByteCounting counting) {
