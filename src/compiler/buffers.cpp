@@ -1,6 +1,7 @@
+#include "compiler/buffers.h"
+
 #include <algorithm>
 
-#include "compiler/fusion.h"
 #include "compiler/parallel/collectives.h"
 #include "compiler/rewriter.h"
 

@@ -1,8 +1,8 @@
+#include "compiler/grouping.h"
+
 #include <algorithm>
 #include <numeric>
 #include <ranges>
-
-#include "compiler/fusion.h"
 
 namespace scoria {
 namespace {

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "compiler/fusion.h"
+#include "compiler/grouping.h"
 #include "compiler/passes.h"
 #include "compiler/rewriter.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/fusion.h"
+#include "compiler/grouping.h"
 
 namespace scoria {
 

@@ -1,0 +1,34 @@
+#pragma once
+
+// From statements to launches. Statements that work on the same rows share a kernel.
+
+#include <vector>
+
+#include "compiler/buffers.h"
+#include "compiler/fusion.h"
+
+namespace scoria {
+
+// A kernel with this many independent rows can be shared among threads.
+constexpr int64_t kEnoughRows = 32;
+// The longest row that a GPU workgroup holds in its registers.
+constexpr int64_t kTeamElements = 8192;
+// Element operations that are not worth sharing.
+constexpr int64_t kSmallWork = 16384;
+
+// One launch: generated statements that run a row at a time, or a library statement. On a GPU, a matmul may be
+// followed by the statements of its epilogue.
+struct Group {
+  std::vector<const Statement*> statements;
+  int64_t rows = 1;
+  int64_t work = 0;
+  bool keeps_product = true;  // False if only the epilogue reads it.
+
+  bool is_library() const { return statements[0]->kind == Statement::Kind::library; }
+};
+
+// Also turns the buffers that never leave a kernel into row scratch, and lets results overwrite spent inputs.
+std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
+                                    Storage& storage, bool for_gpu);
+
+}  // namespace scoria
