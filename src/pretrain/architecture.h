@@ -5,6 +5,8 @@
 
 namespace scoria::pretrain {
 
+constexpr const char* kIsMixture = "it is a mixture of experts, and those are not supported yet";
+
 // A model of recipes/llama.cpp.
 struct Architecture {
   int64_t dim = 0, layers = 0, heads = 0, kv_heads = 0, head_dim = 0, hidden_dim = 0, vocab = 0;
@@ -13,8 +15,9 @@ struct Architecture {
   double rope_factor = 1, rope_low = 1, rope_high = 4;
   int64_t rope_context = 8192, longest_context = 131072;
   bool masks_documents = false;
-  bool is_debug = false;  // It may take whatever tokenizer there is.
-  Path config_file;       // Hugging Face's, if it came from one.
+  bool is_debug = false;      // It may take whatever tokenizer there is.
+  Path config_file;           // Hugging Face's, if it came from one.
+  std::string weights_dtype;  // That file's torch_dtype, if it has one.
 
   std::map<std::string, std::string> hypers() const;
   // As torchtitan counts them.

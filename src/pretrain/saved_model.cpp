@@ -1,6 +1,5 @@
 #include "pretrain/saved_model.h"
 
-#include "data/text_reader.h"
 #include "pretrain/checkpoints.h"
 #include "train/trained_model.h"
 
@@ -61,7 +60,7 @@ Outcome export_saved_model(const Path& folder, const Path& out) {
   const StoredTensors tensors(folder);
   const Architecture model = architecture_in(folder / "config.json");
   const Tokenizer tokenizer = tokenizer_in(folder);
-  const DType dtype = dtype_to_export(parse_json(read_text(folder / "config.json")).value("torch_dtype", "float32"));
+  const DType dtype = dtype_to_export(model.weights_dtype);
   make_directories(out);
   const Path earlier = out / "model.safetensors";
   const bool is_earlier_export = fs::exists(earlier) && SafetensorsFile(earlier).has_checksum() && !progress_in(out);
