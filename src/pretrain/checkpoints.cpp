@@ -16,6 +16,10 @@ namespace fs = std::filesystem;
 constexpr const char* kRecord = "checkpoint.json";
 constexpr std::string_view kPrefix = "step-";
 
+[[noreturn]] void refuse_damaged(const Path& record) {
+  refuse("{}: damaged; --checkpoint.load_step chooses an earlier checkpoint", record.string());
+}
+
 }  // namespace
 
 std::optional<SavedProgress> progress_in(const Path& checkpoint) {
@@ -23,11 +27,13 @@ std::optional<SavedProgress> progress_in(const Path& checkpoint) {
   if (std::error_code error; !fs::exists(file, error)) return std::nullopt;
   try {
     const Json record = kJobCheckpointFormat.read(file);
-    return SavedProgress{{record.at("step"), record.at("data_position"), record.at("corpus"), record.at("losses"),
-                          record.at("grad_norms")},
-                         record.at("model_only")};
+    SavedProgress saved{{record.at("step"), record.at("data_position"), record.at("corpus"), record.at("losses"),
+                         record.at("grad_norms")},
+                        record.at("model_only")};
+    if (saved.step < 0 || saved.data_position < 0) refuse_damaged(file);
+    return saved;
   } catch (const Json::exception&) {
-    refuse("{}: damaged; --checkpoint.load_step chooses an earlier checkpoint", file.string());
+    refuse_damaged(file);
   }
 }
 

@@ -179,6 +179,10 @@ std::string JobConfig::quoted(std::string_view key) const {
 std::optional<int64_t> JobConfig::optional_integer(std::string_view key) const {
   return whole_number<int64_t>(text(key));
 }
+
+// std::stod throws on a denormal.
+double JobConfig::real(std::string_view key) const { return std::strtod(text(key).c_str(), nullptr); }
+
 std::vector<std::string> JobConfig::list(std::string_view key) const { return split(text(key), ','); }
 
 std::vector<std::string> JobConfig::check_keys() const {

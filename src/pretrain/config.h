@@ -27,7 +27,7 @@ class JobConfig {
   bool flag(std::string_view key) const { return text(key) == "true"; }
   int64_t integer(std::string_view key) const { return optional_integer(key).value(); }
   std::optional<int64_t> optional_integer(std::string_view key) const;
-  double real(std::string_view key) const { return std::stod(text(key)); }
+  double real(std::string_view key) const;
   const std::string& text(std::string_view key) const { return value(key).text; }
   std::vector<std::string> list(std::string_view key) const;
 

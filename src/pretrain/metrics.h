@@ -28,7 +28,7 @@ class Metrics {
   const Job& job_;
   Machine machine_;
   double step_tokens_;
-  std::optional<EventFile> events_;
+  std::optional<TensorBoardFile> events_;
   std::vector<double> seconds_;  // Of each step of this run.
   size_t logged_ = 0;
 };

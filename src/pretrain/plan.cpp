@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "pretrain/commands.h"
+#include "train/plan_report.h"
 
 namespace scoria::pretrain {
 

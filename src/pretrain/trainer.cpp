@@ -80,6 +80,10 @@ class JobTrainer final : TrainingLoop {
     const int64_t wanted = config_.integer("checkpoint.load_step");
     if (wanted >= 0 && !saved.contains(wanted))
       config_.reject("checkpoint.load_step", "{} has no such step, or checkpoint.enable is off", folder.string());
+    // It would save the loaded step again, perhaps without its optimizer.
+    if (config_.flag("checkpoint.create_seed_checkpoint") && saved.upper_bound(0) != saved.end())
+      config_.reject("checkpoint.create_seed_checkpoint", "{} already holds step {}; choose another --job.dump_folder",
+                     folder.string(), saved.rbegin()->first);
     if (!saved.empty()) return load(wanted >= 0 ? saved.at(wanted) : saved.rbegin()->second, /*model_only=*/false);
     Path initial = config_.text("checkpoint.initial_load_path");
     if (initial.empty() && config_.flag("checkpoint.initial_load_in_hf"))
@@ -149,7 +153,7 @@ class JobTrainer final : TrainingLoop {
     metrics_.count_step(done, step.loss, grad_norm, step.reported.at("lr"), step.seconds);
     if (timings_ != nullptr) write_trace();
     // Loading, compiling and saving may keep a rank far longer than a step does.
-    world_.set_timeout(static_cast<double>(config_.integer("comm.init_timeout_seconds")));
+    world_.set_timeout(config_.real("comm.init_timeout_seconds"));
     if (done == first_step_ + 1 && !options_.gradients_folder.empty()) save_gradients();
     if (config_.flag("validation.enable") && (done == 1 || done % config_.integer("validation.freq") == 0)) validate();
     if (writer_) writer_->commit(/*waits=*/false);
@@ -158,7 +162,7 @@ class JobTrainer final : TrainingLoop {
     if (done == settings_.steps) return true;
     if (is_due) save(/*is_last=*/false);
     if (saved_step_ == done) world_.exchange("");
-    world_.set_timeout(static_cast<double>(config_.integer("comm.train_timeout_seconds")));
+    world_.set_timeout(config_.real("comm.train_timeout_seconds"));
     return true;
   }
 
@@ -211,7 +215,7 @@ class JobTrainer final : TrainingLoop {
 
   void save(bool is_last) {
     if (!writer_) return;
-    world_.set_timeout(static_cast<double>(config_.integer("comm.init_timeout_seconds")));
+    world_.set_timeout(config_.real("comm.init_timeout_seconds"));
     const bool is_model_only = is_last && progress_.step > 0 && config_.flag("checkpoint.last_save_model_only");
     writer_->save(
         {progress_, is_model_only},
@@ -273,7 +277,7 @@ class JobTrainer final : TrainingLoop {
 }  // namespace
 
 Outcome train_job(const Job& job, const Dataset& data, const JobOptions& options, Device& device) {
-  World::current().set_timeout(static_cast<double>(job.config.integer("comm.init_timeout_seconds")));
+  World::current().set_timeout(job.config.real("comm.init_timeout_seconds"));
   if (job.config.flag("job.print_config")) note("{}", job.config.description());
   for (const std::string& remark : job.remarks) note("{}", remark);
   RunSettings settings = job.settings(options.precision, device.target(), data.tokenizer().bos());

@@ -145,6 +145,31 @@ TEST_F(JobCheckpoints, DamageIsNamedAndAFullDiskLosesNothing) {
               HasSubstr("it was trained on other text"));
 }
 
+TEST_F(JobCheckpoints, ASeedCheckpointNeverReplacesATrainedOne) {
+  const std::string seed = "--checkpoint.enable --checkpoint.create_seed_checkpoint --checkpoint.last_save_model_only";
+  run_job("run", 1, seed);
+  EXPECT_THAT(saved("run"), ElementsAre("step-0"));
+  run_job("run", 1, "--checkpoint.enable --training.steps 2");
+  const Path file = step("run", 2) / "rank-00000-of-00001.safetensors";
+  const std::string trained = read_file(file);
+  EXPECT_THAT(try_job("run", 1, seed).errors, HasSubstr("already holds step 2"));
+  EXPECT_TRUE(read_file(file) == trained);
+}
+
+TEST_F(JobCheckpoints, ANullDtypeExportsButANegativeDataPositionIsDamage) {
+  run_job("run", 1, "--checkpoint.enable --training.steps 1");
+  const auto set = [&](const char* name, const char* key, const Json& value) {
+    Json json = Json::parse(read_file(step("run", 1) / name));
+    json[key] = value;
+    write_file(step("run", 1) / name, to_text(json), false);
+  };
+  set("config.json", "torch_dtype", nullptr);
+  result_of(scoria_command({"export", folder_ / "run", "--out", folder_ / "model"}));
+  EXPECT_EQ(Json::parse(read_file(folder_ / "model/config.json"))["torch_dtype"], "float32");
+  set("checkpoint.json", "data_position", -1);
+  EXPECT_THAT(try_job("run", 1, "--checkpoint.enable").errors, HasSubstr("checkpoint.json: damaged"));
+}
+
 TEST_F(JobCheckpoints, ExportsLoadAgainAndSampleAsTheShardsDo) {
   const std::string more = "--checkpoint.enable --parallelism.tensor_parallel_degree 2 ";
   run_job("shards", 2, more);

@@ -41,6 +41,7 @@ TEST_F(JobFiles, OverridesBeatTheFileInEveryForm) {
   EXPECT_EQ(read.integer("training.global_batch_size"), -1);
   EXPECT_EQ(read.real("training.max_norm"), 2);
   EXPECT_EQ(read.real("optimizer.lr"), 8e-4);
+  EXPECT_EQ(config("--lr_scheduler.decay_ratio 1e-320").real("lr_scheduler.decay_ratio"), 1e-320);
   EXPECT_TRUE(read.flag("checkpoint.enable"));
   EXPECT_FALSE(read.flag("checkpoint.initial_load_model_only"));
   EXPECT_FALSE(read.flag("compile.enable"));
@@ -127,6 +128,7 @@ TEST_F(JobFiles, AHuggingFaceConfigComesBackAsItWasWrittenOrIsRefusedByItsKey) {
                                    {"hidden_act", "gelu"},
                                    {"model_type", "gemma"},
                                    {"hidden_size", "wide"},
+                                   {"num_hidden_layers", 2.5},
                                    {"vocab_size", nullptr}}) {
     Json changed = job("", 1).model.config();
     changed[key] = value;
