@@ -20,7 +20,7 @@ struct Validation {
   std::vector<TestResult> tests;
 };
 
-// "passed", "failed" or "skipped", with the reason, and the errors if there are any.
+// "passed", "failed" or "skipped", with the reason, or with the errors if it passed.
 std::string line_of(const TestResult& test);
 // Writes results.json, junit.xml and matrix.html, and gives what the command shows.
 Outcome report(const std::vector<Validation>& validations, const Path& folder);

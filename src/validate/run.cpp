@@ -55,6 +55,15 @@ Overrides on_one_device(Overrides overrides, const Job& job) {
   return overrides;
 }
 
+// Stock names have a plus, which file_name_for would replace.
+std::string folder_of(const Flavor& flavor) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || letter == '_' || letter == '+' || letter == '-';
+  };
+  return flavor.name.size() < 100 && std::ranges::all_of(flavor.name, is_plain) ? flavor.name
+                                                                                : file_name_for(flavor.name);
+}
+
 Slots slots_for(const Options& options) {
   Machine machine = machine_for_jobs(options.device);
   const bool has_gpus = !machine.gpus.empty();
@@ -74,6 +83,7 @@ class Validator {
   Outcome run() {
     if (std::error_code error; fs::exists(out_, error) && !fs::is_empty(out_, error))
       refuse("{}: it is not empty, and runs would resume from what is in it; choose a new folder", options_.out);
+    if (suite_.flavors.empty()) refuse("--exclude {}: that leaves no flavor to run", one_line(options_.excluded));
     // A fault of the root file is no flavor's.
     const Job root({root_, options_.overrides}, std::nullopt);
     for (const Flavor& flavor : suite_.flavors)
@@ -109,6 +119,8 @@ class Validator {
           all.insert(all.end(), more.begin(), more.end());
         for (Override& given : all) given.value = replace_all(given.value, "{suite}", suite_.folder.string());
         const Job job({root_, all}, flavor.ranks);
+        if (job.config.flag("memory_estimation.enable"))
+          job.config.reject("memory_estimation.enable", "that trains nothing; give the flavor estimates_memory = true");
         alone.push_back(on_one_device(all, job));
         next.has_float8 |= job.layout.float8.has_value();
         if (job.config.flag("checkpoint.enable")) next.checkpoints = job.config.text("checkpoint.folder");
@@ -116,6 +128,8 @@ class Validator {
     } catch (const Error& error) {
       return settle(next, "failed", one_line(error.what()));
     }
+    if (flavor.samples && next.checkpoints.empty())
+      return settle(next, "failed", "it samples from a checkpoint, so one of its runs needs --checkpoint.enable");
     const std::string device = slots_.are_gpus() ? "auto" : "cpu";
     next.baseline = baseline(alone, device);
     if (slots_.are_gpus()) next.on_cpu = baseline(alone, "cpu");
@@ -146,19 +160,6 @@ class Validator {
     next.baseline = tasks_.contains(twin) ? &tasks_.at(twin) : add(twin, 1, "cpu");
     next.baseline->environment = {{"SCORIA_CPU_ISA", "sse4"}};
     next.own = add(folder_of(flavor), flavor.ranks, slots_.are_gpus() ? "auto" : "cpu");
-  }
-
-  static std::string folder_of(const Flavor& flavor) {
-    return is_plain_name(flavor.name) ? flavor.name : file_name_for(flavor.name);
-  }
-
-  static bool is_plain_name(const std::string& name) {
-    return name.size() < 100 && std::ranges::all_of(
-                                    name,
-                                    [](unsigned char letter) {
-                                      return std::isalnum(letter) != 0 || letter == '_' || letter == '+' ||
-                                             letter == '-';
-                                    });
   }
 
   std::vector<std::string> sampling(const Path& checkpoints, const std::string& device) const {

@@ -22,8 +22,8 @@ struct Task {
   bool is_done = false;
 };
 
-// Starts each as soon as enough slots are free, the first that fits first. Calls `changed` when one has ended. After
-// an interrupt, it leaves the rest undone.
+// Starts each as soon as enough slots are free, the first that fits first. Calls `changed` when one may have ended.
+// After an interrupt, it leaves the rest undone.
 void run_tasks(const std::vector<Task*>& tasks, const Slots& slots, double timeout_seconds,
                const std::function<void()>& changed);
 

@@ -68,6 +68,17 @@ TEST_F(Validate, ItListsTorchtitansFlavors) {
       HasSubstr("own.toml:3: unknown key 'training.step'"));
 }
 
+TEST_F(Validate, WhatCannotBeComparedIsNamedBeforeItRuns) {
+  const Path file = suite(R"(flavor = [
+    { name = "unsaved", ngpu = 1, samples = true },
+    { name = "untrained", ngpu = 1, runs = ["--memory_estimation.enable"] }])");
+  EXPECT_THAT(column<std::string>(validate({"--test_suite", file}, 1), "reason"),
+              ElementsAre(HasSubstr("needs --checkpoint.enable"), HasSubstr("estimates_memory = true")));
+  const ProcessResult none = run_scoria(arguments({"--test_name", "hsdp", "--exclude", "hsdp"}));
+  EXPECT_EQ(none.exit_code, 2);
+  EXPECT_THAT(none.errors, HasSubstr("leaves no flavor to run"));
+}
+
 TEST_F(Validate, FlavorsOfEachKindPass) {
   EXPECT_THAT(validate({"--test_name", "pp_dp_tp,pp_zbv,validation_tp_cp_pp,float8_emulation,test_generate"}),
               AllOf(SizeIs(5), Each(HasPassed())));
