@@ -41,21 +41,21 @@ uint32_t crc32c(std::string_view bytes) {
   return ~crc;
 }
 
-EventFile::EventFile(const Path& folder)
+TensorBoardFile::TensorBoardFile(const Path& folder)
     : path_(folder /
             fmt::format("events.out.tfevents.{}.{}.{}", static_cast<int64_t>(unix_time()), host_name(), ::getpid())) {
   make_directories(folder);
   append(delimited(kFileVersion, "brain.Event:2"));
 }
 
-void EventFile::add(int64_t step, const Scalars& scalars) const {
+void TensorBoardFile::add(int64_t step, const Scalars& scalars) const {
   std::string summary;
   for (const auto& [tag, value] : scalars)
     summary += delimited(kValue, delimited(kTag, tag) + kSimpleValue + raw(static_cast<float>(value)));
   append(kStep + varint(step) + delimited(kSummary, summary));
 }
 
-void EventFile::append(const std::string& fields) const {
+void TensorBoardFile::append(const std::string& fields) const {
   const std::string event = kWallTime + raw(unix_time()) + fields;
   append_to_file(path_, with_checksum(raw<uint64_t>(event.size())) + with_checksum(event));
 }

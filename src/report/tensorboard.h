@@ -10,9 +10,9 @@ namespace scoria {
 using Scalars = std::vector<std::pair<std::string, double>>;
 
 // A new file of TensorBoard's events in a folder. Each is on disk when `add` returns.
-class EventFile {
+class TensorBoardFile {
  public:
-  explicit EventFile(const Path& folder);
+  explicit TensorBoardFile(const Path& folder);
   void add(int64_t step, const Scalars& scalars) const;
 
  private:
