@@ -1,19 +1,30 @@
+#include <fmt/ranges.h>
 #include <scoria/vision.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <string>
+#include <utility>
 #include <vector>
-
-#include "graph/build.h"
 
 namespace scoria {
 namespace {
 
 constexpr int kHeight = 1, kWidth = 2;
 
+template <class... Args>
+void reject(fmt::format_string<Args...> text, Args&&... args) {
+  require(false, fmt::format(text, std::forward<Args>(args)...).c_str());
+}
+
+std::string shape_text(Tensor x) {
+  const Shape shape = x.shape();
+  return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
+}
+
 void require_image(Tensor x, const char* operation) {
-  if (x.dim() != 4) reject("{}: needs [batch, height, width, channels], not {}", operation, to_string(dims_of(x)));
+  if (x.dim() != 4) reject("{}: needs [batch, height, width, channels], not {}", operation, shape_text(x));
 }
 
 Tensor filled_like(Tensor x, int axis, int64_t length, double value) {
@@ -50,7 +61,7 @@ Tensor pool(Tensor x, int window, const PoolingOptions& options, const char* ope
            operation, window, options.stride, options.padding);
   }
   if (std::min(x.size(kHeight), x.size(kWidth)) + 2 * options.padding < window)
-    reject("{}: a window of {} does not fit {}", operation, window, to_string(dims_of(x)));
+    reject("{}: a window of {} does not fit {}", operation, window, shape_text(x));
   x = x.to(DType::f32);
   for (const int axis : {kWidth, kHeight}) {
     const std::vector<Tensor> elements = window_elements(x, axis, window, options, outside);
@@ -62,7 +73,7 @@ Tensor pool(Tensor x, int window, const PoolingOptions& options, const char* ope
 
 // As [batch, positions, channels].
 Tensor by_position(Tensor x, const char* operation) {
-  if (x.dim() < 2) reject("{}: needs [batch, ..., channels], not {}", operation, to_string(dims_of(x)));
+  if (x.dim() < 2) reject("{}: needs [batch, ..., channels], not {}", operation, shape_text(x));
   return x.to(DType::f32).reshape({x.size(0), -1, x.size(-1)});
 }
 
@@ -143,7 +154,7 @@ Tensor batch_norm(Scope name, Tensor x, const BatchNormOptions& options, Site si
   const Tensor mean = state(name / "running_mean", {channels}),
                variance = state(name / "running_var", {channels}, ones);
   if (!training()) return normalize(name, {mean, zeros_like(mean), variance, x - mean}, options.epsilon);
-  if (count == 1) reject("batch_norm: training needs more than one value a channel, not {}", to_string(dims_of(x)));
+  if (count == 1) reject("batch_norm: training needs more than one value a channel, not {}", shape_text(x));
   const Moments moments = moments_of(values, [](Tensor part) { return part.mean({0, 1}); });
   const double unbiased = static_cast<double>(count) / static_cast<double>(count - 1);
   assign(mean, lerp(mean, moments.pivot + moments.offset, options.momentum));
