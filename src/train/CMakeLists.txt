@@ -1,1 +1,1 @@
-scoria_library(train scoria_nn scoria_runtime scoria_data)
+scoria_library(train scoria_nn scoria_runtime scoria_data scoria_report)

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "compiler/gpu/resources.h"
 #include "compiler/toolchain.h"
+#include "report/table.h"
 
 namespace scoria {
 namespace {
@@ -100,8 +101,7 @@ GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<s
       emit.empty() ? std::vector<std::string>() : emit_kernels(rows, cached, target, emit);
   const std::optional<gpu::Card>& card = target.gpu->card;
 
-  GpuReport report{
-      .table = "In each step:\nlaunches    GFLOP       MB  bound ms  registers  shared  occupancy  spills  kernel\n"};
+  Table table{{"launches", "GFLOP", "MB", "bound ms", "registers", "shared", "occupancy", "spills", "kernel"}};
   Row all;
   gpu::Resources total;
   Json list = Json::array();
@@ -122,10 +122,10 @@ GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<s
                {"spills", used(&gpu::Resources::spills)},
                {"scratch_bytes", used(&gpu::Resources::scratch_bytes)}};
     if (!files.empty()) entry["file"] = files[i];
-    report.table += fmt::format("{:8} {:8.1f} {:8.1f} {:>9} {:>10} {:>7} {:>10} {:>7}  {}\n", row.launches,
-                                1e-9 * row.flops, row.bytes * 0x1p-20,
-                                card ? fmt::format("{:.3f}", 1e3 * row.seconds) : "-", cell(entry["registers"]),
-                                cell(entry["shared_bytes"]), cell(entry["occupancy"]), cell(entry["spills"]), row.name);
+    table.rows.push_back({std::to_string(row.launches), fmt::format("{:.1f}", 1e-9 * row.flops),
+                          fmt::format("{:.1f}", row.bytes * 0x1p-20),
+                          card ? fmt::format("{:.3f}", 1e3 * row.seconds) : "-", cell(entry["registers"]),
+                          cell(entry["shared_bytes"]), cell(entry["occupancy"]), cell(entry["spills"]), row.name});
     list.push_back(entry);
     all = {.flops = all.flops + row.flops,
            .matrix_flops = all.matrix_flops + row.matrix_flops,
@@ -133,7 +133,7 @@ GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<s
     total.spills += resources[i].value_or(gpu::Resources()).spills;
     total.scratch_bytes += resources[i].value_or(gpu::Resources()).scratch_bytes;
   }
-  report.table += "\n";
+  GpuReport report{.table = "In each step:\n" + table.text({"  ", {8, 7, 7, 8, 9, 6, 9, 6}}) + "\n"};
   const bool are_known = std::ranges::all_of(resources, [](const auto& used) { return used.has_value(); });
   const double on_units = all.flops > 0 ? 100 * all.matrix_flops / all.flops : 0;
   report.fields = {{"kernels", rows.size()},

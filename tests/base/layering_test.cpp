@@ -8,9 +8,9 @@ namespace {
 
 // A folder may include only itself and folders of a lower rank.
 const std::map<std::string, int> kRanks{
-    {"base", 0},      {"fleet", 1},     {"scoria", 2}, {"graph", 3},   {"nn", 4},        {"compiler", 5}, {"device", 6},
-    {"runtime", 7},   {"data", 8},      {"train", 9},  {"report", 10}, {"pretrain", 11}, {"doctor", 12},  {"jobs", 12},
-    {"research", 12}, {"validate", 12}, {"rec", 12},   {"bench", 12},  {"cli", 13}};
+    {"base", 0},      {"fleet", 1},     {"scoria", 2}, {"graph", 3},  {"nn", 4},        {"compiler", 5}, {"device", 6},
+    {"runtime", 7},   {"data", 8},      {"report", 9}, {"train", 10}, {"pretrain", 11}, {"doctor", 12},  {"jobs", 12},
+    {"research", 12}, {"validate", 12}, {"rec", 12},   {"bench", 12}, {"cli", 13}};
 
 // Calls `check(file, folder)` for each project folder that a source file under `top` includes.
 template <class Check>
