@@ -9,7 +9,7 @@
 #include "doctor/self_test.h"
 #include "pretrain/commands.h"
 #include "train/bundle.h"
-#include "train/planning.h"
+#include "train/plan_report.h"
 
 namespace scoria {
 namespace {

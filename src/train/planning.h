@@ -41,9 +41,4 @@ Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, cons
 PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
                     const Room& room, const Mesh& mesh = {});
 
-// What `scoria plan` shows. For a GPU it compiles the kernels. With `emit`, it writes them there, with the graphs and
-// the launches.
-Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
-                      const Path& emit);
-
 }  // namespace scoria

@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/json.h"
 #include "base/limits.h"
-#include "train/settings_json.h"
 
 namespace scoria {
 namespace {

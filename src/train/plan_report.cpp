@@ -1,0 +1,107 @@
+#include "train/plan_report.h"
+
+#include <fmt/ranges.h>
+
+#include "base/text.h"
+#include "compiler/parallel/collectives.h"
+#include "compiler/passes.h"
+#include "compiler/toolchain.h"
+#include "train/gpu_report.h"
+#include "train/language_model.h"
+
+namespace scoria {
+namespace {
+
+void emit_plan(const Program& program, const Plan& plan, const Target& target, const Path& folder) {
+  make_directories(folder);
+  std::string graphs, launches, kernels = kernel_preamble(target);
+  for (const auto& [name, function] : plan.functions) {
+    graphs += to_string(optimize(program, *program.find(name), target));
+    launches += name + ":\n";
+    for (const Launch& launch : function.launches) {
+      launches +=
+          fmt::format("  {}{} ({}) at {}\n", launch.instances > 1 ? fmt::format("{} times ", launch.instances) : "",
+                      launch.name, launch.place, fmt::join(launch.operands, ", "));
+    }
+  }
+  write_file(folder / "graphs.txt", graphs);
+  write_file(folder / "launches.txt", launches);
+  for (const auto& header : std::filesystem::directory_iterator(kernel_headers()))
+    write_file(folder / header.path().filename(), read_file(header), false);
+  if (target.gpu) return;
+  for (size_t i = 0; i < plan.kernels.size(); ++i)
+    kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));
+  write_file(folder / "kernels.cpp", kernels);
+}
+
+}  // namespace
+
+Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
+                      const Path& emit) {
+  const Program& program = run.program;
+  const Plan& plan = run.plan;
+  if (!emit.empty()) emit_plan(run.of_rank ? *run.of_rank : program, plan, target, emit);
+  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation() / run.micro_batches},
+                                               {"update", 1}};
+  int64_t launches = 0, launches_per_step = 0, bytes_moved = 0, collectives = 0, sent = 0;
+  std::map<std::string, int64_t> sent_by_kind;
+  double flops = 0;
+  for (const auto& [name, function] : plan.functions) {
+    if (!repeats.contains(name)) continue;
+    for (const Launch& launch : function.launches) {
+      if (const auto* op = std::get_if<CollectiveOp>(&launch.op)) {
+        collectives += repeats.at(name);
+        sent += repeats.at(name) * bytes_sent(*op);
+        if (bytes_sent(*op) > 0) sent_by_kind[name_of(op->kind)] += repeats.at(name) * bytes_sent(*op);
+      }
+      if (is_communication(launch.op)) continue;
+      const int64_t count = target.gpu ? std::ssize(stages_of(launch, plan, target)) : 1;
+      launches += count;
+      launches_per_step += repeats.at(name) * count;
+      flops += static_cast<double>(repeats.at(name)) * launch.flops;
+      bytes_moved += repeats.at(name) * launch.bytes_moved;
+    }
+  }
+  const bool is_room_known = room.bytes < INT64_MAX, fits = device_bytes(plan) <= room.bytes;
+  // Spills are those of GPU registers.
+  Json result{{"peak_memory_mb", static_cast<double>(device_bytes(plan)) * 0x1p-20},
+              {"state_mb", static_cast<double>(plan.state_bytes) * 0x1p-20},
+              {"fits", is_room_known ? Json(fits) : Json()},
+              {"launches", launches},
+              {"launches_per_step", launches_per_step},
+              {"flops", flops},
+              {"bytes_moved", bytes_moved},
+              {"spills", nullptr},
+              {"collectives", collectives},
+              {"bytes_sent", sent},
+              {"bytes_sent_by_kind", sent_by_kind},
+              {"kernels", plan.kernels.size()},
+              {"parameters", count_parameters(program)},
+              {"flops_per_token", flops_per_token(program)},
+              {"batch_size", settings.batch_size},
+              {"target", target.name},
+              {"precision", settings.precision}};
+  const GpuReport of_gpu =
+      target.gpu ? report_on_gpu(plan, target, repeats, settings.total_batch_size, emit) : GpuReport();
+  result.update(of_gpu.fields);
+  const std::string verdict =
+      is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room.bytes)) : "";
+  std::string traffic;
+  for (const auto& [kind, bytes] : sent_by_kind)
+    traffic += fmt::format("{}{} {}", traffic.empty() ? "" : ", ", kind, format_bytes(bytes));
+  if (collectives > 0)
+    traffic = fmt::format("traffic:      {} sent in a step's {} collectives: {}\n", format_bytes(sent),
+                          with_commas(collectives), traffic);
+  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
+                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
+                      "launches, {:.1f} GFLOP, {} moved\n{}",
+                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
+                      format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
+                      plan.keeps_state_on_host ? " besides, on the host" : "", verdict,
+                      result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size * run.micro_batches,
+                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops,
+                      format_bytes(bytes_moved), traffic + of_gpu.summary),
+          to_text(result)};
+}
+
+}  // namespace scoria
