@@ -30,6 +30,15 @@ void check_request(const RunRequest& request) {
   if (request.time_budget && request.steps) refuse("give --time-budget or --steps, not both");
 }
 
+// A run stores kBatchHyper as it was rounded or overruled, and not as it was asked for.
+bool gives_saved_step(const RunSettings& saved, const std::string& tokens, const RunRequest& request) {
+  const int wanted = whole_number<int>(tokens).value_or(0);
+  if (wanted < 1 || !saved.hypers.contains(kBatchHyper)) return false;
+  RunSettings asked = saved;
+  if (!request.total_batch_size) resize_step(asked, wanted, request);
+  return asked.total_batch_size == saved.total_batch_size;
+}
+
 }  // namespace
 
 void check_range(const char* flag, std::optional<int64_t> value, int64_t least, int64_t most) {
@@ -91,8 +100,10 @@ RunSettings resumed_settings(RunSettings saved, const RunRequest& request) {
   if (!request.profile.empty()) keep("--profile", request.profile, saved.profile);
   if (!request.precision.empty() && request.precision != "auto")
     keep("--precision", request.precision, saved.precision);
-  for (const auto& [name, value] : parse_sets(request.sets))
+  for (const auto& [name, value] : parse_sets(request.sets)) {
+    if (name == kBatchHyper && gives_saved_step(saved, value, request)) continue;
     keep("--set " + name, value, saved.hypers.contains(name) ? saved.hypers[name] : "at its default");
+  }
   if (!request.recipe.empty() && read_text(request.recipe) != saved.recipe.files.at(saved.recipe.path)) {
     refuse("--resume: {} is not the recipe that the run began with; leave it out, or start a new run with --init",
            request.recipe);

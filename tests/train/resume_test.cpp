@@ -99,6 +99,17 @@ TEST_F(Resuming, ARunIsNeverOverwrittenOrChanged) {
   EXPECT_EQ(read_file(checkpoint("run")), saved);
 }
 
+TEST_F(Resuming, TheSameCommandResumesARunWhoseStepWasRounded) {
+  const auto with = [](const std::string& tokens, const std::string& last) {
+    return tiny_gpt({"total_batch_size=" + tokens, "--steps", "3", "--resume", "--stop-after", last});
+  };
+  EXPECT_EQ(train("run", with("390", "1"))["total_batch_size"], 384);
+  const Json resumed = train("run", with("390", "2"));
+  EXPECT_EQ(resumed["num_steps"], 2);
+  EXPECT_EQ(resumed["total_batch_size"], 384);
+  EXPECT_THAT(try_train("run", with("512", "3")).errors, HasSubstr("--set total_batch_size 384, not 512"));
+}
+
 TEST_F(Resuming, ADamagedCheckpointIsRefusedAndKept) {
   train("run", tiny_gpt({"--steps", "2"}));
   const std::string whole = read_file(checkpoint("run"));
