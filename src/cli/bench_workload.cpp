@@ -64,9 +64,8 @@ class Workload final : public ReportingCommand {
     options_.ranks = static_cast<int>(ranks_.value_or(1));
     if (!measures()) return ReportingCommand::run();
     if (options_.ranks > 1 && !is_launched_rank()) return run_local_ranks({options_.ranks, device_, words_});
+    check_launched_ranks(ranks_);
     options_.ranks = World::current().size();
-    if (ranks_.value_or(options_.ranks) != options_.ranks)
-      refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *ranks_, options_.ranks);
     const Silence of_others(!is_first_rank());
     const std::unique_ptr<Device> device = open_rank_device(device_, checked_threads(threads_));
     (options_.name == "collectives" ? bench::measure_collectives : bench::measure_workload)(options_, duration_,
@@ -98,25 +97,11 @@ class Workload final : public ReportingCommand {
   std::vector<std::string> words_;
 };
 
-class RecordWorkload final : public CliCommand {
-  void declare(Flags& flags) override {
-    flags.required("module", module_, "");
-    flags.required("folder", folder_, "");
-  }
-
-  ExitStatus run() override {
-    bench::record_workload_here(module_, folder_);
-    return ExitStatus::passed;
-  }
-
-  std::string module_, folder_;
-};
-
 }  // namespace
 
 void add_workload_commands(std::vector<CommandEntry>& commands) {
   commands.push_back({"workload", "Time, describe or plan one workload", std::make_unique<Workload>()});
-  commands.push_back({"record", "", std::make_unique<RecordWorkload>()});
+  commands.push_back({"record", "", record_command(bench::record_workload_here)});
 }
 
 }  // namespace scoria

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/files.h"
 #include "cli/flags.h"
 
 namespace scoria {
@@ -24,7 +25,8 @@ std::vector<CommandEntry> rec_commands();
 std::vector<CommandEntry> bench_commands();
 // What shells and child processes run.
 std::unique_ptr<CliCommand> complete_command();
-std::unique_ptr<CliCommand> record_command();
+using RecordFunction = void (*)(const Path& module, const Path& folder);
+std::unique_ptr<CliCommand> record_command(RecordFunction record);
 std::unique_ptr<CliCommand> trial_command();
 std::unique_ptr<CliCommand> check_command();
 std::unique_ptr<CliCommand> machine_command();

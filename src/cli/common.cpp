@@ -1,6 +1,8 @@
 #include "cli/common.h"
 
 #include "base/console.h"
+#include "fleet/ranks.h"
+#include "train/agreement.h"
 
 namespace scoria {
 
@@ -14,6 +16,19 @@ ExitStatus ReportingCommand::run() {
   if (!outcome.json.empty()) print_result(as_json_ ? outcome.json + "\n" : outcome.text);
   if (!outcome.error.empty()) fail("{}", outcome.error);
   return ExitStatus::passed;
+}
+
+void check_launched_ranks(std::optional<int64_t> ranks) {
+  const int launched = World::current().size();
+  if (is_launched_rank() && ranks.value_or(launched) != launched)
+    refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *ranks, launched);
+}
+
+Outcome produce_as_rank(std::optional<int64_t> ranks, const std::function<Outcome()>& produce) {
+  check_launched_ranks(ranks);
+  const Silence of_others(!is_first_rank());
+  Outcome outcome = produce();
+  return is_first_rank() ? outcome : Outcome{.error = outcome.error};
 }
 
 void declare_threads(Flags& flags, std::optional<int64_t>& threads) {

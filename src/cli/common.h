@@ -2,6 +2,8 @@
 
 // Flags that mean the same in every command.
 
+#include <functional>
+
 #include "base/outcome.h"
 #include "cli/commands.h"
 #include "train/settings.h"
@@ -21,6 +23,11 @@ class ReportingCommand : public CliCommand {
  private:
   bool as_json_ = false;
 };
+
+// Refuses a value of --ngpu that is not the launcher's number of ranks.
+void check_launched_ranks(std::optional<int64_t> ranks);
+// Checks that, and lets only the first rank speak. The others keep just their errors.
+Outcome produce_as_rank(std::optional<int64_t> ranks, const std::function<Outcome()>& produce);
 
 void declare_threads(Flags& flags, std::optional<int64_t>& threads);
 // 0 for all that the process may use.

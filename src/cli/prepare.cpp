@@ -1,10 +1,10 @@
 #include "data/prepare.h"
 
 #include "base/environment.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "cli/common.h"
 #include "data/download.h"
-#include "train/settings_json.h"
 
 namespace scoria {
 namespace {

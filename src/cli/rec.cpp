@@ -1,10 +1,7 @@
-#include "base/console.h"
-#include "cli/commands.h"
 #include "cli/common.h"
 #include "fleet/ranks.h"
 #include "rec/commands.h"
 #include "rec/recording.h"
-#include "train/agreement.h"
 
 namespace scoria {
 namespace {
@@ -67,12 +64,7 @@ class RankedCommand : public ModelCommand {
   }
 
   Outcome produce() final {
-    const int launched = World::current().size();
-    if (is_launched_rank() && ranks_.value_or(launched) != launched)
-      refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *ranks_, launched);
-    const Silence of_others(!is_first_rank());
-    Outcome outcome = produce_on_rank();
-    return is_first_rank() ? outcome : Outcome{.error = outcome.error};
+    return produce_as_rank(ranks_, [&] { return produce_on_rank(); });
   }
 };
 
@@ -150,20 +142,6 @@ class Convert final : public ReportingCommand {
   rec::ConvertOptions options_;
 };
 
-class RecordModel final : public CliCommand {
-  void declare(Flags& flags) override {
-    flags.required("module", module_, "");
-    flags.required("folder", folder_, "");
-  }
-
-  ExitStatus run() override {
-    rec::record_model_here(module_, folder_);
-    return ExitStatus::passed;
-  }
-
-  std::string module_, folder_;
-};
-
 }  // namespace
 
 std::vector<CommandEntry> rec_commands() {
@@ -173,7 +151,7 @@ std::vector<CommandEntry> rec_commands() {
       {"infer", "Score a trained model, and write its predictions and a report", std::make_unique<Infer>()});
   commands.push_back({"convert", "Turn a table into data and a config", std::make_unique<Convert>()});
   commands.push_back({"plan", "Show the memory and work that training would take", std::make_unique<PlanModel>()});
-  commands.push_back({"record", "", std::make_unique<RecordModel>()});
+  commands.push_back({"record", "", record_command(rec::record_model_here)});
   return commands;
 }
 

@@ -1,8 +1,7 @@
-#include "base/console.h"
 #include "cli/job_flags.h"
+#include "device/world.h"
 #include "fleet/ranks.h"
 #include "pretrain/commands.h"
-#include "train/agreement.h"
 #include "train/trainer.h"
 
 namespace scoria {
@@ -45,12 +44,7 @@ class Train final : public ReportingCommand {
   }
 
   Outcome produce() override {
-    const int ranks = World::current().size();
-    if (is_launched_rank() && job_.ranks().value_or(ranks) != ranks)
-      refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *job_.ranks(), ranks);
-    const Silence of_others(!is_first_rank());
-    Outcome outcome = job_.is_given(options_.request) ? run_job(ranks) : run_recipe();
-    return is_first_rank() ? outcome : Outcome{.error = outcome.error};
+    return produce_as_rank(job_.ranks(), [&] { return job_.is_given(options_.request) ? run_job() : run_recipe(); });
   }
 
   std::unique_ptr<Device> open_own_device() const {
@@ -73,8 +67,8 @@ class Train final : public ReportingCommand {
     return {job_.config(options_.request, options_.out), ranks};
   }
 
-  Outcome run_job(int ranks) {
-    pretrain::Job job = open_job(job_.ranks().value_or(ranks));
+  Outcome run_job() {
+    pretrain::Job job = open_job(job_.ranks().value_or(World::current().size()));
     if (job.config.flag("memory_estimation.enable")) {
       const std::unique_ptr<Device> device = open_own_device();
       return pretrain::plan_job(job, device_.precision, device->target(),
