@@ -5,42 +5,27 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
-#include <fstream>
 #include <limits>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <vector>
+
+#include "base/system_text.h"
+#include "base/text.h"
 
 namespace scoria {
 namespace {
 
 // The number at `position` among a file's words. "max" and -1, which mean no limit, give nothing.
-std::optional<uint64_t> number_in(const Path& file, int position = 0) {
-  std::ifstream stream(file);
-  int64_t value = -1;
-  for (int i = 0; i <= position; ++i) stream >> value;
-  if (!stream || value < 0) return std::nullopt;
-  return value;
-}
-
-// The number after `key` in a file of "key value" lines.
-std::optional<uint64_t> field_in(const Path& file, const std::string& key) {
-  std::ifstream stream(file);
-  for (std::string line; std::getline(stream, line);) {
-    std::istringstream words(line);
-    std::string name;
-    uint64_t value = 0;
-    if (words >> name >> value && name == key) return value;
-  }
-  return std::nullopt;
+std::optional<uint64_t> number_in(const Path& file, size_t position = 0) {
+  const std::vector<std::string> words = split(system_text(file), ' ');
+  return position < words.size() ? whole_number<uint64_t>(words[position]) : std::nullopt;
 }
 
 // This process's cgroup and its ancestors, whose limits all apply: version 2's, and version 1's for `controller`.
 std::vector<Path> cgroup_folders(const Path& root, const std::string& controller) {
   std::vector<Path> folders;
-  std::ifstream stream(root / "proc/self/cgroup");
-  for (std::string line; std::getline(stream, line);) {
+  for (const std::string& line : split(system_text(root / "proc/self/cgroup"), '\n')) {
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     if (second == std::string::npos) continue;
@@ -83,24 +68,24 @@ uint64_t available_memory(const Path& root) {
   const auto cap = [&](uint64_t limit, uint64_t used) {
     available = std::min(available, limit - std::min(limit, used));
   };
-  if (const auto kilobytes = field_in(root / "proc/meminfo", "MemAvailable:")) cap(*kilobytes * 1024, 0);
+  const auto machine = system_fields(root / "proc/meminfo");
+  if (machine.contains("MemAvailable")) cap(machine.at("MemAvailable") * 1024, 0);
   for (const Path& folder : cgroup_folders(root, "memory")) {
     // Page cache can be reclaimed, so only anonymous memory counts as used.
     const Path usage = folder / "memory.stat";
-    if (const auto limit = number_in(folder / "memory.max")) cap(*limit, field_in(usage, "anon").value_or(0));
-    if (const auto limit = number_in(folder / "memory.limit_in_bytes"))
-      cap(*limit, field_in(usage, "total_rss").value_or(0));
+    if (const auto limit = number_in(folder / "memory.max")) cap(*limit, system_fields(usage)["anon"]);
+    if (const auto limit = number_in(folder / "memory.limit_in_bytes")) cap(*limit, system_fields(usage)["total_rss"]);
   }
   rlimit address_space{};
   if (::getrlimit(RLIMIT_AS, &address_space) == 0 && address_space.rlim_cur != RLIM_INFINITY) {
-    cap(address_space.rlim_cur, field_in(root / "proc/self/status", "VmSize:").value_or(0) * 1024);
+    cap(address_space.rlim_cur, system_fields(root / "proc/self/status")["VmSize"] * 1024);
   }
   return available;
 }
 
-uint64_t peak_resident_bytes() { return field_in("/proc/self/status", "VmHWM:").value_or(0) * 1024; }
+uint64_t peak_resident_bytes() { return system_fields("/proc/self/status")["VmHWM"] * 1024; }
 
-uint64_t private_resident_bytes() { return field_in("/proc/self/status", "RssAnon:").value_or(0) * 1024; }
+uint64_t private_resident_bytes() { return system_fields("/proc/self/status")["RssAnon"] * 1024; }
 
 std::string host_name() {
   utsname system{};

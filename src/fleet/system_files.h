@@ -4,23 +4,16 @@
 
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/system_text.h"
 
 namespace scoria {
 
 Path system_root();
 bool is_there(const Path& path);
 
-// Without the white space and NULs round it. Empty if it cannot be read.
-std::string system_text(const Path& file);
-// The number that the file begins with.
-std::optional<double> system_number(const Path& file);
-// Lines of "name number" or "name: number".
-std::map<std::string, uint64_t> system_fields(const Path& file);
 // Entries named `prefix` and a number, by that number.
 std::map<int, Path> numbered_entries(const Path& folder, const std::string& prefix = "");
 // "0-3,8" as 0, 1, 2, 3 and 8.
