@@ -1,32 +1,33 @@
 #include "bench/bench_process.h"
 
-#include <array>
 #include <cmath>
 
 #include "base/text.h"
 #include "bench/process_record.h"
 #include "data/written_number.h"
+#include "fleet/messages.h"
 
 namespace scoria::bench {
 namespace {
 
 constexpr double kGraceSeconds = 5;
-constexpr size_t kLongestLine = 1 << 20;
 // std::regex recurses for each character.
 constexpr size_t kLongestSearchedLine = 2000;
 // So that a flood of output cannot keep the deadline from being seen.
-constexpr int kMostBlocksAtOnce = 16;
-constexpr std::string_view kErrorMark = "error: ";
+constexpr size_t kMostBytesAtOnce = 1 << 20;
+// Progress bars end their lines with a carriage return.
+constexpr const char* kLineEndings = "\n\r";
+
+Path log_beside(const EventFile& events) { return Path(events.path()).replace_extension(".log"); }
 
 }  // namespace
 
 BenchProcess::BenchProcess(const Bench& bench, EventFile events, Command command)
-    : bench_(bench), events_(std::move(events)) {
+    : bench_(bench), events_(std::move(events)), log_(log_beside(events_), kLineEndings) {
   if (!bench.pattern.empty()) pattern_.emplace(bench.pattern);
-  command.log = Path(events_.path()).replace_extension(".log");
+  command.log = log_beside(events_);
   command.grace_seconds = kGraceSeconds;
   write_file(command.log, "", /*durable=*/false);
-  log_.open(command.log, std::ios::binary);
   events_.add("start", {{"command", command.arguments}, {"time", unix_time()}});
   try {
     process_.emplace(command, bench.most_seconds);
@@ -48,19 +49,14 @@ void BenchProcess::add_samples(const Json& by_gpu) const {
   if (process_) events_.add("data", {{"task", "main"}, {"gpudata", by_gpu}});
 }
 
-// Progress bars end their lines with a carriage return.
 void BenchProcess::read_log(bool is_whole) {
-  std::array<char, 1 << 16> block;
-  for (int blocks = 0; is_whole || blocks < kMostBlocksAtOnce; ++blocks) {
-    log_.clear();
-    if (log_.read(block.data(), block.size()).gcount() == 0) break;
-    for (const char letter : std::string_view(block.data(), log_.gcount())) {
-      const bool ends_line = letter == '\n' || letter == '\r';
-      if (!ends_line) unread_ += letter;
-      if (ends_line || unread_.size() >= kLongestLine) take_line(std::exchange(unread_, ""));
-    }
+  for (size_t bytes = 0; is_whole || bytes < kMostBytesAtOnce;) {
+    const std::optional<std::string> line = log_.next();
+    if (!line) break;
+    take_line(*line);
+    bytes += line->size() + 1;
   }
-  if (is_whole) take_line(std::exchange(unread_, ""));
+  if (is_whole) take_line(log_.unfinished());
 }
 
 void BenchProcess::take_line(const std::string& line) {
@@ -68,7 +64,7 @@ void BenchProcess::take_line(const std::string& line) {
   if (const Json values = parse_python_json(line); values.is_object()) take_values(values);
   if (const bool is_own_event = !bench_.workload.empty() && line.starts_with('{'); !is_own_event)
     events_.add("line", line + "\n");
-  if (line.starts_with(kErrorMark) && said_error_.empty()) said_error_ = line.substr(kErrorMark.size());
+  if (said_error_.empty()) said_error_ = error_in(line);
   std::smatch found;
   if (!pattern_ || line.size() > kLongestSearchedLine || !std::regex_search(line, found, *pattern_)) return;
   if (const std::optional<double> rate = written_number(found[1].str(), '.')) take_rate({{"rate", *rate}});

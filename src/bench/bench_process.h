@@ -1,8 +1,8 @@
 #pragma once
 
-#include <fstream>
 #include <regex>
 
+#include "base/line_follower.h"
 #include "bench/event_file.h"
 #include "bench/suite.h"
 #include "fleet/process.h"
@@ -35,8 +35,8 @@ class BenchProcess {
   EventFile events_;
   std::optional<std::regex> pattern_;
   std::optional<Process> process_;
-  std::ifstream log_;
-  std::string unread_, said_error_, skipped_;
+  LineFollower log_;
+  std::string said_error_, skipped_;
   int64_t rates_ = 0, warmup_rates_ = 0;
   Json last_warmup_;
   bool is_stopped_ = false, has_nan_loss_ = false;

@@ -83,7 +83,8 @@ class Agent final : public Proposer {
              records.string());
       const double seconds = std::min((will_pass ? kFirstPauseAtLimit : kFirstPause) * std::exp2(calls), kLongestPause);
       warn("{}; it is called again in {}", fault, format_duration(seconds));
-      for (const Stopwatch clock; clock.seconds() < seconds && !options_.is_over();) workspace_.pause(0.25);
+      for (const Stopwatch clock; clock.seconds() < seconds && !options_.is_over();)
+        workspace_.stop_request().pause(0.25);
     }
     return std::nullopt;
   }
@@ -119,7 +120,7 @@ class Agent final : public Proposer {
                      .unset = repository_variables(),
                      .grace_seconds = kGraceSeconds},
                     options_.timeout);
-    ProcessResult result = workspace_.wait_for(process);
+    ProcessResult result = workspace_.stop_request().wait_for(process);
     result.output = read_tail(records / "output", 1 << 16);
     result.errors += read_tail(records / "errors", 1 << 16);
     return result;

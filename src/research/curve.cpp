@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <span>
 
 #include "base/json.h"
@@ -34,10 +33,8 @@ double loss_near(const Curve& curve, double progress) {
 
 bool StepReader::read() {
   const size_t before = steps_.size();
-  std::ifstream file(events_);
-  file.seekg(offset_);
-  for (std::string line; std::getline(file, line) && !file.eof(); offset_ += std::ssize(line) + 1) {
-    const Json event = try_parse_json(line);
+  while (const std::optional<std::string> line = events_.next()) {
+    const Json event = try_parse_json(*line);
     const auto has_number = [&](const char* key) { return event.contains(key) && event[key].is_number(); };
     if (!std::ranges::all_of(std::array{"loss", "progress", "seconds", "epoch"}, has_number) ||
         event.value("event", Json()) != "step" || !event["epoch"].is_number_integer())

@@ -5,7 +5,7 @@
 #include <array>
 #include <vector>
 
-#include "base/files.h"
+#include "base/line_follower.h"
 
 namespace scoria::research {
 
@@ -24,8 +24,8 @@ class StepReader {
   double seconds() const { return seconds_; }
 
  private:
-  Path events_;
-  int64_t offset_ = 0, epoch_ = 1;
+  LineFollower events_;
+  int64_t epoch_ = 1;
   double seconds_ = 0;
   Curve steps_;
 };

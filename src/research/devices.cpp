@@ -38,7 +38,7 @@ Slots slots_for(const std::string& device, std::optional<int64_t> count) {
 
 Lease take_lease(Leases& leases, const SlotNumbers& among, const Workspace& workspace) {
   std::optional<Lease> lease =
-      leases.take({among, 1, "research in " + workspace.root().string()}, [&] { workspace.check_for_stop(); });
+      leases.take({among, 1, "research in " + workspace.root().string()}, [&] { workspace.stop_request().check(); });
   if (!lease) throw Stopped();
   return std::move(*lease);
 }
@@ -48,9 +48,9 @@ std::string examine_gpu(const Leases& leases, const Slots& slots, const Lease& l
   std::optional<ProcessResult> found;
   for (const double delay : {0.0, kResetSeconds}) {
     if (failure.is_stuck || (found && found->succeeded())) break;
-    workspace.pause(delay);
+    workspace.stop_request().pause(delay);
     if (const std::unique_ptr<Process> check = start_gpu_check(leases, slots, lease))
-      found = workspace.wait_for(*check);
+      found = workspace.stop_request().wait_for(*check);
   }
   return quarantine_sick_gpus(slots, lease, "research", failure, found ? &*found : nullptr);
 }
@@ -112,7 +112,7 @@ Devices::Ending Devices::run(const Task& task) const {
     command.arguments.insert(command.arguments.end(), words->begin(), words->end());
   leases.lend(lease, command);
   Process process(command, task.deadline);
-  static_cast<ProcessResult&>(ending) = workspace_.wait_for(process, [&] {
+  static_cast<ProcessResult&>(ending) = workspace_.stop_request().wait_for(process, [&] {
     if (ending.was_ended || !task.should_end || !task.should_end()) return;
     ending.was_ended = true;
     process.send_signal(SIGTERM);

@@ -72,7 +72,7 @@ class Loop {
   }
 
   bool play_round(int lane) {
-    workspace_.check_for_stop();
+    workspace_.stop_request().check();
     auto guard = workspace_.hold();
     workspace_.follow_branch();
     const Base base = workspace_.base();

@@ -2,6 +2,7 @@
 #include "base/environment.h"
 #include "base/interrupts.h"
 #include "base/json.h"
+#include "base/line_follower.h"
 #include "base/text.h"
 #include "fleet/detach.h"
 #include "report/escape.h"
@@ -33,20 +34,10 @@ Outcome interruption_of(const Round& round) {
 }
 
 // Shows on a terminal what a detached round writes.
-class LogRelay {
- public:
-  explicit LogRelay(Path log) : log_(std::move(log)) {}
-  void show_new_lines() {
-    if (!progress_redraws()) return;
-    const std::string text = read_tail(log_, UINT32_MAX);
-    for (size_t end = 0; (end = text.find('\n', shown_)) != std::string::npos; shown_ = end + 1)
-      print_message(text.substr(shown_, end - shown_));
-  }
-
- private:
-  Path log_;
-  size_t shown_ = 0;
-};
+void show_new_lines(LineFollower& log) {
+  if (!progress_redraws()) return;
+  while (const std::optional<std::string> line = log.next()) print_message(*line);
+}
 
 Path log_of(const Workspace& workspace, int64_t round) { return workspace.round_folder(round) / "round.log"; }
 
@@ -60,11 +51,11 @@ Outcome await_verdict(Workspace& workspace, std::optional<int64_t> number, std::
   const auto awaited = [&] {
     return number ? std::ranges::find(history.rounds, *number, &Round::number) : history.rounds.begin() + known;
   };
-  LogRelay relay(log_of(workspace, number.value_or(0)));
+  LineFollower log(log_of(workspace, number.value_or(0)));
   const Stopwatch clock;
   for (auto seen = std::filesystem::file_time_type::min(); !workspace.try_lock();
        Process::await_any({}, kPollSeconds)) {
-    relay.show_new_lines();
+    show_new_lines(log);
     if (const auto written = last_write_time(workspace.history_file()); std::exchange(seen, written) != written)
       workspace.load();
     if (awaited() != history.rounds.end() && history.unsettled.empty()) {
@@ -128,7 +119,7 @@ Outcome wait(const std::string& folder, std::optional<double> timeout) {
 Outcome stop(const std::string& folder) {
   Workspace workspace(Workspace::find(folder));
   if (!workspace.try_lock()) {
-    workspace.ask_to_stop();
+    workspace.stop_request().make();
     if (!workspace.try_lock(scaled_timeout(kStopSeconds)))
       fail("{}: the work there has not stopped", workspace.root().string());
   }

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/console.h"
-#include "base/interrupts.h"
 #include "train/checkpoint.h"
 
 namespace scoria::research {
@@ -38,7 +37,7 @@ bool Workspace::try_lock(double patience_seconds) {
     Process::await_any({}, 0.02);
   }
   repository_.share_lock(lock_->descriptor());
-  fs::remove(stop_file());
+  stop_request().withdraw();
   if (fs::exists(history_file())) recover();
   return true;
 }
@@ -204,26 +203,6 @@ void Workspace::remove_unused_checkpoints() const {
         if (file.path().string().starts_with(checkpoint_file(run).string())) fs::remove(file, error);
       }
     }
-  }
-}
-
-void Workspace::check_for_stop() const {
-  if (std::error_code error; interrupt_received() != 0 || fs::exists(stop_file(), error)) throw Stopped();
-}
-
-ProcessResult Workspace::wait_for(Process& process, const std::function<void()>& meanwhile) const {
-  for (;; Process::await_any(std::array{&process}, 0.1)) {
-    check_for_stop();
-    if (std::optional<ProcessResult> result = process.poll()) return std::move(*result);
-    if (meanwhile) meanwhile();
-  }
-}
-
-void Workspace::pause(double seconds) const {
-  const Stopwatch clock;
-  while (clock.seconds() < seconds) {
-    check_for_stop();
-    Process::await_any({}, seconds - clock.seconds());
   }
 }
 

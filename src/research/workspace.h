@@ -3,20 +3,15 @@
 // A campaign's folder. Each change goes into the history first, and the branch, the files and results.tsv are then made
 // to agree with it, so the next command can finish whatever a killed one began.
 
-#include <functional>
 #include <mutex>
 
 #include "research/history.h"
 #include "research/repository.h"
+#include "research/stop_request.h"
 
 namespace scoria::research {
 
 constexpr const char* kRecordsFolder = ".research";
-
-// The user asked for the work to end.
-struct Stopped : Error {
-  Stopped() : Error(ExitStatus::failed, "it was stopped") {}
-};
 
 // What an edit starts from.
 struct Base {
@@ -36,6 +31,7 @@ class Workspace {
   Path history_file() const { return records() / "history.json"; }
   Path round_folder(int64_t number) const { return records() / "rounds" / std::to_string(number); }
   const Repository& repository() const { return repository_; }
+  StopRequest stop_request() const { return StopRequest(records() / "stop"); }
 
   // One process at a time works here; others only read. Taking the lock reads the history, and recovers.
   bool try_lock(double patience_seconds = 0);
@@ -66,15 +62,7 @@ class Workspace {
   std::string put_aside(const Path& folder, const Base& base, const std::string& message);
   void settle();
 
-  void ask_to_stop() const { write_file(stop_file(), "", false); }
-  // These throw Stopped after that, or after a signal.
-  void check_for_stop() const;
-  void pause(double seconds) const;
-  // It calls `meanwhile` ten times a second.
-  ProcessResult wait_for(Process& process, const std::function<void()>& meanwhile = {}) const;
-
  private:
-  Path stop_file() const { return records() / "stop"; }
   void recover();
   void adopt_commits();
   void write_results() const;

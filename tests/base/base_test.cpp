@@ -2,6 +2,8 @@
 #include "base/host.h"
 #include "base/json.h"
 #include "base/limits.h"
+#include "base/line_follower.h"
+#include "base/system_text.h"
 #include "base/text.h"
 #include "support/support.h"
 
@@ -61,6 +63,28 @@ TEST(Files, ErrorsNameThePathAndTheCause) {
   const TemporaryDirectory folder;
   EXPECT_THAT(error_of([&] { read_file(folder / "gone"); }), HasSubstr("gone: cannot read: No such file"));
   EXPECT_THAT(error_of([&] { write_file(folder / "no/a", ""); }), HasSubstr("no/a: cannot write: No such file"));
+}
+
+TEST(LineFollower, GivesEachLineOnceItIsFinished) {
+  const TemporaryDirectory folder;
+  LineFollower lines(folder / "log", "\n\r");
+  EXPECT_EQ(lines.next(), std::nullopt);
+  append_to_file(folder / "log", "one\r\ntw");
+  EXPECT_EQ(lines.next(), "one");
+  EXPECT_EQ(lines.next(), "");
+  EXPECT_EQ(lines.next(), std::nullopt);
+  const std::string longest(LineFollower::kLongestLine, 'x');
+  append_to_file(folder / "log", "o\n" + longest + "rest");
+  EXPECT_EQ(lines.next(), "two");
+  EXPECT_TRUE(lines.next() == longest);
+  EXPECT_EQ(lines.next(), std::nullopt);
+  EXPECT_EQ(lines.unfinished(), "rest");
+}
+
+TEST(SystemFields, AreTheLinesWithOneNumber) {
+  const TemporaryDirectory folder;
+  put(folder / "status", "Name:\tscoria\nVmHWM:\t    12 kB\nUid:\t1\t1\nanon 7\n");
+  EXPECT_EQ(system_fields(folder / "status"), (std::map<std::string, uint64_t>{{"VmHWM", 12}, {"anon", 7}}));
 }
 
 TEST(FileLock, ExcludesOthersUntilReleased) {
