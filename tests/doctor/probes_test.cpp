@@ -218,5 +218,16 @@ TEST_F(Probes, WithNoGpuTheSameLevelsTestTheCpu) {
     EXPECT_GT(report["cpu"]["measurements"].at(name), 0) << name;
 }
 
+TEST(SelfTest, FailsIfItsReportCannotBeWritten) {
+  const SyntheticMachine machine({});
+  // A folder in the report's place shows only at the end, as a disk does that fills meanwhile.
+  const Path report = machine / "report.md";
+  make_directories(report);
+  const ProcessResult result =
+      run_process(machine.command({"doctor", "--self-test", "--only", "table-update", "--report", report}), 300);
+  EXPECT_EQ(result.exit_code, 1);
+  EXPECT_THAT(result.errors, HasSubstr("error: " + report.string() + ": cannot write"));
+}
+
 }  // namespace
 }  // namespace scoria

@@ -142,6 +142,23 @@ TEST_F(Recovery, ADeadTrainerIsBlamedOnTheIdeaOnlyIfTheBestStillRuns) {
   expect_agreement();
 }
 
+TEST_F(Recovery, TheStatusOfAKilledCampaignIsReadOnAFullDisk) {
+  kill_when_training(kRunner, 1);
+  ASSERT_EQ(run_process(init_command(), 600).signal, SIGKILL);
+  // The limit spares a pipe.
+  const std::string said = shell(R"(set -o pipefail; (ulimit -f 0; "$SCORIA" research status --json) 2>&1 | cat)");
+  EXPECT_THAT(said, HasSubstr("warning: "));
+  EXPECT_EQ(Json::parse(said.substr(said.rfind('\n') + 1)).at("protocol").at("steps"), 30);
+}
+
+TEST_F(Recovery, ARoundIsBlamedOnItsLastErrorAndNotOnWhatTheRecipePrints) {
+  init();
+  environment_["HOOK"] = R"([ -z "$SCORIA_SLOTS" ] || { echo 'error: No space left for ideas' >&2; kill -9 $PPID; })";
+  const Json round = try_edit(kLoss, 1);
+  EXPECT_EQ(verdict(round), "crash error");
+  EXPECT_THAT(round["reason"].get<std::string>(), testing::StartsWith("train.cpp: the recipe was ended by signal 9"));
+}
+
 TEST_F(Recovery, ARunThatHangsEndsAtItsDeadline) {
   init({"--deadline", "5"});
   environment_["HOOK"] = R"([ -z "$SCORIA_SLOTS" ] || sleep 600)";
