@@ -20,12 +20,22 @@ void fields(auto& io, std::pair<A, B>& x) {
   io(x.first, x.second);
 }
 
+// Of the types that are stored in one byte and do not fill it.
+constexpr bool highest(bool) { return true; }
+constexpr Op highest(Op) { return Op::result; }
+constexpr DType highest(DType) { return DType::e5m2; }
+constexpr Phase highest(Phase) { return Phase::weight_gradient; }
+constexpr StateKind highest(StateKind) { return StateKind::temporary; }
+
+[[noreturn]] void fail_as_damaged(const char* cause) { fail("the recorded program is damaged: {}", cause); }
+
 // Writes to `bytes`, or reads from it.
 class Archive {
  public:
   Archive(std::string& bytes, bool reading) : bytes_(bytes), reading_(reading) {}
 
   void operator()(auto&... values) { (transfer(values), ...); }
+  bool is_all_read() const { return position_ == bytes_.size(); }
 
  private:
   template <class T>
@@ -36,6 +46,10 @@ class Archive {
         return;
       }
       expect(sizeof(T));
+      if constexpr (std::is_enum_v<T> || std::is_same_v<T, bool>) {
+        if (static_cast<uint8_t>(bytes_[position_]) > static_cast<uint8_t>(highest(T{})))
+          fail_as_damaged("it has an unknown op, type or flag");
+      }
       std::memcpy(&value, bytes_.data() + position_, sizeof(T));
       position_ += sizeof(T);
     } else if constexpr (requires { typename T::mapped_type; }) {
@@ -46,8 +60,11 @@ class Archive {
       size_t size = value.size();
       transfer(size);
       if (reading_) expect(size);
-      value.resize(size);
-      for (auto& element : value) transfer(element);
+      for (size_t i = 0; i < size; ++i) {
+        // One at a time, so that a wrong size cannot claim memory that the bytes do not fill.
+        if (reading_) value.resize(i + 1);
+        transfer(value[i]);
+      }
     } else {
       fields(*this, value);
     }
@@ -62,6 +79,21 @@ class Archive {
   size_t position_ = 0;
 };
 
+void check_references(const Function& function, int64_t states) {
+  const auto check = [](int64_t index, int64_t count) {
+    if (index < 0 || index >= count) fail_as_damaged("it refers to a node or state that is not there");
+  };
+  const int64_t nodes = std::ssize(function.nodes);
+  for (int64_t id = 0; id < nodes; ++id) {
+    for (const NodeId input : function.nodes[id].inputs) check(input, id);
+  }
+  for (const auto& [name, node] : function.outputs) check(node, nodes);
+  for (const auto& [state, node] : function.assignments) {
+    check(state, states);
+    check(node, nodes);
+  }
+}
+
 }  // namespace
 
 std::string serialize(const Program& program) {
@@ -74,7 +106,10 @@ std::string serialize(const Program& program) {
 Program deserialize_program(std::string_view bytes) {
   std::string copy(bytes);
   Program program;
-  Archive(copy, true)(program);
+  Archive archive(copy, true);
+  archive(program);
+  if (!archive.is_all_read()) fail_as_damaged("other bytes follow it");
+  for (const Function& function : program.functions) check_references(function, std::ssize(program.state));
   return program;
 }
 

@@ -6,6 +6,7 @@
 #include "compiler/toolchain.h"
 #include "data/text_reader.h"
 #include "train/language_model.h"
+#include "train/make_rule.h"
 #include "train/settings_json.h"
 
 namespace scoria {
@@ -16,23 +17,6 @@ constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
 Path stock_source(const std::string& name) { return share_directory() / "recipes" / (name + ".cpp"); }
 Path stock_module(const std::string& name) { return module_directory() / (name + ".so"); }
 std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
-
-// The prerequisites of the one rule that -MMD writes, with make's escapes undone.
-std::vector<std::string> prerequisites(std::string_view rule) {
-  std::vector<std::string> names(1);
-  for (size_t i = rule.find(':') + 1; i < rule.size(); ++i) {
-    const std::string_view two = rule.substr(i, 2);
-    if (two == "\\ " || two == "\\#" || two == "$$") {
-      names.back() += rule[++i];
-    } else if (rule[i] == ' ' || rule[i] == '\n' || two == "\\\n") {
-      names.emplace_back();
-    } else {
-      names.back() += rule[i];
-    }
-  }
-  std::erase(names, "");
-  return names;
-}
 
 // Later errors mostly follow from the first.
 std::string first_error(const std::string& diagnostics) {

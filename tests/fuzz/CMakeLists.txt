@@ -5,7 +5,9 @@ foreach(folder base fleet data report train pretrain doctor jobs research valida
   scoria_add_folder(fuzzed_code "${PROJECT_SOURCE_DIR}/src/${folder}")
   list(APPEND libraries scoria_${folder})
 endforeach()
-target_sources(fuzzed_code PRIVATE "${PROJECT_SOURCE_DIR}/src/compiler/parallel/schedule.cpp")
+foreach(file compiler/gpu/resources compiler/parallel/schedule graph/serialize)
+  target_sources(fuzzed_code PRIVATE "${PROJECT_SOURCE_DIR}/src/${file}.cpp")
+endforeach()
 target_compile_definitions(fuzzed_code PRIVATE SCORIA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fuzzed_code PUBLIC ${libraries})
 # The linter has seen these files already.
@@ -17,5 +19,5 @@ target_link_libraries(fuzz PRIVATE fuzzed_code)
 target_include_directories(fuzz PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 target_compile_definitions(fuzz PRIVATE SCORIA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(fuzzed_code PUBLIC -O0 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
-# The schedule's code is also in the compiler's library, where it comes second.
+# The single files' code is also in their folders' libraries, where it comes second.
 target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--allow-multiple-definition)

@@ -1,6 +1,5 @@
 // Text, tokenizers, corpora, rows, tables and weights.
 #include <cstring>
-#include <stdexcept>
 
 #include "base/hash.h"
 #include "data/corpus.h"
@@ -17,10 +16,6 @@ namespace scoria::fuzz {
 namespace {
 
 using namespace std::string_literals;
-
-void ensure(bool condition, const char* fault) {
-  if (!condition) throw std::logic_error(fault);
-}
 
 void read_all_documents(const Path& file) {
   read_documents(file, {.document_bytes = 16}, [](const Chunk& chunk) {

@@ -17,7 +17,7 @@ std::optional<Reader> chosen_reader;
 
 std::vector<Reader> all_readers() {
   std::vector<Reader> all;
-  for (const auto part : {data_readers, settings_readers, record_readers})
+  for (const auto part : {data_readers, settings_readers, record_readers, internal_readers})
     std::ranges::move(part(), std::back_inserter(all));
   return all;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,11 @@ struct Reader {
 std::vector<Reader> data_readers();
 std::vector<Reader> settings_readers();
 std::vector<Reader> record_readers();
+std::vector<Reader> internal_readers();
+
+inline void ensure(bool condition, const char* fault) {
+  if (!condition) throw std::logic_error(fault);
+}
 
 // A file of the project's, or of its stored fixtures.
 inline std::string project_file(const Path& name) { return read_file(Path(SCORIA_SOURCE_DIR) / name); }

@@ -3,11 +3,12 @@
 #include <elf.h>
 
 #include <cstring>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "base/json.h"
+#include "base/limits.h"
 #include "fleet/process.h"
 
 namespace scoria::gpu {
@@ -15,38 +16,82 @@ namespace {
 
 using BySymbol = std::map<std::string, Resources>;
 
+std::string_view bytes_at(std::string_view object, uint64_t offset, uint64_t size) {
+  if (offset > object.size() || size > object.size() - offset) fail("it is cut short");
+  return object.substr(offset, size);
+}
+
 template <class T>
-T read_at(std::string_view bytes, uint64_t offset) {
+T read_at(std::string_view object, uint64_t offset) {
   T value{};
-  if (offset + sizeof(T) > bytes.size()) fail("a code object is cut short");
-  std::memcpy(&value, bytes.data() + offset, sizeof(T));
+  const std::string_view bytes = bytes_at(object, offset, sizeof(T));
+  std::memcpy(&value, bytes.data(), bytes.size());
   return value;
 }
 
+// The reader of MessagePack recurses, and has no limit of its own.
+class NestingLimit : public nlohmann::json_sax<SortedJson> {
+ public:
+  bool start_object(size_t) override { return ++depth_ <= kDeepestJson; }
+  bool start_array(size_t) override { return ++depth_ <= kDeepestJson; }
+  bool end_object() override { return depth_-- > 0; }
+  bool end_array() override { return depth_-- > 0; }
+  bool parse_error(size_t, const std::string&, const SortedJson::exception&) override { return false; }
+
+  bool null() override { return true; }
+  bool boolean(bool) override { return true; }
+  bool number_integer(int64_t) override { return true; }
+  bool number_unsigned(uint64_t) override { return true; }
+  bool number_float(double, const std::string&) override { return true; }
+  bool string(std::string&) override { return true; }
+  bool binary(binary_t&) override { return true; }
+  bool key(std::string&) override { return true; }
+
+ private:
+  size_t depth_ = 0;
+};
+
 // The note NT_AMDGPU_METADATA, which is MessagePack. Empty if another compiler has left it out.
-nlohmann::json metadata_of(std::string_view object) {
+SortedJson metadata_of(std::string_view object) {
   constexpr uint32_t kMetadata = 32;
+  if (!object.starts_with(ELFMAG)) fail("it is not ELF");
   const auto header = read_at<Elf64_Ehdr>(object, 0);
   for (int i = 0; i < header.e_shnum; ++i) {
     const auto section = read_at<Elf64_Shdr>(object, header.e_shoff + i * sizeof(Elf64_Shdr));
     if (section.sh_type != SHT_NOTE) continue;
     const auto note = read_at<Elf64_Nhdr>(object, section.sh_offset);
-    if (note.n_type == kMetadata)
-      return nlohmann::json::from_msgpack(
-          object.substr(section.sh_offset + sizeof(note) + round_up(note.n_namesz, 4), note.n_descsz));
+    if (note.n_type != kMetadata) continue;
+    const std::string_view packed =
+        bytes_at(object, section.sh_offset + sizeof(note) + round_up(note.n_namesz, 4), note.n_descsz);
+    if (NestingLimit limit; !SortedJson::sax_parse(packed, &limit, SortedJson::input_format_t::msgpack))
+      fail("its metadata is not MessagePack, or is nested too deeply");
+    return SortedJson::from_msgpack(packed);
   }
-  return nlohmann::json::object();
+  return SortedJson::object();
 }
 
 BySymbol of_code_object(const Path& file) {
+  const std::string object = read_file(file);
   BySymbol result;
-  for (const nlohmann::json& kernel : metadata_of(read_file(file)).value("amdhsa.kernels", nlohmann::json::array())) {
-    const auto number = [&](const char* key) { return kernel.value(key, int64_t{0}); };
-    result[kernel.at(".name")] = {number(".vgpr_count"), number(".group_segment_fixed_size"),
-                                  number(".vgpr_spill_count") + number(".sgpr_spill_count"),
-                                  number(".private_segment_fixed_size")};
+  std::string fault;
+  try {
+    for (const SortedJson& kernel : metadata_of(object).value("amdhsa.kernels", SortedJson::array())) {
+      const auto number = [&](const char* key) {
+        const SortedJson count = kernel.value(key, SortedJson(0));
+        if (!count.is_number_integer() || count.get<uint64_t>() > UINT32_MAX) fail("{} is not a count", key);
+        return count.get<int64_t>();
+      };
+      result[kernel.at(".name")] = {number(".vgpr_count"), number(".group_segment_fixed_size"),
+                                    number(".vgpr_spill_count") + number(".sgpr_spill_count"),
+                                    number(".private_segment_fixed_size")};
+    }
+    return result;
+  } catch (const Error& error) {
+    fault = error.what();
+  } catch (const SortedJson::exception& error) {
+    fault = cause_of(error);
   }
-  return result;
+  fail("{}: cannot read the code object: {}", file.string(), fault);
 }
 
 BySymbol of_ptx(const Path& file, const Architecture& gpu) {
