@@ -69,8 +69,13 @@ LANES F<N> hyperbolic_tangent(F<N> x) {
 // x = 2^n m, with m near 1, and ln m = 2 artanh((m - 1) / (m + 1)).
 template <class T, int N>
 INLINE V<T, N> positive_logarithm(F<N> x) {
-  const I<N> n = (bits<int>(x) - 0x3f3504f3) >> 23;
-  const V<T, N> m = convert<T>(bits<float>(bits<int>(x) - (n << 23))), s = (m - T(1)) / (m + T(1));
+  I<N> code = bits<int>(x);
+#ifdef KERNEL
+  // Only a GPU keeps subnormal numbers. Such a number's code counts units of 2^-149.
+  code = code < (1 << 23) ? bits<int>(convert<float>(code)) - (149 << 23) : code;
+#endif
+  const I<N> n = (code - 0x3f3504f3) >> 23;
+  const V<T, N> m = convert<T>(bits<float>(code - (n << 23))), s = (m - T(1)) / (m + T(1));
   V<T, N> series = T(0);
   UNROLL
   for (int k = sizeof(T) == 4 ? 9 : 19; k > 0; k -= 2) series = series * (s * s) + T(2) / T(k);
@@ -91,8 +96,9 @@ LANES F<N> power(F<N> base, F<N> y) {
   result = (size == 0) | (size == kInfinity) ? ((size == 0) == (y > 0) ? F<N>(0) : F<N>(kInfinity)) : result;
   const I<N> is_whole = __builtin_elementwise_floor(y) == y,
              is_even = __builtin_elementwise_floor(0.5f * y) * 2.0f == y;
-  result = base < 0 ? (is_even ? result : is_whole ? -result : F<N>(kNan)) : result;
-  return (y == 0) | (base == 1) ? F<N>(1) : is_nan(base) | is_nan(y) ? F<N>(kNan) : result;
+  result = base < 0 ? (is_even ? result : is_whole ? -result : size == kInfinity ? result : F<N>(kNan)) : result;
+  const I<N> is_one = (y == 0) | (base == 1) | ((base == -1) & (absolute(y) == kInfinity));
+  return is_one ? F<N>(1) : is_nan(base) | is_nan(y) ? F<N>(kNan) : result;
 }
 // The sine of x plus some quarter turns.
 LANES F<N> sine(F<N> x, int quarters) {
