@@ -3,6 +3,7 @@
 // For preparing memory, and for checking and timing kernels where they run. A workgroup takes kCheckElements of a
 // buffer.
 
+#include "attention_walk.h"
 #include "call.h"
 #include "teams.h"
 #include "unit.h"
@@ -51,7 +52,8 @@ INLINE void fill(const Call& call) {
 // A workgroup's findings are its count of wrong elements, and a checksum of `actual`.
 template <class T>
 INLINE void compare(const Call& call) {
-  const auto value = [&](int entry, long i) -> float { return load<1>(call.operand<T>(entry) + i)[0]; };
+  const auto element = [&](int entry, long i) { return load<1>(call.operand<T>(entry) + i)[0]; };
+  const auto value = [&](int entry, long i) { return static_cast<float>(element(entry, i)); };
   const auto is_known = [&](long i) {
     return call.constant(7) == 0 ||
            value(4, i) != static_cast<float>(trial_value<T>(i, call.constant(2), call.constant(3))[0]);
@@ -59,7 +61,8 @@ INLINE void compare(const Call& call) {
   Sum<float, 1> sizes, count;
   for_own_elements(call, call.entries[1], [&](long i) {
     const float size = __builtin_fabsf(value(4, i));
-    if (!is_known(i) || !(size < kInfinity)) return;
+    // One kNoKeys among the sizes would let every other element pass.
+    if (!is_known(i) || !(size < -kNoKeys)) return;
     sizes.add(size);
     count.add(1);
   });
@@ -70,8 +73,10 @@ INLINE void compare(const Call& call) {
   for_own_elements(call, call.entries[1], [&](long i) {
     const float actual = value(0, i), expected = value(4, i);
     checksum.add(hash(I<1>(static_cast<int>(i)), bits<int>(F<1>(actual))));
-    const bool is_close = __builtin_fabsf(actual - expected) <= call.real(6) * (typical + __builtin_fabsf(expected));
-    wrong.add(!is_known(i) || is_close || actual == expected || (actual != actual && expected != expected) ? 0 : 1);
+    // Strictly less, so that nothing is close to an infinity, or close at all without a tolerance.
+    const bool is_close = __builtin_fabsf(actual - expected) < call.real(6) * (typical + __builtin_fabsf(expected));
+    const bool is_same = element(0, i) == element(4, i) || (actual != actual && expected != expected);
+    wrong.add(!is_known(i) || is_close || is_same ? 0 : 1);
   });
   share_in_team<kCheckThreads>(wrong);
   share_in_team<kCheckThreads>(checksum);

@@ -37,6 +37,7 @@ int different_ids(const Launch& launch) {
 
 // Products of the made-up operands are exact, so only the epilogue and attention's weights can round differently.
 float tolerance_for(const Launch& launch, DType result) {
+  if (!is_float(result)) return 0;
   const auto* attention = std::get_if<AttentionOp>(&launch.op);
   if (attention != nullptr && result != DType::f32) return 0.03F;
   if (is_float8(result)) return 0x1p-2F;
@@ -44,6 +45,24 @@ float tolerance_for(const Launch& launch, DType result) {
 }
 
 }  // namespace
+
+DocumentBounds made_up_documents(const AttentionOp& op) {
+  constexpr int64_t kShortLength = 37;
+  DocumentBounds bounds;
+  std::vector<int32_t> first_keys(op.queries);
+  for (int64_t row = 0; row < op.batch; ++row) {
+    for (int64_t query = 0; query < op.queries; ++query) {
+      const int64_t position = std::clamp<int64_t>(query + op.keys - op.queries, 0, op.keys * 2 / 3);
+      const int64_t start = position - (position + 11 * row + kShortLength - 5) % kShortLength;
+      first_keys[query] = static_cast<int32_t>(std::max<int64_t>(start, 0));
+    }
+    bounds.first_keys.insert(bounds.first_keys.end(), first_keys.begin(), first_keys.end());
+    for (int32_t key = 0; key < op.keys; ++key)
+      bounds.last_queries.push_back(
+          static_cast<int32_t>(std::ranges::upper_bound(first_keys, key) - first_keys.begin() - 1));
+  }
+  return bounds;
+}
 
 Trial::Trial(Stream& stream, Launch launch, const Method& plain)
     : stream_(stream), probes_(stream), launch_(std::move(launch)), sampling_(sampling_for(launch_)) {
@@ -72,10 +91,24 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain)
   arena_ = stream_.allocate(bytes);
   probes_.set_bytes(arena_.get(), kPoison, bytes);
   for (const Region& region : to_fill) probes_.fill(arena_.get(), region);
+  if (const auto* op = std::get_if<AttentionOp>(&launch_.op); op != nullptr && op->has_documents) upload_documents(*op);
   table_ = stream_.uploaded(table_of(reference));
   bind_method(stream_, reference, plain, arena_.get(), table_.get(), sampling_)();
   stream_.wait();
   table_ = stream_.uploaded(table_of(launch_));
+}
+
+// The bounds are each instance's last two operands.
+void Trial::upload_documents(const AttentionOp& op) {
+  const DocumentBounds bounds = made_up_documents(op);
+  const auto upload = [&](size_t operand, const std::vector<int32_t>& bound) {
+    stream_.upload(static_cast<char*>(arena_.get()) + launch_.operands[operand], bound.data(),
+                   std::ssize(bound) * int64_t{sizeof(int32_t)});
+  };
+  for (size_t end = launch_.extents.size(); end <= launch_.operands.size(); end += launch_.extents.size()) {
+    upload(end - 2, bounds.first_keys);
+    upload(end - 1, bounds.last_queries);
+  }
 }
 
 void Trial::reset() {

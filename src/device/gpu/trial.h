@@ -12,6 +12,14 @@ struct Verdict {
   std::string reason;  // Why it was dropped.
 };
 
+// The two bounds of an AttentionOp with documents.
+struct DocumentBounds {
+  std::vector<int32_t> first_keys, last_queries;
+};
+
+// Each row has short documents, which end within tiles, and then a long one, which spans them. Rows differ.
+DocumentBounds made_up_documents(const AttentionOp& op);
+
 // One launch on made-up operands of its real sizes, with what the plain method makes of them.
 class Trial {
  public:
@@ -27,6 +35,7 @@ class Trial {
     bool is_optional;  // A product that only the epilogue reads, which our own kernels need not store.
   };
 
+  void upload_documents(const AttentionOp& op);
   void reset();
   Comparison compare(const Method& method);
   bool guards_are_whole();
