@@ -74,17 +74,11 @@ class Workload final : public ReportingCommand {
   }
 
   Outcome produce() override {
-    const bool is_elsewhere = !target_.empty() && target_ != "cpu";
-    const std::unique_ptr<Device> device =
-        is_elsewhere ? nullptr : open_device(target_.empty() ? device_ : target_, checked_threads(threads_));
-    const Target target = device ? device->target() : gpu::target_named(target_);
-    if (describes_) return bench::describe_workload(options_, target);
-    if (target_.empty()) return bench::evaluate_workload(options_, files_, *device);
-    int64_t bytes = INT64_MAX;
-    if (device) bytes = static_cast<int64_t>(device->available_bytes());
-    if (target.gpu && target.gpu->card) bytes = target.gpu->card->gigabytes << 30;
-    if (gigabytes_) bytes = static_cast<int64_t>(*gigabytes_ * 0x1p30);
-    return bench::plan_workload(options_, target, bytes, emit_);
+    const PlanningTarget chosen(target_, {.device = device_, .threads = threads_});
+    if (describes_) return bench::describe_workload(options_, chosen.target);
+    if (target_.empty()) return bench::evaluate_workload(options_, files_, *chosen.device);
+    const int64_t bytes = gigabytes_ ? static_cast<int64_t>(*gigabytes_ * 0x1p30) : chosen.bytes;
+    return bench::plan_workload(options_, chosen.target, bytes, emit_);
   }
 
   bench::WorkloadOptions options_;

@@ -1,6 +1,7 @@
 #include "cli/common.h"
 
 #include "base/console.h"
+#include "device/gpu/gpu_device.h"
 #include "fleet/ranks.h"
 #include "train/agreement.h"
 
@@ -45,6 +46,14 @@ void DeviceFlags::declare(Flags& flags) {
   declare_threads(flags, threads);
   flags.choice("--precision", precision, {"auto", "fp32", "bf16"},
                "Of matrix products; auto is bf16 where the device has it");
+}
+
+PlanningTarget::PlanningTarget(const std::string& name, DeviceFlags flags) {
+  if (name == "cpu") flags.device = name;
+  if (name.empty() || name == "cpu") device = flags.open();
+  target = device ? device->target() : gpu::target_named(name);
+  if (device) bytes = static_cast<int64_t>(device->available_bytes());
+  if (!device && target.gpu && target.gpu->card) bytes = target.gpu->card->gigabytes << 30;
 }
 
 void declare_held_out(Flags& flags, std::string& part) {

@@ -41,6 +41,15 @@ struct DeviceFlags {
   std::unique_ptr<Device> open() const { return open_device(device, checked_threads(threads)); }
 };
 
+// What to plan for: cpu, a GPU by its name, which need not be present, or with no name the device of `flags`.
+struct PlanningTarget {
+  PlanningTarget(const std::string& name, DeviceFlags flags);
+
+  std::unique_ptr<Device> device;  // None for a named GPU.
+  Target target;
+  int64_t bytes = INT64_MAX;  // Those that the device has free, or that a typical card has.
+};
+
 void declare_held_out(Flags& flags, std::string& part);
 // The corpus, the budget, the sizes and --set.
 void declare_run_sizes(Flags& flags, RunRequest& request);

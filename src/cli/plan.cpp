@@ -35,14 +35,11 @@ class PlanCommand final : public ReportingCommand {
 
   Outcome produce() override {
     check_range("--vocab-size", vocab_, 1, 1 << 24);
-    if (target_ == "cpu") device_.device = "cpu";
-    const std::unique_ptr<Device> device = target_.empty() || target_ == "cpu" ? device_.open() : nullptr;
-    const Target target = device ? device->target() : gpu::target_named(target_);
+    const PlanningTarget chosen(target_, device_);
+    const Target& target = chosen.target;
     const bool compiles_all = fills_cache_ || !bundle_.empty();
     if (compiles_all && !target.gpu) refuse("--fill-cache and --bundle need a GPU --target");
-    Room room{.may_shrink_batch = !request_.batch_size};
-    if (device) room.bytes = static_cast<int64_t>(device->available_bytes());
-    if (!device && target.gpu->card) room.bytes = target.gpu->card->gigabytes << 30;
+    const Room room{.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size};
     if (job_.is_given(request_)) {
       if (compiles_all) refuse("--fill-cache and --bundle take a recipe, not a job file");
       refuse_for_job(!data_parallel_.empty(), "--data-parallel", "--parallelism.data_parallel_shard_degree");

@@ -32,6 +32,7 @@ class Validate final : public ReportingCommand {
   Outcome produce() override {
     check_range("--ngpu", options_.ranks, 1, 1024);
     if (options_.precision == "auto") options_.precision = "fp32";
+    if (!config_folder_.empty() && !options_.config.empty()) refuse("choose one of --config_path and --config_dir");
     if (!config_folder_.empty()) options_.config = Path(config_folder_) / "debug_model.toml";
     if (lists_) return validate::list_flavors(options_);
     if (options_.out.empty()) refuse("name a folder for the reports, as in scoria validate out");

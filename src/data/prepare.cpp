@@ -220,8 +220,8 @@ Path prepared_once(const PrepareOptions& options, const std::string& name) {
   if (std::filesystem::exists(corpus_file(options.out))) {
     try {
       return Corpus(options.out).folder();
-    } catch (const Error&) {
-      warn("{}: {} is damaged", options.out.string(), name);
+    } catch (const Error& error) {
+      warn("{}", error.what());
     }
   }
   note("preparing {} in {}", name, options.out.string());

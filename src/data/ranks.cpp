@@ -47,15 +47,19 @@ struct Conventions {
   std::map<int32_t, std::string> specials;  // The first is the usual BOS.
 };
 
-Conventions conventions_for(const TokenizerSource& source, size_t ranks, int32_t first_free_id) {
+Conventions conventions_for(const TokenizerSource& source, const Vocabulary& vocabulary) {
+  const size_t ranks = vocabulary.whole_pieces.size();
+  const auto first_free_id = static_cast<int32_t>(vocabulary.tokens.size());
+  // A trained vocabulary may have as many ranks, but it begins with the byte 0.
+  const bool is_openais = vocabulary.tokens[0] == "!";
   const std::string contractions = "(?i:'s|'t|'re|'ve|'m|'ll|'d)", start = R"([^\r\n\p{L}\p{N}]?)";
   const std::string upper = R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", lower = R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])";
   Conventions known;
   // p50k_base leaves a gap for its special token. In as many ranks without one, that id is text.
-  if (ranks == 50256 || (ranks == 50280 && first_free_id == 50281)) {  // r50k_base, p50k_base
+  if (is_openais && (ranks == 50256 || (ranks == 50280 && first_free_id == 50281))) {  // r50k_base, p50k_base
     known = {R"('(?:[sdmt]|ll|ve|re)| ?\p{L}++| ?\p{N}++| ?[^\s\p{L}\p{N}]++|\s++\z|\s+(?!\S)|\s)",
              {{50256, "<|endoftext|>"}}};
-  } else if (ranks == 100256) {  // cl100k_base
+  } else if (is_openais && ranks == 100256) {  // cl100k_base
     known = {
         R"('(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}| ?[^\s\p{L}\p{N}]++[\r\n]*+|\s++\z|\s*[\r\n]|\s+(?!\S)|\s)",
         {{100257, "<|endoftext|>"},
@@ -63,7 +67,7 @@ Conventions conventions_for(const TokenizerSource& source, size_t ranks, int32_t
          {100259, "<|fim_middle|>"},
          {100260, "<|fim_suffix|>"},
          {100276, "<|endofprompt|>"}}};
-  } else if (ranks == 199998) {  // o200k_base
+  } else if (is_openais && ranks == 199998) {  // o200k_base
     known = {fmt::format("{0}{1}*{2}+{3}?|{0}{1}+{2}*{3}?|", start, upper, lower, contractions) +
                  R"(\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
              {{199999, "<|endoftext|>"}, {200018, "<|endofprompt|>"}}};
@@ -117,8 +121,7 @@ Conventions fill_vocabulary(const TokenizerSource& source, Vocabulary& vocabular
       if (right != kNoToken) vocabulary.merges[pair_key(left, right)] = {id, id};
     }
   }
-  Conventions known =
-      conventions_for(source, vocabulary.whole_pieces.size(), static_cast<int32_t>(vocabulary.tokens.size()));
+  Conventions known = conventions_for(source, vocabulary);
   vocabulary.tokens.resize(std::max<size_t>(vocabulary.tokens.size(), known.specials.rbegin()->first + 1));
   for (const auto& [id, name] : known.specials) {
     if (vocabulary.bos == kNoToken && (source.bos_token.empty() || source.bos_token == name)) vocabulary.bos = id;

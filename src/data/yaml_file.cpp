@@ -28,6 +28,8 @@ class Flattener {
         if (prefix.empty() && !merges) section_ = key;
         if (entry.second.IsMap()) {
           add(entry.second, merges ? prefix : key + ".");
+        } else if (merges && entry.second.IsSequence()) {
+          merge_list(entry.second, prefix);
         } else {
           const std::vector<std::string> entries = entries_of(entry.second, key);
           values[key] = {fmt::format("{}", fmt::join(entries, ",")), entry.first.Mark().line + 1, section_, entries};
@@ -39,6 +41,14 @@ class Flattener {
   std::map<std::string, YamlValue> values;
 
  private:
+  // An earlier mapping wins over a later one.
+  void merge_list(const YAML::Node& list, const std::string& prefix) {
+    for (size_t i = list.size(); i-- > 0;) {
+      if (!list[i].IsMap()) refuse("{}:{}: << merges only mappings", file_.string(), list.Mark().line + 1);
+      add(list[i], prefix);
+    }
+  }
+
   void count(const std::string& text) {
     constexpr size_t kBytesOfAnEntry = 64;
     bytes_ += kBytesOfAnEntry + text.size();

@@ -17,7 +17,7 @@ struct Architecture {
   bool masks_documents = false;
   bool is_debug = false;      // It may take whatever tokenizer there is.
   Path config_file;           // Hugging Face's, if it came from one.
-  std::string weights_dtype;  // That file's torch_dtype, if it has one.
+  std::string weights_dtype;  // That file's dtype or torch_dtype, if it has one.
 
   std::map<std::string, std::string> hypers() const;
   // As torchtitan counts them.

@@ -45,7 +45,7 @@ class ConfigReader {
     model.tied = value(json_, "tie_word_embeddings", false);
     model.longest_context = size("max_position_embeddings", model.longest_context);
     model.config_file = file_;
-    model.weights_dtype = value(json_, "torch_dtype", std::string());
+    model.weights_dtype = value(json_, "dtype", value(json_, "torch_dtype", std::string()));
     read_rope(model);
     return model;
   }

@@ -197,17 +197,9 @@ class JobTrainer final : TrainingLoop {
     metrics_.count_validation(progress_.step, loss, wanted * length, watch.seconds());
   }
 
-  std::vector<TensorSource> own_tensors(std::initializer_list<StateKind> kinds) {
-    std::vector<TensorSource> tensors;
-    for (const Slot& slot : slots_of(program_, session_, kinds)) {
-      if (shards_.at(slot.name).is_primary) tensors.push_back(source_of(session_, slot));
-    }
-    return tensors;
-  }
-
   void save_gradients() {
-    std::vector<TensorSource> tensors = own_tensors({StateKind::temporary});
-    std::erase_if(tensors, [](const TensorSource& tensor) { return !tensor.name.starts_with(kAppliedPrefix); });
+    std::vector<TensorSource> tensors = own_tensors(
+        program_, shards_, session_, [](const StateInfo& state) { return state.name.starts_with(kAppliedPrefix); });
     for (TensorSource& tensor : tensors) tensor.name.erase(0, kAppliedPrefix.size());
     make_directories(options_.gradients_folder);
     write_shards(Path(options_.gradients_folder) / shard_file_name(), tensors, shards_);
@@ -217,10 +209,10 @@ class JobTrainer final : TrainingLoop {
     if (!writer_) return;
     world_.set_timeout(config_.real("comm.init_timeout_seconds"));
     const bool is_model_only = is_last && progress_.step > 0 && config_.flag("checkpoint.last_save_model_only");
-    writer_->save(
-        {progress_, is_model_only},
-        is_model_only ? own_tensors({StateKind::parameter}) : own_tensors({StateKind::parameter, StateKind::saved}),
-        is_last);
+    const auto is_kept = [&](const StateInfo& state) {
+      return state.kind == StateKind::parameter || (state.kind == StateKind::saved && !is_model_only);
+    };
+    writer_->save({progress_, is_model_only}, own_tensors(program_, shards_, session_, is_kept), is_last);
     saved_step_ = progress_.step;
   }
 

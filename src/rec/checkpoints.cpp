@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "rec/adam.h"
 #include "train/agreement.h"
+#include "train/checkpoint.h"
 #include "train/checkpoint_folders.h"
 #include "train/language_model.h"
 
@@ -45,17 +46,6 @@ bool is_whole(const SavedRun& run) {
          run.pending_steps <= std::min<int64_t>(run.steps, kMostPendingSteps) && run.curve.run_length > 0 &&
          std::ssize(run.curve.sums) == ceil_div(run.curve.steps, run.curve.run_length) &&
          std::ranges::all_of(run.current.aucs, has_buckets);
-}
-
-// This rank's part of the given state.
-std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
-                                      const std::function<bool(const StateInfo&)>& is_wanted) {
-  std::vector<TensorSource> tensors;
-  for (const StateInfo& state : program.state) {
-    if (is_wanted(state) && shards.at(state.name).is_primary)
-      tensors.push_back(source_of(session, session.plan().state.at(state.name)));
-  }
-  return tensors;
 }
 
 // "model.safetensors", or among several ranks "model-00002-of-00008.safetensors".

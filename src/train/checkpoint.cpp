@@ -38,6 +38,17 @@ std::vector<Slot> slots_of(const Program& program, const Session& session, std::
   return slots;
 }
 
+std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
+                                      const std::function<bool(const StateInfo&)>& is_wanted) {
+  std::vector<TensorSource> tensors;
+  for (const StateInfo& state : program.state) {
+    const auto slot = session.plan().state.find(state.name);
+    if (slot != session.plan().state.end() && is_wanted(state) && shards.at(state.name).is_primary)
+      tensors.push_back(source_of(session, slot->second));
+  }
+  return tensors;
+}
+
 void save_checkpoint(const Path& run, const RunRecord& record, std::vector<TensorSource> tensors) {
   write_safetensors(checkpoint_file(run), std::move(tensors),
                     {{"scoria.format", std::to_string(kCheckpointFormat.number)},

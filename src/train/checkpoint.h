@@ -24,6 +24,9 @@ Path checkpoint_file(const Path& run);
 
 // The state of the given kinds that the session's plan has.
 std::vector<Slot> slots_of(const Program& program, const Session& session, std::initializer_list<StateKind> kinds);
+// This rank's part of the wanted state. Of a part that several ranks hold, one gives it.
+std::vector<TensorSource> own_tensors(const Program& program, const Shards& shards, Session& session,
+                                      const std::function<bool(const StateInfo&)>& is_wanted);
 
 // Before the first step it needs no tensors, since the settings determine them.
 void save_checkpoint(const Path& run, const RunRecord& record, std::vector<TensorSource> tensors);

@@ -92,6 +92,7 @@ Program BuiltRecipe::record(RunSettings& settings) const {
 }
 
 std::string BuiltRecipe::ask(std::vector<std::string> command, const Json& request) const {
+  for (const char* earlier : {"error", "program"}) std::filesystem::remove(work_ / earlier);
   write_file(work_ / "settings", to_text(request), false);
   command.insert(command.begin(), program_path());
   command.insert(command.end(), {module_, work_.path()});

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/console.h"
 #include "base/error.h"
 #include "train/evaluation.h"
 #include "train/language_model.h"
@@ -9,6 +10,26 @@
 #include "train/report.h"
 
 namespace scoria {
+namespace {
+
+// The texts, by where a recipe.cpp in `folder` finds them.
+std::map<Path, std::string> headers_to_export(const RecipeSource& recipe, const Path& folder) {
+  std::map<Path, std::string> headers;
+  for (const auto& [path, text] : recipe.files) {
+    if (path == recipe.path) continue;
+    const Path relative = Path(path).lexically_relative(Path(recipe.path).parent_path());
+    if (relative.empty() || *relative.begin() == "..") {
+      warn("{}: it is outside the recipe's folder, so it is not exported", path);
+    } else if (relative == "recipe.cpp") {
+      warn("{}: the exported recipe takes its name, so it is not exported", path);
+    } else {
+      headers[folder / relative] = text;
+    }
+  }
+  return headers;
+}
+
+}  // namespace
 
 TrainedModel::TrainedModel(const Path& run, const std::string& precision, Device& device)
     : checkpoint_(run), settings_(checkpoint_.record().settings), device_(device) {
@@ -61,7 +82,11 @@ Outcome TrainedModel::export_to(const Path& folder) {
   const Path weights = folder / "model.safetensors";
   std::vector<Path> files{weights, folder / "config.json", folder / "recipe.cpp"};
   const bool is_earlier_export = std::filesystem::exists(weights) && SafetensorsFile(weights).has_checksum();
-  for (const Path& file : {files[0], files[1], files[2], folder / "tokenizer.json", folder / "tokenizer.tiktoken"}) {
+  const std::map<Path, std::string> headers = headers_to_export(settings_.recipe, folder);
+  for (const auto& [file, text] : headers) files.push_back(file);
+  std::vector<Path> replaced = files;
+  replaced.insert(replaced.end(), {folder / "tokenizer.json", folder / "tokenizer.tiktoken"});
+  for (const Path& file : replaced) {
     if (std::filesystem::exists(file) && !is_earlier_export)
       refuse("{}: it exists, and is not from an export; choose another --out", file.string());
   }
@@ -77,6 +102,10 @@ Outcome TrainedModel::export_to(const Path& folder) {
               {"hyperparameters", hyperparameters_of(program_)}};
   write_file(files[1], config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
   write_file(files[2], settings_.recipe.files.at(settings_.recipe.path));
+  for (const auto& [file, text] : headers) {
+    make_directories(file.parent_path());
+    write_file(file, text);
+  }
   for (const Path& file : tokenizer.export_to(folder)) files.push_back(file);
   return outcome_of_export(files);
 }

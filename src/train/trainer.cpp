@@ -8,6 +8,7 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "data/prepare.h"
+#include "report/escape.h"
 #include "train/agreement.h"
 #include "train/audit.h"
 #include "train/checkpoint.h"
@@ -46,7 +47,11 @@ class Trainer final : TrainingLoop {
         step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
 
   Outcome run(const std::optional<Checkpoint>& checkpoint) {
-    checkpoint&& progress_.step() > 0 ? restore(*checkpoint) : initialize();
+    if (checkpoint && progress_.step() > 0) {
+      restore(*checkpoint);
+    } else {
+      initialize();
+    }
     folder_.emplace(path_, is_first_rank());
     catch_interrupts();
     begin(checkpoint.has_value());
@@ -83,7 +88,6 @@ class Trainer final : TrainingLoop {
   void restore(const Checkpoint& checkpoint) {
     checkpoint.load(program_, session_, shards_);
     batches_.packer.restore(progress_.data_position);
-    saved_step_ = progress_.step();
     for (const double loss : progress_.losses) smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
     if (progress_.device != description())
       note("the run began on {}, so its last bits may differ from an unbroken run's", progress_.device);
@@ -96,7 +100,7 @@ class Trainer final : TrainingLoop {
         refuse("{}: another run has just begun here", path_.string());
       save_checkpoint(path_, record_, {});
     }
-    if (!is_resumed) saved_step_ = 0;
+    saved_step_ = progress_.step();
     note("{}: depth {}, {:.1f}M parameters, context {}, {} tokens a step, {} evaluated; {} on {}", path_.string(),
          depth_of(program_), 1e-6 * static_cast<double>(count_parameters(program_)), settings_.seq_len,
          with_commas(settings_.total_batch_size), with_commas(evaluated_tokens(settings_)), settings_.precision,
@@ -244,14 +248,15 @@ class Trainer final : TrainingLoop {
         note("the last step's trace is in {}", (path_ / "trace.json").string());
     }
     if (!folder_->write_error().empty())
-      error = fmt::format("{}\nThe checkpoint holds step {}.", folder_->write_error(), saved_step_);
+      error += fmt::format("{}{}\nThe checkpoint holds step {}.", error.empty() ? "" : "\n", folder_->write_error(),
+                           saved_step_);
     return {std::move(text), to_text(fields), std::move(error)};
   }
 
   Outcome stop() {
     save();
     const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}",
-                                            progress_.step(), path_.string());
+                                            progress_.step(), shell_word(path_.string()));
     const bool is_error = is_interrupted();
     if (!is_error) note("{}", message);
     return conclude("stopped", Json::object(), "", is_error ? message : "");
@@ -273,7 +278,6 @@ class Trainer final : TrainingLoop {
     Json result{{"val_bpb", val_bpb},
                 {"training_seconds", progress_.seconds},
                 {"total_seconds", clock_.seconds()},
-                {"peak_vram_mb", arena_megabytes()},
                 {"mfu_percent", 100 * flop_rate / peak_flops_},
                 {"total_tokens_M", 1e-6 * steps * step_tokens},
                 {"num_steps", progress_.step()},
@@ -283,7 +287,7 @@ class Trainer final : TrainingLoop {
                 {"evaluation_seconds", evaluation_seconds},
                 {"peak_rss_mb", static_cast<double>(peak_resident_bytes()) * 0x1p-20}};
     if (settings_.is_upstream()) result["mfu_h100_percent"] = 100 * flop_rate / kH100Flops;
-    return conclude("passed", result, summary(result), "");
+    return conclude("passed", result, summary(described(result)), "");
   }
 
   const TrainOptions& options_;
@@ -300,7 +304,7 @@ class Trainer final : TrainingLoop {
   Trace trace_;
   double last_loss_ = 0, unsaved_seconds_ = 0;
   double step_flops_, peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0, next_line_seconds_ = 0;
-  int64_t saved_step_ = -1;
+  int64_t saved_step_ = 0;
   bool has_saved_gradients_ = false;
 };
 

@@ -80,8 +80,12 @@ std::vector<Flavor> flavors_in(const Path& file) {
       }
     }
     // The twins' runs lie in the folder "baselines".
-    if (flavor.name.empty() || flavor.name == "baselines" ||
-        std::ranges::count(flavors, flavor.name, &Flavor::name) > 0)
+    for (const char* taken : {"baselines", "results.json", "junit.xml", "matrix.html"}) {
+      if (flavor.name == taken)
+        refuse("{}:{}: validate writes its own '{}'; rename the flavor", file.string(), entry.source().begin.line,
+               taken);
+    }
+    if (flavor.name.empty() || std::ranges::count(flavors, flavor.name, &Flavor::name) > 0)
       refuse("{}:{}: each flavor needs a name of its own", file.string(), entry.source().begin.line);
     if (!flavor.rec.empty() && !flavor.runs.empty())
       refuse("{}:{}: a flavor has runs or rec, not both", file.string(), entry.source().begin.line);

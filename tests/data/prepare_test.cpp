@@ -8,6 +8,7 @@
 
 #include "data/packer.h"
 #include "data/parquet_file.h"
+#include "data/yaml_file.h"
 #include "support/support.h"
 #include "support/text.h"
 
@@ -237,6 +238,27 @@ TEST_F(Prepare, AnyDamagedByteIsDetected) {
     ASSERT_THAT(error_with(bytes), HasSubstr("damaged/corpus.bin: the corpus " + fault)) << at;
     ASSERT_THAT(error_with(whole.substr(0, at)), HasSubstr("the corpus is damaged")) << at;
   }
+}
+
+TEST_F(Prepare, ACachedCorpusOfANewerFormatIsNotCalledDamaged) {
+  const PrepareOptions options{.inputs = {file("a.jsonl", json_lines(some_documents(20)))}};
+  const Path cached = corpus_file(cached_corpus(options));
+  const std::string whole = read_file(cached);
+  write_file(cached, std::string(whole).replace(8, 1, "c"), false);
+  testing::internal::CaptureStderr();
+  cached_corpus(options);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("has format 99, from a newer Scoria"));
+  EXPECT_EQ(read_file(cached), whole);
+  std::filesystem::remove_all(cached.parent_path());
+}
+
+TEST_F(Prepare, AYamlListOfMergesPrefersTheEarlierMapping) {
+  const auto values =
+      read_flat_yaml(file("a.yaml", "a: &a {x: 1, z: 1}\nb: &b {x: 2, y: 2}\nc: {z: 3, <<: [*a, *b]}\n"));
+  EXPECT_EQ(values.at("c.x").text, "1");
+  EXPECT_EQ(values.at("c.y").text, "2");
+  EXPECT_EQ(values.at("c.z").text, "3");
+  EXPECT_THAT(error_of([&] { read_flat_yaml(file("b.yaml", "<<: [1]\n")); }), HasSubstr("merges only mappings"));
 }
 
 TEST_F(Prepare, TheStarterCorpusIsRealTextWithItsLicence) {

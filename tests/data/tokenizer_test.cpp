@@ -51,6 +51,8 @@ TEST(Ranks, AsManyAsP50kHasDoNotLoseATokenToBos) {
   const Tokenizer tokenizer = with_ranks(merged);
   EXPECT_EQ(tokenizer.bos(), 50280);
   EXPECT_EQ(tokenizer.vocab_size(), 50284);
+  merged.resize(50256 - 256);  // As many as r50k has.
+  EXPECT_EQ(with_ranks(merged).vocab_size(), 50260);
 }
 
 TEST(Ranks, UpstreamCountsEachInvalidSequenceAsThreeBytes) {

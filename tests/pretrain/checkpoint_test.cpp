@@ -166,6 +166,9 @@ TEST_F(JobCheckpoints, ANullDtypeExportsButANegativeDataPositionIsDamage) {
   set("config.json", "torch_dtype", nullptr);
   result_of(scoria_command({"export", folder_ / "run", "--out", folder_ / "model"}));
   EXPECT_EQ(Json::parse(read_file(folder_ / "model/config.json"))["torch_dtype"], "float32");
+  set("config.json", "dtype", "bfloat16");
+  result_of(scoria_command({"export", folder_ / "run", "--out", folder_ / "narrow"}));
+  EXPECT_EQ(Json::parse(read_file(folder_ / "narrow/config.json"))["torch_dtype"], "bfloat16");
   set("checkpoint.json", "data_position", -1);
   EXPECT_THAT(try_job("run", 1, "--checkpoint.enable").errors, HasSubstr("checkpoint.json: damaged"));
 }

@@ -44,6 +44,8 @@ TEST_F(Recipes, ACopyGivesTheSameLossesAndAnEditChangesThem) {
   std::filesystem::remove(recipe);
   std::filesystem::remove(folder_ / "my header.h");
   EXPECT_EQ(result_of(scoria_command({"eval", folder_ / "edited"}))["val_bpb"], edited["val_bpb"]);
+  result_of(scoria_command({"export", folder_ / "edited"}));
+  EXPECT_THAT(read_file(folder_ / "edited/export/my header.h"), HasSubstr("return silu(x);"));
 }
 
 TEST_F(Recipes, ALossOfItsOwnIsTrainedOnButNotReported) {
@@ -134,6 +136,13 @@ TEST_F(Recipes, ANanLossPrintsFailAndExitsOne) {
   EXPECT_THAT(result.errors, HasSubstr("nan at step 1"));
   EXPECT_EQ(Json::parse(try_train("last", tiny_gpt({"matrix_lr=inf", "--steps", "1", "--json"})).output)["status"],
             "failed");
+  train("my run", tiny_gpt({"matrix_lr=inf", "--steps", "5", "--stop-after", "0"}));
+  EXPECT_THAT(try_train("my run", {"--resume", "--stop-after", "0"}).errors, HasSubstr("/my run'"));
+  // With a folder in its place, the result cannot be written.
+  std::filesystem::remove(folder_ / "my run/result.json");
+  make_directories(folder_ / "my run/result.json");
+  EXPECT_THAT(try_train("my run", {"--resume"}).errors,
+              AllOf(HasSubstr("nan at step 1"), HasSubstr("result.json"), HasSubstr("holds step 0.")));
 }
 
 }  // namespace

@@ -66,6 +66,10 @@ TEST_F(Validate, ItListsTorchtitansFlavors) {
   EXPECT_THAT(
       run_scoria(arguments({"--test_suite", suite("[[flavor]]\nname = 'a'\nruns = ['--training.step 1']")})).errors,
       HasSubstr("own.toml:3: unknown key 'training.step'"));
+  EXPECT_THAT(run_scoria(arguments({"--list", "--test_suite", suite("[[flavor]]\nname = 'results.json'")})).errors,
+              HasSubstr("own.toml:1: validate writes its own 'results.json'"));
+  EXPECT_THAT(run_scoria(arguments({"--list", "--config_path", "a.toml", "--config_dir", "b"})).errors,
+              HasSubstr("choose one of --config_path and --config_dir"));
 }
 
 TEST_F(Validate, WhatCannotBeComparedIsNamedBeforeItRuns) {
