@@ -1,5 +1,7 @@
 // Keys and values are packed once. Each task then takes a tile of queries through the key tiles that it sees, with a
 // running softmax, so that only six rows of scores exist at a time.
+#include <span>
+
 #include "device/cpu/attention_tiles.h"
 
 namespace scoria::cpu {
@@ -60,7 +62,8 @@ class Attention {
     std::ranges::fill(largest, -3e38F);
     auto* sums = reinterpret_cast<float*>(scratch + sums_);
     std::fill_n(sums, queries.size() * width_, 0.0F);
-    load_rows(op_, simd_, head_of(op_, operands[0], op_.q, batch, head), queries, scratch + queries_);
+    const WordRows q =
+        load_rows(op_, simd_, head_of(op_, operands[0], op_.q, batch, head), queries, scratch + queries_);
     const Mask mask(op_, operands + 6, batch);
     const Interval seen = mask.keys_seen(queries);
     for (int64_t index = seen.begin / kKeyTile; index * kKeyTile < seen.end; ++index) {
@@ -73,8 +76,7 @@ class Attention {
         const int64_t rows = std::min<int64_t>(kStripRows, queries.size() - row);
         const Interval part = visible(row, rows), columns = part.aligned(simd_.columns);
         if (part.size() == 0) continue;
-        multiply_by_tile(op_, simd_, scratch + queries_ + row * simd_.steps(op_.head_size), rows, tile, columns,
-                         scores[0], kKeyTile);
+        multiply_by_tile(op_, simd_, q.from(row), rows, tile, columns, scores[0], kKeyTile);
         for (int64_t i = 0; i < rows; ++i) {
           mask_scores(op_, scores[i], columns, visible(row + i, 1));
           simd_.softmax(
@@ -87,7 +89,7 @@ class Attention {
     float* log_sums = static_cast<float*>(operands[4]) + (batch * op_.heads + head) * op_.queries + queries.begin;
     for (int64_t row = 0; row < queries.size(); ++row, sums += width_) {
       const float share = totals[row] == 0 ? 0 : 1 / totals[row];
-      for (int64_t d = 0; d < width_; ++d) sums[d] *= share;
+      for (float& sum : std::span(sums, width_)) sum *= share;
       simd_.convert(sums, DType::f32, result_row(op_, operands[3], false, batch, queries.begin + row, head), op_.dtype,
                     op_.head_size);
       log_sums[row] = totals[row] == 0 ? -1e30F : largest[row] + std::log(totals[row]);

@@ -98,18 +98,9 @@ class AttentionBackward {
   void start_head(const Task& task, int64_t head) const {
     std::fill_n(d_queries(task.operands, task.batch, head, task.share), op_.queries * width_, 0.0F);
     const Lines d_out = head_of(op_, task.operands[kDOut], op_.d_out, task.batch, head);
-    float *a = task.floats(d_keys_), *b = task.floats(d_values_);
-    std::fill_n(a, width_, 0.0F);
-    std::fill_n(b, width_, 0.0F);
     for (int64_t query = 0; query < op_.queries; ++query) {
-      simd_.convert(d_out.from(query, 0).data, op_.dtype, a, DType::f32, op_.head_size);
-      simd_.convert(result_row(op_, task.operands[kOut], false, task.batch, query, head), op_.dtype, b, DType::f32,
-                    op_.head_size);
-      float partial[8] = {};
-      for (int64_t d = 0; d < width_; d += 8) {
-        for (int lane = 0; lane < 8; ++lane) partial[lane] += a[d + lane] * b[d + lane];
-      }
-      means(task, head)[query] = std::accumulate(partial, partial + 8, 0.0F);
+      const Lines out{result_row(op_, task.operands[kOut], false, task.batch, query, head), op_.dtype, 0, 1};
+      simd_.dots(d_out.from(query, 0), 1, out, 1, op_.head_size, means(task, head) + query);
     }
   }
 
@@ -128,9 +119,8 @@ class AttentionBackward {
         const Interval queries{first, std::min(first + query_tile_, seeing.end)};
         for (int64_t query = first; query < queries.end; query += kStripRows) {
           const Interval strip{query, std::min(query + kStripRows, queries.end)};
-          load_rows(op_, simd_, q, strip, task.scratch + query_rows_);
-          load_rows(op_, simd_, d_out, strip, task.scratch + d_out_rows_);
-          run_strip(task, head, keys, strip, query - first);
+          run_strip(task, head, keys, strip, query - first, load_rows(op_, simd_, q, strip, task.scratch + query_rows_),
+                    load_rows(op_, simd_, d_out, strip, task.scratch + d_out_rows_));
         }
         add_to_keys(task, keys, queries, weights_, d_out, d_values_);
         add_to_keys(task, keys, queries, d_scores_, q, d_keys_);
@@ -146,7 +136,8 @@ class AttentionBackward {
   }
 
   // Fills the strip's rows of the weights and of the scores' gradient, and adds to the queries' gradient.
-  void run_strip(const Task& task, int64_t head, Interval keys, Interval strip, int64_t row) const {
+  void run_strip(const Task& task, int64_t head, Interval keys, Interval strip, int64_t row, WordRows q,
+                 WordRows d_out) const {
     alignas(64) float scores[kStripRows][kBackwardKeyTile], d_weights[kStripRows][kBackwardKeyTile];
     const auto visible = [&](Interval queries) {
       return task.mask.keys_seen(queries).within(keys).relative_to(keys.begin);
@@ -154,10 +145,8 @@ class AttentionBackward {
     const Interval part = visible(strip), columns = part.aligned(simd_.columns);
     const int64_t row_words = simd_.steps(kBackwardKeyTile), first_word = simd_.steps(columns.begin),
                   last_word = simd_.steps(columns.end);
-    multiply_by_tile(op_, simd_, task.scratch + query_rows_, strip.size(), task.scratch + keys_, columns, scores[0],
-                     kBackwardKeyTile);
-    multiply_by_tile(op_, simd_, task.scratch + d_out_rows_, strip.size(), task.scratch + values_, columns,
-                     d_weights[0], kBackwardKeyTile);
+    multiply_by_tile(op_, simd_, q, strip.size(), task.scratch + keys_, columns, scores[0], kBackwardKeyTile);
+    multiply_by_tile(op_, simd_, d_out, strip.size(), task.scratch + values_, columns, d_weights[0], kBackwardKeyTile);
     const float* log_sums =
         static_cast<const float*>(task.operands[kLogSum]) + (task.batch * op_.heads + head) * op_.queries;
     for (int64_t i = 0; i < strip.size(); ++i) {
@@ -181,15 +170,19 @@ class AttentionBackward {
   // sums[keys, head size] += the transpose of tile[queries, keys], times x[queries, head size].
   void add_to_keys(const Task& task, Interval keys, Interval queries, int64_t tile, const Lines& x,
                    int64_t sums) const {
-    simd_.pack_left({task.scratch + tile, simd_.format, 1, kBackwardKeyTile}, keys.size(), queries.size(),
-                    task.scratch + packed_left_);
+    const bool in_place = simd_.per_word() == 1;
+    if (!in_place) {
+      simd_.pack_left({task.scratch + tile, simd_.format, 1, kBackwardKeyTile}, keys.size(), queries.size(),
+                      task.scratch + packed_left_);
+    }
     simd_.pack_right(transposed(x.from(queries.begin, 0)), op_.head_size, queries.size(), task.scratch + packed_right_);
     for (int64_t key = 0; key < keys.size(); key += kStripRows) {
       const Interval strip{keys.begin + key, std::min(keys.begin + key + kStripRows, keys.end)};
       const Interval part = task.mask.queries_seeing(strip).within(queries).relative_to(queries.begin);
       if (part.size() == 0) continue;
-      add_product(op_, simd_, strip.size(), task.scratch + packed_left_ + key * simd_.steps(queries.size()), 1,
-                  kStripRows, task.scratch + packed_right_, queries.size(), part, task.floats(sums) + key * width_);
+      const int64_t left = in_place ? tile + key : packed_left_ + key * simd_.steps(queries.size());
+      add_product(op_, simd_, strip.size(), task.scratch + left, 1, in_place ? kBackwardKeyTile : kStripRows,
+                  task.scratch + packed_right_, queries.size(), part, task.floats(sums) + key * width_);
     }
   }
 
@@ -198,7 +191,7 @@ class AttentionBackward {
       float* total = d_queries(operands, batch, head, 0) + query * width_;
       for (int64_t share = 1; share < std::ssize(shares_); ++share) {
         const float* part = d_queries(operands, batch, head, share) + query * width_;
-        for (int64_t d = 0; d < width_; ++d) total[d] += part[d];
+        std::transform(total, total + width_, part, total, std::plus());
       }
       simd_.convert(total, DType::f32, result_row(op_, operands[kDQ], false, batch, query, head), op_.dtype,
                     op_.head_size);

@@ -80,21 +80,32 @@ inline void* result_row(const AttentionOp& op, void* data, bool of_keys, int64_t
   return static_cast<char*>(data) + row * op.head_size * size_of(op.dtype);
 }
 
-// Copies positions into dense rows of words, for use as a left operand.
-inline void load_rows(const AttentionOp& op, const Simd& simd, const Lines& head, Interval positions, Word* rows) {
+// Positions as rows of words, for use as a left operand.
+struct WordRows {
+  const Word* first;
+  int64_t stride;
+
+  WordRows from(int64_t row) const { return {first + row * stride, stride}; }
+};
+
+// f32 is read where it lies, and bf16 is copied to `room`.
+inline WordRows load_rows(const AttentionOp& op, const Simd& simd, const Lines& head, Interval positions, Word* room) {
+  if (op.dtype == DType::f32) return {static_cast<const Word*>(head.from(positions.begin, 0).data), head.line_stride};
   const int64_t steps = simd.steps(op.head_size);
-  for (int64_t position = positions.begin; position < positions.end; ++position, rows += steps) {
-    rows[steps - 1] = 0;  // An odd head size leaves half a word.
-    simd.convert(head.from(position, 0).data, op.dtype, rows, simd.format, op.head_size);
+  for (int64_t row = 0; row < positions.size(); ++row) {
+    room[(row + 1) * steps - 1] = 0;  // An odd head size leaves half a word.
+    simd.convert(head.from(positions.begin + row, 0).data, op.dtype, room + row * steps, simd.format, op.head_size);
   }
+  return {room, steps};
 }
 
 // scores[rows, columns] = the rows times those columns of a packed tile of keys or values.
-inline void multiply_by_tile(const AttentionOp& op, const Simd& simd, const Word* rows, int64_t count, const Word* tile,
+inline void multiply_by_tile(const AttentionOp& op, const Simd& simd, WordRows rows, int64_t count, const Word* tile,
                              Interval columns, float* scores, int64_t scores_row) {
   const int64_t steps = simd.steps(op.head_size);
-  simd.multiply({count, columns.size(), steps, rows, steps, 1, tile + columns.begin * steps, steps * simd.columns,
-                 nullptr, 0, scores + columns.begin, scores_row});
+  simd.multiply({count, columns.size(), steps, rows.first, rows.stride, 1, tile + columns.begin * steps,
+                 steps * simd.columns, nullptr, 0, scores + columns.begin, scores_row, DType::f32,
+                 op.dtype == DType::f32});
 }
 
 // sums[rows, head size] += left[rows, part] right[part, head size]. `right` was packed with the depth `depth`.

@@ -1,7 +1,6 @@
 #include "device/cpu/cpu_device.h"
 
 #include <cpuid.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
@@ -11,7 +10,6 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/module.h"
-#include "base/text.h"
 #include "compiler/kernel_cache.h"
 #include "device/agreement.h"
 #include "device/cpu/collectives.h"
@@ -160,7 +158,7 @@ class CpuDevice final : public Device {
 
 class CpuPlan final : public LoadedPlan {
  public:
-  CpuPlan(const Plan& plan, CpuDevice& device) : device_(device), bytes_(plan.arena_bytes + 1) {
+  CpuPlan(const Plan& plan, CpuDevice& device) : device_(device) {
     const CachedKernels cached = find_or_compile(plan.kernels, device.target(), usable_cpus());
     facts_.kernels_compiled = cached.compiled;
     for (size_t i = 0; i < plan.kernels.size(); ++i) {
@@ -171,27 +169,26 @@ class CpuPlan final : public LoadedPlan {
           {entry, source.rows,
            std::clamp<int64_t>(source.work / kTaskWork, 1, std::min<int64_t>(source.rows, device.threads()))});
     }
-    void* memory = ::mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) fail("cannot allocate {}: {}", format_bytes(bytes_), system_error_text());
-    ::madvise(memory, bytes_, MADV_HUGEPAGE);
-    arena_ = static_cast<char*>(memory);
+    arena_.reserve(plan.arena_bytes);
   }
   ~CpuPlan() override {
-    if (!collectives_ || !collectives_->are_in_flight()) ::munmap(arena_, bytes_);
+    if (collectives_ && collectives_->are_in_flight()) arena_.abandon();
   }
   CpuPlan(const CpuPlan&) = delete;
   CpuPlan& operator=(const CpuPlan&) = delete;
 
-  void connect(const Plan& plan, World& world) { collectives_.emplace(plan, arena_, world, device_.pool()); }
+  void connect(const Plan& plan, World& world) { collectives_.emplace(plan, arena_.data(), world, device_.pool()); }
 
-  void write(int64_t offset, const void* data, int64_t bytes) override { std::memcpy(arena_ + offset, data, bytes); }
-  void read(int64_t offset, void* data, int64_t bytes) override { std::memcpy(data, arena_ + offset, bytes); }
+  void write(int64_t offset, const void* data, int64_t bytes) override {
+    std::memcpy(arena_.data() + offset, data, bytes);
+  }
+  void read(int64_t offset, void* data, int64_t bytes) override { std::memcpy(data, arena_.data() + offset, bytes); }
 
   std::function<void()> prepare(const Launch& launch) override {
     if (is_communication(launch.op)) return collectives_->prepare(launch);
     std::vector<void*> operands;
     operands.reserve(launch.operands.size());
-    for (const int64_t offset : launch.operands) operands.push_back(arena_ + offset);
+    for (const int64_t offset : launch.operands) operands.push_back(arena_.data() + offset);
     return [this, kernel = kernel_for(launch), operands] {
       kernel(operands.data());
       if (collectives_) collectives_->make_progress();
@@ -224,8 +221,7 @@ class CpuPlan final : public LoadedPlan {
   }
 
   CpuDevice& device_;
-  size_t bytes_;
-  char* arena_;
+  HugePages arena_;
   std::vector<Generated> kernels_;
   std::optional<Collectives> collectives_;
 };

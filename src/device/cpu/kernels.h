@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/library_ops.h"
+#include "device/cpu/huge_pages.h"
 #include "device/cpu/simd.h"
 #include "device/cpu/thread_pool.h"
 
@@ -21,27 +22,26 @@ inline Kernel in_turn(std::vector<Kernel> kernels) {
 // What the hand-written kernels run on. Each thread has scratch memory of its own.
 class Workshop {
  public:
-  Workshop(Isa chosen, int threads) : isa(std::move(chosen)), pool(threads), scratch_(threads) {}
+  Workshop(Isa chosen, int threads) : isa(std::move(chosen)), pool(threads) {}
 
   // Call it while preparing a kernel, so that running allocates nothing.
   void reserve_scratch(int64_t words) {
-    for (auto& lines : scratch_) lines.resize(std::max<size_t>(lines.size(), ceil_div(words, kLineWords)));
+    const int64_t wanted = std::max(thread_words_, round_up(words, kLineWords));
+    scratch_.reserve(wanted * pool.threads() * sizeof(Word));
+    thread_words_ = wanted;
   }
-  Word* scratch(int thread) { return scratch_[thread].data()->words; }
+  Word* scratch(int thread) { return reinterpret_cast<Word*>(scratch_.data()) + thread * thread_words_; }
   // The same for memory that all threads share during one operation.
-  void reserve_shared(int64_t words) { shared_.resize(std::max<size_t>(shared_.size(), words / kLineWords + 1)); }
-  Word* shared() { return shared_.data()->words; }
+  void reserve_shared(int64_t words) { shared_.reserve(words * sizeof(Word)); }
+  Word* shared() { return reinterpret_cast<Word*>(shared_.data()); }
 
   Isa isa;
   ThreadPool pool;
   static constexpr int64_t kLineWords = 16;
 
  private:
-  struct alignas(64) CacheLine {
-    Word words[kLineWords];
-  };
-  std::vector<std::vector<CacheLine>> scratch_;
-  std::vector<CacheLine> shared_;
+  HugePages scratch_, shared_;
+  int64_t thread_words_ = 0;
 };
 
 // Hands out aligned parts of scratch memory, as offsets in words.

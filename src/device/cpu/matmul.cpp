@@ -8,7 +8,7 @@
 namespace scoria::cpu {
 namespace {
 
-constexpr int64_t kBlockSteps = 256;
+constexpr int64_t kBlockSteps = kMostStripSteps;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kPackedRows = 16 * kStripRows;
 // Bounds the f32 sums that wait in scratch for a bf16 result.
@@ -22,8 +22,8 @@ class Matmul {
       : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.operands)) {
     const int64_t steps = simd_.steps(op.k), per_word = simd_.per_word();
     block_depth_ = ceil_div(steps, ceil_div(steps, kBlockSteps)) * per_word;
-    reads_left_in_place_ =
-        op.operands == simd_.format && op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
+    const bool has_rows_of_words = op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
+    reads_left_in_place_ = op.operands == simd_.format && (has_rows_of_words || (op.a.row == 1 && per_word == 1));
     sums_wait_ = op.output == DType::bf16 && block_depth_ < op.k;
     const int64_t threads = op.batch * op.m * op.n * op.k < kSmallProduct ? 1 : workshop.pool.threads();
     is_halved_ = op.symmetric && op.n >= 2 * threads * simd_.columns;
@@ -115,10 +115,11 @@ class Matmul {
       simd_.pack_right(b.from(0, start), columns, depth, scratch + right_);
       Strip strip{.steps = steps,
                   .left_row = in_place ? a.line_stride / simd_.per_word() : 1,
-                  .left_step = in_place ? 1 : kStripRows,
+                  .left_step = in_place ? a.depth_stride : kStripRows,
                   .right = scratch + right_,
                   .right_panel = steps * simd_.columns,
-                  .from_row = sums_row};
+                  .from_row = sums_row,
+                  .fetches_ahead = in_place};
       const bool is_last = start + depth == op_.k;
       strip.to_row = is_last ? op_.n : sums_row;
       strip.to_dtype = is_last ? op_.output : DType::f32;

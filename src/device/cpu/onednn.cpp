@@ -33,7 +33,9 @@ Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool) {
 Kernel prepare_onednn_convolution(const ConvolutionOp& op, Workshop& workshop) {
   const auto prepare = find_entry<decltype(scoria_prepare_onednn_convolution)>("scoria_prepare_onednn_convolution");
   Kernel kernel;
-  if (prepare != nullptr) prepare(op, workers_of(workshop.pool), workshop, kernel);
+  int64_t shared_words = 0;
+  if (prepare != nullptr) prepare(op, workers_of(workshop.pool), workshop, shared_words, kernel);
+  workshop.reserve_shared(shared_words);
   return kernel;
 }
 

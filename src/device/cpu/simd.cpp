@@ -181,68 +181,108 @@ HWY_INLINE Vector broadcast(const Word* word) {
   return hn::Set(kFloats, value);
 }
 
-// Every panel of the strip. Its columns must be whole panels.
-template <bool kPairs, int kVectors, bool kPacked, int kRows>
+// How the left operand lies: in rows along the depth, packed, or with its rows side by side and its steps far apart.
+enum class Left : uint8_t { rows, packed, across };
+
+template <DType kType, int kRows, int kVectors>
+HWY_INLINE void store_sums(const Vector (&sums)[kRows][kVectors], const Strip& s, int64_t column) {
+  HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+    HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) store(sums[i][j], s.to, i * s.to_row + column + j * kLanes, kType);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(Vector (&sums)[kRows][kVectors], const Strip& s, int64_t column) {
+  if (s.from != nullptr) {
+    const float* from = s.from + column;
+    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i, from += s.from_row) {
+      HWY_UNROLL(8)
+      for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Add(sums[i][j], hn::LoadU(kFloats, from + j * kLanes));
+    }
+  }
+  s.to_dtype == DType::f32 ? store_sums<DType::f32>(sums, s, column) : store_sums<DType::bf16>(sums, s, column);
+}
+
+// One panel. A left operand that lies across is copied to `packed` on the way, while the multipliers are busy.
+template <bool kPairs, int kVectors, Left kLeft, int kRows>
+HWY_INLINE void multiply_tile(const Strip& s, const Word* left, const Word* panel, int64_t column, Word* packed) {
+  constexpr int kColumns = kVectors * kLanes;
+  Vector sums[kRows][kVectors];
+  const Word* rows[kRows];
+  const int64_t element_bytes = s.to_dtype == DType::f32 ? 4 : 2;
+  HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+    HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kFloats);
+    const char* to = static_cast<char*>(s.to) + (i * s.to_row + column) * element_bytes;
+    for (int byte = 0; byte < kColumns * 4; byte += 64) hwy::Prefetch(to + byte);
+    rows[i] = left + i * (kLeft == Left::rows ? s.left_row : 1);
+    // Hides how the pointers are related, or the compiler derives each from the last, at an addition a load.
+    if constexpr (kLeft == Left::rows) asm("" : "+r"(rows[i]));
+  }
+  const int64_t steps = s.steps, left_step = kLeft == Left::rows ? 1 : kLeft == Left::packed ? kStripRows : s.left_step;
+  const auto* right = reinterpret_cast<const float*>(panel);
+  HWY_UNROLL(4) for (int64_t step = 0; step < steps; ++step, right += kColumns) {
+    Vector b[kVectors];
+    HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) b[j] = hn::LoadU(kFloats, right + j * kLanes);
+    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
+      const Vector a = broadcast(rows[i] + step * left_step);
+      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = multiply_add<kPairs>(a, b[j], sums[i][j]);
+    }
+    if constexpr (kLeft == Left::across)
+      std::memcpy(packed + step * kStripRows, left + step * left_step, kRows * sizeof(Word));
+  }
+  finish_tile(sums, s, column);
+}
+
+// Every panel of the strip. Its columns must be whole panels. Each panel fetches a share of what later strips will read
+// of the left operand, whose first reading would otherwise wait for memory.
+template <bool kPairs, int kVectors, Left kLeft, int kRows>
 void multiply_panels(const Strip& strip) {
   constexpr int kColumns = kVectors * kLanes;
+  constexpr int64_t kLineWords = 16;
   const Strip s = strip;
   const Word* panel = s.right;
-  // Each panel fetches a share of the next strip's rows, whose first reading would otherwise wait for memory.
-  constexpr int64_t kLineWords = 16;
-  const int64_t share =
-      kPacked ? 0 : ceil_div(s.steps * kColumns, std::max<int64_t>(s.columns, 1) * kLineWords) * kLineWords;
+  const int64_t share = s.fetches_ahead ? ceil_div(s.steps * kColumns, std::max<int64_t>(s.columns, 1)) : 0;
+  Word packed[kLeft == Left::across ? kMostStripSteps * kStripRows : 1];
   int64_t fetched = 0;
   for (int64_t column = 0; column < s.columns; column += kColumns, panel += s.right_panel) {
-    Vector sums[kRows][kVectors];
-    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
-      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = hn::Zero(kFloats);
-      const char* to = static_cast<char*>(s.to) + (i * s.to_row + column) * size_of(s.to_dtype);
-      for (int byte = 0; byte < kColumns * 4; byte += 64) hwy::Prefetch(to + byte);
-    }
-    for (const int64_t end = std::min(fetched + share, s.steps); fetched < end; fetched += kLineWords) {
-      HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) hwy::Prefetch(s.left + (kRows + i) * s.left_row + fetched);
-    }
-    const Word* rows[kRows];
-    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
-      rows[i] = s.left + i * (kPacked ? 1 : s.left_row);
-      // Hides how the pointers are related, or the compiler derives each from the last, at an addition a load.
-      if constexpr (!kPacked) asm("" : "+r"(rows[i]));
-    }
-    const auto* right = reinterpret_cast<const float*>(panel);
-    HWY_UNROLL(4) for (int64_t step = 0; step < s.steps; ++step, right += kColumns) {
-      Vector b[kVectors];
-      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) b[j] = hn::LoadU(kFloats, right + j * kLanes);
-      HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
-        const Vector a = broadcast(rows[i] + step * (kPacked ? kStripRows : 1));
-        HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) sums[i][j] = multiply_add<kPairs>(a, b[j], sums[i][j]);
+    const int64_t end = std::min(fetched + share, s.steps);
+    if constexpr (kLeft == Left::across) {
+      // Into the second-level cache: at a power-of-two stride, they would evict each other from the first.
+      for (; fetched < end; ++fetched) __builtin_prefetch(s.left + fetched * s.left_step + 4 * kStripRows, 0, 2);
+      column == 0 ? multiply_tile<kPairs, kVectors, Left::across, kRows>(s, s.left, panel, column, packed)
+                  : multiply_tile<kPairs, kVectors, Left::packed, kRows>(s, packed, panel, column, nullptr);
+    } else {
+      for (; kLeft == Left::rows && fetched < end; fetched += kLineWords) {
+        HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) hwy::Prefetch(s.left + (kRows + i) * s.left_row + fetched);
       }
-    }
-    HWY_UNROLL(8) for (int i = 0; i < kRows; ++i) {
-      HWY_UNROLL(8) for (int j = 0; j < kVectors; ++j) {
-        const int64_t at = column + j * kLanes;
-        if (s.from != nullptr) sums[i][j] = hn::Add(sums[i][j], hn::LoadU(kFloats, s.from + i * s.from_row + at));
-        store(sums[i][j], s.to, i * s.to_row + at, s.to_dtype);
-      }
+      multiply_tile<kPairs, kVectors, kLeft, kRows>(s, s.left, panel, column, nullptr);
     }
   }
 }
 
-template <bool kPairs, int kVectors, bool kPacked>
-constexpr std::array kByRows{
-    multiply_panels<kPairs, kVectors, kPacked, 1>, multiply_panels<kPairs, kVectors, kPacked, 2>,
-    multiply_panels<kPairs, kVectors, kPacked, 3>, multiply_panels<kPairs, kVectors, kPacked, 4>,
-    multiply_panels<kPairs, kVectors, kPacked, 5>, multiply_panels<kPairs, kVectors, kPacked, 6>};
+template <bool kPairs, int kVectors, Left kLeft>
+constexpr std::array kByRows{multiply_panels<kPairs, kVectors, kLeft, 1>, multiply_panels<kPairs, kVectors, kLeft, 2>,
+                             multiply_panels<kPairs, kVectors, kLeft, 3>, multiply_panels<kPairs, kVectors, kLeft, 4>,
+                             multiply_panels<kPairs, kVectors, kLeft, 5>, multiply_panels<kPairs, kVectors, kLeft, 6>};
+
+template <bool kPairs, int kVectors>
+auto kernel_for(const Strip& strip) {
+  if (strip.left_step == 1) return kByRows<kPairs, kVectors, Left::rows>[strip.rows - 1];
+  if constexpr (!kPairs) {
+    if (strip.left_step != kStripRows) return kByRows<false, kVectors, Left::across>[strip.rows - 1];
+  }
+  return kByRows<kPairs, kVectors, Left::packed>[strip.rows - 1];
+}
 
 template <bool kPairs, int kVectors>
 void multiply(const Strip& strip) {
   constexpr int kColumns = kVectors * kLanes;
-  const auto kernel =
-      (strip.left_step == 1 ? kByRows<kPairs, kVectors, false> : kByRows<kPairs, kVectors, true>)[strip.rows - 1];
+  const auto kernel = kernel_for<kPairs, kVectors>(strip);
   const int64_t rest = strip.columns % kColumns, whole = strip.columns - rest;
+  if (rest == 0) return kernel(strip);
   Strip part = strip;
   part.columns = whole;
   kernel(part);
-  if (rest == 0) return;
   float edge[kStripRows][kColumns];
   kernel({strip.rows, kColumns, strip.steps, strip.left, strip.left_row, strip.left_step,
           strip.right + whole / kColumns * strip.right_panel, 0, nullptr, 0, edge, kColumns});

@@ -14,6 +14,8 @@ using Word = uint32_t;
 
 // Rows that one product keeps in registers.
 constexpr int kStripRows = 6;
+// Of a strip whose left operand lies across.
+constexpr int64_t kMostStripSteps = 256;
 
 // A matrix as lines along the depth: the rows of a left operand, the columns of a right one. Strides count elements.
 struct Lines {
@@ -31,14 +33,16 @@ struct Lines {
 struct Strip {
   int64_t rows, columns, steps;
   const Word* left;
-  int64_t left_row, left_step;  // Rows of consecutive words, or as packed: 1 and kStripRows.
-  const Word* right;            // Packed.
+  // Rows of consecutive words; or as packed, 1 and kStripRows; or, in f32 only, across: 1 and any other step.
+  int64_t left_row, left_step;
+  const Word* right;  // Packed.
   int64_t right_panel;
   const float* from;  // Null: zeros.
   int64_t from_row;
   void* to;
   int64_t to_row;
   DType to_dtype = DType::f32;
+  bool fetches_ahead = false;  // The rows after these, for the strips that follow.
 };
 
 // A row of attention scores. `count` is a multiple of Simd::columns. Results are written as Simd::format.

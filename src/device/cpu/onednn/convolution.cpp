@@ -56,7 +56,7 @@ class Convolution : PoolStream {
   Convolution(const Workers& workers, Workshop& workshop) : PoolStream(workers), workshop_(workshop) {}
 
   // False if oneDNN has no fast kernel for it.
-  bool prepare(const ConvolutionOp& op) {
+  bool prepare(const ConvolutionOp& op, int64_t& shared_words) {
     const dnnl::primitive_desc description = describe(op, engine);
     if (!description) return false;
     const std::string_view name = description.impl_info_str();
@@ -80,7 +80,7 @@ class Convolution : PoolStream {
     ScratchLayout layout;
     layout.take_bytes(static_cast<int64_t>(its_weight().get_desc().get_size()));
     scratchpad_ = layout.take_bytes(static_cast<int64_t>(description.scratchpad_desc().get_size()));
-    workshop_.reserve_shared(layout.words());
+    shared_words = layout.words();
     return true;
   }
 
@@ -111,9 +111,10 @@ class Convolution : PoolStream {
 }  // namespace
 
 void scoria_prepare_onednn_convolution(const ConvolutionOp& op, const Workers& workers, Workshop& workshop,
-                                       Kernel& kernel) {
+                                       int64_t& shared_words, Kernel& kernel) {
   const auto convolution = std::make_shared<Convolution>(workers, workshop);
-  if (convolution->prepare(op)) kernel = [convolution](void* const* operands) { convolution->run(operands); };
+  if (convolution->prepare(op, shared_words))
+    kernel = [convolution](void* const* operands) { convolution->run(operands); };
 }
 
 }  // namespace scoria::cpu

@@ -13,8 +13,9 @@ struct Workers {
 #pragma GCC visibility push(default)
 extern "C" {
 void scoria_prepare_onednn_matmul(const MatmulOp& op, const Workers& workers, Kernel& kernel);
+// The caller reserves `shared_words` of the workshop, since a module cannot call into the program.
 void scoria_prepare_onednn_convolution(const ConvolutionOp& op, const Workers& workers, Workshop& workshop,
-                                       Kernel& kernel);
+                                       int64_t& shared_words, Kernel& kernel);
 }
 #pragma GCC visibility pop
 
