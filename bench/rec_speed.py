@@ -69,13 +69,14 @@ def spread(ratios: list[float]) -> str:
     return f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
-def against_pytorch(data: Path, short: Path, rounds: int) -> None:
-    for is_lazy in (False, True):
-        mode, lazy = ("lazy", ["--lazy"]) if is_lazy else ("every-row", [])
-        choices = [a + b for a, b in itertools.product([[], ["--bf16"]], [[], ["--compile"]])]
+def against_pytorch(data: Path, short: Path, rounds: int, adams: list[str], only_fp32: bool) -> None:
+    for mode in adams:
+        is_lazy = mode == "lazy"
+        lazy = ["--lazy"] if is_lazy else []
+        choices = [a + b for a, b in itertools.product([[]] if only_fp32 else [[], ["--bf16"]], [[], ["--compile"]])]
         trials = [pytorch(short, lazy + flags) for flags in choices]
         print(f"{mode}, PyTorch:", ", ".join(f"{f or 'eager'} {r:,.0f}" for f, r in zip(choices, trials, strict=True)))
-        for precision, allowed in (("auto", 4), ("fp32", 2)):
+        for precision, allowed in [("fp32", 2)] if only_fp32 else [("auto", 4), ("fp32", 2)]:
             best = choices[trials.index(max(trials[:allowed]))]
             setting, flags = f"hyper_parameters.optimizer.lazy_mode={is_lazy}", ("--precision", precision)
             pairs = [(rate(ours(data, setting, flags=flags)), pytorch(data, lazy + best)) for _ in range(rounds)]
@@ -119,12 +120,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--batches", type=int, default=400)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--adam", nargs="+", choices=["every-row", "lazy"], default=["every-row", "lazy"])
+    parser.add_argument("--fp32", action="store_true", help="hold Scoria and PyTorch to fp32")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         data, short = write_rows(work / "data", args.batches), write_rows(work / "short", 64)
         scaling(work, data, args.batches)
-        against_pytorch(data, short, args.rounds)
+        against_pytorch(data, short, args.rounds, args.adam, args.fp32)
         if "PADDLEREC" in os.environ:
             against_paddlerec(data, short, args.rounds)
 

@@ -1,6 +1,7 @@
 """Tokens a second and peak memory against PyTorch's fastest mode, as the median ratio of interleaved runs."""
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -17,10 +18,18 @@ SHAPES = {
     "instinct": (8, 2048, 128, 2**19),
 }
 GPU_MODES = ["eager-bf16", "compiled-bf16", "flex-bf16"]
+FP32_MODES = ["eager-fp32", "compiled-fp32"]
 WARM_UP = 2
 # glibc then keeps freed memory and backs it with huge pages, which spares PyTorch most page faults.
 TUNED_MALLOC = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=0xffffffffff:glibc.malloc.hugetlb=1"
+}
+# Holds both sides to AVX2: Scoria, then PyTorch's own kernels and compiler, oneDNN and MKL.
+AVX2 = {
+    "SCORIA_CPU_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
 }
 
 
@@ -40,27 +49,29 @@ def candidate_modes() -> list[str]:
         print(
             f"PyTorch's bf16 matmul is {slowdown:.0f} times slower than its fp32 here, so its bf16 modes are left out"
         )
-        return ["eager-fp32", "compiled-fp32"]
-    return ["eager-fp32", "compiled-fp32", "eager-bf16", "compiled-bf16"]
+        return FP32_MODES
+    return [*FP32_MODES, "eager-bf16", "compiled-bf16"]
 
 
 def step_seconds(run: Measured) -> float:
     return float(median(run.result["step_seconds"][WARM_UP:]))
 
 
-def compare(data: Path, shape: str, device: str, modes: list[str], rounds: int, steps: int) -> None:
+def compare(data: Path, shape: str, device: str, precision: str, modes: list[str], rounds: int, steps: int) -> None:
     depth, seq, batch, total = SHAPES[shape]
     sizes = ["--data", data, "--seq-len", seq, "--batch-size", batch, "--total-batch-size", total]
     sizes += ["--steps", WARM_UP + steps]
 
     def ours() -> Measured:
-        return train(*sizes, "--set", f"depth={depth}", "--eval-tokens", seq, "--device", device)
+        return train(
+            *sizes, "--set", f"depth={depth}", "--eval-tokens", seq, "--device", device, "--precision", precision
+        )
 
     def theirs(mode: str) -> Measured:
-        style, precision = mode.split("-")
+        style, its_precision = mode.split("-")
         command = [sys.executable, ROOT / "bench/torch_gpt.py", *sizes, "--depth", depth]
         command += ["--device", "cpu" if device == "cpu" else "cuda"]
-        return measure([*command, "--mode", style, "--precision", precision], TUNED_MALLOC)
+        return measure([*command, "--mode", style, "--precision", its_precision], TUNED_MALLOC)
 
     def rate(run: Measured) -> float:
         return total / step_seconds(run)
@@ -103,17 +114,21 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", help="such as eager-fp32 or compiled-bf16")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=6, help="timed steps in a run")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--fp32", action="store_true", help="hold both sides to fp32")
     args = parser.parse_args()
+    if args.avx2:
+        os.environ.update(AVX2)
     gpus = scoria("doctor").result["gpus"] if args.device == "auto" else []
     device = gpus[0]["device"] if gpus else "cpu"
     # PyTorch needs about 45 GB for the larger one.
     on_gpu = ["radeon", "instinct"] if gpus and gpus[0]["memory_mb"] > 60000 else ["radeon"]
     shapes = args.shapes or (on_gpu if gpus else ["small", "large"])
-    modes = args.modes or (GPU_MODES if gpus else candidate_modes())
+    modes = args.modes or (FP32_MODES if args.fp32 else GPU_MODES if gpus else candidate_modes())
     with tempfile.TemporaryDirectory() as data:
         scoria("prepare", BOOKS, "--out", data)
         for shape in shapes:
-            compare(Path(data), shape, device, modes, args.rounds, args.steps)
+            compare(Path(data), shape, device, "fp32" if args.fp32 else "auto", modes, args.rounds, args.steps)
 
 
 if __name__ == "__main__":
