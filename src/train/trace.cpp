@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "train/settings_json.h"
+#include "base/json.h"
+#include "report/table.h"
 
 namespace scoria {
 
@@ -34,15 +35,16 @@ std::string Trace::table() const {
     by_kind[name.substr(0, name.find(' '))] += total.seconds;
     all += total.seconds;
   }
-  std::string text = " ms/step  share  launches  GFLOP/s    GB/s  first at         what\n";
+  Table table{{"ms/step", "share", "launches", "GFLOP/s", "GB/s", "first at", "what"}};
   for (const auto& [name, total] : rows) {
     if (total.seconds < all / 1000) break;
-    text += fmt::format("{:8.2f} {:5.1f}% {:9.0f} {:>8} {:7.1f}  {:<16} {}\n", 1e3 * total.seconds / steps,
-                        100 * total.seconds / all, static_cast<double>(total.launches) / steps,
-                        total.flops > 0 ? fmt::format("{:.0f}", 1e-9 * total.flops / total.seconds) : "",
-                        1e-9 * total.bytes / total.seconds, total.place, name);
+    table.rows.push_back({fmt::format("{:.2f}", 1e3 * total.seconds / steps),
+                          fmt::format("{:.1f}%", 100 * total.seconds / all),
+                          fmt::format("{:.0f}", static_cast<double>(total.launches) / steps),
+                          total.flops > 0 ? fmt::format("{:.0f}", 1e-9 * total.flops / total.seconds) : "",
+                          fmt::format("{:.1f}", 1e-9 * total.bytes / total.seconds), total.place, name});
   }
-  text += fmt::format("{:8.2f} in all:", 1e3 * all / steps);
+  std::string text = table.text({"  ", {8, 1, 1, 1, 1}}) + fmt::format("{:8.2f} in all:", 1e3 * all / steps);
   for (const auto& [kind, seconds] : by_kind)
     text += fmt::format(" {} {:.1f}", kind == "kernel" ? "generated" : kind, 1e3 * seconds / steps);
   return text;
