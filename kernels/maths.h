@@ -93,10 +93,11 @@ LANES F<N> power(F<N> base, F<N> y) {
   UNROLL
   for (int k = 12; k > 0; --k) series = series * (r * (1.0 / k)) + 1.0;
   F<N> result = convert<float>(series * bits<double>((bits<long>(shifted) + 1023) << 52));
-  result = (size == 0) | (size == kInfinity) ? ((size == 0) == (y > 0) ? F<N>(0) : F<N>(kInfinity)) : result;
+  const I<N> is_extreme = (size == 0) | (size == kInfinity);
+  result = is_extreme ? ((size == 0) == (y > 0) ? F<N>(0) : F<N>(kInfinity)) : result;
   const I<N> is_whole = __builtin_elementwise_floor(y) == y,
              is_even = __builtin_elementwise_floor(0.5f * y) * 2.0f == y;
-  result = base < 0 ? (is_even ? result : is_whole ? -result : size == kInfinity ? result : F<N>(kNan)) : result;
+  result = bits<int>(base) < 0 ? (is_even ? result : is_whole ? -result : is_extreme ? result : F<N>(kNan)) : result;
   const I<N> is_one = (y == 0) | (base == 1) | ((base == -1) & (absolute(y) == kInfinity));
   return is_one ? F<N>(1) : is_nan(base) | is_nan(y) ? F<N>(kNan) : result;
 }

@@ -46,12 +46,12 @@ TEST(TrialDocuments, BothBoundsDescribeOneMask) {
 }
 
 TEST(GpuMaths, LogAndPowKeepSubnormalsAndInfinities) {
-  const Values bases{1e-40F, 0x1p-149, -INFINITY, -INFINITY, -1, -1},
-      exponents{0.5, -0.25, 0.5, -0.5, INFINITY, -INFINITY};
+  const Values bases{1e-40F, 0x1p-149, -INFINITY, -INFINITY, -1, -1, -0.0, -0.0},
+      exponents{0.5, -0.25, 0.5, -0.5, INFINITY, -INFINITY, -1, 0.5};
   const Program program = record_main([] {
-    const Tensor x = input("x", {6});
+    const Tensor x = input("x", {8});
     output("log", log(x));
-    output("pow", pow(x, input("y", {6})));
+    output("pow", pow(x, input("y", {8})));
   });
   const auto device = gpu::make_device(emulated_gpu("gfx1201"), {.forced_method = 0});
   Session session(compile(program, device->target()), *device);
