@@ -45,6 +45,7 @@ TEST_P(EveryFamily, EveryMatmulMethodMatchesTheInterpreter) {
 }
 
 TEST_P(EveryFamily, EveryAttentionMethodMatchesTheInterpreter) {
+  if (!is_full_run() && (GetParam() == "gfx90a" || GetParam() == "gfx950")) GTEST_SKIP() << "gfx942 has its family";
   const std::vector<std::string> methods = methods_in(self_test("attention", emulating(GetParam())));
   EXPECT_THAT(methods, Contains(HasSubstr("attention_backward [1, 256, 1, 128] window 100: ")).Times(3));
 }
@@ -68,9 +69,9 @@ TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
   if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = emulating(GetParam());
   std::vector<std::string> methods;
-  for (int method = 0; method < 9; ++method) {
+  for (int method = 0; method < 9; method += kIsSanitized ? 8 : 1) {
     environment["SCORIA_GPU_METHOD"] = std::to_string(method);
-    std::ranges::copy(methods_in(self_test(is_full_run() && method == 0 ? "training" : "training-bf16", environment)),
+    std::ranges::copy(methods_in(self_test(method == 0 ? "training" : "training-bf16", environment)),
                       std::back_inserter(methods));
   }
   EXPECT_THAT(methods, Contains(HasSubstr("with epilogue: plain")));

@@ -115,7 +115,7 @@ TEST(Targets, AnUnknownOneIsRefused) {
 class Bundle : public Runs {};
 
 TEST_F(Bundle, TrainsAndPassesTheSelfTestWithNoCompiler) {
-  if (kIsSanitized) GTEST_SKIP() << "the sanitizers' program is no user's";
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "for the release build of a full run";
   Environment environment = emulating("gfx1201");
   const Arguments sizes =
       tiny_gpt({"--data", folder_ / "data", "--seq-len", "32", "--batch-size", "4", "--total-batch-size", "256"});

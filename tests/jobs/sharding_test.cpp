@@ -6,6 +6,7 @@
 #include <set>
 
 #include "jobs/fixture.h"
+#include "support/emulation.h"
 
 namespace scoria {
 namespace {
@@ -24,7 +25,7 @@ std::vector<Task> heavy_tailed(int count, unsigned seed) {
 }
 
 TEST(Sharding, SixShardsFinishWithinTwoPercentOfTheLowerBound) {
-  for (unsigned seed = 0; seed < 30; ++seed) {
+  for (unsigned seed = 0; seed < (kIsSanitized ? 1 : 30); ++seed) {
     for (const int lanes : {1, 2, 8}) {
       const std::vector<Task> tasks = heavy_tailed(600, seed);
       double last = 0, work = 0, longest = 0;

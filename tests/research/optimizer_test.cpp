@@ -6,6 +6,7 @@
 
 #include "research/gaussian_process.h"
 #include "research/rule.h"
+#include "support/emulation.h"
 #include "support/support.h"
 
 namespace scoria::research {
@@ -66,6 +67,7 @@ class Landscape {
 };
 
 TEST(Optimizer, BeatsRandomStepsFromTheBest) {
+  if (kIsSanitized) GTEST_SKIP() << "it takes minutes with sanitizers, and the next test runs the same code";
   constexpr int kCampaigns = 6;
   double ours = 0, of_steps = 0;
   for (int seed = 0; seed < kCampaigns; ++seed) {

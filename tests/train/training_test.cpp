@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "support/emulation.h"
 #include "support/programs.h"
 #include "support/runs.h"
 
@@ -156,6 +157,7 @@ TEST(Planning, ARecipesBatchNeedNotDivideTheUsualOne) {
 }
 
 TEST(Planning, DepthAddsNoKernels) {
+  if (kIsSanitized) GTEST_SKIP() << "it takes minutes with sanitizers, and other tests plan the same model";
   for (const char* precision : {"fp32", "bf16"}) {
     const Json shallow = plan({"--precision", precision, "--set", "depth=8", "aspect_ratio=32"});
     const Json deep = plan({"--precision", precision, "--set", "depth=48", "aspect_ratio=5"});

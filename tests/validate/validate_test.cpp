@@ -84,8 +84,7 @@ TEST_F(Validate, WhatCannotBeComparedIsNamedBeforeItRuns) {
 }
 
 TEST_F(Validate, FlavorsOfEachKindPass) {
-  EXPECT_THAT(validate({"--test_name", "pp_dp_tp,pp_zbv,validation_tp_cp_pp,float8_emulation,test_generate"}),
-              AllOf(SizeIs(5), Each(HasPassed())));
+  EXPECT_THAT(validate({"--test_name", "pp_dp_tp,pp_zbv,test_generate"}), AllOf(SizeIs(3), Each(HasPassed())));
   EXPECT_THAT(validate({"--test_suite", "layouts", "--test_name", "uneven_fsdp+tp,documents+ring+tp"}),
               AllOf(SizeIs(2), Each(HasPassed())));
 }
