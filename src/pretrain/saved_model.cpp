@@ -106,7 +106,6 @@ std::vector<Path> write_description(const Architecture& model, const Tokenizer& 
                                     const Path& folder) {
   Json config = model.config();
   config["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : dtype == DType::f16 ? "float16" : "float32";
-  if (config.contains("dtype")) config["dtype"] = config.at("torch_dtype");  // Its name since transformers 5.
   config["bos_token_id"] = tokenizer.bos();
   config["eos_token_id"] = tokenizer.vocabulary().eos != kNoToken ? tokenizer.vocabulary().eos : tokenizer.bos();
   std::vector<Path> files = tokenizer.export_to(folder);
