@@ -108,6 +108,9 @@ RunSettings resumed_settings(RunSettings saved, const RunRequest& request) {
     refuse("--resume: {} is not the recipe that the run began with; leave it out, or start a new run with --init",
            request.recipe);
   }
+  const auto plain = [](const std::string& path) { return std::filesystem::absolute(path).lexically_normal(); };
+  if (!request.init.empty() && (saved.init.empty() || plain(request.init) != plain(saved.init)))
+    refuse("--resume: the run did not begin from --init {}; leave the flag out, or give a new --out", request.init);
   if (request.steps || request.time_budget) {
     const std::pair budget(request.steps.value_or(0), request.time_budget.value_or(0));
     if (budget != std::pair(saved.steps, saved.time_budget))

@@ -88,6 +88,7 @@ TEST_F(Resuming, ARunIsNeverOverwrittenOrChanged) {
       {{"--resume", "--seq-len", "16"}, "the run has --seq-len 32, not 16"},
       {{"--resume", "--set", "depth=3"}, "--set depth 2, not 3"},
       {{"--resume", "--data", folder_ / "other"}, "not the corpus that the run began on"},
+      {{"--resume", "--init", checkpoint("run")}, "the run did not begin from --init"},
       {{edited_recipe("relu(", "silu("), "--resume"}, "not the recipe that the run began with"}};
   for (const auto& [arguments, message] : cases) {
     const ProcessResult result = try_train("run", arguments);
@@ -97,6 +98,13 @@ TEST_F(Resuming, ARunIsNeverOverwrittenOrChanged) {
   const FileLock lock(folder_ / "run/.lock");
   EXPECT_THAT(try_train("run", {"--resume"}).errors, HasSubstr("another process is training here"));
   EXPECT_EQ(read_file(checkpoint("run")), saved);
+}
+
+TEST_F(Resuming, TakesOnlyTheFirstWeightsThatTheRunBeganFrom) {
+  train("first", tiny_gpt({"--steps", "1"}));
+  train("run", tiny_gpt({"--steps", "3", "--stop-after", "1", "--init", checkpoint("first")}));
+  EXPECT_THAT(try_train("run", {"--resume", "--init", checkpoint("run")}).errors, HasSubstr("did not begin from"));
+  EXPECT_EQ(train("run", {"--resume", "--init", checkpoint("run/../first")})["num_steps"], 3);
 }
 
 TEST_F(Resuming, TheSameCommandResumesARunWhoseStepWasRounded) {
