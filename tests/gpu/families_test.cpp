@@ -69,7 +69,8 @@ TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
   if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = emulating(GetParam());
   std::vector<std::string> methods;
-  for (int method = 0; method < 9; method += kIsSanitized ? 8 : 1) {
+  const int plain_method = GetParam().starts_with("gfx") ? 8 : 7;
+  for (int method = 0; method < 9; method += kIsSanitized ? plain_method : 1) {
     environment["SCORIA_GPU_METHOD"] = std::to_string(method);
     std::ranges::copy(methods_in(self_test(method == 0 ? "training" : "training-bf16", environment)),
                       std::back_inserter(methods));
