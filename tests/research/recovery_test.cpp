@@ -145,6 +145,8 @@ TEST_F(Recovery, ADeadTrainerIsBlamedOnTheIdeaOnlyIfTheBestStillRuns) {
 TEST_F(Recovery, TheStatusOfAKilledCampaignIsReadOnAFullDisk) {
   kill_when_training(kRunner, 1);
   ASSERT_EQ(run_process(init_command(), 600).signal, SIGKILL);
+  // ThreadSanitizer writes a file there before main, when the limit still kills.
+  environment_["TMPDIR"] = folder_ / "absent";
   // The limit spares a pipe.
   const std::string said = shell(R"(set -o pipefail; (ulimit -f 0; "$SCORIA" research status --json) 2>&1 | cat)");
   EXPECT_THAT(said, HasSubstr("warning: "));
