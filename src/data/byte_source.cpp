@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <cstdio>
 #include <utility>
@@ -22,7 +23,7 @@ class PlainSource final : public ByteSource {
   std::string next() override { return first_.empty() ? read() : std::exchange(first_, {}); }
   uint64_t bytes_read() const override { return bytes_read_ - first_.size(); }
 
-  bool starts_with(std::string_view magic) const { return first_.starts_with(magic); }
+  std::string_view first_bytes() const { return first_; }
   const Path& path() const { return path_; }
 
  private:
@@ -111,6 +112,8 @@ class ZstdSource final : public Decompressor {
     ZSTD_inBuffer from{input.data(), input.size(), 0};
     ZSTD_outBuffer to{output.data(), output.size(), filled};
     const size_t status = ZSTD_decompressStream(context_.get(), &to, &from);
+    if (ZSTD_getErrorCode(status) == ZSTD_error_memory_allocation)
+      refuse_as("there is no memory for the zstd window that it asks for, of up to 2 GB");
     if (ZSTD_isError(status) != 0) refuse_as(ZSTD_getErrorName(status));
     input.remove_prefix(from.pos);
     filled = to.pos;
@@ -122,12 +125,15 @@ class ZstdSource final : public Decompressor {
 
 }  // namespace
 
+bool begins_as_zstd(std::string_view bytes) {
+  // pzstd begins with a skippable frame.
+  return bytes.starts_with("\x28\xb5\x2f\xfd") || bytes.starts_with("\x50\x2a\x4d\x18");
+}
+
 std::unique_ptr<ByteSource> open_bytes(const Path& file) {
   auto source = std::make_unique<PlainSource>(file);
-  if (source->starts_with("\x1f\x8b")) return std::make_unique<GzipSource>(std::move(source));
-  // pzstd begins with a skippable frame.
-  if (source->starts_with("\x28\xb5\x2f\xfd") || source->starts_with("\x50\x2a\x4d\x18"))
-    return std::make_unique<ZstdSource>(std::move(source));
+  if (source->first_bytes().starts_with("\x1f\x8b")) return std::make_unique<GzipSource>(std::move(source));
+  if (begins_as_zstd(source->first_bytes())) return std::make_unique<ZstdSource>(std::move(source));
   return source;
 }
 

@@ -17,6 +17,7 @@ class ByteSource {
   virtual uint64_t bytes_read() const = 0;
 };
 
+bool begins_as_zstd(std::string_view bytes);
 std::unique_ptr<ByteSource> open_bytes(const Path& file);
 
 }  // namespace scoria

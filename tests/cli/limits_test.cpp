@@ -75,6 +75,19 @@ TEST_F(Limits, TomlThatItsLibraryDoesNotExpectIsRefusedWithItsLine) {
     EXPECT_THAT(refusal_of("odd.toml", text, "jobs run odd.toml"), HasSubstr("odd.toml:2: "));
 }
 
+TEST_F(Limits, AZstdWindowPastTwoGigabytesOrTheMemoryIsRefused) {
+  // By RFC 8878: the magic number, no flags, the window, and a last block of two raw bytes.
+  const auto frame = [](int window_log) {
+    return std::string("\x28\xb5\x2f\xfd\0", 5) + static_cast<char>((window_log - 10) << 3) +
+           std::string("\x11\0\0ab", 5);
+  };
+  EXPECT_THAT(refusal_of("longer.txt.zst", frame(32), "prepare longer.txt.zst --out new"),
+              HasSubstr("too much memory"));
+  if (kIsSanitized) return;  // They run with no cap.
+  EXPECT_THAT(refusal_of("long.txt.zst", frame(31), "prepare long.txt.zst --out new"),
+              HasSubstr("no memory for the zstd window"));
+}
+
 TEST_F(Limits, ASmallFileCannotStandForAHugeOne) {
   std::string aliases = "a: &a [" + repeated("x,", 20000) + "]\n";
   for (int key = 0; key < 9000; ++key) aliases += fmt::format("k{}: *a\n", key);

@@ -34,6 +34,14 @@ std::string zstd_of(const std::string& text) {
   return packed.erase(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 1));
 }
 
+// As `zstd --long=31` packs a pipe, whose size is not known: the header asks for the whole window.
+std::string long_zstd_of(const std::string& text) {
+  // By RFC 8878: the magic number, no flags, a window of 2^31, and then raw blocks, the last one empty.
+  std::string packed("\x28\xb5\x2f\xfd\0\xa8", 6);
+  for (const char byte : text) packed.append("\x08\0\0", 3).push_back(byte);
+  return packed.append("\x01\0\0", 3);
+}
+
 std::string json_lines(const std::vector<std::string>& documents) {
   std::string lines;
   for (const std::string& text : documents) lines += nlohmann::json{{"id", 1}, {"text", text}}.dump() + "\n";
@@ -112,7 +120,8 @@ TEST_F(Prepare, TextGivesOneCorpusHoweverItWasSaved) {
       {"utf-16 unmarked", encoded(clean, "UTF-16LE")},
       {"utf-32", encoded(mark + clean, "UTF-32LE")},
       {"windows-1252", encoded(crlf, "WINDOWS-1252")},
-      {"zstd", zstd_of(crlf)}};
+      {"zstd", zstd_of(crlf)},
+      {"zstd --long=31", long_zstd_of(crlf)}};
   for (const auto& [name, bytes] : variants) EXPECT_TRUE(documents_in(file(name + ".txt", bytes)) == expected) << name;
   EXPECT_TRUE(documents_in(gzip_file("packed.txt.gz", clean)) == expected);
   EXPECT_EQ(prepare(folder_ / "utf-16le.txt").digest(), prepare(folder_ / "clean.txt").digest());

@@ -8,6 +8,7 @@
 
 #include "base/console.h"
 #include "base/error.h"
+#include "data/byte_source.h"
 #include "fuzz/readers.h"
 
 namespace scoria::fuzz {
@@ -61,7 +62,10 @@ extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) try {
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) try {
-  scoria::fuzz::read_as(*scoria::fuzz::chosen_reader, {reinterpret_cast<const char*>(data), size});
+  const std::string_view bytes(reinterpret_cast<const char*>(data), size);
+  // These go to libzstd, which may reserve a window of 2 GB. tests/cli/limits_test.cpp tries that.
+  if (scoria::begins_as_zstd(bytes)) return -1;
+  scoria::fuzz::read_as(*scoria::fuzz::chosen_reader, bytes);
   return 0;
 } catch (const scoria::Error&) {
   return 0;
