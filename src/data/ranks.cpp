@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "data/pattern.h"
 #include "data/vocabulary.h"
 
@@ -152,14 +152,14 @@ std::string ranks_text(const std::vector<std::string>& tokens) {
 std::string ranks_as_huggingface(const TokenizerSource& source) {
   Vocabulary vocabulary;
   const Conventions known = fill_vocabulary(source, vocabulary);
-  nlohmann::json ids = nlohmann::json::object(), merges = nlohmann::json::array(), added = nlohmann::json::array();
+  SortedJson ids = SortedJson::object(), merges = SortedJson::array(), added = SortedJson::array();
   for (const auto& [bytes, id] : vocabulary.whole_pieces) ids[byte_level_text(bytes)] = id;
   std::vector<std::pair<int32_t, uint64_t>> ordered;
   ordered.reserve(vocabulary.merges.size());
   for (const auto& [pair, merge] : vocabulary.merges) ordered.emplace_back(merge.priority, pair);
   std::ranges::sort(ordered);
   for (const auto& [priority, pair] : ordered) {
-    merges.push_back(nlohmann::json::array(
+    merges.push_back(SortedJson::array(
         {byte_level_text(vocabulary.tokens[pair >> 32]), byte_level_text(vocabulary.tokens[pair & 0xffffffff])}));
   }
   for (const auto& [id, name] : known.specials) {
@@ -172,15 +172,15 @@ std::string ranks_as_huggingface(const TokenizerSource& source) {
                      {"rstrip", false},
                      {"normalized", false}});
   }
-  const nlohmann::json byte_level{
+  const SortedJson byte_level{
       {"type", "ByteLevel"}, {"add_prefix_space", false}, {"trim_offsets", false}, {"use_regex", false}};
-  const nlohmann::json split{
+  const SortedJson split{
       {"type", "Split"}, {"pattern", {{"Regex", known.pattern}}}, {"behavior", "Isolated"}, {"invert", false}};
-  return nlohmann::json{
+  return SortedJson{
       {"version", "1.0"},
       {"added_tokens", added},
       {"decoder", byte_level},
-      {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", nlohmann::json::array({split, byte_level})}}},
+      {"pre_tokenizer", {{"type", "Sequence"}, {"pretokenizers", SortedJson::array({split, byte_level})}}},
       {"model", {{"type", "BPE"}, {"ignore_merges", true}, {"vocab", ids}, {"merges", merges}}}}
       .dump();
 }

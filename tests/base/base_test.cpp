@@ -38,6 +38,18 @@ TEST(TemporaryDirectory, RemovesThoseThatWereAbandonedAndNoOthers) {
   for (const Path& folder : {just_made, of_the_user, in_use.path()}) EXPECT_TRUE(fs::exists(folder)) << folder;
 }
 
+TEST(Json, ANumberThatItsIntegerCannotHoldIsRefused) {
+  EXPECT_EQ(parse_json("-2147483648").get<int32_t>(), INT32_MIN);
+  EXPECT_EQ(parse_json("2147483647.0").get<int32_t>(), INT32_MAX);
+  EXPECT_EQ(parse_json("18446744073709551615").get<uint64_t>(), UINT64_MAX);
+  for (const char* text : {"2147483648", "-2147483649", "2147483648.0", "-1e30"})
+    EXPECT_THROW(parse_json(text).get<int32_t>(), Json::out_of_range) << text;
+  for (const char* text : {"9223372036854775808", "9223372036854775808.0"})
+    EXPECT_THROW(parse_sorted_json(text).get<int64_t>(), Json::out_of_range) << text;
+  EXPECT_THROW(parse_json("[1, -1]").get<std::vector<size_t>>(), Json::out_of_range);
+  EXPECT_THROW(parse_json(R"({"mark": 300})").value("mark", '.'), Json::out_of_range);
+}
+
 TEST(Json, IsLimitedInDepthButNotByWhatItsStringsHold) {
   const auto nested = [](size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
   EXPECT_TRUE(try_parse_json(nested(kDeepestJson)).is_array());

@@ -6,9 +6,9 @@
 
 #include <deque>
 #include <mutex>
-#include <nlohmann/json.hpp>
 #include <thread>
 
+#include "base/json.h"
 #include "data/parquet_file.h"
 #include "support/support.h"
 #include "support/text.h"
@@ -128,8 +128,8 @@ TEST_F(Download, RetriesResumesAndFetchesATruncatedShardAgain) {
   server_.plan(2, {Fault::sends_half});
   const ProcessResult result = prepare(3);
   ASSERT_EQ(result.exit_code, 0) << result.errors;
-  EXPECT_EQ(nlohmann::json::parse(result.output)["documents"], 12);
-  EXPECT_EQ(nlohmann::json::parse(result.output)["validation"]["documents"], 3);
+  EXPECT_EQ(SortedJson::parse(result.output)["documents"], 12);
+  EXPECT_EQ(SortedJson::parse(result.output)["validation"]["documents"], 3);
   EXPECT_THAT(result.errors, HasSubstr("####] 4 of 4 shards"));
   EXPECT_THAT(server_.starts(0), ElementsAre(0, 0, 100, 200));
   EXPECT_THAT(server_.starts(1), ElementsAre(0, 100, 0));

@@ -4,8 +4,7 @@
 #include <zlib.h>
 #include <zstd.h>
 
-#include <nlohmann/json.hpp>
-
+#include "base/json.h"
 #include "data/packer.h"
 #include "data/parquet_file.h"
 #include "data/yaml_file.h"
@@ -44,7 +43,7 @@ std::string long_zstd_of(const std::string& text) {
 
 std::string json_lines(const std::vector<std::string>& documents) {
   std::string lines;
-  for (const std::string& text : documents) lines += nlohmann::json{{"id", 1}, {"text", text}}.dump() + "\n";
+  for (const std::string& text : documents) lines += SortedJson{{"id", 1}, {"text", text}}.dump() + "\n";
   return lines;
 }
 
@@ -135,7 +134,7 @@ TEST_F(Prepare, Windows1252DrawsOneWarning) {
   EXPECT_THAT(result.errors, HasSubstr("old.txt: not UTF-8, so it is read as Windows-1252"));
   EXPECT_EQ(result.errors.find("warning"), result.errors.rfind("warning"));
   options_.vocab_size = 8192;
-  EXPECT_EQ(nlohmann::json::parse(result.output)["corpus"], prepare(file("clean.txt", sample_text(80))).digest());
+  EXPECT_EQ(SortedJson::parse(result.output)["corpus"], prepare(file("clean.txt", sample_text(80))).digest());
   EXPECT_THAT(documents_in(file("mixed.txt", "é é \x93")), ElementsAre("é é “"));
 }
 

@@ -1,7 +1,6 @@
 #include "data/tokenizer.h"
 
-#include <nlohmann/json.hpp>
-
+#include "base/json.h"
 #include "data/bpe_training.h"
 #include "support/support.h"
 #include "support/text.h"
@@ -9,7 +8,6 @@
 namespace scoria {
 namespace {
 
-using Json = nlohmann::json;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
@@ -102,11 +100,11 @@ TEST(Ranks, OpenAisFilesGiveTheirKnownIds) {
 
 // Byte b has the id b; "ab" is 256, and "bc", which merges first, 257.
 Tokenizer huggingface(const std::string& changes) {
-  Json file = Json::parse(R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
+  SortedJson file = SortedJson::parse(R"({"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},
                               "model": {"type": "BPE", "vocab": {"ab": 256, "bc": 257}, "merges": ["b c", ["a", "b"]]}})");
   for (int byte = 0; byte < 256; ++byte)
     file["model"]["vocab"][byte_level_text(std::string(1, static_cast<char>(byte)))] = byte;
-  file.update(Json::parse(changes));
+  file.update(SortedJson::parse(changes));
   return Tokenizer({TokenizerSource::Kind::huggingface, file.dump()});
 }
 

@@ -78,7 +78,7 @@ BySymbol of_code_object(const Path& file) {
     for (const SortedJson& kernel : metadata_of(object).value("amdhsa.kernels", SortedJson::array())) {
       const auto number = [&](const char* key) {
         const SortedJson count = kernel.value(key, SortedJson(0));
-        if (!count.is_number_integer() || count.get<uint64_t>() > UINT32_MAX) fail("{} is not a count", key);
+        if (!count.is_number_integer() || count < 0 || count > UINT32_MAX) fail("{} is not a count", key);
         return count.get<int64_t>();
       };
       result[kernel.at(".name")] = {number(".vgpr_count"), number(".group_segment_fixed_size"),
