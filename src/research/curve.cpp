@@ -39,6 +39,7 @@ bool StepReader::read() {
     if (!std::ranges::all_of(std::array{"loss", "progress", "seconds", "epoch"}, has_number) ||
         event.value("event", Json()) != "step" || !event["epoch"].is_number_integer())
       continue;
+    if (event["epoch"].get<double>() >= 0x1p63) continue;  // Past what int64_t holds.
     steps_.push_back({event.at("progress").get<double>(), event.at("loss").get<double>()});
     epoch_ = event.at("epoch");
     seconds_ += event.at("seconds").get<double>();

@@ -136,5 +136,17 @@ TEST(EarlyStop, EndsOnlyARunThatIsFarBehind) {
   }
 }
 
+TEST(StepReader, PassesOverAnEpochThatNoIntegerHolds) {
+  const TemporaryDirectory folder;
+  std::string lines;
+  for (const char* epoch : {"2", "18446744073709551615", "1e30"})
+    lines += fmt::format(R"({{"event": "step", "loss": 1, "progress": 0, "seconds": 1, "epoch": {}}})", epoch) + "\n";
+  write_file(folder / "events.jsonl", lines, false);
+  StepReader reader(folder / "events.jsonl");
+  EXPECT_TRUE(reader.read());
+  EXPECT_EQ(reader.steps().size(), 1);
+  EXPECT_EQ(reader.epoch(), 2);
+}
+
 }  // namespace
 }  // namespace scoria::research
