@@ -18,6 +18,8 @@ dependencies:
   - libparquet=25
   - pcre2=10.47
   - libutf8proc
+  - libiconv
+  - libsentencepiece
   - zstd=1.5
   - zlib
   - libcurl
@@ -28,6 +30,8 @@ dependencies:
   - tomlplusplus=3
   - yaml-cpp=0.8
   - fmt
+  # Confining recipes
+  - libseccomp
   # Ranks
   - openmpi=5
   # History of jobs

@@ -28,7 +28,7 @@ struct Target {
 
 // The body of one kernel. On a CPU its entry point computes the rows [begin, end):
 //   void KERNEL(void* const* operands, const int32_t* constants, int64_t begin, int64_t end)
-// On a GPU it is called as kernels/call.h says, with a workgroup for each of `rows`.
+// On a GPU it is called as kernels/common/call.h says, with a workgroup for each of `rows`.
 struct KernelSource {
   std::string text;
   int64_t rows = 1;

@@ -68,8 +68,9 @@ Command module_build_command(const Path& source, const Path& library, const std:
 Path kernel_headers() { return share_directory() / "kernels"; }
 
 std::string kernel_preamble(const Target& target, std::string_view header) {
-  if (!target.gpu) return "#include \"maths.h\"\n";
-  return fmt::format("#include \"{}.h\"\n#include \"{}\"\n", target.gpu->family.name, header);
+  if (!target.gpu) return "#include \"common/maths.h\"\n";
+  return fmt::format("#include \"{}/{}.h\"\n#include \"common/{}\"\n", target.gpu->is_amd() ? "amd" : "nvidia",
+                     target.gpu->family.name, header);
 }
 
 std::string kernel_definition(const KernelSource& kernel, const std::string& symbol) {

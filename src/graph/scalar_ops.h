@@ -63,7 +63,7 @@ struct ScalarOpInfo {
   const char* name;
   Typing typing;
   int cost;             // Roughly in additions.
-  const char* formula;  // For generated kernels, over {0}, {1} and {2}. Functions are in kernels/maths.h.
+  const char* formula;  // For generated kernels, over {0}, {1} and {2}. Functions are in kernels/common/maths.h.
   double (*reference)(double a, double b, double c);
   Tensor (*gradient)(const GradientArguments&);  // Null where it is zero.
 };

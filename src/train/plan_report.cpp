@@ -26,8 +26,12 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
   }
   write_file(folder / "graphs.txt", graphs);
   write_file(folder / "launches.txt", launches);
-  for (const auto& header : std::filesystem::directory_iterator(kernel_headers()))
-    write_file(folder / header.path().filename(), read_file(header), false);
+  for (const auto& header : std::filesystem::recursive_directory_iterator(kernel_headers())) {
+    if (header.is_directory()) continue;
+    const Path copy = folder / header.path().lexically_relative(kernel_headers());
+    make_directories(copy.parent_path());
+    write_file(copy, read_file(header), false);
+  }
   if (target.gpu) return;
   for (size_t i = 0; i < plan.kernels.size(); ++i)
     kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));

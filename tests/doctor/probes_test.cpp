@@ -171,8 +171,9 @@ TEST_F(Probes, FlushedSubnormalsAreAWarning) {
 
 TEST_F(Probes, TiesThatRoundAwayFromEvenAreAFault) {
   const SyntheticMachine machine({{}});
-  std::filesystem::copy(kernel_headers(), machine / "kernels");
-  put(machine / "kernels/vectors.h", replace_all(read_file(kernel_headers() / "vectors.h"), "((u >> 16) & 1u)", "1u"));
+  std::filesystem::copy(kernel_headers(), machine / "kernels", std::filesystem::copy_options::recursive);
+  put(machine / "kernels/common/vectors.h",
+      replace_all(read_file(kernel_headers() / "common/vectors.h"), "((u >> 16) & 1u)", "1u"));
   Environment environment = emulating("gfx90a");
   environment.insert({{"EMULATED_GPU_HEADERS", machine / "kernels"}, {"SCORIA_HOME", machine / "home"}});
   expect_pinned(machine.json({"doctor"}, environment), "rounding_wrong", 0);

@@ -32,7 +32,8 @@ endforeach()
 add_dependencies(test_support emulated_gpu emulated_compiler mpi_faults)
 
 # The kernels' headers as each family has them, for the compiler's warnings, the linter and the checks on banks.
-foreach(family cdna:gfx942:9 cdna:gfx950:9 rdna3:gfx1100:11 rdna4:gfx1201:12 gfx125:gfx1250:12 amd_fma:gfx1030:10 ampere:sm_80:0)
+foreach(family amd/cdna:gfx942:9 amd/cdna:gfx950:9 amd/rdna3:gfx1100:11 amd/rdna4:gfx1201:12 amd/gfx125:gfx1250:12
+               amd/amd_fma:gfx1030:10 nvidia/ampere:sm_80:0)
   string(REPLACE ":" ";" parts ${family})
   list(POP_FRONT parts header target generation)
   add_library(kernels_${target} OBJECT kernel_headers.cpp)

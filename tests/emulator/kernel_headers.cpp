@@ -2,7 +2,7 @@
 // clang-format off
 #include "builtins.h"
 #include FAMILY_HEADER
-#include "library.h"
+#include "common/library.h"
 // clang-format on
 
 namespace {

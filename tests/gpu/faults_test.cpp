@@ -41,7 +41,7 @@ class Faults : public Runs {
   }
 
   Environment planted(const std::string& header, const std::string& from, const std::string& to) const {
-    std::filesystem::copy(kernel_headers(), folder_ / "kernels");
+    std::filesystem::copy(kernel_headers(), folder_ / "kernels", std::filesystem::copy_options::recursive);
     const std::string text = read_file(kernel_headers() / header);
     EXPECT_THAT(text, HasSubstr(from));
     write_file(folder_ / "kernels" / header, replace_all(text, from, to), false);
@@ -77,7 +77,7 @@ class Faults : public Runs {
 };
 
 TEST_F(Faults, ALayoutErrorIsCaught) {
-  const Environment environment = planted("amd.h", "return group * Rows + r;", "return (1 - group) * Rows + r;");
+  const Environment environment = planted("amd/amd.h", "return group * Rows + r;", "return (1 - group) * Rows + r;");
   EXPECT_THAT(failed_self_test(environment), HasSubstr("y of ragged tiles is off by"));
   const Json result = expect_training_goes_on(environment);
   EXPECT_THAT(list(result, "problems"),
@@ -87,20 +87,20 @@ TEST_F(Faults, ALayoutErrorIsCaught) {
 
 TEST_F(Faults, ARemovedBarrierIsCaught) {
   const Environment environment =
-      planted("matmul.h", "next_b.deliver(stage.b);\n      barrier();", "next_b.deliver(stage.b);");
+      planted("common/matmul.h", "next_b.deliver(stage.b);\n      barrier();", "next_b.deliver(stage.b);");
   EXPECT_THAT(failed_self_test(environment), HasSubstr("is off by inf"));
   EXPECT_THAT(list(expect_training_goes_on(environment), "problems"), Contains(HasSubstr("of its results are wrong")));
 }
 
 TEST_F(Faults, AWriteOutOfBoundsIsCaught) {
   const Environment environment =
-      planted("matmul.h", "(P.a.ragged_lines && i >= rows)", "(P.a.ragged_lines && i > rows)");
+      planted("common/matmul.h", "(P.a.ragged_lines && i >= rows)", "(P.a.ragged_lines && i > rows)");
   EXPECT_THAT(list(expect_training_goes_on(environment), "problems"),
               Contains(HasSubstr("it writes outside its results")));
 }
 
 TEST_F(Faults, AWriteFarOutOfBoundsEndsOnlyTheTrial) {
-  const Environment environment = planted("scatter_add.h", "call.operand<Key>(S.scratch)[first + i] = keys[i];",
+  const Environment environment = planted("common/scatter_add.h", "call.operand<Key>(S.scratch)[first + i] = keys[i];",
                                           "call.operand<Key>(S.scratch)[first + i + 1000000] = keys[i];");
   const Json result = expect_training_goes_on(environment);
   EXPECT_THAT(list(result, "problems"), Contains(HasSubstr("sorted is dropped for scatter_add")));
@@ -150,7 +150,7 @@ TEST_F(Faults, WithoutGraphsKernelsAreLaunchedOneByOne) {
 }
 
 TEST_F(Faults, AWrongBestGuessIsCaughtWithNoTimeForTuning) {
-  Environment environment = planted("amd.h", "return group * Rows + r;", "return (1 - group) * Rows + r;");
+  Environment environment = planted("amd/amd.h", "return group * Rows + r;", "return (1 - group) * Rows + r;");
   environment["SCORIA_GPU_TUNING_SECONDS"] = "0";
   const Json result = expect_training_goes_on(environment);
   EXPECT_THAT(list(result, "problems"), Contains(HasSubstr("of its results are wrong")));

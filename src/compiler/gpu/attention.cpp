@@ -1,4 +1,4 @@
-// Candidates from kernels/attention.h and kernels/attention_backward.h.
+// Candidates from kernels/common/attention.h and kernels/common/attention_backward.h.
 #include <algorithm>
 #include <numeric>
 

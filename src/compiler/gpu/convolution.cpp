@@ -1,4 +1,4 @@
-// Candidates from kernels/convolution.h, depthwise.h and plain_convolution.h.
+// Candidates from kernels/common/convolution.h, depthwise.h and plain_convolution.h.
 #include <algorithm>
 #include <numeric>
 #include <utility>

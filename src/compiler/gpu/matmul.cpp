@@ -1,4 +1,4 @@
-// Candidates from kernels/matmul.h.
+// Candidates from kernels/common/matmul.h.
 #include <algorithm>
 #include <numeric>
 
@@ -18,7 +18,7 @@ std::string types_text(const MatmulOp& op) {
                      stored_type(is_float8(op.operands) ? op.right_float8 : op.operands), stored_type(op.output));
 }
 
-// As kernels/tiles.h has it.
+// As kernels/common/tiles.h has it.
 std::string source_text(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines,
                         int64_t tile_lines, int64_t tile_depth) {
   if (lines == 1) line = 0;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Choosing a tile for kernels/matmul.h, which convolutions use too.
+// Choosing a tile for kernels/common/matmul.h, which convolutions use too.
 
 #include <vector>
 

@@ -1,4 +1,4 @@
-// Candidates from kernels/scatter_add.h and kernels/scatter_merged.h.
+// Candidates from kernels/common/scatter_add.h and kernels/common/scatter_merged.h.
 #include <numeric>
 
 #include "compiler/gpu/candidates.h"

@@ -7,7 +7,7 @@
 namespace scoria::gpu {
 namespace {
 
-// As kernels/checks.h has them.
+// As kernels/common/checks.h has them.
 constexpr int kCheckThreads = 64, kCheckElements = 4096, kSpinTiles = 8;
 
 // All workgroups share the table's one line.

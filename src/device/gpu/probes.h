@@ -12,7 +12,7 @@ struct Region {
   int ids = 1;  // Integers stay below this.
 };
 
-// As kernels/checks.h has and explains them.
+// As kernels/common/checks.h has and explains them.
 enum class Filling : uint8_t { exact, nudged, rough };
 
 struct Comparison {
@@ -20,7 +20,7 @@ struct Comparison {
   uint32_t checksum = 0;
 };
 
-// Runs the kernels of kernels/checks.h.
+// Runs the kernels of kernels/common/checks.h.
 class Probes {
  public:
   explicit Probes(Stream& stream) : stream_(stream), table_(stream.allocate(kEntries * sizeof(int64_t))) {}

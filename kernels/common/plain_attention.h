@@ -3,7 +3,7 @@
 // Attention as defined, against which the others are checked. It also serves heads too large for them. A wave takes one
 // position of one head, and its lanes share out the channels.
 
-#include "attention_walk.h"
+#include "common/attention_walk.h"
 
 template <class T, Attention A>
 struct Channels {

@@ -2,5 +2,5 @@
 
 // NVIDIA GPUs before sm_80, whose matrix units have no bf16.
 
-#include "ptx.h"
-#include "unit.h"
+#include "common/unit.h"
+#include "nvidia/ptx.h"

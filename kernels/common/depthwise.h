@@ -3,7 +3,7 @@
 // A convolution whose groups are single channels leaves a matrix unit nothing to do. A thread takes a vector of
 // channels, and a run of neighbouring results whose windows overlap. The table is that of convolution.h.
 
-#include "convolution.h"
+#include "common/convolution.h"
 
 // Zeros outside [0, Extent). It reads the nearest pixel there, since a branch would wait for each read in turn.
 template <int Vector, int Extent, long Channels, class T>

@@ -2,8 +2,8 @@
 
 // gfx120x: WMMA on waves of 32.
 
-#include "amd.h"
-#include "unit.h"
+#include "amd/amd.h"
+#include "common/unit.h"
 
 template <class T>
   requires(sizeof(T) == 2)

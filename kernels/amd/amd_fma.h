@@ -2,5 +2,5 @@
 
 // AMD GPUs with no matrix unit that the kernels know, such as gfx1030.
 
-#include "amd.h"
-#include "unit.h"
+#include "amd/amd.h"
+#include "common/unit.h"

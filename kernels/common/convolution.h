@@ -3,7 +3,7 @@
 // A convolution as a product on the matrix unit, one of whose operands is gathered on its way to shared memory.
 // Entries of the table: the role's two operands, the result, scratch. Pixels are counted in 32 bits, elements in 64.
 
-#include "matmul.h"
+#include "common/matmul.h"
 
 // As compiler/scans.h has them.
 struct ScanAxis {

@@ -4,7 +4,7 @@
 // place. Results below the smallest normal float become zero. pow, sin and cos go through f64, so that they round as a
 // C library's do.
 
-#include "vectors.h"
+#include "common/vectors.h"
 
 // A NaN passes through these.
 VECTOR V<T, N> maximum(V<T, N> a, V<T, N> b) { return (a > b) | is_nan(a) ? a : b; }

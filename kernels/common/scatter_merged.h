@@ -4,7 +4,7 @@
 // sorted list, in which equal ids form runs. The list is cut into tiles, so that no thread walks far in a long run.
 // The scratch has two halves for keys, between which the merges alternate, and then a row for each tile.
 
-#include "scatter_add.h"
+#include "common/scatter_add.h"
 
 // Merges each pair of sorted lists of `Length` keys. A key's place is its own rank plus its rank in the other list.
 template <long Keys, long Length, int Half, int Threads, int Scratch>

@@ -2,7 +2,7 @@
 
 // Flash attention, forward. Entries of the table: q, k, v, out, log_sum, scratch, and what Trailing reads.
 
-#include "attention_walk.h"
+#include "common/attention_walk.h"
 
 template <class T, Attention A, AttentionTile Shape>
 INLINE void attention(const Call& call) {

@@ -3,8 +3,8 @@
 // table[ids[i]] += rows[i], with no atomics: ids are sorted in chunks, and then one workgroup sums all that a part of
 // a table row receives. Entries of the table: ids, rows, table, scratch.
 
-#include "call.h"
-#include "maths.h"
+#include "common/call.h"
+#include "common/maths.h"
 
 struct Scatter {
   long count, width, table_rows;

@@ -3,7 +3,7 @@
 // Moves operands from global memory through shared memory to the matrix unit. A tile is a number of lines, each as
 // deep as a part of the dot product.
 
-#include "unit.h"
+#include "common/unit.h"
 
 // Where an operand lies. Strides count elements.
 struct Source {

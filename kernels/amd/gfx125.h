@@ -2,8 +2,8 @@
 
 // gfx125x: WMMA on waves of 32, twice as deep as gfx120x's.
 
-#include "amd.h"
-#include "unit.h"
+#include "amd/amd.h"
+#include "common/unit.h"
 
 template <class T>
   requires(sizeof(T) == 2)

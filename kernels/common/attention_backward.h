@@ -3,7 +3,7 @@
 // Flash attention, backward, in two launches so that no two workgroups add to one result: d_q, then d_k and d_v.
 // Entries of the table: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch, and what Trailing reads.
 
-#include "attention_walk.h"
+#include "common/attention_walk.h"
 
 // What the first launch leaves for the second, for each query of one head. Both lists are padded to whole tiles.
 template <Attention A>

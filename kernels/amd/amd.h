@@ -2,7 +2,7 @@
 
 // What all AMD GPUs share. There is no inline assembly, so wait counts and hazards stay with the compiler.
 
-#include "call.h"
+#include "common/call.h"
 
 #ifdef __HIP__
 // gfx125x reaches registers above 255 through a mode, and clang 22 can switch that one instruction too early.

@@ -2,7 +2,7 @@
 
 // Sums and maxima across threads. The order is fixed, and every thread ends with the same bits.
 
-#include "maths.h"
+#include "common/maths.h"
 
 template <class T>
 INLINE T of_lane(T x, unsigned lane) {

@@ -14,7 +14,7 @@
 //   kGroupStride            the distance between lanes with the same columns
 //   chain(sums, step)       makes sums the column operand of another product; see `chained_line` in tiles.h
 
-#include "vectors.h"
+#include "common/vectors.h"
 
 template <class Rows, class Columns = Rows>
 struct Unit {

@@ -2,9 +2,9 @@
 
 // C = A B on the matrix unit. Entries of the table: A, B, C, scratch, then the epilogue's.
 
-#include "call.h"
-#include "maths.h"
-#include "tiles.h"
+#include "common/call.h"
+#include "common/maths.h"
+#include "common/tiles.h"
 
 struct Product {
   long batch, m, n, k;

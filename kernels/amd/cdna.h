@@ -2,8 +2,8 @@
 
 // gfx90a, gfx942 and gfx950: MFMA on waves of 64.
 
-#include "amd.h"
-#include "unit.h"
+#include "amd/amd.h"
+#include "common/unit.h"
 
 template <class T>
   requires(sizeof(T) == 2)

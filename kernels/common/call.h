@@ -3,7 +3,7 @@
 // How every GPU kernel is called. Operands and constants lie in a table in device memory, with a line for each of the
 // equal operations that share the launch.
 
-#include "vectors.h"
+#include "common/vectors.h"
 
 // Workgroup g of the launch does the work of number first + g * step. That lets a check run a sample of a launch.
 #define KERNEL_PARAMETERS (char* arena, const long* __restrict table, unsigned first, unsigned step)

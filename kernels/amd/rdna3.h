@@ -2,8 +2,8 @@
 
 // gfx11: WMMA on waves of 32. Both halves of a wave hold whole lines, and their rows of the sums alternate.
 
-#include "amd.h"
-#include "unit.h"
+#include "amd/amd.h"
+#include "common/unit.h"
 
 template <class T>
   requires(sizeof(T) == 2)

@@ -3,9 +3,9 @@
 // What attention's kernels share. A wave owns some positions as the columns of its products, and walks over the
 // positions of the other side, its rows, a tile at a time. Scores never leave the registers.
 
-#include "call.h"
-#include "teams.h"
-#include "tiles.h"
+#include "common/call.h"
+#include "common/teams.h"
+#include "common/tiles.h"
 
 // Element (b, t, h, d) is at b * batch + t * position + h * head + d.
 struct Heads {

@@ -3,10 +3,10 @@
 // For preparing memory, and for checking and timing kernels where they run. A workgroup takes kCheckElements of a
 // buffer.
 
-#include "attention_walk.h"
-#include "call.h"
-#include "teams.h"
-#include "unit.h"
+#include "common/attention_walk.h"
+#include "common/call.h"
+#include "common/teams.h"
+#include "common/unit.h"
 
 constexpr int kCheckThreads = 64, kCheckElements = 4096;
 

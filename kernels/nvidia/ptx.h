@@ -2,7 +2,7 @@
 
 // What all NVIDIA GPUs share.
 
-#include "call.h"
+#include "common/call.h"
 
 #ifdef __CUDA__
 #define KERNEL(name, threads, waves) \

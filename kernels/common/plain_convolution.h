@@ -2,8 +2,8 @@
 
 // The definitions, against which the other convolutions are checked. They share no index arithmetic with those.
 
-#include "convolution.h"
-#include "teams.h"
+#include "common/convolution.h"
+#include "common/teams.h"
 
 // As graph/convolution_shape.h has them.
 struct Window {
