@@ -19,11 +19,11 @@ dependencies() {
   printf '"__glibc >=2.28", "sysroot_linux-64 2.28.*"'
   printf ', "onednn %s.* threadpool*"' "$(installed onednn | cut -d. -f1,2)"
   for name in libgcc libstdcxx; do printf ', "%s >=%s"' "$name" "$(installed "$name" | cut -d. -f1)"; done
-  for name in libcurl libiconv libsqlite libzlib openmpi; do
+  for name in libcurl libiconv libseccomp libsqlite libzlib openmpi; do
     found=$(installed "$name")
     printf ', "%s >=%s,<%s"' "$name" "$found" "$((${found%%.*} + 1))"
   done
-  for name in clangxx lld fmt libhwy libparquet libutf8proc pcre2 xxhash yaml-cpp zstd; do
+  for name in clangxx lld fmt libhwy libparquet libprotobuf libsentencepiece libutf8proc pcre2 xxhash yaml-cpp zstd; do
     found=$(installed "$name")
     printf ', "%s >=%s,%s.*"' "$name" "$found" "$(cut -d. -f1,2 <<<"$found")"
   done

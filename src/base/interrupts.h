@@ -2,7 +2,7 @@
 
 namespace scoria {
 
-// From now on Ctrl-C and SIGTERM do not end the program, which must ask for them.
+// From now on Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 do not end the program, which must ask for them.
 void catch_interrupts();
 // The last of those signals to have come, or 0.
 int interrupt_received();

@@ -1,5 +1,6 @@
 #include "base/outputs.h"
 
+#include "base/console.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/hash.h"
@@ -27,6 +28,10 @@ bool is_ordinary_file(const Path& path) {
   return std::filesystem::is_regular_file(path, error);
 }
 
+bool is_foreign(const Path& file, std::string_view role) {
+  return is_ordinary_file(file) && !std::filesystem::is_empty(file) && !is_own_output(file, role);
+}
+
 }  // namespace
 
 void allow_overwriting() { is_overwriting_allowed = true; }
@@ -51,9 +56,22 @@ void require_replaceable(const Path& file, std::string_view role, const std::vec
       refuse("{}: this command reads that file, and would replace it; choose another name, or add --overwrite",
              file.string());
   }
-  if (!std::filesystem::is_empty(file) && !is_own_output(file, role))
+  if (is_foreign(file, role))
     refuse("{}: it is there already, and is not as this command left it; choose another name, or add --overwrite",
            file.string());
+}
+
+void write_output(const Path& file, std::string_view role, std::string_view contents) {
+  require_replaceable(file, role);
+  write_file(file, contents, /*durable=*/false);
+  remember_output(file, role);
+}
+
+void renew_output(const Path& file, std::string_view role, const std::function<void()>& write) {
+  if (!may_overwrite() && is_foreign(file, role))
+    note("{} is not as this command left it, so it is kept as {}", file.string(), keep_aside(file).string());
+  write();
+  remember_output(file, role);
 }
 
 Path keep_aside(const Path& path) {

@@ -104,10 +104,7 @@ Outcome run_in(const Path& folder, const RunOrder& order, const Slots& slots, co
   Json json = report_json(results);
   json["folder"] = folder.string();
   Outcome outcome{report_text(results, page), to_text(json), shortfall_of(results, folder)};
-  outcome.try_to_write([&] {
-    if (fs::exists(page) && !may_overwrite() && !is_own_output(page, kPageRole)) keep_aside(page);
-    write_page(results, page);
-  });
+  outcome.try_to_write([&] { renew_output(page, kPageRole, [&] { write_page(results, page); }); });
   return outcome;
 }
 

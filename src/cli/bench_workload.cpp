@@ -37,6 +37,7 @@ class Workload final : public ReportingCommand {
     flags.option("--evaluate", files_.results, "Write one forward pass's results to this safetensors file");
     flags.option("--weights", files_.weights, "With --evaluate, a safetensors file or folder");
     flags.option("--inputs", files_.inputs, "With --evaluate, a safetensors file in place of random inputs");
+    flags.overwrite();
     flags.example("bench workload resnet --set depth=152 --precision bf16 --observations 20");
   }
 

@@ -2,6 +2,7 @@
 
 #include "base/console.h"
 #include "device/gpu/gpu_device.h"
+#include "fleet/launcher.h"
 #include "fleet/ranks.h"
 #include "train/agreement.h"
 
@@ -20,6 +21,7 @@ ExitStatus ReportingCommand::run() {
 }
 
 void check_launched_ranks(std::optional<int64_t> ranks) {
+  require_known_launcher();
   const int launched = World::current().size();
   if (is_launched_rank() && ranks.value_or(launched) != launched)
     refuse("--ngpu {}: the launcher started {} ranks; leave the flag out", *ranks, launched);

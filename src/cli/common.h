@@ -24,7 +24,7 @@ class ReportingCommand : public CliCommand {
   bool as_json_ = false;
 };
 
-// Refuses a value of --ngpu that is not the launcher's number of ranks.
+// Refuses a value of --ngpu that is not the launcher's number of ranks, and a launcher that cannot be joined.
 void check_launched_ranks(std::optional<int64_t> ranks);
 // Checks that, and lets only the first rank speak. The others keep just their errors.
 Outcome produce_as_rank(std::optional<int64_t> ranks, const std::function<Outcome()>& produce);

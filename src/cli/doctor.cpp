@@ -24,6 +24,7 @@ class Doctor final : public ReportingCommand {
     flags.option("--only", options_.only, "Run only the self-test's checks whose names begin so");
     flags.option("--report", options_.report,
                  "Where the self-test's report goes (default: self-test.md in SCORIA_HOME)");
+    flags.overwrite();
     flags.example("doctor --level 2 --expect-gpus 8");
   }
 

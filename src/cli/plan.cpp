@@ -27,6 +27,7 @@ class PlanCommand final : public ReportingCommand {
     flags.flag("--fill-cache", fills_cache_, "Compile all that this run and doctor can need on that target");
     flags.option("--bundle", bundle_,
                  "A folder for those kernels and the program, to take to a machine with no compiler");
+    flags.overwrite();
     flags.example("plan my.cpp --target gfx1201 --batch-size 16");
   }
 

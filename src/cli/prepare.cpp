@@ -23,7 +23,7 @@ class Prepare final : public ReportingCommand {
                  "Plain text is cut into documents of this size (default: 2000)");
     flags.option("--vocab-size", vocab_size_, "Of the tokenizer to train (default: 8192)");
     flags.option("--tokenizer", tokenizer_,
-                 "A model's folder, a tokenizer.json or a tiktoken file, in place of training one");
+                 "A model's folder, a tokenizer.json, or a tiktoken or SentencePiece file, in place of training one");
     flags.option("--pattern", options_.pattern, "How text is split, for a trained tokenizer or a tiktoken file");
     flags.option("--bos-token", options_.bos_token, "The token that begins each document");
     flags.option("--num-shards", shards_, "ClimbMix shards to train on; -1 for all (default: 10)");

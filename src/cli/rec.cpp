@@ -115,6 +115,7 @@ class PlanModel final : public ModelCommand {
     declare_model(flags, "Ranks to plan for");
     flags.option("--target", options_.target, "cpu, or a GPU such as gfx942, which need not be present");
     flags.option("--emit", options_.emit, "A folder for a GPU's kernels, as source and compiled");
+    flags.overwrite();
     flags.option("--bundle", options_.bundle,
                  "A folder for the program and the kernels of rec train, to take to a machine with no compiler");
     flags.example("rec plan -m models/rank/dlrm/config_bigdata.yaml --target gfx942 --ngpu 8");

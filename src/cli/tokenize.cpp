@@ -10,7 +10,7 @@ namespace {
 class Tokenize final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.required("file", file_, "A text file");
-    flags.option("--tokenizer", tokenizer_, "A model's folder, a tokenizer.json or a tiktoken file");
+    flags.option("--tokenizer", tokenizer_, "A model's folder, a tokenizer.json, or a tiktoken or SentencePiece file");
     flags.option("--pattern", pattern_, "How text is split for a tiktoken file");
     flags.option("--data", data_, "A corpus whose tokenizer to use (default: as for train)");
     flags.encoding();

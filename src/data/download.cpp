@@ -22,6 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr int kTries = 5;
 constexpr double kSilentSeconds = 30;
+constexpr int64_t kLongestWaitSeconds = 3600;
 
 struct Curl {
   decltype(&curl_global_init) start;
@@ -30,6 +31,7 @@ struct Curl {
   decltype(&curl_easy_setopt) set;
   decltype(&curl_easy_perform) perform;
   decltype(&curl_easy_getinfo) get;
+  decltype(&curl_easy_header) header;
   decltype(&curl_easy_strerror) describe;
 };
 
@@ -43,6 +45,7 @@ const Curl& libcurl() {
     module.bind(curl.set, "curl_easy_setopt");
     module.bind(curl.perform, "curl_easy_perform");
     module.bind(curl.get, "curl_easy_getinfo");
+    module.bind(curl.header, "curl_easy_header");
     module.bind(curl.describe, "curl_easy_strerror");
     return curl;
   }();
@@ -69,7 +72,28 @@ struct Progress {
 struct Attempt {
   std::string fault;  // Empty if it worked.
   bool may_retry = true;
+  int64_t seconds_to_wait = 0;  // As the server asks.
 };
+
+// By Retry-After, or by the hub's own header, which is like `RateLimit: "resolvers";r=0;t=55`.
+int64_t seconds_until_allowed(CURL* curl, long status) {
+  curl_off_t seconds = 0;
+  libcurl().get(curl, CURLINFO_RETRY_AFTER, &seconds);
+  curl_header* limit = nullptr;
+  if (status == 429 && libcurl().header(curl, "RateLimit", 0, CURLH_HEADER, -1, &limit) == CURLHE_OK) {
+    for (const std::string& field : split(limit->value, ';')) {
+      if (trimmed(field).starts_with("t="))
+        seconds = std::max(seconds, whole_number<curl_off_t>(trimmed(field).substr(2)).value_or(0));
+    }
+  }
+  return std::min<int64_t>(seconds, kLongestWaitSeconds);
+}
+
+// A password may hold any sign, so all before the last @ goes.
+std::string without_credentials(const std::string& url) {
+  const size_t scheme = url.find("://"), start = scheme == std::string::npos ? 0 : scheme + 3, at = url.rfind('@');
+  return at == std::string::npos ? url : url.substr(0, start) + url.substr(at + 1);
+}
 
 // Adds the rest of the file to `part`.
 Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress) {
@@ -92,6 +116,11 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
   set(CURLOPT_URL, url.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
   set(CURLOPT_USERAGENT, "scoria");
+  // libcurl keeps it from any other host that it is redirected to. An endpoint's own password comes first.
+  if (const auto token = environment_variable("HF_TOKEN"); token && url == without_credentials(url)) {
+    set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    set(CURLOPT_XOAUTH2_BEARER, std::string(trimmed(*token)).c_str());
+  }
   for (const CURLoption on : {CURLOPT_FOLLOWLOCATION, CURLOPT_FAILONERROR, CURLOPT_NOSIGNAL, CURLOPT_LOW_SPEED_LIMIT})
     set(on, 1L);
   for (const CURLoption limit : {CURLOPT_CONNECTTIMEOUT, CURLOPT_LOW_SPEED_TIME}) set(limit, patience);
@@ -112,7 +141,8 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
   if (code == CURLE_OK || code == CURLE_RANGE_ERROR || status == 416) fs::remove(part);
   if (code == CURLE_OK) return {"the server sent a file that is not a whole Parquet shard"};
   if (code != CURLE_HTTP_RETURNED_ERROR) return {libcurl().describe(code)};
-  return {fmt::format("HTTP status {}", status), status >= 500 || status == 408 || status == 416 || status == 429};
+  return {fmt::format("HTTP status {}", status), status >= 500 || status == 408 || status == 416 || status == 429,
+          seconds_until_allowed(curl.get(), status)};
 }
 
 void download(const std::string& endpoint, const Path& file, Progress& progress) {
@@ -127,10 +157,11 @@ void download(const std::string& endpoint, const Path& file, Progress& progress)
       fail(
           "cannot download {}: {}\nRun it again to resume, set HF_ENDPOINT to a mirror, or use scoria prepare "
           "--starter.",
-          url, attempt.fault);
+          without_credentials(url), attempt.fault);
     }
-    warn("{}: {}; trying again", file.filename().string(), attempt.fault);
-    std::this_thread::sleep_for(std::chrono::duration<double>(scaled_timeout(1 << tried)));
+    const int64_t seconds = std::max<int64_t>(1 << tried, attempt.seconds_to_wait + 1);
+    warn("{}: {}; trying again in {} s", file.filename().string(), attempt.fault, seconds);
+    std::this_thread::sleep_for(std::chrono::duration<double>(scaled_timeout(static_cast<double>(seconds))));
   }
 }
 

@@ -1,7 +1,10 @@
 #include "data/tokenizer_files.h"
 
+#include "base/environment.h"
 #include "base/error.h"
+#include "base/module.h"
 #include "base/text.h"
+#include "data/sentencepiece/sentencepiece.h"
 #include "data/text_reader.h"
 
 namespace scoria {
@@ -19,6 +22,21 @@ bool is_sentencepiece(const Path& file) {
   const MappedFile mapped(file);
   const std::string_view bytes = mapped.bytes();
   return bytes.size() > 2 && bytes[0] == '\n' && bytes[2] == '\n';
+}
+
+TokenizerSource read_sentencepiece(const Path& file) {
+  const MappedFile mapped(file);
+  if (std::cmp_greater(mapped.bytes().size(), kMostTokenizerBytes))
+    refuse("{}: a tokenizer may have at most {}", file.string(), format_bytes(kMostTokenizerBytes));
+  decltype(&scoria_read_sentencepiece) read = nullptr;
+  Module(module_directory() / "sentencepiece.so").bind(read, "scoria_read_sentencepiece");
+  SentencePieceRequest request{mapped.bytes()};
+  read(request);
+  if (!request.error.empty()) refuse("{}: {}", file.string(), request.error);
+  return {.kind = TokenizerSource::Kind::huggingface,
+          .text = std::move(request.tokenizer_json),
+          .bos_id = request.bos_id,
+          .eos_id = request.eos_id};
 }
 
 SortedJson listed_vocabulary(const Path& file) {
@@ -60,13 +78,13 @@ void read_companions(const Path& folder, TokenizerSource& source) {
   }
   if (!is_file(folder / "config.json")) return;
   const SortedJson config = read_json(folder / "config.json");
-  const auto id_at = [&](const char* key) {
+  const auto id_at = [&](const char* key, int32_t otherwise) {
     const SortedJson given = config.contains(key) ? config[key] : SortedJson();
     const SortedJson id = given.is_array() && !given.empty() ? given[0] : given;
-    return id.is_number_unsigned() && id < source.most_ids() ? id.get<int32_t>() : kNoToken;
+    return id.is_number_unsigned() && id < source.most_ids() ? id.get<int32_t>() : otherwise;
   };
-  source.bos_id = id_at("bos_token_id");
-  source.eos_id = id_at("eos_token_id");
+  source.bos_id = id_at("bos_token_id", source.bos_id);
+  source.eos_id = id_at("eos_token_id", source.eos_id);
 }
 
 }  // namespace
@@ -86,8 +104,7 @@ Path tokenizer_file_in(const Path& place) {
 }
 
 TokenizerSource read_lone_tokenizer(const Path& file) {
-  if (file.extension() == ".model" && is_sentencepiece(file))
-    refuse("{}: SentencePiece's own files cannot be read; use the model's tokenizer.json", file.string());
+  if (file.extension() == ".model" && is_sentencepiece(file)) return read_sentencepiece(file);
   TokenizerSource source{.text = read_text(file, kMostTokenizerBytes)};
   const size_t first = source.text.find_first_not_of(" \t\n");
   if (first != std::string::npos && source.text[first] == '{') source.kind = TokenizerSource::Kind::huggingface;
@@ -99,7 +116,7 @@ TokenizerSource read_tokenizer(const Path& file) {
   TokenizerSource source = is_listed ? TokenizerSource{TokenizerSource::Kind::huggingface, joined_with_merges(file)}
                                      : read_lone_tokenizer(file);
   if (source.kind == TokenizerSource::Kind::huggingface) {
-    if (is_listed || file.filename() == "tokenizer.json") read_companions(file.parent_path(), source);
+    if (is_listed || file.stem() == "tokenizer") read_companions(file.parent_path(), source);
     return source;
   }
   const int64_t ranks = 1 + std::ranges::count(trimmed(source.text), '\n');

@@ -14,7 +14,7 @@ constexpr std::array kTokenizerCompanions{"tokenizer_config.json", "special_toke
 // `place` itself if it is a file, or else that folder's file of tokens. Empty if it has no trace of a tokenizer.
 Path tokenizer_file_in(const Path& place);
 
-// Of a tiktoken file or a tokenizer.json, without regard to its name or its folder.
+// Of a tiktoken file, a tokenizer.json or a SentencePiece .model, without regard to its folder.
 TokenizerSource read_lone_tokenizer(const Path& file);
 // With all that its folder says of it.
 TokenizerSource read_tokenizer(const Path& file);

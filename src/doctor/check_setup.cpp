@@ -84,6 +84,11 @@ class SetupCheck {
     } else if (withheld > 0) {
       exam_.find("gpus_withheld", info, {}, fmt::format("this container was not given {} of the node's GPUs", withheld),
                  "To add one: docker run --device /dev/dri/renderDN");
+    } else if (machine_.stalled.empty() && visible.empty() && has_gpu_of(Vendor::amd) &&
+               std::ranges::count(machine_.hidden, Vendor::amd, &Gpu::vendor) == 0) {
+      exam_.find("topology_empty", warning, {},
+                 "AMD's compute driver (KFD) is here, but no node of its topology has compute units",
+                 "If this machine has an AMD GPU: sudo dmesg | grep -i -e kfd -e amdgpu");
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/outputs.h"
 #include "base/text.h"
 #include "device/gpu/gpu_device.h"
 #include "device/gpu/libraries.h"
@@ -15,6 +16,13 @@
 namespace scoria {
 namespace {
 
+// A timer rewrites it every few minutes, often with no home to remember it in, so it is known by its first line.
+void check_metrics_file(const Path& file) {
+  if (!std::filesystem::is_regular_file(file) || !MappedFile(file).bytes().starts_with("# HELP scoria_"))
+    require_replaceable(file, "metrics");
+  AtomicFile{file};
+}
+
 constexpr double kReadingSeconds = 30;
 
 void check_options(const DoctorOptions& options, int level) {
@@ -26,7 +34,7 @@ void check_options(const DoctorOptions& options, int level) {
   if (options.memory_mb && level < 2) refuse("--memory is for the memory test, and needs --level 2 or 3");
   if (!(options.least_disk_gb >= 0)) refuse("--min-disk must be 0 or more");
   // Before hours of burn-in, not after.
-  if (!options.prometheus.empty()) AtomicFile{options.prometheus};
+  if (!options.prometheus.empty()) check_metrics_file(options.prometheus);
 }
 
 // From its file's name, since level 0 loads no runtime.

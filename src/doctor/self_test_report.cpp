@@ -4,6 +4,7 @@
 
 #include "base/console.h"
 #include "base/environment.h"
+#include "base/outputs.h"
 #include "base/text.h"
 #include "doctor/prober.h"
 #include "fleet/messages.h"
@@ -88,11 +89,12 @@ std::string run_self_test(Examination& examination, const Subject& subject, cons
   }
   end_progress();
   const std::string results = markdown_of_checks(json["checks"]);
-  write_file(file, fmt::format("# Scoria self-test on {}\n\n{}\n{}{}", subject.device, setting_of(examination, subject),
-                               results,
-                               methods.empty() ? ""
-                                               : "\n<details><summary>Methods that ran</summary>\n\n" +
-                                                     markdown_block(methods) + "\n</details>\n"));
+  const std::string page = fmt::format(
+      "# Scoria self-test on {}\n\n{}\n{}{}", subject.device, setting_of(examination, subject), results,
+      methods.empty()
+          ? ""
+          : "\n<details><summary>Methods that ran</summary>\n\n" + markdown_block(methods) + "\n</details>\n");
+  renew_output(file, "self-test report", [&] { write_file(file, page); });
   note("the report is in {}", file.string());
   json.update({{"device", subject.device}, {"report", file.string()}});
   return fmt::format("\n# Self-test on {}\n\n{}", subject.device, results);

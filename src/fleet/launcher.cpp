@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <tuple>
 
 #include "base/environment.h"
 #include "base/text.h"
@@ -44,6 +45,20 @@ std::optional<LaunchedRank> claim_rank() {
 const std::optional<LaunchedRank>& launched_rank() {
   static const std::optional<LaunchedRank> launch = claim_rank();
   return launch;
+}
+
+void require_known_launcher() {
+  // A script for mpirun or srun may export torchrun's variables too.
+  const int joined = read_launch().count;
+  for (const auto& [size, rank, launcher] :
+       {std::tuple{"WORLD_SIZE", "RANK", "torchrun"}, {"PMI_SIZE", "PMI_RANK", "MPICH or Intel MPI"}}) {
+    const int count = number_in(size).value_or(1);
+    if (count < 2 || count == joined || !number_in(rank)) continue;
+    refuse(
+        "{}={} says that {} started this process, whose ranks Scoria cannot join\nStart it with --ngpu {}, Open MPI's "
+        "mpirun or srun --mpi=pmix; for a run of its own, unset {}.",
+        size, count, launcher, count, size);
+  }
 }
 
 void connect_to_supervisor() {

@@ -17,6 +17,9 @@ struct LaunchedRank {
 // must come before any thread or child is started.
 const std::optional<LaunchedRank>& launched_rank();
 
+// Refuses under a launcher whose processes cannot be joined, where each would train alone on the same rows.
+void require_known_launcher();
+
 // run_local_ranks listens on the abstract socket of this name. A rank sends its number, and gets standard output and
 // standard error in return. The last that it sends is a Verdict.
 constexpr const char* kSupervisorVariable = "SCORIA_RANKS_SOCKET";

@@ -10,6 +10,7 @@
 #include "base/environment.h"
 #include "base/interrupts.h"
 #include "base/text.h"
+#include "fleet/launcher.h"
 #include "fleet/leases.h"
 #include "fleet/supervisor.h"
 
@@ -39,6 +40,7 @@ Command mpirun_command(const LocalRanks& ranks, const Path& program, const Path&
       {"OMPI_MCA_btl_sm_backing_directory", scratch},
       {"PRTE_MCA_prte_tmpdir_base", scratch},
       {"PMIX_MCA_gds", "hash"},
+      {"NCCL_SOCKET_IFNAME", "lo"},
       // UCX is loaded though unused, and takes 0.4 s to hook the memory calls.
       {"UCX_MEM_MMAP_HOOK_MODE", "none"},
       {"UCX_MEM_EVENTS", "no"},
@@ -46,6 +48,10 @@ Command mpirun_command(const LocalRanks& ranks, const Path& program, const Path&
   for (const auto& [name, value] : settings) {
     if (!environment_variable(name.c_str())) command.environment[name] = value;
   }
+  // By a link, since LD_PRELOAD takes no path with a space.
+  std::filesystem::create_symlink(module_directory() / "loopback.so", scratch / "loopback.so");
+  command.environment["LD_PRELOAD"] =
+      fmt::format("{} {}", environment_variable("LD_PRELOAD").value_or(""), (scratch / "loopback.so").string());
   // In an allocation, mpirun would spread the ranks over its nodes. Inside another launch, it would not start.
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string name(*entry, std::strcspn(*entry, "="));
@@ -120,6 +126,7 @@ ExitStatus run_local_ranks(const LocalRanks& ranks, const Path& program) {
   if (ranks.count < 1) refuse("the number of ranks must be at least 1, not {}", ranks.count);
   if (ranks.device != "auto" && ranks.device != "cpu" && ranks.device != "hip" && ranks.device != "cuda")
     refuse("--device {}: with several ranks, expected auto, cpu, hip or cuda", ranks.device);
+  require_known_launcher();
   catch_interrupts();
   const TemporaryDirectory scratch(::access("/dev/shm", W_OK) == 0 ? "/dev/shm"
                                                                    : std::filesystem::temp_directory_path());

@@ -2,7 +2,7 @@
 #include <type_traits>
 
 #include "base/error.h"
-#include "graph/graph.h"
+#include "graph/verify.h"
 
 namespace scoria {
 namespace {
@@ -26,8 +26,6 @@ constexpr Op highest(Op) { return Op::result; }
 constexpr DType highest(DType) { return DType::e5m2; }
 constexpr Phase highest(Phase) { return Phase::weight_gradient; }
 constexpr StateKind highest(StateKind) { return StateKind::temporary; }
-
-[[noreturn]] void fail_as_damaged(const char* cause) { fail("the recorded program is damaged: {}", cause); }
 
 // Writes to `bytes`, or reads from it.
 class Archive {
@@ -79,21 +77,6 @@ class Archive {
   size_t position_ = 0;
 };
 
-void check_references(const Function& function, int64_t states) {
-  const auto check = [](int64_t index, int64_t count) {
-    if (index < 0 || index >= count) fail_as_damaged("it refers to a node or state that is not there");
-  };
-  const int64_t nodes = std::ssize(function.nodes);
-  for (int64_t id = 0; id < nodes; ++id) {
-    for (const NodeId input : function.nodes[id].inputs) check(input, id);
-  }
-  for (const auto& [name, node] : function.outputs) check(node, nodes);
-  for (const auto& [state, node] : function.assignments) {
-    check(state, states);
-    check(node, nodes);
-  }
-}
-
 }  // namespace
 
 std::string serialize(const Program& program) {
@@ -109,7 +92,7 @@ Program deserialize_program(std::string_view bytes) {
   Archive archive(copy, true);
   archive(program);
   if (!archive.is_all_read()) fail_as_damaged("other bytes follow it");
-  for (const Function& function : program.functions) check_references(function, std::ssize(program.state));
+  verify_recorded(program);
   return program;
 }
 

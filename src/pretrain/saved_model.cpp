@@ -23,6 +23,7 @@ SampleOptions with_settings(SampleOptions options, const ModelSettings& settings
   if (!options.top_p) options.top_p = number("top_p");
   if (!options.top_k)
     options.top_k = static_cast<int64_t>(std::clamp<double>(number("top_k").value_or(0), 0, INT32_MAX));
+  options.repetition_penalty = number("repetition_penalty").value_or(1);
   options.end_tokens = settings.end_tokens();
   check(options);
   return options;

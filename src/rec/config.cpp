@@ -229,13 +229,18 @@ std::map<std::string, std::string> Config::hypers() const {
   return result;
 }
 
-void Config::warn_of(const std::string& key, const std::vector<std::string>& known) const {
+std::string Config::report_unread(const std::string& key, const std::vector<std::string>& known) const {
   // The right name may stand in the wrong section.
   std::vector<std::string> ends(known.size());
   std::ranges::transform(known, ends.begin(), last_part);
   const auto near = std::ranges::find(ends, closest_match(last_part(key), ends));
-  warn("{}: {} does not read this key{}", place_of(key), model_name(),
-       near == ends.end() ? "" : "; did you mean " + known[near - ends.begin()] + "?");
+  const std::string message =
+      fmt::format("{}: {} does not read this key{}", place_of(key), model_name(),
+                  near == ends.end() ? "" : "; did you mean " + known[near - ends.begin()] + "?");
+  // PaddleRec's own files have keys that nothing reads, but a mistyped override would train with the wrong value.
+  if (near != ends.end() && values_.at(key).from == Value::From::override) return message + "\n";
+  warn("{}", message);
+  return "";
 }
 
 void Config::check_keys(const std::vector<HyperInfo>& declared, bool warns) const {
@@ -247,9 +252,10 @@ void Config::check_keys(const std::vector<HyperInfo>& declared, bool warns) cons
   for (const Key& key : kKeys) known.emplace_back(key.name);
   const size_t read = known.size();
   known.insert(known.end(), kInertKeys.begin(), kInertKeys.end());
+  std::string mistyped;
   for (const auto& [key, value] : values_) {
     const size_t place = std::ranges::find(known, key) - known.begin();
-    if (place == known.size() && value.from != Value::From::implied) warn_of(key, known);
+    if (place == known.size() && value.from != Value::From::implied) mistyped += report_unread(key, known);
     if (place < read || place == known.size()) continue;
     if (key.ends_with(".class") && lower_case(value.text) != "adam") {
       note("{}: the optimizer is Adam whatever this says, as in PaddleRec", place_of(key));
@@ -257,6 +263,7 @@ void Config::check_keys(const std::vector<HyperInfo>& declared, bool warns) cons
       note("{}: this key changes nothing here", place_of(key));
     }
   }
+  if (!mistyped.empty()) refuse("{}", trimmed(mistyped));
 }
 
 }  // namespace scoria::rec

@@ -61,7 +61,8 @@ class Config {
   void choose_model();
   void follow_static_trainer();
   void check_value(const std::string& key, std::string_view type, double least) const;
-  void warn_of(const std::string& key, const std::vector<std::string>& known) const;
+  // Warns, or gives a line to refuse with.
+  std::string report_unread(const std::string& key, const std::vector<std::string>& known) const;
   std::string place_of(const std::string& key) const;
 
   Path file_;

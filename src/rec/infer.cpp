@@ -76,14 +76,6 @@ Path output_file(const std::string& flag, const std::string& given, const Path& 
   return fs::weakly_canonical(fs::absolute(file), error);
 }
 
-// Scoring again is the habit, so a file of the usual name is never a reason to refuse.
-void replace_output(const Path& file, const char* role, const std::function<void()>& write) {
-  if (!may_overwrite() && fs::exists(file) && !fs::is_empty(file) && !is_own_output(file, role))
-    note("{} is not as this command left it, so it is kept as {}", file.string(), keep_aside(file).string());
-  write();
-  remember_output(file, role);
-}
-
 }  // namespace
 
 Outcome infer(const ModelOptions& model, const InferOptions& options) {
@@ -125,9 +117,9 @@ Outcome infer(const ModelOptions& model, const InferOptions& options) {
       curves.push_back({setup.shape().labels[curves.size()], task.roc.curve(), task.reliability()});
   }
   if (!is_first_rank()) return {};
-  replace_output(predictions_file, kPredictionsRole, [&] { predictions->commit(); });
+  renew_output(predictions_file, kPredictionsRole, [&] { predictions->commit(); });
   const std::string failure = failure_of([&] {
-    replace_output(report_file, kReportRole, [&] { write_file(report_file, report_page(latest, scored, curves)); });
+    renew_output(report_file, kReportRole, [&] { write_file(report_file, report_page(latest, scored, curves)); });
   });
   const Json result{{"model", config.model_name()},
                     {"epochs", scored},

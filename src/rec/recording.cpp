@@ -3,6 +3,7 @@
 #include "base/module.h"
 #include "base/text.h"
 #include "graph/build.h"
+#include "graph/verify.h"
 #include "rec/adam.h"
 #include "rec/retrieval.h"
 
@@ -183,6 +184,7 @@ RecordedModel record_model(const BuiltRecipe& recipe, const RecordingRequest& re
   const size_t end = answer.find('\n');
   RecordedModel model = parse_json(answer.substr(0, end));
   model.program = deserialize_program(std::string_view(answer).substr(end + 1));
+  require_functions(model.program, {"micro_step", "evaluate", "init", "init_state"});
   return model;
 }
 

@@ -109,11 +109,9 @@ class Trainer final : TrainingLoop {
   void resume(const Path& checkpoint, SavedRun saved) {
     require_fit_to_resume(checkpoint, saved, setup_);
     // With no digests, names and sizes are all that can be compared.
-    if (saved.file_digests.empty() && saved.data != run_.data) {
-      if (!saved.epochs.empty()) refuse_changed_rows();
-      if (saved.batches_digest.empty() && is_first_rank())
-        warn("the training files have changed since {} was saved", checkpoint.string());
-    }
+    if (saved.file_digests.empty() && saved.data != run_.data &&
+        (!saved.epochs.empty() || saved.batches_digest.empty()))
+      refuse_changed_rows();
     load_checkpoint(checkpoint, program_, shards_, session_, /*with_optimizer=*/true);
     saved.data = run_.data;
     saved.encoding.update(run_.encoding);

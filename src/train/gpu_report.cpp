@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/host.h"
+#include "base/outputs.h"
 #include "base/text.h"
 #include "compiler/gpu/resources.h"
 #include "compiler/toolchain.h"
@@ -68,11 +69,11 @@ std::vector<std::string> emit_kernels(const std::vector<Row>& rows, const Cached
     const auto& [library, symbol] = cached.kernels[i];
     const auto [copy, is_new] =
         copies.try_emplace(library, fmt::format("kernels-{}{}", copies.size(), kernel_extension(target)));
-    if (is_new) write_file(folder / copy->second, read_file(library), false);
+    if (is_new) write_output(folder / copy->second, kEmittedRole, read_file(library));
     files.push_back(copy->second);
     source += fmt::format("\n// {}, in {}\n{}", rows[i].name, copy->second, kernel_definition(rows[i].source, symbol));
   }
-  write_file(folder / (target.gpu->is_amd() ? "kernels.hip" : "kernels.cu"), source);
+  write_output(folder / (target.gpu->is_amd() ? "kernels.hip" : "kernels.cu"), kEmittedRole, source);
   return files;
 }
 

@@ -5,6 +5,8 @@
 
 namespace scoria {
 
+constexpr std::string_view kEmittedRole = "emitted plan";
+
 // The kernels of a launch's best guess.
 std::vector<gpu::Stage> stages_of(const Launch& launch, const Plan& plan, const Target& target);
 

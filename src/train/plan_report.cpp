@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/outputs.h"
 #include "base/text.h"
 #include "compiler/parallel/collectives.h"
 #include "compiler/passes.h"
@@ -24,18 +25,18 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
                       launch.name, launch.place, fmt::join(launch.operands, ", "));
     }
   }
-  write_file(folder / "graphs.txt", graphs);
-  write_file(folder / "launches.txt", launches);
+  write_output(folder / "graphs.txt", kEmittedRole, graphs);
+  write_output(folder / "launches.txt", kEmittedRole, launches);
   for (const auto& header : std::filesystem::recursive_directory_iterator(kernel_headers())) {
     if (header.is_directory()) continue;
     const Path copy = folder / header.path().lexically_relative(kernel_headers());
     make_directories(copy.parent_path());
-    write_file(copy, read_file(header), false);
+    write_output(copy, kEmittedRole, read_file(header));
   }
   if (target.gpu) return;
   for (size_t i = 0; i < plan.kernels.size(); ++i)
     kernels += "\n" + kernel_definition(plan.kernels[i], fmt::format("kernel_{}", i));
-  write_file(folder / "kernels.cpp", kernels);
+  write_output(folder / "kernels.cpp", kEmittedRole, kernels);
 }
 
 }  // namespace

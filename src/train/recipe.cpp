@@ -1,10 +1,17 @@
 #include "train/recipe.h"
 
+#include <unistd.h>
+
+#include <cstdio>
+
 #include "base/console.h"
 #include "base/environment.h"
 #include "base/module.h"
+#include "base/text.h"
 #include "compiler/toolchain.h"
 #include "data/text_reader.h"
+#include "fleet/sandbox.h"
+#include "graph/verify.h"
 #include "train/language_model.h"
 #include "train/make_rule.h"
 #include "train/settings_json.h"
@@ -17,6 +24,21 @@ constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
 Path stock_source(const std::string& name) { return share_directory() / "recipes" / (name + ".cpp"); }
 Path stock_module(const std::string& name) { return module_directory() / (name + ".so"); }
 std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
+
+bool lies_in(const Path& folder, const Path& file) {
+  const Path whole = std::filesystem::weakly_canonical(folder);
+  return std::ranges::mismatch(whole, std::filesystem::weakly_canonical(file)).in1 == whole.end();
+}
+
+bool is_library_header(const Path& file) {
+  std::vector<std::string> folders = split(environment_variable("CPLUS_INCLUDE_PATH").value_or(""), ':');
+  folders.insert(folders.end(), {share_directory(), toolchain_directory(), "/usr/include"});
+  return std::ranges::any_of(folders,
+                             [&](const std::string& folder) { return !folder.empty() && lies_in(folder, file); });
+}
+
+// An answer begins with one of these.
+constexpr char kAnswered = '+', kRefused = '-';
 
 // Later errors mostly follow from the first.
 std::string first_error(const std::string& diagnostics) {
@@ -45,7 +67,7 @@ BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
   // The compiler reads only UTF-8, so it gets a copy that goes by the original's name.
   const Path copy = work_ / "recipe.cpp";
   write_file(copy, fmt::format("#line 1 {}\n{}", to_text(name_), source_.files[source_.path]), false);
-  compile(copy, Path(source_.path).parent_path());
+  compile(copy, Path(source_.path).parent_path(), "-MMD");
   for (const std::string& header : prerequisites(read_file(work_ / "headers"))) {
     if (header != copy && std::filesystem::exists(header)) source_.files.emplace(full_path(header), read_text(header));
   }
@@ -62,7 +84,15 @@ BuiltRecipe::BuiltRecipe(RecipeSource source)
     make_directories(copy_of(path).parent_path());
     write_file(copy_of(path), text, false);
   }
-  compile(copy_of(source_.path), copy_of(source_.path).parent_path());
+  // It may be a stranger's, and must not take in this user's files by #include or #embed.
+  compile(copy_of(source_.path), copy_of(source_.path).parent_path(), "-MD");
+  for (const std::string& header : prerequisites(read_file(work_ / "headers"))) {
+    const auto stored = source_.files.find(full_path(header));
+    if (is_library_header(header) || lies_in(work_.path(), header) ||
+        (stored != source_.files.end() && stored->second == read_text(header)))
+      continue;
+    refuse("{}: the stored recipe reads {}, which is not as it was stored", name_, full_path(header));
+  }
 }
 
 BuiltRecipe::BuiltRecipe(const Stock& stock)
@@ -71,15 +101,17 @@ BuiltRecipe::BuiltRecipe(const Stock& stock)
       name_(stock.name),
       module_(stock_module(stock.name)) {}
 
-void BuiltRecipe::compile(const Path& file, const Path& folder) {
+void BuiltRecipe::compile(const Path& file, const Path& folder, const char* listing) {
   module_ = work_ / "recipe.so";
-  // Hidden visibility binds the recipe to its own functions, whatever else has their names.
-  const ProcessResult result =
-      run_process(module_build_command(
-                      file, module_,
-                      {"-O0", "-fvisibility=hidden", "-fno-caret-diagnostics", "-Werror=return-type", "-iquote", folder,
-                       "-isystem", share_directory() / "include", "-MMD", "-MT", "recipe", "-MF", work_ / "headers"}),
-                  std::min(kCompileSeconds, most_seconds_));
+  // Hidden visibility binds the recipe to its own functions, whatever else has their names. Assembly could take in any
+  // file, unlisted, by .incbin.
+  Command command =
+      module_build_command(file, module_,
+                           {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-fno-caret-diagnostics",
+                            "-fno-crash-diagnostics", "-Werror=return-type", "-iquote", folder, "-isystem",
+                            share_directory() / "include", listing, "-MT", "recipe", "-MF", work_ / "headers"});
+  command.unset = private_variables();
+  const ProcessResult result = run_process(command, std::min(kCompileSeconds, most_seconds_));
   if (result.exit_code < 0) fail("{}: the compiler {}", name_, result.ending());
   if (!result.succeeded()) refuse("{}", first_error(result.errors));
 }
@@ -88,33 +120,42 @@ Program BuiltRecipe::record(RunSettings& settings) const {
   settings.recipe = source_;
   Json request = settings;
   request["keeps_gradients"] = settings.keeps_gradients;
-  return deserialize_program(ask({"record"}, request));
+  Program program = deserialize_program(ask({"record"}, request));
+  require_functions(program, {"micro_step", "evaluate", "next_token", "init", "init_state"});
+  return program;
 }
 
 std::string BuiltRecipe::ask(std::vector<std::string> command, const Json& request) const {
-  for (const char* earlier : {"error", "program"}) std::filesystem::remove(work_ / earlier);
+  write_file(work_ / "answer", "", false);
   write_file(work_ / "settings", to_text(request), false);
   command.insert(command.begin(), program_path().parent_path() / "scoria");
   command.insert(command.end(), {module_, work_.path()});
-  const ProcessResult result = run_process({.arguments = command}, std::min(kRecordSeconds, most_seconds_));
+  const ProcessResult result =
+      run_process({.arguments = command, .unset = private_variables()}, std::min(kRecordSeconds, most_seconds_));
   // What the recipe prints must not mix with the results.
   if (std::string printed = result.output + result.errors; !printed.empty())
     print_message(printed.erase(printed.find_last_not_of('\n') + 1));
-  if (std::filesystem::exists(work_ / "error")) refuse("{}", read_file(work_ / "error"));
-  if (!result.succeeded() || !std::filesystem::exists(work_ / "program")) {
+  std::string answer = read_file(work_ / "answer");
+  if (answer.starts_with(kRefused)) refuse("{}", answer.substr(1));
+  if (!result.succeeded() || !answer.starts_with(kAnswered))
     refuse("{}: the recipe {} while it was being recorded", name_, result.ending());
-  }
-  return read_file(work_ / "program");
+  return answer.erase(0, 1);
 }
 
 void answer_parent(const Path& folder, const std::function<std::string(const Json& request)>& answer) {
+  const Json request = parse_json(read_file(folder / "settings"));
+  const Descriptor file = open_to_append(folder / "answer");
   std::string answered;
   try {
-    answered = answer(parse_json(read_file(folder / "settings")));
+    enter_sandbox(file.get());
+    answered = kAnswered + answer(request);
   } catch (const std::exception& error) {
-    return write_file(folder / "error", error.what(), false);
+    answered = fmt::format("{}{}", kRefused, error.what());
   }
-  write_file(folder / "program", answered, false);
+  const bool is_written = ::write(file.get(), answered.data(), answered.size()) == std::ssize(answered);
+  if (!is_written) note("cannot write the recorded program into {}", folder.string());
+  (void)std::fflush(nullptr);
+  ::_exit(is_written ? 0 : 1);
 }
 
 void record_in_this_process(const Path& module, const Path& folder) {

@@ -21,7 +21,7 @@ class BuiltRecipe {
   };
   explicit BuiltRecipe(const Stock& stock);
 
-  // In a child process, so that a recipe that crashes or hangs gives an error. Sets settings.recipe.
+  // In a confined child process, so that a recipe that crashes or hangs gives an error. Sets settings.recipe.
   Program record(RunSettings& settings) const;
   // The same for any kind of recipe: what `scoria COMMAND... MODULE FOLDER` answers through answer_parent.
   std::string ask(std::vector<std::string> command, const Json& request) const;
@@ -29,8 +29,8 @@ class BuiltRecipe {
   const RecipeSource& source() const { return source_; }
 
  private:
-  // Headers are also sought in `folder`.
-  void compile(const Path& file, const Path& folder);
+  // Headers are also sought in `folder`. `listing` is -MD, or -MMD to list only the user's.
+  void compile(const Path& file, const Path& folder, const char* listing);
 
   TemporaryDirectory work_;
   RecipeSource source_;
@@ -39,6 +39,7 @@ class BuiltRecipe {
   double most_seconds_ = INFINITY;
 };
 
+// Ends the process. `answer` runs in the sandbox of fleet/sandbox.h, and may load one module.
 void answer_parent(const Path& folder, const std::function<std::string(const Json& request)>& answer);
 
 // What that child does: `scoria record MODULE FOLDER`.

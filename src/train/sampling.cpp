@@ -49,6 +49,14 @@ class Predictor {
   std::vector<float> logits_;
 };
 
+std::vector<float> penalized(const std::vector<float>& logits, std::span<const int32_t> so_far, float penalty) {
+  std::vector<float> result = logits;
+  for (const int32_t id : so_far) {
+    if (id < std::ssize(logits)) result[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  }
+  return result;
+}
+
 // Ids that only pad the model's vocabulary are never drawn.
 int32_t draw(const std::vector<float>& logits, const Tokenizer& tokenizer, const SampleOptions& options,
              std::mt19937_64& random) {
@@ -79,6 +87,7 @@ void check(const SampleOptions& options) {
   check_range("--top-k", options.top_k, 0, INT32_MAX);
   if (!(options.temperature.value_or(1) >= 0)) refuse("--temperature must be 0 or more");
   if (!(options.top_p.value_or(1) >= 0) || options.top_p > 1) refuse("--top-p must be from 0 to 1");
+  if (!(options.repetition_penalty > 0)) refuse("the model's repetition_penalty must be above 0");
   if (!options.logits_file.empty()) require_replaceable(options.logits_file, kLogitsRole);
 }
 
@@ -100,7 +109,8 @@ Outcome sample_text(Session& session, const RunSettings& settings, const Tokeniz
     const std::vector<float>& logits = predictor.after(ids);
     if (!options.logits_file.empty())
       saved.append(reinterpret_cast<const char*>(logits.data()), logits.size() * sizeof(float));
-    ids.push_back(draw(logits, tokenizer, options, random));
+    ids.push_back(
+        draw(penalized(logits, ids, static_cast<float>(options.repetition_penalty)), tokenizer, options, random));
     if (options.end_tokens && std::ranges::count(*options.end_tokens, ids.back()) > 0) break;
   }
   ids.erase(ids.begin(), ids.begin() + std::ssize(prompt));

@@ -13,6 +13,7 @@ struct SampleOptions {
   std::optional<int64_t> top_k;
   std::optional<double> top_p;
   std::optional<double> temperature;  // 0 takes the likeliest token.
+  double repetition_penalty = 1;      // As in transformers.
   std::string logits_file;            // For those that each token was drawn from.
   // With these, the model frames its own text: it may draw special tokens, and ends at one of these. Without them, as
   // for a recipe, it continues one document.

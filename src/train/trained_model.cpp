@@ -7,6 +7,7 @@
 #include "base/outputs.h"
 #include "data/tokenizer_files.h"
 #include "train/evaluation.h"
+#include "train/initial_weights.h"
 #include "train/language_model.h"
 #include "train/recipe.h"
 #include "train/report.h"
@@ -96,8 +97,10 @@ Outcome TrainedModel::export_to(const Path& folder) {
   std::vector<TensorSource> parameters;
   for (const Slot& slot : slots_of(program_, session, {StateKind::parameter}))
     parameters.push_back(source_of(session, slot));
-  write_safetensors(weights, parameters, {{"format", "pt"}});
   const Tokenizer tokenizer = Tokenizer::from_stored(checkpoint_.record().tokenizer);
+  Metadata metadata = identity_of(tokenizer);
+  metadata["format"] = "pt";
+  write_safetensors(weights, parameters, metadata);
   Json config{{"vocab_size", settings_.vocab},
               {"bos_token_id", tokenizer.bos()},
               {"seq_len", settings_.seq_len},

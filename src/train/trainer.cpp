@@ -14,6 +14,7 @@
 #include "train/audit.h"
 #include "train/checkpoint.h"
 #include "train/evaluation.h"
+#include "train/initial_weights.h"
 #include "train/language_model.h"
 #include "train/loop.h"
 #include "train/report.h"
@@ -79,10 +80,6 @@ class Trainer final : TrainingLoop {
       const StoredTensors weights(settings_.init);
       for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter}))
         weights.load(slot, shards_, session_);
-      for (const std::string& name : weights.names()) {
-        if (!session_.plan().state.contains(name) && is_first_rank())
-          warn("{}: the model has no '{}', so it is left out", settings_.init, name);
-      }
     }
     run_seeded("init_state");
   }
@@ -314,6 +311,12 @@ class Trainer final : TrainingLoop {
   bool has_saved_gradients_ = false;
 };
 
+bool describes_a_run(const RunRequest& request) {
+  return !(request.recipe + request.data + request.init + request.profile).empty() || !request.sets.empty() ||
+         request.seq_len || request.batch_size || request.total_batch_size || request.seed || request.steps ||
+         request.time_budget;
+}
+
 Corpus open_corpus(const RunSettings& settings) {
   Corpus corpus(settings.data.empty() ? default_corpus() : Path(settings.data));
   if (settings.data.empty()) note("training on the corpus in {}", corpus.folder().string());
@@ -341,8 +344,12 @@ Outcome train(const TrainOptions& options, Device& device) {
     if (!options.resume)
       refuse("{}: it already holds a run; continue that with --resume, or choose another --out", folder.string());
     checkpoint.emplace(folder);
-  } else if (options.resume && is_first_rank()) {
-    warn("{}: there is no checkpoint to resume, so the run starts from the beginning", folder.string());
+  } else if (options.resume) {
+    // A job that may be requeued has --resume from its first start, beside the flags of its run.
+    if (!describes_a_run(options.request))
+      refuse("{}: there is no checkpoint to resume; check --out, or add the flags of a new run", folder.string());
+    if (is_first_rank())
+      warn("{}: there is no checkpoint to resume, so the run starts from the beginning", folder.string());
   }
   if (!checkpoint && is_first_rank()) require_no_foreign_results(folder);
   RunRecord record = checkpoint ? checkpoint->record() : RunRecord();
@@ -367,6 +374,8 @@ Outcome train(const TrainOptions& options, Device& device) {
   Program program = checkpoint ? recipe.record(settings) : record_with_batch(recipe, settings, options.request);
   if (const std::string fault = options.audits ? find_training_in_evaluation(program) : ""; !fault.empty())
     refuse("{}", fault);
+  if (!settings.init.empty() && record.progress.step() == 0)
+    require_fit_to_start_from(settings.init, program, corpus.tokenizer());
   const Mesh mesh = data_parallel_mesh(World::current().size(), options.shards_state, settings);
   PlannedRun planned = plan_run(recipe, std::move(program), settings, device.target(), room, mesh);
   return Trainer(options, device, folder, clock, record, corpus, std::move(planned)).run(checkpoint);

@@ -25,6 +25,23 @@ TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
+TEST(AtomicFile, TakesOverWhatAKilledWriterLeftButNotWhatALiveOneHolds) {
+  const TemporaryDirectory folder;
+  Path temporary;
+  {
+    AtomicFile first(folder / "a");
+    temporary = *std::filesystem::directory_iterator(folder.path());
+    first.write("first");
+    write_file(folder / "a", "second");
+    first.commit();
+  }
+  EXPECT_EQ(read_file(folder / "a"), "first");
+  append_to_file(temporary, "what a killed writer left");
+  write_file(folder / "a", "third");
+  EXPECT_EQ(read_file(folder / "a"), "third");
+  EXPECT_FALSE(std::filesystem::exists(temporary));
+}
+
 TEST(TemporaryDirectory, RemovesThoseThatWereAbandonedAndNoOthers) {
   namespace fs = std::filesystem;
   const TemporaryDirectory parent, in_use(parent.path());

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -19,7 +20,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-enum class Fault : uint8_t { none, busy, hangs_up, ignores_range, sends_half };
+enum class Fault : uint8_t { none, busy, hangs_up, ignores_range, sends_half, limits_rate, asks_to_wait };
 
 // Serves one file under every shard's name, on the loopback interface, behind a redirect.
 class ShardServer {
@@ -54,6 +55,10 @@ class ShardServer {
     const std::scoped_lock lock(mutex_);
     return starts_[shard_name(shard)];
   }
+  std::string requests() {
+    const std::scoped_lock lock(mutex_);
+    return requests_;
+  }
 
  private:
   static std::string response(const std::string& status, const std::string& body, size_t sent = SIZE_MAX) {
@@ -73,6 +78,8 @@ class ShardServer {
     const Fault fault = faults_[name].empty() ? Fault::none : faults_[name].front();
     if (fault != Fault::none) faults_[name].pop_front();
     if (fault == Fault::busy) return response("503 Service Unavailable", "");
+    if (fault == Fault::limits_rate) return response("429 Too Many\r\nratelimit: \"resolvers\";r=0;t=280", "");
+    if (fault == Fault::asks_to_wait) return response("503 Busy\r\nRetry-After: 90", "");
     if (fault == Fault::sends_half) return response("200 OK", shard_.substr(0, shard_.size() / 2));
     const size_t sent = fault == Fault::hangs_up ? 100 : SIZE_MAX;
     if (start == 0 || fault == Fault::ignores_range) return response("200 OK", shard_, sent);
@@ -85,11 +92,15 @@ class ShardServer {
     std::string request;
     for (char byte = 0; !request.ends_with("\r\n\r\n") && ::read(client, &byte, 1) == 1;) request += byte;
     const std::string reply = answer(request);
+    {
+      const std::scoped_lock lock(mutex_);
+      requests_ += request;
+    }
     ::send(client, reply.data(), reply.size(), MSG_NOSIGNAL);
     ::close(client);
   }
 
-  std::string shard_, url_;
+  std::string shard_, url_, requests_;
   int socket_;
   std::mutex mutex_;
   std::map<std::string, std::deque<Fault>> faults_;
@@ -107,11 +118,9 @@ class Download : public testing::Test {
   ProcessResult prepare(int shards) {
     Command command =
         scoria_command({"prepare", "--num-shards", std::to_string(shards), "--download-workers", "3", "--json"});
-    command.environment = {{"HF_ENDPOINT", server_.url()},
-                           {"no_proxy", "*"},
-                           {"HOME", home_.path()},
-                           {"SCORIA_HOME", home_.path()},
-                           {"SCORIA_TIMEOUT_SCALE", "0.001"}};
+    command.environment = {
+        {"HF_ENDPOINT", endpoint_}, {"HF_TOKEN", "made-up"},       {"no_proxy", "*"},
+        {"HOME", home_.path()},     {"SCORIA_HOME", home_.path()}, {"SCORIA_TIMEOUT_SCALE", "0.001"}};
     return run_process(command, 120);
   }
 
@@ -120,6 +129,7 @@ class Download : public testing::Test {
   TemporaryDirectory home_;
   std::string shard_ = make_shard();
   ShardServer server_{shard_};
+  std::string endpoint_ = server_.url();
 };
 
 TEST_F(Download, RetriesResumesAndFetchesATruncatedShardAgain) {
@@ -149,6 +159,24 @@ TEST_F(Download, GivesUpAfterFiveTriesAndContinuesNextTime) {
   EXPECT_EQ(prepare(1).exit_code, 0);
   EXPECT_THAT(server_.starts(0), ElementsAre(0, 100, 200, 300, 400, 500));
   EXPECT_THAT(prepare(6).errors, HasSubstr("shard_00005.parquet: HTTP status 404\n"));
+}
+
+TEST_F(Download, SendsTheTokenAndWaitsAsLongAsTheHubAsks) {
+  server_.plan(0, {Fault::limits_rate, Fault::asks_to_wait});
+  const Stopwatch clock;
+  const ProcessResult result = prepare(1);
+  EXPECT_EQ(result.exit_code, 0) << result.errors;
+  EXPECT_GT(clock.seconds(), 0.001 * (280 + 90));
+  EXPECT_THAT(result.errors, testing::AllOf(HasSubstr("again in 281 s"), HasSubstr("again in 91 s")));
+  EXPECT_THAT(server_.requests(), HasSubstr("Authorization: Bearer made-up\r\n"));
+}
+
+TEST_F(Download, NeverPrintsTheEndpointsPassword) {
+  endpoint_.insert(std::strlen("http://"), "me:sesame@");
+  const ProcessResult result = prepare(6);
+  EXPECT_THAT(result.errors,
+              testing::AllOf(HasSubstr("cannot download " + server_.url()), testing::Not(HasSubstr("sesame"))));
+  EXPECT_THAT(server_.requests(), HasSubstr("Authorization: Basic "));
 }
 
 TEST_F(Download, UsesShardsThatAutoresearchAlreadyHas) {

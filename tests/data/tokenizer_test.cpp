@@ -189,6 +189,17 @@ TEST(HuggingFace, ByteFallbackSpellsOnlyWhatHasNoToken) {
   EXPECT_THAT(mistral.encode(" a"), ElementsAre(259));
 }
 
+// tests/peers/store_sentencepiece.py stores these.
+TEST(SentencePiece, AModelGivesTheLibrarysIdsAndItsOwnFraming) {
+  const Path folder = source_directory() / "tests/data/sentencepiece";
+  const Tokenizer tokenizer = Tokenizer::from_stored(Tokenizer::load(folder).stored());
+  const Json expected = parse_json(read_file(folder / "ids.json"));
+  ASSERT_EQ(expected.size(), 7);
+  for (const auto& [text, ids] : expected.items()) EXPECT_EQ(Json(tokenizer.encode(text)), ids) << text;
+  EXPECT_EQ(tokenizer.bos(), 1);
+  EXPECT_EQ(tokenizer.vocabulary().eos, 2);
+}
+
 TEST(HuggingFace, FormatTwoIsRead) {
   const Tokenizer tokenizer(
       {TokenizerSource::Kind::huggingface, R"({"version": "2.0", "piece_normalizer": {"type": "PrefixSpace"},

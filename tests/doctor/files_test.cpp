@@ -25,6 +25,21 @@ Json level_0(const SyntheticMachine& machine, const Environment& environment = {
   return machine.json({"doctor", "--level", "0"}, environment);
 }
 
+TEST(Files, ADriverWithNoGpuInItsTopologyIsAFinding) {
+  const SyntheticMachine machine({});
+  put(machine.node(0) / "properties", "cpu_cores_count 64\nsimd_count 0\n");
+  EXPECT_THAT(problem_codes(level_0(machine)), ElementsAre("topology_empty"));
+}
+
+TEST(Files, MetricsReplaceOnlyMetrics) {
+  const SyntheticMachine machine(in_one_hive(1));
+  const Command command = machine.command({"doctor", "--level", "0", "--prometheus", machine / "metrics"});
+  for (int time = 0; time < 2; ++time) EXPECT_EQ(run_process(command, 60).exit_code, 0);
+  put(machine / "metrics", "mine");
+  EXPECT_EQ(run_process(command, 60).exit_code, 2);
+  EXPECT_EQ(read_file(machine / "metrics"), "mine");
+}
+
 TEST(Files, ASoundMachineHasNoProblemButIsNotCalledHealthy) {
   const Json report = level_0(SyntheticMachine(in_one_hive(2)));
   EXPECT_THAT(problem_codes(report), IsEmpty());

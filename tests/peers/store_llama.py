@@ -93,6 +93,8 @@ def main():
     (FOLDER / "text.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     stream = [token for text in texts for token in [1, *tokenizer(text)["input_ids"], 2]]
     expected = {"prompt": PROMPT, "prompt_ids": prompt, "ids": drawn, "tokens": len(stream)}
+    penalized = model.generate(torch.tensor([prompt]), max_new_tokens=30, repetition_penalty=1.5)
+    expected["penalized_ids"] = penalized[0, len(prompt) :].tolist()
     expected |= {"validation_loss": score(model, stream)} | train(model, stream)
     (FOLDER / "expected.json").write_text(json.dumps(expected) + "\n")
 

@@ -85,6 +85,9 @@ TEST_F(PublishedModel, IsFramedAndStoppedAsByTransformers) {
   }
   sample.arguments.insert(sample.arguments.end(), {"--temperature", "5", "--top-p", "0"});
   EXPECT_EQ(result_of(sample)["ids"], expected_["ids"]);
+  edit("model/generation_config.json", "{", R"({"repetition_penalty": 1.5,)");
+  sample.arguments.insert(sample.arguments.end(), {"--tokens", "30"});
+  EXPECT_EQ(result_of(sample)["ids"], expected_["penalized_ids"]);
   EXPECT_THAT(refusal(command("sample model --save-logits model/model.safetensors")), HasSubstr("--overwrite"));
 }
 

@@ -1,5 +1,9 @@
 // How ranks start and end.
 #include <csignal>
+#include <fstream>
+#include <iterator>
+#include <set>
+#include <sstream>
 
 #include "base/text.h"
 #include "fleet/ranks.h"
@@ -92,6 +96,41 @@ TEST(Launch, AnInterruptReachesEveryRankInTimeToSave) {
     for (const int rank : {0, 1})
       EXPECT_THAT(result.output, HasSubstr(fmt::format("rank {} saved after signal {}", rank, signal)));
   }
+}
+
+// The addresses, as the kernel spells them, at which processes with READY_FILE=`mark` listen.
+std::vector<std::string> listening_addresses(const std::string& mark) {
+  std::set<std::string> sockets;
+  std::error_code error;
+  for (const auto& process : std::filesystem::directory_iterator("/proc")) {
+    std::stringstream environment;
+    environment << std::ifstream(process.path() / "environ").rdbuf();
+    if (environment.str().find("READY_FILE=" + mark) == std::string::npos) continue;
+    for (const auto& file : std::filesystem::directory_iterator(process.path() / "fd", error))
+      sockets.insert(std::filesystem::read_symlink(file, error));
+  }
+  std::vector<std::string> addresses;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    std::ifstream lines(table);
+    for (std::string line; std::getline(lines, line);) {
+      std::istringstream words(line);
+      const std::vector<std::string> fields(std::istream_iterator<std::string>(words), {});
+      if (fields.at(3) == "0A" && sockets.contains("socket:[" + fields.at(9) + "]"))
+        addresses.push_back(split(fields[1], ':')[0]);
+    }
+  }
+  return addresses;
+}
+
+TEST(Launch, LocalRanksListenOnlyOnTheLoopback) {
+  const TemporaryDirectory folder;
+  Process job(with(members(2, "interrupted"), {{"READY_FILE", folder / "ready"}}), 120);
+  ASSERT_TRUE(eventually([&] { return std::filesystem::exists(folder / "ready"); }));
+  EXPECT_THAT(
+      listening_addresses(folder / "ready"),
+      AllOf(Not(testing::IsEmpty()), testing::Each(testing::AnyOf("0100007F", "00000000000000000000000001000000"))));
+  job.send_signal(SIGINT);
+  EXPECT_THAT(job.wait(), Passes());
 }
 
 TEST(Launch, ListedGpusAreLeasedAndTooManyAreRefused) {

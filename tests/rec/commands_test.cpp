@@ -67,10 +67,12 @@ TEST_F(Rec, AShortBatchTrainsAsItsRowsAloneWould) {
 TEST_F(Rec, ConfigsAreCheckedAndTheirFaultsNamed) {
   put_config(slot_rows(4) + "click:1 dense_feature:1 dense_feature:1 1:1 3:1 4:1\n");
   const auto with_words = [&](const std::string& more) { return rec("train -m dnn/config.yaml -o " + more); };
-  EXPECT_THAT(attempt(with_words("runner.epoch=3 H.fc_size=[1] H.lazy_mode=True")).errors,
-              AllOf(HasSubstr("warning: -o runner.epoch: dnn does not read this key; did you mean runner.epochs?"),
+  EXPECT_THAT(refusal(with_words("runner.epoch=3 H.fc_size=[1] H.lazy_mode=True")),
+              AllOf(HasSubstr("-o runner.epoch: dnn does not read this key; did you mean runner.epochs?"),
                     HasSubstr("did you mean hyper_parameters.fc_sizes?"),
-                    HasSubstr("did you mean hyper_parameters.optimizer.lazy_mode?"),
+                    HasSubstr("did you mean hyper_parameters.optimizer.lazy_mode?")));
+  EXPECT_THAT(attempt(with_words("runner.colour_scheme=3")).errors,
+              AllOf(HasSubstr("warning: -o runner.colour_scheme: dnn does not read this key"),
                     HasSubstr("rows.txt:5: slot 2: it is missing"),
                     HasSubstr("rows.txt:5: slot '4': the model has no such slot")));
   EXPECT_THAT(refusal(with_words("runner.use_gpu=True")), HasSubstr("scoria doctor"));

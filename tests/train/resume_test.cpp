@@ -69,8 +69,8 @@ TEST_F(Resuming, TwoRunsGiveTheSameBitsAndTenPlusTenEqualTwenty) {
   EXPECT_NE(train("seeded", flags({"--seed", "1", "--stop-after", "1"}))["losses"][0], first["losses"][0]);
 }
 
-TEST_F(Resuming, SigintAndSigtermSaveTheLastWholeStep) {
-  check_interruptions({SIGINT, SIGTERM}, {"--total-batch-size", "512"});
+TEST_F(Resuming, SignalsSaveTheLastWholeStep) {
+  check_interruptions({SIGINT, SIGTERM, SIGHUP, SIGUSR1}, {"--total-batch-size", "512"});
 }
 
 TEST_F(Resuming, AKillAtAnyMomentLeavesACheckpointThatResumes) {
@@ -95,6 +95,8 @@ TEST_F(Resuming, ARunIsNeverOverwrittenOrChanged) {
     EXPECT_EQ(result.exit_code, 2);
     EXPECT_THAT(result.errors, HasSubstr(message));
   }
+  EXPECT_THAT(run_scoria({"train", "--resume", "--out", folder_ / "rum"}).errors,
+              HasSubstr("rum: there is no checkpoint to resume; check --out"));
   const FileLock lock(folder_ / "run/.lock");
   EXPECT_THAT(try_train("run", {"--resume"}).errors, HasSubstr("another process is training here"));
   EXPECT_EQ(read_file(checkpoint("run")), saved);

@@ -53,6 +53,22 @@ TEST_F(Training, LearnsAndPrintsAutoresearchsLines) {
   EXPECT_GT(Json::parse(read_file(folder_ / "run/trace.json"))["traceEvents"].size(), 100);
 }
 
+// tests/peers/store_gpt_twin.py stores these. The model has a window, shared key heads and a table of values.
+TEST_F(Training, HasTheLossesAndGradientsOfPyTorch) {
+  const Path twin = source_directory() / "tests/train/twin";
+  result_of(scoria_command({"prepare", twin / "text.jsonl", "--vocab-size", "260", "--out", folder_ / "bytes"}));
+  const Json result = train("run", {"--set", "depth=2", "aspect_ratio=16", "head_dim=16", "kv_heads=1", "--seq-len",
+                                    "16", "--steps", "6", "--eval-tokens", "16", "--data", folder_ / "bytes", "--init",
+                                    twin / "start.safetensors", "--save-gradients", folder_ / "gradients"});
+  const Values losses = parse_json(read_file(twin / "losses.json"));
+  EXPECT_THAT(Values(result["losses"]), testing::Pointwise(testing::DoubleNear(1e-4), losses));
+  NamedValues ours = tensors_in(folder_ / "gradients");
+  const NamedValues theirs = tensors_in(twin / "gradients.safetensors");
+  ASSERT_EQ(theirs.size(), 18);
+  for (const auto& [name, gradient] : theirs)
+    EXPECT_THAT(ours[name], testing::Pointwise(testing::DoubleNear(1e-6), gradient)) << name;
+}
+
 TEST_F(Training, Bf16FollowsFp32) {
   const Json wide = train("wide", tiny_gpt({"--steps", "10"})),
              narrow = train("narrow", tiny_gpt({"--steps", "10", "--precision", "bf16"}));
@@ -148,6 +164,14 @@ TEST_F(Training, ExportedWeightsAndTokenizerStartANewRun) {
               HasSubstr("another tokenizer"));
   EXPECT_THAT(try_train("third", tiny_gpt({"aspect_ratio=16", "--init", weights})).errors,
               HasSubstr("'wte' is [300, 64], but the model needs [300, 32]"));
+  EXPECT_THAT(try_train("third", tiny_gpt({"depth=1", "aspect_ratio=64", "--init", weights})).errors,
+              HasSubstr("error: " + weights.string() + ": the model has no '1.down'"));
+  prepare("alike", sample_text(400, 2));
+  std::filesystem::copy(weights, folder_ / "alone.safetensors");
+  for (const Path& start : {folder_ / "alone.safetensors", checkpoint("first")}) {
+    EXPECT_THAT(try_train("third", tiny_gpt({"--data", folder_ / "alike", "--init", start})).errors,
+                HasSubstr("trained with another tokenizer"));
+  }
 }
 
 TEST_F(Training, SamplesContinueThePromptBeyondTheContext) {
@@ -166,6 +190,27 @@ TEST_F(Training, SamplesContinueThePromptBeyondTheContext) {
 Json plan(Arguments arguments) {
   arguments.insert(arguments.begin(), {"plan", "--json"});
   return Json::parse(run_scoria(arguments).output);
+}
+
+TEST_F(Training, APlanIsEmittedOverItselfButNotOverAnEdit) {
+  Arguments arguments = tiny_gpt({"--emit", folder_ / "emitted"});
+  arguments.insert(arguments.begin(), "plan");
+  for (int time = 0; time < 2; ++time) result_of(scoria_command(arguments));
+  write_file(folder_ / "emitted/kernels.cpp", "// Edited.");
+  EXPECT_THAT(run_scoria(arguments).errors, HasSubstr("--overwrite"));
+  EXPECT_EQ(read_file(folder_ / "emitted/kernels.cpp"), "// Edited.");
+}
+
+TEST_F(Training, OtherLaunchersRanksAreRefused) {
+  for (const auto& [size, rank] : {std::pair{"WORLD_SIZE", "RANK"}, {"PMI_SIZE", "PMI_RANK"}}) {
+    for (const char* ranks : {"1", "2"}) {
+      Command command = train_command("run", tiny_gpt({"--steps", "1", "--ngpu", ranks}));
+      command.environment.insert({{size, "4"}, {rank, "1"}});
+      const ProcessResult result = run_process(command, 300);
+      EXPECT_EQ(result.exit_code, 2);
+      EXPECT_THAT(result.errors, HasSubstr(fmt::format("{}=4 says", size)));
+    }
+  }
 }
 
 TEST(Planning, TheUpstreamModelHasTheSpecifiedSize) {

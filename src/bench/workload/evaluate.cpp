@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/outputs.h"
 #include "base/text.h"
 #include "bench/workload/inputs.h"
 #include "bench/workload/setup.h"
@@ -96,7 +97,10 @@ Outcome evaluate_workload(const WorkloadOptions& options, const EvaluationFiles&
     sources.push_back(source);
     shapes[name] = source.shape;
   }
+  constexpr std::string_view kRole = "evaluated workload";
+  require_replaceable(files.results, kRole);
   write_safetensors(files.results, sources, {});
+  remember_output(files.results, kRole);
   return {fmt::format("wrote {} to {}\n", count_of(sources.size(), "tensor"), files.results),
           to_text({{"shapes", shapes}})};
 }

@@ -7,6 +7,7 @@
 #include "base/module.h"
 #include "bench/workload/loss_scale.h"
 #include "graph/build.h"
+#include "graph/verify.h"
 #include "train/language_model.h"
 
 namespace scoria::bench {
@@ -201,6 +202,7 @@ RecordedWorkload record_workload(const BuiltRecipe& recipe, const RecordingReque
   const size_t end = answer.find('\n');
   RecordedWorkload workload = parse_json(answer.substr(0, end));
   workload.program = deserialize_program(std::string_view(answer).substr(end + 1));
+  require_functions(workload.program, {"micro_step"});
   return workload;
 }
 

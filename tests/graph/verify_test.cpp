@@ -1,0 +1,74 @@
+#include "graph/verify.h"
+
+#include <scoria/convolution.h>
+#include <scoria/segments.h>
+
+#include <set>
+
+#include "support/programs.h"
+
+namespace scoria {
+namespace {
+
+Program with_every_op() {
+  return record_main([] {
+    const Tensor ids = input("ids", {2, 4}, DType::i32), table = param(Scope() / "table", {9, 6}, normal(0, 1));
+    const Tensor x = embedding(ids, table).reshape({2, 4, 2, 3});
+    Tensor y = attention(x, x, x, {.causal = true, .window = 2, .document_starts = ids == 0});
+    y = conv2d(y, param(Scope() / "filter", {5, 3, 3, 3}, normal(0, 1)), {.padding = 1});
+    y = matmul(cat({y, y.narrow(1, 1, 2)}, 1).transpose(1, 3), table.t()).to(DType::bf16);
+    const Tensor first = first_occurrence(ids.flatten()).reshape({2, 4});
+    const Tensor loss = gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
+    for (const Param p : gradients(loss)) p.assign(p.grad());
+  });
+}
+
+bool is_refused(const Program& program) {
+  return error_of([&] { deserialize_program(serialize(program)); }).starts_with("the recorded program is damaged");
+}
+
+TEST(Verifier, TakesEveryOpAsRecordedAndNoneThatIsAltered) {
+  const Program program = with_every_op();
+  ASSERT_FALSE(is_refused(program));
+  const std::vector<std::function<void(Node&)>> faults{
+      [](Node& node) { node.inputs.insert(node.inputs.end(), 9, 0); },
+      [](Node& node) { node.ints.push_back(7); },
+      [](Node& node) { node.ints.assign(std::max<size_t>(node.ints.size(), 1), -5); },
+      [](Node& node) { node.ints.assign(std::max<size_t>(node.ints.size(), 1), 1000); },
+      [](Node& node) { node.shape.push_back(11); },
+      [](Node& node) { node.shape = {0}; },
+      [](Node& node) { node.origin.file = 1000; },
+      [](Node& node) { node.op = Op::collective; }};
+  std::set<Op> seen;
+  const std::vector<Node>& nodes = program.functions[0].nodes;
+  for (size_t id = 0; id < nodes.size(); ++id) {
+    // An unread broadcast of a scalar may have any shape.
+    const auto reads = [&](const Node& other) { return std::ranges::count(other.inputs, id) > 0; };
+    if (std::ranges::none_of(nodes, reads) || !seen.insert(nodes[id].op).second) continue;
+    for (size_t fault = 0; fault < faults.size(); ++fault) {
+      Program altered = program;
+      faults[fault](altered.functions[0].nodes[id]);
+      EXPECT_TRUE(is_refused(altered)) << name_of(nodes[id]) << ", fault " << fault;
+    }
+  }
+  EXPECT_EQ(seen.size(), static_cast<size_t>(Op::result)) << "all but a collective";
+}
+
+TEST(Verifier, RefusesWhatWouldReachOutsideABuffer) {
+  const auto after = [](Op op, const std::function<void(Node&)>& change) {
+    Program program = with_every_op();
+    change(*std::ranges::find(program.functions[0].nodes, op, &Node::op));
+    return program;
+  };
+  EXPECT_TRUE(is_refused(after(Op::slice, [](Node& node) { node.ints[1] += 2; })));
+  EXPECT_TRUE(is_refused(after(Op::matmul, [](Node& node) { ++node.ints[1]; })));
+  EXPECT_TRUE(is_refused(after(Op::convolution, [](Node& node) { ++node.ints[3]; })));
+  EXPECT_TRUE(is_refused(after(Op::take, [](Node& node) { node.dtype = DType::i64; })));
+  Program program = with_every_op();
+  program.state[0].shape = {1};
+  EXPECT_TRUE(is_refused(program));
+  EXPECT_THAT(error_of([&] { require_functions(program, {"main", "evaluate"}); }), testing::HasSubstr("'evaluate'"));
+}
+
+}  // namespace
+}  // namespace scoria
