@@ -44,7 +44,8 @@ TEST(Verifier, TakesEveryOpAsRecordedAndNoneThatIsAltered) {
   for (size_t id = 0; id < nodes.size(); ++id) {
     // An unread broadcast of a scalar may have any shape.
     const auto reads = [&](const Node& other) { return std::ranges::count(other.inputs, id) > 0; };
-    if (std::ranges::none_of(nodes, reads) || !seen.insert(nodes[id].op).second) continue;
+    if ((nodes[id].op == Op::broadcast && std::ranges::none_of(nodes, reads)) || !seen.insert(nodes[id].op).second)
+      continue;
     for (size_t fault = 0; fault < faults.size(); ++fault) {
       Program altered = program;
       faults[fault](altered.functions[0].nodes[id]);
