@@ -5,10 +5,23 @@
 #include "base/host.h"
 #include "device/cpu/cpu_device.h"
 #include "device/gpu/gpu_device.h"
-#include "fleet/slots.h"
+#include "fleet/leases.h"
 
 namespace scoria {
 namespace {
+
+// Of the GPUs like the best one, whose kind decides a run's defaults: a sound one first, and then one that no job
+// holds.
+gpu::GpuInfo best_available(const gpu::Survey& survey) {
+  const gpu::GpuInfo& best = *survey.best();
+  const auto drawbacks = [&](const gpu::GpuInfo& gpu) {
+    return std::tuple(gpu.architecture != best.architecture || gpu.product != best.product,
+                      !quarantine_of(gpu.address).empty(), is_leased(gpu.address), &gpu != &best);
+  };
+  const gpu::GpuInfo& chosen = *std::ranges::min_element(survey.gpus, {}, drawbacks);
+  require_no_quarantine(chosen);
+  return chosen;
+}
 
 std::optional<gpu::GpuInfo> best_gpu(bool takes_any) {
   const gpu::Survey survey = gpu::survey_gpus();
@@ -20,7 +33,7 @@ std::optional<gpu::GpuInfo> best_gpu(bool takes_any) {
          best != nullptr ? best->name() : "the CPU");
   if (takes_any && best == nullptr && complaints.empty())
     note("no AMD or NVIDIA GPU was found, so this runs on the CPU");
-  return best != nullptr ? std::optional(*best) : std::nullopt;
+  return best != nullptr ? std::optional(best_available(survey)) : std::nullopt;
 }
 
 }  // namespace
@@ -39,6 +52,15 @@ void require_discrete_gpu(const gpu::Survey& survey) {
          survey.best() != nullptr ? fmt::format(", or --device {} for the integrated GPU", survey.best()->name()) : "");
 }
 
+void require_no_quarantine(const gpu::GpuInfo& gpu) {
+  if (const std::string reason = quarantine_of(gpu.address); !reason.empty()) {
+    refuse(
+        "{} is in quarantine, since {}\nscoria jobs slots --release lifts that; on one GPU, --device {} uses it "
+        "anyway.",
+        gpu.name(), reason, gpu.name());
+  }
+}
+
 std::optional<gpu::GpuInfo> gpu_named(const std::string& name) {
   if (name == "cpu") return std::nullopt;
   if (name == "auto" || name == "any") return best_gpu(name == "any");
@@ -47,7 +69,7 @@ std::optional<gpu::GpuInfo> gpu_named(const std::string& name) {
     if (name != kind && !name.starts_with(kind + ":")) continue;
     const gpu::Survey survey = gpu::survey_gpus({vendor});
     if (survey.gpus.empty()) refuse("--device {}: {}", name, survey.obstacles.at(vendor));
-    if (name == kind) return *survey.best();
+    if (name == kind) return best_available(survey);
     std::string choices;
     for (const gpu::GpuInfo& gpu : survey.gpus) {
       if (gpu.name() == name) return gpu;

@@ -71,6 +71,8 @@ struct Survey;
 std::optional<gpu::GpuInfo> gpu_named(const std::string& name);
 // For `auto`: refuses unless the work may go on without the GPUs that the survey found unusable.
 void require_discrete_gpu(const gpu::Survey& survey);
+// For a GPU that the user did not name.
+void require_no_quarantine(const gpu::GpuInfo& gpu);
 // `threads` is 0 for all that the process may use.
 std::unique_ptr<Device> open_device(const std::string& name, int threads);
 

@@ -71,6 +71,7 @@ std::unique_ptr<Device> open_rank_device(const std::string& name, int threads) {
                    "Give all ranks GPUs of one kind, or use --device cpu.");
   if (own != nullptr) {
     require_own_gpus(world, *own);
+    require_no_quarantine(*own);
     return gpu::make_device(*own, gpu::GpuOptions::from_environment(), &world);
   }
   const cpu::Isa isa = cpu::chosen_isa();

@@ -63,6 +63,10 @@ Descriptor open_shared(const Path& path) {
   return Descriptor(file);
 }
 
+Descriptor open_if_there(const std::string& name) {
+  return Descriptor(::open((lock_directory() / name).c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+}
+
 std::string note_in(const Descriptor& file) {
   std::array<char, kLongestNote> text{};
   return std::string(trimmed(
@@ -86,10 +90,9 @@ void allow_more_open_files(size_t more) {
 
 Path lock_directory() { return environment_variable("SCORIA_LOCK_DIR").value_or("/var/tmp/scoria-locks"); }
 
-std::string quarantine_of(const std::string& key) {
-  const Path file = lock_directory() / (key + ".quarantine");
-  return note_in(Descriptor(::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK)));
-}
+std::string quarantine_of(const std::string& key) { return note_in(open_if_there(key + ".quarantine")); }
+
+bool is_leased(const std::string& key) { return is_locked(open_if_there(key + ".lease0"), 0, 1); }
 
 void set_quarantine(const std::string& key, const std::string& reason) {
   // The file stays, since only its owner could remove it.

@@ -14,6 +14,8 @@ Path lock_directory();
 
 // Why a GPU is kept from jobs. Empty if it is not.
 std::string quarantine_of(const std::string& key);
+// Whether any process holds that GPU now.
+bool is_leased(const std::string& key);
 // An empty reason releases it.
 void set_quarantine(const std::string& key, const std::string& reason);
 

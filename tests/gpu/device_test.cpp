@@ -3,6 +3,7 @@
 #include "device/gpu/common_methods.h"
 #include "device/gpu/libraries.h"
 #include "device/gpu/methods.h"
+#include "fleet/leases.h"
 #include "support/emulation.h"
 #include "support/machines.h"
 #include "support/programs.h"
@@ -96,6 +97,25 @@ TEST(ChoosingAGpu, AutoTakesTheBestDiscreteOne) {
   EXPECT_EQ(chosen("gfx1151,integrated"), "hip:0");
   EXPECT_EQ(chosen("gfx1030,megabytes=16384 gfx1201,megabytes=8192 gfx1200"), "hip:1");
   EXPECT_EQ(chosen("gfx1100 sm_80 sm_120,megabytes=32768"), "cuda:1");
+}
+
+TEST(ChoosingAGpu, AutoPrefersAFreeOneAndTakesNoneInQuarantine) {
+  const TemporaryDirectory locks;
+  ::setenv("SCORIA_LOCK_DIR", locks.path().c_str(), 1);
+  const gpu::GpuInfo best = emulated_gpu("gfx1201");
+  const auto chosen = [] { return gpu_named("auto").value().address; };
+  ASSERT_EQ(chosen(), best.address);
+  std::string twin;
+  {
+    const Slots slots(Machine{.gpus = {{.key = best.address, .arch = "gfx1201", .index = 0}}}, std::nullopt);
+    const std::optional<Lease> lease = Leases(slots).try_take({slots.numbers(), 1, "a job"});
+    EXPECT_NE(twin = chosen(), best.address);
+    set_quarantine(twin, "it miscounts");
+    EXPECT_EQ(chosen(), best.address);
+  }
+  set_quarantine(best.address, "it hangs");
+  EXPECT_THAT(error_of(chosen), AllOf(HasSubstr("is in quarantine"), HasSubstr("it hangs")));
+  EXPECT_EQ(gpu_named(best.name()).value().address, best.address);
 }
 
 class UnusableGpu : public testing::Test {
