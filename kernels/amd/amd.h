@@ -1,6 +1,7 @@
 #pragma once
 
-// What all AMD GPUs share. There is no inline assembly, so wait counts and hazards stay with the compiler.
+// What all AMD GPUs share. There is no inline assembly, so hazards stay with the compiler, and so do all wait counts
+// but those of gfx950's copies.
 
 #include "common/call.h"
 
@@ -16,6 +17,18 @@
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), MOST_REGISTERS, \
                             amdgpu_waves_per_eu(waves))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
+#define IN_SPACE(number) __attribute__((address_space(number)))
+#endif
+// As in nvidia/ptx.h. Here all of the memory can be static.
+#define LARGE_SHARED(Type, name, bytes)   \
+  static_assert(sizeof(Type) <= (bytes)); \
+  SHARED(Type, name)
+
+// Of one row of all the banks of shared memory.
+#ifdef __gfx950__
+constexpr int kBankBytes = 256;
+#else
+constexpr int kBankBytes = 128;
 #endif
 
 #ifdef __GFX9__
@@ -58,6 +71,19 @@ INLINE void wave_barrier() {
 }
 // The compiler moves no instruction across this.
 INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
+// Only keeps the waves in step: it waits for no access to memory.
+INLINE void bare_barrier() {
+  keep_order();
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+  keep_order();
+}
+// Among the waves of a SIMD, an urgent one issues first.
+template <bool IsUrgent>
+INLINE void set_urgent() {
+  __builtin_amdgcn_s_setprio(IsUrgent ? 1 : 0);
+}
 
 INLINE unsigned word_of_lane(unsigned x, unsigned lane) { return __builtin_amdgcn_ds_bpermute(lane * 4, x); }
 // A word of the low 16 bits of a and then b, or of their high ones.

@@ -5,9 +5,16 @@
 #include "amd/amd.h"
 #include "common/unit.h"
 
+#ifdef __gfx950__
+#include "amd/cdna4_memory.h"
+using LayoutOf16Bits = Cdna4Layout<short, 32, 4>;
+#else
+using LayoutOf16Bits = AmdLayout<32, 4, 4>;
+#endif
+
 template <class T>
   requires(sizeof(T) == 2)
-struct Unit<T> : AmdLayout<32, 4, 4> {
+struct Unit<T> : LayoutOf16Bits {
   using Element = T;
 
   static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
@@ -39,7 +46,7 @@ struct Unit<T> : AmdLayout<32, 4, 4> {
 #ifdef __gfx950__
 // Only this instruction is faster than those for 16 bits. Its scales are off when they are zero.
 template <Float8 Rows, Float8 Columns>
-struct Unit<Rows, Columns> : AmdLayout<128, 8, 4> {
+struct Unit<Rows, Columns> : Cdna4Layout<char, 128, 8> {
   using Element = unsigned char;
   static constexpr unsigned first_word(unsigned lane) { return group(lane) * 4; }
 

@@ -5,6 +5,29 @@
 #include "amd/amd.h"
 #include "common/unit.h"
 
+#define HAS_TRANSPOSING_LOAD 1
+
+// Each lane names 8 neighbouring lines at one depth, and lane l receives line l, 16 bytes deep. These two give the
+// first line and the depth that a lane must name. `stride` leads from one depth to the next.
+template <class T>
+constexpr unsigned transposing_load_line(unsigned lane) {
+  return sizeof(T) == 2 ? lane & 24 : (lane & 16) + (lane & 4) * 2;
+}
+template <class T>
+constexpr unsigned transposing_load_depth(unsigned lane) {
+  return sizeof(T) == 2 ? lane % 8 : lane % 4 + (lane & 8) / 2;
+}
+template <class T>
+INLINE U<4> load_transposed(T* p, long stride) {
+  if constexpr (sizeof(T) == 2) {
+    return __builtin_bit_cast(U<4>, __builtin_amdgcn_global_load_tr_b128_v8i16((IN_SPACE(1) V<short, 8>*)p));
+  } else {
+    const I<2> low = __builtin_amdgcn_global_load_tr_b64_v2i32((IN_SPACE(1) I<2>*)p),
+               high = __builtin_amdgcn_global_load_tr_b64_v2i32((IN_SPACE(1) I<2>*)(p + 8 * stride));
+    return bits<unsigned>(I<4>{low[0], low[1], high[0], high[1]});
+  }
+}
+
 template <class T>
   requires(sizeof(T) == 2)
 struct Unit<T> : AmdLayout<16, 4, 8> {

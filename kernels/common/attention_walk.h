@@ -4,8 +4,8 @@
 // positions of the other side, its rows, a tile at a time. Scores never leave the registers.
 
 #include "common/call.h"
+#include "common/loaders.h"
 #include "common/teams.h"
-#include "common/tiles.h"
 
 // Element (b, t, h, d) is at b * batch + t * position + h * head + d.
 struct Heads {
@@ -85,9 +85,9 @@ struct Walk {
   // A tile of rows as the first product needs it, and as the second does.
   template <Heads H>
   using Rows =
-      Courier<T, Source{H.position, 1, H.vector, kRaggedRows, A.size != kSize}, Shape.rows, kSize, kThreads, true>;
+      Loader<T, Source{H.position, 1, H.vector, kRaggedRows, A.size != kSize}, Shape.rows, kSize, kThreads, true>;
   template <Heads H>
-  using Turned = Courier<T, Source{1, H.position, H.vector, A.size != kSize, kRaggedRows}, kSize, Shape.rows, kThreads>;
+  using Turned = Loader<T, Source{1, H.position, H.vector, A.size != kSize, kRaggedRows}, kSize, Shape.rows, kThreads>;
   using RowTile = Tile<Element, Shape.rows, kSize>;
   using TurnedTile = Tile<Element, kSize, Shape.rows>;
 

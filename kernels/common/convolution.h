@@ -114,10 +114,10 @@ INLINE void clear_results(const Call& call) {
 
 // A run of a pixel's window, from element `first` of [taps, reads] on. `shared` is a part of `first` that the wave
 // shares, and that leaves less than Span to the rest.
-template <class Carrier, Scan S, int Vector, int Span, class T>
+template <class Windows, Scan S, int Vector, int Span, class T>
 INLINE auto read_window(T* source, Pixel<S> pixel, bool exists, unsigned shared, unsigned first) {
   constexpr unsigned kDepth = S.taps() * S.reads;
-  return read_pieces<typename Carrier::Element, Carrier::kRun, Vector>([&](int piece) INLINED {
+  return read_pieces<typename Windows::Element, Windows::kRun, Vector>([&](int piece) INLINED {
     // Mostly a tile lies within one tap, and the wave then divides once for all its lanes.
     const unsigned element = first + piece, tap = (S.reads % Span == 0 ? shared : element) / S.reads;
     const int row = pixel.source_row() + tap / S.across.taps, column = pixel.source_column() + tap % S.across.taps;
@@ -130,19 +130,19 @@ INLINE auto read_window(T* source, Pixel<S> pixel, bool exists, unsigned shared,
 // For each group, result[pixels, writes] = windows[pixels, taps * reads] times the arranged weights.
 template <class T, class Out, Scan S, Product P, ProductTile Shape>
 INLINE void convolve(const Call& call) {
-  using Tiled = TiledProduct<T, T, P, Shape>;
+  using Loop = DoubleBuffer<T, T, P, Shape>;
   using Order = TileOrder<P, Shape>;
-  using Windows = typename Tiled::CourierA;
-  SHARED(typename Tiled::Memory, memory);
-  constexpr int kThreads = Tiled::kWaves * kWave;
+  using Windows = typename Loop::LoaderA;
+  SHARED(typename Loop::Memory, memory);
+  constexpr int kThreads = Loop::kThreads;
   const int group = call.group / Order::kTiles;
   const unsigned m = Order::row(call.group % Order::kTiles), n = Order::column(call.group % Order::kTiles);
   const int columns = least<int>(P.n - n, Shape.n);
   T* source = call.operand<T>(0) + group * S.reads;
   T* weights = call.operand<T>(3) + group * P.b_batch + n * P.b.line;
 
-  Tiled tiled;
-  tiled.sum_fetched(memory, P.k, [&](Windows& windows, auto& next_weights, int k) INLINED {
+  Loop loop;
+  loop.sum_fetched(memory, P.k, [&](Windows& windows, auto& next_weights, int k) INLINED {
     UNROLL
     for (int round = 0; round < Windows::kRounds && Windows::has_work(); ++round) {
       // Rows beyond the last repeat it, and are not stored.
@@ -153,7 +153,7 @@ INLINE void convolve(const Call& call) {
     }
     next_weights.fetch(weights + k, columns, P.k - k);
   });
-  tiled.hand_out(memory, [&](int i, int j, F<P.vector> sum) INLINED {
+  loop.hand_out(memory.slabs, [&](int i, int j, F<P.vector> sum) INLINED {
     if ((P.a.ragged_lines && m + i >= S.pixels()) || (P.b.ragged_lines && j >= columns)) return;
     const long offset = Pixel<S>::numbered(m + i).result_offset() + group * S.writes + n + j;
     store<P.vector>(call.operand<Out>(2) + offset, rounded<Out>(sum));
@@ -163,11 +163,11 @@ INLINE void convolve(const Call& call) {
 // For each group, parts[split][writes, taps * reads] = d_y[pixels, writes] transposed, times the windows.
 template <class T, Scan S, Product P, ProductTile Shape>
 INLINE void weight_parts(const Call& call) {
-  using Tiled = TiledProduct<T, T, P, Shape>;
+  using Loop = DoubleBuffer<T, T, P, Shape>;
   using Order = TileOrder<P, Shape>;
-  using Windows = typename Tiled::CourierB;
-  SHARED(typename Tiled::Memory, memory);
-  constexpr int kThreads = Tiled::kWaves * kWave;
+  using Windows = typename Loop::LoaderB;
+  SHARED(typename Loop::Memory, memory);
+  constexpr int kThreads = Loop::kThreads;
   constexpr unsigned kSplitDepth = ceil_div(ceil_div(P.k, Shape.k), Shape.splits) * Shape.k;
   const unsigned split = call.group / Order::kTiles % Shape.splits, group = call.group / Order::kTiles / Shape.splits;
   const unsigned m = Order::row(call.group % Order::kTiles), n = Order::column(call.group % Order::kTiles);
@@ -177,8 +177,8 @@ INLINE void weight_parts(const Call& call) {
   T* d_y = call.operand<T>(0) + first * P.a.depth + group * S.writes + m;
   T* source = call.operand<T>(1) + group * S.reads;
 
-  Tiled tiled;
-  tiled.sum_fetched(memory, depth, [&](auto& next_d_y, Windows& windows, int k) INLINED {
+  Loop loop;
+  loop.sum_fetched(memory, depth, [&](auto& next_d_y, Windows& windows, int k) INLINED {
     next_d_y.fetch(d_y + k * P.a.depth, rows, depth - k);
     UNROLL
     for (int round = 0; round < Windows::kRounds && Windows::has_work(); ++round) {
@@ -192,7 +192,7 @@ INLINE void weight_parts(const Call& call) {
       }
     }
   });
-  tiled.hand_out(memory, [&](int i, int j, F<P.vector> sum) INLINED {
+  loop.hand_out(memory.slabs, [&](int i, int j, F<P.vector> sum) INLINED {
     if ((P.a.ragged_lines && i >= rows) || (P.b.ragged_lines && j >= columns)) return;
     store<P.vector>(call.operand<float>(3) + ((split * P.batch + group) * P.m + m + i) * P.n + n + j, sum);
   });

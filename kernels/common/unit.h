@@ -13,6 +13,8 @@
 //   kRows, row(group, r)    the lane's rows of the sums, in runs of kRowRun; group(lane) tells which
 //   kGroupStride            the distance between lanes with the same columns
 //   chain(sums, step)       makes sums the column operand of another product; see `chained_line` in tiles.h
+//
+// A unit with its own instructions for reading shared memory adds read_fragment or read_transposed, as Tile calls them.
 
 #include "common/vectors.h"
 
@@ -41,6 +43,13 @@ struct Unit {
     return each<4>([&](int r) { return word_of_lane(bits<unsigned>(sums)[r], holder); });
   }
 };
+
+template <class Element>
+constexpr int kPerWord = 4 / sizeof(Element);
+
+// Which of the unit's operands is meant, and how its dot product is ordered; see tiles.h.
+enum class Side : unsigned char { rows, columns };
+enum class Order : unsigned char { fragment, sums };
 
 // Words from one 16-byte chunk of a lane's run to the next.
 template <class M>

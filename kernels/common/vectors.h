@@ -43,6 +43,16 @@ constexpr float kInfinity = __builtin_inff(), kNan = __builtin_nanf("");
 
 template <class A, class B>
 constexpr bool kIsSame = __is_same(A, B);
+template <bool First, class A, class B>
+struct Chosen {
+  using Type = A;
+};
+template <class A, class B>
+struct Chosen<false, A, B> {
+  using Type = B;
+};
+template <bool First, class A, class B>
+using Choice = typename Chosen<First, A, B>::Type;
 template <class T>
 concept Float8 = kIsSame<T, E4m3> || kIsSame<T, E5m2>;
 template <class T>

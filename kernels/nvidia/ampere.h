@@ -3,8 +3,9 @@
 // sm_80 and newer: mma.sync on waves of 32. Its first operand is our column operand, so that a lane owns whole parts of
 // columns, as on AMD.
 
+#include "nvidia/ampere_memory.h"
+// This needs the wave that the one above describes.
 #include "common/unit.h"
-#include "nvidia/ptx.h"
 
 // A lane holds the same words of its lines whatever their type.
 template <int Depth>
@@ -16,6 +17,32 @@ struct MmaLayout {
   static constexpr unsigned column_line(unsigned lane) { return lane / 4; }
   static constexpr unsigned first_word(unsigned lane) { return group(lane) * kWords; }
   static constexpr unsigned row(unsigned group, unsigned r) { return 2 * group + r % 2 + r / 2 * 8; }
+
+  // One ldmatrix reads 16 lines, 32 bytes deep, as four matrices. They must come in the order of mma.sync's registers,
+  // or ptxas copies them for every use: the column operand has both halves of the lines first, and the other both
+  // depths.
+  static constexpr bool kReadsFragments = true;
+  static constexpr unsigned line_half(Side side, unsigned matrix) {
+    return side == Side::rows ? matrix / 2 : matrix % 2;
+  }
+  static constexpr unsigned depth_half(Side side, unsigned matrix) {
+    return side == Side::rows ? matrix % 2 : matrix / 2;
+  }
+  template <Side S, class Read>
+  static INLINE void read_matrices(U<4>* runs, Read read_four) {
+    const unsigned lane = lane_index();
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const U<4> x = read_four(half, lane % 8, line_half(S, lane / 8), depth_half(S, lane / 8));
+      UNROLL
+      for (int i = 0; i < 4; ++i) runs[line_half(S, i)][2 * half + depth_half(S, i)] = x[i];
+    }
+  }
+  template <Side S, class At>
+  static INLINE void read_fragment(U<4>* runs, At at) {
+    read_matrices<S>(runs, [&](int half, unsigned row, unsigned of_lines, unsigned of_depth)
+                               INLINED { return ldmatrix(at(row + 8 * of_lines, 4 * of_depth, 8 * half)); });
+  }
 
   template <class Instruction>
   static INLINE void multiply_with(Instruction instruction, const U<4>* rows, const U<4>* columns, F<4>* sums) {
@@ -45,6 +72,14 @@ struct Unit<T> : MmaLayout<32> {
   }
 
   static INLINE U<4> chain(F<8> sums, int) { return packed<T>(sums); }
+
+  // A lane's rows of the sums are its depths of a fragment, so the two orders are one.
+  static constexpr bool kReadsTransposed = true;
+  template <Side S, Order, class At>
+  static INLINE void read_transposed(U<4>* runs, At at) {
+    read_matrices<S>(runs, [&](int half, unsigned row, unsigned of_lines, unsigned of_depth)
+                               INLINED { return ldmatrix_trans(at(row + 8 * of_depth, 4 * of_lines, 16 * half)); });
+  }
 };
 
 template <>

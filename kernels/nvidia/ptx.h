@@ -8,6 +8,12 @@
 #define KERNEL(name, threads, waves) \
   extern "C" __attribute__((global, launch_bounds(threads))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
+// Static shared memory ends at 48 KB. A kernel may have one larger variable, for which the launch gives it `bytes`:
+// the host's KernelSource::shared_bytes.
+extern __attribute__((shared, aligned(128))) char dynamic_shared_memory[];
+#define LARGE_SHARED(Type, name, bytes)   \
+  static_assert(sizeof(Type) <= (bytes)); \
+  Type& name = *reinterpret_cast<Type*>(dynamic_shared_memory)
 
 // Clang has no builtin for this instruction.
 #define MMA_SYNC(name, shape, types)                                                    \
@@ -28,7 +34,7 @@ MMA_SYNC(bf8_fp8, "m16n8k32", "e5m2.e4m3")
 MMA_SYNC(bf8_bf8, "m16n8k32", "e5m2.e5m2")
 #endif
 
-constexpr int kWave = 32, kDies = 1;
+constexpr int kWave = 32, kDies = 1, kBankBytes = 128;
 constexpr unsigned kAllLanes = 0xffffffff;
 
 INLINE unsigned thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
@@ -38,10 +44,13 @@ INLINE int uniform(int x) { return x; }
 INLINE unsigned wave_index() { return thread_index() / kWave; }
 
 INLINE void barrier() { __syncthreads(); }
+INLINE void bare_barrier() { __syncthreads(); }
 INLINE void global_barrier() { __syncthreads(); }
 INLINE void wave_barrier() { __nvvm_bar_warp_sync(kAllLanes); }
 // ptxas makes its own schedule.
 INLINE void keep_order() {}
+template <bool IsUrgent>
+INLINE void set_urgent() {}
 
 INLINE bool any_lane(bool x) { return __nvvm_vote_any_sync(kAllLanes, x); }
 INLINE unsigned word_of_lane(unsigned x, unsigned lane) {

@@ -37,7 +37,13 @@ struct KernelSource {
   int waves = 1;     // That must fit one SIMD's registers together.
   // On a GPU, the one of kernels/ that it calls into. An edit to another does not compile it again.
   std::string_view header;
+  int64_t shared_bytes = 0;  // Of its LARGE_SHARED variable, if it has one. At most Architecture::shared_bytes.
 };
+
+// What its launch must give it. On AMD all is static.
+inline int64_t dynamic_shared_bytes(const KernelSource& kernel, const gpu::Architecture& gpu) {
+  return gpu.is_amd() ? 0 : kernel.shared_bytes;
+}
 
 struct GeneratedOp {
   int kernel = 0;  // Index into Plan::kernels.

@@ -38,7 +38,7 @@ Program exact_products() {
   Recorder recorder({});
   recorder.record("split sum", [] {
     const Tensor sum = sum_so_far({40, 24});
-    assign(sum, sum + matmul(narrow("a", {1096, 40}).t(), narrow("b", {1096, 24})));
+    assign(sum, sum + matmul(narrow("a", {1088, 40}).t(), narrow("b", {1088, 24})));
   });
   recorder.record("f16",
                   [] { output("y", matmul(input("a", {70, 96}, DType::f16), input("b", {96, 36}, DType::f16))); });

@@ -16,6 +16,7 @@ EXPORTED __attribute__((weak)) const char emulated_target[] = EMULATED_TARGET;
 #define SHARED(Type, name) \
   static char name##_site; \
   Type& name = *static_cast<Type*>(emulated_machine->shared(&name##_site, sizeof(Type)))
+#define IN_SPACE(number)
 // Loops stay loops, which compiles several times as fast.
 #define UNROLL
 
@@ -63,6 +64,7 @@ inline unsigned __builtin_amdgcn_workitem_id_x() { return emulated_machine->thre
 inline unsigned __builtin_amdgcn_workgroup_id_x() { return emulated_machine->group; }
 inline void __builtin_amdgcn_fence(int, const char*, const char* = nullptr) {}
 inline void __builtin_amdgcn_sched_barrier(int) {}
+inline void __builtin_amdgcn_s_setprio(int) {}
 inline void __builtin_amdgcn_s_barrier() { emulator::together(emulator::Instruction::barrier, 0); }
 inline void __builtin_amdgcn_wave_barrier() { emulator::together(emulator::Instruction::wave_barrier, 0); }
 inline unsigned __builtin_amdgcn_readfirstlane(unsigned x) {
@@ -100,6 +102,28 @@ MATRIX(__builtin_amdgcn_mfma_f32_16x16x8_xf32, mfma_16x16x8, tf32, float, 2, 2, 
 FOR_EACH_PAIR(MFMA_OF_BYTES)
 #endif
 #ifdef __gfx950__
+struct EmulatedBuffer {
+  const char* base;
+  unsigned long bytes;
+};
+inline EmulatedBuffer __builtin_amdgcn_make_buffer_rsrc(void* base, short, unsigned long bytes, int) {
+  return {static_cast<const char*>(base), bytes};
+}
+// The scalar offset has no part in the check of the range. Each instruction counts by itself.
+inline void __builtin_amdgcn_raw_ptr_buffer_load_lds(EmulatedBuffer buffer, void* of_wave, int bytes, unsigned offset,
+                                                     unsigned scalar_offset, int immediate, int) {
+  if (bytes != 16 || immediate != 0) __builtin_trap();
+  emulated_machine->copy(static_cast<char*>(of_wave) + emulated_machine->thread % 64 * 16,
+                         offset + 16UL <= buffer.bytes ? buffer.base + scalar_offset + offset : nullptr);
+  emulated_machine->commit();
+}
+inline void __builtin_amdgcn_s_waitcnt(unsigned counts) { emulated_machine->wait((counts & 15) | (counts >> 14 << 4)); }
+inline emulator::Vector<short, 4> __builtin_amdgcn_ds_read_tr16_b64_v4i16(const void* p) {
+  return emulator::together(emulator::Instruction::ds_read_tr16, emulator::Vector<short, 4>{}, p);
+}
+inline emulator::Words<2> __builtin_amdgcn_ds_read_tr8_b64_v2i32(const void* p) {
+  return emulator::together(emulator::Instruction::ds_read_tr8, emulator::Words<2>{}, p);
+}
 inline emulator::Vector<float, 4> __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(emulator::Words<8> a,
                                                                                    emulator::Words<8> b,
                                                                                    emulator::Vector<float, 4> c,
@@ -129,6 +153,12 @@ MATRIX(wmma_gfx125, wmma_gfx125, f16, _Float16, 16, 16, 8)
   }
 FOR_EACH_PAIR(WMMA_OF_BYTES)
 #elif defined(__GFX12__)
+inline emulator::Vector<short, 8> __builtin_amdgcn_global_load_tr_b128_v8i16(const void* p) {
+  return emulator::together(emulator::Instruction::global_load_tr16, emulator::Vector<short, 8>{}, p);
+}
+inline emulator::Words<2> __builtin_amdgcn_global_load_tr_b64_v2i32(const void* p) {
+  return emulator::together(emulator::Instruction::global_load_tr8, emulator::Words<2>{}, p);
+}
 #define WMMA_OF_BYTES(a, b)                                                                                          \
   MIXED_MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_##a##_##b##_w32_gfx12, wmma_gfx12_bytes, a, b, emulator::Words<2>, \
                emulator::Words<2>, 8)
@@ -152,6 +182,23 @@ inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) {
   return emulator::pick_bytes(low, high, selectors, 4);
 }
 inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+#define LARGE_SHARED(Type, name, bytes)   \
+  static_assert(sizeof(Type) <= (bytes)); \
+  Type& name = *static_cast<Type*>(emulated_machine->dynamic_shared(sizeof(Type)))
+inline emulator::Unsigneds<4> ldmatrix(const void* row) {
+  return emulator::together(emulator::Instruction::ldmatrix, emulator::Unsigneds<4>{}, row);
+}
+inline emulator::Unsigneds<4> ldmatrix_trans(const void* row) {
+  return emulator::together(emulator::Instruction::ldmatrix_trans, emulator::Unsigneds<4>{}, row);
+}
+inline void cp_async(void* to, const void* from, bool writes_zeros) {
+  emulated_machine->copy(to, writes_zeros ? nullptr : from);
+}
+inline void cp_async_commit_group() { emulated_machine->commit(); }
+template <int Groups>
+void cp_async_wait_group() {
+  emulated_machine->wait(Groups);
+}
 MATRIX(mma_sync_bf16, mma_sync, bf16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_f16, mma_sync, f16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_tf32, mma_sync_words, tf32, unsigned, 4, 2, 4)

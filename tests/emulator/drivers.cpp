@@ -112,6 +112,9 @@ STAND_IN cuCtxGetStreamPriorityRange(int* least, int* greatest) { return give(le
 STAND_IN cuDeviceGetPCIBusId(char* text, int room, int device) { return give_address(text, room, nvidia(device)); }
 STAND_IN cuDeviceCanAccessPeer(int* can, int device, int peer) { return give(can, device != peer ? 1 : 0); }
 STAND_IN cuCtxEnablePeerAccess(void* /*context*/, unsigned flags) { return flags == 0 ? kSuccess : kInvalidValue; }
+STAND_IN cuFuncSetAttribute(void* kernel, int attribute, int value) {
+  return attribute == 8 ? allow_shared_bytes(kernel, value) : kInvalidValue;
+}
 
 STAND_IN cuCtxSetCurrent(void* context) {
   const std::vector<Gpu*> gpus = gpus_of(false);

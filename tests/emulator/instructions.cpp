@@ -88,6 +88,23 @@ void multiply(Lanes lanes) {
   }
 }
 
+// Each lane gives an address, which must be a multiple of `alignment`, and receives `Count` elements. origin(lane,
+// element) says from whose address each comes, and from which element there.
+template <class Element, int Count, class Origin>
+void read_across(Lanes lanes, size_t alignment, Origin origin) {
+  for (const Request* lane : lanes) {
+    if (operand<uintptr_t>(lane->a) % alignment != 0) crash("a read across lanes is not aligned");
+  }
+  give_each(lanes, [&](size_t lane) {
+    std::array<Element, Count> elements;
+    for (size_t e = 0; e < Count; ++e) {
+      const auto [from, index] = origin(lane, e);
+      elements[e] = operand<Element>(operand<const Element*>(lanes[from]->a) + index);
+    }
+    return elements;
+  });
+}
+
 float from_byte(uint8_t code, Format format) {
   const bool is_fnuz = format == Format::fp8_fnuz || format == Format::bf8_fnuz;
   if (is_fnuz && code == 0x80) return NAN;
@@ -131,6 +148,26 @@ void execute(Lanes lanes) {
     case Instruction::swap_halves:
       return give_each(lanes, [&](size_t lane) {
         return word_of((~lane & 16) + ((operand<uint64_t>(lanes[lane]->b) >> (4 * (lane % 16))) & 15));
+      });
+    // From the PTX manual's fragments of ldmatrix.
+    case Instruction::ldmatrix:
+      return read_across<uint32_t, 4>(lanes, 16, [](size_t l, size_t e) { return std::pair(8 * e + l / 4, l % 4); });
+    case Instruction::ldmatrix_trans:
+      return read_across<uint16_t, 8>(
+          lanes, 16, [](size_t l, size_t e) { return std::pair(e / 2 * 8 + l % 4 * 2 + e % 2, l / 4); });
+    // As AMD's own kernels for gfx950 map them.
+    case Instruction::ds_read_tr16:
+      return read_across<uint16_t, 4>(
+          lanes, 8, [](size_t l, size_t e) { return std::pair(l / 16 * 16 + 4 * e + l % 16 / 4, l % 4); });
+    case Instruction::ds_read_tr8:
+      return read_across<uint8_t, 8>(
+          lanes, 8, [](size_t l, size_t e) { return std::pair(l / 16 * 16 + 2 * e + l % 16 / 8, l % 8); });
+    // As others have measured them on gfx1201.
+    case Instruction::global_load_tr16:
+      return read_across<uint16_t, 8>(lanes, 16, [](size_t l, size_t e) { return std::pair(l / 8 * 8 + e, l % 8); });
+    case Instruction::global_load_tr8:
+      return read_across<uint8_t, 8>(lanes, 8, [](size_t l, size_t e) {
+        return std::pair(l / 16 * 16 + l / 8 % 2 * 4 + e / 4 * 8 + e % 4, l % 8);
       });
     case Instruction::ballot: {
       uint64_t votes = 0;

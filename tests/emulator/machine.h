@@ -12,6 +12,12 @@ enum class Instruction : unsigned char {
   ballot,
   shuffle,
   swap_halves,
+  ldmatrix,
+  ldmatrix_trans,
+  ds_read_tr16,
+  ds_read_tr8,
+  global_load_tr16,
+  global_load_tr8,
   mfma_16x16x16,
   mfma_16x16x32,
   mfma_16x16x4,
@@ -45,6 +51,13 @@ struct Machine {
   void (*take_part)(const Request& request);
   // The workgroup's memory for the variable that `site` stands for.
   void* (*shared)(const void* site, unsigned long bytes);
+  // That which the launch gave it, of which the kernel needs `bytes`.
+  void* (*dynamic_shared)(unsigned long bytes);
+  // A thread's asynchronous copies of 16 bytes, or of zeros if `from` is null. One spoils its target at once, and lands
+  // only when a wait leaves fewer of the thread's groups unfinished than came after it.
+  void (*copy)(void* to, const void* from);
+  void (*commit)();
+  void (*wait)(unsigned groups);
 };
 
 }  // namespace emulator

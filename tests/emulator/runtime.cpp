@@ -23,6 +23,7 @@ namespace emulator {
 namespace {
 
 constexpr size_t kPage = 4096, kFence = 16 << 20;
+constexpr unsigned kStaticSharedBytes = 48 << 10;  // On NVIDIA.
 using Graph = std::vector<std::function<void()>>;
 using Clock = std::chrono::steady_clock;
 
@@ -43,6 +44,7 @@ struct Kernel {
   void (*entry)(char* arena, const long* table, unsigned first, unsigned step);
   int threads;
   Gpu* gpu;
+  unsigned allowed_shared_bytes = kStaticSharedBytes;  // For a launch to give.
 };
 
 // One recording of an event.
@@ -201,8 +203,15 @@ int copy(void* to, const void* from, size_t bytes, Stream& stream, bool is_inwar
   return kSuccess;
 }
 
+// Of one workgroup, from the vendors' tables.
+unsigned most_shared_bytes(const Gpu& gpu) {
+  static const std::map<std::string, unsigned> kKilobytes{{"gfx950", 160}, {"sm_70", 96},  {"sm_75", 64},
+                                                          {"sm_80", 163},  {"sm_90", 227}, {"sm_100", 227}};
+  return (kKilobytes.contains(gpu.target) ? kKilobytes.at(gpu.target) : gpu.is_amd() ? 64 : 99) << 10;
+}
+
 // In an order that changes from launch to launch.
-void run_grid(const std::function<void()>& kernel, unsigned groups, int threads, Gpu& gpu) {
+void run_grid(const std::function<void()>& kernel, unsigned groups, int threads, unsigned shared_bytes, Gpu& gpu) {
   spend(gpu, groups);
   gpu.last_read = nullptr;
   if (gpu.open_collectives > 0) log("overlap");
@@ -211,7 +220,8 @@ void run_grid(const std::function<void()>& kernel, unsigned groups, int threads,
   const uint64_t first = random();
   uint64_t stride = random() % groups + 1;
   while (std::gcd(stride, uint64_t{groups}) != 1) ++stride;
-  const Limits limits{gpu.wave(), gpu.is_amd() ? 64UL << 10 : 48UL << 10};
+  const Limits limits{gpu.wave(), gpu.is_amd() || shared_bytes > 0 ? most_shared_bytes(gpu) : kStaticSharedBytes,
+                      shared_bytes};
   for (uint64_t i = 0; i < groups; ++i) run_workgroup(kernel, (first + i * stride) % groups, threads, limits);
 }
 
@@ -450,11 +460,18 @@ int find_kernel(void** kernel, void* module, const char* name) {
   return kSuccess;
 }
 
+int allow_shared_bytes(void* kernel, int bytes) {
+  Kernel& changed = *static_cast<Kernel*>(kernel);
+  if (static_cast<unsigned>(bytes) > most_shared_bytes(*changed.gpu)) return kInvalidValue;
+  return give(&changed.allowed_shared_bytes, bytes);
+}
+
 int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y,
            unsigned threads_z, unsigned shared_bytes, void* stream, void** arguments, void** extra) {
   const Kernel& called = *static_cast<Kernel*>(kernel);
   Stream& on = *static_cast<Stream*>(stream);
-  if (groups_y * groups_z * threads_y * threads_z != 1 || shared_bytes != 0 || extra != nullptr) return kNotSupported;
+  if (groups_y * groups_z * threads_y * threads_z != 1 || extra != nullptr) return kNotSupported;
+  if (shared_bytes > (on.gpu->is_amd() ? 0 : called.allowed_shared_bytes)) return kInvalidValue;
   char* arena = *static_cast<char**>(arguments[0]);
   const long* table = *static_cast<const long**>(arguments[1]);
   const unsigned first = *static_cast<unsigned*>(arguments[2]), step = *static_cast<unsigned*>(arguments[3]);
@@ -465,7 +482,9 @@ int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, 
     return kInvalidValue;
   if (!is_on_gpu(arena, 1, on.gpu) || !is_on_gpu(table, 1, on.gpu)) return kInvalidValue;
   if (on.capture == nullptr) log("launch");
-  on.add([=] { run_grid([&] { called.entry(arena, table, first, step); }, groups, called.threads, *called.gpu); });
+  on.add([=] {
+    run_grid([&] { called.entry(arena, table, first, step); }, groups, called.threads, shared_bytes, *called.gpu);
+  });
   return kSuccess;
 }
 

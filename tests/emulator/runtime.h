@@ -155,6 +155,7 @@ int wait_for_event(void* stream, void* event, unsigned flags);
 int load_module(void** module, const void* image);
 int release_module(void* module);
 int find_kernel(void** kernel, void* module, const char* name);
+int allow_shared_bytes(void* kernel, int bytes);
 int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, unsigned threads, unsigned threads_y,
            unsigned threads_z, unsigned shared_bytes, void* stream, void** arguments, void** extra);
 int make_event(void** event, unsigned flags);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <boost/context/fiber.hpp>
 #include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdio>
@@ -17,7 +18,7 @@ namespace {
 namespace context = boost::context;
 
 constexpr int kMostThreads = 1024;
-constexpr size_t kStackBytes = 256 << 10, kSharedRoom = 256 << 10;
+constexpr size_t kStackBytes = 256 << 10, kSharedRoom = 256 << 10, kCopyBytes = 16;
 
 class Workgroup {
  public:
@@ -26,6 +27,9 @@ class Workgroup {
     limits_ = limits;
     variables_.clear();
     shared_used_ = 0;
+    // It comes first, so that static variables count against the same limit.
+    if (limits.dynamic_bytes > 0) shared(this, limits.dynamic_bytes);
+    for (Copies& copies : std::span(copies_).first(threads)) copies = {};
     std::vector<int> running(threads / limits.wave);
     std::iota(running.begin(), running.end(), 0);
     std::fill_n(has_ended_.begin(), threads, false);
@@ -51,7 +55,43 @@ class Workgroup {
     return &shared_[entry->second];
   }
 
+  void* dynamic_shared(size_t bytes) {
+    if (bytes > limits_.dynamic_bytes) crash("a kernel uses more shared memory than its launch gives it");
+    return shared_.data();
+  }
+
+  void copy(void* to, const void* from) {
+    const size_t offset = static_cast<char*>(to) - shared_.data();
+    if (offset >= shared_used_ || offset % kCopyBytes != 0 || std::bit_cast<uintptr_t>(from) % kCopyBytes != 0)
+      crash("an asynchronous copy is not aligned, or does not go to shared memory");
+    Copies& copies = copies_[machine().thread];
+    Copy& made = copies.unfinished.emplace_back(Copy{to, copies.groups, {}});
+    if (from != nullptr) std::memcpy(made.bytes.data(), from, kCopyBytes);
+    std::memset(to, 0xff, kCopyBytes);
+  }
+
+  void commit() { ++copies_[machine().thread].groups; }
+
+  void wait(unsigned groups) {
+    Copies& copies = copies_[machine().thread];
+    std::erase_if(copies.unfinished, [&](const Copy& one) {
+      const bool lands = one.group + groups < copies.groups;
+      if (lands) std::memcpy(one.to, one.bytes.data(), kCopyBytes);
+      return lands;
+    });
+  }
+
  private:
+  struct Copy {
+    void* to;
+    unsigned group;
+    std::array<char, kCopyBytes> bytes;
+  };
+  struct Copies {
+    std::vector<Copy> unfinished;
+    unsigned groups = 0;  // That have been committed.
+  };
+
   // A thread's fiber is made once, and runs one kernel after another.
   void resume(int thread) {
     context::fiber& fiber = fibers_[thread];
@@ -94,6 +134,7 @@ class Workgroup {
   context::fiber scheduler_;
   std::array<const Request*, kMostThreads> requests_{};
   std::array<bool, kMostThreads> has_ended_{};
+  std::array<Copies, kMostThreads> copies_;
   std::minstd_rand random_{std::random_device()()};
   std::map<const void*, size_t> variables_;
   size_t shared_used_ = 0;
@@ -109,8 +150,14 @@ Workgroup& workgroup() {
 }  // namespace
 
 Machine& machine() {
-  static Machine only{0, 0, [](const Request& request) { workgroup().take_part(request); },
-                      [](const void* site, unsigned long bytes) { return workgroup().shared(site, bytes); }};
+  static Machine only{0,
+                      0,
+                      [](const Request& request) { workgroup().take_part(request); },
+                      [](const void* site, unsigned long bytes) { return workgroup().shared(site, bytes); },
+                      [](unsigned long bytes) { return workgroup().dynamic_shared(bytes); },
+                      [](void* to, const void* from) { workgroup().copy(to, from); },
+                      [] { workgroup().commit(); },
+                      [](unsigned groups) { workgroup().wait(groups); }};
   return only;
 }
 

@@ -16,6 +16,7 @@ Machine& machine();
 struct Limits {
   int wave;
   unsigned long shared_bytes;
+  unsigned long dynamic_bytes;  // The part of those that the launch gives.
 };
 
 // Runs `kernel` once for each thread, each on a fiber. A wave runs as far ahead of the others as it can, waves take

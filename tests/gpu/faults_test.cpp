@@ -87,7 +87,7 @@ TEST_F(Faults, ALayoutErrorIsCaught) {
 
 TEST_F(Faults, ARemovedBarrierIsCaught) {
   const Environment environment =
-      planted("common/matmul.h", "next_b.deliver(stage.b);\n      barrier();", "next_b.deliver(stage.b);");
+      planted("common/main_loops.h", "next_b.deliver(stage.b);\n      barrier();", "next_b.deliver(stage.b);");
   EXPECT_THAT(failed_self_test(environment), HasSubstr("is off by inf"));
   EXPECT_THAT(list(expect_training_goes_on(environment), "problems"), Contains(HasSubstr("of its results are wrong")));
 }

@@ -131,7 +131,7 @@ TEST_P(CompiledFloat8, EveryTileOfALargeLayerHasItsInstructionAndNoSpills) {
   if (!target.gpu->is_amd() && !resources[0]) GTEST_SKIP() << "ptxas is not installed";
   for (size_t i = 0; i < kernels.size(); ++i) {
     EXPECT_EQ(resources[i].value().spills + resources[i]->scratch_bytes, 0) << kernels[i].text;
-    EXPECT_LE(resources[i]->shared_bytes, target.gpu->is_amd() ? 65536 : 49152);
+    EXPECT_LE(resources[i]->shared_bytes, target.gpu->shared_bytes);
   }
 }
 

@@ -1,4 +1,5 @@
 // What the real compiler makes of the kernels. Nothing here needs a GPU.
+#include "compiler/plan.h"
 #include "base/environment.h"
 #include "support/emulation.h"
 #include "support/runs.h"
@@ -83,7 +84,7 @@ TEST_P(EveryTarget, HasItsMatrixInstructionsAndNoSpills) {
   if (!is_amd && result["spills"].is_null()) GTEST_SKIP() << "ptxas is not installed";
   for (const Json& kernel : result["kernel_list"]) {
     EXPECT_EQ(kernel["spills"].get<int>() + kernel["scratch_bytes"].get<int>(), 0) << kernel["name"];
-    EXPECT_LE(kernel["shared_bytes"], is_amd ? 65536 : 49152);
+    EXPECT_LE(kernel["shared_bytes"], gpu::target_named(target).gpu->shared_bytes);
     // clang 22 miscompiles the use of more.
     if (target == "gfx1250") EXPECT_LE(kernel["registers"], 256) << kernel["name"];
   }

@@ -108,6 +108,7 @@ EQUAL(CudaAttribute::major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
 EQUAL(CudaAttribute::minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 """
         + equal(
+            kCudaMostDynamicShared="CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
             kNonBlockingStream="CU_STREAM_NON_BLOCKING",
             kRelaxedCapture="CU_STREAM_CAPTURE_MODE_RELAXED",
             kNoDevice="CUDA_ERROR_NO_DEVICE",

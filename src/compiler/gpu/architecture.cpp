@@ -22,12 +22,21 @@ Architecture amd_architecture(const std::string& name) {
     Family cdna = with_unit("cdna", name != "gfx90a");
     cdna.has_f32_matrix_unit = true;
     cdna.has_tf32_matrix_unit = name == "gfx942";
+    if (name == "gfx950")
+      return {.name = name, .family = cdna, .wave = 64, .shared_bytes = 160 << 10, .has_async_copy = true};
     return {name, cdna, 64};
   }
   if (name.starts_with("gfx110") || name.starts_with("gfx115")) return {name, with_unit("rdna3", false), 32, 48};
   if (name.starts_with("gfx120")) return {name, with_unit("rdna4", true), 32, 32};
   if (name.starts_with("gfx125")) return {name, with_unit("gfx125", true), 32, 256};
   return {name, {"amd_fma"}, name.starts_with("gfx9") ? 64 : 32, 60};
+}
+
+// From the CUDA programming guide's table of compute capabilities.
+int64_t nvidia_shared_kilobytes(int version) {
+  if (version < 80) return 64;
+  if (version == 80 || version == 87) return 163;
+  return version == 90 || version == 100 || version == 103 ? 227 : 99;
 }
 
 bool is_made_of(std::string_view text, std::string_view characters, size_t shortest, size_t longest) {
@@ -59,6 +68,8 @@ Target target_named(const std::string& name) {
     const Family ampere{
         .name = "ampere", .has_matrix_unit = true, .has_float8_matrix_unit = has_float8, .has_tf32_matrix_unit = true};
     target.gpu = {name, version >= 80 ? ampere : Family{"ptx_fma"}, 32, 84};
+    target.gpu->shared_bytes = nvidia_shared_kilobytes(version) << 10;
+    target.gpu->has_async_copy = version >= 80;
     // The driver compiles PTX for any later GPU, and only 8-bit products use anything newer than sm_80.
     target.compiler_flags = {"-x",
                              "cuda",

@@ -27,8 +27,10 @@ struct Architecture {
   std::string name;  // "gfx942", "sm_90".
   Family family;
   int wave = 32;
-  int compute_units = 0;     // Of a typical card, for deciding how far to split work.
-  std::optional<Card> card;  // The flagship, or on a device the card at hand. Only for figures.
+  int compute_units = 0;            // Of a typical card, for deciding how far to split work.
+  std::optional<Card> card;         // The flagship, or on a device the card at hand. Only for figures.
+  int64_t shared_bytes = 64 << 10;  // That one workgroup may have.
+  bool has_async_copy = false;      // As kernels/common/loaders.h has it. Such a GPU has transposing reads too.
 
   bool is_amd() const { return name.starts_with("gfx"); }
 };

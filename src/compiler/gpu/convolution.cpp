@@ -20,18 +20,24 @@ constexpr int64_t kThreadsOfUnit = 1024, kFewestRuns = 8;
 constexpr int64_t kPlainPixels = 256;
 
 std::string text_of(const ScanAxis& x) {
-  return fmt::format("{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", x.count, x.taps, x.source_extent, x.first_source,
-                     x.source_step, x.result_extent, x.first_result, x.result_step, x.kernel_extent, x.first_tap,
-                     x.tap_step);
+  return fmt::format(
+      "{{.count = {}, .taps = {}, .source_extent = {}, .first_source = {}, .source_step = {}, .result_extent = {}, "
+      ".first_result = {}, .result_step = {}, .kernel_extent = {}, .first_tap = {}, .tap_step = {}}}",
+      x.count, x.taps, x.source_extent, x.first_source, x.source_step, x.result_extent, x.first_result, x.result_step,
+      x.kernel_extent, x.first_tap, x.tap_step);
 }
 
 std::string text_of(const Scan& x) {
-  return fmt::format("Scan{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}", x.batch, x.groups, x.reads, x.writes, x.weight_group,
-                     x.weight_read, x.weight_write, text_of(x.down), text_of(x.across));
+  return fmt::format(
+      "Scan{{.batch = {}, .groups = {}, .reads = {}, .writes = {}, .weight_group = {}, .weight_read = {}, "
+      ".weight_write = {}, .down = {}, .across = {}}}",
+      x.batch, x.groups, x.reads, x.writes, x.weight_group, x.weight_read, x.weight_write, text_of(x.down),
+      text_of(x.across));
 }
 
 std::string text_of(const Window& x) {
-  return fmt::format("{{{}, {}, {}, {}}}", x.extent, x.taps, x.stride, x.padding);
+  return fmt::format("{{.extent = {}, .taps = {}, .stride = {}, .padding = {}}}", x.extent, x.taps, x.stride,
+                     x.padding);
 }
 
 // A depthwise scan's weights are arranged as if one group read all the channels.
@@ -136,7 +142,7 @@ class Candidates {
 
   std::vector<TileChoice> ranked_tiles() const {
     const MatmulOp product = product_of(std::ranges::max(scans_, {}, &Scan::taps));
-    std::vector<ProductTile> tiles = tiles_for(product, gpu_);
+    std::vector<ProductTile> tiles = portable_tiles(product, gpu_);
     // Gathering takes registers. Within NVIDIA's 255, a thread then has room for half of a matmul's share.
     if (!gpu_.is_amd() && has_matrix_unit_for(op_.operands, gpu_))
       tiles = {{128, 128, 32, 4, 2}, {64, 64, 32, 2, 2}, tiles.back()};
@@ -155,37 +161,27 @@ class Candidates {
     return choices;
   }
 
-  // Of a gathered operand's strides, a courier needs only which one is 1.
-  std::string product_text(const Scan& scan, const ProductTile& tile) const {
-    const MatmulOp p = product_of(scan);
-    const auto source = [&](int64_t line, int64_t depth, int64_t vector, bool is_ragged) {
-      return fmt::format("{{{}, {}, {}, {}, {}}}", line, depth, vector, is_ragged, p.k % tile.k != 0);
-    };
-    const bool ragged_m = p.m % tile.m != 0, ragged_n = p.n % tile.n != 0;
+  // Of a gathered operand's strides, a loader needs only which one is 1.
+  Sources sources_of(const Scan& scan) const {
     const int64_t of_windows = std::gcd(scan.reads, op_.alignment);
-    const std::string operands =
-        is_of_weight_
-            ? source(1, op_.shape.outputs, std::gcd(scan.writes, op_.alignment), ragged_m) + ", " +
-                  source(1, 0, of_windows, ragged_n)
-            : source(0, 1, of_windows, ragged_m) + ", " + source(p.k, 1, std::gcd(p.k, kWidestAccess), ragged_n);
-    return fmt::format("Product{{{}, {}, {}, {}, 0, {}, {}, {}, false, true}}", p.batch, p.m, p.n, p.k, p.n * p.k,
-                       operands, std::gcd(p.n, kWidestAccess));
+    if (is_of_weight_) return {{1, op_.shape.outputs, std::gcd(scan.writes, op_.alignment)}, {1, 0, of_windows}};
+    return {{0, 1, of_windows}, {scan.depth(), 1, std::gcd(scan.depth(), kWidestAccess)}};
   }
 
   Candidate tiled(const TileChoice& choice) const {
     const ProductTile& tile = choice.tile;
     const auto kernel_of = [&](const Scan& scan) {
+      MatmulOp product = product_of(scan);
+      product.b.batch = product.n * product.k;
       const std::string shapes =
-          fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(scan, tile), tile.m, tile.n, tile.k,
-                      tile.waves_m, tile.waves_n, choice.splits, launch_.instances);
+          product_text(product, sources_of(scan), tile) + ", " + tile_text(choice, launch_.instances);
       return make_kernel("convolution.h",
                          fmt::format("  {}<{}, {}, {}>(call);\n", is_of_weight_ ? "weight_parts" : "convolve", types_,
                                      text_of(scan), shapes),
                          tiles_of(product_of(scan), tile) * choice.splits, tile.waves_m * tile.waves_n * gpu_.wave,
                          entries_of(launch_), fmt::format("TileOrder<{}>::renumbered", shapes));
     };
-    Candidate result{.name = fmt::format("tile {}x{}x{}", tile.m, tile.n, tile.k),
-                     .uses_matrix_unit = op_.is_tf32 || has_matrix_unit_for(op_.operands, gpu_)};
+    Candidate result{.name = name_of(tile), .uses_matrix_unit = op_.is_tf32 || has_matrix_unit_for(op_.operands, gpu_)};
     if (is_of_weight_) {
       add_weight_parts(result, kernel_of(scans_[0]), scans_[0], choice.splits);
     } else {
@@ -227,8 +223,9 @@ class Candidates {
 
   Candidate plain() const {
     const ConvolutionShape& x = op_.shape;
-    const std::string arguments = fmt::format("{}, Convolution{{{}, {}, {}, {}, {}, {}}}", types_, x.batch, x.channels,
-                                              x.outputs, x.groups, text_of(x.down), text_of(x.across));
+    const std::string arguments = fmt::format(
+        "{}, Convolution{{.batch = {}, .channels = {}, .outputs = {}, .groups = {}, .down = {}, .across = {}}}", types_,
+        x.batch, x.channels, x.outputs, x.groups, text_of(x.down), text_of(x.across));
     KernelSource kernel;
     if (is_of_weight_) {
       const int64_t team = std::min<int64_t>(power_of_two_from(ceil_div(x.output_pixels(), kPlainPixels)), gpu_.wave);

@@ -18,9 +18,7 @@ std::string types_text(const MatmulOp& op) {
                      stored_type(is_float8(op.operands) ? op.right_float8 : op.operands), stored_type(op.output));
 }
 
-// As kernels/common/tiles.h has it.
-std::string source_text(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines,
-                        int64_t tile_lines, int64_t tile_depth) {
+Source source_of(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines) {
   if (lines == 1) line = 0;
   if (op.k == 1) depth = line == 1 ? 0 : 1;
   const bool is_transposed = line == 1 && depth != 1;
@@ -28,16 +26,25 @@ std::string source_text(int64_t line, int64_t depth, const MatrixLayout& layout,
   const int64_t vector = is_transposed ? std::gcd(of_start, std::gcd(depth, lines))
                          : depth == 1  ? std::gcd(of_start, std::gcd(line, op.k))
                                        : 1;
-  return fmt::format("{{{}, {}, {}, {}, {}}}", line, depth, vector, lines % tile_lines != 0, op.k % tile_depth != 0);
+  return {line, depth, vector};
+}
+
+Sources sources_of(const MatmulOp& op) {
+  return {source_of(op.a.row, op.a.column, op.a, op, op.m), source_of(op.b.column, op.b.row, op.b, op, op.n)};
 }
 
 int64_t vector_of(const MatmulOp& op) { return std::gcd(op.n, kWidestAccess); }
 
-std::string product_text(const MatmulOp& op, const ProductTile& tile = {1, 1, 1, 1, 1}) {
-  return fmt::format("Product{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}", op.batch, op.m, op.n, op.k, op.a.batch,
-                     op.b.batch, source_text(op.a.row, op.a.column, op.a, op, op.m, tile.m, tile.k),
-                     source_text(op.b.column, op.b.row, op.b, op, op.n, tile.n, tile.k), vector_of(op), op.accumulate,
-                     op.keeps_product);
+std::string product_text(const MatmulOp& op) { return product_text(op, sources_of(op)); }
+
+std::vector<ProductTile> tiles_for(const MatmulOp& op, const Architecture& gpu) {
+  std::vector<ProductTile> tiles = native_tiles(op, sources_of(op), gpu);
+  const bool are_far_ahead = !tiles.empty() && !gpu.is_amd();
+  for (const ProductTile& tile : portable_tiles(op, gpu)) {
+    // Each candidate costs NVIDIA's driver a compilation, so only a large and a small one stand behind the others.
+    if (!are_far_ahead || tile.m == 128 || tile.m == 32) tiles.push_back(tile);
+  }
+  return tiles;
 }
 
 KernelSource call_with_epilogue(const std::string& function, const std::string& epilogue, const Launch& launch,
@@ -56,16 +63,15 @@ KernelSource flat_kernel(const std::string& function, const MatmulOp& op, const 
 
 Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gpu, const TileChoice& choice) {
   const auto& [tile, splits, cost] = choice;
-  Candidate result{.name = fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k,
-                                       splits > 1 ? fmt::format(" split {}", splits) : ""),
+  Candidate result{.name = name_of(tile) + (splits > 1 ? fmt::format(" split {}", splits) : ""),
                    .uses_matrix_unit = op.is_tf32 || has_matrix_unit_for(op.operands, gpu)};
-  const std::string shapes = fmt::format("{}, ProductTile{{{}, {}, {}, {}, {}, {}, {}}}", product_text(op, tile),
-                                         tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, splits, launch.instances);
+  const std::string shapes = product_text(op, sources_of(op), tile) + ", " + tile_text(choice, launch.instances);
   const std::string function = fmt::format("matmul<{}, {}>", types_text(op), shapes);
   KernelSource kernel =
       call_with_epilogue(function, splits > 1 ? "" : op.epilogue, launch, tiles_of(op, tile) * splits,
                          tile.waves_m * tile.waves_n * gpu.wave, fmt::format("TileOrder<{}>::renumbered", shapes));
   kernel.waves = 2;
+  kernel.shared_bytes = tile.shared_bytes;
   if (is_float8(op.operands) && !gpu.is_amd()) kernel.text.insert(0, kNeedsFloat8Ptx);
   if (splits == 1) {
     result.stages = {{"", std::move(kernel), launch.flops, launch.bytes_moved}};

@@ -1,17 +1,78 @@
 #include "compiler/gpu/product_tiles.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "compiler/gpu/writer.h"
 
 namespace scoria::gpu {
 namespace {
 
 // A part of a split sum must be long enough to repay writing its tile.
 constexpr int64_t kShortestSplit = 256;
+// An MI300's L2 cache has 16 channels of 128 bytes, so lines this far apart meet in a quarter of them or fewer.
+constexpr int64_t kCrowdedStride = 512, kChannels = 16;
+
+struct LoopFacts {
+  const char *enumerator, *name;
+  double cost;  // Of a step, beside the portable loop's. A guess from the instructions that it saves.
+};
+constexpr std::array<LoopFacts, 4> kLoops{{{"double_buffer", "", 1},
+                                           {"transposing", " transposing", 0.85},
+                                           {"multistage", " multistage", 0.75},
+                                           {"ping_pong", " ping-pong", 0.72}}};
+const LoopFacts& facts_of(const ProductTile& tile) { return kLoops.at(static_cast<size_t>(tile.loop)); }
+
+// A tile of a loop with a ring, whose stages each hold `stage_bytes` of every line. It gets as many stages, up to
+// `most_stages`, as leave room for `groups` workgroups on a compute unit.
+ProductTile with_ring(ProductTile tile, int64_t stage_bytes, int most_stages, int groups, const Architecture& gpu) {
+  const int64_t of_stage = (tile.m + tile.n) * stage_bytes;
+  tile.stages = static_cast<int>(std::min<int64_t>(most_stages, gpu.shared_bytes / groups / of_stage));
+  tile.shared_bytes = tile.stages * of_stage;
+  return tile;
+}
+
+// Written out round its ring, a loop of more stages than these would outgrow the instruction cache.
+std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, bool transposes, const Architecture& gpu) {
+  const auto tile = [&](int64_t m, int64_t n, int waves_m, int64_t bytes, int groups) {
+    return with_ring({m, n, bytes / size_of(op.operands), waves_m, 2, MainLoop::multistage}, bytes, bytes == 64 ? 4 : 3,
+                     groups, gpu);
+  };
+  // ldmatrix transposes no bytes, so they go through registers, of which a large tile has none to spare.
+  if (is_float8(op.operands) && transposes) return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
+  const auto deepest = [&](int64_t lines, int groups) {
+    return !is_float8(op.operands) && 3 * lines * 128 * groups <= gpu.shared_bytes ? 128 : 64;
+  };
+  return {tile(256, 128, 4, deepest(384, 1), 1), tile(128, 128, 2, deepest(256, 2), 2), tile(64, 64, 2, 128, 2)};
+}
+
+std::vector<ProductTile> cdna_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {
+  const int64_t k = 128 / size_of(op.operands);
+  // gfx950's instruction for 8-bit floats takes 128 bytes of a line, so a wave has registers for fewer lines.
+  std::vector<ProductTile> tiles{is_float8(op.operands) && gpu.has_async_copy
+                                     ? with_ring({256, 128, k, 4, 2, MainLoop::ping_pong}, 128, 3, 1, gpu)
+                                     : with_ring({256, 256, k, 2, 4, MainLoop::ping_pong}, 64, 5, 1, gpu)};
+  if (gpu.has_async_copy) tiles.push_back(with_ring({128, 128, k, 2, 2, MainLoop::multistage}, 128, 2, 2, gpu));
+  const auto is_crowded = [&](const Source& x) {
+    return x.depth == 1 && x.line * size_of(op.operands) % kCrowdedStride == 0;
+  };
+  for (ProductTile& tile : tiles) {
+    if (is_crowded(sources.a) || is_crowded(sources.b)) tile.staggers = std::min(kChannels, ceil_div(op.k, k));
+  }
+  return tiles;
+}
+
+std::string source_text(const Source& x, bool ragged_lines, bool ragged_depth) {
+  return fmt::format("{{.line = {}, .depth = {}, .vector = {}, .ragged_lines = {}, .ragged_depth = {}}}", x.line,
+                     x.depth, x.vector, ragged_lines, ragged_depth);
+}
 
 }  // namespace
 
-// A wave's share of a tile is bounded by its registers, and the whole by shared memory: 64 KB on AMD, 48 KB on NVIDIA.
-std::vector<ProductTile> tiles_for(const MatmulOp& op, const Architecture& gpu) {
+// A wave's share of a tile is bounded by its registers, and the whole by static shared memory: 64 KB on AMD, 48 KB on
+// NVIDIA.
+std::vector<ProductTile> portable_tiles(const MatmulOp& op, const Architecture& gpu) {
   if (op.operands == DType::f32 || !gpu.family.has_matrix_unit) {
     if (gpu.wave == 64) return {{128, 128, 16, 2, 2}, {64, 64, 16, 2, 2}, {32, 32, 16, 2, 2}};
     return {{128, 128, 16, 4, 2}, {64, 64, 16, 2, 2}, {32, 32, 16, 2, 2}};
@@ -26,6 +87,23 @@ std::vector<ProductTile> tiles_for(const MatmulOp& op, const Architecture& gpu) 
   return {largest, {128, 128, k, 2, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
 }
 
+std::vector<ProductTile> native_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {
+  if (op.operands == DType::f32 || !gpu.family.has_matrix_unit) return {};
+  const auto [a, b] = sources;
+  if (gpu.family.name == "rdna4") {
+    const auto gains = [](const Source& x) { return x.is_transposed() && x.vector >= 8; };
+    std::vector<ProductTile> tiles = portable_tiles(op, gpu);
+    tiles.pop_back();
+    std::erase_if(tiles, [&](const ProductTile& tile) { return op.k % tile.k != 0 || (!gains(a) && !gains(b)); });
+    for (ProductTile& tile : tiles) tile.loop = MainLoop::transposing;
+    return tiles;
+  }
+  if (std::min(a.vector, b.vector) * size_of(op.operands) < 16) return {};
+  if (gpu.family.name == "cdna") return cdna_tiles(op, sources, gpu);
+  return gpu.has_async_copy ? nvidia_tiles(op, a.is_transposed() || b.is_transposed(), gpu)
+                            : std::vector<ProductTile>();
+}
+
 int64_t tiles_of(const MatmulOp& op, const ProductTile& tile) {
   return op.batch * ceil_div(op.m, tile.m) * ceil_div(op.n, tile.n);
 }
@@ -37,9 +115,9 @@ double estimate(const MatmulOp& op, const ProductTile& tile, int64_t splits, int
   const int64_t groups = tiles_of(op, tile) * splits * instances,
                 depth = ceil_div(ceil_div(op.k, tile.k), splits) * tile.k;
   const auto area = static_cast<double>(tile.m * tile.n);
-  const double of_group =
-      static_cast<double>(depth) * (area + kOfOperandElement * static_cast<double>(tile.m + tile.n)) +
-      area * (splits > 1 ? of_part_element : kOfResultElement);
+  const double of_group = facts_of(tile).cost * static_cast<double>(depth) *
+                              (area + kOfOperandElement * static_cast<double>(tile.m + tile.n)) +
+                          area * (splits > 1 ? of_part_element : kOfResultElement);
   // A compute unit hides its waits only with a second workgroup.
   const double rounds = std::max(1.3, static_cast<double>(ceil_div(groups, gpu.compute_units)));
   return rounds * of_group + (splits > 1 ? kOfLaunch : 0);
@@ -56,6 +134,29 @@ TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances
     if (has_no_empty_part && cost < best.cost) best = {tile, splits, cost};
   }
   return best;
+}
+
+std::string name_of(const ProductTile& tile) {
+  return fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, facts_of(tile).name);
+}
+
+std::string product_text(const MatmulOp& op, const Sources& sources, const ProductTile& tile) {
+  const bool ragged_depth = op.k % tile.k != 0;
+  return fmt::format(
+      "Product{{.batch = {}, .m = {}, .n = {}, .k = {}, .a_batch = {}, .b_batch = {}, .a = {}, .b = {}, .vector = {}, "
+      ".accumulate = {}, .stores = {}}}",
+      op.batch, op.m, op.n, op.k, op.a.batch, op.b.batch, source_text(sources.a, op.m % tile.m != 0, ragged_depth),
+      source_text(sources.b, op.n % tile.n != 0, ragged_depth), std::gcd(op.n, kWidestAccess), op.accumulate,
+      op.keeps_product);
+}
+
+std::string tile_text(const TileChoice& choice, int instances) {
+  const ProductTile& tile = choice.tile;
+  return fmt::format(
+      "ProductTile{{.m = {}, .n = {}, .k = {}, .waves_m = {}, .waves_n = {}, .splits = {}, .instances = {}, "
+      ".loop = MainLoop::{}, .stages = {}, .shared_bytes = {}, .staggers = {}}}",
+      tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, choice.splits, instances, facts_of(tile).enumerator,
+      tile.stages, tile.shared_bytes, tile.staggers);
 }
 
 }  // namespace scoria::gpu

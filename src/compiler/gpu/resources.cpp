@@ -158,6 +158,7 @@ std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSourc
       libraries[library] = gpu.is_amd() ? of_code_object(library) : of_ptx(library, gpu);
     if (!libraries[library].contains(symbol)) continue;
     result[i] = libraries[library][symbol];
+    result[i]->shared_bytes += dynamic_shared_bytes(kernels[i], gpu);
     result[i]->occupancy = occupancy(*result[i], kernels[i].threads, gpu);
   }
   return result;

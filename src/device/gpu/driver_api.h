@@ -62,6 +62,7 @@ using Handle = void*;
   X(cuDeviceTotalMem_v2, size_t*, int) \
   X(cuDevicePrimaryCtxRetain, Handle*, int) \
   X(cuCtxEnablePeerAccess, Handle, unsigned) \
+  X(cuFuncSetAttribute, Handle, int, int) \
   X(cuCtxSetCurrent, Handle)
 // clang-format on
 
@@ -84,6 +85,8 @@ struct HipProperties {
 constexpr unsigned kNonBlockingStream = 1, kUntimedEvent = 2;
 constexpr int kRelaxedCapture = 2, kOutOfMemory = 2, kNoDevice = 100, kNotReady = 600, kPeerAlreadyEnabled = 704;
 constexpr int kCudaStubLibrary = 34;
+// An attribute of a kernel.
+constexpr int kCudaMostDynamicShared = 8;
 // Of hsa_init, in the runtime under HIP.
 constexpr int kHsaOutOfResources = 0x1008;
 

@@ -192,12 +192,16 @@ std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels)
     driver_.check(
         driver_.find_kernel(&function, module_of(cached.kernels[i].library), cached.kernels[i].symbol.c_str()),
         "find a kernel");
+    if (const int64_t bytes = dynamic_shared_bytes(missing[i], *target_.gpu); bytes > 0)
+      driver_.check(driver_.cuFuncSetAttribute(function, kCudaMostDynamicShared, static_cast<int>(bytes)),
+                    fmt::format("give a kernel {} of shared memory", format_bytes(bytes)));
     functions_[kernel_definition(missing[i], "")] = function;
   }
   std::vector<LoadedKernel> loaded;
   loaded.reserve(kernels.size());
   for (const KernelSource& kernel : kernels)
-    loaded.push_back({functions_.at(kernel_definition(kernel, "")), kernel.threads, kernel.rows});
+    loaded.push_back({functions_.at(kernel_definition(kernel, "")), kernel.threads, kernel.rows,
+                      dynamic_shared_bytes(kernel, *target_.gpu)});
   return loaded;
 }
 
@@ -209,8 +213,8 @@ void Stream::launch(const LoadedKernel& kernel, void* arena, const void* table, 
   for (int64_t done = 0; done < groups.count; done += most) {
     auto first = static_cast<unsigned>(groups.first + done * groups.step), step = static_cast<unsigned>(groups.step);
     std::array<void*, 4> arguments{static_cast<void*>(&arena), static_cast<void*>(&table), &first, &step};
-    driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1, 0,
-                                 handle(), arguments.data(), nullptr),
+    driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1,
+                                 kernel.dynamic_shared_bytes, handle(), arguments.data(), nullptr),
                   "launch a kernel");
   }
 }

@@ -17,6 +17,7 @@ struct LoadedKernel {
   Handle function = nullptr;
   int threads = 0;
   int64_t groups = 0;  // Of one instance.
+  int64_t dynamic_shared_bytes = 0;
 };
 
 // Which of a launch's workgroups run: first, first + step, and so on.
