@@ -1,25 +1,29 @@
-"""Counts the instructions in the inner loops of a plan's matmul and attention kernels, from the AMD disassembly.
+"""Counts the instructions in the inner loops of a plan's matmul and attention kernels, from their machine code.
 
 Run it inside the toolchain's environment: ./x exec python bench/inner_loops.py --target gfx942 [flags of scoria plan]
+For NVIDIA, ptxas and nvdisasm must be on PATH. "other" leaves out the matrix instructions and the waits; "all" nothing.
 """
 
 import argparse
 import re
+import shutil
 import subprocess
 import tempfile
 from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from peers import scoria
 
+# By the start of a name, AMD's in lower case and NVIDIA's in upper. The first that fits counts.
 KINDS = {
-    "matrix": ("v_mfma", "v_wmma"),
-    "vector": ("v_",),
-    "shared": ("ds_",),
-    "global": ("global_", "buffer_", "flat_", "scratch_"),
-    "wait": ("s_wait", "s_nop", "s_delay", "s_barrier", "s_clause"),
-    "scalar": ("s_",),
+    "matrix": ("v_mfma", "v_wmma", "HMMA", "QMMA"),
+    "shared": ("ds_", "LDS", "STS"),
+    "global": ("global_", "buffer_", "flat_", "scratch_", "LDG.", "LDGSTS", "STG", "LDL", "STL"),
+    "wait": ("s_wait", "s_nop", "s_delay", "s_barrier", "s_clause", "BAR", "DEPBAR", "LDGDEPBAR", "NOP"),
+    "scalar": ("s_", "U", "BRA", "CALL"),
+    "vector": ("",),
 }
 
 
@@ -34,12 +38,33 @@ class Instruction:
         return next(kind for kind, prefixes in KINDS.items() if self.name.startswith(prefixes))
 
 
-def disassemble(file: Path, symbol: str) -> list[Instruction]:
+def amd_code(file: Path, symbol: str) -> list[Instruction]:
     command = ["llvm-objdump", f"--disassemble-symbols={symbol}", str(file)]
     text = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     lines = re.findall(r"^\t(\w+).*// ([0-9A-F]+):(?:.*<\w+\+0x([0-9a-f]+)>)?", text, re.MULTILINE)
     start = int(lines[0][1], 16)
     return [Instruction(int(at, 16), name, start + int(to, 16) if to else None) for name, at, to in lines]
+
+
+@cache
+def sass_of(ptx: Path, target: str) -> str:
+    for tool in ("ptxas", "nvdisasm"):
+        if shutil.which(tool) is None:
+            raise SystemExit(f"{tool} is not on PATH; it comes with the CUDA toolkit")
+    cubin = ptx.with_suffix(".cubin")
+    subprocess.run(["ptxas", "--gpu-name", target, "--output-file", str(cubin), str(ptx)], check=True)
+    return subprocess.run(["nvdisasm", "--print-code", str(cubin)], capture_output=True, text=True, check=True).stdout
+
+
+def nvidia_code(file: Path, symbol: str, target: str) -> list[Instruction]:
+    text = sass_of(file, target).split(f"\n.text.{symbol}:")[1].split(".section")[0]
+    labels = {
+        name: int(at, 16) for name, at in re.findall(r"^(\.L\w+):(?=(?:\s+\.L\w+:)*\s+/\*(\w+)\*/)", text, re.MULTILINE)
+    }
+    lines = re.findall(r"^\s+/\*(\w+)\*/\s+(?:@\S+ +)?([\w.]+)(?:.*`\((\.L\w+)\))?", text, re.MULTILINE)
+    return [
+        Instruction(int(at, 16), name, labels[to] if to and name.startswith("BRA") else None) for at, name, to in lines
+    ]
 
 
 def usual_pass(loop: list[Instruction]) -> Counter[str]:
@@ -52,7 +77,10 @@ def usual_pass(loop: list[Instruction]) -> Counter[str]:
         counts[step.kind] += 1
         if step.target is not None and step.target > step.address:
             skipped = [other for other in loop if step.address < other.address < step.target]
-            if not any(other.kind in ("matrix", "global") or "barrier" in other.name for other in skipped):
+            is_needed = (
+                other.kind in ("matrix", "global") or re.search("barrier|^BAR", other.name) for other in skipped
+            )
+            if not any(is_needed):
                 resume = step.target
     return counts
 
@@ -73,17 +101,21 @@ def main() -> None:
     parser.add_argument("--least-share", type=float, default=0.005, help="of a step's FLOPs, for a kernel to be listed")
     args, plan_flags = parser.parse_known_args()
     with tempfile.TemporaryDirectory() as folder:
-        kernels = scoria("plan", *plan_flags, "--emit", folder).result["kernel_list"]
+        plan = scoria("plan", *plan_flags, "--emit", folder).result
+        kernels, target = plan["kernel_list"], plan["target"]
         all_flops = sum(kernel["flops"] for kernel in kernels)
-        print(" ".join(f"{kind:>6}" for kind in KINDS), "vector/matrix other/matrix registers kernel")
+        print(" ".join(f"{kind:>6}" for kind in KINDS), "vector/matrix other/matrix all/matrix registers kernel")
         for kernel in kernels:
             if kernel["flops"] < args.least_share * all_flops:
                 continue
-            for counts in inner_loops(disassemble(Path(folder, kernel["file"]), kernel["symbol"])):
+            file, symbol = Path(folder, kernel["file"]), kernel["symbol"]
+            code = amd_code(file, symbol) if target.startswith("gfx") else nvidia_code(file, symbol, target)
+            for counts in inner_loops(code):
                 other = counts.total() - counts["matrix"] - counts["wait"]
                 print(
                     " ".join(f"{counts[kind]:6}" for kind in KINDS),
                     f"{counts['vector'] / counts['matrix']:13.2f} {other / counts['matrix']:12.2f}",
+                    f"{counts.total() / counts['matrix']:10.2f}",
                     f"{kernel['registers']:9} {kernel['name']}",
                 )
 

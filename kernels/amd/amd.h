@@ -94,6 +94,24 @@ INLINE unsigned low_bytes(unsigned a, unsigned b) { return __builtin_amdgcn_perm
 INLINE unsigned high_bytes(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x07030602); }
 INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 
+#ifdef CONVERTS_FLOAT8
+template <Float8 T>
+INLINE unsigned narrow_four(F<4> x) {
+#define NARROW(name) \
+  __builtin_amdgcn_cvt_pk_##name##_f32(x[2], x[3], __builtin_amdgcn_cvt_pk_##name##_f32(x[0], x[1], 0, false), true)
+  return kIsSame<T, E4m3> ? NARROW(fp8) : NARROW(bf8);
+#undef NARROW
+}
+template <Float8 T>
+INLINE F<4> widen_four(unsigned codes) {
+#define WIDEN(is_high) \
+  kIsSame<T, E4m3> ? __builtin_amdgcn_cvt_pk_f32_fp8(codes, is_high) : __builtin_amdgcn_cvt_pk_f32_bf8(codes, is_high)
+  const F<2> low = WIDEN(false), high = WIDEN(true);
+#undef WIDEN
+  return {low[0], low[1], high[0], high[1]};
+}
+#endif
+
 // Lane l holds line l % 16 of both operands, and that column of the result.
 template <int Depth, int Words, int Rows>
 struct AmdLayout {

@@ -11,3 +11,4 @@
 #include "common/plain_convolution.h"
 #include "common/scatter_add.h"
 #include "common/scatter_merged.h"
+#include "common/transposition.h"

@@ -158,9 +158,39 @@ struct Float8Format {
   // Between the bits of a normal number as an f32, and its code moved up by the dropped bits.
   static constexpr int kBias = __builtin_bit_cast(int, kLeastNormal) - (1 << 23);
 };
+#if defined(__gfx942__) || defined(__gfx950__) || defined(__GFX12__) || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 890)
+#define CONVERTS_FLOAT8 1
+// The vendor's header has these, for four numbers in a word. They round to nearest, but need not saturate.
+template <Float8 T>
+INLINE unsigned narrow_four(F<4> x);
+template <Float8 T>
+INLINE F<4> widen_four(unsigned codes);
+// gfx942's 8-bit floats have a bias that is larger by one, so there a number's code is that of its half.
+#ifdef __gfx942__
+constexpr float kFloat8Scale = 0.5f;
+#else
+constexpr float kFloat8Scale = 1;
+#endif
+
+template <Float8 T, int N>
+INLINE F<N> saturated_and_scaled(F<N> x) {
+  const F<N> largest = Float8Format<T>::kLargest;
+  return (absolute(x) > largest ? __builtin_elementwise_copysign(largest, x) : x) * kFloat8Scale;
+}
+template <Float8 T, int N>
+INLINE U<ceil_div(N, 4)> float8_words(F<N> x) {
+  return each<ceil_div(N, 4)>(
+      [&](int word) { return narrow_four<T>(each<4>([&](int l) -> float { return x[(4 * word + l) % N]; })); });
+}
+#endif
+
 // To nearest, ties to even. It saturates, and a zero has no sign.
 template <Float8 T, int N>
 INLINE F<N> round_to_float8(F<N> x) {
+#ifdef CONVERTS_FLOAT8
+  const auto words = float8_words<T>(saturated_and_scaled<T>(x));
+  return each<N>([&](int l) -> float { return widen_four<T>(words[l / 4])[l % 4]; }) / kFloat8Scale + 0.0f;
+#else
   using Format = Float8Format<T>;
   const F<N> size = absolute(x) > Format::kLargest ? F<N>(Format::kLargest) : absolute(x);
   const F<N> power = bits<float>(bits<int>(size) & 0x7f800000);
@@ -168,6 +198,7 @@ INLINE F<N> round_to_float8(F<N> x) {
                      static_cast<float>(1 << Format::kDroppedBits);
   const F<N> shifted = size + shift;
   return x < 0 ? shift - shifted : shifted - shift;
+#endif
 }
 template <class T, int N>
 INLINE F<N> rounded(F<N> x) {
@@ -225,6 +256,13 @@ INLINE void store(T* p, V<T, N> x) {
 // Zero is stored without a sign, since gfx942 reads that code as a NaN.
 template <int Aligned = 1, Float8 T, int N>
 INLINE void store(T* p, F<N> x) {
+#ifdef CONVERTS_FLOAT8
+  F<N> scaled = saturated_and_scaled<T>(x) + 0.0f;
+  // That which gfx942 stores as 0x7f, which everything else takes for a NaN.
+  if constexpr (kFloat8Scale != 1) scaled = is_nan(x) ? F<N>(kIsSame<T, E4m3> ? 240 : 57344) : scaled;
+  const auto words = float8_words<T>(scaled);
+  write<Aligned>(p, part<N>(__builtin_bit_cast(V<unsigned char, sizeof(words)>, words), 0));
+#else
   using Format = Float8Format<T>;
   const F<N> size = absolute(x) > Format::kLargest ? F<N>(Format::kLargest) : absolute(x);
   // The sum has a subnormal number's code as its fraction.
@@ -232,6 +270,7 @@ INLINE void store(T* p, F<N> x) {
       size < Format::kLeastNormal ? bits<int>(size + Format::kLeastNormal) & 0x7fffff : bits<int>(size) - Format::kBias;
   const I<N> code = is_nan(x) ? I<N>(0x7f) : (moved >> Format::kDroppedBits) | ((x < 0) & 0x80);
   write<Aligned>(p, convert<unsigned char>(code));
+#endif
 }
 ACCESS void store(Bool* p, I<N> x) { write<Aligned>(p, convert<unsigned char>(x & 1)); }
 ACCESS void store(Bf16* p, F<N> x) { write<Aligned>(p, convert<unsigned short>(bits<unsigned>(x) >> 16)); }

@@ -91,7 +91,29 @@ struct Unit<Tf32> : MmaLayout<16> {
   }
 };
 
-// From sm_89 on.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ == 900
+// From sm_90 to sm_110 only newer instructions than mma.sync multiply 8-bit floats. ptxas would widen them too, but
+// with three additions for each instruction. This stands behind the vendor's library, at about the speed of 16 bits.
+template <Float8 Rows, Float8 Columns>
+struct Unit<Rows, Columns> : MmaLayout<64> {
+  using Element = unsigned char;
+
+  static INLINE void multiply(const U<4>* rows, const U<4>* columns, F<4>* sums) {
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      U<4> wide_rows[2], wide_columns[2];
+      UNROLL
+      for (int i = 0; i < 2; ++i) {
+        wide_rows[i] = each<4>([&](int w) -> unsigned { return four_as_f16<Rows>(rows[i][2 * half + w / 2])[w % 2]; });
+        wide_columns[i] =
+            each<4>([&](int w) -> unsigned { return four_as_f16<Columns>(columns[i][2 * half + w / 2])[w % 2]; });
+      }
+      Unit<F16>::multiply(wide_rows, wide_columns, sums);
+    }
+  }
+};
+#else
+// sm_89, and from sm_120 on.
 template <Float8 Rows, Float8 Columns>
 struct Unit<Rows, Columns> : MmaLayout<64> {
   using Element = unsigned char;
@@ -107,3 +129,4 @@ struct Unit<Rows, Columns> : MmaLayout<64> {
     for (int i = 0; i < kColumnLines; ++i) sums[i] += terms[i];
   }
 };
+#endif

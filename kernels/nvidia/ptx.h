@@ -61,3 +61,26 @@ INLINE unsigned high_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0
 INLINE unsigned low_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x5140); }
 INLINE unsigned high_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x7362); }
 INLINE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+
+#ifdef CONVERTS_FLOAT8
+// The first argument goes to the high byte.
+template <Float8 T>
+INLINE unsigned narrow_four(F<4> x) {
+  const auto pair = [](float low, float high) INLINED -> unsigned short {
+    return kIsSame<T, E4m3> ? __nvvm_ff_to_e4m3x2_rn(high, low) : __nvvm_ff_to_e5m2x2_rn(high, low);
+  };
+  return __builtin_bit_cast(unsigned, V<unsigned short, 2>{pair(x[0], x[1]), pair(x[2], x[3])});
+}
+template <Float8 T>
+INLINE U<2> four_as_f16(unsigned codes) {
+  return each<2>([&](int half) {
+    const auto pair = static_cast<short>(codes >> 16 * half);
+    if constexpr (kIsSame<T, E4m3>) return __builtin_bit_cast(unsigned, __nvvm_e4m3x2_to_f16x2_rn(pair));
+    return __builtin_bit_cast(unsigned, __nvvm_e5m2x2_to_f16x2_rn(pair));
+  });
+}
+template <Float8 T>
+INLINE F<4> widen_four(unsigned codes) {
+  return convert<float>(__builtin_bit_cast(V<_Float16, 4>, four_as_f16<T>(codes)));
+}
+#endif

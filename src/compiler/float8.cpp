@@ -47,10 +47,18 @@ class Quantizer {
       : function_(function), options_(options), widened_(widened), out_(function) {}
 
   Function run() {
-    const std::map<NodeId, LinearProduct> products = find_linear_products(function_);
+    std::map<NodeId, LinearProduct> products = find_linear_products(function_);
+    std::erase_if(products, [&](const auto& entry) { return !is_chosen(entry.second); });
+    for (const auto& [id, product] : products) {
+      if (treatment_of(product, product.flowing, options_.scaling).dtype != DType::e5m2) continue;
+      NodeId gradient = function_.nodes[id].inputs[product.flowing];
+      while (function_.nodes[gradient].op == Op::permute || function_.nodes[gradient].op == Op::reshape)
+        gradient = function_.nodes[gradient].inputs[0];
+      waiting_gradients_[function_.nodes[id].origin.block].insert(gradient);
+    }
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const auto found = products.find(id);
-      out_[id] = found != products.end() && is_chosen(found->second) ? multiply(id, found->second) : out_.keep(id);
+      out_[id] = found != products.end() ? multiply(id, found->second) : out_.keep(id);
     }
     return simplify(out_.finish());
   }
@@ -73,6 +81,7 @@ class Quantizer {
       // The input's gradient reads this one too, and must not depend on work that may be put off.
       if (treatment.dtype == DType::e5m2) origin.phase = Phase::backward;
       out_.set_origin(origin);
+      if (treatment.dtype == DType::e5m2) quantize_gradients_before(id, treatment);
       const Quantized operand = quantize_below_views(node.inputs[i], summed, treatment);
       node.inputs[i] = operand.values;
       Dims of_result = node.shape;
@@ -83,6 +92,24 @@ class Quantizer {
     const NodeId sums = out_.add(node);
     if (options_.scaling == Scaling::tensorwise) return times(sums, times(units[0], units[1]));
     return times(times(sums, units[0]), units[1]);
+  }
+
+  // Gradients that come from one kernel, as a gated layer's two do, would each have it run twice: for the maximum, and
+  // for the cast. So all of the block's that exist by now go through each step together. The kernel that makes them
+  // then takes all the maxima, and one more makes all the casts. `simplify` merges what a later step repeats of an
+  // earlier.
+  void quantize_gradients_before(NodeId product, const Treatment& treatment) {
+    std::set<NodeId>& waiting = waiting_gradients_[function_.nodes[product].origin.block];
+    const std::vector<NodeId> ready(waiting.begin(), waiting.lower_bound(product));
+    waiting.erase(waiting.begin(), waiting.lower_bound(product));
+    for (const bool takes_all_axes : {false, true}) {
+      for (const NodeId gradient : ready) {
+        Dims axes(takes_all_axes ? function_.nodes[gradient].rank() : 1);
+        std::iota(axes.begin(), axes.end(), function_.nodes[gradient].rank() - std::ssize(axes));
+        largest_over(apply(ScalarOp::abs, {out_.as(out_[gradient], DType::f32)}), axes);
+      }
+    }
+    for (const NodeId gradient : ready) quantize_below_views(gradient, {}, treatment);
   }
 
   // All products then read one copy, each through its own strides. `summed` are the axes of the old node's lines.
@@ -169,6 +196,7 @@ class Quantizer {
   std::optional<DType> widened_;
   Rewriter out_;
   std::map<std::tuple<NodeId, Dims, DType, bool>, Quantized> known_;
+  std::map<int32_t, std::set<NodeId>> waiting_gradients_;  // By block: those that get one scale, and have none yet.
 };
 
 }  // namespace

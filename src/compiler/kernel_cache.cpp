@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 
+#include "compiler/gpu/cubins.h"
 #include "compiler/gpu/float8_unit.h"
 #include "compiler/toolchain.h"
 
@@ -157,15 +158,15 @@ CachedKernels find_or_compile_alike(const std::vector<KernelSource>& kernels, co
 }  // namespace
 
 CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
-  if (std::ranges::none_of(kernels, gpu::needs_float8_ptx)) return find_or_compile_alike(kernels, target, jobs);
+  const auto is_newer = [&](const KernelSource& kernel) { return gpu::needs_float8_ptx(kernel, target); };
+  if (std::ranges::none_of(kernels, is_newer)) return find_or_compile_alike(kernels, target, jobs);
   std::vector<KernelSource> newer, older;
-  for (const KernelSource& kernel : kernels) (gpu::needs_float8_ptx(kernel) ? newer : older).push_back(kernel);
+  for (const KernelSource& kernel : kernels) (is_newer(kernel) ? newer : older).push_back(kernel);
   const CachedKernels of_newer = find_or_compile_alike(newer, gpu::with_float8_ptx(target), jobs),
                       of_older = find_or_compile_alike(older, target, jobs);
   CachedKernels result{.compiled = of_newer.compiled + of_older.compiled};
   auto next_newer = of_newer.kernels.begin(), next_older = of_older.kernels.begin();
-  for (const KernelSource& kernel : kernels)
-    result.kernels.push_back(gpu::needs_float8_ptx(kernel) ? *next_newer++ : *next_older++);
+  for (const KernelSource& kernel : kernels) result.kernels.push_back(is_newer(kernel) ? *next_newer++ : *next_older++);
   return result;
 }
 
@@ -175,7 +176,9 @@ void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target
   std::map<Path, std::vector<std::string>> keys;
   for (const auto& [library, symbol] : find_or_compile(kernels, target, jobs).kernels)
     keys[library].push_back(symbol.substr(kSymbolPrefix.size()));
-  for (const auto& [library, its_keys] : keys) Cache(folder, target).add(read_file(library), its_keys);
+  std::set<Path> copies;
+  for (const auto& [library, its_keys] : keys) copies.insert(Cache(folder, target).add(read_file(library), its_keys));
+  if (target.gpu && !target.gpu->is_amd()) gpu::add_cubins(copies, *target.gpu, jobs);
 }
 
 }  // namespace scoria

@@ -26,7 +26,7 @@ CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Ta
 
 // A second cache, beside the program, which is only read.
 Path bundled_kernels();
-// Does as find_or_compile, and then copies the kernels into such a cache.
+// Does as find_or_compile, and then copies the kernels into such a cache, with cubins if it can make them.
 void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target, int jobs, const Path& folder);
 
 }  // namespace scoria

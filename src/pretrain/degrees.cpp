@@ -89,7 +89,6 @@ Layout layout_of(const JobConfig& config, const Architecture& model, std::option
           .rotates_keys = config.text("parallelism.context_parallel_rotate_method") == "alltoall",
           // A pipeline would gather again for every micro-batch.
           .regathers = reshards == "always" || (reshards == "default" && mesh.pipeline == 1),
-          .gathers_float8 = config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"),
           .keeps_state_on_host = config.flag("training.enable_cpu_offload"),
           .pipeline = mesh.pipeline > 1 ? pipeline_of(config, model.layers, remarks) : Pipeline(),
           .recomputation = recomputation_of(config)};

@@ -65,6 +65,8 @@ Job::Job(JobConfig given, std::optional<int> ranks)
     : config(std::move(given)), model(architecture_of(config)), remarks(config.check_keys()) {
   layout = layout_of(config, model, ranks, remarks);
   layout.float8 = float8_of(config);
+  // The values are the same either way, and the other way gathers f32 and has every rank round all of each weight.
+  layout.gathers_float8 = layout.float8 && layout.float8->scaling == Float8Options::Scaling::tensorwise;
   const int64_t at_once = rows_in_step(), wanted = config.integer("training.global_batch_size");
   if (wanted != -1 && (wanted == 0 || wanted % at_once != 0)) {
     config.reject("training.global_batch_size",

@@ -150,7 +150,7 @@ const std::vector<Key> kKeys{
     {"compile.components", list, "model,loss", "", silent},
     {"compile.backend", text, "inductor", "", silent},
 
-    {"quantize.linear.float8.enable_fsdp_float8_all_gather", flag, "false"},
+    {"quantize.linear.float8.enable_fsdp_float8_all_gather", flag, "false", "", silent},
     {"quantize.linear.float8.precompute_float8_dynamic_scale_for_fsdp", flag, "false", "", silent},
     {"quantize.linear.float8.force_recompute_fp8_weight_in_bwd", flag, "false", "", silent},
     {"quantize.linear.float8.recipe_name", text, "tensorwise", "tensorwise|rowwise|rowwise_with_gw_hp"},

@@ -21,13 +21,17 @@ struct Row {
   double flops = 0, matrix_flops = 0, bytes = 0, seconds = 0;
 };
 
-bool is_narrow(const Launch& launch) {
+// Every listed card that has a unit for 8-bit floats is published at twice its 16-bit peak with those.
+double peak_flops(const Launch& launch, const gpu::Card& card) {
   const auto* matmul = std::get_if<MatmulOp>(&launch.op);
   const auto* convolution = std::get_if<ConvolutionOp>(&launch.op);
   const auto* attention = std::get_if<AttentionOp>(&launch.op);
-  return (matmul != nullptr && matmul->operands != DType::f32) ||
-         (convolution != nullptr && convolution->operands != DType::f32 && !convolution->shape.is_depthwise()) ||
-         (attention != nullptr && attention->dtype != DType::f32);
+  if (matmul != nullptr && is_float8(matmul->operands)) return 2 * card.bf16_flops;
+  const bool is_narrow =
+      (matmul != nullptr && matmul->operands != DType::f32) ||
+      (convolution != nullptr && convolution->operands != DType::f32 && !convolution->shape.is_depthwise()) ||
+      (attention != nullptr && attention->dtype != DType::f32);
+  return is_narrow ? card.bf16_flops : card.f32_flops;
 }
 
 std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats) {
@@ -46,8 +50,7 @@ std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<
         row.matrix_flops += !candidates.empty() && candidates[0].uses_matrix_unit ? times * stage.flops : 0;
         row.bytes += times * bytes;
         if (card)
-          row.seconds += times * std::max(stage.flops / (is_narrow(launch) ? card->bf16_flops : card->f32_flops),
-                                          bytes / card->bytes_per_second);
+          row.seconds += times * std::max(stage.flops / peak_flops(launch, *card), bytes / card->bytes_per_second);
       }
     }
   }

@@ -136,6 +136,22 @@ TEST(Float8, EachTensorIsRoundedOnceAndAWeightInItsOwnShape) {
                                           "weight e4m3[11, 16]", "e5m2[2, 5, 11]", gradient, gradient, gradient));
 }
 
+TEST(Float8, TheGradientsOfAGatedLayerShareTheirKernels) {
+  const Program program = record_main(
+      [] {
+        const Tensor x = input("x", {512, 64}),
+                     y = silu(linear(Scope() / "gate", x, 256)) * linear(Scope() / "up", x, 256);
+        for (const Param p : gradients((y * input("dy", {512, 256})).sum())) output(p.name(), p.grad());
+      },
+      DType::bf16);
+  const Plan plan = compile(with_float8(program, {.weights = {0, 1}}, with_float8_unit()), with_float8_unit());
+  // One finds both maxima, and one casts both.
+  const auto reads_gradient = [&](const Launch& launch) {
+    return std::ranges::count(launch.operands, plan.functions.at("main").inputs.at("dy").offset) > 0;
+  };
+  EXPECT_EQ(std::ranges::count_if(plan.functions.at("main").launches, reads_gradient), 2);
+}
+
 TEST(Float8, AModelCompilesAsInterpretedAndStaysNearItsWideSelf) {
   const Program wide = three_layers_and_a_tied_head();
   const auto device = open_device("cpu", 2);

@@ -33,7 +33,7 @@ add_dependencies(test_support emulated_gpu emulated_compiler mpi_faults)
 
 # The kernels' headers as each family has them, for the compiler's warnings, the linter and the checks on banks.
 foreach(family amd/cdna:gfx942:9 amd/cdna:gfx950:9 amd/rdna3:gfx1100:11 amd/rdna4:gfx1201:12 amd/gfx125:gfx1250:12
-               amd/amd_fma:gfx1030:10 nvidia/ampere:sm_80:0)
+               amd/amd_fma:gfx1030:10 nvidia/ampere:sm_90:0)
   string(REPLACE ":" ";" parts ${family})
   list(POP_FRONT parts header target generation)
   add_library(kernels_${target} OBJECT kernel_headers.cpp)
@@ -42,5 +42,7 @@ foreach(family amd/cdna:gfx942:9 amd/cdna:gfx950:9 amd/rdna3:gfx1100:11 amd/rdna
   target_compile_definitions(kernels_${target} PRIVATE FAMILY_HEADER="${header}.h" EMULATED_TARGET="${target}")
   if(generation)
     target_compile_definitions(kernels_${target} PRIVATE EMULATED_AMD __${target}__ __GFX${generation}__)
+  else()
+    target_compile_definitions(kernels_${target} PRIVATE __CUDA_ARCH__=900)
   endif()
 endforeach()

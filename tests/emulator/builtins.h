@@ -44,6 +44,13 @@ inline unsigned pick_bytes(unsigned low, unsigned high, unsigned selectors, int 
   return result;
 }
 
+inline unsigned narrow_pair(float low, float high, Format format) {
+  return emulated_machine->narrow(low, format) | emulated_machine->narrow(high, format) << 8;
+}
+inline Vector<float, 2> widen_pair(unsigned codes, Format format) {
+  return {emulated_machine->widen(&codes, 0, format), emulated_machine->widen(&codes, 1, format)};
+}
+
 }  // namespace emulator
 
 #define MATRIX(name, instruction, format, A, count_a, count_b, sums, ...)                                   \
@@ -86,6 +93,21 @@ inline unsigned __builtin_amdgcn_perm(unsigned high, unsigned low, unsigned sele
 inline float __builtin_amdgcn_exp2f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 
 // Each target has only its own.
+#define CONVERSIONS(name, format)                                                                           \
+  inline int __builtin_amdgcn_cvt_pk_##name##_f32(float low, float high, int old, bool is_high_half) {      \
+    const unsigned pair = emulator::narrow_pair(low, high, emulator::Format::format);                       \
+    return static_cast<int>(is_high_half ? (old & 0xffff) | pair << 16 : (old & 0xffff0000) | pair);        \
+  }                                                                                                         \
+  inline emulator::Vector<float, 2> __builtin_amdgcn_cvt_pk_f32_##name(unsigned codes, bool is_high_half) { \
+    return emulator::widen_pair(is_high_half ? codes >> 16 : codes, emulator::Format::format);              \
+  }
+#ifdef __gfx942__
+CONVERSIONS(fp8, fp8_fnuz)
+CONVERSIONS(bf8, bf8_fnuz)
+#elif defined(__gfx950__) || defined(__GFX12__)
+CONVERSIONS(fp8, fp8)
+CONVERSIONS(bf8, bf8)
+#endif
 #if defined(__gfx90a__) || defined(__gfx942__) || defined(__gfx950__)
 MATRIX(__builtin_amdgcn_mfma_f32_16x16x16bf16_1k, mfma_16x16x16, bf16, short, 4, 4, 4, int, int, int)
 MATRIX(__builtin_amdgcn_mfma_f32_16x16x16f16, mfma_16x16x16, f16, _Float16, 4, 4, 4, int, int, int)
@@ -199,6 +221,16 @@ template <int Groups>
 void cp_async_wait_group() {
   emulated_machine->wait(Groups);
 }
+#define CONVERSIONS(name, format)                                                          \
+  inline short __nvvm_ff_to_##name##x2_rn(float high, float low) {                         \
+    return static_cast<short>(emulator::narrow_pair(low, high, emulator::Format::format)); \
+  }                                                                                        \
+  inline emulator::Vector<_Float16, 2> __nvvm_##name##x2_to_f16x2_rn(short codes) {        \
+    return __builtin_convertvector(emulator::widen_pair(codes, emulator::Format::format),  \
+                                   emulator::Vector<_Float16, 2>);                         \
+  }
+CONVERSIONS(e4m3, fp8)
+CONVERSIONS(e5m2, bf8)
 MATRIX(mma_sync_bf16, mma_sync, bf16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_f16, mma_sync, f16, unsigned, 4, 2, 4)
 MATRIX(mma_sync_tf32, mma_sync_words, tf32, unsigned, 4, 2, 4)

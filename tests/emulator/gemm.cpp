@@ -29,8 +29,13 @@ struct Matrix {
   int64_t index(int64_t b, int64_t i, int64_t j) const {
     return b * stride + (is_transposed ? j + i * leading : i + j * leading);
   }
+  bool is_float8() const { return format >= Format::fp8; }
   bool is_valid(const Gpu* gpu) const {
-    const size_t bytes = (index(batch - 1, height() - 1, width() - 1) + 1) * (format == Format::f32 ? 4 : 2);
+    const size_t bytes = (index(batch - 1, height() - 1, width() - 1) + 1) * (format == Format::f32 ? 4
+                                                                              : is_float8()         ? 1
+                                                                                                    : 2);
+    // Each GPU has one kind of 8-bit floats.
+    if (is_float8() && (leading % 16 != 0 || (format >= Format::fp8_fnuz) != (gpu->target == "gfx942"))) return false;
     return format != Format::none && leading >= rows && can_reach(data, bytes, gpu);
   }
 };
@@ -53,7 +58,9 @@ bool has_varied_values(const Matrix& x) {
 int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix& b, const Matrix& c, const void* alpha,
          const void* beta) {
   Stream& stream = *static_cast<Stream*>(queue);
-  if (!a.is_valid(stream.gpu) || !b.is_valid(stream.gpu) || !c.is_valid(stream.gpu) || a.format != b.format ||
+  // 8-bit floats may be of two types, but the first must be transposed and the second not.
+  const bool go_together = a.is_float8() ? b.is_float8() && a.is_transposed && !b.is_transposed : a.format == b.format;
+  if (!a.is_valid(stream.gpu) || !b.is_valid(stream.gpu) || !c.is_valid(stream.gpu) || !go_together ||
       a.batch != c.batch || b.batch != c.batch || a.height() != c.rows || b.width() != c.columns ||
       a.width() != b.height())
     return kInvalid;
@@ -71,14 +78,14 @@ int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix&
     ++calls;
     const float noise = is_unsteady ? 1 + 0x1p-22F * static_cast<float>(calls % 3) : 1;
     if (flatters && std::exchange(gpu->last_read, a.data) != a.data && has_varied_values(a)) spend(*gpu, 1e6);
-    const Format format = narrows ? Format::tf32 : a.format;
+    const Format of_a = narrows ? Format::tf32 : a.format, of_b = narrows ? Format::tf32 : b.format;
     for (int64_t e = 0; e < c.batch * c.rows * c.columns; ++e) {
       const int64_t i = e % c.rows, j = e / c.rows % c.columns, entry = e / c.rows / c.columns,
                     index = c.index(entry, i, j);
       double sum = is_wrong && e == c.rows * c.columns / 2 ? 1000 : 0;
       for (int64_t term = 0; term < a.width(); ++term) {
         const int64_t k = has_atomics ? (term + calls) % a.width() : term;
-        sum += from_format(a.data, a.index(entry, i, k), format) * from_format(b.data, b.index(entry, k, j), format);
+        sum += from_format(a.data, a.index(entry, i, k), of_a) * from_format(b.data, b.index(entry, k, j), of_b);
         if (has_atomics) sum = static_cast<float>(sum);
       }
       if (spoils_negatives && sum < 0) sum *= 2;
@@ -116,10 +123,10 @@ struct Lt {
 
   Matrix matrix(const void* layout, const void* data, int64_t order) const {
     Object x = object(layout);
-    const Format format = x[-1] == 0    ? Format::f32
-                          : x[-1] == 2  ? Format::f16
-                          : x[-1] == 14 ? Format::bf16
-                                        : Format::none;
+    static const std::map<int64_t, Format> kTypes{{0, Format::f32},        {2, Format::f16},  {14, Format::bf16},
+                                                  {28, Format::fp8},       {29, Format::bf8}, {1000, Format::fp8_fnuz},
+                                                  {1001, Format::bf8_fnuz}};
+    const Format format = kTypes.contains(x[-1]) ? kTypes.at(x[-1]) : Format::none;
     const bool is_known_order = order == as_is || order == as_is + 1;
     return {is_known_order ? format : Format::none,
             x[-2],

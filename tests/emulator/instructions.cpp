@@ -136,6 +136,20 @@ float from_format(const void* elements, long index, Format format) {
                                 : static_cast<float>(std::bit_cast<_Float16>(bits));
 }
 
+unsigned to_byte(float x, Format format) {
+  const bool is_fnuz = format == Format::fp8_fnuz || format == Format::bf8_fnuz;
+  const uint8_t largest = is_fnuz ? 0x7f : format == Format::fp8 ? 0x7e : 0x7b;
+  const float size = std::abs(x);
+  if (!(size <= from_byte(largest, format))) return is_fnuz ? 0x80 : 0x7f;
+  uint8_t code = 0;
+  for (uint8_t bit = 64; bit > 0; bit /= 2) {
+    if (code + bit <= largest && from_byte(code + bit, format) <= size) code += bit;
+  }
+  const float middle = code < largest ? (from_byte(code, format) + from_byte(code + 1, format)) / 2 : INFINITY;
+  if (size > middle || (size == middle && code % 2 == 1)) ++code;
+  return std::signbit(x) && !(is_fnuz && code == 0) ? code + 0x80 : code;
+}
+
 void execute(Lanes lanes) {
   const auto word_of = [&](size_t lane) { return operand<uint32_t>(lanes[lane % lanes.size()]->a); };
   switch (lanes[0]->instruction) {

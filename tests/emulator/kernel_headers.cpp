@@ -109,6 +109,8 @@ KERNEL(everything, 128, 1) {
   add_splits<Bf16, kProduct, 2, 128>(call, epilogue);
   apply_epilogue<F16, kProduct, 128>(call, epilogue);
   plain_matmul<F16, F16, float, kProduct, 128>(call, epilogue);
+  if constexpr (sizeof(Unit<E4m3>::Element) == 1)
+    transpose_operand<E4m3, Transposition{1, 100, 608, kAlongLines, 0, 128}, 128>(call);
   arrange_weights<Bf16, kScan, 128>(call);
   clear_results<F16, kScan, 8, 128>(call);
   convolve<Bf16, Bf16, kScan, kProduct, ProductTile{64, 64, 32, 2, 2, 1, 1}>(call);

@@ -58,6 +58,9 @@ struct Machine {
   void (*copy)(void* to, const void* from);
   void (*commit)();
   void (*wait)(unsigned groups);
+  // Between floats and the codes of an 8-bit format. One that is too large becomes a NaN.
+  unsigned (*narrow)(float x, Format format);
+  float (*widen)(const void* codes, long index, Format format);
 };
 
 }  // namespace emulator

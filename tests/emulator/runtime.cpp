@@ -247,10 +247,13 @@ void compile_unless_cached(std::string_view image) {
 int load_hollow(void** module, const void* image) {
   Gpu* gpu = state().current;
   const auto* bytes = static_cast<const char*>(image);
-  if (gpu->is_amd() != (std::memcmp(image, ELFMAG, SELFMAG) == 0)) return kInvalidImage;
-  const std::string_view whole(bytes, gpu->is_amd() ? elf_bytes(image) : std::strlen(bytes));
-  if (whole.find(gpu->is_amd() ? "amdhsa--" + gpu->target : ".target sm_") == std::string_view::npos)
+  const bool is_elf = std::memcmp(image, ELFMAG, SELFMAG) == 0,
+             is_cubin = is_elf && static_cast<const Elf64_Ehdr*>(image)->e_machine == EM_CUDA;
+  if (gpu->is_amd() != (is_elf && !is_cubin) || (is_cubin && has_fault("old-cubins"))) return kInvalidImage;
+  const std::string_view whole(bytes, is_elf ? elf_bytes(image) : std::strlen(bytes));
+  if (!is_cubin && whole.find(gpu->is_amd() ? "amdhsa--" + gpu->target : ".target sm_") == std::string_view::npos)
     return kOtherTarget;
+  if (!is_elf && has_fault("jit")) log("jit");
   *module = new Module{nullptr, -1, gpu, whole};
   return kSuccess;
 }

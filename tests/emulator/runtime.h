@@ -17,7 +17,8 @@
 //   masks                     ROCR_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES count
 //   steady-clock              events count work and not time
 //   jit                       a module that is not in CUDA's cache is logged as "jit", and put there
-//   hollow                    it loads real code objects and PTX, and computes nothing
+//   hollow                    it loads real code objects, cubins and PTX, and computes nothing
+//   old-cubins                it then refuses cubins, as a driver older than their ptxas does
 //   For hipblaslt, rocblas and cublaslt:
 //   LIBRARY-wrong, -negatives (only those are wrong), -crash, -hang, -slow-start, -unsteady,
 //   -atomics                  it adds in f32, in an order that changes

@@ -157,7 +157,9 @@ Machine& machine() {
                       [](unsigned long bytes) { return workgroup().dynamic_shared(bytes); },
                       [](void* to, const void* from) { workgroup().copy(to, from); },
                       [] { workgroup().commit(); },
-                      [](unsigned groups) { workgroup().wait(groups); }};
+                      [](unsigned groups) { workgroup().wait(groups); },
+                      to_byte,
+                      from_format};
   return only;
 }
 

@@ -35,5 +35,7 @@ MatrixFaults& matrix_faults();
 void execute(std::span<const Request* const> lanes);
 
 float from_format(const void* elements, long index, Format format);
+// The nearest code of an 8-bit format, or the even one of two.
+unsigned to_byte(float x, Format format);
 
 }  // namespace emulator

@@ -26,6 +26,7 @@ Program products() {
     output("wide", product(input("a", {70, 144}, e5m2), input("b", {144, 48}, e4m3)));
     output("split", product(input("c", {2100, 12}, e4m3).t(), input("d", {9, 2100}, e5m2).t()));
     if (!is_full_run()) return;
+    output("both as they lie", product(input("i", {264, 528}, e4m3), input("j", {40, 528}, e5m2).t()));
     output("whole tiles", product(input("e", {256, 256}, e4m3).t(), input("f", {256, 256}, e4m3).t()));
     output("odd", product(input("g", {33, 132}, e5m2).narrow(1, 1, 131), input("h", {131, 18}, e5m2)));
   });
@@ -50,7 +51,24 @@ TEST_P(Float8Unit, ProductsMatchTheInterpreter) {
     for (const auto& [name, error] : reference.errors_of(session)) EXPECT_LE(error, 1e-6) << name << ", " << method;
   }
   EXPECT_THAT(names, Contains(HasSubstr(" split ")));
-  EXPECT_THAT(names, Not(Contains(HasSubstr("BLAS"))));
+  EXPECT_THAT(names, Not(Contains(HasSubstr("rocBLAS"))));
+}
+
+// Both operands are copied first, since the library takes neither as it lies.
+TEST_P(Float8Unit, TheVendorsLibraryTakesAnyOrder) {
+  const Program program = record_main(
+      [] { output("y", product(input("a", {144, 136}, DType::e5m2).t(), input("b", {144, 20}, DType::e4m3))); });
+  const gpu::GpuInfo info = emulated_gpu(GetParam());
+  const Plan plan = compile(program, gpu::target_named(GetParam()));
+  const auto own = gpu::candidates_for(plan.functions.at("main").launches.at(0), *gpu::target_named(GetParam()).gpu);
+  const auto device = gpu::make_device(info, {.forced_method = static_cast<int>(own.size()) - 1});
+  Session session(plan, *device);
+  EXPECT_THAT(session.facts().methods, Contains(HasSubstr("BLASLt 1")));
+  for (const auto& [name, error] : Reference(program).errors_of(session)) EXPECT_LE(error, 1e-6);
+}
+
+TEST_P(Float8Unit, KernelsHaveEveryCodeAndRoundToTheNearest) {
+  expect_kernels_convert_every_code(*gpu::make_device(emulated_gpu(GetParam()), {}));
 }
 
 TEST_P(Float8Unit, ATunedLayerFollowsEachRecipe) {
@@ -63,12 +81,9 @@ TEST_P(Float8Unit, ATunedLayerFollowsEachRecipe) {
     layer.expect_right(layer.run({scaling, {0}}, *device, device->target()), scaling, 1e-6);
 }
 
-INSTANTIATE_TEST_SUITE_P(Emulated, Float8Unit, testing::Values("gfx942", "gfx950", "gfx1201", "gfx1250", "sm_89"),
+INSTANTIATE_TEST_SUITE_P(Emulated, Float8Unit,
+                         testing::Values("gfx942", "gfx950", "gfx1201", "gfx1250", "sm_89", "sm_90"),
                          [](const auto& test) { return test.param; });
-
-TEST(Float8OnAGpu, KernelsHaveEveryCodeAndRoundToTheNearest) {
-  expect_kernels_convert_every_code(*gpu::make_device(emulated_gpu("gfx1201"), {}));
-}
 
 TEST(Float8OnAGpu, ALayerIsTheSameWithNoUnitForIt) {
   if (!is_full_run()) GTEST_SKIP() << "for a full run";
@@ -86,10 +101,9 @@ TEST(Float8OnAGpu, OnlyTargetsWithAUnitGetEightBitOperands) {
       return matmul != nullptr && is_float8(matmul->operands);
     });
   };
-  for (const char* name : {"gfx942", "gfx950", "gfx1200", "gfx1250", "sm_89", "sm_120"})
+  for (const char* name : {"gfx942", "gfx950", "gfx1200", "gfx1250", "sm_89", "sm_90", "sm_120"})
     EXPECT_TRUE(is_native(name)) << name;
-  for (const char* name : {"gfx90a", "gfx1030", "gfx1100", "sm_86", "sm_90", "sm_100"})
-    EXPECT_FALSE(is_native(name)) << name;
+  for (const char* name : {"gfx90a", "gfx1030", "gfx1100", "sm_86"}) EXPECT_FALSE(is_native(name)) << name;
 }
 
 class CompiledFloat8 : public testing::TestWithParam<std::pair<std::string, std::string>> {};
@@ -125,7 +139,9 @@ TEST_P(CompiledFloat8, EveryTileOfALargeLayerHasItsInstructionAndNoSpills) {
         {compiler_path().parent_path() / "llvm-objdump", "--disassemble-symbols=" + symbol, file}};
     const std::string code = target.gpu->is_amd() ? run_process(disassemble, 60).output : read_file(file);
     if (i < tiles) EXPECT_THAT(code, HasSubstr(instruction)) << kernels[i].text;
-    if (!target.gpu->is_amd()) EXPECT_THAT(code, HasSubstr(i < tiles ? ".version 8.4" : ".version 7.5"));
+    const bool rounds = kernels[i].text.find("round_to_float8") != std::string::npos;
+    if (rounds) EXPECT_THAT(code, HasSubstr(target.gpu->is_amd() ? "8_f32" : "cvt.rn.satfinite")) << kernels[i].text;
+    if (!target.gpu->is_amd()) EXPECT_THAT(code, HasSubstr(i < tiles || rounds ? ".version 8.4" : ".version 7.5"));
   }
   const auto resources = gpu::resources_of(kernels, cached, *target.gpu);
   if (!target.gpu->is_amd() && !resources[0]) GTEST_SKIP() << "ptxas is not installed";
@@ -142,6 +158,7 @@ INSTANTIATE_TEST_SUITE_P(Compiled, CompiledFloat8,
                              {"gfx1201", "v_wmma_f32_16x16x16_fp8_"},
                              {"gfx1250", "v_wmma_f32_16x16x64_fp8_"},
                              {"sm_89", "mma.sync.aligned.m16n8k32"},
+                             {"sm_90", "cvt.rn.f16x2.e4m3x2"},
                              {"sm_120", "mma.sync.aligned.m16n8k32"}}),
                          [](const auto& test) { return test.param.first; });
 

@@ -1,6 +1,9 @@
 // What the real compiler makes of the kernels. Nothing here needs a GPU.
-#include "compiler/plan.h"
 #include "base/environment.h"
+#include "compiler/gpu/codegen.h"
+#include "compiler/gpu/cubins.h"
+#include "compiler/kernel_cache.h"
+#include "device/gpu/stream.h"
 #include "support/emulation.h"
 #include "support/runs.h"
 
@@ -127,6 +130,29 @@ TEST(Modules, AreSmallAndAnEditCompilesOnlyItsOwnKernelsAgain) {
     if (!symbols.contains(kernel["symbol"])) changed.push_back(kernel["name"]);
   }
   EXPECT_THAT(changed, testing::ElementsAre(testing::StartsWith("attention [")));
+}
+
+TEST(Modules, ACubinSparesTheDriverItsWorkUnlessItIsRefusedOrDamaged) {
+  const gpu::GpuInfo info = emulated_gpu("sm_80");
+  const TemporaryDirectory folder;
+  ::unsetenv("SCORIA_CXX");
+  ::setenv("SCORIA_HOME", folder.path().c_str(), 1);
+  ::setenv("EMULATED_GPU_LOG", (folder / "log").c_str(), 1);
+  const Target target = gpu::target_named("sm_80");
+  const KernelSource kernel = gpu::make_kernel("call.h", "  *call.operand<int>(0) = 1;\n", 1, 32, 1);
+  copy_kernels({kernel}, target, 1, folder / "kernels");
+  Path module = find_or_compile({kernel}, target, 1).kernels[0].library;
+  if (gpu::assemble({module}, *target.gpu, 1).empty()) GTEST_SKIP() << "ptxas is not installed";
+  const auto compiles = [&](const char* faults) {
+    ::setenv("EMULATED_GPU_FAULTS", faults, 1);
+    write_file(folder / "log", "", false);
+    gpu::Stream(info).load({kernel});
+    return read_file(folder / "log").starts_with("jit");
+  };
+  EXPECT_FALSE(compiles("hollow jit"));
+  EXPECT_TRUE(compiles("hollow jit old-cubins"));
+  append_to_file(module.replace_extension("sm_80.cubin"), "damage");
+  EXPECT_TRUE(compiles("hollow jit"));
 }
 
 TEST(Targets, AnUnknownOneIsRefused) {

@@ -131,10 +131,7 @@ class GpuKit : public Kit, public testing::WithParamInterface<std::string> {
 };
 
 TEST_P(GpuKit, PassesOnTheEmulator) {
-  // ptxas cannot read an emulated kernel.
-  Environment no_ptxas = emulating(GetParam());
-  no_ptxas.insert({{"PATH", "/nonexistent"}, {"CUDA_HOME", "/nonexistent"}});
-  make(GetParam(), tiny(), no_ptxas);
+  make(GetParam(), tiny(), emulating(GetParam()));
   const ProcessResult result = visit({}, emulating("gfx90a sm_89 " + GetParam()));
   EXPECT_TRUE(result.succeeded()) << result.errors;
   EXPECT_THAT(stages(), ElementsAre("machine passed", "own passed", "self-test passed", "tuned passed",

@@ -56,6 +56,7 @@ EQUAL({dialect}.status_offset, offsetof({prefix}LtMatmulHeuristicResult_t, {stat
 EQUAL(0, offsetof({prefix}LtMatmulHeuristicResult_t, algo))
 EQUAL(kLtWorkspaceLimit, {upper}LT_MATMUL_PREF_MAX_WORKSPACE_BYTES)
 EQUAL(kLtF32, {types}_R_32F) EQUAL(kLtF16, {types}_R_16F) EQUAL(kLtBf16, {types}_R_16BF)
+EQUAL(kLtE4m3, {types}_R_8F_E4M3) EQUAL(kLtE5m2, {types}_R_8F_E5M2)
 """
 
 
@@ -143,7 +144,11 @@ EQUAL(offsetof(NvmlMemory, used), offsetof(nvmlMemory_t, used))
             kNvmlSinceLoad="NVML_VOLATILE_ECC",
         ),
     ),
-    "hipblaslt": ("hipblaslt/hipblaslt.h", lt_checks("kHipblasLt", "hipblas", "HIPBLAS", "HIP", "state")),
+    "hipblaslt": (
+        "hipblaslt/hipblaslt.h",
+        lt_checks("kHipblasLt", "hipblas", "HIPBLAS", "HIP", "state")
+        + equal(kLtE4m3Fnuz="HIP_R_8F_E4M3_FNUZ", kLtE5m2Fnuz="HIP_R_8F_E5M2_FNUZ"),
+    ),
     "cublaslt": (
         "cublasLt.h",
         lt_checks("kCublasLt", "cublas", "CUBLAS", "CUDA", "state")

@@ -80,12 +80,11 @@ TEST_F(JobPlans, ABlockKeepsOnlyItsOwnPositionsOfItsInput) {
 
 TEST_F(JobPlans, EightBitWeightsAreGatheredInOneByte) {
   const std::string more = "--model.n_layers 16 --model.vocab_size 1024 --model.converters float8";
-  const double wide = plan(8, more)["bytes_sent_by_kind"]["all_gather"];
+  const double wide = plan(8, more + " --float8.recipe_name rowwise")["bytes_sent_by_kind"]["all_gather"];
   for (const char* recipe : {"tensorwise", "rowwise"})
     EXPECT_LT(workspace(plan(8, more + " --training.seq_len 16 --float8.recipe_name " + recipe)), 6 * kBlockMb)
         << recipe;
-  EXPECT_NEAR(plan(8, more + " --float8.enable_fsdp_float8_all_gather")["bytes_sent_by_kind"]["all_gather"], wide / 4,
-              wide / 100);
+  EXPECT_NEAR(plan(8, more)["bytes_sent_by_kind"]["all_gather"], wide / 4, wide / 100);
 }
 
 TEST_F(JobPlans, ExchangesAreUnderWayDuringTheWork) {

@@ -50,7 +50,8 @@ gpu::GpuInfo emulated_gpu(const std::string& target) {
   // The drivers are started once, so they are told of every target.
   std::vector<std::string> targets = emulated_targets();
   if (std::ranges::count(targets, "gfx942") == 0) targets.emplace_back("gfx942");
-  for (const auto& [name, value] : emulating(fmt::format("{} sm_89 gfx1201,megabytes=65536", fmt::join(targets, " "))))
+  for (const auto& [name, value] :
+       emulating(fmt::format("{} sm_89 sm_90 gfx1201,megabytes=65536", fmt::join(targets, " "))))
     ::setenv(name.c_str(), value.c_str(), 1);
   const std::vector<gpu::GpuInfo> gpus = gpu::survey_gpus().gpus;
   for (const gpu::GpuInfo& gpu : std::views::reverse(gpus)) {

@@ -30,7 +30,7 @@ Environment emulating(const std::string& gpus, const std::string& faults = "");
 Environment on_real_gpus();
 Command with(Command command, const Environment& environment);
 
-// One of emulated_targets(), gfx942 or sm_89, in this process.
+// One of emulated_targets(), gfx942, sm_89 or sm_90, in this process.
 gpu::GpuInfo emulated_gpu(const std::string& target);
 
 }  // namespace scoria

@@ -63,14 +63,14 @@ Target target_named(const std::string& name) {
   } else if (name.starts_with("sm_") && is_made_of(name.substr(3), "0123456789", 2, 3)) {
     const int version = std::stoi(name.substr(3));
     if (version < 70) refuse("{}: NVIDIA GPUs before sm_70 are not supported", name);
-    // From sm_90 to sm_110, ptxas widens mma.sync's 8-bit operands to f16 at every use. Emulation does that once.
-    const bool has_float8 = version == 89 || version >= 120;
-    const Family ampere{
-        .name = "ampere", .has_matrix_unit = true, .has_float8_matrix_unit = has_float8, .has_tf32_matrix_unit = true};
+    const Family ampere{.name = "ampere",
+                        .has_matrix_unit = true,
+                        .has_float8_matrix_unit = version >= 89,
+                        .has_tf32_matrix_unit = true};
     target.gpu = {name, version >= 80 ? ampere : Family{"ptx_fma"}, 32, 84};
     target.gpu->shared_bytes = nvidia_shared_kilobytes(version) << 10;
     target.gpu->has_async_copy = version >= 80;
-    // The driver compiles PTX for any later GPU, and only 8-bit products use anything newer than sm_80.
+    // The driver compiles PTX for any later GPU, and only 8-bit floats use anything newer than sm_80.
     target.compiler_flags = {"-x",
                              "cuda",
                              "-O3",
@@ -90,9 +90,20 @@ Target target_named(const std::string& name) {
   return target;
 }
 
+bool widens_float8(const Architecture& gpu) {
+  return !gpu.is_amd() && std::stoi(gpu.name.substr(3)) >= 90 && std::stoi(gpu.name.substr(3)) < 120;
+}
+
+bool needs_float8_ptx(const KernelSource& kernel, const Target& target) {
+  if (!target.gpu || target.gpu->is_amd() || !target.gpu->family.has_float8_matrix_unit) return false;
+  return std::ranges::any_of(std::array{"round_to_float8<", "matmul<E4m3", "matmul<E5m2"},
+                             [&](const char* use) { return kernel.text.find(use) != std::string::npos; });
+}
+
 Target with_float8_ptx(Target target) {
   for (std::string& flag : target.compiler_flags) {
-    if (flag.starts_with("--cuda-gpu-arch=")) flag = "--cuda-gpu-arch=sm_89";
+    if (flag.starts_with("--cuda-gpu-arch="))
+      flag = fmt::format("--cuda-gpu-arch=sm_{}", widens_float8(*target.gpu) ? 90 : 89);
     if (flag.starts_with("--cuda-feature=")) flag = "--cuda-feature=+ptx84";
   }
   return target;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/gpu/library_product.h"
+
 namespace scoria::gpu {
 
 std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& gpu) {
@@ -18,7 +20,8 @@ std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& 
 }
 
 int64_t scratch_bytes(const Launch& launch, const Architecture& gpu) {
-  return std::ranges::max(candidates_for(launch, gpu), {}, &Candidate::scratch_bytes).scratch_bytes;
+  const int64_t of_own = std::ranges::max(candidates_for(launch, gpu), {}, &Candidate::scratch_bytes).scratch_bytes;
+  return std::holds_alternative<MatmulOp>(launch.op) ? std::max(of_own, library_product(launch).scratch_bytes) : of_own;
 }
 
 }  // namespace scoria::gpu

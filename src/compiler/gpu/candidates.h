@@ -25,11 +25,8 @@ constexpr std::string_view kPlainCandidate = "plain";
 
 // The best guess comes first. The last is the plain one: slow, simple, and the others' reference.
 std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& gpu);
-// Enough for any of them.
+// Enough for any of them, and for a vendor's library.
 int64_t scratch_bytes(const Launch& launch, const Architecture& gpu);
-
-// Runs a matmul's epilogue on a product that is already in memory.
-KernelSource epilogue_kernel(const Launch& launch);
 
 // For candidates_for.
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);

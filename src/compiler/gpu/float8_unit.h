@@ -7,10 +7,10 @@
 
 namespace scoria::gpu {
 
-// Such a kernel's first line.
-constexpr std::string_view kNeedsFloat8Ptx = "  // Needs sm_89 and PTX 8.4.\n";
+// Whether our kernels multiply 8-bit floats as f16 there, so that only the vendor's library gains from them.
+bool widens_float8(const Architecture& gpu);
 
-inline bool needs_float8_ptx(const KernelSource& kernel) { return kernel.text.starts_with(kNeedsFloat8Ptx); }
+bool needs_float8_ptx(const KernelSource& kernel, const Target& target);
 Target with_float8_ptx(Target target);
 
 }  // namespace scoria::gpu

@@ -4,12 +4,16 @@
 
 #include "compiler/gpu/candidates.h"
 #include "compiler/gpu/codegen.h"
-#include "compiler/gpu/float8_unit.h"
+#include "compiler/gpu/library_product.h"
 #include "compiler/gpu/product_tiles.h"
 #include "compiler/gpu/writer.h"
+#include "compiler/memory.h"
 
 namespace scoria::gpu {
 namespace {
+
+// Of 8-bit operands that are copied for a vendor's library: the bytes that it wants their lines aligned to, and a tile.
+constexpr int64_t kLibraryAlignment = 16, kCopiedTile = 128;
 
 // Of A, B and C.
 std::string types_text(const MatmulOp& op) {
@@ -72,7 +76,6 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
                          tile.waves_m * tile.waves_n * gpu.wave, fmt::format("TileOrder<{}>::renumbered", shapes));
   kernel.waves = 2;
   kernel.shared_bytes = tile.shared_bytes;
-  if (is_float8(op.operands) && !gpu.is_amd()) kernel.text.insert(0, kNeedsFloat8Ptx);
   if (splits == 1) {
     result.stages = {{"", std::move(kernel), launch.flops, launch.bytes_moved}};
     return result;
@@ -111,10 +114,33 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
   return candidates;
 }
 
-KernelSource epilogue_kernel(const Launch& launch) {
+LibraryProduct library_product(const Launch& launch) {
   const auto& op = std::get<MatmulOp>(launch.op);
-  return flat_kernel(fmt::format("apply_epilogue<{}, {}, {}>", stored_type(op.output), product_text(op), kFlatThreads),
-                     op, launch);
+  LibraryProduct result{op};
+  if (!op.epilogue.empty()) {
+    result.after = {flat_kernel(
+        fmt::format("apply_epilogue<{}, {}, {}>", stored_type(op.output), product_text(op), kFlatThreads), op, launch)};
+  }
+  if (!is_float8(op.operands) || op.batch > 1 || op.k % kLibraryAlignment != 0) return result;
+  const Sources sources = sources_of(op);
+  for (const int operand : {0, 1}) {
+    const Source& source = operand == 0 ? sources.a : sources.b;
+    if (!source.is_transposed()) continue;
+    const int64_t lines = operand == 0 ? op.m : op.n;
+    const std::string body = fmt::format(
+        "  transpose_operand<E4m3, Transposition{{.operand = {}, .lines = {}, .depth = {}, .source = {}, .offset = {}, "
+        ".tile = {}}}, {}>(call);\n",
+        operand, lines, op.k, source_text(source, lines % kCopiedTile != 0, op.k % kCopiedTile != 0),
+        result.scratch_bytes, kCopiedTile, kFlatThreads);
+    result.before.push_back(make_kernel("transposition.h", body,
+                                        ceil_div(lines, kCopiedTile) * ceil_div(op.k, kCopiedTile), kFlatThreads,
+                                        entries_of(launch)));
+    result.copies.at(operand) = result.scratch_bytes;
+    result.scratch_bytes += round_up(lines * op.k, kGpuAlignment);
+    if (operand == 0) result.op.a = {.row = op.k, .column = 1, .alignment = kLibraryAlignment};
+    if (operand == 1) result.op.b = {.row = 1, .column = op.k, .alignment = kLibraryAlignment};
+  }
+  return result;
 }
 
 }  // namespace scoria::gpu

@@ -4,6 +4,7 @@
 #include <array>
 #include <numeric>
 
+#include "compiler/gpu/float8_unit.h"
 #include "compiler/gpu/writer.h"
 
 namespace scoria::gpu {
@@ -39,8 +40,10 @@ std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, bool transposes, const
     return with_ring({m, n, bytes / size_of(op.operands), waves_m, 2, MainLoop::multistage}, bytes, bytes == 64 ? 4 : 3,
                      groups, gpu);
   };
-  // ldmatrix transposes no bytes, so they go through registers, of which a large tile has none to spare.
-  if (is_float8(op.operands) && transposes) return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
+  // ldmatrix transposes no bytes, so they go through registers. A large tile has none to spare for that, or for
+  // widening.
+  if (is_float8(op.operands) && (transposes || widens_float8(gpu)))
+    return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
   const auto deepest = [&](int64_t lines, int groups) {
     return !is_float8(op.operands) && 3 * lines * 128 * groups <= gpu.shared_bytes ? 128 : 64;
   };
@@ -61,11 +64,6 @@ std::vector<ProductTile> cdna_tiles(const MatmulOp& op, const Sources& sources, 
     if (is_crowded(sources.a) || is_crowded(sources.b)) tile.staggers = std::min(kChannels, ceil_div(op.k, k));
   }
   return tiles;
-}
-
-std::string source_text(const Source& x, bool ragged_lines, bool ragged_depth) {
-  return fmt::format("{{.line = {}, .depth = {}, .vector = {}, .ragged_lines = {}, .ragged_depth = {}}}", x.line,
-                     x.depth, x.vector, ragged_lines, ragged_depth);
 }
 
 }  // namespace
@@ -138,6 +136,11 @@ TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances
 
 std::string name_of(const ProductTile& tile) {
   return fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, facts_of(tile).name);
+}
+
+std::string source_text(const Source& x, bool ragged_lines, bool ragged_depth) {
+  return fmt::format("{{.line = {}, .depth = {}, .vector = {}, .ragged_lines = {}, .ragged_depth = {}}}", x.line,
+                     x.depth, x.vector, ragged_lines, ragged_depth);
 }
 
 std::string product_text(const MatmulOp& op, const Sources& sources, const ProductTile& tile) {

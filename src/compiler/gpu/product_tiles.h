@@ -55,7 +55,9 @@ TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances
 
 // "tile 256x128x64 multistage".
 std::string name_of(const ProductTile& tile);
-// As template arguments of a kernel. Without a tile, nothing is ragged.
+// As template arguments of a kernel.
+std::string source_text(const Source& x, bool ragged_lines, bool ragged_depth);
+// Without a tile, nothing is ragged.
 std::string product_text(const MatmulOp& op, const Sources& sources, const ProductTile& tile = {1, 1, 1, 1, 1});
 std::string tile_text(const TileChoice& choice, int instances);
 

@@ -5,11 +5,11 @@
 #include <cstring>
 #include <sstream>
 
-#include "base/environment.h"
 #include "base/error.h"
+#include "base/host.h"
 #include "base/json.h"
 #include "base/limits.h"
-#include "fleet/process.h"
+#include "compiler/gpu/cubins.h"
 
 namespace scoria::gpu {
 namespace {
@@ -94,16 +94,10 @@ BySymbol of_code_object(const Path& file) {
   fail("{}: cannot read the code object: {}", file.string(), fault);
 }
 
-BySymbol of_ptx(const Path& file, const Architecture& gpu) {
-  const std::optional<Path> ptxas =
-      find_program("ptxas", {Path(environment_variable("CUDA_HOME").value_or("/usr/local/cuda")) / "bin"});
-  if (!ptxas) return {};
-  const ProcessResult report =
-      run_process({{*ptxas, "-v", "--gpu-name", gpu.name, "--output-file", "/dev/null", file}}, 900);
-  if (!report.succeeded()) fail("ptxas {}: {}", report.ending(), report.errors.substr(0, 2000));
+BySymbol of_report(const std::string& report) {
   BySymbol result;
   Resources* current = nullptr;
-  std::istringstream lines(report.errors + report.output);
+  std::istringstream lines(report);
   for (std::string line; std::getline(lines, line);) {
     const auto number_before = [&](const char* words) -> int64_t {
       const size_t end = line.find(words);
@@ -150,12 +144,18 @@ int64_t occupancy(const Resources& used, int threads, const Architecture& gpu) {
 
 std::vector<std::optional<Resources>> resources_of(const std::vector<KernelSource>& kernels,
                                                    const CachedKernels& cached, const Architecture& gpu) {
+  std::set<Path> files;
+  for (const CachedKernel& kernel : cached.kernels) files.insert(kernel.library);
   std::map<Path, BySymbol> libraries;
+  if (gpu.is_amd()) {
+    for (const Path& file : files) libraries[file] = of_code_object(file);
+  } else {
+    for (const auto& [file, assembly] : assemble(files, gpu, usable_cpus()))
+      libraries[file] = of_report(assembly.report);
+  }
   std::vector<std::optional<Resources>> result(kernels.size());
   for (size_t i = 0; i < kernels.size(); ++i) {
     const auto& [library, symbol] = cached.kernels[i];
-    if (!libraries.contains(library))
-      libraries[library] = gpu.is_amd() ? of_code_object(library) : of_ptx(library, gpu);
     if (!libraries[library].contains(symbol)) continue;
     result[i] = libraries[library][symbol];
     result[i]->shared_bytes += dynamic_shared_bytes(kernels[i], gpu);

@@ -72,7 +72,17 @@ class LtLibrary final : public Binding {
   LtLibrary(const std::string& name, const Path& file, Stream& stream, const LtDialect& dialect)
       : Binding(name, file, kLtAlgorithms, stream), dialect_(dialect) {}
 
+  bool takes_float8() const override { return true; }
+
  private:
+  bool halves_float8() const { return stream_.info().architecture == "gfx942"; }
+
+  int type_of(DType dtype) const {
+    if (dtype == DType::e4m3) return halves_float8() ? kLtE4m3Fnuz : kLtE4m3;
+    if (dtype == DType::e5m2) return halves_float8() ? kLtE5m2Fnuz : kLtE5m2;
+    return dtype == DType::bf16 ? kLtBf16 : dtype == DType::f16 ? kLtF16 : kLtF32;
+  }
+
   Owned open(const Module& module) override {
 #define SCORIA_BIND_LT(name, ...) module.bind(name, dialect_.prefix + std::string(#name));
     SCORIA_LT_CALLS(SCORIA_BIND_LT)
@@ -85,8 +95,7 @@ class LtLibrary final : public Binding {
   }
 
   Owned layout(const Stored& x, DType dtype, int64_t batch) const {
-    const int type = dtype == DType::bf16 ? kLtBf16 : dtype == DType::f16 ? kLtF16 : kLtF32;
-    Owned result = make(MatrixLayoutCreate, MatrixLayoutDestroy, type, x.rows, x.columns, x.leading);
+    Owned result = make(MatrixLayoutCreate, MatrixLayoutDestroy, type_of(dtype), x.rows, x.columns, x.leading);
     if (batch > 1) set(MatrixLayoutSetAttribute, result, dialect_.batch_count, static_cast<int32_t>(batch));
     if (batch > 1) set(MatrixLayoutSetAttribute, result, dialect_.batch_stride, x.batch_stride);
     return result;
@@ -109,7 +118,8 @@ class LtLibrary final : public Binding {
         first.is_transposed ? dialect_.transposed : dialect_.as_is);
     set(MatmulDescSetAttribute, product, dialect_.transpose_b,
         second.is_transposed ? dialect_.transposed : dialect_.as_is);
-    const Owned of_b = layout(first, op.operands, op.batch), of_a = layout(second, op.operands, op.batch);
+    const Owned of_b = layout(first, is_float8(op.operands) ? op.right_float8 : op.operands, op.batch),
+                of_a = layout(second, op.operands, op.batch);
     const Owned of_c = layout({op.n, op.m, op.n, op.m * op.n, false}, op.output, op.batch);
     // Twice the room, should a release's results have grown.
     std::vector<char> results(2 * kLtAlgorithms * dialect_.result_bytes);
@@ -119,8 +129,8 @@ class LtLibrary final : public Binding {
     const size_t chosen = algorithm * dialect_.result_bytes;
     std::memcpy(&status, &results[chosen + dialect_.status_offset], sizeof(status));
     if (outcome != 0 || algorithm >= found || status != 0) return {};
-    return [=, this, beta = op.accumulate ? 1.0F : 0.0F](const void* a, const void* b, void* c) {
-      const float alpha = 1;
+    const float alpha = is_float8(op.operands) && halves_float8() ? 4 : 1, beta = op.accumulate ? 1 : 0;
+    return [=, this](const void* a, const void* b, void* c) {
       check(Matmul(handle_.get(), product.get(), &alpha, b, of_b.get(), a, of_a.get(), &beta, c, of_c.get(), c,
                    of_c.get(), &results[chosen], workspace_.get(), kWorkspaceBytes, stream_.handle()));
     };
@@ -191,13 +201,16 @@ GemmLibraries find_gemm_libraries(Stream& stream) {
 }
 
 bool suits_gemm(const MatmulOp& op) {
-  if (is_float8(op.operands)) return false;
   const auto a = stored(op.m, op.k, op.a), b = stored(op.k, op.n, op.b);
   const auto is_aligned = [&](const MatrixLayout& x) {
     return x.alignment * size_of(op.operands) % kAlignmentBytes == 0;
   };
-  return a && b && is_aligned(op.a) && is_aligned(op.b) &&
-         std::max({op.batch, op.m, op.n, op.k, a->leading, b->leading}) <= INT32_MAX;
+  if (!a || !b || !is_aligned(op.a) || !is_aligned(op.b)) return false;
+  // cuBLASLt's conditions, which are also those of hipBLASLt's tuned kernels.
+  const int64_t all_strides = a->leading | b->leading | op.k | op.n * size_of(op.output);
+  if (is_float8(op.operands) && (a->is_transposed || !b->is_transposed || all_strides % kAlignmentBytes != 0))
+    return false;
+  return std::max({op.batch, op.m, op.n, op.k, a->leading, b->leading}) <= INT32_MAX;
 }
 
 }  // namespace scoria::gpu

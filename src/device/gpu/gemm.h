@@ -20,6 +20,7 @@ class GemmLibrary {
   // How many of its suggestions are tried.
   int algorithms() const { return algorithms_; }
 
+  virtual bool takes_float8() const { return false; }
   // Empty if it has no such algorithm for the operation. The result must not outlive this.
   virtual Gemm prepare(const MatmulOp& op, int algorithm) = 0;
 

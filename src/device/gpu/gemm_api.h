@@ -53,7 +53,9 @@ struct LtDialect {
 constexpr LtDialect kHipblasLt{"hipblasLt", 2, 6, 0, 1, 111, 112, 0, 1, 56, 32};
 constexpr LtDialect kCublasLt{"cublasLt", 68, 77, 3, 4, 0, 1, 5, 6, 96, 72};
 
-constexpr int kLtF32 = 0, kLtF16 = 2, kLtBf16 = 14;
+constexpr int kLtF32 = 0, kLtF16 = 2, kLtBf16 = 14, kLtE4m3 = 28, kLtE5m2 = 29;
+// gfx942's own 8-bit floats, which read our codes as half their value.
+constexpr int kLtE4m3Fnuz = 1000, kLtE5m2Fnuz = 1001;
 constexpr int kLtWorkspaceLimit = 1;
 // cuBLASLt's further preferences.
 constexpr int kLtReductions = 3, kLtReduceInF32 = 2, kLtAlignmentA = 5, kLtAlignmentB = 6;

@@ -6,7 +6,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "compiler/gpu/candidates.h"
+#include "compiler/gpu/library_product.h"
 #include "compiler/parallel/collectives.h"
 #include "device/agreement.h"
 #include "device/gpu/arena.h"
@@ -152,7 +152,7 @@ class GpuPlan final : public LoadedPlan {
       const Method& wanted = methods[number < std::ssize(methods) ? number : 0];
       if (device_.options.is_trial) marks_.try_emplace(wanted.library, wanted.library, stream_.info());
       const bool applies =
-          wanted.library == nullptr || wanted.library->prepare(std::get<MatmulOp>(launch->op), wanted.algorithm);
+          wanted.library == nullptr || wanted.library->prepare(library_product(*launch).op, wanted.algorithm);
       choices.push_back({applies ? wanted : methods[0]});
       kernels.insert(kernels.end(), choices.back().method.kernels.begin(), choices.back().method.kernels.end());
     }
@@ -232,8 +232,8 @@ std::vector<KernelSource> kernels_to_run(const Plan& plan, const Target& target,
       if (takes_all || &method == &methods.front() || &method == &methods.back())
         kernels.insert(kernels.end(), method.kernels.begin(), method.kernels.end());
     }
-    const auto* matmul = std::get_if<MatmulOp>(&launch->op);
-    if (takes_all && matmul != nullptr && !matmul->epilogue.empty()) kernels.push_back(epilogue_kernel(*launch));
+    if (takes_all && std::holds_alternative<MatmulOp>(launch->op))
+      std::ranges::move(kernels_round_library(*launch), std::back_inserter(kernels));
   }
   return kernels;
 }

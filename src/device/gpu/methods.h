@@ -4,7 +4,7 @@
 
 namespace scoria::gpu {
 
-// One way to run a library operation: a vendor's GEMM, if any, and then our kernels.
+// One way to run a library operation: our kernels, and among them a vendor's GEMM, if any.
 struct Method {
   std::string name;
   std::vector<KernelSource> kernels;
@@ -15,6 +15,9 @@ struct Method {
 
 // The best guess comes first, and the plain one last.
 std::vector<Method> methods_for(const Launch& launch, const Target& target, const GemmLibraries& libraries);
+
+// Of a matmul's launch: those that run before a vendor's GEMM, and then those that run after it.
+std::vector<KernelSource> kernels_round_library(const Launch& launch);
 
 // What the launch's kernels read their operands and constants from.
 std::vector<int64_t> table_of(const Launch& launch);

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/text.h"
+#include "compiler/gpu/cubins.h"
 #include "compiler/kernel_cache.h"
 #include "compiler/toolchain.h"
 
@@ -169,16 +170,24 @@ void Stream::pace() {
   wait_for(pace_markers_[(turn + 1) % 2]);
 }
 
+// A runtime may read the image again later, so it lives as long as the module.
+Owned Stream::load_image(std::string bytes) const {
+  const auto image = std::make_shared<std::string>(std::move(bytes));
+  const Owned module = make([&](Handle* made) { return driver_.load_module(made, image->c_str()); },
+                            driver_.release_module, "load kernels for " + target_.name);
+  return {std::make_shared<std::pair<std::shared_ptr<std::string>, Owned>>(image, module), module.get()};
+}
+
 Handle Stream::module_of(const Path& library) {
-  if (!modules_.contains(library)) {
-    // A runtime may read the image again later, so it lives as long as the module.
-    const auto image = std::make_shared<std::string>(read_file(library));
-    const Owned module = make([&](Handle* made) { return driver_.load_module(made, image->c_str()); },
-                              driver_.release_module, "load kernels for " + target_.name);
-    modules_[library] =
-        Owned(std::make_shared<std::pair<std::shared_ptr<std::string>, Owned>>(image, module), module.get());
+  Owned& module = modules_[library];
+  if (std::optional<std::string> cubin = module ? std::nullopt : cubin_beside(library, *target_.gpu)) {
+    try {
+      module = load_image(std::move(*cubin));
+    } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): a driver older than that ptxas still takes the PTX.
+    }
   }
-  return modules_[library].get();
+  if (!module) module = load_image(read_file(library));
+  return module.get();
 }
 
 std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels) {

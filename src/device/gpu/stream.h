@@ -101,6 +101,7 @@ class Stream {
   Owned new_stream(int priority) const;
   bool is_ready(int status) const;
   char* stage(int64_t bytes);
+  Owned load_image(std::string bytes) const;
   Handle module_of(const Path& library);
 
   GpuInfo info_;
