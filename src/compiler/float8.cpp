@@ -49,13 +49,7 @@ class Quantizer {
   Function run() {
     std::map<NodeId, LinearProduct> products = find_linear_products(function_);
     std::erase_if(products, [&](const auto& entry) { return !is_chosen(entry.second); });
-    for (const auto& [id, product] : products) {
-      if (treatment_of(product, product.flowing, options_.scaling).dtype != DType::e5m2) continue;
-      NodeId gradient = function_.nodes[id].inputs[product.flowing];
-      while (function_.nodes[gradient].op == Op::permute || function_.nodes[gradient].op == Op::reshape)
-        gradient = function_.nodes[gradient].inputs[0];
-      waiting_gradients_[function_.nodes[id].origin.block].insert(gradient);
-    }
+    find_gradients(products);
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const auto found = products.find(id);
       out_[id] = found != products.end() ? multiply(id, found->second) : out_.keep(id);
@@ -67,6 +61,22 @@ class Quantizer {
   bool is_chosen(const LinearProduct& product) const {
     const bool stays_wide = options_.scaling == Scaling::rowwise_with_gw_hp && product.kind == Kind::weight_gradient;
     return options_.weights.contains(product.weight) && !stays_wide;
+  }
+
+  void find_gradients(const std::map<NodeId, LinearProduct>& products) {
+    for (const auto& [id, product] : products) {
+      if (treatment_of(product, product.flowing, options_.scaling).dtype != DType::e5m2) continue;
+      NodeId gradient = function_.nodes[id].inputs[product.flowing];
+      while (function_.nodes[gradient].op == Op::permute || function_.nodes[gradient].op == Op::reshape)
+        gradient = function_.nodes[gradient].inputs[0];
+      waiting_gradients_[function_.nodes[id].origin.block].insert(gradient);
+    }
+    for (const Node& node : function_.nodes) {
+      const bool can_move = is_elementwise(node.op) || is_view(node.op) || node.op == Op::constant;
+      NodeId last = can_move ? kNoNode : static_cast<NodeId>(last_needed_.size());
+      for (const NodeId input : node.inputs) last = std::max(last, last_needed_[input]);
+      last_needed_.push_back(last);
+    }
   }
 
   NodeId multiply(NodeId id, const LinearProduct& product) {
@@ -94,14 +104,17 @@ class Quantizer {
     return times(times(sums, units[0]), units[1]);
   }
 
-  // Gradients that come from one kernel, as a gated layer's two do, would each have it run twice: for the maximum, and
-  // for the cast. So all of the block's that exist by now go through each step together. The kernel that makes them
-  // then takes all the maxima, and one more makes all the casts. `simplify` merges what a later step repeats of an
-  // earlier.
+  // Gradients that are made from the same tensors, as a gated layer's two are, would each read those twice: for the
+  // maximum, and for the cast. So all of the block's that can be made by now go through each step together. One kernel
+  // then makes them and takes their maxima, and one more casts them. `simplify` merges what this repeats.
   void quantize_gradients_before(NodeId product, const Treatment& treatment) {
     std::set<NodeId>& waiting = waiting_gradients_[function_.nodes[product].origin.block];
-    const std::vector<NodeId> ready(waiting.begin(), waiting.lower_bound(product));
-    waiting.erase(waiting.begin(), waiting.lower_bound(product));
+    std::vector<NodeId> ready;
+    std::ranges::copy_if(waiting, std::back_inserter(ready), [&](NodeId id) { return last_needed_[id] < product; });
+    for (const NodeId gradient : ready) {
+      waiting.erase(gradient);
+      keep_early(gradient);
+    }
     for (const bool takes_all_axes : {false, true}) {
       for (const NodeId gradient : ready) {
         Dims axes(takes_all_axes ? function_.nodes[gradient].rank() : 1);
@@ -110,6 +123,12 @@ class Quantizer {
       }
     }
     for (const NodeId gradient : ready) quantize_below_views(gradient, {}, treatment);
+  }
+
+  void keep_early(NodeId id) {
+    if (out_[id] != kNoNode) return;
+    for (const NodeId input : function_.nodes[id].inputs) keep_early(input);
+    out_.keep(id);
   }
 
   // All products then read one copy, each through its own strides. `summed` are the axes of the old node's lines.
@@ -197,6 +216,7 @@ class Quantizer {
   Rewriter out_;
   std::map<std::tuple<NodeId, Dims, DType, bool>, Quantized> known_;
   std::map<int32_t, std::set<NodeId>> waiting_gradients_;  // By block: those that get one scale, and have none yet.
+  std::vector<NodeId> last_needed_;  // For each node, the last that it depends on and that is not element-wise.
 };
 
 }  // namespace

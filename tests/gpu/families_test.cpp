@@ -66,14 +66,14 @@ TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
   EXPECT_EQ(self_test("generated", emulating(GetParam())).size(), 1);
 }
 
-// Up to four tiles, three of a vendor's algorithms, rocBLAS and the plain kernel.
+// Up to seven tiles, three of a vendor's algorithms, rocBLAS and the plain kernel.
 TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
   // Compiling takes most of a minute a family, and the tests above have run each one's kernels.
   if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = emulating(GetParam());
   std::vector<std::string> methods;
   const int plain_method = GetParam().starts_with("gfx") ? 8 : 7;
-  for (int method = 0; method < 9; method += kIsSanitized ? plain_method : 1) {
+  for (int method = 0; method < (kIsSanitized ? 9 : 12); method += kIsSanitized ? plain_method : 1) {
     environment["SCORIA_GPU_METHOD"] = std::to_string(method);
     std::ranges::copy(methods_in(self_test(method == 0 ? "training" : "training-bf16", environment)),
                       std::back_inserter(methods));

@@ -56,6 +56,7 @@ TEST_P(Float8Unit, ProductsMatchTheInterpreter) {
 
 // Both operands are copied first, since the library takes neither as it lies.
 TEST_P(Float8Unit, TheVendorsLibraryTakesAnyOrder) {
+  if (!is_full_run() && GetParam() != "gfx942" && GetParam() != "sm_90") GTEST_SKIP() << "for a full run";
   const Program program = record_main(
       [] { output("y", product(input("a", {144, 136}, DType::e5m2).t(), input("b", {144, 20}, DType::e4m3))); });
   const gpu::GpuInfo info = emulated_gpu(GetParam());
@@ -68,6 +69,7 @@ TEST_P(Float8Unit, TheVendorsLibraryTakesAnyOrder) {
 }
 
 TEST_P(Float8Unit, KernelsHaveEveryCodeAndRoundToTheNearest) {
+  if (!is_full_run() && GetParam() != "gfx942" && GetParam() != "sm_89") GTEST_SKIP() << "for a full run";
   expect_kernels_convert_every_code(*gpu::make_device(emulated_gpu(GetParam()), {}));
 }
 

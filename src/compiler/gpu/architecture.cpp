@@ -90,10 +90,6 @@ Target target_named(const std::string& name) {
   return target;
 }
 
-bool widens_float8(const Architecture& gpu) {
-  return !gpu.is_amd() && std::stoi(gpu.name.substr(3)) >= 90 && std::stoi(gpu.name.substr(3)) < 120;
-}
-
 bool needs_float8_ptx(const KernelSource& kernel, const Target& target) {
   if (!target.gpu || target.gpu->is_amd() || !target.gpu->family.has_float8_matrix_unit) return false;
   return std::ranges::any_of(std::array{"round_to_float8<", "matmul<E4m3", "matmul<E5m2"},
@@ -101,9 +97,11 @@ bool needs_float8_ptx(const KernelSource& kernel, const Target& target) {
 }
 
 Target with_float8_ptx(Target target) {
+  // See kernels/nvidia/ampere.h.
+  const int version = std::stoi(target.name.substr(3));
+  const bool widens = version >= 90 && version < 120;
   for (std::string& flag : target.compiler_flags) {
-    if (flag.starts_with("--cuda-gpu-arch="))
-      flag = fmt::format("--cuda-gpu-arch=sm_{}", widens_float8(*target.gpu) ? 90 : 89);
+    if (flag.starts_with("--cuda-gpu-arch=")) flag = fmt::format("--cuda-gpu-arch=sm_{}", widens ? 90 : 89);
     if (flag.starts_with("--cuda-feature=")) flag = "--cuda-feature=+ptx84";
   }
   return target;

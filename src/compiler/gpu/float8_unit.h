@@ -7,9 +7,6 @@
 
 namespace scoria::gpu {
 
-// Whether our kernels multiply 8-bit floats as f16 there, so that only the vendor's library gains from them.
-bool widens_float8(const Architecture& gpu);
-
 bool needs_float8_ptx(const KernelSource& kernel, const Target& target);
 Target with_float8_ptx(Target target);
 

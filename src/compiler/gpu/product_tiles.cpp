@@ -4,7 +4,6 @@
 #include <array>
 #include <numeric>
 
-#include "compiler/gpu/float8_unit.h"
 #include "compiler/gpu/writer.h"
 
 namespace scoria::gpu {
@@ -35,17 +34,15 @@ ProductTile with_ring(ProductTile tile, int64_t stage_bytes, int most_stages, in
 }
 
 // Written out round its ring, a loop of more stages than these would outgrow the instruction cache.
-std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, bool transposes, const Architecture& gpu) {
+std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, const Architecture& gpu) {
   const auto tile = [&](int64_t m, int64_t n, int waves_m, int64_t bytes, int groups) {
     return with_ring({m, n, bytes / size_of(op.operands), waves_m, 2, MainLoop::multistage}, bytes, bytes == 64 ? 4 : 3,
                      groups, gpu);
   };
-  // ldmatrix transposes no bytes, so they go through registers. A large tile has none to spare for that, or for
-  // widening.
-  if (is_float8(op.operands) && (transposes || widens_float8(gpu)))
-    return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
+  // 8-bit floats take more registers: for a second level of sums or for widening, and to be transposed.
+  if (is_float8(op.operands)) return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
   const auto deepest = [&](int64_t lines, int groups) {
-    return !is_float8(op.operands) && 3 * lines * 128 * groups <= gpu.shared_bytes ? 128 : 64;
+    return 3 * lines * 128 * groups <= gpu.shared_bytes ? 128 : 64;
   };
   return {tile(256, 128, 4, deepest(384, 1), 1), tile(128, 128, 2, deepest(256, 2), 2), tile(64, 64, 2, 128, 2)};
 }
@@ -98,8 +95,7 @@ std::vector<ProductTile> native_tiles(const MatmulOp& op, const Sources& sources
   }
   if (std::min(a.vector, b.vector) * size_of(op.operands) < 16) return {};
   if (gpu.family.name == "cdna") return cdna_tiles(op, sources, gpu);
-  return gpu.has_async_copy ? nvidia_tiles(op, a.is_transposed() || b.is_transposed(), gpu)
-                            : std::vector<ProductTile>();
+  return gpu.has_async_copy ? nvidia_tiles(op, gpu) : std::vector<ProductTile>();
 }
 
 int64_t tiles_of(const MatmulOp& op, const ProductTile& tile) {
