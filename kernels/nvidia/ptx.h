@@ -5,8 +5,10 @@
 #include "common/call.h"
 
 #ifdef __CUDA__
+// Unless it is told that one workgroup on a multiprocessor will do, ptxas spills a little to make room for another. A
+// kernel that states its `waves` has chosen its tiles to fit, so it is told that.
 #define KERNEL(name, threads, waves) \
-  extern "C" __attribute__((global, launch_bounds(threads))) void name KERNEL_PARAMETERS
+  extern "C" __attribute__((global, launch_bounds(threads, (waves) > 1 ? 1 : 0))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
 // Static shared memory ends at 48 KB. A kernel may have one larger variable, for which the launch gives it `bytes`:
 // the host's KernelSource::shared_bytes.

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "compiler/gpu/candidates.h"
 #include "compiler/gpu/codegen.h"
+#include "compiler/gpu/resources.h"
 #include "compiler/toolchain.h"
 #include "device/gpu/stream.h"
 #include "support/emulation.h"
@@ -157,6 +158,45 @@ INSTANTIATE_TEST_SUITE_P(
                     LoopCase{"gfx942", "ping-pong", "common/main_loops.h", "        end_loading(s);\n", ""},
                     LoopCase{"gfx1201", "transposing", "amd/rdna4.h", "lane & 24", "lane & 8"}),
     [](const auto& test) { return test.param.target; });
+
+class CompiledLoops : public testing::TestWithParam<std::string> {};
+
+// The three products of a layer, with whole tiles, ragged lines, and ragged depths too.
+TEST_P(CompiledLoops, NoTileSpills) {
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "for the release build of a full run";
+  ::unsetenv("SCORIA_CXX");
+  const Target target = gpu::target_named(GetParam());
+  std::vector<KernelSource> kernels;
+  for (const auto& [rows, inputs, outputs] :
+       {std::array<int64_t, 3>{65536, 512, 2048}, {20032, 960, 3008}, {20000, 1000, 3000}}) {
+    const Program program = record_main(
+        [&] {
+          const Tensor x = input("x", {rows, inputs}, DType::bf16), w = param(Scope() / "w", {outputs, inputs}, zeros);
+          const Tensor loss = square(relu(linear(x, w))).sum();
+          output("dx", grad(loss, x));
+          output("dw", grad(loss, w));
+        },
+        DType::bf16);
+    const Plan plan = compile(program, target);
+    for (const Launch& launch : plan.functions.at("main").launches) {
+      for (const gpu::Candidate& candidate : gpu::candidates_for(launch, *target.gpu)) {
+        if (candidate.name.starts_with("tile 128") || candidate.name.starts_with("tile 256"))
+          kernels.push_back(candidate.stages[0].kernel);
+      }
+    }
+  }
+  EXPECT_GE(kernels.size(), 18);
+  const auto resources = gpu::resources_of(kernels, find_or_compile(kernels, target, 1), *target.gpu);
+  if (!target.gpu->is_amd() && !resources[0]) GTEST_SKIP() << "ptxas is not installed";
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    EXPECT_EQ(resources[i].value().spills + resources[i]->scratch_bytes, 0) << kernels[i].text;
+    EXPECT_LE(resources[i]->shared_bytes, target.gpu->shared_bytes);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Compiled, CompiledLoops,
+                         testing::Values("gfx90a", "gfx942", "gfx950", "gfx1201", "sm_80", "sm_89", "sm_90", "sm_120"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace scoria

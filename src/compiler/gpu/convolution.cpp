@@ -143,9 +143,8 @@ class Candidates {
   std::vector<TileChoice> ranked_tiles() const {
     const MatmulOp product = product_of(std::ranges::max(scans_, {}, &Scan::taps));
     std::vector<ProductTile> tiles = portable_tiles(product, gpu_);
-    // Gathering takes registers. Within NVIDIA's 255, a thread then has room for half of a matmul's share.
-    if (!gpu_.is_amd() && has_matrix_unit_for(op_.operands, gpu_))
-      tiles = {{128, 128, 32, 4, 2}, {64, 64, 32, 2, 2}, tiles.back()};
+    // Gathering takes registers, of which NVIDIA has fewest.
+    if (!gpu_.is_amd() && has_matrix_unit_for(op_.operands, gpu_)) tiles[1].k = tiles[0].k;
     const ProductTile smallest = tiles.back();
     // Layers of 64 channels are common, and would leave half of a square tile empty.
     ProductTile narrow = *std::ranges::find(tiles, 128, &ProductTile::m);

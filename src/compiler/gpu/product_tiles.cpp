@@ -41,10 +41,9 @@ std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, const Architecture& gp
   };
   // 8-bit floats take more registers: for a second level of sums or for widening, and to be transposed.
   if (is_float8(op.operands)) return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
-  const auto deepest = [&](int64_t lines, int groups) {
-    return 3 * lines * 128 * groups <= gpu.shared_bytes ? 128 : 64;
-  };
-  return {tile(256, 128, 4, deepest(384, 1), 1), tile(128, 128, 2, deepest(256, 2), 2), tile(64, 64, 2, 128, 2)};
+  // The checks of a ragged last step take registers for each copy, and a deep stage has twice the copies.
+  const bool fits_deep_stages = op.k % 64 == 0 && 3 * (256 + 128) * 128 <= gpu.shared_bytes;
+  return {tile(256, 128, 4, fits_deep_stages ? 128 : 64, 1), tile(128, 128, 2, 64, 2), tile(64, 64, 2, 128, 2)};
 }
 
 std::vector<ProductTile> cdna_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {
@@ -75,9 +74,9 @@ std::vector<ProductTile> portable_tiles(const MatmulOp& op, const Architecture& 
   // This instruction is 128 deep.
   if (is_float8(op.operands) && gpu.name == "gfx950")
     return {{128, 128, 128, 2, 2}, {64, 64, 128, 2, 2}, {32, 32, 128, 2, 2}};
-  // These sums are kept at two levels, which takes more registers.
-  if (is_float8(op.operands) && !gpu.is_amd()) return {{128, 128, 64, 4, 2}, {64, 64, 128, 2, 2}, {32, 32, 128, 2, 2}};
   const int64_t k = 64 / size_of(op.operands);
+  // Within NVIDIA's 255 registers, a thread that also holds the next step's tiles has room for 64 sums.
+  if (!gpu.is_amd()) return {{128, 128, k, 4, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
   const ProductTile largest = gpu.wave == 64 ? ProductTile{256, 256, k, 2, 4} : ProductTile{256, 128, k, 4, 2};
   return {largest, {128, 128, k, 2, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
 }
