@@ -41,8 +41,9 @@ std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, const Architecture& gp
   };
   // 8-bit floats take more registers: for a second level of sums or for widening, and to be transposed.
   if (is_float8(op.operands)) return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
-  // The checks of a ragged last step take registers for each copy, and a deep stage has twice the copies.
-  const bool fits_deep_stages = op.k % 64 == 0 && 3 * (256 + 128) * 128 <= gpu.shared_bytes;
+  // A deep stage has twice the copies, and leaves no registers for checking them against ragged edges.
+  const bool fits_deep_stages =
+      op.m % 256 == 0 && op.n % 128 == 0 && op.k % 64 == 0 && 3 * (256 + 128) * 128 <= gpu.shared_bytes;
   return {tile(256, 128, 4, fits_deep_stages ? 128 : 64, 1), tile(128, 128, 2, 64, 2), tile(64, 64, 2, 128, 2)};
 }
 
