@@ -13,7 +13,7 @@
 //   commit_copies();                                                  // Closes a group.
 //   multiply(stages[step % N]);
 //   loader.finish(stages[(step + N - 1) % N]);                        // Does nothing after a real copy.
-//   barrier_after_copies<N - 2, Loader::kCopies>();                   // Only the last N - 2 groups may be unfinished.
+//   barrier_after_copies<N - 2, loader.kCopies>();                    // Only the last N - 2 groups may be unfinished.
 //
 // AMD counts instructions and not groups, so every group must have the stated number of copies, summed over its
 // loaders. A plain barrier() may or may not wait for copies. Wait for all before the memory gets another use.

@@ -32,7 +32,8 @@ using Unsigneds = Vector<unsigned, N>;
 template <class Result, class A = int, class B = int>
 Result together(Instruction instruction, Result result, A a = {}, B b = {}, Format format = Format::none,
                 Format of_b = Format::none) {
-  emulated_machine->take_part({instruction, format, of_b == Format::none ? format : of_b, &a, &b, &result});
+  emulated_machine->take_part(
+      {instruction, format, of_b == Format::none ? format : of_b, static_cast<void*>(&a), &b, &result});
   return result;
 }
 

@@ -18,7 +18,7 @@ constexpr int kEdge = 16, kMostDepth = 128;
 template <class T>
 T operand(const void* place) {
   T value;
-  std::memcpy(&value, place, sizeof(T));
+  std::memcpy(static_cast<void*>(&value), place, sizeof(T));
   return value;
 }
 
@@ -147,7 +147,7 @@ unsigned to_byte(float x, Format format) {
   }
   const float middle = code < largest ? (from_byte(code, format) + from_byte(code + 1, format)) / 2 : INFINITY;
   if (size > middle || (size == middle && code % 2 == 1)) ++code;
-  return std::signbit(x) && !(is_fnuz && code == 0) ? code + 0x80 : code;
+  return std::signbit(x) && (!is_fnuz || code != 0) ? code + 0x80 : code;
 }
 
 void execute(Lanes lanes) {
