@@ -5,9 +5,17 @@
 #include "common/call.h"
 
 #ifdef __CUDA__
+// Unless it is told that one workgroup on a multiprocessor will do, ptxas spills a little to make room for another. A
+// kernel that states its `waves` has chosen its tiles to fit, so it is told that.
 #define KERNEL(name, threads, waves) \
-  extern "C" __attribute__((global, launch_bounds(threads))) void name KERNEL_PARAMETERS
+  extern "C" __attribute__((global, launch_bounds(threads, (waves) > 1 ? 1 : 0))) void name KERNEL_PARAMETERS
 #define SHARED(Type, name) __attribute__((shared)) Type name
+// Static shared memory ends at 48 KB. A kernel may have one larger variable, for which the launch gives it `bytes`:
+// the host's KernelSource::shared_bytes.
+extern __attribute__((shared, aligned(128))) char dynamic_shared_memory[];
+#define LARGE_SHARED(Type, name, bytes)   \
+  static_assert(sizeof(Type) <= (bytes)); \
+  Type& name = *reinterpret_cast<Type*>(dynamic_shared_memory)
 
 // Clang has no builtin for this instruction.
 #define MMA_SYNC(name, shape, types)                                                    \
@@ -28,7 +36,7 @@ MMA_SYNC(bf8_fp8, "m16n8k32", "e5m2.e4m3")
 MMA_SYNC(bf8_bf8, "m16n8k32", "e5m2.e5m2")
 #endif
 
-constexpr int kWave = 32, kDies = 1;
+constexpr int kWave = 32, kDies = 1, kBankBytes = 128;
 constexpr unsigned kAllLanes = 0xffffffff;
 
 INLINE unsigned thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
@@ -38,10 +46,13 @@ INLINE int uniform(int x) { return x; }
 INLINE unsigned wave_index() { return thread_index() / kWave; }
 
 INLINE void barrier() { __syncthreads(); }
+INLINE void bare_barrier() { __syncthreads(); }
 INLINE void global_barrier() { __syncthreads(); }
 INLINE void wave_barrier() { __nvvm_bar_warp_sync(kAllLanes); }
 // ptxas makes its own schedule.
 INLINE void keep_order() {}
+template <bool IsUrgent>
+INLINE void set_urgent() {}
 
 INLINE bool any_lane(bool x) { return __nvvm_vote_any_sync(kAllLanes, x); }
 INLINE unsigned word_of_lane(unsigned x, unsigned lane) {
@@ -52,3 +63,26 @@ INLINE unsigned high_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0
 INLINE unsigned low_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x5140); }
 INLINE unsigned high_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x7362); }
 INLINE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+
+#ifdef CONVERTS_FLOAT8
+// The first argument goes to the high byte.
+template <Float8 T>
+INLINE unsigned narrow_four(F<4> x) {
+  const auto pair = [](float low, float high) INLINED -> unsigned short {
+    return kIsSame<T, E4m3> ? __nvvm_ff_to_e4m3x2_rn(high, low) : __nvvm_ff_to_e5m2x2_rn(high, low);
+  };
+  return __builtin_bit_cast(unsigned, V<unsigned short, 2>{pair(x[0], x[1]), pair(x[2], x[3])});
+}
+template <Float8 T>
+INLINE U<2> four_as_f16(unsigned codes) {
+  return each<2>([&](int half) {
+    const auto pair = static_cast<short>(codes >> 16 * half);
+    if constexpr (kIsSame<T, E4m3>) return __builtin_bit_cast(unsigned, __nvvm_e4m3x2_to_f16x2_rn(pair));
+    return __builtin_bit_cast(unsigned, __nvvm_e5m2x2_to_f16x2_rn(pair));
+  });
+}
+template <Float8 T>
+INLINE F<4> widen_four(unsigned codes) {
+  return convert<float>(__builtin_bit_cast(V<_Float16, 4>, four_as_f16<T>(codes)));
+}
+#endif

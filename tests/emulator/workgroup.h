@@ -16,6 +16,7 @@ Machine& machine();
 struct Limits {
   int wave;
   unsigned long shared_bytes;
+  unsigned long dynamic_bytes;  // The part of those that the launch gives.
 };
 
 // Runs `kernel` once for each thread, each on a fiber. A wave runs as far ahead of the others as it can, waves take
@@ -34,5 +35,7 @@ MatrixFaults& matrix_faults();
 void execute(std::span<const Request* const> lanes);
 
 float from_format(const void* elements, long index, Format format);
+// The nearest code of an 8-bit format, or the even one of two.
+unsigned to_byte(float x, Format format);
 
 }  // namespace emulator

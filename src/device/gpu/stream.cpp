@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/text.h"
+#include "compiler/gpu/cubins.h"
 #include "compiler/kernel_cache.h"
 #include "compiler/toolchain.h"
 
@@ -169,16 +170,24 @@ void Stream::pace() {
   wait_for(pace_markers_[(turn + 1) % 2]);
 }
 
+// A runtime may read the image again later, so it lives as long as the module.
+Owned Stream::load_image(std::string bytes) const {
+  const auto image = std::make_shared<std::string>(std::move(bytes));
+  const Owned module = make([&](Handle* made) { return driver_.load_module(made, image->c_str()); },
+                            driver_.release_module, "load kernels for " + target_.name);
+  return {std::make_shared<std::pair<std::shared_ptr<std::string>, Owned>>(image, module), module.get()};
+}
+
 Handle Stream::module_of(const Path& library) {
-  if (!modules_.contains(library)) {
-    // A runtime may read the image again later, so it lives as long as the module.
-    const auto image = std::make_shared<std::string>(read_file(library));
-    const Owned module = make([&](Handle* made) { return driver_.load_module(made, image->c_str()); },
-                              driver_.release_module, "load kernels for " + target_.name);
-    modules_[library] =
-        Owned(std::make_shared<std::pair<std::shared_ptr<std::string>, Owned>>(image, module), module.get());
+  Owned& module = modules_[library];
+  if (std::optional<std::string> cubin = module ? std::nullopt : cubin_beside(library, *target_.gpu)) {
+    try {
+      module = load_image(std::move(*cubin));
+    } catch (const DriverError&) {  // NOLINT(bugprone-empty-catch): a driver older than that ptxas still takes the PTX.
+    }
   }
-  return modules_[library].get();
+  if (!module) module = load_image(read_file(library));
+  return module.get();
 }
 
 std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels) {
@@ -192,12 +201,16 @@ std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels)
     driver_.check(
         driver_.find_kernel(&function, module_of(cached.kernels[i].library), cached.kernels[i].symbol.c_str()),
         "find a kernel");
+    if (const int64_t bytes = dynamic_shared_bytes(missing[i], *target_.gpu); bytes > 0)
+      driver_.check(driver_.cuFuncSetAttribute(function, kCudaMostDynamicShared, static_cast<int>(bytes)),
+                    fmt::format("give a kernel {} of shared memory", format_bytes(bytes)));
     functions_[kernel_definition(missing[i], "")] = function;
   }
   std::vector<LoadedKernel> loaded;
   loaded.reserve(kernels.size());
   for (const KernelSource& kernel : kernels)
-    loaded.push_back({functions_.at(kernel_definition(kernel, "")), kernel.threads, kernel.rows});
+    loaded.push_back({functions_.at(kernel_definition(kernel, "")), kernel.threads, kernel.rows,
+                      dynamic_shared_bytes(kernel, *target_.gpu)});
   return loaded;
 }
 
@@ -209,8 +222,8 @@ void Stream::launch(const LoadedKernel& kernel, void* arena, const void* table, 
   for (int64_t done = 0; done < groups.count; done += most) {
     auto first = static_cast<unsigned>(groups.first + done * groups.step), step = static_cast<unsigned>(groups.step);
     std::array<void*, 4> arguments{static_cast<void*>(&arena), static_cast<void*>(&table), &first, &step};
-    driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1, 0,
-                                 handle(), arguments.data(), nullptr),
+    driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1,
+                                 kernel.dynamic_shared_bytes, handle(), arguments.data(), nullptr),
                   "launch a kernel");
   }
 }

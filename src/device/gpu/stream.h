@@ -17,6 +17,7 @@ struct LoadedKernel {
   Handle function = nullptr;
   int threads = 0;
   int64_t groups = 0;  // Of one instance.
+  int64_t dynamic_shared_bytes = 0;
 };
 
 // Which of a launch's workgroups run: first, first + step, and so on.
@@ -100,6 +101,7 @@ class Stream {
   Owned new_stream(int priority) const;
   bool is_ready(int status) const;
   char* stage(int64_t bytes);
+  Owned load_image(std::string bytes) const;
   Handle module_of(const Path& library);
 
   GpuInfo info_;
