@@ -3,8 +3,9 @@
 // sm_80 and newer: mma.sync on waves of 32. Its first operand is our column operand, so that a lane owns whole parts of
 // columns, as on AMD.
 
-#include "common/unit.h"
 #include "nvidia/ptx.h"
+// This needs the wave that the one above describes.
+#include "common/unit.h"
 
 // A lane holds the same words of its lines whatever their type.
 template <int Depth>

@@ -2,5 +2,6 @@
 
 // NVIDIA GPUs before sm_80, whose matrix units have no bf16.
 
-#include "common/unit.h"
 #include "nvidia/ptx.h"
+// This needs the wave that the one above describes.
+#include "common/unit.h"
