@@ -14,6 +14,7 @@ struct Scatter {
   int team;     // Threads that cover a workgroup's columns. Teams share out the chunks.
   int scratch;  // Its entry.
   bool is_max;  // The maximum takes the place of the sum.
+  bool has_bf16_rows;
 
   constexpr long chunks() const { return ceil_div(count, chunk); }
   constexpr float empty_sum() const { return is_max ? -kInfinity : 0; }
@@ -22,6 +23,12 @@ struct Scatter {
 template <Scatter S, int N>
 INLINE F<N> combined(F<N> a, F<N> b) {
   return S.is_max ? maximum(a, b) : a + b;
+}
+
+template <Scatter S, int N = S.vector>
+INLINE F<N> load_row(const Call& call, long row, long column) {
+  if constexpr (S.has_bf16_rows) return load<N, N>(call.operand<Bf16>(1) + row * S.width + column);
+  return load<N, N>(call.operand<float>(1) + row * S.width + column);
 }
 
 // An id, and then its position, so that sorting keeps equal ids in order.
@@ -90,7 +97,7 @@ INLINE void add_sorted_rows(const Call& call) {
     for (int c = team; c < chunks && column < S.width; c += kTeams) {
       _Pragma("unroll 4") for (int i = memory.begins[c]; i < memory.ends[c]; ++i) {
         const long row = static_cast<unsigned>(keys_of(first + c)[i]);
-        sum = combined<S>(sum, load<S.vector, S.vector>(call.operand<float>(1) + row * S.width + column));
+        sum = combined<S>(sum, load_row<S>(call, row, column));
       }
     }
     barrier();
@@ -112,7 +119,7 @@ INLINE void plain_scatter_add(const Call& call) {
   F<1> sum = call.operand<float>(2)[element];
   for (long i = 0; i < S.count; ++i) {
     if (call.operand<int>(0)[i] != element / S.width) continue;
-    sum = combined<S>(sum, F<1>(call.operand<float>(1)[i * S.width + element % S.width]));
+    sum = combined<S>(sum, load_row<S, 1>(call, i, element % S.width));
   }
   call.operand<float>(2)[element] = sum[0];
 }

@@ -45,7 +45,7 @@ struct Runs {
     F<S.vector> sum = S.empty_sum();
     do {
       const long row = static_cast<unsigned>(key(position));
-      sum = combined<S>(sum, load<S.vector, S.vector>(call.operand<float>(1) + row * S.width + column));
+      sum = combined<S>(sum, load_row<S>(call, row, column));
       ++position;
     } while (position % Tile != 0 && continues(position));
     return sum;

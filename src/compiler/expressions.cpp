@@ -102,6 +102,22 @@ std::string ExpressionWriter::input(const Node& node, size_t which, const Index&
   return value(node.inputs[which], index.restrided(node.shape, view.strides) + Index(view.offset));
 }
 
+bool ExpressionWriter::takes_half_vectors(const Node& node, const Index& index) const {
+  return is_for_gpu_ && node.op == Op::slice && lanes_ == 2 * kHalfVector && node.ints[0] == node.rank() - 1 &&
+         node.shape.back() == kHalfVector && function_.nodes[node.inputs[0]].shape.back() == lanes_ &&
+         index.lanes() == Index::Lanes::consecutive && index.first_lane().alignment(lanes_) == lanes_;
+}
+
+// Two whole vectors are read for their halves. The slice of the other halves then finds them in registers.
+std::string ExpressionWriter::half_vectors(const Node& slice, const Index& index) {
+  const Index first = index.first_lane() * 2 + Index::lane(lanes_);
+  const std::string low = value(slice.inputs[0], first), high = value(slice.inputs[0], first + Index(lanes_));
+  std::string text = fmt::format("__builtin_shufflevector({}, {}", low, high);
+  for (int lane = 0; lane < lanes_; ++lane)
+    text += fmt::format(", {}", lane / kHalfVector * lanes_ + slice.ints[1] + lane % kHalfVector);
+  return define(text + ")");
+}
+
 // Reads input 0 at base + id * stride, with the id from input 1.
 std::string ExpressionWriter::look_up(const Node& node, const Index& of_id, int64_t count, const Index& base,
                                       int64_t stride) {
@@ -176,7 +192,7 @@ std::string ExpressionWriter::compute(NodeId id, const Index& index) {
     case Op::concat:
       return joined(node, index);
     default:
-      return input(node, 0, index);
+      return takes_half_vectors(node, index) ? half_vectors(node, index) : input(node, 0, index);
   }
 }
 

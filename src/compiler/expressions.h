@@ -83,6 +83,8 @@ class ExpressionWriter {
   std::string constant(int32_t bits);
   std::string each_lane(const Index& index, const std::string& scalar) const;
   std::string input(const Node& node, size_t which, const Index& index);
+  bool takes_half_vectors(const Node& node, const Index& index) const;
+  std::string half_vectors(const Node& slice, const Index& index);
   std::string look_up(const Node& node, const Index& of_id, int64_t count, const Index& base, int64_t stride);
   std::string joined(const Node& node, const Index& index);
   std::string compute(NodeId id, const Index& index);

@@ -70,12 +70,19 @@ class Fuser {
     int64_t readers = 0;
     bool is_broadcast = false;
     bool is_overwritten = false;  // By a library operation that adds to it.
+    bool is_operand = false;      // Of a library operation.
     int run = 0;                  // Library operations before it.
     std::set<int> readers_runs;
     // Of its expression, down to stored nodes.
     Localities reads;
     int64_t cost = 0;
   };
+
+  // A GPU stores the narrow value in its place.
+  bool only_widens(const Node& node) const {
+    if (!for_gpu_ || node.op != Op::cast || node.dtype != DType::f32) return false;
+    return size_of(function_.nodes[node.inputs[0]].dtype) == 2;
+  }
 
   void study_readers() {
     int run = 0;
@@ -87,7 +94,8 @@ class Fuser {
     for (const NodeId root : roots_of(function_)) result_.stored[root] = true;
     for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
       const Node& node = function_.nodes[id];
-      const bool passes_through = is_view(node.op) || (node.op == Op::marker && !result_.stored[id]);
+      const bool passes_through =
+          is_view(node.op) || ((node.op == Op::marker || only_widens(node)) && !result_.stored[id]);
       for (const NodeId input : node.inputs) {
         Facts& facts = facts_[input];
         facts.readers = std::min<int64_t>(facts.readers + (passes_through ? facts_[id].readers : 1), INT32_MAX);
@@ -98,15 +106,19 @@ class Fuser {
         }
         const bool expands = node.op != Op::concat && node.elements() > function_.nodes[input].elements();
         facts.is_broadcast |= expands || (passes_through && facts_[id].is_broadcast);
-        if (is_library(node.op)) result_.stored[base_of(function_, input)] = true;
+        if (!is_library(node.op)) continue;
+        result_.stored[base_of(function_, input)] = true;
+        facts_[base_of(function_, input)].is_operand = true;
       }
     }
   }
 
   // Adds to `reader` what reading one input of the node takes.
   void absorb(Facts& reader, const Node& node, size_t index) const {
-    const NodeId input = node.inputs[index];
-    const int64_t kept = locality(node, index, function_.nodes[input]);
+    absorb(reader, node.inputs[index], locality(node, index, function_.nodes[node.inputs[index]]));
+  }
+
+  void absorb(Facts& reader, NodeId input, int64_t kept) const {
     const auto note = [&](NodeId stored, int64_t rows) { reader.reads[stored] = std::gcd(reader.reads[stored], rows); };
     if (result_.stored[input]) return note(input, kept);
     for (const auto& [stored, rows] : facts_[input].reads) note(stored, std::gcd(rows, kept));
@@ -116,7 +128,7 @@ class Fuser {
   bool is_worth_storing(NodeId id) const {
     const Node& node = function_.nodes[id];
     const Facts& facts = facts_[id];
-    if (node.inputs.empty() || is_view(node.op) || facts.cost == 0) return false;
+    if (node.inputs.empty() || is_view(node.op) || only_widens(node) || facts.cost == 0) return false;
     if (node.op == Op::take && facts_[node.inputs[0]].is_overwritten) return true;
     if (facts.cost > kLargestCost || facts.reads.size() > (for_gpu_ ? kMostReadsOnGpu : kMostReads)) return true;
     const bool is_of_row = node.rank() == 0 || node.shape.back() == 1;
@@ -131,7 +143,11 @@ class Fuser {
     const int64_t limit = node.bytes() + node.bytes() / 4;
     if (node.op == Op::gather && bytes_kept_alive > limit) return true;
     const int64_t later_runs = std::distance(facts.readers_runs.upper_bound(facts.run), facts.readers_runs.end());
-    if (for_gpu_) return later_runs * bytes_read > (later_runs + 1) * node.bytes();
+    if (for_gpu_) {
+      // A tie goes to a rounded value. What it is made from is then freed, and is not even written if it is a product.
+      const int64_t spared = later_runs * bytes_read - (later_runs + 1) * node.bytes();
+      return spared > 0 || (spared == 0 && size_of(node.dtype) == 2);
+    }
     if (facts.readers > 1 && (facts.cost > kTrivialCost || bytes_read > limit)) return true;
     return later_runs > 0 && bytes_kept_alive > limit;
   }
@@ -143,8 +159,10 @@ class Fuser {
     result_.statements.push_back(std::move(statement));
   }
 
-  bool is_selected(const Node& concat) const {
-    return for_gpu_ && concat.inputs.size() <= kMostSelectedPieces && concat.ints[0] == concat.rank() - 1;
+  bool is_selected(NodeId id) const {
+    const Node& concat = function_.nodes[id];
+    return for_gpu_ && !facts_[id].is_operand && concat.inputs.size() <= kMostSelectedPieces &&
+           concat.ints[0] == concat.rank() - 1;
   }
 
   // Each piece is written as soon as it exists, so that what it is made from can be freed.
@@ -153,9 +171,13 @@ class Fuser {
     int64_t start = 0;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       Facts facts;
-      absorb(facts, node, i);
       const NodeId piece = node.inputs[i], base = base_of(function_, piece);
-      const NodeId position = function_.nodes[base].inputs.empty() || facts_[base].readers > 1 ? id : base;
+      // An epilogue can write a piece, if it is seen to read in step with its own elements.
+      absorb(facts, piece, for_gpu_ ? function_.nodes[piece].elements() : locality(node, i, function_.nodes[piece]));
+      // The copy of a library's result into an operand can share a read with that result's other readers.
+      const bool is_early =
+          facts_[base].readers == 1 || (for_gpu_ && facts_[id].is_operand && is_library(function_.nodes[base].op));
+      const NodeId position = is_early && !function_.nodes[base].inputs.empty() ? base : id;
       add_statement({.kind = Statement::Kind::piece,
                      .target = id,
                      .value = piece,
@@ -170,7 +192,7 @@ class Fuser {
   void visit(NodeId id) {
     const Node& node = function_.nodes[id];
     Facts& facts = facts_[id];
-    const bool is_in_pieces = node.op == Op::concat && !is_selected(node);
+    const bool is_in_pieces = node.op == Op::concat && !is_selected(id);
     if (is_stored_source(node.op) || is_library(node.op) || is_in_pieces || node.op == Op::reduce) {
       result_.stored[id] = true;
     }

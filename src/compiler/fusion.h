@@ -14,6 +14,9 @@ namespace scoria {
 // counterpart. That then holds for every divisor of L too.
 using Localities = std::map<int, int64_t>;
 
+// Half of the widest access, and so of the columns that a GPU's epilogue sees at once.
+constexpr int64_t kHalfVector = 4;
+
 struct Statement {
   enum class Kind : uint8_t {
     map,      // target = its expression.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <span>
 
 namespace scoria {
 namespace {
@@ -78,23 +79,41 @@ bool stays_parallel(const Group& a, const Group& b, int64_t rows, bool for_gpu) 
   return longest <= allowed && a.statements[0]->elements > 1;
 }
 
-// Into the latest related kernel since the last library call, if it can reach one.
-void place(OpenGroup next, std::vector<OpenGroup>& run, bool for_gpu) {
-  int64_t position = std::ssize(run);
-  for (; position > std::max<int64_t>(0, std::ssize(run) - kLookBack); --position) {
+// How far back a kernel can go from `end`, and whether it joins the latest related one there.
+struct Reach {
+  int64_t position;
+  bool has_joined;
+};
+
+Reach join_earlier(const OpenGroup& next, int64_t end, std::vector<OpenGroup>& run, bool for_gpu) {
+  int64_t position = end;
+  for (; position > std::max<int64_t>(0, end - kLookBack); --position) {
     OpenGroup& earlier = run[position - 1];
     const Relation relation = relate(earlier, next);
     if ((relation.is_ordered || relation.shares_rows) &&
         stays_parallel(earlier.group, next.group, relation.rows, for_gpu) &&
-        earlier.group.statements.size() < kMostStatements) {
+        earlier.group.statements.size() + next.group.statements.size() <= kMostStatements) {
       earlier.group.rows = relation.rows;
-      return absorb(earlier, next);
+      absorb(earlier, next);
+      return {position - 1, true};
     }
     if (relation.is_ordered) break;
   }
-  // A small kernel goes early, so that it does not come between large statements that need it.
-  const auto place = next.group.work <= kSmallWork ? run.begin() + position : run.end();
-  run.insert(place, std::move(next));
+  return {position, false};
+}
+
+// Among the kernels since the last library call.
+void place(OpenGroup next, std::vector<OpenGroup>& run, bool for_gpu) {
+  const Reach reach = join_earlier(next, std::ssize(run), run, for_gpu);
+  if (!reach.has_joined) {
+    // A small kernel goes early, so that it does not come between large statements that need it.
+    const auto place = next.group.work <= kSmallWork ? run.begin() + reach.position : run.end();
+    run.insert(place, std::move(next));
+    return;
+  }
+  // The statement may be the link between two kernels that had nothing in common.
+  if (for_gpu && join_earlier(run[reach.position], reach.position, run, for_gpu).has_joined)
+    run.erase(run.begin() + reach.position);
 }
 
 void join_rows(Group& group) {
@@ -106,33 +125,96 @@ void join_rows(Group& group) {
   group.rows /= std::max<int64_t>(factor, 1);
 }
 
-// Whether each element of the product can be taken through the statements on its own.
-bool can_be_epilogue(const OpenGroup& matmul, const OpenGroup& open, const Storage& storage) {
-  const int product = matmul.group.statements[0]->writes[0];
-  const int64_t elements = storage.buffers[product].elements;
+// Whether each vector of the product can be taken through the statements on its own. They make a result of each of its
+// elements, or all of them one of each pair.
+bool can_be_epilogue(const Function& function, const OpenGroup& matmul, const OpenGroup& open, const Storage& storage) {
+  const std::vector<const Statement*>& taken = matmul.group.statements;
+  const Node& node = function.nodes[taken[0]->target];
+  const int product = taken[0]->writes[0];
+  const int64_t elements = (taken.size() > 1 ? taken[1] : open.group.statements[0])->elements;
+  const bool takes_pairs =
+      2 * elements == node.elements() && node.rank() > 0 && node.shape.back() % (2 * kHalfVector) == 0;
+  const auto is_made_here = [&](int buffer) { return matmul.writes.contains(buffer) || open.writes.contains(buffer); };
   const auto is_in_step = [&](const auto& read) {
-    const bool is_made_here = read.first == product || open.writes.contains(read.first);
-    return !is_made_here || (read.second == elements && storage.buffers[read.first].elements == elements);
+    if (takes_pairs && read.first == product) return read.second % (elements / kHalfVector) == 0;
+    return !is_made_here(read.first) || (read.second == elements && storage.buffers[read.first].elements == elements);
   };
   // Other workgroups are still reading the matmul's operands.
   const auto fits = [&](const Statement* statement) {
     return statement->kind != Statement::Kind::reduce && statement->elements == elements &&
            !matmul.reads.contains(statement->writes[0]) && statement->writes[0] != product;
   };
+  // A piece is not at hand in registers, as a whole result is.
+  const auto reads_piece = [&](const Statement* statement) {
+    return statement->kind == Statement::Kind::piece && open.reads.contains(statement->writes[0]);
+  };
   return open.reads.contains(product) && std::ranges::all_of(open.reads, is_in_step) &&
-         std::ranges::all_of(open.group.statements, fits);
+         std::ranges::all_of(open.group.statements, fits) && std::ranges::none_of(taken, reads_piece) &&
+         std::ranges::none_of(open.group.statements, reads_piece);
 }
 
-// Moves a kernel of the run that follows a matmul into that matmul, if one needs nothing else from the run.
-void take_epilogue(OpenGroup& matmul, std::vector<OpenGroup>& run, const Storage& storage) {
-  for (auto open = run.begin(); open != run.end(); ++open) {
-    const auto must_precede = [&](const OpenGroup& earlier) { return relate(earlier, *open).is_ordered; };
-    if (!can_be_epilogue(matmul, *open, storage) || std::any_of(run.begin(), open, must_precede)) continue;
-    absorb(matmul, *open);
-    run.erase(open);
-    return;
+// Moves work from the run of kernels that follows a matmul into that matmul, if it needs nothing else from the run.
+class EpilogueFinder {
+ public:
+  EpilogueFinder(const Function& function, const std::vector<Statement>& statements, const Storage& storage)
+      : function_(function), storage_(storage), readers_(storage.buffers.size()) {
+    for (const Statement& statement : statements) {
+      for (const auto& [buffer, rows] : group_of(statement, storage).reads) ++readers_[buffer];
+    }
   }
-}
+
+  void take(OpenGroup& matmul, std::vector<OpenGroup>& run) const {
+    for (auto open = run.begin(); open != run.end();) {
+      if (can_move(*open, matmul, {run.begin(), open})) {
+        absorb(matmul, *open);
+        open = run.erase(open);
+      } else {
+        take_only_reader(matmul, *open, {run.begin(), open});
+        ++open;
+      }
+    }
+  }
+
+ private:
+  bool can_move(const OpenGroup& open, const OpenGroup& matmul, std::span<const OpenGroup> passed) const {
+    return can_be_epilogue(function_, matmul, open, storage_) &&
+           std::ranges::none_of(passed, [&](const OpenGroup& earlier) { return relate(earlier, open).is_ordered; });
+  }
+
+  // As when a norm follows the addition of a residual. The product is then neither written nor read, but the rest of
+  // the kernel has to read what it had from that statement, and what both read.
+  void take_only_reader(OpenGroup& matmul, OpenGroup& open, std::span<const OpenGroup> passed) const {
+    const int product = matmul.group.statements[0]->writes[0];
+    if (!open.reads.contains(product) || readers_[product] > 1 ||
+        storage_.buffers[product].kind != Buffer::Kind::workspace)
+      return;
+    OpenGroup reader, rest{.group = {.rows = open.group.rows}};
+    int reading_result = 0;
+    for (const Statement* statement : open.group.statements) {
+      const OpenGroup one = group_of(*statement, storage_);
+      if (one.reads.contains(product)) {
+        if (relate(rest, one).is_ordered || !can_move(one, matmul, passed)) return;
+        reader = one;
+      } else {
+        reading_result += !reader.writes.empty() && one.reads.contains(reader.writes.begin()->first) ? 1 : 0;
+        absorb(rest, one);
+      }
+    }
+    const int result = reader.writes.begin()->first;
+    const bool was_scratch =
+        storage_.buffers[result].kind == Buffer::Kind::workspace && reading_result == readers_[result];
+    int64_t added = storage_.buffers[result].bytes() * (was_scratch ? 2 : reading_result > 0 ? 1 : 0);
+    for (const auto& [buffer, rows] : reader.reads)
+      added += rest.reads.contains(buffer) ? storage_.buffers[buffer].bytes() : 0;
+    if (added >= 2 * storage_.buffers[product].bytes()) return;
+    absorb(matmul, reader);
+    open = rest;
+  }
+
+  const Function& function_;
+  const Storage& storage_;
+  std::vector<int> readers_;  // Statements, by buffer.
+};
 
 void find_row_scratch(std::vector<OpenGroup>& groups, Storage& storage) {
   std::vector<int> users(storage.buffers.size());
@@ -198,9 +280,10 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
 std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
                                     Storage& storage, bool for_gpu) {
   std::vector<OpenGroup> groups, run;
+  const EpilogueFinder epilogues(function, statements, storage);
   const auto close_run = [&] {
     if (for_gpu && !groups.empty() && function.nodes[groups.back().group.statements[0]->target].op == Op::matmul)
-      take_epilogue(groups.back(), run, storage);
+      epilogues.take(groups.back(), run);
     for (OpenGroup& open : run) {
       if (!for_gpu) join_rows(open.group);
       groups.push_back(std::move(open));

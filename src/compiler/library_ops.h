@@ -83,12 +83,13 @@ struct AttentionOp {
 };
 
 // table[ids[i], :] += rows[i, :] in a fixed order. Ids outside the table are skipped.
-// Operands: ids (i32 [count]), rows (dense f32 [count, width]), table (dense f32 [table_rows, width]),
+// Operands: ids (i32 [count]), rows (dense [count, width]), table (dense f32 [table_rows, width]),
 // and on a GPU a scratch.
 struct ScatterAddOp {
   int64_t count = 0, width = 0, table_rows = 0;
-  int64_t alignment = 1;  // Of the rows.
-  bool is_max = false;    // The maximum takes the place of the sum.
+  int64_t alignment = 1;    // Of the rows.
+  bool is_max = false;      // The maximum takes the place of the sum.
+  DType rows = DType::f32;  // On a GPU also bf16.
 
   auto operator<=>(const ScatterAddOp&) const = default;
 };

@@ -142,8 +142,12 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     result.launch.op = FirstOccurrenceOp{node.elements()};
     result.launch.name = "first_occurrence " + to_string(node.shape);
   } else if (node.op == Op::scatter_add) {
-    result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(), node.elements() / node.shape[0],
-                                    node.shape[0], alignment_of(layouts[1]), node.is_scatter_max()};
+    result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(),
+                                    node.elements() / node.shape[0],
+                                    node.shape[0],
+                                    alignment_of(layouts[1]),
+                                    node.is_scatter_max(),
+                                    function.nodes[node.inputs[1]].dtype};
     result.launch.name = name_of(node) + " " + to_string(function.nodes[node.inputs[1]].shape);
   } else if (node.op == Op::attention || node.op == Op::attention_backward) {
     describe_attention(function, node, layouts, result.launch);

@@ -12,13 +12,29 @@ Function prune(const Function& function);
 // It never looks at a constant's value, so that a hyperparameter cannot change the kernels.
 Function simplify(const Function& function);
 
-// Gives matmul and attention operands of a 16-bit type. Results have it too, except weight gradients and, on a CPU,
-// products that are added to each other. A CPU has no products in f16, so there the values are only rounded.
-Function use_narrow_operands(const Function& function, DType type, bool for_gpu);
+// Gives matmul and attention operands of a 16-bit type. Results have it too, except weight gradients and, without
+// `as_gpu`, products that are added to each other. A CPU has no products in f16, so there the values are only rounded.
+Function use_narrow_operands(const Function& function, DType type, bool as_gpu);
+// Rounds the residual stream of a model's blocks to bf16, and its gradient.
+Function round_residuals(const Function& function);
+// Lets the backward pass get the input of a norm or a square back from the bf16 operand that was made of it.
+Function recover_inputs(const Function& function);
 // Lets a matmul read operands that are stored in one 16-bit type as they are. Their products are exact in f32.
+// A scatter reads rows of bf16 likewise.
 Function use_stored_operands(const Function& function);
 
-// Lets the backward pass compute element-wise results again from the matmul outputs and reductions that they came from.
+// What copying a weight moves, in elements of 16 bits: it is read in f32, and written.
+constexpr int64_t kCostOfWeightCopy = 3;
+// Makes one matmul of a sum of them, where that moves fewer bytes.
+Function join_products(const Function& function);
+// Interleaves the columns of a gated unit's layers, or of a rotated head's halves, so that an epilogue can combine
+// them.
+Function pair_columns(const Function& function);
+// Moves a matmul past smaller ones, so that what reads it can be its epilogue.
+Function sink_matmuls(const Function& function);
+// Those three, which are for a GPU.
+Function arrange_matmuls(const Function& function);
+// Chooses what the backward pass keeps of the forward one, and lets it compute the other element-wise results again.
 Function recompute(const Function& function);
 
 // Runs the work on each transient tensor, forward and backward together, a block of rows at a time.
@@ -33,7 +49,7 @@ Function split_reductions(const Function& function, bool for_gpu);
 // Copies library operands that strides cannot describe, and gives every output and assignment a node of its own.
 Function insert_copies(const Function& function);
 
-// use_narrow_operands and use_stored_operands, as far as they apply.
+// The passes that round, as far as they apply to the precision and the target.
 Function choose_types(const Function& function, DType precision, const Target& target);
 Function optimize(const Program& program, const Function& function, const Target& target);
 

@@ -32,10 +32,10 @@ std::vector<bool> find_summed(const Function& function) {
 
 }  // namespace
 
-Function use_narrow_operands(const Function& function, DType type, bool for_gpu) {
+Function use_narrow_operands(const Function& function, DType type, bool as_gpu) {
   // On a GPU, adding into an f32 sum moves more bytes than reading the terms in 16 bits.
-  const bool wide_sums = !for_gpu;
-  const DType held = type == DType::f16 && !for_gpu ? DType::f32 : type;
+  const bool wide_sums = !as_gpu;
+  const DType held = type == DType::f16 && !as_gpu ? DType::f32 : type;
   // The cast goes below any views and right after its input, so that it fuses with the producer and is shared.
   std::vector<bool> needed_narrow(function.nodes.size());
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
@@ -81,6 +81,10 @@ Function use_stored_operands(const Function& function) {
     if (old.is_product()) {
       const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
       if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) node.inputs = {a, b};
+    }
+    if (old.op == Op::scatter_add) {
+      const NodeId rows = narrow[old.inputs[1]];
+      if (rows != kNoNode && out.node(rows).dtype == DType::bf16) node.inputs[1] = rows;
     }
     out[id] = out.add(node);
     if (old.op == Op::cast && old.dtype == DType::f32 && size_of(out.node(node.inputs[0]).dtype) == 2) {

@@ -1,3 +1,10 @@
+// Chooses what the backward pass keeps of the forward one.
+//
+// Keeping every element-wise result would double the memory, and repeating one costs little where its readers are
+// generated kernels. So at first only the outputs of library operations, row statistics and what passes between blocks
+// are kept. But a library operation reads its operands from memory, so repeating one of those means writing it twice.
+// Such a result is therefore kept after all if that frees as much as it takes, as a rotated query frees the plain one,
+// and then as far as a small allowance goes.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -13,6 +20,8 @@ namespace {
 constexpr int kShortWait = 2;
 // Computing a result again may read this many f32 tensors of its size. It cuts long chains in a model with no blocks.
 constexpr int64_t kMostReadSizes = 3;
+// A block may keep one part in so many more than it must, to spare the writing of operands.
+constexpr int64_t kAllowanceParts = 8;
 
 class Recomputer {
  public:
@@ -21,6 +30,8 @@ class Recomputer {
   Function run() {
     study_readers();
     for (NodeId id = 0; id < count_nodes(function_); ++id) choose(id);
+    keep_what_frees_as_much();
+    spend_allowances();
     for (NodeId id = 0; id < count_nodes(function_); ++id) schedule(id);
     release(std::nullopt);
     return prune(out_.finish());
@@ -31,22 +42,25 @@ class Recomputer {
     bool is_backward = false;
     bool is_activation = false;  // As large as the batch makes it, unlike a weight or a row's statistic.
     bool leaves_block = false;
+    bool is_operand = false;                                   // Of a library operation of the forward pass.
     int last_forward_run = 0, first_backward_run = INT32_MAX;  // Of its readers, counted in library operations.
     bool is_repeated = false;
     std::set<NodeId> sources;  // The kept activations that repeating it reads.
+    int needs = 0;             // Backward readers, and repeated ones that are needed.
   };
 
   void study_readers() {
     std::vector<int> runs;
+    const std::vector<bool> is_backward = find_backward(function_);
     int run = 0;
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const Node& node = function_.nodes[id];
       runs.push_back(is_library(node.op) && node.op != Op::result ? run++ : run);
       Facts& facts = facts_[id];
-      facts.is_backward = node.origin.phase != Phase::forward && !is_stored_source(node.op);
+      facts.is_backward = is_backward[id];
       facts.is_activation = is_library(node.op) || node.op == Op::take || (node.op == Op::input && node.rank() > 0);
       for (const NodeId input : node.inputs) {
-        facts.is_backward |= facts_[input].is_backward;
+        facts_[base_of(function_, input)].is_operand |= is_library(node.op) && !facts.is_backward;
         facts.is_activation |= facts_[input].is_activation && node.op != Op::reduce;
       }
     }
@@ -89,6 +103,55 @@ class Recomputer {
                                          : !is_costly && facts.first_backward_run - facts.last_forward_run > kShortWait;
   }
 
+  // Adds or takes away one reader's need of a node. Gives the bytes of kept activations whose fate that changes.
+  int64_t change_needs(NodeId id, int change) {
+    id = base_of(function_, id);
+    Facts& facts = facts_[id];
+    facts.needs += change;
+    if (facts.is_backward || !facts.is_activation || facts.needs != (change > 0 ? 1 : 0)) return 0;
+    return facts.is_repeated ? change_needs_of_inputs(id, change) : function_.nodes[id].bytes();
+  }
+
+  int64_t change_needs_of_inputs(NodeId id, int change) {
+    int64_t bytes = 0;
+    for (const NodeId input : function_.nodes[id].inputs) bytes += change_needs(input, change);
+    return bytes;
+  }
+
+  bool will_be_repeated(NodeId id) const { return facts_[id].is_repeated && facts_[id].needs > 0; }
+
+  void keep_what_frees_as_much() {
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      if (facts_[id].is_backward) change_needs_of_inputs(id, 1);
+    }
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      const Node& node = function_.nodes[id];
+      const bool is_rounded = node.op == Op::cast && size_of(node.dtype) == 2;
+      if (!will_be_repeated(id) || !(facts_[id].is_operand || is_rounded)) continue;
+      facts_[id].is_repeated = change_needs_of_inputs(id, -1) < node.bytes();
+      if (facts_[id].is_repeated) change_needs_of_inputs(id, 1);
+    }
+  }
+
+  // Each block has its own, so that equal blocks choose alike and share their kernels.
+  void spend_allowances() {
+    std::map<int32_t, int64_t> allowances;
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      const Facts& facts = facts_[id];
+      if (facts.needs > 0 && facts.is_activation && !facts.is_backward && !facts.is_repeated)
+        allowances[function_.nodes[id].origin.block] += function_.nodes[id].bytes() / kAllowanceParts;
+    }
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      const Node& node = function_.nodes[id];
+      int64_t& allowance = allowances[node.origin.block];
+      if (will_be_repeated(id) && facts_[id].is_operand && node.bytes() <= allowance) {
+        allowance -= node.bytes();
+        facts_[id].is_repeated = false;
+      }
+      if (is_view(node.op)) facts_[id].is_repeated = facts_[node.inputs[0]].is_repeated;
+    }
+  }
+
   // What a backward node reads in place of `id`.
   NodeId again(NodeId id) {
     if (!facts_[id].is_repeated) return out_[id];
@@ -115,7 +178,7 @@ class Recomputer {
       const Node& x = function_.nodes[from];
       if (lately_read_.contains(from)) return x.elements() >= node.elements() && x.origin.block == node.origin.block;
       return steps > 0 && facts_[from].is_repeated && std::ranges::any_of(x.inputs, [&](NodeId input) {
-               return self(self, input, steps - (is_view(x.op) ? 0 : 1));
+               return self(self, input, steps - (is_view(x.op) || x.op == Op::cast ? 0 : 1));
              });
     };
     return !is_near_a_repeat(is_near_a_repeat, id, 2);

@@ -1,5 +1,7 @@
 #include "compiler/rewriter.h"
 
+#include <algorithm>
+
 #include "graph/scalar_ops.h"
 
 namespace scoria {
@@ -49,6 +51,28 @@ NodeId Rewriter::permuted(NodeId x, const Dims& order) {
   return make(Op::permute, node(x).dtype, shape, {x}, order);
 }
 
+NodeId Rewriter::joined(const std::vector<NodeId>& pieces, int64_t axis) {
+  Dims shape = node(pieces[0]).shape;
+  shape[axis] = 0;
+  for (const NodeId piece : pieces) shape[axis] += node(piece).shape[axis];
+  return make(Op::concat, node(pieces[0]).dtype, shape, pieces, {axis});
+}
+
+void Rewriter::in_order(const std::function<void(NodeId)>& emit) {
+  const auto is_ready = [&](NodeId old) {
+    return std::ranges::none_of(source_.nodes[old].inputs, [&](NodeId input) { return (*this)[input] == kNoNode; });
+  };
+  std::vector<NodeId> waiting;
+  for (NodeId old = 0; old < count_nodes(source_); ++old) {
+    waiting.push_back(old);
+    for (auto next = waiting.end(); (next = std::ranges::find_if(waiting, is_ready)) != waiting.end();) {
+      const NodeId ready = *next;
+      waiting.erase(next);
+      emit(ready);
+    }
+  }
+}
+
 Function Rewriter::finish() {
   Function result{source_.name,    std::move(nodes_),   source_.inputs,
                   source_.outputs, source_.assignments, source_.effects};
@@ -72,6 +96,22 @@ std::vector<int> count_uses(const Function& function) {
   }
   for (const NodeId root : roots_of(function)) ++uses[root];
   return uses;
+}
+
+std::vector<bool> find_backward(const Function& function) {
+  std::vector<bool> is_backward(function.nodes.size());
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& node = function.nodes[id];
+    is_backward[id] = (node.origin.phase != Phase::forward && !is_stored_source(node.op)) ||
+                      std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return is_backward[input]; });
+  }
+  return is_backward;
+}
+
+bool is_narrow_layer(const Function& function, const Node& node) {
+  if (node.op != Op::matmul || node.ints != Dims{0, 1} || node.addend() != kNoNode) return false;
+  const Node& matrix = function.nodes[node.inputs[1]];
+  return matrix.rank() == 2 && matrix.dtype == node.dtype && size_of(node.dtype) == 2;
 }
 
 NodeId base_of(const Function& function, NodeId id) {

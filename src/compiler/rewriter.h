@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -33,7 +34,11 @@ class Rewriter {
   NodeId constant(DType dtype, double value);
   NodeId as(NodeId x, DType dtype);
   NodeId permuted(NodeId x, const Dims& order);
+  NodeId joined(const std::vector<NodeId>& pieces, int64_t axis);
 
+  // Calls emit(old) for each old node in turn. If that leaves one without a replacement, its readers wait until a later
+  // call gives it one.
+  void in_order(const std::function<void(NodeId)>& emit);
   Function finish();
 
  private:
@@ -48,6 +53,10 @@ inline NodeId count_nodes(const Function& function) { return static_cast<NodeId>
 std::vector<NodeId> roots_of(const Function& function);
 // For each node, its uses as an input or a root.
 std::vector<int> count_uses(const Function& function);
+// For each node, whether it is part of a gradient or reads one.
+std::vector<bool> find_backward(const Function& function);
+// A matmul of rows with one matrix, all in 16 bits.
+bool is_narrow_layer(const Function& function, const Node& node);
 // The node behind any views.
 NodeId base_of(const Function& function, NodeId id);
 

@@ -13,15 +13,17 @@ class EpilogueWriter : Writer {
   EpilogueWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group)
       : Writer(function, stored, storage, group) {}
 
-  // Empty if the statements cannot be taken so many lanes at a time.
-  std::optional<GeneratedKernel> write(const MatmulOp& op, int lanes, size_t skipped) {
+  // Empty if the statements can only be taken a lane at a time, and are not.
+  std::optional<GeneratedKernel> write(const MatmulOp& op, bool by_lane, size_t skipped) {
     const int64_t vector = std::gcd(op.n, kWidestAccess);
-    const Index first =
-        Index::variable("Signed(row)", op.batch * op.m) * op.n + Index::variable("column", op.n / vector) * vector;
-    lanes_ = lanes;
-    loop("v", vector / lanes, [&](const Index& v) {
-      const Index index = first + v * lanes + Index::lane(lanes);
-      remember(group_.statements[0]->target, index, define(fmt::format("part<{0}>(product, v * {0})", lanes)));
+    // Of each statement, from one vector: as many, or one for each pair.
+    const int64_t count = vector * group_.statements[1]->elements / group_.statements[0]->elements;
+    const Index number =
+        Index::variable("Signed(row)", op.batch * op.m) * (op.n / vector) + Index::variable("column", op.n / vector);
+    const int lanes = lanes_ = by_lane ? 1 : static_cast<int>(count);
+    vector_ = vector;
+    loop("v", count / lanes, [&](const Index& v) {
+      const Index index = number * count + v * lanes + Index::lane(lanes);
       // All is read before anything is written, since a result may overwrite an input.
       std::vector<std::pair<const Statement*, std::string>> results;
       for (const Statement* statement : std::span(group_.statements).subspan(1)) {
@@ -33,7 +35,7 @@ class EpilogueWriter : Writer {
       }
     });
     if (needs_scalar_) return std::nullopt;
-    kernel_.source.text = declarations(skipped) + (vector > lanes ? "  UNROLL\n" : "") + body_;
+    kernel_.source.text = declarations(skipped) + (count > lanes ? "  UNROLL\n" : "") + body_;
     return std::move(kernel_);
   }
 
@@ -50,10 +52,13 @@ class EpilogueWriter : Writer {
   }
 
   std::string load(int buffer, const Index& index) override {
-    if (buffer == group_.statements[0]->writes[0] || is_scratch(buffer))
-      fail("internal error: an epilogue reads a result out of step");
+    if (buffer == group_.statements[0]->writes[0])
+      return fmt::format("each<{}>([&](Signed l) {{ return product[{}]; }})", lanes_, (index % vector_).text());
+    if (is_scratch(buffer)) fail("internal error: an epilogue reads a result out of step");
     return Writer::load(buffer, index);
   }
+
+  int64_t vector_ = 1;
 };
 
 }  // namespace
@@ -61,11 +66,11 @@ class EpilogueWriter : Writer {
 void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored,
                   const Storage& storage, const Group& group) {
   auto& op = std::get<MatmulOp>(matmul.launch.op);
-  const auto write = [&](int64_t lanes) {
-    return EpilogueWriter(function, stored, storage, group).write(op, static_cast<int>(lanes), matmul.operands.size());
+  const auto write = [&](bool by_lane) {
+    return EpilogueWriter(function, stored, storage, group).write(op, by_lane, matmul.operands.size());
   };
-  std::optional<GeneratedKernel> kernel = write(std::gcd(op.n, kWidestAccess));
-  if (!kernel) kernel = write(1);
+  std::optional<GeneratedKernel> kernel = write(/*by_lane=*/false);
+  if (!kernel) kernel = write(/*by_lane=*/true);
   op.epilogue = std::move(kernel->source.text);
   op.keeps_product = group.keeps_product;
   matmul.operands.insert(matmul.operands.end(), kernel->operands.begin(), kernel->operands.end());

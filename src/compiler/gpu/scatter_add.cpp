@@ -26,11 +26,11 @@ class Sorting {
 
   // `more` has any further template arguments.
   KernelSource kernel(const char* function, int64_t groups, const std::string& more = "") const {
-    return make_kernel(
-        kScatterHeader,
-        fmt::format("  {}<Scatter{{{}, {}, {}, {}, {}, {}, {}, {}, {}}}{}>(call);\n", function, op_.count, op_.width,
-                    op_.table_rows, vector, chunk, threads, team, scratch_entry(), op_.is_max, more),
-        groups, threads, entries_of(launch_));
+    return make_kernel(kScatterHeader,
+                       fmt::format("  {}<Scatter{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}{}>(call);\n", function,
+                                   op_.count, op_.width, op_.table_rows, vector, chunk, threads, team, scratch_entry(),
+                                   op_.is_max, op_.rows == DType::bf16, more),
+                       groups, threads, entries_of(launch_));
   }
 
   // `sorted` runs after the sort, and `plain` alone.

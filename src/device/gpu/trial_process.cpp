@@ -23,7 +23,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionOp, shape, operands, output, accum
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, causal,
                                    window, scale, dtype, q, k, v, d_out, has_documents)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment, is_max)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment, is_max, rows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FirstOccurrenceOp, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankGroup, first, stride, size)
