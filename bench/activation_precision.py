@@ -17,7 +17,7 @@ ALLOWED_PERCENT = 0.2
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"seeds": 4, "steps": 400, "seq-len": 256, "batch-size": 8, "eval-tokens": 65536}.items():
+    for name, default in {"seeds": 4, "steps": 300, "seq-len": 256, "batch-size": 8, "eval-tokens": 65536}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()

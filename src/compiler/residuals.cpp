@@ -4,7 +4,7 @@
 // once and read twice a branch, which in f32 is a quarter of a transformer's traffic. The branch reads x rounded to
 // bf16 and gives a result in bf16, so rounding the sum adds an error of the size that is there already.
 //
-// The stream is found by its use. It is an element-wise result of products that
+// The stream is found by its use. It is an element-wise result of products or embeddings that
 //   - is an operand of a product, and is read again after that product, or
 //   - passes from one block to another, towards a product or as a gradient.
 // The gradient that ends in such a model's embeddings is rounded too, before its rows are summed in f32.
@@ -25,7 +25,7 @@ bool keeps_each_element(const Node& node, const Node& input) {
 bool makes_activation(const Function& function, const Node& node) {
   if (node.op == Op::result) return function.nodes[node.inputs[0]].op == Op::attention_backward;
   if (node.origin.phase == Phase::weight_gradient || (node.op == Op::matmul && node.ints[1] > 1)) return false;
-  return node.is_product() || node.is_attention();
+  return node.is_product() || node.is_attention() || node.op == Op::take;
 }
 
 std::vector<bool> find_activations(const Function& function) {
@@ -55,11 +55,12 @@ std::vector<bool> find_residuals(const Function& function) {
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
     const Node& node = function.nodes[id];
     const StreamUse own = uses[id];
+    const bool is_gradient = node.origin.phase == Phase::backward;  // Unlike an optimizer's work on one.
     const bool is_skipped = node.origin.block >= 0 && own.last_reader > own.first_product;
-    const bool is_passed_on = own.changes_block && (is_backward[id] || own.first_product < INT32_MAX);
+    const bool is_passed_on = own.changes_block && (is_gradient || own.first_product < INT32_MAX);
     is_residual[id] = node.op == Op::scalar && node.dtype == DType::f32 && is_activation[id] &&
                       (is_skipped || is_passed_on || own.is_scattered);
-    if (node.op == Op::scatter_add && is_backward[id] && has_blocks)
+    if (node.op == Op::scatter_add && is_gradient && has_blocks)
       uses[base_of(function, node.inputs[1])].is_scattered = true;
     for (const NodeId input : node.inputs) {
       const Node& x = function.nodes[input];
