@@ -11,13 +11,22 @@ namespace {
 // depends only on inputs, so that f32 and fp64 must agree.
 class RandomGraph {
  public:
-  explicit RandomGraph(unsigned seed) : random_(seed), name_(Scope() / static_cast<int>(seed)) {}
+  // `with_layers` mixes in residual blocks, of the kinds whose matmuls a GPU's passes rearrange.
+  explicit RandomGraph(unsigned seed, bool with_layers = false)
+      : random_(seed), name_(Scope() / static_cast<int>(seed)), with_layers_(with_layers) {}
 
   void record() {
     const Tensor first = input("x", {pick({1, 2, 3, 4}), pick({5, 8, 33, 144}), pick({1, 6, 16, 40})});
     const Tensor kept = state(name_ / "kept", first.shape()), other = state(name_ / "other", first.shape());
     made_ = {kept, other, first};
-    for (int step = 0; step < 12; ++step) {
+    if (with_layers_) {
+      made_.push_back(sin(first.sum() + input("rows", {pick({1, 3}), pick({70, 144}), pick({6, 8, 16})})));
+      for ([[maybe_unused]] const Scope block : name_.blocks(4)) {
+        const Tensor x = made_.back(), next = x + 0.5 * layer(branch(below(2) == 0 ? x : rms_norm(x, 0.5)), x.size(-1));
+        made_.push_back(next);
+      }
+    }
+    for (int step = 0; step < (with_layers_ ? 3 : 12); ++step) {
       const Tensor next = grow(recent());
       if (next.numel() <= 60000 && next.dim() > 0) made_.push_back(next);
     }
@@ -50,6 +59,36 @@ class RandomGraph {
     Shape shape = x.shape();
     for (int axis = 0; axis < x.dim(); ++axis) shape[axis] = below(2) == 0 ? 1 : shape[axis];
     return weight(shape).expand(x.shape());
+  }
+
+  Tensor layer(Tensor x, int64_t outputs) { return linear(x, weight({outputs, x.size(-1)})) / std::sqrt(x.size(-1)); }
+
+  Tensor branch(Tensor x) {
+    const int64_t width = pick({4, 6, 8, 12, 16});
+    const Tensor y = linear(x, weight({2 * width, x.size(-1)}));
+    switch (below(6)) {
+      case 0:
+        return square(relu(0.5 * y));
+      case 1: {
+        const Tensor gate = sin(y);
+        return gate * layer(x, 2 * width) + like(y);
+      }
+      case 2: {
+        const auto [low, high] = (below(2) == 0 ? y : y.unflatten(-1, {width / 2, 4})).halves(-1);
+        return (tanh(low) * high).flatten(2);
+      }
+      case 3: {
+        const auto [low, high] = y.halves(-1);
+        const Tensor angle = like(low);
+        return cat({low * cos(angle) - high * sin(angle), high * cos(angle) + low * sin(angle)}, -1);
+      }
+      case 4:
+        return y + sigmoid(layer(x, 1)) * like(y);
+      default: {
+        const Tensor other = linear(sin(x), weight({2 * width, x.size(-1)}));
+        return tanh(y + other);
+      }
+    }
   }
 
   Tensor grow(Tensor x) {
@@ -99,6 +138,7 @@ class RandomGraph {
 
   std::mt19937 random_;
   Scope name_;
+  bool with_layers_;
   int names_ = 0;
   std::vector<Tensor> made_;
 };
@@ -108,13 +148,14 @@ class RandomGraphs : public testing::TestWithParam<int> {
   static bool in_bf16() { return GetParam() % 4 == 3; }
 
   // SCORIA_TEST_SEED moves the seeds on, to search further.
-  static void check(Device& device, Target target) {
+  static void check(Device& device, Target target, bool with_layers = false) {
+    const bool is_narrow = in_bf16() || with_layers;
     const int first = std::stoi(environment_variable("SCORIA_TEST_SEED").value_or("0")) + 6 * GetParam();
-    Recorder recorder({.precision = in_bf16() ? DType::bf16 : DType::f32});
+    Recorder recorder({.precision = is_narrow ? DType::bf16 : DType::f32});
     for (int seed = first; seed < first + 6; ++seed)
-      recorder.record("seed " + std::to_string(seed), [&] { RandomGraph(seed).record(); });
+      recorder.record("seed " + std::to_string(seed), [&] { RandomGraph(seed, with_layers).record(); });
     target.transient_bytes = 1;
-    expect_compiled_as_interpreted(recorder.program(), device, target, in_bf16() ? 5e-2 : 1e-4);
+    expect_compiled_as_interpreted(recorder.program(), device, target, is_narrow ? 5e-2 : 1e-4);
   }
 };
 
@@ -135,6 +176,13 @@ TEST_P(RandomGraphs, OnAGpuMatchesInterpreted) {
                                      : emulated_gpu(targets[(targets.size() - 1 + 3 * GetParam()) % targets.size()]);
   const auto device = gpu::make_device(gpu, {.forced_method = 0});
   check(*device, device->target());
+}
+
+TEST_P(RandomGraphs, OfLayersOnAGpuMatchInterpreted) {
+  if (!is_full_run() || GetParam() >= 4) GTEST_SKIP() << "a full run takes the first four";
+  const std::vector<std::string> targets = emulated_targets();
+  const auto device = gpu::make_device(emulated_gpu(targets[GetParam() % targets.size()]), {.forced_method = 0});
+  check(*device, device->target(), /*with_layers=*/true);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomGraphs, testing::Range(0, 12));

@@ -34,7 +34,17 @@ TEST(FullSize, Depth6OnARadeon) {
   const Json result = plan("gfx1201", arguments);
   expect_lean(result, 6, 3000);
   expect_no_matmul_is_repeated(result, arguments);
-  EXPECT_GT(result["roofline_estimate"]["tokens_per_second"], 800000);
+  EXPECT_GT(result["roofline_estimate"]["tokens_per_second"], 1000000);
+  EXPECT_LT(result["bytes_moved"], 290e9);
+}
+
+TEST(FullSize, ALlamaOnARadeon) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  const Json result = plan("gfx1201", {program_path().parent_path() / "share/scoria/recipes/llama.cpp", "--batch-size",
+                                       "16", "--total-batch-size", "524288", "--set", "dim=768", "heads=6",
+                                       "kv_heads=2", "head_dim=128", "hidden_dim=2048"});
+  expect_lean(result, 6, 4600);
+  EXPECT_LT(result["bytes_moved"], 490e9);
 }
 
 TEST(FullSize, Depth8OnAnInstinct) {
@@ -42,6 +52,7 @@ TEST(FullSize, Depth8OnAnInstinct) {
   const Arguments arguments{"--set", "depth=8", "--batch-size", "128", "--seq-len", "2048"};
   const Json result = plan("gfx942", arguments);
   expect_lean(result, 8, 28000);
+  EXPECT_LT(result["bytes_moved"], 480e9);
   expect_no_matmul_is_repeated(result, arguments);
 }
 
