@@ -32,8 +32,9 @@ class OnAGpu : public Runs {
 
 TEST_F(OnAGpu, ATunedRunFollowsTheCpuAndRepeatsItselfThroughAStop) {
   const Environment environment = emulating("gfx1201");
+  // Both must round alike: the first gradients of the GPT's scalars are pure rounding, which Adam makes a whole step.
   const Json first = result_of(tiny_run("first", {"--steps", "3"}, environment)),
-             on_cpu = result_of(tiny_run("cpu", {"--steps", "3"}, {}));
+             on_cpu = result_of(tiny_run("cpu", {"--steps", "3"}, {{"SCORIA_ACTIVATIONS", "bf16"}}));
   EXPECT_EQ(first["device"], "hip");
   EXPECT_NEAR(first["val_bpb"], on_cpu["val_bpb"], 0.01);
   const ProcessResult stopped =

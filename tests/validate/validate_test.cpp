@@ -38,16 +38,18 @@ class Validate : public testing::Test {
   }
 
   // Emulation is slow, so the model is smaller still, and each operation takes its first method.
-  Json on_gpus(int count, const std::string& runs, const std::string& faults, int status) {
+  Json on_gpus(int count, const std::string& runs, const std::string& faults, int status,
+               const char* precision = "fp32") {
     const SyntheticMachine machine(std::vector<SyntheticGpu>(count, {.version = 90402}));
     Environment environment =
         emulating(fmt::format("{}", fmt::join(Arguments(count, "gfx942"), " ")), "masks " + faults);
     environment.insert({{"SCORIA_GPU_METHOD", "0"}, {"SCORIA_HOME", scoria_home()}});
     const Path file = suite(fmt::format("[[flavor]]\nname = 'a'\nngpu = {}\nruns = ['{}']", count, runs));
-    return tests_of(machine.command(arguments({"--test_suite", file, "--size", "tiny", "--model.n_layers", "2",
-                                               "--training.steps", "2", "--training.local_batch_size", "2"}),
-                                    environment),
-                    status);
+    return tests_of(
+        machine.command(arguments({"--test_suite", file, "--size", "tiny", "--model.n_layers", "2", "--training.steps",
+                                   "2", "--training.local_batch_size", "2", "--precision", precision}),
+                        environment),
+        status);
   }
 
   Path suite(const std::string& text) const {
@@ -236,6 +238,13 @@ TEST_F(Validate, ATableIsShardedOverEmulatedGpus) {
   const Json tests = tests_of(machine.command(arguments({"--test_suite", file, "--size", "tiny"}), environment), 0);
   EXPECT_THAT(tests, ElementsAre(HasPassed()));
   EXPECT_EQ(tests[0]["arch"], "gfx942");
+}
+
+// The GPUs round the residual stream, and the CPU does not.
+TEST_F(Validate, EmulatedGpusFollowTheCpuInBf16) {
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
+  const std::string runs = "--parallelism.pipeline_parallel_degree 2 --parallelism.tensor_parallel_degree 2";
+  EXPECT_THAT(on_gpus(4, runs, "", 0, "bf16"), ElementsAre(HasPassed()));
 }
 
 TEST_F(Validate, EveryKindOfParallelismRunsOnEmulatedGpus) {
