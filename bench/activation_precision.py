@@ -20,10 +20,11 @@ def main() -> None:
     for name, default in {"seeds": 4, "steps": 300, "seq-len": 256, "batch-size": 8, "eval-tokens": 65536}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--set", nargs="+", default=[], help="more hyperparameters of the GPT")
     args = parser.parse_args()
     flags = ["--device", args.device, "--threads", 1, "--precision", "bf16", "--steps", args.steps]
     flags += ["--seq-len", args.seq_len, "--batch-size", args.batch_size, "--eval-tokens", args.eval_tokens]
-    flags += ["--total-batch-size", args.seq_len * args.batch_size, "--set", *MODEL]
+    flags += ["--total-batch-size", args.seq_len * args.batch_size, "--set", *MODEL, *args.set]
     scores: dict[str, list[float]] = {"fp32": [], "bf16": []}
 
     def report(name: str, wide: float, narrow: float) -> float:

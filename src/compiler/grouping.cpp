@@ -85,12 +85,13 @@ struct Reach {
   bool has_joined;
 };
 
-Reach join_earlier(const OpenGroup& next, int64_t end, std::vector<OpenGroup>& run, bool for_gpu) {
+Reach join_earlier(const OpenGroup& next, int64_t end, std::vector<OpenGroup>& run, bool for_gpu,
+                   int64_t fewest_rows = 1) {
   int64_t position = end;
   for (; position > std::max<int64_t>(0, end - kLookBack); --position) {
     OpenGroup& earlier = run[position - 1];
     const Relation relation = relate(earlier, next);
-    if ((relation.is_ordered || relation.shares_rows) &&
+    if ((relation.is_ordered || relation.shares_rows) && relation.rows >= fewest_rows &&
         stays_parallel(earlier.group, next.group, relation.rows, for_gpu) &&
         earlier.group.statements.size() + next.group.statements.size() <= kMostStatements) {
       earlier.group.rows = relation.rows;
@@ -111,8 +112,9 @@ void place(OpenGroup next, std::vector<OpenGroup>& run, bool for_gpu) {
     run.insert(place, std::move(next));
     return;
   }
-  // The statement may be the link between two kernels that had nothing in common.
-  if (for_gpu && join_earlier(run[reach.position], reach.position, run, for_gpu).has_joined)
+  // The statement may be the link between two kernels that had nothing in common. With few rows, joining those
+  // would spare little and take many registers.
+  if (for_gpu && join_earlier(run[reach.position], reach.position, run, for_gpu, kEnoughRows).has_joined)
     run.erase(run.begin() + reach.position);
 }
 

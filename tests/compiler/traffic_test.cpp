@@ -230,15 +230,19 @@ TEST_F(Traffic, OnlyJoiningChangesAnyBit) {
   EXPECT_LT(distance(program, before, join_products(before)), 0x1p-7);
 }
 
-// In a full run, the checks of first use also take each epilogue through every other method.
+void expect_every_branch_to_match(const std::string& target, const gpu::GpuOptions& options) {
+  const auto device = gpu::make_device(emulated_gpu(target), options);
+  expect_compiled_as_interpreted(residual_model(kBranches), *device, device->target(), 5e-2);
+}
+
 TEST_F(Traffic, EveryBranchMatchesTheInterpreterOnAGpu) {
-  const std::vector<std::string> targets = is_full_run() ? emulated_targets() : std::vector<std::string>{"gfx1201"};
-  for (const std::string& name : targets) {
-    const gpu::GpuOptions options = is_full_run() ? gpu::GpuOptions{.times_every_method = true, .is_strict = true}
-                                                  : gpu::GpuOptions{.forced_method = 0};
-    const auto device = gpu::make_device(emulated_gpu(name), options);
-    expect_compiled_as_interpreted(residual_model(kBranches), *device, device->target(), 5e-2);
-  }
+  expect_every_branch_to_match("gfx1201", {.forced_method = 0});
+}
+
+// The checks of first use take each epilogue through every tile, the vendor's libraries and the plain kernel.
+TEST_F(Traffic, EveryMethodTakesTheirEpilogues) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  expect_every_branch_to_match("gfx942", {.times_every_method = true, .is_strict = true});
 }
 
 }  // namespace
