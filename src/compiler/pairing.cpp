@@ -42,7 +42,7 @@ class Pairer {
     NodeId previous = kNoNode;
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       if (!is_library(old(id).op)) continue;
-      const bool is_free = is_layer(id) && !pair_slices(id) && !(previous != kNoNode && pair_layers(previous, id));
+      const bool is_free = is_layer(id) && !pair_slices(id) && (previous == kNoNode || !pair_layers(previous, id));
       previous = is_free ? id : kNoNode;
     }
     out_.in_order([&](NodeId id) { emit(id); });
