@@ -229,8 +229,15 @@ struct AttentionOptions {
   // With `causal`: booleans [batch, positions], true where a document begins. A query then sees only its own document.
   Tensor document_starts;
 };
-// q is [batch, positions, heads, head size]. k and v may have fewer heads, if these divide q's.
+// q is [batch, positions, heads, head size]. k and v may have fewer heads, if these divide q's. v may have another head
+// size, which is then the result's.
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options = {}, Site site = {});
+struct AttentionResult {
+  Tensor out;
+  Tensor logsumexp;  // [batch, heads, positions]: of each query's scaled scores, over the keys that it sees.
+};
+AttentionResult attention_with_logsumexp(Tensor q, Tensor k, Tensor v, const AttentionOptions& options = {},
+                                         Site site = {});
 
 // The gradient of the scalar `loss` with respect to `x`. Calls with one loss share one backward pass.
 Tensor grad(Tensor loss, Tensor x, Site site = {});

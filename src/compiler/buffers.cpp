@@ -53,8 +53,8 @@ class BufferAssigner {
     const int own = workspace(node.dtype, node.shape);
     if (node.op == Op::attention) results_[id] = {own, workspace(DType::f32, {node.elements() / node.shape[3]})};
     if (node.op == Op::attention_backward) {
-      const Dims& keys = function_.nodes[node.inputs[1]].shape;
-      results_[id] = {own, workspace(node.dtype, keys), workspace(node.dtype, keys)};
+      const auto like_input = [&](int i) { return workspace(node.dtype, function_.nodes[node.inputs[i]].shape); };
+      results_[id] = {own, like_input(1), like_input(2)};
     }
     return own;
   }

@@ -64,20 +64,24 @@ struct HeadsLayout {
 //
 // Forward operands:  q, k, v, out, log_sum, scratch.
 // Backward operands: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch.
-// With `has_documents`, two dense i32 bounds follow the scratch: [batch, queries], the first key that each query may
-// see, and [batch, keys], the last query that may see each key. Both describe one mask, and neither falls along a row.
-// A query that sees no key gives zeros, and a log_sum below -1e29. log_sum is f32 [batch, heads, queries]: the natural
-// log of the sum of exp(scale * q . k). All others have `dtype`. out, d_q, d_k and d_v are dense [batch, positions,
-// heads, head_size], and the results are overwritten.
+// With `has_d_log_sum`, the gradient of log_sum follows the scratch.
+// With `has_documents`, two dense i32 bounds come last: [batch, queries], the first key that each query may see, and
+// [batch, keys], the last query that may see each key. Both describe one mask, and neither falls along a row.
+// A query that sees no key gives zeros, and a log_sum below -1e29. log_sum is dense f32 [batch, heads, queries], as its
+// gradient is: the natural log of the sum of exp(scale * q . k). All others have `dtype`. out, d_q, d_k and d_v are
+// dense [batch, positions, heads, size], and the results are overwritten.
 struct AttentionOp {
   bool backward = false;
-  int64_t batch = 1, queries = 0, keys = 0, heads = 1, key_heads = 1, head_size = 0;
+  int64_t batch = 1, queries = 0, keys = 0, heads = 1, key_heads = 1;
+  int64_t head_size = 0;   // Of q and k.
+  int64_t value_size = 0;  // Of v and out.
   bool causal = false;
   int64_t window = -1;  // Negative: none.
   float scale = 1;
   DType dtype = DType::f32;  // f32 or bf16.
   HeadsLayout q, k, v, d_out;
   bool has_documents = false;
+  bool has_d_log_sum = false;
 
   auto operator<=>(const AttentionOp&) const = default;
 };

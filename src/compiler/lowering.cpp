@@ -84,6 +84,7 @@ void describe_attention(const Function& function, const Node& node, const std::v
                        .heads = node.shape[2],
                        .key_heads = keys[2],
                        .head_size = keys[3],
+                       .value_size = function.nodes[node.inputs[2]].shape[3],
                        .causal = node.ints[0] != 0,
                        .window = node.ints[1],
                        .scale = static_cast<float>(node.value),
@@ -92,15 +93,20 @@ void describe_attention(const Function& function, const Node& node, const std::v
                        .k = heads(layouts[1]),
                        .v = heads(layouts[2]),
                        .d_out = backward ? heads(layouts[5]) : HeadsLayout{},
-                       .has_documents = node.inputs.size() > node.float_inputs()};
+                       .has_documents = node.inputs.size() > node.float_inputs(),
+                       .has_d_log_sum = node.takes_log_sum_at(6)};
   // Under a causal mask the first query sees `fewest` keys, and each later one a key more, up to `most`.
   const auto most = static_cast<double>(op.window >= 0 ? op.window + 1 : op.keys);
   const double fewest = op.causal ? std::min(most, static_cast<double>(op.keys - op.queries + 1)) : most;
   const double pairs = most * static_cast<double>(op.queries) - (most - fewest) * (most - fewest + 1) / 2;
-  launch.flops = (backward ? 10 : 4) * pairs * static_cast<double>(op.batch * op.heads * op.head_size);
+  // Backward, the scores, d_q and d_k are as deep or as wide as a key, and the weights' gradient and d_v as a value.
+  const int64_t channels = backward ? 3 * op.head_size + 2 * op.value_size : op.head_size + op.value_size;
+  launch.flops = 2 * pairs * static_cast<double>(op.batch * op.heads * channels);
   launch.name = fmt::format("{} {}{}", name_of(node), to_string(node.shape),
                             op.window >= 0 ? fmt::format(" window {}", op.window) : "");
+  if (op.value_size != op.head_size) launch.name += fmt::format(" keys {} values {}", op.head_size, op.value_size);
   if (op.has_documents) launch.name += " by document";
+  if (op.has_d_log_sum) launch.name += " with logsumexp";
   launch.op = op;
   launch.constants = {std::bit_cast<int32_t>(std::max(std::abs(op.scale), 1e-30F))};
 }
@@ -127,11 +133,11 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     const int buffer = storage.buffer_of[base_of(function, node.inputs[i])];
     result.operands.push_back({buffer, layouts[i].offset * size_of(storage.buffers[buffer].dtype)});
   }
-  // A document mask's bounds come last.
-  const auto first_bound =
-      node.is_attention() ? result.operands.begin() + static_cast<int>(node.float_inputs()) : result.operands.end();
-  const std::vector<BufferOffset> bounds(first_bound, result.operands.end());
-  result.operands.erase(first_bound, result.operands.end());
+  // Attention's optional inputs come last, so that its other operands keep their places.
+  const auto first_optional =
+      node.is_attention() ? result.operands.begin() + (node.op == Op::attention ? 3 : 6) : result.operands.end();
+  const std::vector<BufferOffset> optional(first_optional, result.operands.end());
+  result.operands.erase(first_optional, result.operands.end());
   for (const int buffer : statement.writes) result.operands.push_back({buffer, 0});
   if (node.op == Op::collective) return lower_collective(function, node, std::move(result));
   if (node.op == Op::matmul) {
@@ -151,7 +157,7 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
     fail("internal error: {} has no launch", name_of(node));
   }
   if (for_gpu || std::holds_alternative<AttentionOp>(result.launch.op)) result.operands.push_back({kNoBuffer, 0});
-  result.operands.insert(result.operands.end(), bounds.begin(), bounds.end());
+  result.operands.insert(result.operands.end(), optional.begin(), optional.end());
   return result;
 }
 

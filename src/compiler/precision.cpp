@@ -14,7 +14,7 @@ bool takes_narrow_operands(const Node& node) { return node.is_product() || node.
 
 bool can_be_narrowed(const Function& function, NodeId id) {
   const DType dtype = function.nodes[id].dtype;
-  return is_float(dtype) && !is_float8(dtype) && !is_log_sum(function, id);
+  return is_float(dtype) && !is_float8(dtype);
 }
 
 // The sums that accumulate_in_place will fold matmuls into.
@@ -41,7 +41,9 @@ Function use_narrow_operands(const Function& function, DType type, bool for_gpu)
   for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
     const Node& node = function.nodes[id];
     if (!takes_narrow_operands(node) && !(is_view(node.op) && needed_narrow[id])) continue;
-    for (const NodeId input : node.inputs) needed_narrow[input] = can_be_narrowed(function, input);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.takes_log_sum_at(i)) needed_narrow[node.inputs[i]] = can_be_narrowed(function, node.inputs[i]);
+    }
   }
   const std::vector<bool> summed = find_summed(function);
   Rewriter out(function);
@@ -52,7 +54,7 @@ Function use_narrow_operands(const Function& function, DType type, bool for_gpu)
     bool is_rounded = false;
     if (takes_narrow_operands(old) || old.op == Op::result) {
       for (size_t i = 0; i < old.inputs.size(); ++i) {
-        if (narrow[old.inputs[i]] != kNoNode) node.inputs[i] = narrow[old.inputs[i]];
+        if (narrow[old.inputs[i]] != kNoNode && !old.takes_log_sum_at(i)) node.inputs[i] = narrow[old.inputs[i]];
       }
       if (old.op == Op::result) node.inputs[0] = computed[old.inputs[0]];
       const bool stays_wide = old.op == Op::matmul

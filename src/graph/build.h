@@ -31,6 +31,8 @@ Tensor reduce(Tensor x, ReduceOp op, int first, int last);
 // Undoes a broadcast from `shape`, by summing.
 Tensor sum_to(Tensor x, const Dims& shape);
 Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes);
+// The second result of the attention whose first is given.
+Tensor log_sum_of(Tensor attended);
 
 // The gradient of the scalar `loss` for every node up to it.
 std::vector<NodeId> differentiate(Tensor loss);

@@ -165,12 +165,13 @@ Tensor matmul(Tensor a, Tensor b, Site site) {
 
 Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, Site site) {
   const At at(site);
-  const Dims queries = dims_of(q), keys = dims_of(k);
-  const std::string shapes =
-      fmt::format("q {}, k {}, v {}", to_string(queries), to_string(keys), to_string(dims_of(v)));
-  if (queries.size() != 4 || keys.size() != 4 || dims_of(v) != keys || queries[0] != keys[0] || queries[3] != keys[3]) {
-    reject("attention: got {}; each must be [batch, positions, heads, head size], and k like v", shapes);
-  }
+  const Dims queries = dims_of(q), keys = dims_of(k), values = dims_of(v);
+  const std::string shapes = fmt::format("q {}, k {}, v {}", to_string(queries), to_string(keys), to_string(values));
+  if (queries.size() != 4 || keys.size() != 4 || values.size() != 4 || queries[0] != keys[0])
+    reject("attention: got {}; each must be [batch, positions, heads, head size]", shapes);
+  if (queries[3] != keys[3]) reject("attention: got {}; q and k must have one head size", shapes);
+  if (!std::equal(keys.begin(), keys.end() - 1, values.begin()))
+    reject("attention: got {}; k and v may differ only in their head size", shapes);
   if (queries[2] % keys[2] != 0) reject("attention: got {}; the key heads must divide the query heads", shapes);
   if (options.causal && keys[1] < queries[1]) reject("attention: got {}; causal needs a key for each query", shapes);
   if (!options.causal && options.window >= 0) reject("attention: a window needs causal = true");
@@ -181,8 +182,18 @@ Tensor attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, 
     if (!options.causal) reject("attention: document_starts needs causal = true");
     for (const Tensor bound : document_bounds(options.document_starts, queries, keys)) inputs.push_back(bound);
   }
-  return add_node(Op::attention, DType::f32, queries, inputs, {options.causal ? 1 : 0, windowed ? options.window : -1},
-                  scale);
+  return add_node(Op::attention, DType::f32, {queries[0], queries[1], queries[2], values[3]}, inputs,
+                  {options.causal ? 1 : 0, windowed ? options.window : -1}, scale);
+}
+
+Tensor log_sum_of(Tensor attended) {
+  return add_node(Op::result, DType::f32, {attended.size(0), attended.size(2), attended.size(1)}, {attended}, {1});
+}
+
+AttentionResult attention_with_logsumexp(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, Site site) {
+  const At at(site);
+  const Tensor out = attention(q, k, v, options);
+  return {out, log_sum_of(out)};
 }
 
 }  // namespace scoria

@@ -43,6 +43,7 @@ class Backward {
       recorder_.origin() = node.origin;
       recorder_.origin().phase = Phase::backward;
       join_slices(id, node.shape);
+      if (d_log_sums_.contains(id) && !gradients_[id].defined()) gradients_[id] = full(to_shape(node.shape), 0.0);
       if (gradients_[id].defined() && varies_[id]) propagate(node, recorder_.handle(id), gradients_[id]);
     }
     recorder_.origin() = caller;
@@ -62,9 +63,8 @@ class Backward {
     Tensor gradient;
   };
 
-  void add(NodeId id, Tensor gradient) {
-    gradients_[id] = gradients_[id].defined() ? gradients_[id] + gradient : gradient;
-  }
+  static void add_to(Tensor& total, Tensor term) { total = total.defined() ? total + term : term; }
+  void add(NodeId id, Tensor gradient) { add_to(gradients_[id], gradient); }
 
   // Calls `make` only if the input needs a gradient.
   template <class Make>
@@ -140,8 +140,10 @@ class Backward {
         return through_convolution(node, dy);
       case Op::attention:
         return through_attention(node, y, dy);
-      case Op::attention_backward:
       case Op::result:
+        if (node_of(x).op == Op::attention) return add_to(d_log_sums_[x.node()], dy);
+        [[fallthrough]];
+      case Op::attention_backward:
         reject("grad: attention has no second derivative; compose it from matmul and softmax");
       default:
         reject("grad: {} has no derivative", name_of(node));
@@ -218,19 +220,21 @@ class Backward {
 
   void through_attention(const Node& node, Tensor y, Tensor dy) {
     const Tensor q = input_of(node, 0), k = input_of(node, 1), v = input_of(node, 2);
-    const Tensor log_sum = add_node(Op::result, DType::f32, {q.size(0), q.size(2), q.size(1)}, {y}, {1});
-    std::vector<Tensor> inputs{q, k, v, y, log_sum, dy};
+    std::vector<Tensor> inputs{q, k, v, y, log_sum_of(y), dy};
+    if (d_log_sums_.contains(y.node())) inputs.push_back(d_log_sums_[y.node()]);
     for (size_t i = node.float_inputs(); i < node.inputs.size(); ++i)
       inputs.push_back(recorder_.handle(node.inputs[i]));
-    const Tensor dq = add_node(Op::attention_backward, DType::f32, node.shape, inputs, node.ints, node.value);
+    const Tensor dq = add_node(Op::attention_backward, DType::f32, dims_of(q), inputs, node.ints, node.value);
     give(node, 0, [&] { return dq; });
-    for (const int i : {1, 2}) give(node, i, [&] { return add_node(Op::result, DType::f32, dims_of(k), {dq}, {i}); });
+    for (const int i : {1, 2})
+      give(node, i, [&] { return add_node(Op::result, DType::f32, dims_of(input_of(node, i)), {dq}, {i}); });
   }
 
   Recorder& recorder_;
   std::vector<Tensor> gradients_;
   std::vector<bool> varies_;  // Whether the node depends on anything that can have a gradient.
   std::map<NodeId, std::vector<SliceGradient>> slices_;
+  std::map<NodeId, Tensor> d_log_sums_;  // By attention's node.
 };
 
 }  // namespace

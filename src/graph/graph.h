@@ -41,7 +41,7 @@ enum class Op : uint8_t {
                      // With ints {ReduceOp::max}: a table of minus infinity, with the maximum of the rows.
   first_occurrence,  // (ids [count]): for each, the position of the first that equals it.
   attention,         // (q, k, v). ints: {causal, window}; `value` is the scale. Result 1 is the log of the sums.
-  attention_backward,  // (q, k, v, out, log_sum, d_out), attributes as above. Results: d_q, d_k, d_v.
+  attention_backward,  // (q, k, v, out, log_sum, d_out, optional d_log_sum), attributes as above. Gives d_q, d_k, d_v.
                        // Both may end with the two bounds of a document mask, as compiler/library_ops.h has them.
   collective,          // Made only by the passes of compiler/parallel, whose collectives.h gives its inputs and ints.
   result,              // A further result of its input. ints: {its number, from 1}.
@@ -87,7 +87,11 @@ struct Node {
   bool is_scatter_max() const { return op == Op::scatter_add && !ints.empty(); }
   bool is_attention() const { return op == Op::attention || op == Op::attention_backward; }
   // Of attention: the inputs before those of a document mask.
-  size_t float_inputs() const { return op == Op::attention ? 3 : 6; }
+  size_t float_inputs() const { return op == Op::attention ? 3 : 6 + inputs.size() % 2; }
+  // Whether that input is attention's log_sum or its gradient: f32 [batch, heads, queries] in every precision.
+  bool takes_log_sum_at(size_t input) const {
+    return op == Op::attention_backward && (input == 4 || (input == 6 && float_inputs() == 7));
+  }
   bool is_marker(Marker kind) const { return op == Op::marker && ints[0] == static_cast<int64_t>(kind); }
 };
 

@@ -142,26 +142,30 @@ void scatter_add(const Node& node, const Array& ids, const Array& rows, Array& t
 // Gives {out, log_sum}, or for the backward operation {d_q, d_k, d_v}.
 std::vector<Array> attend(const Node& node, const Inputs& in) {
   const Array &q = *in[0], &k = *in[1], &v = *in[2];
-  const int64_t queries = q.shape[1], keys = k.shape[1], size = q.shape[3], window = node.ints[1];
+  const int64_t queries = q.shape[1], keys = k.shape[1], window = node.ints[1];
   const auto zeros_of = [](const Dims& shape) { return Array{shape, Values(product(shape))}; };
-  Array out = zeros_of(q.shape), log_sum = zeros_of({q.shape[0], q.shape[2], queries});
-  Array dq = out, dk = zeros_of(k.shape), dv = dk;
+  Array out = zeros_of({q.shape[0], queries, q.shape[2], v.shape[3]});
+  Array log_sum = zeros_of({q.shape[0], q.shape[2], queries});
+  Array dq = zeros_of(q.shape), dk = zeros_of(k.shape), dv = zeros_of(v.shape);
+  // These take one head at one position of each array, and count those.
   const auto dot = [&](const Array& x, int64_t from, const Array& y, int64_t with) {
+    const int64_t size = x.shape[3];
     double sum = 0;
-    for (int64_t d = 0; d < size; ++d) sum += x.values[from + d] * y.values[with + d];
+    for (int64_t d = 0; d < size; ++d) sum += x.values[from * size + d] * y.values[with * size + d];
     return sum;
   };
   const auto add_scaled = [&](Array& x, int64_t to, double scale, const Array& y, int64_t from) {
-    for (int64_t d = 0; d < size; ++d) x.values[to + d] += scale * y.values[from + d];
+    const int64_t size = x.shape[3];
+    for (int64_t d = 0; d < size; ++d) x.values[to * size + d] += scale * y.values[from * size + d];
   };
   for_each_index(log_sum.shape, [&](const Dims& index) {
     const int64_t batch = index[0], head = index[1], position = index[2] + keys - queries;
-    const int64_t row = q.offset({batch, index[2], head, 0});
-    std::vector<std::pair<double, int64_t>> scores;  // With the offset of the key.
+    const int64_t row = (batch * queries + index[2]) * q.shape[2] + head;
+    std::vector<std::pair<double, int64_t>> scores;  // With the key.
     const double first = in.size() > node.float_inputs() ? in[node.float_inputs()]->at({batch, index[2]}) : 0;
     for (auto j = static_cast<int64_t>(first); j < keys; ++j) {
       if (node.ints[0] != 0 && (j > position || (window >= 0 && j < position - window))) continue;
-      const int64_t key = k.offset({batch, j, head / (q.shape[2] / k.shape[2]), 0});
+      const int64_t key = (batch * keys + j) * k.shape[2] + head / (q.shape[2] / k.shape[2]);
       scores.emplace_back(node.value * dot(q, row, k, key), key);
     }
     const double largest = std::ranges::max(scores).first;
@@ -171,9 +175,10 @@ std::vector<Array> attend(const Node& node, const Inputs& in) {
     for (const auto& [score, key] : scores) add_scaled(out, row, std::exp(score - largest) / sum, v, key);
     if (node.op == Op::attention) return;
     const Array& d_out = *in[5];
+    const double d_log_sum = node.takes_log_sum_at(6) ? in[6]->at(index) : 0;
     for (const auto& [score, key] : scores) {
       const double weight = std::exp(score - largest) / sum;
-      const double d_score = node.value * weight * (dot(d_out, row, v, key) - dot(d_out, row, out, row));
+      const double d_score = node.value * weight * (dot(d_out, row, v, key) - dot(d_out, row, out, row) + d_log_sum);
       add_scaled(dq, row, d_score, k, key);
       add_scaled(dk, key, d_score, q, row);
       add_scaled(dv, key, weight, d_out, row);

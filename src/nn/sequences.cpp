@@ -20,10 +20,10 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 Tensor biased_attention(Scope name, Tensor q, Tensor k, Tensor v, const BiasedAttentionOptions& options, Site site) {
   const At at(site);
   require(options.dropout >= 0 && options.dropout < 1, "biased_attention: the dropout must be at least 0 and below 1");
-  require(
-      q.dim() == 4 && k.dim() == 4 && std::ranges::equal(k.shape(), v.shape()) && q.size(0) == k.size(0) &&
-          q.size(2) == k.size(2) && q.size(3) == k.size(3),
-      "biased_attention: q, k and v must be [batch, positions, heads, head size], and only q's positions may differ");
+  require(q.dim() == 4 && k.dim() == 4 && v.dim() == 4 && k.size(0) == v.size(0) && k.size(1) == v.size(1) &&
+              k.size(2) == v.size(2) && q.size(0) == k.size(0) && q.size(2) == k.size(2) && q.size(3) == k.size(3),
+          "biased_attention: q, k and v must be [batch, positions, heads, head size], and only q's positions and v's "
+          "head size may differ");
   const int64_t queries = q.size(1), keys = k.size(1);
   require(!options.causal || keys >= queries, "biased_attention: causal needs a key for each query");
   if (!options.bias.defined() && (options.dropout == 0 || !training()))

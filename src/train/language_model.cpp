@@ -169,9 +169,13 @@ double flops_per_token(const Program& program) {
     if (node.op == Op::convolution) flops += 3 * convolution_of(forward, node).flops();
     if (node.op != Op::matmul && node.op != Op::attention) continue;
     const Dims& second = forward.nodes[node.inputs[1]].shape;
-    const int64_t depth = node.op == Op::matmul ? product(second, node.ints[0], node.ints[0] + node.ints[1])
-                                                : 2 * (node.ints[1] >= 0 ? node.ints[1] : second[1]);
-    flops += 6 * static_cast<double>(node.elements()) * static_cast<double>(depth);
+    const bool is_matmul = node.op == Op::matmul;
+    // Attention has a product as large as its result, and one as large as its queries.
+    const int64_t elements = node.elements() + (is_matmul ? 0 : forward.nodes[node.inputs[0]].elements());
+    const int64_t depth = is_matmul           ? product(second, node.ints[0], node.ints[0] + node.ints[1])
+                          : node.ints[1] >= 0 ? node.ints[1]
+                                              : second[1];
+    flops += 6 * static_cast<double>(elements) * static_cast<double>(depth);
   }
   return flops / static_cast<double>(forward.nodes[forward.outputs.at("losses")].elements());
 }

@@ -149,7 +149,8 @@ TEST(Sequences, BadArgumentsAreNamed) {
     const Tensor k = input("k", keys);
     biased_attention(Scope() / "attention", input("q", queries), k, k, {.dropout = 0.1, .causal = true});
   };
-  EXPECT_THAT(error([&] { attend({1, 4, 2, 8}, {1, 4, 1, 8}); }), HasSubstr("only q's positions may differ"));
+  EXPECT_THAT(error([&] { attend({1, 4, 2, 8}, {1, 4, 1, 8}); }),
+              HasSubstr("only q's positions and v's head size may differ"));
   EXPECT_THAT(error([&] { attend({1, 4, 2, 8}, {1, 3, 2, 8}); }), HasSubstr("a key for each query"));
   EXPECT_THAT(error([] { attend_to_inputs({.bias = input("bias", {kKeys, kQueries})}); }), HasSubstr("must broadcast"));
   EXPECT_THAT(error([] { attend_to_inputs({.dropout = 1}); }), HasSubstr("below 1"));

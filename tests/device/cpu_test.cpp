@@ -102,6 +102,28 @@ TEST_P(EveryIsa, AttentionMatchesItsDefinitionInBothDirections) {
   }
 }
 
+TEST_P(EveryIsa, AttentionTakesValuesOfAnotherSizeAndGivesItsLogSumExp) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    Recorder recorder({.precision = precision});
+    for (const Dims& sizes : {Dims{7, 70}, {72, 9}}) {
+      recorder.record(to_string(sizes), [&] {
+        const Tensor q = operand("q", {2, 270, 2, sizes[0]}).detach(), k = operand("k", {2, 270, 1, sizes[0]}).detach();
+        const Tensor v = operand("v", {2, 270, 1, sizes[1]}).detach();
+        const Tensor starts = sizes[0] == 7 ? operand("starts", {2, 270}) > 0.95 : Tensor();
+        const auto [y, logsumexp] = attention_with_logsumexp(4 * q, k, v, {.causal = true, .document_starts = starts});
+        // In bf16, one product wants the log_sum narrow and another gives its gradient so. Attention must not take
+        // those.
+        const Tensor loss = (y * operand("weights", {2, 270, 2, sizes[1]})).sum() +
+                            (matmul(logsumexp, operand("mix", {270, 3})) * operand("d_mix", {3})).sum();
+        output("y", y);
+        output("logsumexp", logsumexp);
+        for (const auto& [name, x] : {std::pair{"dq", q}, {"dk", k}, {"dv", v}}) output(name, grad(loss, x));
+      });
+    }
+    check(recorder.program(), precision == DType::f32 ? 3e-6 : 1e-2);
+  }
+}
+
 TEST_P(EveryIsa, GeneratedMathsIsAccurateAndKeepsSpecialValues) {
   using Formula = Tensor (*)(Tensor);
   const std::map<std::string, Formula> formulas{{"exp", [](Tensor x) { return exp(x); }},

@@ -80,6 +80,13 @@ const std::vector<OpCase> kCases{
     CASE("attention", ({2, 3, 2, 3}), ({2, 4, 2, 3}), attention(a, b, sin(b))),
     CASE("grouped_windowed_attention", ({1, 5, 4, 2}), ({1, 6, 2, 2}),
          attention(a, b, sin(b), {.causal = true, .window = 2})),
+    CASE("attention_with_narrower_values", ({2, 3, 2, 3}), ({2, 4, 1, 3}), attention(a, b, sin(b).narrow(-1, 0, 2))),
+    CASE("attention_with_a_sink", ({1, 5, 4, 2}), ({1, 6, 2, 2}),
+         [&] {
+           const auto [out, logsumexp] = attention_with_logsumexp(a, b, cat({sin(b), b}, -1), {.causal = true});
+           return out * sigmoid(logsumexp - 1).transpose(1, 2).unsqueeze(-1);
+         }()),
+    CASE("attention_logsumexp_alone", ({2, 3, 2, 3}), ({2, 4, 2, 3}), attention_with_logsumexp(a, b, b).logsumexp),
     CASE("second_derivative", ({3, 4}), ({4, 2}), grad(tanh(matmul(a, b)).sum(), a)),
 };
 
@@ -154,13 +161,28 @@ TEST(Ops, TheNormOfZerosHasAZeroGradient) {
 
 TEST(Ops, AttentionMatchesItsComposedDefinition) {
   const Program program = record_main([] {
-    const Tensor q = input("q", {2, 2, 9, 4}), k = input("k", {2, 1, 9, 4}), v = input("v", {2, 1, 9, 4});
+    const Tensor q = input("q", {2, 2, 9, 4}), k = input("k", {2, 1, 9, 4}), v = input("v", {2, 1, 9, 6});
     const Tensor back = arange(9).unsqueeze(1) - arange(9);
-    output("composed", matmul(softmax(where((back >= 0) & (back <= 3), matmul(q, k.t()) / 2, -1e30), -1), v));
-    output("primitive", scaled_dot_product_attention(q, k, v, {.causal = true, .window = 3}));
+    const Tensor scores = where((back >= 0) & (back <= 3), matmul(q, k.t()) / 2, -1e30);
+    const AttentionOptions options{.causal = true, .window = 3};
+    output("composed", matmul(softmax(scores, -1), v));
+    output("primitive", scaled_dot_product_attention(q, k, v, options));
+    output("composed sum", log(exp(scores).sum(-1)));
+    output("primitive sum",
+           attention_with_logsumexp(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), options).logsumexp);
   });
   NamedValues outputs = Interpreter(program).run("main", random_inputs(program.functions[0], 1));
   EXPECT_LT(relative_error(outputs["primitive"], outputs["composed"]), 1e-14);
+  EXPECT_LT(relative_error(outputs["primitive sum"], outputs["composed sum"]), 1e-14);
+}
+
+TEST(Ops, AttentionNamesTheSizesThatDisagree) {
+  const auto error = [](const Dims& q, const Dims& k, const Dims& v) {
+    return error_of([&] { record_main([&] { attention(input("q", q), input("k", k), input("v", v)); }); });
+  };
+  EXPECT_THAT(error({1, 3, 2, 4}, {1, 3, 2, 5}, {1, 3, 2, 4}), testing::HasSubstr("q and k must have one head size"));
+  EXPECT_THAT(error({1, 3, 2, 4}, {1, 3, 2, 4}, {1, 3, 1, 4}), testing::HasSubstr("differ only in their head size"));
+  EXPECT_THAT(error({1, 3, 2, 4}, {1, 3, 2, 4}, {1, 3, 2}), testing::HasSubstr("[batch, positions, heads, head size]"));
 }
 
 }  // namespace

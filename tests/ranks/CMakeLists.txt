@@ -1,7 +1,7 @@
 scoria_tests(ranks)
 
 # What the tests run as ranks.
-add_executable(rank_member member/main.cpp member/cases.cpp)
+add_executable(rank_member member/main.cpp member/attention.cpp member/cases.cpp)
 target_include_directories(rank_member PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(rank_member PRIVATE scoria_runtime)
 add_dependencies(rank_member scoria_mpi)

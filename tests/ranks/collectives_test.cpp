@@ -26,6 +26,11 @@ TEST(CpuRanks, SumsHaveTheSameBitsOnAllMembersWhoeverComesLate) {
   EXPECT_EQ(std::set(digests.begin(), digests.end()).size(), 1);
 }
 
+TEST(CpuRanks, AttentionCutByPositionKeepsItsValuesSizeAndLogSumExp) {
+  const ProcessResult result = run(members(2, "attention"));
+  EXPECT_EQ(result.output, "all are right\n") << result.errors;
+}
+
 TEST(CpuRanks, AMessageMayExceedTwoGigabytes) {
   if (!is_full_run() || kIsSanitized || available_memory() < uint64_t{8} << 30)
     GTEST_SKIP() << "needs a full run and 8 GB";

@@ -29,7 +29,8 @@ std::vector<NodeId> ContextAttention::call(const Node& attention, int half, Node
   const size_t floats = node.float_inputs();
   for (size_t i = 0; i < floats; ++i) {
     if (i == 1 || i == 2) continue;
-    node.inputs[i] = out_.slice(node.inputs[i], i == 4 ? kPositionsOfLogSum : kPositions, half * chunk_, chunk_);
+    node.inputs[i] =
+        out_.slice(node.inputs[i], node.takes_log_sum_at(i) ? kPositionsOfLogSum : kPositions, half * chunk_, chunk_);
   }
   node.inputs[1] = k;
   node.inputs[2] = v;
@@ -47,7 +48,7 @@ std::vector<NodeId> ContextAttention::call(const Node& attention, int half, Node
   if (!is_backward(node))
     return {first, out_.make(Op::result, DType::f32, {node.shape[0], node.shape[2], chunk_}, {first}, {1})};
   return {first, out_.make(Op::result, node.dtype, out_.node(k).shape, {first}, {1}),
-          out_.make(Op::result, node.dtype, out_.node(k).shape, {first}, {2})};
+          out_.make(Op::result, node.dtype, out_.node(v).shape, {first}, {2})};
 }
 
 void ContextAttention::accumulate(NodeId& total, NodeId term) {
@@ -57,18 +58,18 @@ void ContextAttention::accumulate(NodeId& total, NodeId term) {
 
 // A causal chunk of queries is the end of the keys up to it, which is how the kernels align the two.
 std::vector<NodeId> ContextAttention::on_gathered(const Node& attention) {
-  const Dims whole = out_.node(attention.inputs[1]).shape;
+  const std::array<Dims, 2> wholes{out_.node(attention.inputs[1]).shape, out_.node(attention.inputs[2]).shape};
   const bool is_causal = attention.ints[0] != 0;
   std::array<std::vector<NodeId>, 2> halves;
   std::array<NodeId, 2> totals{kNoNode, kNoNode};
   for (const int half : {0, 1}) {
-    const int64_t seen = is_causal ? (chunks_of(members_.member)[half] + 1) * chunk_ : whole[kPositions];
+    const int64_t seen = is_causal ? (chunks_of(members_.member)[half] + 1) * chunk_ : wholes[0][kPositions];
     const NodeId k = out_.slice(attention.inputs[1], kPositions, 0, seen),
                  v = out_.slice(attention.inputs[2], kPositions, 0, seen);
     halves.at(half) = call(attention, half, k, v, {0, seen}, is_causal);
     for (size_t i = 0; is_backward(attention) && i < totals.size(); ++i) {
       std::vector<NodeId> pieces{out_.as(halves.at(half)[i + 1], DType::f32)};
-      Dims unseen = whole;
+      Dims unseen = wholes.at(i);
       unseen[kPositions] -= seen;
       if (unseen[kPositions] > 0) pieces.push_back(out_.filled(DType::f32, unseen, 0));
       accumulate(totals.at(i), out_.concat(pieces, kPositions));
@@ -76,8 +77,10 @@ std::vector<NodeId> ContextAttention::on_gathered(const Node& attention) {
   }
   std::vector<NodeId> results{out_.concat({halves[0][0], halves[1][0]}, kPositions)};
   if (!is_backward(attention)) return {results[0], out_.concat({halves[0][1], halves[1][1]}, kPositionsOfLogSum)};
-  for (const NodeId total : totals)
-    results.push_back(redistribute(out_, members_, total, whole, kPartial, members_.along(whole, kPositions)));
+  for (size_t i = 0; i < totals.size(); ++i) {
+    const Dims& whole = wholes.at(i);
+    results.push_back(redistribute(out_, members_, totals.at(i), whole, kPartial, members_.along(whole, kPositions)));
+  }
   return results;
 }
 
@@ -128,8 +131,9 @@ std::vector<NodeId> ContextAttention::on_ring(const Node& attention) {
         accumulate(d_queries.at(half), results[0]);
         for (const int i : {0, 1}) accumulate(d_now.at(i)[theirs], results[i + 1]);
       }
-      for (std::vector<NodeId>& halves : d_now) {
-        if (halves[theirs] == kNoNode) halves[theirs] = out_.filled(DType::f32, Dims(out_.node(k).shape), 0);
+      for (const int i : {0, 1}) {
+        NodeId& gradient = d_now.at(i)[theirs];
+        if (gradient == kNoNode) gradient = out_.filled(DType::f32, Dims(out_.node(i == 0 ? k : v).shape), 0);
       }
     }
     for (size_t i = 0; is_backward(attention) && i < d_held.size(); ++i) {

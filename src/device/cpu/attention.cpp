@@ -11,7 +11,7 @@ constexpr int64_t kKeyTile = 256;
 constexpr int64_t kQueryTile = 16 * kStripRows;
 
 int64_t packed_tile_words(const AttentionOp& op, const Simd& simd) {
-  return simd.packed_words(kKeyTile, op.head_size) + simd.packed_words(op.head_size, kKeyTile);
+  return simd.packed_words(kKeyTile, op.head_size) + simd.packed_words(op.value_size, kKeyTile);
 }
 
 class Attention {
@@ -21,7 +21,7 @@ class Attention {
         workshop_(&workshop),
         simd_(workshop.isa.simd(op.dtype)),
         key_tiles_(ceil_div(op.keys, kKeyTile)),
-        width_(round_up(op.head_size, simd_.columns)) {
+        width_(round_up(op.value_size, simd_.columns)) {
     ScratchLayout layout;
     queries_ = layout.take(kQueryTile * simd_.steps(op.head_size));
     sums_ = layout.take(kQueryTile * width_);
@@ -35,7 +35,7 @@ class Attention {
       Word* tile = packed_tile(operands, batch, head, task % key_tiles_);
       simd_.pack_right(head_of(op_, operands[1], op_.k, batch, head).from(keys.begin, 0), keys.size(), op_.head_size,
                        tile);
-      simd_.pack_right(transposed(head_of(op_, operands[2], op_.v, batch, head).from(keys.begin, 0)), op_.head_size,
+      simd_.pack_right(transposed(head_of(op_, operands[2], op_.v, batch, head).from(keys.begin, 0)), op_.value_size,
                        keys.size(), values_of(tile));
     });
     const int64_t tiles = ceil_div(op_.queries, kQueryTile), heads = op_.batch * op_.heads;
@@ -62,8 +62,8 @@ class Attention {
     std::ranges::fill(largest, -3e38F);
     auto* sums = reinterpret_cast<float*>(scratch + sums_);
     std::fill_n(sums, queries.size() * width_, 0.0F);
-    const WordRows q =
-        load_rows(op_, simd_, head_of(op_, operands[0], op_.q, batch, head), queries, scratch + queries_);
+    const WordRows q = load_rows(op_, simd_, head_of(op_, operands[0], op_.q, batch, head), op_.head_size, queries,
+                                 scratch + queries_);
     const Mask mask(op_, operands + 6, batch);
     const Interval seen = mask.keys_seen(queries);
     for (int64_t index = seen.begin / kKeyTile; index * kKeyTile < seen.end; ++index) {
@@ -76,22 +76,24 @@ class Attention {
         const int64_t rows = std::min<int64_t>(kStripRows, queries.size() - row);
         const Interval part = visible(row, rows), columns = part.aligned(simd_.columns);
         if (part.size() == 0) continue;
-        multiply_by_tile(op_, simd_, q.from(row), rows, tile, columns, scores[0], kKeyTile);
+        multiply_by_tile(op_, simd_, q.from(row), rows, op_.head_size, tile, columns, scores[0], kKeyTile);
         for (int64_t i = 0; i < rows; ++i) {
           mask_scores(op_, scores[i], columns, visible(row + i, 1));
           simd_.softmax(
               {scores[i] + columns.begin, columns.size(), op_.scale, weights[i] + columns.begin / simd_.per_word()},
               largest[row + i], totals[row + i], sums + (row + i) * width_, width_);
         }
-        add_product(op_, simd_, rows, weights[0], kKeyTile, 1, values_of(tile), keys.size(), part, sums + row * width_);
+        add_product(simd_, rows, width_, weights[0], kKeyTile, 1, values_of(tile), keys.size(), part,
+                    sums + row * width_);
       }
     }
     float* log_sums = static_cast<float*>(operands[4]) + (batch * op_.heads + head) * op_.queries + queries.begin;
     for (int64_t row = 0; row < queries.size(); ++row, sums += width_) {
       const float share = totals[row] == 0 ? 0 : 1 / totals[row];
       for (float& sum : std::span(sums, width_)) sum *= share;
-      simd_.convert(sums, DType::f32, result_row(op_, operands[3], false, batch, queries.begin + row, head), op_.dtype,
-                    op_.head_size);
+      simd_.convert(sums, DType::f32,
+                    result_row(op_, operands[3], false, op_.value_size, batch, queries.begin + row, head), op_.dtype,
+                    op_.value_size);
       log_sums[row] = totals[row] == 0 ? -1e30F : largest[row] + std::log(totals[row]);
     }
   }

@@ -26,7 +26,7 @@ class Mask {
  public:
   // Leaves documents out.
   explicit Mask(const AttentionOp& op) : op_(&op) {}
-  // `bounds` are the operands after the scratch.
+  // `bounds` are the last two operands.
   Mask(const AttentionOp& op, void* const* bounds, int64_t batch) : op_(&op) {
     if (!op.has_documents) return;
     first_keys_ = static_cast<const int32_t*>(bounds[0]) + batch * op.queries;
@@ -72,12 +72,12 @@ inline Lines head_of(const AttentionOp& op, const void* data, const HeadsLayout&
 
 inline Lines transposed(const Lines& x) { return {x.data, x.dtype, x.depth_stride, x.line_stride}; }
 
-// A row of a dense result [batch, positions, heads, head size].
-inline void* result_row(const AttentionOp& op, void* data, bool of_keys, int64_t batch, int64_t position,
+// A row of a dense result [batch, positions, heads, size].
+inline void* result_row(const AttentionOp& op, void* data, bool of_keys, int64_t size, int64_t batch, int64_t position,
                         int64_t head) {
   const int64_t row =
       (batch * (of_keys ? op.keys : op.queries) + position) * (of_keys ? op.key_heads : op.heads) + head;
-  return static_cast<char*>(data) + row * op.head_size * size_of(op.dtype);
+  return static_cast<char*>(data) + row * size * size_of(op.dtype);
 }
 
 // Positions as rows of words, for use as a left operand.
@@ -89,30 +89,31 @@ struct WordRows {
 };
 
 // f32 is read where it lies, and bf16 is copied to `room`.
-inline WordRows load_rows(const AttentionOp& op, const Simd& simd, const Lines& head, Interval positions, Word* room) {
+inline WordRows load_rows(const AttentionOp& op, const Simd& simd, const Lines& head, int64_t size, Interval positions,
+                          Word* room) {
   if (op.dtype == DType::f32) return {static_cast<const Word*>(head.from(positions.begin, 0).data), head.line_stride};
-  const int64_t steps = simd.steps(op.head_size);
+  const int64_t steps = simd.steps(size);
   for (int64_t row = 0; row < positions.size(); ++row) {
     room[(row + 1) * steps - 1] = 0;  // An odd head size leaves half a word.
-    simd.convert(head.from(positions.begin + row, 0).data, op.dtype, room + row * steps, simd.format, op.head_size);
+    simd.convert(head.from(positions.begin + row, 0).data, op.dtype, room + row * steps, simd.format, size);
   }
   return {room, steps};
 }
 
 // scores[rows, columns] = the rows times those columns of a packed tile of keys or values.
-inline void multiply_by_tile(const AttentionOp& op, const Simd& simd, WordRows rows, int64_t count, const Word* tile,
-                             Interval columns, float* scores, int64_t scores_row) {
-  const int64_t steps = simd.steps(op.head_size);
+inline void multiply_by_tile(const AttentionOp& op, const Simd& simd, WordRows rows, int64_t count, int64_t size,
+                             const Word* tile, Interval columns, float* scores, int64_t scores_row) {
+  const int64_t steps = simd.steps(size);
   simd.multiply({count, columns.size(), steps, rows.first, rows.stride, 1, tile + columns.begin * steps,
                  steps * simd.columns, nullptr, 0, scores + columns.begin, scores_row, DType::f32,
                  op.dtype == DType::f32});
 }
 
-// sums[rows, head size] += left[rows, part] right[part, head size]. `right` was packed with the depth `depth`.
-// Rows of `sums` are padded to whole panels.
-inline void add_product(const AttentionOp& op, const Simd& simd, int64_t rows, const Word* left, int64_t left_row,
+// sums[rows, width] += left[rows, part] right[part, width]. `right` was packed with the depth `depth`.
+// The width is of whole panels.
+inline void add_product(const Simd& simd, int64_t rows, int64_t width, const Word* left, int64_t left_row,
                         int64_t left_step, const Word* right, int64_t depth, Interval part, float* sums) {
-  const int64_t first = part.begin / simd.per_word(), width = round_up(op.head_size, simd.columns);
+  const int64_t first = part.begin / simd.per_word();
   simd.multiply({rows, width, simd.steps(part.end) - first, left + first * left_step, left_row, left_step,
                  right + first * simd.columns, simd.steps(depth) * simd.columns, sums, width, sums, width});
 }

@@ -21,8 +21,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Window, extent, taps, stride, padding)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionShape, role, batch, channels, outputs, groups, down, across)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionOp, shape, operands, output, accumulate, alignment, is_tf32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, causal,
-                                   window, scale, dtype, q, k, v, d_out, has_documents)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, value_size,
+                                   causal, window, scale, dtype, q, k, v, d_out, has_documents, has_d_log_sum)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment, is_max)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FirstOccurrenceOp, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)

@@ -11,6 +11,7 @@
 #include "device/world_ending.h"
 #include "fleet/process.h"
 #include "fleet/ranks.h"
+#include "ranks/member/attention.h"
 #include "ranks/member/cases.h"
 
 namespace scoria {
@@ -91,6 +92,11 @@ class Member {
     }
   }
 
+  void attend() {
+    check_attention_cut_by_position(*device_, world_.rank(), world_.size());
+    if (world_.rank() == 0) say("all are right");
+  }
+
   void disagree() {
     const Session session(plan_of({{{Kind::all_reduce, DType::f32, everyone(), 1, is_last() ? 9 : 8}}}, world_.rank()),
                           *device_);
@@ -143,6 +149,7 @@ const std::map<std::string, void (*)(Member&)> kScenes{
     {"slots", [](Member& member) { member.print_slots(); }},
     {"bits", [](Member& member) { member.print_bits(); }},
     {"huge", [](Member& member) { member.send_huge(); }},
+    {"attention", [](Member& member) { member.attend(); }},
     {"disagree", [](Member& member) { member.disagree(); }},
     {"all-refuse", [](Member&) { refuse("the input is bad"); }},
     {"one-fails", [](Member& member) { member.upset([] { fail("the disk is full"); }); }},
