@@ -69,6 +69,12 @@ INLINE void wave_barrier() {
   __builtin_amdgcn_wave_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
+// The wait for the load of x comes here, and not at a use within a loop, where it would also be one for later loads.
+INLINE void await_load([[maybe_unused]] auto x) {
+#ifdef __HIP__
+  asm volatile("" : : "v"(x));
+#endif
+}
 // The compiler moves no instruction across this.
 INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 // Only keeps the waves in step: it waits for no access to memory.

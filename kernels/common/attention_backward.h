@@ -1,183 +1,273 @@
 #pragma once
 
-// Flash attention, backward, in two launches so that no two workgroups add to one result: d_q, then d_k and d_v.
-// Entries of the table: q, k, v, out, log_sum, d_out, d_q, d_k, d_v, scratch, and what Trailing reads.
+// Flash attention, backward: the gradients of the keys and values. For one head, with a row for each query,
+//
+//   P  = exp(scale * Q K' - log_sum)        the weights, computed again            product 1
+//   dV = P' dO                                                                     product 2
+//   dP = dO V'                                                                     product 3
+//   dS = P * (dP - delta)                   of the scaled scores
+//   dK = scale * dS' Q                                                             product 4
+//   dQ = scale * dS K                       in attention_query_gradient.h          product 5
+//
+// delta is the mean of a query's dP under its weights, which equals dO . out. The slope of log_sum in a score is that
+// score's weight, so a gradient of log_sum is simply taken off delta.
+//
+// dK and dV sum over queries, and dQ over keys, so no workgroup can own all three, and adding to another's sums would
+// take atomics. Here a workgroup owns keys, and may store dS for the launch that makes dQ.
+//
+// Two waves share the same keys. One holds K and sums dV, and the other holds V and sums dK. The first hands P over
+// through shared memory. Each then has the registers for twice the keys that a wave with both sums could take, and so
+// gets twice the work out of every operand that it reads. Both run the same products, on different tiles.
 
-#include "common/attention_walk.h"
+#include "common/attention_scratch.h"
 
-// What the first launch leaves for the second, for each query of one head. Both lists are padded to whole tiles.
-template <Attention A>
-struct QueryNotes {
-  static constexpr int kPadded = ceil_div(A.queries, 256) * 256;
-  float* log2_sums;
-  float* means;  // Of d_out . v, under the query's weights.
+// The first launch. A team of threads takes a query.
+template <class T, Attention A, int Threads, int Team>
+INLINE void attention_offsets(const Call& call) {
+  constexpr int kRun = least(A.d_out.vector, A.out().vector), kTiles = QueryOffsets<A>::kPadded * Team / Threads;
+  const AttentionOperands<T, A> operands{call, call.group / kTiles / A.heads};
+  const int head = call.group / kTiles % A.heads, place = (call.group % kTiles * Threads + thread_index()) / Team;
+  const int query = least(place, A.queries - 1);
+  Sum<float, kRun> products;
+  _Pragma("unroll 4") for (int first = 0; first < A.v.size; first += Team * kRun) {
+    const int d = first + thread_index() % Team * kRun;
+    if (A.v.size % (Team * kRun) == 0 || d < A.v.size)
+      products.add(load<kRun, kRun>(operands.out(query, head) + d) * load<kRun, kRun>(operands.d_out(query, head) + d));
+  }
+  Sum<float, 1> delta;
+  products.add_to(delta);
+  share_in_wave<Team>(delta);
+  if (thread_index() % Team != 0) return;
+  const QueryOffsets<A> offsets(operands, head);
+  offsets.of_scores[place] = -operands.log_sum(query, head) * kLog2E;
+  offsets.of_d_weights[place] = operands.d_log_sum(query, head) - delta.value[0];
+}
 
-  INLINE QueryNotes(const Call& call, long batch, long head)
-      : log2_sums(call.operand<float>(9) + (batch * A.heads + head) * 2 * kPadded), means(log2_sums + kPadded) {}
-};
-
-template <class T, Attention A, AttentionTile Shape>
-INLINE void attention_query_gradient(const Call& call) {
-  using W = Walk<T, A, Shape, false>;
+// One wave's part of products 1 to 4. A step is a tile of queries of one of the heads that share these keys.
+template <class T, Attention A, AttentionTile Shape, bool StoresScores>
+struct KeyGradients {
+  using W = AttentionWave<T, A, Shape, Owned::keys>;
+  using M = Unit<T>;
+  using Blocks = ScoreBlocks<T, A>;
+  static_assert(Shape.slice == Shape.rows && kScoreBlock % Shape.rows == 0);
+  static_assert(!StoresScores || (W::kGroupColumns % kScoreBlock == 0 && kScoreBlock % Shape.columns == 0));
+  static constexpr int kSize = most(A.k.size, A.v.size), kChannels = W::padded(kSize);
+  static constexpr int kScores = W::kRowTiles * W::kOwn * M::kRows;  // In a lane.
+  // The two waves of a pair have the same layout, so P goes from each lane to the same lane.
   struct Memory {
-    typename W::RowTile keys, values;
-    typename W::TurnedTile turned_keys;
+    typename W::template LaneMemory<W::kOwners, kScores> weights;
+    typename W::Parking parking;
   };
-  SHARED(Memory, memory);
-  const Trailing<A, 9> entries{call};
-  const W walk(call.group, entries);
-  const float scale = entries.scale();
-  const int key_head = walk.head / (A.heads / A.key_heads);
-  T* keys = A.k.at(call.operand<T>(1), walk.batch, 0, key_head);
-  T* values = A.v.at(call.operand<T>(2), walk.batch, 0, key_head);
 
-  const QueryNotes<A> notes(call, walk.batch, walk.head);
-  F<W::kOwn> log2_sums, means;
-  UNROLL
-  for (int own = 0; own < W::kOwn; ++own) {
-    constexpr int kRun = least(A.d_out.vector, A.dense_q.vector);
-    const int query = least(walk.column(own), A.queries - 1), group = W::M::group(lane_index());
-    T* out = A.dense_q.at(call.operand<T>(3), walk.batch, query, walk.head);
-    T* d_out = A.d_out.at(call.operand<T>(5), walk.batch, query, walk.head);
-    Sum<float, kRun> products;
-    _Pragma("unroll 4") for (int first = 0; first < A.size; first += W::kGroups * kRun) {
-      const int d = first + group * kRun;
-      if (d < A.size) products.add(load<kRun, kRun>(out + d) * load<kRun, kRun>(d_out + d));
-    }
-    Sum<float, 1> mean;
-    products.add_to(mean);
-    means[own] = W::template over_column<Sum>(mean.value[0]);
-    log2_sums[own] = call.operand<float>(4)[(long{walk.batch} * A.heads + walk.head) * A.queries + query] * kLog2E;
-    if (group != 0) continue;
-    notes.log2_sums[walk.column(own)] = log2_sums[own];
-    notes.means[walk.column(own)] = means[own];
+  Memory& memory;
+  const W wave;
+  const bool sums_keys = wave_index() >= W::kOwners;  // Otherwise values.
+  const typename W::template Columns<A.k, (Shape.held > 0), A.v> owned{
+      wave, sums_keys ? wave.operands.v(0, wave.head) : wave.operands.k(0, wave.head), &memory.parking, sums_keys};
+  const float scale = wave.operands.scale() * kLog2E;
+  // Of the first of the query heads.
+  const int first_head = wave.head * A.group_size();
+  T *const q = wave.operands.q(0, first_head), *const d_out = wave.operands.d_out(0, first_head);
+  const QueryOffsets<A> all_offsets{wave.operands, first_head};
+  typename M::Element* const blocks = Blocks::of_head(wave.operands, first_head);
+
+  F<M::kRows> offsets[W::kRowTiles];
+  typename W::template Result<kSize> sums = {};
+
+  INLINE KeyGradients(const Call& call, Memory& memory)
+      : memory(memory), wave(call, StoresScores ? kScoreBlock : Shape.rows) {
+    fetch_offsets(0);
   }
 
-  const typename W::template Columns<A.q, (Shape.held > 0)> queries(walk, call.operand<T>(0));
-  const typename W::template Columns<A.d_out, (Shape.held > 1)> d_outs(walk, call.operand<T>(5));
-  typename W::template Rows<A.k> next_keys;
-  typename W::template Rows<A.v> next_values;
-  typename W::template Turned<A.k> next_turned_keys;
-  typename W::Result result = {};
-  run_steps(
-      walk.steps,
-      [&](int step) INLINED {
-        const int row = walk.first_row + step * Shape.rows;
-        next_keys.fetch(keys + row * A.k.position, A.keys - row, A.size);
-        next_values.fetch(values + row * A.v.position, A.keys - row, A.size);
-        next_turned_keys.fetch(keys + row * A.k.position, A.size, A.keys - row);
-      },
-      [&]() INLINED {
-        next_keys.deliver(memory.keys);
-        next_values.deliver(memory.values);
-        next_turned_keys.deliver(memory.turned_keys);
-      },
-      [&](int step) INLINED {
-        const int row = walk.first_row + step * Shape.rows;
-        walk.for_each_slice(row, [&](int slice) INLINED {
-          typename W::Scores scores = {}, slopes = {};
-          queries.multiply(memory.keys, slice, scores);
-          d_outs.multiply(memory.values, slice, slopes);
-          W::for_each_score([&](int tile, int own, int r) INLINED {
-            const float weight = fast_exp2(scores[tile][own][r] * (scale * kLog2E) - log2_sums[own]);
-            slopes[tile][own][r] = weight * (slopes[tile][own][r] - means[own]);
-          });
-          walk.hide(slopes, row + slice, 0);
-          W::add_weighted(memory.turned_keys, slice, slopes, result);
-        });
-      });
-  UNROLL
-  for (int own = 0; own < W::kOwn; ++own) walk.store_column(call.operand<T>(6), result, own, scale);
-}
+  INLINE int steps() const { return wave.steps * A.group_size(); }
+  INLINE int row_of(unsigned step) const { return wave.row_of(step / A.group_size()); }
+  INLINE int row_to_load(unsigned step) const { return wave.row_to_load(step / A.group_size()); }
+  static constexpr long head_of(unsigned step) { return step % A.group_size(); }  // From the first.
 
-template <class W, int Rows, bool Both>
-struct KeyGradientMemory {
-  typename W::RowTile queries, d_outs;
-  typename W::TurnedTile turned[Both ? 2 : 1];
-  alignas(16) float log2_sums[Rows], means[Rows];
+  // Loads a step's tiles of Q and dO, and calls meanwhile() while they are on their way.
+  template <class QueryLoader, class DOutLoader>
+  INLINE void load_tiles(unsigned step, auto& queries, auto& d_outs, auto meanwhile) const {
+    QueryLoader of_queries;
+    DOutLoader of_d_outs;
+    of_queries.start_rows(queries, q + head_of(step) * A.q.head, row_to_load(step));
+    of_d_outs.start_rows(d_outs, d_out + head_of(step) * A.d_out.head, row_to_load(step));
+    meanwhile();
+    of_queries.finish(queries);
+    of_d_outs.finish(d_outs);
+  }
+
+  // P from a tile of Q, or dP - delta from one of dO. A barrier must follow.
+  INLINE void first_half(int step, auto& tile, typename W::Scores& scores) const {
+    if (!takes_part(step)) return;
+    W::for_each_score([&](int t, int own, int r) INLINED { scores[t][own][r] = 0; });
+    owned.multiply(tile, 0, scores);
+    if (sums_keys) return W::for_each_score([&](int t, int own, int r) INLINED { scores[t][own][r] += offsets[t][r]; });
+    W::for_each_score([&](int t, int own, int r)
+                          INLINED { scores[t][own][r] = fast_exp2(scores[t][own][r] * scale + offsets[t][r]); });
+    wave.hide(scores, row_of(step), 0);
+    UNROLL
+    for (int first = 0; first < kScores; first += 4) {
+      const F<4> quad =
+          each<4>([&](int i) -> float { return scores[tile_of(first)][own_of(first + i)][r_of(first + i)]; });
+      memory.weights.put(wave_index(), first, bits<unsigned>(quad));
+    }
+  }
+
+  // dV from a tile of dO, or dK from one of Q.
+  INLINE void second_half(int step, auto& tile, typename W::Scores& scores) {
+    fetch_offsets(step + 1);
+    if (!takes_part(step)) return;
+    if (sums_keys) {
+      UNROLL
+      for (int first = 0; first < kScores; first += 4) {
+        const F<4> weights = bits<float>(memory.weights.get(wave_index() - W::kOwners, first));
+        UNROLL
+        for (int i = 0; i < 4; ++i) scores[tile_of(first)][own_of(first + i)][r_of(first + i)] *= weights[i];
+      }
+      if constexpr (StoresScores) store_scores(step, scores);
+    }
+    constexpr int kOfBoth = ceil_div(least(A.k.size, A.v.size), 16) * 16;
+    W::template add_weighted<kOfBoth>(tile, 0, scores, sums);
+    if constexpr (kOfBoth < kSize) {
+      if (sums_keys == (A.k.size == kSize)) W::template add_weighted<kSize, kOfBoth>(tile, 0, scores, sums);
+    }
+  }
+
+  INLINE void await_offsets() const {
+    UNROLL
+    for (int t = 0; t < W::kRowTiles; ++t) await_load(offsets[t]);
+  }
+
+  INLINE void store_sums() const {
+    const auto& operands = wave.operands;
+    if (sums_keys) return wave.template store_columns<A.d_k()>(operands.d_k(0, wave.head), sums, operands.scale());
+    wave.template store_columns<A.d_v()>(operands.d_v(0, wave.head), sums, 1);
+  }
+
+ private:
+  // A stored block is read whole, so what the mask hides of it must be written too.
+  INLINE bool takes_part(int step) const {
+    return StoresScores ? Blocks::has(wave.first_column, row_of(step)) : wave.sees_any(row_of(step));
+  }
+
+  INLINE void fetch_offsets(int step) {
+    float* first = (sums_keys ? all_offsets.of_d_weights : all_offsets.of_scores) +
+                   head_of(step) * QueryOffsets<A>::kHeadFloats + row_to_load(step);
+    UNROLL
+    for (int t = 0; t < W::kRowTiles; ++t)
+      offsets[t] = load<M::kRows, M::kRows>(first + W::tile_offset(t) + static_cast<unsigned>(W::lane_offset()));
+  }
+
+  // A lane's scores in the order of the unit's registers, which on NVIDIA have two rows of each of two columns.
+  static constexpr int tile_of(int n) { return n / M::kRows / W::kOwn; }
+  static constexpr int own_of(int n) { return n / (M::kRows * W::kLines) * W::kLines % W::kOwn + n / 2 % W::kLines; }
+  static constexpr int r_of(int n) { return n / (2 * W::kLines) * 2 % M::kRows + n % 2; }
+
+  // Rounded as for product 4, so that dK and dQ come from the same numbers. Sharing the rounding with that product
+  // would ask NVIDIA's registers to lie in two orders at once, and ptxas would copy them for every use.
+  INLINE void store_scores(int step, const typename W::Scores& scores) const {
+    auto* corner = blocks + head_of(step) * Blocks::head_elements() + Blocks::offset(wave.first_column, row_of(step));
+    const unsigned of_lane = (M::column_line(lane_index()) * kScoreBlock + W::lane_offset()) * sizeof(*corner);
+    UNROLL
+    for (int own = 0; own < W::kOwn; ++own) {
+      UNROLL
+      for (int chain = 0; chain < Shape.rows / kChain<M>; ++chain) {
+        char* place =
+            reinterpret_cast<char*>(corner + own * 16 / W::kLines * kScoreBlock + chain * kChain<M>) + of_lane;
+        if constexpr (kIsSame<typename M::Element, float>) {
+          write<4>(place, W::run_of(scores, chain, own));
+        } else {
+          write<4>(place, packed<T>(W::run_of(scores, chain, own)));
+        }
+      }
+    }
+  }
 };
 
-template <class T, Attention A, AttentionTile Shape, bool OfKeys, bool OfValues, class Memory>
-INLINE void key_gradients(const Call& call, unsigned group, Memory& memory) {
-  using W = Walk<T, A, Shape, true>;
-  constexpr int kSharing = A.heads / A.key_heads, kRun = W::M::kRows;
-  const Trailing<A, 9> entries{call};
-  const W walk(group, entries);
-  const float scale = entries.scale();
-  const typename W::template Columns<A.k, (Shape.held > 0)> keys(walk, call.operand<T>(1));
-  const typename W::template Columns<A.v, (Shape.held > 1 && OfKeys)> values(walk, call.operand<T>(2));
-  typename W::template Rows<A.q> next_queries;
-  typename W::template Rows<A.d_out> next_d_outs;
-  typename W::template Turned<A.q> next_turned_queries;
-  typename W::template Turned<A.d_out> next_turned_d_outs;
-  float next_log2_sum, next_mean;
-  auto &turned_queries = memory.turned[0], &turned_d_outs = memory.turned[OfKeys && OfValues ? 1 : 0];
-  typename W::Result d_keys = {}, d_values = {};
-  const auto row_of = [&](unsigned step) -> int { return walk.first_row + step / kSharing * Shape.rows; };
-  const auto head_of = [&](unsigned step) -> int { return walk.head * kSharing + step % kSharing; };
-  run_steps(
-      walk.steps * kSharing,
-      [&](int step) INLINED {
-        const int left = A.queries - row_of(step);
-        T* queries = A.q.at(call.operand<T>(0), walk.batch, row_of(step), head_of(step));
-        T* d_outs = A.d_out.at(call.operand<T>(5), walk.batch, row_of(step), head_of(step));
-        const QueryNotes<A> notes(call, walk.batch, head_of(step));
-        next_log2_sum = (notes.log2_sums + row_of(step))[thread_index() % Shape.rows];
-        if constexpr (OfKeys) next_mean = (notes.means + row_of(step))[thread_index() % Shape.rows];
-        next_queries.fetch(queries, left, A.size);
-        if constexpr (OfKeys) next_d_outs.fetch(d_outs, left, A.size);
-        if constexpr (OfKeys) next_turned_queries.fetch(queries, A.size, left);
-        if constexpr (OfValues) next_turned_d_outs.fetch(d_outs, A.size, left);
+// With transposing reads, one tile of Q and one of dO serve both halves of a step, and go round a ring.
+template <class G, Attention A, AttentionTile Shape>
+INLINE void key_gradients_on_ring(const Call& call) {
+  using QueryLoader = typename G::W::template RowLoader<A.q, G::kChannels>;
+  using DOutLoader = typename G::W::template RowLoader<A.d_out, G::kChannels>;
+  using Ring = Pipeline<Shape.stages, Shape.prefetches, QueryLoader::kCopies + DOutLoader::kCopies>;
+  struct Memory {
+    typename QueryLoader::Target tiles[Shape.stages][2];
+    typename G::Memory of_lanes;
+  };
+  LARGE_SHARED(Memory, memory, Shape.shared_bytes);
+  G gradients(call, memory.of_lanes);
+  Ring::run(
+      gradients.steps(),
+      [&](int step, int stage, auto meanwhile) INLINED {
+        auto& tiles = memory.tiles[stage];
+        gradients.template load_tiles<QueryLoader, DOutLoader>(step, tiles[0], tiles[1], meanwhile);
       },
-      [&]() INLINED {
-        if (thread_index() < Shape.rows) memory.log2_sums[thread_index()] = next_log2_sum;
-        if (OfKeys && thread_index() < Shape.rows) memory.means[thread_index()] = next_mean;
-        next_queries.deliver(memory.queries);
-        if constexpr (OfKeys) next_d_outs.deliver(memory.d_outs);
-        if constexpr (OfKeys) next_turned_queries.deliver(turned_queries);
-        if constexpr (OfValues) next_turned_d_outs.deliver(turned_d_outs);
+      [&](int step, int stage) INLINED {
+        typename G::W::Scores scores;
+        gradients.first_half(step, memory.tiles[stage][gradients.sums_keys ? 1 : 0], scores);
+        Ring::barrier_in_step();
+        gradients.second_half(step, memory.tiles[stage][gradients.sums_keys ? 0 : 1], scores);
       },
-      [&](int step) INLINED {
-        walk.for_each_slice(row_of(step), [&](int slice) INLINED {
-          const auto note = [&](float* notes, int tile, int r) -> float {
-            return load<kRun, kRun>(notes + slice + W::lane_offset() + W::tile_offset(tile))[r];
-          };
-          typename W::Scores weights = {}, slopes = {};
-          keys.multiply(memory.queries, slice, weights);
-          W::for_each_score([&](int tile, int own, int r) INLINED {
-            weights[tile][own][r] =
-                fast_exp2(weights[tile][own][r] * (scale * kLog2E) - note(memory.log2_sums, tile, r));
-          });
-          walk.hide(weights, row_of(step) + slice, 0);
-          if constexpr (OfValues) W::add_weighted(turned_d_outs, slice, weights, d_values);
-          if constexpr (OfKeys) {
-            values.multiply(memory.d_outs, slice, slopes);
-            W::for_each_score([&](int tile, int own, int r) INLINED {
-              slopes[tile][own][r] = weights[tile][own][r] * (slopes[tile][own][r] - note(memory.means, tile, r));
-            });
-            W::add_weighted(turned_queries, slice, slopes, d_keys);
-          }
-        });
-      });
-  UNROLL
-  for (int own = 0; own < W::kOwn; ++own) {
-    if constexpr (OfKeys) walk.store_column(call.operand<T>(7), d_keys, own, scale);
-    if constexpr (OfValues) walk.store_column(call.operand<T>(8), d_values, own, 1);
-  }
+      gradients.owned);
+  gradients.store_sums();
 }
 
-// Where both results do not fit the registers, half of the workgroups take each, at the price of a fifth product.
-template <class T, Attention A, AttentionTile Shape, bool Together>
+// Without them, each half has its own tiles, which load during the other half. With one stage, they take turns in the
+// same memory, at the price of two more barriers.
+template <class G, Attention A, AttentionTile Shape>
+INLINE void key_gradients_in_turns(const Call& call) {
+  using W = typename G::W;
+  using QueryRows = typename W::template RowLoader<A.q, G::kChannels>;
+  using DOutRows = typename W::template RowLoader<A.d_out, G::kChannels>;
+  using QueryChannels = typename W::template ChannelLoader<A.q, G::kChannels>;
+  using DOutChannels = typename W::template ChannelLoader<A.d_out, G::kChannels>;
+  static_assert(Shape.stages <= 2 && QueryRows::kCopies + DOutRows::kCopies == 0);
+  union Stage {
+    typename QueryRows::Target rows[2];
+    typename QueryChannels::Target channels[2];
+  };
+  struct Memory {
+    Stage stages[Shape.stages];
+    typename G::Memory of_lanes;
+  };
+  LARGE_SHARED(Memory, memory, Shape.shared_bytes);
+  G gradients(call, memory.of_lanes);
+  auto& rows = memory.stages[0].rows;
+  auto& channels = memory.stages[Shape.stages - 1].channels;
+  gradients.template load_tiles<QueryRows, DOutRows>(0, rows[0], rows[1], []() INLINED {});
+  gradients.owned.await();
+  _Pragma("nounroll") for (int step = 0; step < gradients.steps(); ++step) {
+    typename W::Scores scores;
+    gradients.await_offsets();
+    barrier();
+    load_during<Shape.prefetches>(
+        [&](auto meanwhile) INLINED {
+          gradients.template load_tiles<QueryChannels, DOutChannels>(step, channels[1], channels[0], meanwhile);
+        },
+        [&]() INLINED {
+          gradients.first_half(step, rows[gradients.sums_keys ? 1 : 0], scores);
+          if constexpr (Shape.stages == 1) barrier();
+        });
+    barrier();
+    load_during<Shape.prefetches>(
+        [&](auto meanwhile)
+            INLINED { gradients.template load_tiles<QueryRows, DOutRows>(step + 1, rows[0], rows[1], meanwhile); },
+        [&]() INLINED {
+          gradients.second_half(step, channels[gradients.sums_keys ? 1 : 0], scores);
+          if constexpr (Shape.stages == 1) barrier();
+        });
+  }
+  gradients.store_sums();
+}
+
+// `StoredBlocks` is the number of each head's blocks of dS that the scratch has room for, or 0.
+template <class T, Attention A, AttentionTile Shape, int StoredBlocks>
 INLINE void attention_key_gradients(const Call& call) {
-  using W = Walk<T, A, Shape, true>;
-  using Memory = KeyGradientMemory<W, Shape.rows, Together>;
-  SHARED(Memory, memory);
-  constexpr unsigned kGroups = W::kColumnTiles * A.key_heads * A.batch;
-  if constexpr (Together) {
-    key_gradients<T, A, Shape, true, true>(call, call.group, memory);
-  } else if (call.group < kGroups) {
-    key_gradients<T, A, Shape, true, false>(call, call.group, memory);
+  using G = KeyGradients<T, A, Shape, (StoredBlocks > 0)>;
+  if constexpr (StoredBlocks > 0) static_assert(StoredBlocks == ScoreBlocks<T, A>::count());
+  if constexpr (G::W::kReadsTransposed) {
+    key_gradients_on_ring<G, A, Shape>(call);
   } else {
-    key_gradients<T, A, Shape, false, true>(call, call.group - kGroups, memory);
+    key_gradients_in_turns<G, A, Shape>(call);
   }
 }

@@ -3,7 +3,7 @@
 // For preparing memory, and for checking and timing kernels where they run. A workgroup takes kCheckElements of a
 // buffer.
 
-#include "common/attention_walk.h"
+#include "common/attention_operands.h"
 #include "common/call.h"
 #include "common/teams.h"
 #include "common/unit.h"

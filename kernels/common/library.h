@@ -4,6 +4,7 @@
 
 #include "common/attention.h"
 #include "common/attention_backward.h"
+#include "common/attention_query_gradient.h"
 #include "common/checks.h"
 #include "common/depthwise.h"
 #include "common/matmul.h"

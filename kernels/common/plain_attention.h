@@ -3,14 +3,15 @@
 // Attention as defined, against which the others are checked. It also serves heads too large for them. A wave takes one
 // position of one head, and its lanes share out the channels.
 
-#include "common/attention_walk.h"
+#include "common/attention_operands.h"
+#include "common/teams.h"
 
-template <class T, Attention A>
+template <class T, int Size>
 struct Channels {
-  static constexpr int kCount = ceil_div(A.size, kWave);
+  static constexpr int kCount = ceil_div(Size, kWave);
   float x[kCount] = {};
 
-  static INLINE bool has(int i) { return i * kWave + lane_index() < A.size; }
+  static INLINE bool has(int i) { return i * kWave + lane_index() < Size; }
   static INLINE Channels from(T* line) {
     Channels result;
     for (int i = 0; i < kCount; ++i) result.x[i] = has(i) ? load<1>(line + i * kWave + lane_index())[0] : 0;
@@ -36,63 +37,60 @@ INLINE float exponential(float x) { return exponential(F<1>(x))[0]; }
 
 template <class T, Attention A>
 INLINE void plain_attention(const Call& call) {
-  using Line = Channels<T, A>;
-  const int query = call.group % A.queries, head = call.group / A.queries % A.heads,
-            batch = call.group / A.queries / A.heads;
-  const int key_head = head / (A.heads / A.key_heads);
-  const Trailing<A, 5> entries{call};
-  const float scale = entries.scale();
-  const Line q = Line::from(A.q.at(call.operand<T>(0), batch, query, head));
-  Line result;
-  float peak = -1e30f, total = 0;
-  for (int key = at_least_zero(most(query - A.farthest, entries.first_key(batch, query)));
+  using Key = Channels<T, A.k.size>;
+  using Value = Channels<T, A.v.size>;
+  const AttentionOperands<T, A> operands{call, call.group / A.queries / A.heads};
+  const int query = call.group % A.queries, head = call.group / A.queries % A.heads, key_head = head / A.group_size();
+  const Key q = Key::from(operands.q(query, head));
+  Value result;
+  float largest = -1e30f, total = 0;
+  for (int key = at_least_zero(most(query - A.farthest, operands.first_key(query)));
        key <= least(query - A.nearest, A.keys - 1); ++key) {
-    const float score = scale * q.dot(Line::from(A.k.at(call.operand<T>(1), batch, key, key_head)));
-    const float raised = most(peak, score), shrink = exponential(peak - raised), weight = exponential(score - raised);
-    result.add(shrink, weight, Line::from(A.v.at(call.operand<T>(2), batch, key, key_head)));
+    const float score = operands.scale() * q.dot(Key::from(operands.k(key, key_head)));
+    const float raised = most(largest, score), shrink = exponential(largest - raised);
+    const float weight = exponential(score - raised);
+    result.add(shrink, weight, Value::from(operands.v(key, key_head)));
     total = shrink * total + weight;
-    peak = raised;
+    largest = raised;
   }
-  result.put(A.dense_q.at(call.operand<T>(3), batch, query, head), total == 0 ? 0 : 1 / total);
-  if (lane_index() == 0) call.operand<float>(4)[call.group] = total == 0 ? kNoKeys : peak + logarithm(F<1>(total))[0];
+  result.put(operands.out(query, head), total == 0 ? 0 : 1 / total);
+  if (lane_index() == 0) operands.log_sum(query, head) = total == 0 ? kNoKeys : largest + logarithm(F<1>(total))[0];
 }
 
 // The first workgroups take a query each, and the rest a key.
 template <class T, Attention A>
 INLINE void plain_attention_backward(const Call& call) {
-  using Line = Channels<T, A>;
-  constexpr int kSharing = A.heads / A.key_heads;
+  using Key = Channels<T, A.k.size>;
+  using Value = Channels<T, A.v.size>;
+  using Operands = AttentionOperands<T, A>;
   constexpr unsigned kOfQueries = A.batch * A.heads * A.queries;
-  const Trailing<A, 9> entries{call};
-  const float scale = entries.scale();
-  Line d_q, d_k, d_v;
-  const auto add_pair = [&](long batch, int head, int query, int key) INLINED {
-    const Line q = Line::from(A.q.at(call.operand<T>(0), batch, query, head));
-    const Line k = Line::from(A.k.at(call.operand<T>(1), batch, key, head / kSharing));
-    const Line v = Line::from(A.v.at(call.operand<T>(2), batch, key, head / kSharing));
-    const Line out = Line::from(A.dense_q.at(call.operand<T>(3), batch, query, head));
-    const Line d_out = Line::from(A.d_out.at(call.operand<T>(5), batch, query, head));
-    const float weight =
-        exponential(scale * q.dot(k) - call.operand<float>(4)[(batch * A.heads + head) * A.queries + query]);
-    const float slope = weight * (d_out.dot(v) - d_out.dot(out));
-    d_q.add(1, slope, k);
-    d_k.add(1, slope, q);
+  Key d_q, d_k;
+  Value d_v;
+  const auto add_pair = [&](const Operands& operands, int head, int query, int key) INLINED {
+    const Key q = Key::from(operands.q(query, head)), k = Key::from(operands.k(key, head / A.group_size()));
+    const Value v = Value::from(operands.v(key, head / A.group_size()));
+    const Value out = Value::from(operands.out(query, head)), d_out = Value::from(operands.d_out(query, head));
+    const float weight = exponential(operands.scale() * q.dot(k) - operands.log_sum(query, head));
+    const float d_score = weight * (d_out.dot(v) - d_out.dot(out) + operands.d_log_sum(query, head));
+    d_q.add(1, d_score, k);
+    d_k.add(1, d_score, q);
     d_v.add(1, weight, d_out);
   };
   if (call.group < kOfQueries) {
-    const int query = call.group % A.queries, head = call.group / A.queries % A.heads,
-              batch = call.group / A.queries / A.heads;
-    for (int key = at_least_zero(most(query - A.farthest, entries.first_key(batch, query)));
+    const Operands operands{call, call.group / A.queries / A.heads};
+    const int query = call.group % A.queries, head = call.group / A.queries % A.heads;
+    for (int key = at_least_zero(most(query - A.farthest, operands.first_key(query)));
          key <= least(query - A.nearest, A.keys - 1); ++key)
-      add_pair(batch, head, query, key);
-    return d_q.put(A.dense_q.at(call.operand<T>(6), batch, query, head), scale);
+      add_pair(operands, head, query, key);
+    return d_q.put(operands.d_q(query, head), operands.scale());
   }
   const unsigned group = call.group - kOfQueries;
-  const int key = group % A.keys, key_head = group / A.keys % A.key_heads, batch = group / A.keys / A.key_heads;
-  const int last = least(least(key + A.farthest, A.queries - 1), entries.last_query(batch, key));
-  for (int head = key_head * kSharing; head < (key_head + 1) * kSharing; ++head) {
-    for (int query = at_least_zero(key + A.nearest); query <= last; ++query) add_pair(batch, head, query, key);
+  const Operands operands{call, group / A.keys / A.key_heads};
+  const int key = group % A.keys, key_head = group / A.keys % A.key_heads;
+  const int last = least(least(key + A.farthest, A.queries - 1), operands.last_query(key));
+  for (int head = key_head * A.group_size(); head < (key_head + 1) * A.group_size(); ++head) {
+    for (int query = at_least_zero(key + A.nearest); query <= last; ++query) add_pair(operands, head, query, key);
   }
-  d_k.put(A.dense_k.at(call.operand<T>(7), batch, key, key_head), scale);
-  d_v.put(A.dense_k.at(call.operand<T>(8), batch, key, key_head), 1);
+  d_k.put(operands.d_k(key, key_head), operands.scale());
+  d_v.put(operands.d_v(key, key_head), 1);
 }

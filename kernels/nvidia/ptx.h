@@ -49,6 +49,7 @@ INLINE void global_barrier() { __syncthreads(); }
 INLINE void wave_barrier() { __nvvm_bar_warp_sync(kAllLanes); }
 // ptxas makes its own schedule.
 INLINE void keep_order() {}
+INLINE void await_load(auto) {}
 template <bool IsUrgent>
 INLINE void set_urgent() {}
 

@@ -79,15 +79,26 @@ Program f32_convolution() {
   return recorder.program();
 }
 
+struct AttentionExtras {
+  int64_t value_size = 0;  // 0: the keys'.
+  bool has_documents = false, uses_logsumexp = false;
+};
+
 void record_attention(Recorder& recorder, const Dims& queries, const Dims& keys, AttentionOptions options,
-                      bool has_documents = false) {
+                      const AttentionExtras& extras = {}) {
   recorder.record(to_string(queries), [&] {
-    if (has_documents) options.document_starts = narrow("starts", {keys[0], keys[1]}) > 0.95;
+    if (extras.has_documents) options.document_starts = narrow("starts", {keys[0], keys[1]}) > 0.95;
+    const int64_t value_size = extras.value_size > 0 ? extras.value_size : keys[3];
     const Tensor q = narrow("q", queries).detach(), k = narrow("k", keys).detach();
-    const Tensor v = narrow("v", {keys[0], keys[2], keys[1], keys[3]}).detach();
+    const Tensor v = narrow("v", {keys[0], keys[2], keys[1], value_size}).detach();
     // The factor spreads the scores, so that the running maximum has to rise.
-    const Tensor y = attention(16 * q, k, v.transpose(1, 2), options), loss = (y * narrow("weights", queries)).sum();
+    const auto [y, logsumexp] = attention_with_logsumexp(16 * q, k, v.transpose(1, 2), options);
+    Tensor loss = (y * narrow("weights", {queries[0], queries[1], queries[2], value_size})).sum();
     output("y", y);
+    if (extras.uses_logsumexp) {
+      loss += (logsumexp * narrow("d_logsumexp", {queries[0], queries[2], queries[1]})).sum();
+      output("logsumexp", logsumexp);
+    }
     for (const auto& [name, x] : {std::pair{"d_q", q}, {"d_k", k}, {"d_v", v}}) output(name, grad(loss, x));
   });
 }
@@ -96,7 +107,8 @@ Program bf16_attention() {
   Recorder recorder({.precision = DType::bf16});
   record_attention(recorder, {1, 256, 1, 128}, {1, 256, 1, 128}, {.causal = true, .window = 100});
   record_attention(recorder, {2, 37, 4, 16}, {2, 70, 2, 16}, {.scale = -0.3});
-  record_attention(recorder, {1, 21, 2, 60}, {1, 200, 1, 60}, {.causal = true, .window = 30});
+  record_attention(recorder, {1, 21, 2, 60}, {1, 200, 1, 60}, {.causal = true, .window = 30},
+                   {.value_size = 40, .uses_logsumexp = true});
   return recorder.program();
 }
 
@@ -108,7 +120,13 @@ Program f32_attention() {
 
 Program masked_attention() {
   Recorder recorder({.precision = DType::bf16});
-  record_attention(recorder, {2, 200, 2, 32}, {2, 200, 1, 32}, {.causal = true}, /*has_documents=*/true);
+  record_attention(recorder, {2, 200, 2, 64}, {2, 200, 1, 64}, {.causal = true}, {.has_documents = true});
+  return recorder.program();
+}
+
+Program wide_attention() {
+  Recorder recorder({.precision = DType::bf16});
+  record_attention(recorder, {1, 100, 1, 192}, {1, 100, 1, 192}, {.causal = true}, {.value_size = 128});
   return recorder.program();
 }
 
@@ -206,18 +224,14 @@ Program OpCheck::program_for(const Target& target) const {
 const std::vector<OpCheck>& op_suite() {
   // A bf16 result is rounded once, to 2^-9; attention also rounds its weights. Units for 8-bit floats may keep fewer
   // bits of a sum than f32 has.
-  static const std::vector<OpCheck> checks{{"matmul-bf16", bf16_products, 0x1p-8},
-                                           {"matmul-exact", exact_products, 2e-6},
-                                           {"matmul-fp32", f32_products, 2e-6},
-                                           {"convolution-bf16", bf16_convolutions, 0x1p-8},
-                                           {"convolution-fp32", f32_convolution, 2e-6},
-                                           {"attention-bf16", bf16_attention, 1e-2},
-                                           {"attention-fp32", f32_attention, 1e-5},
-                                           {"document-mask", masked_attention, 1e-2},
-                                           {"embedding-gradient", embedding_gradients, 2e-6},
-                                           {"table-update", table_updates, 2e-6},
-                                           {"generated", generated_kernels, 1e-5},
-                                           {"float8", float8_layer, 1e-3, true}};
+  static const std::vector<OpCheck> checks{
+      {"matmul-bf16", bf16_products, 0x1p-8},      {"matmul-exact", exact_products, 2e-6},
+      {"matmul-fp32", f32_products, 2e-6},         {"convolution-bf16", bf16_convolutions, 0x1p-8},
+      {"convolution-fp32", f32_convolution, 2e-6}, {"attention-bf16", bf16_attention, 1e-2},
+      {"attention-fp32", f32_attention, 1e-5},     {"document-mask", masked_attention, 1e-2},
+      {"wide-heads", wide_attention, 1e-2},        {"embedding-gradient", embedding_gradients, 2e-6},
+      {"table-update", table_updates, 2e-6},       {"generated", generated_kernels, 1e-5},
+      {"float8", float8_layer, 1e-3, true}};
   return checks;
 }
 

@@ -81,9 +81,9 @@ static_assert(kIsFree<E4m3, 128>);
 // Without the shuffle, they would meet.
 static_assert(!is_free_of_conflicts(16, Access::read, [](unsigned lane) { return lane % 16 * 128 + lane / 16 * 16; }));
 
-constexpr Heads kHeads{6400, 64, 32, 8};
-constexpr Attention kAttention{1, 100, 100, 2, 1, 32, 0, 50, false, kHeads, kHeads, kHeads, kHeads, kHeads, kHeads};
-constexpr AttentionTile kTile{4, 16, 32, 32, 1};
+constexpr Heads kHeads{6400, 64, 32, 32, 8};
+constexpr Attention kAttention{1, 100, 100, 2, 1, 0, 50, false, true, true, true, kHeads, kHeads, kHeads, kHeads};
+constexpr AttentionTile kTile{8, 16, 32, 32, 1, 0, 2, true, false, 1 << 16};
 constexpr Product kProduct{1, 100, 104, 600, 0, 0, kAlongDepth, kAlongLines, 8, false, true};
 constexpr Product kWeightGradient{1, 100, 104, 640, 0, 0, kWholeSteps, kWholeSteps, 8, true, true};
 constexpr ScanAxis kAxis{10, 3, 10, -1, 1, 10, 0, 1, 3, 0, 1};
@@ -120,8 +120,10 @@ KERNEL(everything, 128, 1) {
   plain_input_gradient<float, float, kConvolution, 128>(call);
   plain_weight_gradient<F16, kConvolution, true, 4, 128>(call);
   attention<Bf16, kAttention, kTile>(call);
-  attention_query_gradient<Bf16, kAttention, kTile>(call);
-  attention_key_gradients<float, kAttention, kTile, false>(call);
+  attention_offsets<Bf16, kAttention, 128, 8>(call);
+  attention_key_gradients<Bf16, kAttention, kTile, 3>(call);
+  query_gradient_from_stored<Bf16, kAttention, kTile>(call);
+  query_gradient_by_recomputing<float, kAttention, kTile>(call);
   plain_attention<Bf16, kAttention>(call);
   plain_attention_backward<Bf16, kAttention>(call);
   sort_ids<kScatter>(call);

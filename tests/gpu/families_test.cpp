@@ -9,6 +9,7 @@ namespace scoria {
 namespace {
 
 using testing::Contains;
+using testing::ContainsRegex;
 using testing::HasSubstr;
 
 Json self_test(const std::string& only, const Environment& environment) {
@@ -50,13 +51,21 @@ TEST_P(EveryFamily, EveryMatmulMethodMatchesTheInterpreter) {
 TEST_P(EveryFamily, EveryAttentionMethodMatchesTheInterpreter) {
   if (!is_full_run() && (GetParam() == "gfx90a" || GetParam() == "gfx950")) GTEST_SKIP() << "gfx942 has its family";
   const std::vector<std::string> methods = methods_in(self_test("attention", emulating(GetParam())));
-  EXPECT_THAT(methods, Contains(HasSubstr("attention_backward [1, 256, 1, 128] window 100: ")).Times(3));
+  for (const char* method : {"tile .*, stored", "tile .*, recomputed", "plain"})
+    EXPECT_THAT(methods,
+                Contains(ContainsRegex(std::string("attention_backward .1, 256, 1, 128. window 100: ") + method)));
 }
 
 TEST_P(EveryFamily, EveryMethodKeepsADocumentMask) {
   if (!is_full_run() && GetParam() != "gfx942") GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(methods_in(self_test("document-mask", emulating(GetParam()))),
-              Contains(HasSubstr("attention_backward [2, 200, 2, 32] by document: ")).Times(3));
+              Contains(HasSubstr("attention_backward [2, 200, 2, 64] by document: ")).Times(testing::Ge(3)));
+}
+
+TEST_P(EveryFamily, WideHeadsAreTiled) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  EXPECT_THAT(methods_in(self_test("wide-heads", emulating(GetParam()))),
+              Contains(HasSubstr("keys 192 values 128: tile")));
 }
 
 TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {

@@ -1,7 +1,9 @@
-// Candidates from kernels/common/attention.h and kernels/common/attention_backward.h.
+// Candidates from attention's kernels in kernels/common.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
+#include "compiler/gpu/attention_tiles.h"
 #include "compiler/gpu/candidates.h"
 #include "compiler/gpu/codegen.h"
 #include "compiler/gpu/writer.h"
@@ -9,102 +11,86 @@
 namespace scoria::gpu {
 namespace {
 
-constexpr int64_t kLargestHead = 128;
 // Stands for no bound on a distance, and leaves room to add positions to it.
 constexpr int64_t kAnyDistance = 500000000;
-// As QueryNotes has it.
-constexpr int64_t kNotesPadding = 256;
+// As kernels/common/attention_scratch.h has it.
+constexpr int64_t kScoreBlock = 64;
+// The stored gradient of the scores may take this part of the memory of a target's flagship, or of the stated memory.
+constexpr int64_t kScoreMemoryShare = 32, kUsualGigabytes = 16;
+// For smaller heads, the two products that storing saves cost less than its bytes.
+constexpr int64_t kLeastChannelsToStore = 128;
 
-struct Tile {
-  int waves, columns, rows, slice, held;
-
-  std::string text() const {
-    return fmt::format("AttentionTile{{{}, {}, {}, {}, {}}}", waves, columns, rows, slice, held);
-  }
-  std::string name() const { return fmt::format("{}x{}x{}", waves, columns, rows); }
-  int64_t groups(int64_t positions) const { return ceil_div(positions, int64_t{waves} * columns); }
-};
-
-struct BackwardTiles {
-  Tile of_queries, of_keys;
-  bool together;  // One workgroup makes both d_k and d_v.
-};
-
-// The first of each list is the largest that `scoria plan` shows to fit the registers. The second trades otherwise.
-std::vector<Tile> forward_tiles(const AttentionOp& op, const Architecture& gpu) {
-  const std::string_view family = gpu.family.name;
-  if (!has_matrix_unit_for(op.dtype, gpu)) return {{8, 16, 32, 32, 0}, {4, 16, 16, 16, 0}};
-  if (op.dtype == DType::f32) return {{4, 16, 32, 32, 1}, {4, 16, 16, 16, 1}};
-  const Tile small{4, 16, 32, 32, 1};
-  if (family == "cdna") return {{4, 32, 64, 64, 1}, small};
-  if (family == "rdna3") return {{8, 16, 32, 32, 1}, small};
-  if (op.head_size <= 64) return {{4, 32, 64, 32, 1}, small};
-  return {{8, 16, 64, family == "rdna4" ? 64 : 32, 1}, small};
+// Query i sees key j if i - j lies between these.
+int64_t nearest_distance(const AttentionOp& op) { return op.causal ? op.queries - op.keys : -kAnyDistance; }
+int64_t farthest_distance(const AttentionOp& op) {
+  return op.window >= 0 ? nearest_distance(op) + op.window : kAnyDistance;
 }
 
-std::vector<BackwardTiles> backward_tiles(const AttentionOp& op, const Architecture& gpu) {
-  const std::string_view family = gpu.family.name;
-  const bool is_small = op.head_size <= 64;
-  const auto both = [](const Tile& tile, bool together) { return BackwardTiles{tile, tile, together}; };
-  if (!has_matrix_unit_for(op.dtype, gpu)) return {both({8, 16, 16, 16, 0}, is_small), both({4, 16, 16, 16, 0}, false)};
-  if (op.dtype == DType::f32) return {both({4, 16, 16, 16, 2}, true), both({8, 16, 16, 16, 2}, false)};
-  if (family == "cdna") {
-    const Tile wide{4, 32, 32, 32, 2}, narrow{8, 16, 32, 32, 2};
-    return {{wide, narrow, true}, {narrow, wide, false}};
+// Of one head's scores, those that the causal mask and the window leave anything of.
+int64_t count_score_blocks(const AttentionOp& op) {
+  int64_t count = 0;
+  for (int64_t key = 0; key < op.keys; key += kScoreBlock) {
+    const auto clamped = [&](int64_t query) {
+      return std::clamp<int64_t>(query, 0, round_up(op.queries, kScoreBlock));
+    };
+    count += ceil_div(clamped(key + kScoreBlock + farthest_distance(op)), kScoreBlock) -
+             clamped(key + nearest_distance(op)) / kScoreBlock;
   }
-  const int slice = family == "ampere" || family == "gfx125" ? 32 : 16, held = is_small || family == "rdna4" ? 2 : 1;
-  if (family == "rdna3" && !is_small)
-    return {{{8, 16, 32, 16, 1}, {8, 16, 32, 16, 0}, false}, {{4, 16, 32, 16, 0}, {8, 16, 32, 16, 1}, false}};
-  return {both({8, 16, 32, slice, held}, is_small), both({8, 16, 32, slice, held - 1}, !is_small)};
+  return count;
 }
 
+// The type and the description that every kernel's template begins with.
 std::string attention_text(const AttentionOp& op) {
-  const auto heads = [&](const HeadsLayout& x) {
-    const int64_t vector =
-        std::gcd(std::gcd(x.alignment, op.head_size), std::gcd(x.batch, std::gcd(x.position, x.head)));
-    return fmt::format("{{{}, {}, {}, {}}}", x.batch, x.position, x.head, vector);
+  const auto heads = [&](const HeadsLayout& x, int64_t size) {
+    const int64_t vector = std::gcd(std::gcd(x.alignment, size), std::gcd(x.batch, std::gcd(x.position, x.head)));
+    return fmt::format("{{.batch = {}, .position = {}, .head = {}, .size = {}, .vector = {}}}", x.batch, x.position,
+                       x.head, size, vector);
   };
-  const auto dense = [&](int64_t positions, int64_t count) {
-    return heads({positions * count * op.head_size, count * op.head_size, op.head_size, kWidestAccess});
-  };
-  const int64_t nearest = op.causal ? op.queries - op.keys : -kAnyDistance;
-  return fmt::format("{}, Attention{{{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}}}",
-                     stored_type(op.dtype), op.batch, op.queries, op.keys, op.heads, op.key_heads, op.head_size,
-                     nearest, op.window >= 0 ? nearest + op.window : kAnyDistance, op.scale < 0, heads(op.q),
-                     heads(op.k), heads(op.v), heads(op.d_out), dense(op.queries, op.heads),
-                     dense(op.keys, op.key_heads), op.has_documents);
+  return fmt::format(
+      "{}, Attention{{.batch = {}, .queries = {}, .keys = {}, .heads = {}, .key_heads = {}, .nearest = {}, "
+      ".farthest = {}, .negates = {}, .is_backward = {}, .has_d_log_sum = {}, .has_documents = {}, .q = {}, .k = {}, "
+      ".v = {}, .d_out = {}}}",
+      stored_type(op.dtype), op.batch, op.queries, op.keys, op.heads, op.key_heads, nearest_distance(op),
+      farthest_distance(op), op.scale < 0, op.backward, op.has_d_log_sum, op.has_documents, heads(op.q, op.head_size),
+      heads(op.k, op.head_size), heads(op.v, op.value_size), heads(op.d_out, op.value_size));
+}
+
+std::string tile_name(const AttentionTile& tile) {
+  return fmt::format("{}x{}x{}", tile.waves, tile.columns, tile.rows);
 }
 
 class AttentionCandidates {
  public:
   AttentionCandidates(const AttentionOp& op, const Launch& launch, const Architecture& gpu)
-      : op_(op), launch_(launch), gpu_(gpu) {}
+      : op_(op),
+        launch_(launch),
+        gpu_(gpu),
+        uses_matrix_unit_(has_matrix_unit_for(op.dtype, gpu)),
+        element_bytes_(size_of(uses_matrix_unit_ ? op.dtype : DType::f32)) {}
 
-  Candidate forward(const Tile& tile) const {
-    return {"tile " + tile.name(),
-            {{"", tiled("attention", tile, tile.groups(op_.queries) * op_.heads), launch_.flops, launch_.bytes_moved}},
-            0,
-            has_matrix_unit_for(op_.dtype, gpu_)};
+  Candidate forward(const std::string& kind, const AttentionTile& tile) const {
+    const int64_t shared =
+        tile.stages * (tile_bytes(tile, op_.head_size) + tile_bytes(tile, op_.value_size)) + parked_bytes(tile);
+    const KernelSource kernel = tiled("attention.h", "attention", tile, query_groups(tile), shared);
+    return {.name = kind + " " + tile_name(tile),
+            .stages = {{"", kernel, launch_.flops, launch_.bytes_moved}},
+            .uses_matrix_unit = uses_matrix_unit_};
   }
 
-  Candidate backward(const BackwardTiles& tiles) const {
-    // The launch's own figure counts five products.
-    const double of_product = launch_.flops / 5;
-    const int64_t of_position = launch_.instances * op_.batch * op_.head_size * size_of(op_.dtype);
-    const int64_t of_queries = of_position * op_.queries * op_.heads, of_keys = of_position * op_.keys * op_.key_heads;
-    const int64_t passes = tiles.together ? 1 : 2;
-    const KernelSource first =
-        tiled("attention_query_gradient", tiles.of_queries, tiles.of_queries.groups(op_.queries) * op_.heads);
-    const KernelSource second =
-        tiled("attention_key_gradients", tiles.of_keys, tiles.of_keys.groups(op_.keys) * op_.key_heads * passes,
-              tiles.together ? ", true" : ", false");
-    return {
-        fmt::format("tiles {}, {}{}", tiles.of_queries.name(), tiles.of_keys.name(), tiles.together ? "" : " apart"),
-        {{"queries", first, 3 * of_product, 4 * of_queries + 2 * of_keys},
-         {"keys", second, static_cast<double>(3 + passes) * of_product,
-          2 * passes * of_queries + (3 + passes) * of_keys}},
-        op_.batch * op_.heads * 2 * round_up(op_.queries, kNotesPadding) * size_of(DType::f32),
-        has_matrix_unit_for(op_.dtype, gpu_)};
+  bool may_store_scores() const {
+    const std::optional<Card> flagship = flagship_of(gpu_.name);
+    const int64_t memory = (flagship ? flagship->gigabytes : kUsualGigabytes) << 30;
+    return op_.head_size + op_.value_size >= kLeastChannelsToStore && score_bytes() <= memory / kScoreMemoryShare;
+  }
+
+  Candidate backward(const std::string& kind, const AttentionTiles& tiles, bool stores_scores) const {
+    return {.name = fmt::format("{} {}, {} {}", kind, tile_name(tiles.key_gradients),
+                                stores_scores ? "stored" : "recomputed",
+                                tile_name(stores_scores ? tiles.from_stored : tiles.by_recomputing)),
+            .stages = {offsets(), key_gradients(tiles.key_gradients, stores_scores),
+                       stores_scores ? from_stored(tiles.from_stored) : by_recomputing(tiles.by_recomputing)},
+            .scratch_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0),
+            .uses_matrix_unit = uses_matrix_unit_};
   }
 
   Candidate plain() const {
@@ -118,29 +104,126 @@ class AttentionCandidates {
   }
 
  private:
-  KernelSource tiled(const char* function, const Tile& tile, int64_t groups_in_row, const char* more = "") const {
+  // What a stage of the backward pass does. Its products and tensors are counted by their channels.
+  struct Work {
+    int64_t product_channels = 0;
+    int64_t query_channels = 0, key_channels = 0;  // Read or written, for each head at each position.
+    int64_t other_bytes = 0;                       // Of one instance.
+  };
+
+  Stage stage(const char* name, const KernelSource& kernel, const Work& work) const {
+    // The launch's own figure counts five products.
+    const double share =
+        static_cast<double>(work.product_channels) / static_cast<double>(3 * op_.head_size + 2 * op_.value_size);
+    const int64_t elements =
+        op_.batch * (work.query_channels * op_.queries * op_.heads + work.key_channels * op_.keys * op_.key_heads);
+    return {name, kernel, share * launch_.flops,
+            launch_.instances * (elements * size_of(op_.dtype) + work.other_bytes)};
+  }
+
+  Stage offsets() const {
+    constexpr int kThreads = 256, kTeam = 8;
+    const std::string body =
+        fmt::format("  attention_offsets<{}, {}, {}>(call);\n", attention_text(op_), kThreads, kTeam);
+    const int64_t groups = op_.batch * op_.heads * round_up(op_.queries, kScoreBlock) * kTeam / kThreads;
+    const int64_t log_sums = op_.batch * op_.heads * op_.queries * size_of(DType::f32) * (op_.has_d_log_sum ? 2 : 1);
+    return stage("offsets", make_kernel("attention_backward.h", body, groups, kThreads, entries_of(launch_)),
+                 {.query_channels = 2 * op_.value_size, .other_bytes = log_sums + offset_bytes()});
+  }
+
+  Stage key_gradients(const AttentionTile& tile, bool stores_scores) const {
+    const int64_t keys = int64_t{tile.waves} / 2 * tile.columns, both = op_.head_size + op_.value_size;
+    const int64_t shared = 2 * tile_bytes(tile, std::max(op_.head_size, op_.value_size)) * tile.stages +
+                           keys * tile.rows * size_of(DType::f32) + parked_bytes(tile);
+    const KernelSource kernel =
+        tiled("attention_backward.h", "attention_key_gradients", tile, ceil_div(op_.keys, keys) * op_.key_heads, shared,
+              fmt::format(", {}", stores_scores ? count_score_blocks(op_) : 0));
+    return stage("keys", kernel,
+                 {.product_channels = 2 * both,
+                  .query_channels = both,
+                  .key_channels = 2 * both,
+                  .other_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0)});
+  }
+
+  Stage from_stored(const AttentionTile& tile) const {
+    const int64_t shared =
+        tile.stages * (tile_bytes(tile, op_.head_size) + element_bytes_ * tile.waves * tile.columns * tile.rows);
+    return stage("queries",
+                 tiled("attention_query_gradient.h", "query_gradient_from_stored", tile, query_groups(tile), shared),
+                 {.product_channels = op_.head_size,
+                  .query_channels = op_.head_size,
+                  .key_channels = op_.head_size,
+                  .other_bytes = score_bytes()});
+  }
+
+  Stage by_recomputing(const AttentionTile& tile) const {
+    const int copies_of_keys = gpu_.has_async_copy && !tile.is_portable ? 1 : 2;
+    const int64_t shared =
+        tile.stages * (copies_of_keys * tile_bytes(tile, op_.head_size) + tile_bytes(tile, op_.value_size));
+    return stage("queries",
+                 tiled("attention_query_gradient.h", "query_gradient_by_recomputing", tile, query_groups(tile), shared),
+                 {.product_channels = 2 * op_.head_size + op_.value_size,
+                  .query_channels = 2 * op_.head_size + op_.value_size,
+                  .key_channels = op_.head_size + op_.value_size,
+                  .other_bytes = offset_bytes()});
+  }
+
+  int64_t offset_bytes() const {
+    return op_.batch * op_.heads * 2 * round_up(op_.queries, kScoreBlock) * size_of(DType::f32);
+  }
+  int64_t score_bytes() const {
+    return op_.batch * op_.heads * count_score_blocks(op_) * kScoreBlock * kScoreBlock * element_bytes_;
+  }
+
+  // A kernel does not compile if these come to less shared memory than it has.
+  int64_t tile_bytes(const AttentionTile& tile, int64_t size) const {
+    return tile.rows * static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(size * element_bytes_, 64)));
+  }
+  int64_t parked_bytes(const AttentionTile& tile) const {
+    const int copies = gpu_.family.name == "rdna3" ? 2 : 1;  // Both halves of its waves hold each line.
+    return element_bytes_ * copies * tile.waves * tile.columns * tile.parked;
+  }
+
+  int64_t query_groups(const AttentionTile& tile) const {
+    return ceil_div(op_.queries, int64_t{tile.waves} * tile.columns) * op_.heads;
+  }
+
+  KernelSource tiled(std::string_view header, const char* function, const AttentionTile& tile, int64_t groups_in_row,
+                     int64_t shared_bytes, const std::string& more = "") const {
+    const std::string body = fmt::format(
+        "  {}<{}, AttentionTile{{.waves = {}, .columns = {}, .rows = {}, .slice = {}, .held = {}, .parked = {}, "
+        ".stages = {}, .prefetches = {}, .is_portable = {}, .shared_bytes = {}}}{}>(call);\n",
+        function, attention_text(op_), tile.waves, tile.columns, tile.rows, tile.slice, tile.held, tile.parked,
+        tile.stages, tile.prefetches, tile.is_portable, shared_bytes, more);
     KernelSource kernel =
-        make_kernel(op_.backward ? "attention_backward.h" : "attention.h",
-                    fmt::format("  {}<{}, {}{}>(call);\n", function, attention_text(op_), tile.text(), more),
-                    groups_in_row * op_.batch, tile.waves * gpu_.wave, entries_of(launch_));
+        make_kernel(header, body, groups_in_row * op_.batch, tile.waves * gpu_.wave, entries_of(launch_));
     kernel.waves = 2;
+    kernel.shared_bytes = shared_bytes;
     return kernel;
   }
 
   const AttentionOp& op_;
   const Launch& launch_;
   const Architecture& gpu_;
+  bool uses_matrix_unit_;
+  int64_t element_bytes_;  // Of the matrix unit's operands.
 };
 
 }  // namespace
 
 std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu) {
   const AttentionCandidates maker(op, launch, gpu);
+  if (std::max(op.head_size, op.value_size) > kLargestTiledHead) return {maker.plain()};
+  const AttentionTiles best = best_attention_tiles(op, gpu), portable = portable_attention_tiles(op, gpu);
   std::vector<Candidate> candidates;
-  if (op.head_size <= kLargestHead && op.backward) {
-    for (const BackwardTiles& tiles : backward_tiles(op, gpu)) candidates.push_back(maker.backward(tiles));
-  } else if (op.head_size <= kLargestHead) {
-    for (const Tile& tile : forward_tiles(op, gpu)) candidates.push_back(maker.forward(tile));
+  if (op.backward) {
+    if (maker.may_store_scores()) candidates.push_back(maker.backward("tile", best, true));
+    candidates.push_back(maker.backward("tile", best, false));
+    if (!best.key_gradients.is_portable) candidates.push_back(maker.backward("portable", portable, false));
+  } else {
+    candidates.push_back(maker.forward("tile", best.forward));
+    if (best.other_forward) candidates.push_back(maker.forward("tile", *best.other_forward));
+    candidates.push_back(maker.forward("portable", portable.forward));
   }
   candidates.push_back(maker.plain());
   return candidates;
