@@ -127,10 +127,11 @@ struct KeyGradients {
       if constexpr (StoresScores) store_scores(step, scores);
     }
     constexpr int kOfBoth = ceil_div(least(A.k.size, A.v.size), 16) * 16;
-    W::template add_weighted<kOfBoth>(tile, 0, scores, sums);
+    // The branch comes first. Otherwise the compiler moves the other products behind it, away from their reads.
     if constexpr (kOfBoth < kSize) {
       if (sums_keys == (A.k.size == kSize)) W::template add_weighted<kSize, kOfBoth>(tile, 0, scores, sums);
     }
+    W::template add_weighted<kOfBoth>(tile, 0, scores, sums);
   }
 
   INLINE void await_offsets() const {

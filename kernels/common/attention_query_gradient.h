@@ -70,21 +70,26 @@ INLINE void query_gradient_from_stored(const Call& call) {
         if (!was_written(step, wave.first_column, own_first_key)) return;
         const unsigned first = wave_index() * Shape.columns;
         auto& scores = memory.scores[stage][first / kScoreBlock];
-        U<M::kWords> columns[Shape.rows / M::kDepth][W::kOwn / W::kLines][W::kLines];
-        W::template read_ahead<Shape.rows / M::kDepth * kTiles>(
-            [&](int i, typename W::Operand& rows) INLINED {
-              UNROLL
-              for (int tile = 0; tile < W::kOwn / W::kLines && i % kTiles == 0; ++tile) {
-                scores.template read_fragment<M, Side::columns>(first % kScoreBlock, 16 * tile, i / kTiles,
-                                                                columns[i / kTiles][tile]);
-              }
-              memory.keys[stage].template read_fragment<M, Side::rows>(0, i % kTiles * 16, i / kTiles, rows);
-            },
-            [&](int i, const typename W::Operand& rows) INLINED {
-              UNROLL
-              for (int tile = 0; tile < W::kOwn / W::kLines; ++tile)
-                M::multiply(rows, columns[i / kTiles][tile], sums[i % kTiles] + tile * W::kLines);
-            });
+        // Plain multiply-adds take too many steps to write out.
+        constexpr int kSteps = Shape.rows / M::kDepth, kAtOnce = M::kDepth < 16 ? 1 : kSteps;
+        _Pragma("nounroll") for (int round = 0; round < kSteps; round += kAtOnce) {
+          U<M::kWords> columns[kAtOnce][W::kOwn / W::kLines][W::kLines];
+          W::template read_ahead<kAtOnce * kTiles>(
+              [&](int i, typename W::Operand& rows) INLINED {
+                const int depth_step = round + i / kTiles;
+                UNROLL
+                for (int tile = 0; tile < W::kOwn / W::kLines && i % kTiles == 0; ++tile) {
+                  scores.template read_fragment<M, Side::columns>(first % kScoreBlock, 16 * tile, depth_step,
+                                                                  columns[i / kTiles][tile]);
+                }
+                memory.keys[stage].template read_fragment<M, Side::rows>(0, i % kTiles * 16, depth_step, rows);
+              },
+              [&](int i, const typename W::Operand& rows) INLINED {
+                UNROLL
+                for (int tile = 0; tile < W::kOwn / W::kLines; ++tile)
+                  M::multiply(rows, columns[i / kTiles][tile], sums[i % kTiles] + tile * W::kLines);
+              });
+        }
       });
   wave.template store_columns<A.d_q()>(operands.d_q(0, wave.head), sums, operands.scale());
 }

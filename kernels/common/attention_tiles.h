@@ -256,7 +256,9 @@ struct AttentionWave {
     // In the order of Tile::read_fragment. ldmatrix deals the words of a line out to the lanes in turn.
     INLINE U<M::kWords> fetch(int step, int own) const {
       constexpr bool kIsDealt = requires { M::kReadsFragments; };
-      constexpr bool kIsWhole = H.size == Other.size && H.size % M::kDepth == 0;
+      // Only the constructor fetches steps beyond the wave's own size.
+      constexpr bool kIsWhole =
+          (H.size == Other.size || !Held) && H.size % M::kDepth == 0 && Other.size % M::kDepth == 0;
       constexpr int kPer = kPerWord<Element>, kVector = least(least(H.vector, Other.vector), kIsDealt ? kPer : kRun);
       const int first = step * M::kDepth + (kIsDealt ? M::group(lane_index()) : M::first_word(lane_index())) * kPer;
       return read_pieces<Element, kRun, kVector>([&](int i) INLINED {

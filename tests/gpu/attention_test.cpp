@@ -92,6 +92,26 @@ TEST(AttentionPlans, HeadsAbove256TakeThePlainKernel) {
   EXPECT_EQ(attention_candidates({.queries = 64, .value_size = 264}, "gfx1201").forward[0].name, gpu::kPlainCandidate);
 }
 
+TEST(AttentionPlans, EveryCandidateFitsSharedMemory) {
+  std::vector<std::string> targets = every_emulated_target();
+  targets.insert(targets.end(), {"sm_89", "sm_90"});
+  for (const std::string& name : targets) {
+    const gpu::Architecture architecture = gpu::target_named(name).gpu.value_or(gpu::Architecture());
+    for (int i = 0; i < 4 * 8 * 8; ++i) {
+      const AttentionOp op{.backward = i % 2 == 0,
+                           .queries = 64,
+                           .keys = 64,
+                           .head_size = 32L * (1 + i / 4 % 8),
+                           .value_size = 32L * (1 + i / 32),
+                           .dtype = i % 4 < 2 ? DType::bf16 : DType::f32};
+      for (const gpu::Candidate& candidate : gpu::candidates_for({.op = op}, architecture)) {
+        for (const gpu::Stage& stage : candidate.stages)
+          ASSERT_LE(stage.kernel.shared_bytes, architecture.shared_bytes) << name << stage.kernel.text;
+      }
+    }
+  }
+}
+
 // Of the best guess, or of every method.
 double largest_attention_error(const AttentionCase& c, const std::string& target_name, bool takes_every_method) {
   const gpu::GpuInfo info = emulated_gpu(target_name);
@@ -166,7 +186,9 @@ TEST_P(AttentionSweep, EveryMethodMatchesTheInterpreter) {
   }
 }
 
-TEST_P(AttentionSweep, NoBestGuessSpills) {
+class AttentionMachineCode : public AttentionSweep {};
+
+TEST_P(AttentionMachineCode, NoBestGuessSpills) {
   ::unsetenv("SCORIA_CXX");
   const Target target = gpu::target_named(GetParam());
   const std::vector<AttentionCase> cases{
@@ -196,7 +218,15 @@ TEST_P(AttentionSweep, NoBestGuessSpills) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(EveryTarget, AttentionSweep, testing::ValuesIn(every_emulated_target()),
+std::vector<std::string> emulated_targets_and(std::vector<std::string> more) {
+  std::ranges::copy(every_emulated_target(), std::back_inserter(more));
+  return more;
+}
+
+INSTANTIATE_TEST_SUITE_P(Compiled, AttentionMachineCode,
+                         testing::ValuesIn(emulated_targets_and({"sm_89", "sm_90", "sm_120"})),
+                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Emulated, AttentionSweep, testing::ValuesIn(emulated_targets_and({"sm_89"})),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

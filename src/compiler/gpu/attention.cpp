@@ -197,7 +197,7 @@ class AttentionCandidates {
         tile.stages, tile.prefetches, tile.is_portable, shared_bytes, more);
     KernelSource kernel =
         make_kernel(header, body, groups_in_row * op_.batch, tile.waves * gpu_.wave, entries_of(launch_));
-    kernel.waves = 2;
+    kernel.waves = tile.waves_in_simd;
     kernel.shared_bytes = shared_bytes;
     return kernel;
   }

@@ -32,16 +32,17 @@ AttentionTiles f32_tiles(int64_t size, bool has_unit) {
 }
 
 // With 16 columns a warp, each 512 bytes read from shared memory would feed two clocks of an H100's tensor cores, and
-// take four. So heads up to 128 have 32 columns, and what does not fit the registers is parked.
-AttentionTiles ampere_tiles(int64_t size, bool has_much_memory) {
-  // Two workgroups of four warps overlap better than one of eight, if both fit.
-  const int warps = has_much_memory ? 4 : 8;
+// take four. So the data-centre GPUs take 32 columns, and park the operand that then does not fit the registers. The
+// others lack the memory for that, and have slower tensor cores.
+AttentionTiles ampere_tiles(int64_t size, bool can_park) {
   if (size <= 64)  return {.forward        = {4, 32, 64, 64, 1, 0, 3},
                            .key_gradients  = {8, 32, 32, 32, 1, 0, 3},
                            .from_stored    = {4, 32, 64, 64, 0, 0, 3},
                            .by_recomputing = {4, 32, 64, 32, 2, 0, 2}};
-  if (size <= 128) return {.forward        = {warps, 32, 64, 32, 1, 64, 2},
-                           .key_gradients  = {8, 32, 32, 32, 1, 96, 2},
+  if (size <= 128) return {.forward        = can_park ? AttentionTile{4, 32, 32, 32, 1, 128, 3}
+                                                      : AttentionTile{8, 16, 64, 64, 1, 0, 3},
+                           .key_gradients  = can_park ? AttentionTile{8, 32, 32, 32, 1, 128, 3}
+                                                      : AttentionTile{8, 16, 64, 64, 1, 0, 2},
                            .from_stored    = {4, 32, 64, 64, 0, 0, 3},
                            .by_recomputing = {8, 16, 64, 32, 2, 0, 2}};
   return                  {.forward        = {8, 16, 32, 32, 1, 128, 2},
@@ -102,7 +103,7 @@ AttentionTiles wide_operand_tiles(int64_t size, int least_slice) {
   if (size <= 128) return {.forward        = { 8, 16, 32, 32, 1, 0, 2},
                            .key_gradients  = { 8, 16, 32, 32, 1, 32, 2},
                            .from_stored    = { 8, 16, 32, 32, 0, 0, 2},
-                           .by_recomputing = { 8, 16, 32, least_slice, 1, 0, 2}};
+                           .by_recomputing = { 8, 16, 32, least_slice, 1, 0, 1}};
   return                  {.forward        = {16, 16, 32, least_slice, 0, 0, 2},
                            .key_gradients  = {16, 16, 32, 32, 0, 0, 1, /*prefetches=*/false},
                            .from_stored    = { 8, 16, 32, 32, 0, 0, 2},
@@ -114,6 +115,15 @@ int64_t larger_size(const AttentionOp& op) { return std::max(op.head_size, op.va
 
 bool has_16_bit_operands(const AttentionOp& op, const Architecture& gpu) {
   return op.dtype != DType::f32 && has_matrix_unit_for(op.dtype, gpu);
+}
+
+// Before CDNA, a SIMD has 256 registers for each lane in all. So it gets one wave with the columns of two.
+bool is_gcn(const Architecture& gpu) { return gpu.wave == 64 && !gpu.family.has_matrix_unit; }
+AttentionTile for_gcn(AttentionTile tile) {
+  tile.waves /= 2;
+  tile.columns *= 2;
+  tile.waves_in_simd = 1;
+  return tile;
 }
 
 AttentionTiles tiles_of_family(const AttentionOp& op, const Architecture& gpu) {
@@ -130,13 +140,14 @@ AttentionTiles tiles_of_family(const AttentionOp& op, const Architecture& gpu) {
 AttentionTiles best_attention_tiles(const AttentionOp& op, const Architecture& gpu) {
   AttentionTiles tiles = tiles_of_family(op, gpu);
   const bool is_portable = !has_16_bit_operands(op, gpu) || (!gpu.has_async_copy && gpu.family.name != "rdna4");
-  for (AttentionTile* tile : {&tiles.forward, &tiles.key_gradients, &tiles.from_stored, &tiles.by_recomputing})
-    tile->is_portable = is_portable;
-  if (tiles.other_forward) tiles.other_forward->is_portable = is_portable;
-  // Only whole steps of the queries can be parked, and the queries may be the narrower.
-  const auto most_parked = static_cast<int>(op.head_size / 32 * 32);
-  tiles.forward.parked = std::min(tiles.forward.parked, most_parked);
-  if (tiles.other_forward) tiles.other_forward->parked = std::min(tiles.other_forward->parked, most_parked);
+  const auto adapt = [&](AttentionTile& tile, int64_t held_size) {
+    tile.is_portable = is_portable;
+    tile.parked = std::min(tile.parked, static_cast<int>(held_size / 32 * 32));
+    if (is_gcn(gpu)) tile = for_gcn(tile);
+  };
+  for (AttentionTile* tile : {&tiles.forward, &tiles.from_stored, &tiles.by_recomputing}) adapt(*tile, op.head_size);
+  if (tiles.other_forward) adapt(*tiles.other_forward, op.head_size);
+  adapt(tiles.key_gradients, larger_size(op));
   return tiles;
 }
 
@@ -146,7 +157,8 @@ AttentionTiles portable_attention_tiles(const AttentionOp& op, const Architectur
   const int held = has_matrix_unit_for(op.dtype, gpu) && !is_wide ? 1 : 0;
   const AttentionTile tile{8, 16, rows, rows, held, 0, 1, /*prefetches=*/!is_wide};
   AttentionTiles tiles{.forward = tile, .key_gradients = tile, .by_recomputing = tile};
-  if (!is_wide) tiles.forward.waves = 4;
+  if (!is_wide || is_gcn(gpu)) tiles.forward.waves = 4;
+  if (is_gcn(gpu)) tiles.forward.waves_in_simd = 1;
   return tiles;
 }
 

@@ -16,6 +16,7 @@ struct AttentionTile {
   int stages = 1;
   bool prefetches = true;
   bool is_portable = true;
+  int waves_in_simd = 2;  // For KernelSource::waves.
 };
 
 // One for each kernel.
