@@ -87,6 +87,7 @@ struct AttentionWave {
   int group_column, first_column;  // The first of the workgroup, and of this wave.
   int first_row, steps;            // Of the workgroup.
   int bounds[kOwn];                // Under a document mask: each column's first row, or if it is a key, its last.
+  int tightest_bound = 0;          // Of all the wave's columns.
 
   // The workgroup's rows begin and end at multiples of `granule`, a power of two.
   INLINE explicit AttentionWave(const Call& call, int granule = Shape.rows) : operands{call, 0} {
@@ -106,6 +107,7 @@ struct AttentionWave {
       };
       UNROLL
       for (int own = 0; own < kOwn; ++own) bounds[own] = bound(column(own));
+      tightest_bound = uniform(bound(kOwnsKeys ? first_column : first_column + Shape.columns - 1));
       if constexpr (kOwnsKeys) end = least(end, uniform(bound(group_column + kGroupColumns - 1)) + 1);
       if constexpr (!kOwnsKeys) first = most(first, uniform(bound(group_column)));
     }
@@ -150,7 +152,9 @@ struct AttentionWave {
   // Replaces the scores that the mask hides. Most slices have none.
   INLINE void hide(Scores& scores, int row, float hidden) const {
     const bool is_whole = !kRaggedRows || row + Shape.slice <= kAllRows;
-    if (!A.has_documents && is_whole && row - (first_column + Shape.columns - 1) >= kLowest &&
+    const bool is_in_document =
+        !A.has_documents || (kOwnsKeys ? row + Shape.slice - 1 <= tightest_bound : row >= tightest_bound);
+    if (is_in_document && is_whole && row - (first_column + Shape.columns - 1) >= kLowest &&
         row + Shape.slice - 1 - first_column <= kHighest)
       return;
     // Counted from the lane's first row, its others are constants and take no registers.

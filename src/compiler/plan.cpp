@@ -107,6 +107,8 @@ class Planner {
     next.launch.origin = function.nodes[main.target].origin;
     next.launch.place = program_.place_of(next.launch.origin);
     next.launch.bytes_moved = bytes_moved(function, group, storage);
+    if (const auto* attention = std::get_if<AttentionOp>(&next.launch.op); attention != nullptr && for_gpu_)
+      next.launch.bytes_moved += 2 * gpu::stored_score_bytes(*attention, *target_.gpu);
     return next;
   }
 

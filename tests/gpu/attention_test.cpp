@@ -79,6 +79,9 @@ TEST(AttentionPlans, CountTheStoredScoresBothWays) {
   EXPECT_EQ(best.scratch_bytes, kOffsets + kScores);
   EXPECT_EQ(best.stages.at(1).bytes, 6 * kTensor + kOffsets + kScores);
   EXPECT_EQ(best.stages.at(2).bytes, 2 * kTensor + kScores);
+  const Plan plan = compile(attention_program({.queries = 2048, .window = 1024}), gpu::target_named("sm_90"));
+  EXPECT_EQ(std::ranges::max(plan.functions.at("main").launches, {}, &Launch::flops).bytes_moved,
+            8 * kTensor + 2048L * 4 + 2 * kScores);
 }
 
 TEST(AttentionPlans, ALongSequenceTakesNoMemoryForScores) {

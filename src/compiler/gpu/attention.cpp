@@ -39,6 +39,13 @@ int64_t count_score_blocks(const AttentionOp& op) {
   return count;
 }
 
+// Of the matrix unit's operands.
+int64_t element_bytes(const AttentionOp& op, const Architecture& gpu) {
+  return size_of(has_matrix_unit_for(op.dtype, gpu) ? op.dtype : DType::f32);
+}
+
+bool is_tiled(const AttentionOp& op) { return std::max(op.head_size, op.value_size) <= kLargestTiledHead; }
+
 // The type and the description that every kernel's template begins with.
 std::string attention_text(const AttentionOp& op) {
   const auto heads = [&](const HeadsLayout& x, int64_t size) {
@@ -66,7 +73,7 @@ class AttentionCandidates {
         launch_(launch),
         gpu_(gpu),
         uses_matrix_unit_(has_matrix_unit_for(op.dtype, gpu)),
-        element_bytes_(size_of(uses_matrix_unit_ ? op.dtype : DType::f32)) {}
+        element_bytes_(element_bytes(op, gpu)) {}
 
   Candidate forward(const std::string& kind, const AttentionTile& tile) const {
     const int64_t shared =
@@ -75,12 +82,6 @@ class AttentionCandidates {
     return {.name = kind + " " + tile_name(tile),
             .stages = {{"", kernel, launch_.flops, launch_.bytes_moved}},
             .uses_matrix_unit = uses_matrix_unit_};
-  }
-
-  bool may_store_scores() const {
-    const std::optional<Card> flagship = flagship_of(gpu_.name);
-    const int64_t memory = (flagship ? flagship->gigabytes : kUsualGigabytes) << 30;
-    return op_.head_size + op_.value_size >= kLeastChannelsToStore && score_bytes() <= memory / kScoreMemoryShare;
   }
 
   Candidate backward(const std::string& kind, const AttentionTiles& tiles, bool stores_scores) const {
@@ -171,9 +172,7 @@ class AttentionCandidates {
   int64_t offset_bytes() const {
     return op_.batch * op_.heads * 2 * round_up(op_.queries, kScoreBlock) * size_of(DType::f32);
   }
-  int64_t score_bytes() const {
-    return op_.batch * op_.heads * count_score_blocks(op_) * kScoreBlock * kScoreBlock * element_bytes_;
-  }
+  int64_t score_bytes() const { return stored_score_bytes(op_, gpu_); }
 
   // A kernel does not compile if these come to less shared memory than it has.
   int64_t tile_bytes(const AttentionTile& tile, int64_t size) const {
@@ -206,18 +205,28 @@ class AttentionCandidates {
   const Launch& launch_;
   const Architecture& gpu_;
   bool uses_matrix_unit_;
-  int64_t element_bytes_;  // Of the matrix unit's operands.
+  int64_t element_bytes_;
 };
 
 }  // namespace
 
+int64_t stored_score_bytes(const AttentionOp& op, const Architecture& gpu) {
+  if (!op.backward || !is_tiled(op) || op.head_size + op.value_size < kLeastChannelsToStore) return 0;
+  // The card at hand must have no say, or a bundle's kernels would not be the ones that it asks for.
+  const std::optional<Card> flagship = flagship_of(gpu.name);
+  const int64_t memory = (flagship ? flagship->gigabytes : kUsualGigabytes) << 30;
+  const int64_t bytes =
+      op.batch * op.heads * count_score_blocks(op) * kScoreBlock * kScoreBlock * element_bytes(op, gpu);
+  return bytes <= memory / kScoreMemoryShare ? bytes : 0;
+}
+
 std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu) {
   const AttentionCandidates maker(op, launch, gpu);
-  if (std::max(op.head_size, op.value_size) > kLargestTiledHead) return {maker.plain()};
+  if (!is_tiled(op)) return {maker.plain()};
   const AttentionTiles best = best_attention_tiles(op, gpu), portable = portable_attention_tiles(op, gpu);
   std::vector<Candidate> candidates;
   if (op.backward) {
-    if (maker.may_store_scores()) candidates.push_back(maker.backward("tile", best, true));
+    if (stored_score_bytes(op, gpu) > 0) candidates.push_back(maker.backward("tile", best, true));
     candidates.push_back(maker.backward("tile", best, false));
     if (!best.key_gradients.is_portable) candidates.push_back(maker.backward("portable", portable, false));
   } else {

@@ -28,6 +28,9 @@ std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& 
 // Enough for any of them.
 int64_t scratch_bytes(const Launch& launch, const Architecture& gpu);
 
+// What the best guess for one instance writes of the scores' gradient, and reads again.
+int64_t stored_score_bytes(const AttentionOp& op, const Architecture& gpu);
+
 // Runs a matmul's epilogue on a product that is already in memory.
 KernelSource epilogue_kernel(const Launch& launch);
 
