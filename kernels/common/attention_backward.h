@@ -53,6 +53,9 @@ struct KeyGradients {
   static_assert(!StoresScores || (W::kGroupColumns % kScoreBlock == 0 && kScoreBlock % Shape.columns == 0));
   static constexpr int kSize = most(A.k.size, A.v.size), kChannels = W::padded(kSize);
   static constexpr int kScores = W::kRowTiles * W::kOwn * M::kRows;  // In a lane.
+  // On AMD, vectors would be copied at each branch between the two waves' work. On NVIDIA, they keep the compiler from
+  // sharing store_scores()'s rounding.
+  using Scores = Choice<requires { M::kReadsFragments; }, typename W::Scores, float[W::kRowTiles][W::kOwn][M::kRows]>;
   // The two waves of a pair have the same layout, so P goes from each lane to the same lane.
   struct Memory {
     typename W::template LaneMemory<W::kOwners, kScores> weights;
@@ -97,13 +100,16 @@ struct KeyGradients {
   }
 
   // P from a tile of Q, or dP - delta from one of dO. A barrier must follow.
-  INLINE void first_half(int step, auto& tile, typename W::Scores& scores) const {
+  INLINE void first_half(int step, auto& tile, Scores& scores) const {
     if (!takes_part(step)) return;
-    W::for_each_score([&](int t, int own, int r) INLINED { scores[t][own][r] = 0; });
-    owned.multiply(tile, 0, scores);
-    if (sums_keys) return W::for_each_score([&](int t, int own, int r) INLINED { scores[t][own][r] += offsets[t][r]; });
+    typename W::Scores product = {};
+    owned.multiply(tile, 0, product);
+    if (sums_keys) {
+      return W::for_each_score([&](int t, int own, int r)
+                                   INLINED { scores[t][own][r] = product[t][own][r] + offsets[t][r]; });
+    }
     W::for_each_score([&](int t, int own, int r)
-                          INLINED { scores[t][own][r] = fast_exp2(scores[t][own][r] * scale + offsets[t][r]); });
+                          INLINED { scores[t][own][r] = fast_exp2(product[t][own][r] * scale + offsets[t][r]); });
     wave.hide(scores, row_of(step), 0);
     UNROLL
     for (int first = 0; first < kScores; first += 4) {
@@ -114,7 +120,7 @@ struct KeyGradients {
   }
 
   // dV from a tile of dO, or dK from one of Q.
-  INLINE void second_half(int step, auto& tile, typename W::Scores& scores) {
+  INLINE void second_half(int step, auto& tile, Scores& scores) {
     fetch_offsets(step + 1);
     if (!takes_part(step)) return;
     if (sums_keys) {
@@ -166,7 +172,7 @@ struct KeyGradients {
 
   // Rounded as for product 4, so that dK and dQ come from the same numbers. Sharing the rounding with that product
   // would ask NVIDIA's registers to lie in two orders at once, and ptxas would copy them for every use.
-  INLINE void store_scores(int step, const typename W::Scores& scores) const {
+  INLINE void store_scores(int step, const Scores& scores) const {
     auto* corner = blocks + head_of(step) * Blocks::head_elements() + Blocks::offset(wave.first_column, row_of(step));
     const unsigned of_lane = (M::column_line(lane_index()) * kScoreBlock + W::lane_offset()) * sizeof(*corner);
     UNROLL
@@ -187,7 +193,7 @@ struct KeyGradients {
 
 // With transposing reads, one tile of Q and one of dO serve both halves of a step, and go round a ring.
 template <class G, Attention A, AttentionTile Shape>
-INLINE void key_gradients_on_ring(const Call& call) {
+INLINE void key_gradients_multistage(const Call& call) {
   using QueryLoader = typename G::W::template RowLoader<A.q, G::kChannels>;
   using DOutLoader = typename G::W::template RowLoader<A.d_out, G::kChannels>;
   using Ring = Pipeline<Shape.stages, Shape.prefetches, QueryLoader::kCopies + DOutLoader::kCopies>;
@@ -204,7 +210,7 @@ INLINE void key_gradients_on_ring(const Call& call) {
         gradients.template load_tiles<QueryLoader, DOutLoader>(step, tiles[0], tiles[1], meanwhile);
       },
       [&](int step, int stage) INLINED {
-        typename G::W::Scores scores;
+        typename G::Scores scores;
         gradients.first_half(step, memory.tiles[stage][gradients.sums_keys ? 1 : 0], scores);
         Ring::barrier_in_step();
         gradients.second_half(step, memory.tiles[stage][gradients.sums_keys ? 0 : 1], scores);
@@ -216,7 +222,7 @@ INLINE void key_gradients_on_ring(const Call& call) {
 // Without them, each half has its own tiles, which load during the other half. With one stage, they take turns in the
 // same memory, at the price of two more barriers.
 template <class G, Attention A, AttentionTile Shape>
-INLINE void key_gradients_in_turns(const Call& call) {
+INLINE void key_gradients_double_buffered(const Call& call) {
   using W = typename G::W;
   using QueryRows = typename W::template RowLoader<A.q, G::kChannels>;
   using DOutRows = typename W::template RowLoader<A.d_out, G::kChannels>;
@@ -238,7 +244,7 @@ INLINE void key_gradients_in_turns(const Call& call) {
   gradients.template load_tiles<QueryRows, DOutRows>(0, rows[0], rows[1], []() INLINED {});
   gradients.owned.await();
   _Pragma("nounroll") for (int step = 0; step < gradients.steps(); ++step) {
-    typename W::Scores scores;
+    typename G::Scores scores;
     gradients.await_offsets();
     barrier();
     load_during<Shape.prefetches>(
@@ -267,8 +273,8 @@ INLINE void attention_key_gradients(const Call& call) {
   using G = KeyGradients<T, A, Shape, (StoredBlocks > 0)>;
   if constexpr (StoredBlocks > 0) static_assert(StoredBlocks == ScoreBlocks<T, A>::count());
   if constexpr (G::W::kReadsTransposed) {
-    key_gradients_on_ring<G, A, Shape>(call);
+    key_gradients_multistage<G, A, Shape>(call);
   } else {
-    key_gradients_in_turns<G, A, Shape>(call);
+    key_gradients_double_buffered<G, A, Shape>(call);
   }
 }

@@ -130,7 +130,7 @@ struct AttentionWave {
     return tile * 16 / kChain<M> * kChain<M> + tile % (kChain<M> / 16) * M::kRows;
   }
   // The lane's neighbouring scores among the slice's rows from chain * kChain on.
-  static INLINE F<kChainRun<M>> run_of(const Scores& scores, int chain, int own) {
+  static INLINE F<kChainRun<M>> run_of(const auto& scores, int chain, int own) {
     return each<kChainRun<M>>(
         [&](int e) -> float { return scores[chain * (kChain<M> / 16) + e / M::kRows][own][e % M::kRows]; });
   }
@@ -150,7 +150,7 @@ struct AttentionWave {
   }
 
   // Replaces the scores that the mask hides. Most slices have none.
-  INLINE void hide(Scores& scores, int row, float hidden) const {
+  INLINE void hide(auto& scores, int row, float hidden) const {
     const bool is_whole = !kRaggedRows || row + Shape.slice <= kAllRows;
     const bool is_in_document =
         !A.has_documents || (kOwnsKeys ? row + Shape.slice - 1 <= tightest_bound : row >= tightest_bound);
@@ -303,7 +303,7 @@ struct AttentionWave {
 
   // result += the transposed tile times the weights, for the channels from First, a multiple of 16, up to End.
   template <int End, int First = 0>
-  static INLINE void add_weighted(auto& tile, int slice, const Scores& weights, auto& result) {
+  static INLINE void add_weighted(auto& tile, int slice, const auto& weights, auto& result) {
     constexpr int kTiles = ceil_div(End - First, 16), kChains = Shape.slice / kChain<M>;
     // Only plain multiply-adds take several steps for one chain, and those are too long to write out.
     constexpr int kStepsInChain = kChain<M> / M::kDepth;

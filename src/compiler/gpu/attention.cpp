@@ -18,7 +18,7 @@ constexpr int64_t kScoreBlock = 64;
 // The stored gradient of the scores may take this part of the memory of a target's flagship, or of the stated memory.
 constexpr int64_t kScoreMemoryShare = 32, kUsualGigabytes = 16;
 // For smaller heads, the two products that storing saves cost less than its bytes.
-constexpr int64_t kLeastChannelsToStore = 128;
+constexpr int64_t kMinChannelsToStore = 128;
 
 // Query i sees key j if i - j lies between these.
 int64_t nearest_distance(const AttentionOp& op) { return op.causal ? op.queries - op.keys : -kAnyDistance; }
@@ -211,7 +211,7 @@ class AttentionCandidates {
 }  // namespace
 
 int64_t stored_score_bytes(const AttentionOp& op, const Architecture& gpu) {
-  if (!op.backward || !is_tiled(op) || op.head_size + op.value_size < kLeastChannelsToStore) return 0;
+  if (!op.backward || !is_tiled(op) || op.head_size + op.value_size < kMinChannelsToStore) return 0;
   // The card at hand must have no say, or a bundle's kernels would not be the ones that it asks for.
   const std::optional<Card> flagship = flagship_of(gpu.name);
   const int64_t memory = (flagship ? flagship->gigabytes : kUsualGigabytes) << 30;

@@ -95,19 +95,19 @@ AttentionTiles rdna4_tiles(int64_t size) {
 }
 
 // On RDNA3 and gfx125x an operand takes eight registers.
-AttentionTiles wide_operand_tiles(int64_t size, int least_slice) {
+AttentionTiles wide_operand_tiles(int64_t size, int min_slice) {
   if (size <= 64)  return {.forward        = { 8, 16, 64, 32, 1, 0, 2},
                            .key_gradients  = {16, 16, 32, 32, 1, 0, 2},
                            .from_stored    = { 4, 32, 32, 32, 0, 0, 2},
-                           .by_recomputing = { 8, 16, 32, least_slice, 2, 0, 2}};
+                           .by_recomputing = { 8, 16, 32, min_slice, 2, 0, 2}};
   if (size <= 128) return {.forward        = { 8, 16, 32, 32, 1, 0, 2},
                            .key_gradients  = { 8, 16, 32, 32, 1, 32, 2},
                            .from_stored    = { 8, 16, 32, 32, 0, 0, 2},
-                           .by_recomputing = { 8, 16, 32, least_slice, 1, 0, 1}};
-  return                  {.forward        = {16, 16, 32, least_slice, 0, 0, 2},
+                           .by_recomputing = { 8, 16, 32, min_slice, 1, 0, 1}};
+  return                  {.forward        = {16, 16, 32, min_slice, 0, 0, 2},
                            .key_gradients  = {16, 16, 32, 32, 0, 0, 1, /*prefetches=*/false},
                            .from_stored    = { 8, 16, 32, 32, 0, 0, 2},
-                           .by_recomputing = {16, 16, 32, least_slice, 0, 0, 1}};
+                           .by_recomputing = {16, 16, 32, min_slice, 0, 0, 1}};
 }
 // clang-format on
 
