@@ -63,19 +63,19 @@ struct AttentionWave {
 
   template <class Stored, Source S, int Lines, int Depth, bool Chained = false>
   using AnyLoader = PipelineLoader<Shape.is_portable, Stored, S, Lines, Depth, kThreads, Chained>;
-  // Each of these loads a step's rows, from `row` on, of the head that begins at `head`.
+  // Each of these loads a step's rows, from `row` on, of the head that begins at `first`.
   template <Heads H, int Channels = padded(H.size)>
   struct RowLoader
       : AnyLoader<T, Source{H.position, 1, H.vector, kRaggedRows, H.size != Channels}, Shape.rows, Channels, true> {
-    INLINE void start_rows(auto& tile, T* head, int row) {
-      this->start(tile, head + row * H.position, rows_from(row), H.size);
+    INLINE void start_rows(auto& tile, T* first, int row) {
+      this->start(tile, first + row * H.position, rows_from(row), H.size);
     }
   };
   template <Heads H, int Channels = padded(H.size)>
   struct ChannelLoader
       : AnyLoader<T, Source{1, H.position, H.vector, H.size != Channels, kRaggedRows}, Channels, Shape.rows> {
-    INLINE void start_rows(auto& tile, T* head, int row) {
-      this->start(tile, head + row * H.position, H.size, rows_from(row));
+    INLINE void start_rows(auto& tile, T* first, int row) {
+      this->start(tile, first + row * H.position, H.size, rows_from(row));
     }
   };
   // For add_weighted().
