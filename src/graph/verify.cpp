@@ -212,9 +212,10 @@ class NodeRule {
     const size_t floats = node_.float_inputs();
     const bool has_documents = takes(floats + 2, 2);
     if (!has_documents && !takes(floats, 2)) return false;
-    const Dims &q = in(0).shape, &k = in(1).shape;
-    if (q.size() != 4 || k.size() != 4 || q[0] != k[0] || q[2] % k[2] != 0 || q[3] != k[3]) return false;
-    const std::vector<Dims> shapes{q, k, k, q, {q[0], q[2], q[1]}, q};
+    const Dims &q = in(0).shape, &k = in(1).shape, &v = in(2).shape;
+    if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] || q[2] % k[2] != 0 || q[3] != k[3]) return false;
+    const Dims out{q[0], q[1], q[2], v[3]}, log_sum{q[0], q[2], q[1]};
+    const std::vector<Dims> shapes{q, k, {k[0], k[1], k[2], v[3]}, out, log_sum, out, log_sum};
     for (size_t i = 0; i < node_.inputs.size(); ++i) {
       if (i < floats ? !has(in(i), DType::f32, shapes[i]) : !has(in(i), DType::i32, {k[0], k[1]})) return false;
     }
@@ -222,7 +223,7 @@ class NodeRule {
     const bool is_mask_valid = causal == 1
                                    ? q[1] <= k[1] && window >= -1 && window < k[1] && (!has_documents || q[1] == k[1])
                                    : causal == 0 && window == -1 && !has_documents;
-    return is_mask_valid && has(node_, DType::f32, q);
+    return is_mask_valid && has(node_, DType::f32, node_.op == Op::attention ? out : q);
   }
 
   bool result() const {

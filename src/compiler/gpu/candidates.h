@@ -28,6 +28,9 @@ std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& 
 // Enough for any of them, and for a vendor's library.
 int64_t scratch_bytes(const Launch& launch, const Architecture& gpu);
 
+// What the best guess for one instance writes of the scores' gradient, and reads again.
+int64_t stored_score_bytes(const AttentionOp& op, const Architecture& gpu);
+
 // For candidates_for.
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const ConvolutionOp& op, const Launch& launch, const Architecture& gpu);
