@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 namespace scoria::rec {
 
-constexpr int kApiVersion = 1;
+constexpr int kApiVersion = 2;
 
 // What a model takes of each row.
 struct Columns {

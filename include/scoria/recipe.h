@@ -6,7 +6,7 @@
 
 namespace scoria {
 
-constexpr int kRecipeApiVersion = 1;
+constexpr int kRecipeApiVersion = 2;
 
 struct Clock {
   Tensor step;      // i32, from 0.

@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 namespace scoria::bench {
 
-constexpr int kApiVersion = 1;
+constexpr int kApiVersion = 2;
 
 // A lambda, borrowed for the length of a call.
 template <class Result, class... Arguments>

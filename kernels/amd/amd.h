@@ -1,7 +1,7 @@
 #pragma once
 
-// What all AMD GPUs share. There is no inline assembly, so hazards stay with the compiler, and so do all wait counts
-// but those of gfx950's copies.
+// What all AMD GPUs share. No instruction is written as inline assembly, so hazards stay with the compiler, and so do
+// all wait counts but those of barrier() and of gfx950's copies.
 
 #include "common/call.h"
 
@@ -53,12 +53,29 @@ INLINE unsigned lane_index() { return thread_index() % kWave; }
 INLINE int uniform(int x) { return __builtin_amdgcn_readfirstlane(x); }
 INLINE unsigned wave_index() { return uniform(thread_index() / kWave); }
 
+// At the head of a loop, clang 22 deletes a fence's wait if nothing is pending on entry, though a write from the last
+// iteration may be. It keeps a wait that is asked for by name. The other counters are given their largest values.
+#if defined(__HIP__) && defined(__GFX12__)
+extern "C" __attribute__((device)) void wait_for_ds_count(short) __asm("llvm.amdgcn.s.wait.dscnt");
+#endif
+INLINE void await_shared() {
+#if defined(__HIP__) && defined(__GFX12__)
+  wait_for_ds_count(0);
+#elif defined(__HIP__) && defined(__GFX11__)
+  __builtin_amdgcn_s_waitcnt(0xfc07);
+#elif defined(__HIP__)
+  __builtin_amdgcn_s_waitcnt(0xc07f);
+#endif
+}
+
 // Orders shared memory alone, so loads from global memory stay in flight.
 INLINE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+  await_shared();
   __builtin_amdgcn_s_barrier();
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
+// Not for use in a loop, where clang may delete its wait for stores in the same way.
 INLINE void global_barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();

@@ -213,7 +213,8 @@ class NodeRule {
     const bool has_documents = takes(floats + 2, 2);
     if (!has_documents && !takes(floats, 2)) return false;
     const Dims &q = in(0).shape, &k = in(1).shape, &v = in(2).shape;
-    if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] || q[2] % k[2] != 0 || q[3] != k[3]) return false;
+    if (q.size() != 4 || k.size() != 4 || v.size() != 4 || q[0] != k[0] || q[2] % k[2] != 0 || q[3] != k[3])
+      return false;
     const Dims out{q[0], q[1], q[2], v[3]}, log_sum{q[0], q[2], q[1]};
     const std::vector<Dims> shapes{q, k, {k[0], k[1], k[2], v[3]}, out, log_sum, out, log_sum};
     for (size_t i = 0; i < node_.inputs.size(); ++i) {
