@@ -59,6 +59,13 @@ TEST(GpuRanks, EveryKindIsRightOnEveryGroup) {
   EXPECT_EQ(run(members(4, "every-kind", "auto"), emulating("sm_80 sm_80 sm_80 sm_80")).output, "all are right\n");
 }
 
+// On a ring, a document's bounds may lie outside the chunk at hand.
+TEST(GpuRanks, AttentionCutByPositionKeepsItsDocuments) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  const ProcessResult result = run(members(2, "attention", "hip"), emulating("gfx942 gfx942"));
+  EXPECT_EQ(result.output, "all are right\n") << result.errors;
+}
+
 // The stand-in refuses gfx942 without the first, and does not block with the second.
 TEST(GpuRanks, RcclGetsTheSettingsThatItNeeds) {
   const Command command =

@@ -10,17 +10,17 @@
 namespace scoria {
 namespace {
 
-// It has every optional input, and values that are wider than the keys.
+// It has every optional input, and values that are wider than the keys. A GPU stores the scores of such heads.
 Program attention_with_a_sink(int64_t positions) {
   Recorder recorder({});
   recorder.record("main", [&] {
     const auto heads = [&](const char* name, int64_t count, int64_t size) {
       return recorder.input(name, {2, positions, count, size}, DType::f32);
     };
-    const Tensor q = heads("q", 2, 4), k = heads("k", 1, 4), v = heads("v", 1, 6);
+    const Tensor q = heads("q", 2, 60), k = heads("k", 1, 60), v = heads("v", 1, 72);
     const Tensor starts = recorder.input("starts", {2, positions}, DType::f32) > 0.8;
     const auto [out, logsumexp] = attention_with_logsumexp(q, k, v, {.causal = true, .document_starts = starts});
-    const Tensor loss = (out * sigmoid(logsumexp).transpose(1, 2).unsqueeze(-1) * heads("weights", 2, 6)).sum();
+    const Tensor loss = (out * sigmoid(logsumexp).transpose(1, 2).unsqueeze(-1) * heads("weights", 2, 72)).sum();
     recorder.output("logsumexp", logsumexp);
     for (const auto& [name, x] : {std::pair{"d_q", q}, {"d_k", k}, {"d_v", v}}) recorder.output(name, grad(loss, x));
   });
