@@ -1,4 +1,4 @@
-"""Counts the instructions in the inner loops of a plan's matmul and attention kernels, from their machine code.
+"""Counts the instructions in the inner loops of a plan's matmuls and convolutions, from their machine code.
 
 Run it inside the toolchain's environment: ./x exec python bench/inner_loops.py --target gfx942 [flags of scoria plan]
 For NVIDIA, ptxas and nvdisasm must be on PATH. "other" leaves out the matrix instructions and the waits; "all" nothing.
@@ -68,7 +68,7 @@ def nvidia_code(file: Path, symbol: str, target: str) -> list[Instruction]:
 
 
 def usual_pass(loop: list[Instruction]) -> Counter[str]:
-    """Leaves out what a forward branch skips if that has no matrix or memory instruction: masking and rescaling."""
+    """Leaves out what a forward branch skips if that has no matrix or memory instruction."""
     counts: Counter[str] = Counter()
     resume = 0
     for step in loop:
@@ -106,7 +106,8 @@ def main() -> None:
         all_flops = sum(kernel["flops"] for kernel in kernels)
         print(" ".join(f"{kind:>6}" for kind in KINDS), "vector/matrix other/matrix all/matrix registers kernel")
         for kernel in kernels:
-            if kernel["flops"] < args.least_share * all_flops:
+            # Attention's loops have branches whose usual side cannot be told from the code.
+            if kernel["flops"] < args.least_share * all_flops or kernel["name"].startswith("attention"):
                 continue
             file, symbol = Path(folder, kernel["file"]), kernel["symbol"]
             code = amd_code(file, symbol) if target.startswith("gfx") else nvidia_code(file, symbol, target)

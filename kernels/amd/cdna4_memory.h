@@ -24,7 +24,7 @@ INLINE void commit_copies() {}
 template <int Groups, int CopiesInGroup>
 INLINE void barrier_after_copies() {
   // vmcnt lies in bits 0 to 3 and 14 to 15. The zeros of lgkmcnt wait for this wave's accesses to shared memory.
-  constexpr int kLoads = CopiesInGroup == 0 ? 63 : least(Groups * CopiesInGroup, 63), kAnyExports = 0x70;
+  constexpr int kLoads = CopiesInGroup == 0 ? 63 : min(Groups * CopiesInGroup, 63), kAnyExports = 0x70;
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
   __builtin_amdgcn_s_waitcnt(kLoads % 16 | kLoads / 16 << 14 | kAnyExports);
   __builtin_amdgcn_s_barrier();

@@ -40,7 +40,7 @@ INLINE void attention(const Call& call) {
     if (!any_lane(__builtin_reduce_or(highest > maxima + kLag) != 0)) return;
     UNROLL
     for (int own = 0; own < W::kOwn; ++own) {
-      const float raised = most<float>(maxima[own], W::template over_column<Max>(highest[own]));
+      const float raised = max<float>(maxima[own], W::template over_column<Max>(highest[own]));
       const float shrink = fast_exp2(maxima[own] - raised);
       maxima[own] = raised;
       totals[own] *= shrink;

@@ -24,10 +24,10 @@
 // The first launch. A team of threads takes a query.
 template <class T, Attention A, int Threads, int Team>
 INLINE void attention_offsets(const Call& call) {
-  constexpr int kRun = least(A.d_out.vector, A.out().vector), kTiles = QueryOffsets<A>::kPadded * Team / Threads;
+  constexpr int kRun = min(A.d_out.vector, A.out().vector), kTiles = QueryOffsets<A>::kPadded * Team / Threads;
   const AttentionOperands<T, A> operands{call, call.group / kTiles / A.heads};
   const int head = call.group / kTiles % A.heads, place = (call.group % kTiles * Threads + thread_index()) / Team;
-  const int query = least(place, A.queries - 1);
+  const int query = min(place, A.queries - 1);
   Sum<float, kRun> products;
   _Pragma("unroll 4") for (int first = 0; first < A.v.size; first += Team * kRun) {
     const int d = first + thread_index() % Team * kRun;
@@ -51,7 +51,7 @@ struct KeyGradients {
   using Blocks = ScoreBlocks<T, A>;
   static_assert(Shape.slice == Shape.rows && kScoreBlock % Shape.rows == 0);
   static_assert(!StoresScores || (W::kGroupColumns % kScoreBlock == 0 && kScoreBlock % Shape.columns == 0));
-  static constexpr int kSize = most(A.k.size, A.v.size), kChannels = W::padded(kSize);
+  static constexpr int kSize = max(A.k.size, A.v.size), kChannels = W::padded(kSize);
   static constexpr int kScores = W::kRowTiles * W::kOwn * M::kRows;  // In a lane.
   // On AMD, vectors would be copied at each branch between the two waves' work. On NVIDIA, they keep the compiler from
   // sharing store_scores()'s rounding.
@@ -132,7 +132,7 @@ struct KeyGradients {
       }
       if constexpr (StoresScores) store_scores(step, scores);
     }
-    constexpr int kOfBoth = ceil_div(least(A.k.size, A.v.size), 16) * 16;
+    constexpr int kOfBoth = ceil_div(min(A.k.size, A.v.size), 16) * 16;
     // The branch comes first. Otherwise the compiler moves the other products behind it, away from their reads.
     if constexpr (kOfBoth < kSize) {
       if (sums_keys == (A.k.size == kSize)) W::template add_weighted<kSize, kOfBoth>(tile, 0, scores, sums);

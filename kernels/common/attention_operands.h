@@ -12,7 +12,7 @@ struct Heads {
   int vector;  // As for Source.
 
   static constexpr Heads dense(long positions, long heads, int size) {
-    return {positions * heads * size, heads * size, size, size, least(size & -size, 8)};
+    return {positions * heads * size, heads * size, size, size, min(size & -size, 8)};
   }
   template <class T>
   INLINE T* at(T* first, long b, long t, long h) const {
@@ -80,4 +80,4 @@ struct AttentionOperands {
 };
 
 // Hiding the subtraction keeps this out of the vector unit, whose saturating form AMD's emulator gets wrong.
-INLINE int at_least_zero(int x) { return most(uniform(x), 0); }
+INLINE int at_least_zero(int x) { return max(uniform(x), 0); }

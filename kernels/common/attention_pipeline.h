@@ -42,7 +42,7 @@ INLINE void load_during(auto load, auto work) {
 template <int Stages, bool Prefetches, int Copies>
 struct Pipeline {
   static_assert(Copies == 0 || (Stages > 1 && Prefetches), "a copy needs a stage that is not being read");
-  static constexpr int kAhead = most(Stages - 1, 1);
+  static constexpr int kAhead = max(Stages - 1, 1);
 
   // load(step, stage, meanwhile) is as above, and is also called for steps beyond the last.
   // compute(step, stage) uses the tiles, and the operands that are `held` in registers.

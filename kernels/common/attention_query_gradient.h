@@ -36,11 +36,11 @@ INLINE void query_gradient_from_stored(const Call& call) {
 
   // Under a document mask, a block was written if its first query can see its last key.
   const auto first_key_of = [&](int query) INLINED {
-    return A.has_documents ? uniform(operands.first_key(least(query & -kScoreBlock, A.queries - 1))) : 0;
+    return A.has_documents ? uniform(operands.first_key(min(query & -kScoreBlock, A.queries - 1))) : 0;
   };
   const auto was_written = [&](int step, int query, int first_key) INLINED {
     return Blocks::has(wave.row_of(step), query) &&
-           (!A.has_documents || first_key <= least(wave.row_of(step) | (kScoreBlock - 1), A.keys - 1));
+           (!A.has_documents || first_key <= min(wave.row_of(step) | (kScoreBlock - 1), A.keys - 1));
   };
   const I<kBlocks> first_keys =
       each<kBlocks>([&](int block) INLINED { return first_key_of(wave.group_column + block * kScoreBlock); });

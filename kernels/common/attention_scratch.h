@@ -27,9 +27,9 @@ struct ScoreBlocks {
   using Element = typename Unit<T>::Element;
   static constexpr int kQueryBlocks = ceil_div(A.queries, kScoreBlock), kKeyBlocks = ceil_div(A.keys, kScoreBlock);
   // Key block i meets the query blocks from i + kFirst up to i + kEnd, as far as those exist.
-  static constexpr int kFirst = most<int>(-ceil_div(most(-A.nearest, 0), kScoreBlock), -kKeyBlocks);
+  static constexpr int kFirst = max<int>(-ceil_div(max(-A.nearest, 0), kScoreBlock), -kKeyBlocks);
   static constexpr int kEnd =
-      least((A.farthest + kKeyBlocks * kScoreBlock + kScoreBlock - 1) / kScoreBlock - kKeyBlocks + 1, kQueryBlocks);
+      min((A.farthest + kKeyBlocks * kScoreBlock + kScoreBlock - 1) / kScoreBlock - kKeyBlocks + 1, kQueryBlocks);
   static_assert(A.nearest <= 0);
 
   static constexpr int count() { return before(kKeyBlocks); }
@@ -51,10 +51,10 @@ struct ScoreBlocks {
   }
 
  private:
-  static constexpr int clamped(int j) { return least(most(j, 0), kQueryBlocks); }
+  static constexpr int clamped(int j) { return min(max(j, 0), kQueryBlocks); }
   // Of clamped(j) over all j below n.
   static constexpr int sum_below(int n) {
-    return clamped(n) * (clamped(n) - 1) / 2 + (most(n, kQueryBlocks) - kQueryBlocks) * kQueryBlocks;
+    return clamped(n) * (clamped(n) - 1) / 2 + (max(n, kQueryBlocks) - kQueryBlocks) * kQueryBlocks;
   }
   static constexpr int before(int i) { return sum_below(i + kEnd) - sum_below(kEnd) - sum_below(i + kFirst); }
 };

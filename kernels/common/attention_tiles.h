@@ -45,7 +45,7 @@ struct AttentionWave {
   static constexpr int kRowTiles = Shape.slice / 16;
   static constexpr int kLines = M::kColumnLines, kOwn = Shape.columns / 16 * kLines;  // Columns in a lane.
   static constexpr bool kRaggedRows = kAllRows % Shape.rows != 0, kRaggedColumns = kAllColumns % kGroupColumns != 0;
-  static constexpr bool kIsWide = most(A.k.size, A.v.size) > 128;
+  static constexpr bool kIsWide = max(A.k.size, A.v.size) > 128;
   // Then one tile serves both products.
   static constexpr bool kReadsTransposed = !Shape.is_portable && kHasTransposingRead<M>;
 
@@ -102,17 +102,16 @@ struct AttentionWave {
     int first = group_column + kLowest, end = group_column + kGroupColumns + kHighest;
     if constexpr (A.has_documents) {
       const auto bound = [&](int of) INLINED {
-        return kOwnsKeys ? operands.last_query(least(of, kAllColumns - 1))
-                         : operands.first_key(least(of, kAllColumns - 1));
+        return kOwnsKeys ? operands.last_query(min(of, kAllColumns - 1)) : operands.first_key(min(of, kAllColumns - 1));
       };
       UNROLL
       for (int own = 0; own < kOwn; ++own) bounds[own] = bound(column(own));
       tightest_bound = uniform(bound(kOwnsKeys ? first_column : first_column + Shape.columns - 1));
-      if constexpr (kOwnsKeys) end = least(end, uniform(bound(group_column + kGroupColumns - 1)) + 1);
-      if constexpr (!kOwnsKeys) first = most(first, uniform(bound(group_column)));
+      if constexpr (kOwnsKeys) end = min(end, uniform(bound(group_column + kGroupColumns - 1)) + 1);
+      if constexpr (!kOwnsKeys) first = max(first, uniform(bound(group_column)));
     }
     first_row = at_least_zero(first) & -granule;
-    end = least((end + granule - 1) & -granule, kAllRows);
+    end = min((end + granule - 1) & -granule, kAllRows);
     steps = at_least_zero(end - first_row + Shape.rows - 1) / Shape.rows;
   }
 
@@ -160,9 +159,9 @@ struct AttentionWave {
     // Counted from the lane's first row, its others are constants and take no registers.
     const int origin = row + lane_offset();
     for_each_score([&](int tile, int own, int r) INLINED {
-      int first = column(own) + kLowest - origin, last = least(column(own) + kHighest, kAllRows - 1) - origin;
-      if constexpr (A.has_documents && kOwnsKeys) last = least(last, bounds[own] - origin);
-      if constexpr (A.has_documents && !kOwnsKeys) first = most(first, bounds[own] - origin);
+      int first = column(own) + kLowest - origin, last = min(column(own) + kHighest, kAllRows - 1) - origin;
+      if constexpr (A.has_documents && kOwnsKeys) last = min(last, bounds[own] - origin);
+      if constexpr (A.has_documents && !kOwnsKeys) first = max(first, bounds[own] - origin);
       scores[tile][own][r] =
           tile_offset(tile) + r >= first && tile_offset(tile) + r <= last ? scores[tile][own][r] : hidden;
     });
@@ -180,7 +179,7 @@ struct AttentionWave {
   static INLINE void read_ahead(Read read_one, Use use) {
     // An operand that serves two tiles of columns lasts twice as long, and a wide head leaves few registers.
     constexpr int kBytes = kOwn / kLines > 1 || kIsWide ? 32 : 64;
-    constexpr int kAhead = most<int>(kBytes / sizeof(Operand), 1);
+    constexpr int kAhead = max<int>(kBytes / sizeof(Operand), 1);
     Operand ring[kAhead + 1];
     UNROLL
     for (int i = -kAhead; i < Count; ++i) {
@@ -210,7 +209,7 @@ struct AttentionWave {
   // The wave's columns of a head that lies as H does, or if the wave so chooses, as Other does.
   template <Heads H, bool Held, Heads Other = H>
   struct Columns {
-    static constexpr int kRun = M::kWords * kPerWord<Element>, kSteps = ceil_div(most(H.size, Other.size), M::kDepth);
+    static constexpr int kRun = M::kWords * kPerWord<Element>, kSteps = ceil_div(max(H.size, Other.size), M::kDepth);
     static_assert(Shape.parked == 0 || (Held && kParkedSteps <= kSteps));
     T* lines[kOwn];
     int size;
@@ -263,7 +262,7 @@ struct AttentionWave {
       // Only the constructor fetches steps beyond the wave's own size.
       constexpr bool kIsWhole =
           (H.size == Other.size || !Held) && H.size % M::kDepth == 0 && Other.size % M::kDepth == 0;
-      constexpr int kPer = kPerWord<Element>, kVector = least(least(H.vector, Other.vector), kIsDealt ? kPer : kRun);
+      constexpr int kPer = kPerWord<Element>, kVector = min(min(H.vector, Other.vector), kIsDealt ? kPer : kRun);
       const int first = step * M::kDepth + (kIsDealt ? M::group(lane_index()) : M::first_word(lane_index())) * kPer;
       return read_pieces<Element, kRun, kVector>([&](int i) INLINED {
         const int offset = kIsDealt ? i / kPer * 4 * kPer + i % kPer : i;
@@ -273,7 +272,7 @@ struct AttentionWave {
 
     // scores += the tile's rows times these columns.
     INLINE void multiply(auto& tile, int slice, Scores& scores) const {
-      constexpr int kOfBoth = ceil_div(least(H.size, Other.size), M::kDepth);
+      constexpr int kOfBoth = ceil_div(min(H.size, Other.size), M::kDepth);
       multiply_steps<0, kOfBoth>(tile, slice, scores);
       if constexpr (kOfBoth < kSteps) {
         if (size > kOfBoth * M::kDepth) multiply_steps<kOfBoth, kSteps - kOfBoth>(tile, slice, scores);
@@ -348,7 +347,7 @@ struct AttentionWave {
   // `first` is the head's first position.
   template <Heads H>
   INLINE void store_column(T* first, const auto& result, int own, float factor) const {
-    constexpr int kRun = least(M::kRowRun, H.vector);
+    constexpr int kRun = min(M::kRowRun, H.vector);
     if (!has_column(own)) return;
     T* line = first + column(own) * H.position;
     UNROLL

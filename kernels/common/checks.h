@@ -31,7 +31,7 @@ INLINE auto trial_value(long index, int seed, int ids, Filling filling = Filling
 
 template <class Visit>
 INLINE void for_own_elements(const Call& call, long count, Visit visit) {
-  const long first = long{call.group} * kCheckElements, end = least(first + kCheckElements, count);
+  const long first = long{call.group} * kCheckElements, end = min(first + kCheckElements, count);
   for (long i = first + thread_index(); i < end; i += kCheckThreads) visit(i);
 }
 
@@ -42,7 +42,7 @@ INLINE void set_bytes(const Call& call) {
   const bool is_aligned = reinterpret_cast<unsigned long>(call.arena) % 16 == 0;
   for_own_elements(call, ceil_div(bytes, 16), [&](long i) {
     if (is_aligned && 16 * i + 16 <= bytes) return write<4>(call.arena + 16 * i, U<4>(value * 0x01010101u));
-    for (long byte = 16 * i; byte < least(16 * i + 16, bytes); ++byte) call.arena[byte] = static_cast<char>(value);
+    for (long byte = 16 * i; byte < min(16 * i + 16, bytes); ++byte) call.arena[byte] = static_cast<char>(value);
   });
 }
 
@@ -75,7 +75,7 @@ INLINE void compare(const Call& call) {
   });
   share_in_team<kCheckThreads>(sizes);
   share_in_team<kCheckThreads>(count);
-  const float typical = sizes.value[0] / most(count.value[0], 1.0f);
+  const float typical = sizes.value[0] / max(count.value[0], 1.0f);
   Sum<int, 1> wrong, checksum;
   for_own_elements(call, call.entries[1], [&](long i) {
     const float actual = value(0, i), expected = value(4, i);

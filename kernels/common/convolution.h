@@ -137,7 +137,7 @@ INLINE void convolve(const Call& call) {
   constexpr int kThreads = Loop::kThreads;
   const int group = call.group / Order::kTiles;
   const unsigned m = Order::row(call.group % Order::kTiles), n = Order::column(call.group % Order::kTiles);
-  const int columns = least<int>(P.n - n, Shape.n);
+  const int columns = min<int>(P.n - n, Shape.n);
   T* source = call.operand<T>(0) + group * S.reads;
   T* weights = call.operand<T>(3) + group * P.b_batch + n * P.b.line;
 
@@ -147,7 +147,7 @@ INLINE void convolve(const Call& call) {
     for (int round = 0; round < Windows::kRounds && Windows::has_work(); ++round) {
       // Rows beyond the last repeat it, and are not stored.
       const unsigned row = m + Windows::line_of(round * kThreads) + Windows::line_of(thread_index());
-      const auto pixel = Pixel<S>::numbered(P.a.ragged_lines ? least(row, S.pixels() - 1) : row);
+      const auto pixel = Pixel<S>::numbered(P.a.ragged_lines ? min(row, S.pixels() - 1) : row);
       windows.held[round][0] =
           read_window<Windows, S, P.a.vector, Shape.k>(source, pixel, true, k, k + Windows::depth_of(thread_index()));
     }
@@ -172,8 +172,8 @@ INLINE void weight_parts(const Call& call) {
   const unsigned split = call.group / Order::kTiles % Shape.splits, group = call.group / Order::kTiles / Shape.splits;
   const unsigned m = Order::row(call.group % Order::kTiles), n = Order::column(call.group % Order::kTiles);
   const unsigned first = split * kSplitDepth;
-  const int rows = least<int>(P.m - m, Shape.m), columns = least<int>(P.n - n, Shape.n);
-  const int depth = least(S.pixels() - first, kSplitDepth);
+  const int rows = min<int>(P.m - m, Shape.m), columns = min<int>(P.n - n, Shape.n);
+  const int depth = min(S.pixels() - first, kSplitDepth);
   T* d_y = call.operand<T>(0) + first * P.a.depth + group * S.writes + m;
   T* source = call.operand<T>(1) + group * S.reads;
 

@@ -8,7 +8,7 @@
 // Zeros outside [0, Extent). It reads the nearest pixel there, since a branch would wait for each read in turn.
 template <int Vector, int Extent, long Channels, class T>
 INLINE F<Vector> read_or_zeros(T* row, int column) {
-  const F<Vector> x = load<Vector, Vector>(row + most(least(column, Extent - 1), 0) * Channels);
+  const F<Vector> x = load<Vector, Vector>(row + max(min(column, Extent - 1), 0) * Channels);
   return static_cast<unsigned>(column) < Extent ? x : F<Vector>(0);
 }
 
@@ -72,7 +72,7 @@ INLINE void depthwise_weight_parts(const Call& call) {
     const int channel = number % kVectors * Vector, tap_row = number / kVectors % S.down.taps;
     const unsigned split = number / kVectors / S.down.taps;
     F<Vector> sums[S.across.taps] = {};
-    _Pragma("nounroll") for (unsigned run = split * kShare; run < least((split + 1) * kShare, kRuns); ++run) {
+    _Pragma("nounroll") for (unsigned run = split * kShare; run < min((split + 1) * kShare, kRuns); ++run) {
       const Pixel<S> pixel = first_of_run<S, Run>(run);
       const int row = pixel.source_row() + tap_row;
       if (!is_in_source<S.down>(row)) continue;

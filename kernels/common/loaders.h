@@ -57,7 +57,7 @@ template <class Element, int N, int Vector, class Locate>
 INLINE U<N / kPerWord<Element>> read_pieces(Locate locate) {
   using T = typename decltype(locate(0))::Type;
   using Words = U<N / kPerWord<Element>>;
-  constexpr int kPiece = least(N, Vector);
+  constexpr int kPiece = min(N, Vector);
   const auto gather = [&](auto result, auto read_piece) INLINED {
     constexpr int kLength = sizeof(result) / sizeof(result[0]) * kPiece / N;
     UNROLL
@@ -103,9 +103,9 @@ struct Loader {
   static constexpr bool kTransposes = S.is_transposed();
   static constexpr int kChunk = 4 * kPerWord<Element>;
   // A transposed line is at least 8 bytes, and the patch at most 8 lines, or the writes would meet in banks.
-  static constexpr int kPatchDepth = kTransposes ? most(4, kChunk / 2) : kChunk;
+  static constexpr int kPatchDepth = kTransposes ? max(4, kChunk / 2) : kChunk;
   static constexpr int kPatchLines = !kTransposes                                                ? 1
-                                     : Lines >= 32 && Lines * Depth >= 8 * kPatchDepth * Threads ? least(kChunk, 8)
+                                     : Lines >= 32 && Lines * Depth >= 8 * kPatchDepth * Threads ? min(kChunk, 8)
                                                                                                  : 4;
   static constexpr int kPatches = Lines / kPatchLines * (Depth / kPatchDepth), kRounds = ceil_div(kPatches, Threads);
   static constexpr int kRuns = kTransposes ? kPatchDepth : 1, kRun = kTransposes ? kPatchLines : kPatchDepth;

@@ -122,7 +122,7 @@ struct Feed {
 template <unsigned Stages>
 constexpr unsigned ring_stage(unsigned stage, unsigned ahead) {
   const unsigned sum = stage + ahead % Stages;
-  return (Stages & (Stages - 1)) == 0 ? sum % Stages : least(sum, sum - Stages);
+  return (Stages & (Stages - 1)) == 0 ? sum % Stages : min(sum, sum - Stages);
 }
 
 // For GPUs with asynchronous copies. While one stage is multiplied, copies into all the others are on their way.
@@ -240,7 +240,7 @@ struct PingPong : WaveTile<A, B, P, Shape> {
     if ((s + Shape.stages) % kSlices == 0) {
       barrier_after_copies<Shape.stages - 2, kCopies>();
     } else {
-      barrier_after_copies<most(Shape.stages - 3, 0), kCopies>();
+      barrier_after_copies<max(Shape.stages - 3, 0), kCopies>();
     }
     keep_order();
   }

@@ -46,8 +46,8 @@ INLINE void multiply_tile(const Call& call, typename Loop::Memory& memory, Epilo
   const long split = call.group / Order::kTiles % Shape.splits, batch = call.group / Order::kTiles / Shape.splits;
   const long m = Order::row(call.group % Order::kTiles), n = Order::column(call.group % Order::kTiles);
   const long k = split * kSplitDepth;
-  const int rows = least<long>(P.m - m, Shape.m), columns = least<long>(P.n - n, Shape.n);
-  const int depth = P.k % kSplitDepth == 0 ? kSplitDepth : least(P.k - k, kSplitDepth);
+  const int rows = min<long>(P.m - m, Shape.m), columns = min<long>(P.n - n, Shape.n);
+  const int depth = P.k % kSplitDepth == 0 ? kSplitDepth : min(P.k - k, kSplitDepth);
   // Lines that are a large power of two apart all begin in the same few channels of a cache. Tiles that begin their
   // sums at different depths use all the channels between them, as padding would have them do.
   const unsigned stagger = static_cast<unsigned>(m / Shape.m) % Shape.staggers * Shape.k;

@@ -44,10 +44,10 @@ INLINE void plain_attention(const Call& call) {
   const Key q = Key::from(operands.q(query, head));
   Value result;
   float largest = -1e30f, total = 0;
-  for (int key = at_least_zero(most(query - A.farthest, operands.first_key(query)));
-       key <= least(query - A.nearest, A.keys - 1); ++key) {
+  for (int key = at_least_zero(max(query - A.farthest, operands.first_key(query)));
+       key <= min(query - A.nearest, A.keys - 1); ++key) {
     const float score = operands.scale() * q.dot(Key::from(operands.k(key, key_head)));
-    const float raised = most(largest, score), shrink = exponential(largest - raised);
+    const float raised = max(largest, score), shrink = exponential(largest - raised);
     const float weight = exponential(score - raised);
     result.add(shrink, weight, Value::from(operands.v(key, key_head)));
     total = shrink * total + weight;
@@ -79,15 +79,15 @@ INLINE void plain_attention_backward(const Call& call) {
   if (call.group < kOfQueries) {
     const Operands operands{call, call.group / A.queries / A.heads};
     const int query = call.group % A.queries, head = call.group / A.queries % A.heads;
-    for (int key = at_least_zero(most(query - A.farthest, operands.first_key(query)));
-         key <= least(query - A.nearest, A.keys - 1); ++key)
+    for (int key = at_least_zero(max(query - A.farthest, operands.first_key(query)));
+         key <= min(query - A.nearest, A.keys - 1); ++key)
       add_pair(operands, head, query, key);
     return d_q.put(operands.d_q(query, head), operands.scale());
   }
   const unsigned group = call.group - kOfQueries;
   const Operands operands{call, group / A.keys / A.key_heads};
   const int key = group % A.keys, key_head = group / A.keys % A.key_heads;
-  const int last = least(least(key + A.farthest, A.queries - 1), operands.last_query(key));
+  const int last = min(min(key + A.farthest, A.queries - 1), operands.last_query(key));
   for (int head = key_head * A.group_size(); head < (key_head + 1) * A.group_size(); ++head) {
     for (int query = at_least_zero(key + A.nearest); query <= last; ++query) add_pair(operands, head, query, key);
   }

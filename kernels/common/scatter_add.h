@@ -84,7 +84,7 @@ INLINE void add_sorted_rows(const Call& call) {
   const auto keys_of = [&](long chunk) { return call.operand<Key>(S.scratch) + chunk * S.chunk; };
   F<S.vector> sum = S.empty_sum();
   for (long first = 0; first < S.chunks(); first += S.threads) {
-    const int chunks = least<long>(S.chunks() - first, S.threads);
+    const int chunks = min<long>(S.chunks() - first, S.threads);
     if (static_cast<int>(thread_index()) < chunks) {
       memory.begins[thread_index()] = keys_below<S>(keys_of(first + thread_index()), Key{id} << 32);
       memory.ends[thread_index()] = keys_below<S>(keys_of(first + thread_index()), Key{id + 1} << 32);
@@ -105,7 +105,7 @@ INLINE void add_sorted_rows(const Call& call) {
   memory.sums[thread_index()] = sum;
   barrier();
   if (team != 0 || column >= S.width) return;
-  for (int other = 1; other < least<long>(kTeams, S.chunks()); ++other)
+  for (int other = 1; other < min<long>(kTeams, S.chunks()); ++other)
     sum = combined<S>(sum, memory.sums[other * S.team + thread_index()]);
   float* target = call.operand<float>(2) + id * S.width + column;
   store<S.vector>(target, combined<S>(load<S.vector, S.vector>(target), sum));
@@ -132,7 +132,7 @@ INLINE void find_first_sorted(const Call& call) {
   const Key id = call.operand<unsigned>(0)[position];
   // Its own chunk has one, if no earlier chunk does.
   for (const Key* keys = call.operand<Key>(S.scratch);; keys += S.chunk) {
-    const Key found = keys[least(keys_below<S>(keys, id << 32), S.chunk - 1)];
+    const Key found = keys[min(keys_below<S>(keys, id << 32), S.chunk - 1)];
     if (found >> 32 != id && keys < call.operand<Key>(S.scratch) + position / S.chunk * S.chunk) continue;
     call.operand<int>(1)[position] = static_cast<int>(found);
     return;

@@ -21,7 +21,7 @@ INLINE void share_in_wave(Total& total) {
 // Among each Team neighbouring threads. Every thread of the workgroup must call it.
 template <int Team, class Total>
 INLINE void share_in_team(Total& total) {
-  share_in_wave<least(Team, kWave)>(total);
+  share_in_wave<min(Team, kWave)>(total);
   if constexpr (Team > kWave) {
     struct OfWaves {
       decltype(total.value) totals[1024 / kWave];

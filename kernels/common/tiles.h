@@ -20,7 +20,7 @@ constexpr bool kHasTransposingRead = requires { requires M::kReadsTransposed; };
 // A product's sums become the next product's operand without leaving their lanes, if each lane's rows stand for
 // neighbouring elements of that dot product. This gives the line at which the first product must hold element k.
 template <class M>
-constexpr int kChain = most(M::kDepth, 16);
+constexpr int kChain = max(M::kDepth, 16);
 template <class M>
 constexpr int kChainRun = kChain<M> / 16 * M::kRows;
 template <class M>

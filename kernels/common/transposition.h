@@ -21,7 +21,7 @@ INLINE void transpose_operand(const Call& call) {
   SHARED(typename Load::Target, tile);
   constexpr int kAcross = ceil_div(X.lines, X.tile), kChunks = X.tile / 16;
   const long first_line = call.group % kAcross * X.tile, first_k = long{call.group / kAcross} * X.tile;
-  const int lines = least<long>(X.lines - first_line, X.tile), depth = least<long>(X.depth - first_k, X.tile);
+  const int lines = min<long>(X.lines - first_line, X.tile), depth = min<long>(X.depth - first_k, X.tile);
   Load loader;
   loader.fetch(call.operand<T>(X.operand) + first_line * X.source.line + first_k * X.source.depth, lines, depth);
   loader.deliver(tile);

@@ -56,11 +56,11 @@ using Choice = typename Chosen<First, A, B>::Type;
 template <class T>
 concept Float8 = kIsSame<T, E4m3> || kIsSame<T, E5m2>;
 template <class T>
-constexpr T least(T a, T b) {
+constexpr T min(T a, T b) {
   return a < b ? a : b;
 }
 template <class T>
-constexpr T most(T a, T b) {
+constexpr T max(T a, T b) {
   return a > b ? a : b;
 }
 constexpr long ceil_div(long a, long b) { return (a + b - 1) / b; }
@@ -209,7 +209,7 @@ INLINE F<N> rounded(F<N> x) {
 
 // `Aligned` counts the elements that the address is a multiple of. A GPU makes a wide access only if it knows that.
 template <class T, int N, int Aligned>
-struct alignas(least<long>(sizeof(T) * least(N, Aligned), 16)) Stored {
+struct alignas(min<long>(sizeof(T) * min(N, Aligned), 16)) Stored {
   T elements[N];
 };
 template <class T, int N, int Aligned = 1>

@@ -147,7 +147,7 @@ std::string ExpressionWriter::joined(const Node& node, const Index& index) {
     const Index within =
         units.is_constant() || count == 1
             ? Index(count == 1 ? 0 : units.constant() - start)
-            : Index::variable(fmt::format("least<Signed>(most<Signed>({} - {}, 0), {})", position, start, count - 1),
+            : Index::variable(fmt::format("min<Signed>(max<Signed>({} - {}, 0), {})", position, start, count - 1),
                               count);
     const std::string x = value(piece, (index / length * count + within) * unit + index % unit);
     result = result.empty() ? x : define(fmt::format("{} >= {} ? {} : {}", position, start, x, result));

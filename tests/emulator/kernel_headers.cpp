@@ -75,7 +75,7 @@ constexpr bool kIsFree =
 static_assert(kIsFree<Bf16, 32> && kIsFree<Bf16, 64> && kIsFree<Bf16, 128> && kIsFree<Bf16, 256> &&
               kIsFree<float, 16> && kIsFree<float, 128>);
 // Families with no unit for 8-bit floats hold them as f32.
-constexpr int kFloat8Depth = sizeof(Unit<E4m3>::Element) == 1 ? most(64, Unit<E4m3>::kDepth) : 16;
+constexpr int kFloat8Depth = sizeof(Unit<E4m3>::Element) == 1 ? max(64, Unit<E4m3>::kDepth) : 16;
 static_assert(kIsFree<E4m3, kFloat8Depth>);
 static_assert(kIsFree<E4m3, 128>);
 // Without the shuffle, they would meet.

@@ -17,8 +17,8 @@ constexpr int64_t kShortSum = 16;
 // A loop is unrolled to at most this length, to keep more loads in flight. A longer one would spill.
 constexpr int64_t kUnrolledLines = 32;
 
-// What one attempt at writing a kernel has learnt for the next.
-struct Lessons {
+// What one attempt at writing a kernel has found for the next.
+struct Hazards {
   std::set<const Statement*> scalar, after_barrier;
   std::set<int> in_memory;  // Row scratch that is read from another thread's share.
 
@@ -46,9 +46,9 @@ int64_t choose_rows(const Group& group, const Storage& storage) {
 class TeamWriter : Writer {
  public:
   TeamWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group,
-             int wave, Lessons& lessons)
+             int wave, Hazards& hazards)
       : Writer(function, stored, storage, group),
-        lessons_(lessons),
+        hazards_(hazards),
         rows_(choose_rows(group, storage)),
         team_(choose_team(wave)),
         threads_(std::clamp<int64_t>(power_of_two_from(rows_ * team_), wave, kThreads)),
@@ -59,7 +59,7 @@ class TeamWriter : Writer {
     // Threads beyond the end repeat the last row, so that all of them reach every barrier.
     line("const Signed own_row = Signed(call.group) * {} + thread_index() / {}, t = thread_index() % {};", teams, team_,
          team_);
-    line("const Signed r = {};", rows_ % teams == 0 ? "own_row" : fmt::format("least<Signed>(own_row, {})", rows_ - 1));
+    line("const Signed r = {};", rows_ % teams == 0 ? "own_row" : fmt::format("min<Signed>(own_row, {})", rows_ - 1));
     if (rows_ % teams != 0) has_row_ = fmt::format("own_row < {}", rows_);
     for (const Statement* statement : group_.statements) write_statement(*statement);
     const std::string first_constant = fmt::format("  constexpr int kConstants = {};\n", kernel_.operands.size());
@@ -100,7 +100,7 @@ class TeamWriter : Writer {
   }
 
   int lanes_for(const Statement& statement, int64_t length) const {
-    return lessons_.scalar.contains(&statement) ? 1 : static_cast<int>(std::gcd(length, kWidestAccess));
+    return hazards_.scalar.contains(&statement) ? 1 : static_cast<int>(std::gcd(length, kWidestAccess));
   }
 
   ReductionExtents extents_of(const Statement& statement) const {
@@ -136,7 +136,7 @@ class TeamWriter : Writer {
     const int64_t rounds = ceil_div(vectors, team_);
     const auto visit_round = [&](const Index& round, bool is_whole) {
       const Index v = round * team_ + Index::variable("t", team_);
-      const Index clamped = Index::variable(fmt::format("least<Signed>({}, {})", v.text(), vectors - 1), vectors);
+      const Index clamped = Index::variable(fmt::format("min<Signed>({}, {})", v.text(), vectors - 1), vectors);
       visit(Share{(is_whole ? v : clamped) * lanes_ + Index::lane(lanes_),
                   is_whole ? "" : fmt::format("{} < {}", v.text(), vectors)});
     };
@@ -150,13 +150,13 @@ class TeamWriter : Writer {
   void write_statement(const Statement& statement) {
     statement_ = &statement;
     needs_scalar_ = false;
-    if (lessons_.after_barrier.contains(&statement)) barrier();
+    if (hazards_.after_barrier.contains(&statement)) barrier();
     if (statement.kind == Statement::Kind::reduce) {
       is_serial(statement) ? write_serial_reduction(statement) : write_shared_reduction(statement);
     } else {
       write_map(statement);
     }
-    if (needs_scalar_) lessons_.scalar.insert(&statement);
+    if (needs_scalar_) hazards_.scalar.insert(&statement);
     if (!is_scratch(statement.writes[0])) written_.insert(memory_of(statement.writes[0]));
   }
 
@@ -250,8 +250,8 @@ class TeamWriter : Writer {
   std::string access_key(const Index& index) const { return fmt::format("{} {}", lanes_, index.text()); }
 
   std::string load(int buffer, const Index& index) override {
-    if (is_scratch(buffer)) lessons_.in_memory.insert(buffer);
-    if (written_.contains(memory_of(buffer))) lessons_.after_barrier.insert(statement_);
+    if (is_scratch(buffer)) hazards_.in_memory.insert(buffer);
+    if (written_.contains(memory_of(buffer))) hazards_.after_barrier.insert(statement_);
     loaded_[memory_of(buffer)].insert(access_key(index));
     return Writer::load(buffer, index);
   }
@@ -259,7 +259,7 @@ class TeamWriter : Writer {
   // A statement must not overwrite what another thread has yet to read.
   void wait_for_readers(const Statement& statement, const std::set<std::string>& own) {
     const auto reads = loaded_.find(memory_of(statement.writes[0]));
-    if (reads != loaded_.end() && !std::ranges::includes(own, reads->second)) lessons_.after_barrier.insert(&statement);
+    if (reads != loaded_.end() && !std::ranges::includes(own, reads->second)) hazards_.after_barrier.insert(&statement);
   }
 
   void barrier() {
@@ -268,7 +268,7 @@ class TeamWriter : Writer {
     loaded_.clear();
   }
 
-  Lessons& lessons_;
+  Hazards& hazards_;
   const int64_t rows_, team_, threads_;
   const Index row_;
   std::string has_row_;
@@ -283,19 +283,19 @@ class TeamWriter : Writer {
 
 GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage,
                                 const Group& group, int wave) {
-  Lessons lessons;
+  Hazards hazards;
   while (true) {
-    Lessons learnt = lessons;
-    GeneratedKernel kernel = TeamWriter(function, stored, storage, group, wave, learnt).write();
-    if (learnt.count() == lessons.count()) return kernel;
+    Hazards found = hazards;
+    GeneratedKernel kernel = TeamWriter(function, stored, storage, group, wave, found).write();
+    if (found.count() == hazards.count()) return kernel;
     // Other lanes change which results stay in registers, and one barrier may make the later ones needless.
-    if (learnt.scalar != lessons.scalar) {
-      lessons = {.scalar = learnt.scalar};
-    } else if (!learnt.in_memory.empty()) {
-      for (const int buffer : learnt.in_memory) storage.buffers[buffer].kind = Buffer::Kind::workspace;
+    if (found.scalar != hazards.scalar) {
+      hazards = {.scalar = found.scalar};
+    } else if (!found.in_memory.empty()) {
+      for (const int buffer : found.in_memory) storage.buffers[buffer].kind = Buffer::Kind::workspace;
     } else {
-      lessons.after_barrier.insert(*std::ranges::find_if(group.statements, [&](const Statement* statement) {
-        return learnt.after_barrier.contains(statement) && !lessons.after_barrier.contains(statement);
+      hazards.after_barrier.insert(*std::ranges::find_if(group.statements, [&](const Statement* statement) {
+        return found.after_barrier.contains(statement) && !hazards.after_barrier.contains(statement);
       }));
     }
   }
