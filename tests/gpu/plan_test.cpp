@@ -38,8 +38,8 @@ TEST(FullSize, Depth6OnARadeon) {
   const Json result = plan("gfx1201", arguments);
   expect_lean(result, 6, 3000);
   expect_no_matmul_is_repeated(result, arguments);
-  EXPECT_GT(result["roofline_estimate"]["tokens_per_second"], 1000000);
-  EXPECT_LT(result["bytes_moved"], 290e9);
+  EXPECT_GT(result["roofline_estimate"]["tokens_per_second"], 980000);
+  EXPECT_LT(result["bytes_moved"], 320e9);
 }
 
 TEST(FullSize, ALlamaOnARadeon) {

@@ -165,8 +165,8 @@ class TeamWriter : Writer {
     lanes_ = lanes_for(statement, length);
     const auto write_at = [&](const Index& index, const std::string& condition) {
       const std::string x = result_of(statement, index);
-      // Every thread of the team has read the value that one of them now replaces.
-      if (length == 1 && team_ > 1 && loaded_.contains(memory_of(statement.writes[0]))) barrier();
+      // If the row is one vector, every thread of the team reads it, and may go on to use what it made of it.
+      if (length == lanes_ && team_ > 1 && loaded_.contains(memory_of(statement.writes[0]))) barrier();
       finish(statement, destination(statement, index), x, condition);
     };
     if (length == 1) return write_at(row_, team_ > 1 ? "t == 0" : "");
