@@ -104,10 +104,10 @@ BuiltRecipe::BuiltRecipe(const Stock& stock)
 void BuiltRecipe::compile(const Path& file, const Path& folder, const char* listing) {
   module_ = work_ / "recipe.so";
   // Hidden visibility binds the recipe to its own functions, whatever else has their names. Assembly could take in any
-  // file, unlisted, by .incbin.
+  // file, unlisted, by .incbin; the one line of it in <iostream> is there only for __ELF__.
   Command command =
       module_build_command(file, module_,
-                           {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-fno-caret-diagnostics",
+                           {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-U__ELF__", "-fno-caret-diagnostics",
                             "-fno-crash-diagnostics", "-Werror=return-type", "-iquote", folder, "-isystem",
                             share_directory() / "include", listing, "-MT", "recipe", "-MF", work_ / "headers"});
   command.unset = private_variables();

@@ -43,9 +43,11 @@ __attribute__((constructor)) static void try_all() {
 
 TEST_F(Sandbox, AStoredRecipeTakesInNoOtherFile) {
   const std::string file = folder_ / "private.h";
-  write_file(file, "// As stored.\n", false);
-  train("included", after(fmt::format("#include <cmath>\n#include <vector>\n#include \"{}\"", file)));
-  result_of(scoria_command({"eval", folder_ / "included"}));
+  write_file(file, R"(const bool printed = bool(std::cout << "as stored " << 1.5 << std::endl);)", false);
+  train("included", after(fmt::format("#include <iostream>\n#include \"{}\"", file)));
+  const ProcessResult scored = run_scoria({"eval", folder_ / "included"});
+  EXPECT_EQ(scored.exit_code, 0);
+  EXPECT_THAT(scored.errors, HasSubstr("as stored 1.5"));
   write_file(file, "// A secret.\n", false);
   const ProcessResult result = run_scoria({"eval", folder_ / "included"});
   EXPECT_EQ(result.exit_code, 2);
