@@ -2,6 +2,7 @@
 #include "compiler/kernel_cache.h"
 #include "compiler/toolchain.h"
 #include "device/gpu/verdicts.h"
+#include "gpu/planted_fault.h"
 #include "support/emulation.h"
 #include "support/machines.h"
 #include "support/programs.h"
@@ -41,12 +42,8 @@ class Faults : public Runs {
   }
 
   Environment planted(const std::string& header, const std::string& from, const std::string& to) const {
-    std::filesystem::copy(kernel_headers(), folder_ / "kernels", std::filesystem::copy_options::recursive);
-    const std::string text = read_file(kernel_headers() / header);
-    EXPECT_THAT(text, HasSubstr(from));
-    write_file(folder_ / "kernels" / header, replace_all(text, from, to), false);
     Environment environment = faulty("gfx1201");
-    environment["EMULATED_GPU_HEADERS"] = folder_ / "kernels";
+    environment["EMULATED_GPU_HEADERS"] = headers_with_fault(folder_.path(), header, from, to);
     return environment;
   }
 

@@ -7,6 +7,7 @@
 #include "compiler/gpu/resources.h"
 #include "compiler/toolchain.h"
 #include "device/gpu/stream.h"
+#include "gpu/planted_fault.h"
 #include "support/emulation.h"
 #include "support/programs.h"
 
@@ -131,11 +132,7 @@ TEST_P(MainLoops, MatchTheInterpreterButNotWithAFault) {
 
   const TemporaryDirectory folder;
   const auto& [target, loop, header, from, to] = GetParam();
-  std::filesystem::copy(kernel_headers(), folder / "kernels", std::filesystem::copy_options::recursive);
-  const std::string text = read_file(kernel_headers() / header);
-  ASSERT_THAT(text, HasSubstr(from));
-  write_file(folder / "kernels" / header, replace_all(text, from, to), false);
-  ::setenv("EMULATED_GPU_HEADERS", (folder / "kernels").c_str(), 1);
+  ::setenv("EMULATED_GPU_HEADERS", headers_with_fault(folder.path(), header, from, to).c_str(), 1);
   ::setenv("SCORIA_HOME", (folder / "home").c_str(), 1);
   EXPECT_GT(largest_error(program, false), 0.1);
 }
