@@ -62,6 +62,10 @@ int claim_file(const Path& path) {
   return -1;
 }
 
+Path unused_name_beside(const Path& path) {
+  return fmt::format("{}.{:08x}.tmp", path.string(), std::random_device()());
+}
+
 // What killed processes have left. A folder that is only just made has no lock yet.
 void remove_abandoned(const Path& parent, const std::string& stem) {
   constexpr double kLeastAgeSeconds = 60;
@@ -120,13 +124,18 @@ void make_directories(const Path& path) {
   if (error) fail("{}: cannot create the folder: {}", path.string(), error.message());
 }
 
-AtomicFile::AtomicFile(Path path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(Path path)
+    : path_(std::move(path)),
+      descriptor_(
+          ::open(std::filesystem::absolute(path_).parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666)) {
+  // A file with no name vanishes however its writer ends. NFS has no such files.
+  if (descriptor_ >= 0) return;
   // The usual name lets a rerun take over what a killed writer has left. A network's lock may not reach other hosts.
   static const std::string host = digest(host_name()).substr(0, 8);
   temporary_ = fmt::format("{}.{}.tmp", path_.string(), host);
   descriptor_ = claim_file(temporary_);
   if (descriptor_ >= 0) return;
-  temporary_ = fmt::format("{}.{:08x}.tmp", path_.string(), std::random_device()());
+  temporary_ = unused_name_beside(path_);
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail_to_write(path_);
 }
@@ -146,6 +155,12 @@ void AtomicFile::overwrite(uint64_t offset, std::string_view bytes) { write_at(d
 
 void AtomicFile::commit(bool durable) {
   if (durable && ::fsync(descriptor_) != 0) fail_to_write(path_);
+  if (temporary_.empty()) {
+    // A link cannot replace a file, as a rename can.
+    const Path name = unused_name_beside(path_), opened = fmt::format("/proc/self/fd/{}", descriptor_);
+    if (::linkat(AT_FDCWD, opened.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) fail_to_write(path_);
+    temporary_ = name;
+  }
   if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail_to_write(path_);
   ::close(std::exchange(descriptor_, -1));
   if (!durable) return;

@@ -1,3 +1,8 @@
+#include <fcntl.h>
+#include <seccomp.h>
+
+#include <thread>
+
 #include "base/hash.h"
 #include "base/host.h"
 #include "base/json.h"
@@ -25,21 +30,46 @@ TEST(AtomicFile, LeavesTheOldFileAndNothingElseUnlessCommitted) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
 }
 
-TEST(AtomicFile, TakesOverWhatAKilledWriterLeftButNotWhatALiveOneHolds) {
+TEST(AtomicFile, HasNoNameThatAKillCouldLeave) {
   const TemporaryDirectory folder;
-  Path temporary;
-  {
-    AtomicFile first(folder / "a");
-    temporary = *std::filesystem::directory_iterator(folder.path());
-    first.write("first");
-    write_file(folder / "a", "second");
-    first.commit();
-  }
-  EXPECT_EQ(read_file(folder / "a"), "first");
-  append_to_file(temporary, "what a killed writer left");
-  write_file(folder / "a", "third");
-  EXPECT_EQ(read_file(folder / "a"), "third");
-  EXPECT_FALSE(std::filesystem::exists(temporary));
+  if (Descriptor(::open(folder.path().c_str(), O_TMPFILE | O_WRONLY, 0600)).get() < 0)
+    GTEST_SKIP() << "this file system has no unnamed files";
+  AtomicFile file(folder / "a");
+  file.write("whole");
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path()));
+  file.commit();
+  EXPECT_THAT(std::vector<Path>(std::filesystem::directory_iterator(folder.path()), {}),
+              testing::ElementsAre(folder / "a"));
+}
+
+// As on NFS. It lasts as long as the thread.
+void refuse_unnamed_files() {
+  auto* filter = seccomp_init(SCMP_ACT_ALLOW);
+  const scmp_arg_cmp is_unnamed{2, SCMP_CMP_MASKED_EQ, O_TMPFILE, O_TMPFILE};
+  EXPECT_EQ(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(openat), 1, &is_unnamed), 0);
+  EXPECT_EQ(seccomp_load(filter), 0);
+  seccomp_release(filter);
+}
+
+TEST(AtomicFile, OnNfsTakesOverWhatAKilledWriterLeftButNotWhatALiveOneHolds) {
+  const TemporaryDirectory folder;
+  std::jthread([&] {
+    refuse_unnamed_files();
+    Path temporary;
+    {
+      AtomicFile first(folder / "a");
+      ASSERT_FALSE(std::filesystem::is_empty(folder.path()));
+      temporary = *std::filesystem::directory_iterator(folder.path());
+      first.write("first");
+      write_file(folder / "a", "second");
+      first.commit();
+    }
+    EXPECT_EQ(read_file(folder / "a"), "first");
+    append_to_file(temporary, "what a killed writer left");
+    write_file(folder / "a", "third");
+    EXPECT_EQ(read_file(folder / "a"), "third");
+    EXPECT_FALSE(std::filesystem::exists(temporary));
+  }).join();
 }
 
 TEST(TemporaryDirectory, RemovesThoseThatWereAbandonedAndNoOthers) {
