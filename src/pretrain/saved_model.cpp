@@ -40,7 +40,7 @@ std::string role_of_export(const Path& folder) {
 std::optional<Path> find_saved_model(const Path& path) {
   if (is_model_folder(path)) return path;
   for (const Path& folder : {path, path / "checkpoint"}) {
-    if (const std::map<int64_t, Path> saved = checkpoints_in(folder); !saved.empty()) return saved.rbegin()->second;
+    if (const std::map<int64_t, Path> saved = checkpoints_in(folder); !saved.empty()) return latest_of(saved);
   }
   return std::nullopt;
 }

@@ -61,7 +61,7 @@ Start start_of(const Job& job) {
           ? ""
           : repair_utf8((std::filesystem::weakly_canonical(std::filesystem::absolute(initial), error) / "").string());
   if (saved.empty()) return {initial, false, initial.empty() ? std::nullopt : progress_in(initial), named};
-  Start start{wanted >= 0 ? saved.at(wanted) : saved.rbegin()->second, true};
+  Start start{wanted >= 0 ? saved.at(wanted) : latest_of(saved), true};
   start.saved = progress_in(start.weights);
   if (start.saved) start.initial = start.saved->initial;
   if (!named.empty() && start.initial && start.initial != named) {

@@ -70,6 +70,27 @@ std::map<int64_t, Path> checkpoints_in(const Path& folder) {
   return found;
 }
 
+// A rollback by 0.1.0 left the abandoned steps in place. They are older than a lower step, whose losses they lack.
+Path latest_of(const std::map<int64_t, Path>& checkpoints) {
+  const auto saved_at = [](const Path& step) {
+    std::error_code error;
+    return fs::last_write_time(step / kCheckpointRecord, error);
+  };
+  const auto losses_of = [](const Path& step) {
+    std::vector<double> losses;
+    failure_of([&] { losses = progress_in(step).value_or(SavedProgress()).losses; });
+    return losses;
+  };
+  Path latest = checkpoints.rbegin()->second;
+  for (auto lower = checkpoints.rbegin(); lower != checkpoints.rend(); ++lower) {
+    if (saved_at(lower->second) <= saved_at(latest)) continue;
+    const std::vector<double> own = losses_of(lower->second), later = losses_of(latest);
+    const auto [in_own, in_later] = std::ranges::mismatch(own, later);
+    if (in_own != own.end() && in_later != later.end()) latest = lower->second;
+  }
+  return latest;
+}
+
 void publish_step(const Path& folder, int64_t step, int64_t continued) {
   const Path target = step_folder(folder, step);
   std::map<int64_t, Path> in_the_way = checkpoints_in(folder);

@@ -13,6 +13,8 @@ constexpr std::string_view kStepPrefix = "step-";
 Path step_folder(const Path& folder, int64_t step);
 // Those that are complete, by step.
 std::map<int64_t, Path> checkpoints_in(const Path& folder);
+// The end of the line of training that was continued last. There must be some.
+Path latest_of(const std::map<int64_t, Path>& checkpoints);
 
 // Gives the step's partial folder its name. Checkpoints after `continued` are of a line of training that this one has
 // left, and are kept aside.

@@ -4,6 +4,7 @@
 
 #include "base/environment.h"
 #include "pretrain/fixture.h"
+#include "pretrain/step_folders.h"
 
 namespace scoria {
 namespace {
@@ -182,6 +183,19 @@ TEST_F(JobCheckpoints, ARollbackKeepsTheOtherLineAsideAndUsersFilesInPlace) {
   EXPECT_FALSE(fs::exists(step("run", 2)));
   EXPECT_THAT(std::vector<Path>(fs::directory_iterator(step("run", 4)), {}),
               testing::UnorderedElementsAre(step("run", 4) / "notes.txt", step("run", 4) / "config.json"));
+}
+
+// As 0.1.0 left them.
+TEST_F(JobCheckpoints, AbandonedStepsThatAreStillInPlaceAreNotTheLatest) {
+  const std::string every_2 = "--checkpoint.enable --checkpoint.interval 2 --training.steps ";
+  run_job("run", 1, every_2 + "6");
+  // A copy may give the lower steps the later times.
+  fs::last_write_time(step("run", 2) / "checkpoint.json", fs::file_time_type::clock::now());
+  EXPECT_EQ(pretrain::latest_of(pretrain::checkpoints_in(step("run", 2).parent_path())), step("run", 6));
+  run_job("run", 1, every_2 + "4 --checkpoint.load_step 2 --optimizer.lr 0.001");
+  fs::rename(step("run", 6).concat(".earlier-1"), step("run", 6));
+  EXPECT_EQ(run_job("run", 1, every_2 + "8")["first_step"], 5);
+  EXPECT_TRUE(fs::exists(step("run", 6).concat(".earlier-1")));
 }
 
 // Such a job made the same corpus of its text as prepare does by default.
