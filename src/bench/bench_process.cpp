@@ -31,10 +31,7 @@ Json with_masked_texts(Json value, const Secrets& secrets) {
 }  // namespace
 
 BenchProcess::BenchProcess(const Bench& bench, EventFile events, Command command)
-    : bench_(bench),
-      events_(std::move(events)),
-      secrets_(Secrets::all_of(bench.environment)),
-      log_(log_beside(events_), kLineEndings) {
+    : bench_(bench), events_(std::move(events)), secrets_(bench.secrets()), log_(log_beside(events_), kLineEndings) {
   if (!bench.pattern.empty()) pattern_.emplace(bench.pattern);
   command.log = log_beside(events_);
   command.grace_seconds = kGraceSeconds;

@@ -41,7 +41,8 @@ RunOrder order_of(const RunOptions& options, const Slots& slots) {
 Outcome listed(const RunOrder& order) {
   Table table{{"bench", "group", "plan", "weight", "tags"}};
   Json benches = Json::object();
-  for (const Bench& bench : order.benches) {
+  const RunOrder shown = without_secrets(order);
+  for (const Bench& bench : shown.benches) {
     const char* plan = bench.jobs > 0 ? "njobs" : "per_gpu";
     table.rows.push_back({bench.name, bench.group, plan, fmt::format("{}", bench.weight),
                           fmt::format("{}", fmt::join(bench.tags, " "))});
@@ -115,7 +116,7 @@ Outcome resume(const RunOptions& options) {
     refuse("--resume goes on as the run began, and takes no flags but --time-limit, --list and --json");
   RunOrder order = load_order(options.resumed);
   if (options.lists) return listed(order);
-  restore_environments(order);
+  restore_secrets(order);
   return run_in(options.resumed, order, slots_for(order.device, order.gpus), options);
 }
 

@@ -5,7 +5,7 @@
 namespace scoria::bench {
 
 // What a run is to do. Its folder keeps this, so that a resumed run does the same whatever became of the suite file.
-// But people share that folder, so the values of `env` stay in the suite file alone.
+// But people share that folder, so the values of `env` and other secrets stay in the suite file alone.
 struct RunOrder {
   std::vector<Bench> benches;
   bool lacks_weighted = false;
@@ -14,9 +14,10 @@ struct RunOrder {
   std::string suite, environment_check;  // Stored only if some value is left out.
 };
 
-void save_order(RunOrder order, const Path& folder);
+RunOrder without_secrets(RunOrder order);
+void save_order(const RunOrder& order, const Path& folder);
 RunOrder load_order(const Path& folder);
 // Reads the values that save_order left out. Refuses if they have changed.
-void restore_environments(RunOrder& order);
+void restore_secrets(RunOrder& order);
 
 }  // namespace scoria::bench

@@ -212,14 +212,13 @@ std::map<std::string, double> enabled_weights(const Path& file) {
   return weights;
 }
 
-std::map<std::string, std::map<std::string, std::string>> environments_in(const Path& file, bool is_tiny) {
-  std::map<std::string, std::map<std::string, std::string>> environments;
+std::map<std::string, Bench> invocations_in(const Path& file, bool is_tiny) {
+  std::map<std::string, Bench> benches;
   for (const auto& [name, entry] : read_entries(file, is_tiny)) {
-    Bench bench;
-    read_arguments(entry, bench);
-    environments[name] = bench.environment;
+    read_arguments(entry, benches[name]);
+    if (entry.contains("command")) benches[name].command = entry.at("command").entries;
   }
-  return environments;
+  return benches;
 }
 
 }  // namespace scoria::bench

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "report/secrets.h"
 
 namespace scoria::bench {
 
@@ -25,6 +26,8 @@ struct Bench {
   std::string pattern;  // Its first group is a rate.
   std::vector<std::string> arguments;
   std::map<std::string, std::string> environment;
+
+  Secrets secrets() const { return Secrets::all_of(environment).with_flags(command).with_flags(arguments); }
 };
 
 // Names, groups or tags. Exclusion prevails, and with nothing selected all is.
@@ -42,6 +45,7 @@ ChosenBenches choose_benches(const Path& file, const Selection& selection, bool 
 
 // By name.
 std::map<std::string, double> enabled_weights(const Path& file);
-std::map<std::string, std::map<std::string, std::string>> environments_in(const Path& file, bool is_tiny);
+// With only what may hold secrets: the command's words as written, the arguments and the environment.
+std::map<std::string, Bench> invocations_in(const Path& file, bool is_tiny);
 
 }  // namespace scoria::bench

@@ -135,7 +135,9 @@ Outcome run(const RunOptions& options) {
   RunReport report{options.source + (options.shard.empty() ? "" : ", " + part), work.folder};
   std::ranges::transform(slots.all(), std::back_inserter(report.slots), &JobSlot::name);
   for (auto& [number, result] : results) {
-    if (!result.failure_class.empty()) report.secrets[result.name] = Secrets::all_of(list.jobs[number].environment);
+    const Job& job = list.jobs[number];
+    if (!result.failure_class.empty())
+      report.secrets[result.name] = Secrets::all_of(job.environment).with_flags(job.arguments);
     report.results.push_back(std::move(result));
   }
   report.unfinished = jobs.size() - results.size();

@@ -64,7 +64,8 @@ class Runner {
   int lanes_of(int task) const { return work_.tasks[task].lanes_taken(slots_.lanes()); }
 
   void mask_log(const Active& active) const {
-    Secrets::credentials(job_of(active.task).environment).mask_file(work_.folder / active.attempt.log);
+    const Job& ended = job_of(active.task);
+    Secrets::credentials(ended.environment).with_flags(ended.arguments).mask_file(work_.folder / active.attempt.log);
   }
 
   Path resource_file(const Job& job) {
@@ -194,7 +195,9 @@ class Runner {
       active.ending = result;
       mask_log(active);
       if (!attempt.passed) {
-        describe_failure(Secrets::all_of(job.environment).masked(read_tail(work_.folder / attempt.log, kExaminedBytes)),
+        describe_failure(Secrets::all_of(job.environment)
+                             .with_flags(job.arguments)
+                             .masked(read_tail(work_.folder / attempt.log, kExaminedBytes)),
                          directory_of(job), attempt);
         active.process = start_gpu_check(leases_, slots_, active.lease);
         if (active.process) return false;

@@ -4,22 +4,51 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
+#include <cctype>
 
+#include "base/json.h"
 #include "base/text.h"
+#include "data/base64.h"
 
 namespace scoria {
 namespace {
 
 // Shorter values, such as 1 or false, are in every log by chance.
-constexpr size_t kShortestSecret = 6, kLongestSecret = 16 << 10;
+constexpr size_t kShortestSecret = 6, kShortestPassword = 3, kLongestSecret = 16 << 10;
+
+bool has_word(const std::string& name, std::initializer_list<const char*> words,
+              std::initializer_list<const char*> endings) {
+  return std::ranges::any_of(split(replace_all(lower_case(name), "-", "_"), '_'), [&](const std::string& word) {
+    return std::ranges::count(words, word) > 0 ||
+           std::ranges::any_of(endings, [&](const char* ending) { return word.ends_with(ending); });
+  });
+}
+
+// People choose these, so they may be short.
+bool names_password(const std::string& name) { return has_word(name, {}, {"password", "passwd", "passphrase"}); }
 
 bool names_credential(const std::string& name) {
-  constexpr std::array kEndings{"token", "secret", "password", "passwd", "passphrase", "apikey", "credentials"};
-  return std::ranges::any_of(split(lower_case(name), '_'), [&](const std::string& word) {
-    return word == "key" || word == "pass" || word == "pat" ||
-           std::ranges::any_of(kEndings, [&](const char* ending) { return word.ends_with(ending); });
-  });
+  return names_password(name) || has_word(name, {"key", "pass", "pat"}, {"token", "secret", "apikey", "credentials"});
+}
+
+bool is_word_letter(char letter) { return std::isalnum(static_cast<unsigned char>(letter)) != 0; }
+
+// As a log would hold it in JSON, in a URL, or at any offset of a text in base64, such as an Authorization header.
+std::vector<std::string> encodings_of(const std::string& value) {
+  const std::string quoted = Json(value).dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+  std::string in_url;
+  for (const char letter : value) {
+    const bool is_plain = is_word_letter(letter) || std::string_view("-._~").find(letter) != std::string_view::npos;
+    in_url += is_plain ? std::string(1, letter) : fmt::format("%{:02X}", static_cast<unsigned char>(letter));
+  }
+  std::vector<std::string> encodings{quoted.substr(1, quoted.size() - 2), in_url};
+  for (size_t offset = 0; offset < 3; ++offset) {
+    // Only the letters whose six bits are all the value's own.
+    const size_t first = (offset * 8 + 5) / 6, end = (offset + value.size()) * 8 / 6;
+    encodings.push_back(to_base64(std::string(offset, ' ') + value).substr(first, end - first));
+  }
+  std::erase(encodings, value);
+  return encodings;
 }
 
 // As in scheme://user:password@host.
@@ -44,7 +73,12 @@ void Secrets::add(const std::string& value) {
 }
 
 void Secrets::add_if_credential(const std::string& name, const std::string& value) {
-  if (names_credential(name)) add(value);
+  if (names_credential(name) && value.size() >= kShortestSecret) {
+    add(value);
+    std::ranges::move(encodings_of(value), std::back_inserter(values_));
+  } else if (names_password(name) && value.size() >= kShortestPassword && value != "true" && value != "false") {
+    short_passwords_.push_back(value);
+  }
   for (const std::string_view password : url_passwords(value)) add(std::string(password));
 }
 
@@ -68,12 +102,30 @@ Secrets Secrets::all_of(const Variables& given) {
   return secrets;
 }
 
+Secrets& Secrets::with_flags(const std::vector<std::string>& arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    if (const size_t equals = word.find('='); equals != std::string::npos) {
+      add_if_credential(word.substr(0, equals), word.substr(equals + 1));
+    } else if (word.starts_with('-') && i + 1 < arguments.size() && !arguments[i + 1].starts_with("--")) {
+      add_if_credential(word, arguments[i + 1]);
+    }
+  }
+  return *this;
+}
+
 std::string Secrets::masked(std::string text) const {
   // All are found first, since one may hold another.
   std::vector<std::string_view> found = url_passwords(text);
   for (const std::string& value : values_) {
     for (size_t at = 0; (at = text.find(value, at)) != std::string::npos; at += value.size())
       found.push_back(std::string_view(text).substr(at, value.size()));
+  }
+  for (const std::string& word : short_passwords_) {
+    for (size_t at = 0; (at = text.find(word, at)) != std::string::npos; at += word.size()) {
+      if ((at == 0 || !is_word_letter(text[at - 1])) && !is_word_letter(text[at + word.size()]))
+        found.push_back(std::string_view(text).substr(at, word.size()));
+    }
   }
   for (const std::string_view secret : found)
     std::fill_n(text.begin() + (secret.data() - text.data()), secret.size(), '*');

@@ -19,6 +19,9 @@ class Secrets {
   // Those, and all other values of `given`.
   static Secrets all_of(const Variables& given);
 
+  // Adds what follows a flag that is named like a credential, as in --hf-token X or --password=X.
+  Secrets& with_flags(const std::vector<std::string>& arguments);
+
   // It keeps its length.
   std::string masked(std::string text) const;
   // In place, so that it works on a full disk. A file that cannot be opened is left.
@@ -29,6 +32,7 @@ class Secrets {
   void add_if_credential(const std::string& name, const std::string& value);
 
   std::vector<std::string> values_;
+  std::vector<std::string> short_passwords_;  // Found only as whole words.
 };
 
 }  // namespace scoria

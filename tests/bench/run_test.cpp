@@ -145,8 +145,8 @@ TEST_F(BenchRun, TheTimeLimitEndsTheRun) {
 
 TEST_F(BenchRun, ARunThatIsCutShortNeverPassesAndResumesWithoutStoringItsEnv) {
   add("first", fmt::format(R"(echo "$WORD"; echo "{{\"note\": \"$WORD\"}}"; {})", kOneRate), "env: {WORD: swordfish}");
-  add("second", fmt::format("test -e go || sleep 1000; test $WORD = swordfish && {}", kOneRate),
-      "env: {WORD: swordfish}");
+  add("second", fmt::format("test -e go || sleep 1000; test $WORD$2 = swordfishmarlin7 && {}", kOneRate),
+      "env: {WORD: swordfish}, argv: {--hf-token: marlin7}");
   EXPECT_EQ(run({"--ngpu", "1", "--time-limit", "1"}, 1)["verdict"], "INCOMPLETE");
   EXPECT_THAT(run_scoria({"bench", "report", out()}).output + read_file(out() / "report.html"),
               AllOf(HasSubstr("INCOMPLETE"), Not(HasSubstr("PASS"))));
@@ -157,7 +157,7 @@ TEST_F(BenchRun, ARunThatIsCutShortNeverPassesAndResumesWithoutStoringItsEnv) {
   put(folder_ / "suite.yaml", suite_);
   EXPECT_EQ(machine_.json({"bench", "run", "--resume", out()})["verdict"], "PASS");
   for (const auto& file : std::filesystem::directory_iterator(out()))
-    EXPECT_THAT(read_file(file), Not(HasSubstr("swordfish"))) << file;
+    EXPECT_THAT(read_file(file), AllOf(Not(HasSubstr("swordfish")), Not(HasSubstr("marlin7")))) << file;
 }
 
 TEST_F(BenchRun, ARunOfSkipsFailsAndOnlyOverwriteReplacesIt) {

@@ -32,6 +32,15 @@ TEST(Secrets, AreMaskedWhereverTheyLie) {
   EXPECT_EQ(file_size(folder / "log"), log.size());
 }
 
+TEST(Secrets, AreFoundWhenShortEncodedOrGivenAsFlags) {
+  const Secrets secrets = Secrets::credentials({{"DB_PASSWORD", "root"}, {"HF_TOKEN", "a\"b/c dé"}})
+                              .with_flags({"--api-key", "abcdefg", "--password=1234", "--steps", "1000000"});
+  EXPECT_EQ(secrets.masked("root chroot 1234 51234 abcdefg 1000000"), "**** chroot **** 51234 ******* 1000000");
+  EXPECT_EQ(secrets.masked(R"(a\"b/c d\u00e9 a%22b%2Fc%20d%C3%A9)"), "************** *******************");
+  // abcdefg alone, and after "u:" and "use:".
+  EXPECT_EQ(secrets.masked("YWJjZGVmZw== dTphYmNkZWZn dXNlOmFiY2RlZmc="), "*********w== dTp********* dXNlOm********c=");
+}
+
 TEST(Escape, TerminalSequencesAndBadBytesAreMadeHarmless) {
   EXPECT_EQ(printable("\x1b[1;31mred\x1b[0m\r\nb\rc\td"), "red\nb\nc\td");
   EXPECT_EQ(printable(std::string("a\0b\xff\x1b]c\xef\xbf\xbf", 10)), "a\uFFFDb\uFFFD\uFFFD]c\uFFFD");
