@@ -56,18 +56,23 @@ class Reader {
   }
 
   Vocabulary read() {
-    if (model_.value("type", "BPE") != "BPE")
-      refuse("its model is {}; the tokenizer must be byte-level BPE, or BPE with byte fallback",
+    const bool lists_words = field(model_, "type") == "WordLevel";
+    if (!lists_words && model_.value("type", "BPE") != "BPE")
+      refuse("its model is {}; the tokenizer must be byte-level BPE, BPE with byte fallback, or WordLevel",
              model_.at("type").dump());
     for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
       if (field(model_, key).is_string() && !field(model_, key).get<std::string>().empty())
         refuse("{} is not supported", key);
     }
-    has_byte_level_alphabet(file_) ? read_byte_level_tokens() : read_character_tokens();
+    if (lists_words) {
+      read_words();
+    } else {
+      has_byte_level_alphabet(file_) ? read_byte_level_tokens() : read_character_tokens();
+    }
     for (const SortedJson& token : field(file_, "added_tokens")) add_token(token, token.at("id"));
     add_tokens_of_config();
     vocabulary_.split = make_splitter(file_, added_);
-    read_merges();
+    if (!lists_words) read_merges();
     choose_framing();
     return std::move(vocabulary_);
   }
@@ -119,6 +124,17 @@ class Reader {
       if (id == kNoToken && !vocabulary_.characters.contains(alone))
         refuse("it has byte_fallback, but no token {}", fallback_spelling(byte));
     }
+  }
+
+  // With no decoder, the library joins words with spaces.
+  void read_words() {
+    if (has_byte_level_alphabet(file_) || !field(file_, "decoder").is_null())
+      refuse("WordLevel is supported only with no ByteLevel pre-tokenizer and no decoder");
+    for (const auto& [word, id] : model_.at("vocab").items()) {
+      set_token(word, id, " " + word);
+      vocabulary_.whole_pieces[word] = id;
+    }
+    vocabulary_.unknown_word = id_of(model_.at("unk_token"));
   }
 
   // It keeps the id that it has in the vocabulary, if any.

@@ -19,6 +19,9 @@ using Normalizer = std::function<std::string(const std::string&)>;
 using TextSink = std::function<void(std::string_view)>;
 using Cutter = std::function<void(std::string_view, const TextSink&)>;
 
+// The library's \w.
+constexpr std::string_view kWordCharacters = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control})";
+
 Normalizer replacing(const Pattern& pattern, const std::string& content) {
   return [pattern, content](const std::string& text) {
     std::string result;
@@ -157,6 +160,10 @@ void add_cutters(const SortedJson& step, PreTokenizer& made) {
         cutting_at(Pattern(R"(\p{N})"), step.value("individual_digits", false) ? "Isolated" : "Contiguous"));
   } else if (type == "Punctuation") {
     steps.push_back(cutting_at(Pattern(R"([\p{P}!-/:-@\[-`{-~])"), step.value("behavior", "Isolated")));
+  } else if (type == "WhitespaceSplit") {
+    steps.push_back(cutting_at(Pattern(R"(\s+)"), "Removed"));
+  } else if (type == "Whitespace") {
+    steps.push_back(cutting_at(Pattern(fmt::format(R"([{0}]+|[^{0}\s]+)", kWordCharacters)), "Removed", true));
   } else if (type == "PrefixSpace") {
     steps.emplace_back(add_prefix_space);
   } else if (type == "Metaspace") {
@@ -231,7 +238,7 @@ class AddedTokenFinder {
 
   TextMap<AddedToken> tokens_;
   std::array<std::set<size_t, std::greater<>>, 256> lengths_;  // By first byte.
-  Pattern word_{R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])"}, space_{R"(\s)"};
+  Pattern word_{fmt::format("[{}]", kWordCharacters)}, space_{R"(\s)"};
 };
 
 class Splitter {

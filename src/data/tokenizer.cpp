@@ -6,6 +6,8 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/json.h"
+#include "base/text.h"
+#include "data/row_text.h"
 #include "data/tokenizer_files.h"
 #include "data/unicode.h"
 
@@ -16,6 +18,18 @@ constexpr size_t kMostKnownPieces = 1 << 17;
 constexpr size_t kLongestKnownPiece = 64;
 
 bool is_ranks(const TokenizerSource& source) { return source.kind == TokenizerSource::Kind::ranks; }
+
+int32_t unknown_word(const Vocabulary& vocabulary, std::string_view piece) {
+  // The library would make one token of it all, and so of every document.
+  if (trimmed(piece).find_first_of(" \t\n") != std::string_view::npos) {
+    refuse(
+        "the tokenizer is a list of words with no pre-tokenizer, so a text of several words would be one unknown "
+        "token\nPut its merges.txt beside it, or use a tokenizer.json.");
+  }
+  if (vocabulary.unknown_word == kNoToken)
+    refuse("the tokenizer has neither its unknown token nor the word {}", quoted_excerpt(piece));
+  return vocabulary.unknown_word.value_or(kNoToken);
+}
 
 }  // namespace
 
@@ -106,6 +120,7 @@ void Encoder::append(std::string_view text, std::vector<int32_t>& ids) {
     if (added_token != kNoToken) return ids.push_back(added_token);
     if (const auto whole = vocabulary.whole_pieces.find(piece); whole != vocabulary.whole_pieces.end())
       return ids.push_back(whole->second);
+    if (vocabulary.unknown_word) return ids.push_back(unknown_word(vocabulary, piece));
     if (const auto known = known_.find(piece); known != known_.end()) {
       ids.insert(ids.end(), known->second.begin(), known->second.end());
       return;

@@ -50,11 +50,16 @@ SortedJson listed_vocabulary(const Path& file) {
   return ids;
 }
 
-// These files do not say how text is split. GPT-2's way is what torchtitan assumes too.
-std::string joined_with_merges(const Path& vocabulary) {
+// These files do not say how text is split. As in torchtitan, it is GPT-2's way with merges, and not at all without.
+std::string as_tokenizer_json(const Path& vocabulary) {
   const Path file = vocabulary.parent_path() / "merges.txt";
-  if (!is_file(file))
-    refuse("{}: there is no merges.txt beside it; the tokenizer must be BPE, not a list of words", vocabulary.string());
+  if (!is_file(file)) {
+    return SortedJson{
+        {"version", "1.0"},
+        {"added_tokens", SortedJson::array()},
+        {"model", {{"type", "WordLevel"}, {"vocab", listed_vocabulary(vocabulary)}, {"unk_token", "[UNK]"}}}}
+        .dump();
+  }
   SortedJson merges = SortedJson::array();
   for (const std::string& line : split(read_text(file, kMostTokenizerBytes), '\n')) {
     if (!trimmed(line).empty() && !line.starts_with("#version")) merges.push_back(std::string(trimmed(line)));
@@ -113,7 +118,7 @@ TokenizerSource read_lone_tokenizer(const Path& file) {
 
 TokenizerSource read_tokenizer(const Path& file) {
   const bool is_listed = file.filename() == "vocab.json" || file.filename() == "vocab.txt";
-  TokenizerSource source = is_listed ? TokenizerSource{TokenizerSource::Kind::huggingface, joined_with_merges(file)}
+  TokenizerSource source = is_listed ? TokenizerSource{TokenizerSource::Kind::huggingface, as_tokenizer_json(file)}
                                      : read_lone_tokenizer(file);
   if (source.kind == TokenizerSource::Kind::huggingface) {
     if (is_listed || file.stem() == "tokenizer") read_companions(file.parent_path(), source);

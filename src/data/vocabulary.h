@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -46,6 +47,8 @@ struct Vocabulary {
   TextMap<int32_t> characters;  // With byte fallback, merging starts from these, and from bytes only for the rest.
   std::unordered_map<uint64_t, Merge> merges;
   TextMap<int32_t> whole_pieces;  // These become their token without any merging.
+  // Of a list of words, which merges nothing: what any other piece becomes, or kNoToken.
+  std::optional<int32_t> unknown_word;
   std::function<void(std::string_view text, const PieceSink&)> split;
 };
 

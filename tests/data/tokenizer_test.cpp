@@ -150,7 +150,6 @@ TEST(HuggingFace, AddedTokensAreHonoured) {
 TEST(HuggingFace, AFoldersConfigNamesTheFramingAndAddsTokens) {
   const TemporaryDirectory folder;
   write_file(folder / "vocab.txt", "a\n#\n##\n<|endoftext|>\n");
-  EXPECT_THAT(error_of([&] { Tokenizer::load(folder.path()); }), HasSubstr("no merges.txt"));
   write_file(folder / "merges.txt", "#version: 0.2\n# #\n");
   const auto with_config = [&](const std::string& keys) {
     write_file(folder / "tokenizer_config.json",
@@ -168,6 +167,26 @@ TEST(HuggingFace, AFoldersConfigNamesTheFramingAndAddsTokens) {
   EXPECT_THAT(error_of([&] { Tokenizer::load(folder.path()); }), HasSubstr("no vocabulary that can be read"));
   write_file(folder / "vocab.json", R"({"b": 0, "#": 2, "##": 1})");
   EXPECT_THAT(Tokenizer::load(folder.path()).encode("b###"), ElementsAre(0, 1, 2));
+}
+
+// The ids are those of torchtitan 0.2 and the tokenizers library.
+TEST(HuggingFace, AListOfWordsNeverMakesOneUnknownTokenOfASentence) {
+  const TemporaryDirectory folder;
+  write_file(folder / "vocab.txt", "[UNK]\ncat\n\nsat\n!?\n");
+  const Tokenizer bare = Tokenizer::load(folder.path());
+  EXPECT_THAT(bare.encode("sat"), ElementsAre(3));
+  EXPECT_THAT(bare.encode("dog"), ElementsAre(0));
+  EXPECT_THAT(error_of([&] { bare.encode("cat sat"); }), HasSubstr("merges.txt"));
+  SortedJson file = SortedJson::parse(read_file(bare.export_to(folder.path()).at(0)));
+  const auto split_by = [&](const char* type) {
+    file["pre_tokenizer"] = {{"type", type}};
+    return Tokenizer({TokenizerSource::Kind::huggingface, file.dump()});
+  };
+  EXPECT_THAT(split_by("Whitespace").encode(" cat\u00a0sat!? dog_2\n"), ElementsAre(1, 3, 4, 0));
+  EXPECT_THAT(split_by("WhitespaceSplit").encode(" cat  sat!? sat"), ElementsAre(1, 0, 3));
+  EXPECT_EQ(split_by("Whitespace").decode(std::vector{1, 3}), " cat sat");
+  file["model"]["unk_token"] = "<none>";
+  EXPECT_THAT(error_of([&] { split_by("Whitespace").encode("a cat"); }), HasSubstr("nor the word 'a'"));
 }
 
 TEST(HuggingFace, ByteFallbackSpellsOnlyWhatHasNoToken) {
