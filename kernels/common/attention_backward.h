@@ -145,10 +145,13 @@ struct KeyGradients {
     for (int t = 0; t < W::kRowTiles; ++t) await_load(offsets[t]);
   }
 
-  INLINE void store_sums() const {
+  template <class OfKeys, class OfValues>
+  INLINE void finish(auto& spent, const OfKeys& of_keys, const OfValues& of_values) const {
+    if constexpr (TakesRows<OfKeys> || TakesRows<OfValues>) barrier();
     const auto& operands = wave.operands;
-    if (sums_keys) return wave.template store_columns<A.d_k()>(operands.d_k(0, wave.head), sums, operands.scale());
-    wave.template store_columns<A.d_v()>(operands.d_v(0, wave.head), sums, 1);
+    if (sums_keys)
+      return wave.template finish_columns<A.d_k()>(operands.whole(kDk), sums, operands.scale(), spent, of_keys);
+    wave.template finish_columns<A.d_v()>(operands.whole(kDv), sums, 1, spent, of_values);
   }
 
  private:
@@ -193,7 +196,7 @@ struct KeyGradients {
 
 // With transposing reads, one tile of Q and one of dO serve both halves of a step, and go round a ring.
 template <class G, Attention A, AttentionTile Shape>
-INLINE void key_gradients_multistage(const Call& call) {
+INLINE void key_gradients_multistage(const Call& call, const auto&... epilogues) {
   using QueryLoader = typename G::W::template RowLoader<A.q, G::kChannels>;
   using DOutLoader = typename G::W::template RowLoader<A.d_out, G::kChannels>;
   using Ring = Pipeline<Shape.stages, Shape.prefetches, QueryLoader::kCopies + DOutLoader::kCopies>;
@@ -216,13 +219,13 @@ INLINE void key_gradients_multistage(const Call& call) {
         gradients.second_half(step, memory.tiles[stage][gradients.sums_keys ? 0 : 1], scores);
       },
       gradients.owned);
-  gradients.store_sums();
+  gradients.finish(memory, epilogues...);
 }
 
 // Without them, each half has its own tiles, which load during the other half. With one stage, they take turns in the
 // same memory, at the price of two more barriers.
 template <class G, Attention A, AttentionTile Shape>
-INLINE void key_gradients_double_buffered(const Call& call) {
+INLINE void key_gradients_double_buffered(const Call& call, const auto&... epilogues) {
   using W = typename G::W;
   using QueryRows = typename W::template RowLoader<A.q, G::kChannels>;
   using DOutRows = typename W::template RowLoader<A.d_out, G::kChannels>;
@@ -264,17 +267,17 @@ INLINE void key_gradients_double_buffered(const Call& call) {
           if constexpr (Shape.stages == 1) barrier();
         });
   }
-  gradients.store_sums();
+  gradients.finish(memory, epilogues...);
 }
 
 // `StoredBlocks` is the number of each head's blocks of dS that the scratch has room for, or 0.
 template <class T, Attention A, AttentionTile Shape, int StoredBlocks>
-INLINE void attention_key_gradients(const Call& call) {
+INLINE void attention_key_gradients(const Call& call, const auto& of_keys, const auto& of_values) {
   using G = KeyGradients<T, A, Shape, (StoredBlocks > 0)>;
   if constexpr (StoredBlocks > 0) static_assert(StoredBlocks == ScoreBlocks<T, A>::count());
   if constexpr (G::W::kReadsTransposed) {
-    key_gradients_multistage<G, A, Shape>(call);
+    key_gradients_multistage<G, A, Shape>(call, of_keys, of_values);
   } else {
-    key_gradients_double_buffered<G, A, Shape>(call);
+    key_gradients_double_buffered<G, A, Shape>(call, of_keys, of_values);
   }
 }

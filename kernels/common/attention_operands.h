@@ -26,6 +26,7 @@ struct Attention {
   bool negates;           // The scale is negative. The table holds its size.
   bool is_backward, has_d_log_sum, has_documents;
   Heads q, k, v, d_out;
+  int epilogue_operands = 0;  // They follow attention's own in the table.
 
   constexpr int group_size() const { return heads / key_heads; }  // Query heads that share a key head.
   constexpr Heads out() const { return Heads::dense(queries, heads, v.size); }
@@ -36,6 +37,9 @@ struct Attention {
 
 // The log_sum of a query that sees no key.
 constexpr float kNoKeys = -1e30f;
+
+// The entries of the gradients.
+constexpr int kDq = 6, kDk = 7, kDv = 8;
 
 // The table's entries, for one row of the batch. Each tensor is given at a position and a head.
 template <class T, Attention A>
@@ -50,9 +54,10 @@ struct AttentionOperands {
   INLINE T* out(int query, int head) const { return in<A.out()>(3, query, head); }
   INLINE float& log_sum(int query, int head) const { return of_query(4, query, head); }
   INLINE T* d_out(int query, int head) const { return in<A.d_out>(5, query, head); }
-  INLINE T* d_q(int query, int head) const { return in<A.d_q()>(6, query, head); }
-  INLINE T* d_k(int key, int key_head) const { return in<A.d_k()>(7, key, key_head); }
-  INLINE T* d_v(int key, int key_head) const { return in<A.d_v()>(8, key, key_head); }
+  INLINE T* d_q(int query, int head) const { return in<A.d_q()>(kDq, query, head); }
+  INLINE T* d_k(int key, int key_head) const { return in<A.d_k()>(kDk, key, key_head); }
+  INLINE T* d_v(int key, int key_head) const { return in<A.d_v()>(kDv, key, key_head); }
+  INLINE T* whole(int entry) const { return call.operand<T>(entry); }
   INLINE float* scratch() const { return call.operand<float>(kScratch); }
   INLINE float d_log_sum(int query, int head) const {
     if constexpr (A.has_d_log_sum) return of_query(kScratch + 1, query, head);
@@ -66,7 +71,7 @@ struct AttentionOperands {
     if constexpr (A.has_documents) return call.operand<int>(kBounds + 1)[batch * A.keys + key];
     return A.queries - 1;
   }
-  INLINE float scale_size() const { return call.real(kBounds + (A.has_documents ? 2 : 0)); }
+  INLINE float scale_size() const { return call.real(kBounds + (A.has_documents ? 2 : 0) + A.epilogue_operands); }
   INLINE float scale() const { return A.negates ? -scale_size() : scale_size(); }
 
  private:

@@ -12,8 +12,8 @@
 
 #include "common/attention_scratch.h"
 
-template <class T, Attention A, AttentionTile Shape>
-INLINE void query_gradient_from_stored(const Call& call) {
+template <class T, Attention A, AttentionTile Shape, class Epilogue>
+INLINE void query_gradient_from_stored(const Call& call, const Epilogue& epilogue) {
   using W = AttentionWave<T, A, Shape, Owned::queries>;
   using M = Unit<T>;
   using Blocks = ScoreBlocks<T, A>;
@@ -91,11 +91,12 @@ INLINE void query_gradient_from_stored(const Call& call) {
               });
         }
       });
-  wave.template store_columns<A.d_q()>(operands.d_q(0, wave.head), sums, operands.scale());
+  if constexpr (TakesRows<Epilogue>) barrier();
+  wave.template finish_columns<A.d_q()>(operands.whole(kDq), sums, operands.scale(), memory, epilogue);
 }
 
-template <class T, Attention A, AttentionTile Shape>
-INLINE void query_gradient_by_recomputing(const Call& call) {
+template <class T, Attention A, AttentionTile Shape, class Epilogue>
+INLINE void query_gradient_by_recomputing(const Call& call, const Epilogue& epilogue) {
   using W = AttentionWave<T, A, Shape, Owned::queries>;
   using KeyLoader = typename W::template RowLoader<A.k>;
   using ValueLoader = typename W::template RowLoader<A.v>;
@@ -152,5 +153,6 @@ INLINE void query_gradient_by_recomputing(const Call& call) {
         });
       },
       queries, d_outs);
-  wave.template store_columns<A.d_q()>(operands.d_q(0, wave.head), sums, operands.scale());
+  if constexpr (TakesRows<Epilogue>) barrier();
+  wave.template finish_columns<A.d_q()>(operands.whole(kDq), sums, operands.scale(), memory, epilogue);
 }

@@ -11,7 +11,7 @@
 
 #include "common/attention_operands.h"
 #include "common/attention_pipeline.h"
-#include "common/teams.h"
+#include "common/row_epilogue.h"
 
 struct AttentionTile {
   int waves;
@@ -337,28 +337,48 @@ struct AttentionWave {
     return total.value[0];
   }
 
-  LANES static void store_rounded(T* place, F<N> x) {
-#ifdef ROUNDS_TO_BF16
-    // NVIDIA converts two numbers at once in a fraction of the time that it takes for one.
-    if constexpr (sizeof(T) == 2 && N > 1) return write<N / 2>(place, packed<T>(x));
-#endif
-    store<N>(place, rounded<T>(x));
-  }
-  // `first` is the head's first position.
   template <Heads H>
-  INLINE void store_column(T* first, const auto& result, int own, float factor) const {
+  static INLINE void store_line(T* line, const auto& result, int own, float factor) {
     constexpr int kRun = min(M::kRowRun, H.vector);
-    if (!has_column(own)) return;
-    T* line = first + column(own) * H.position;
     UNROLL
     for (int e = 0; e < ceil_div(H.size, 16) * M::kRows; e += kRun) {
       const int t = e / M::kRows, r = e % M::kRows, d = 16 * t + M::row(M::group(lane_index()), r);
       if (H.size % 16 == 0 || d < H.size) store_rounded(line + d, part<kRun>(result[t][own], r) * factor);
     }
   }
+  // `first` is the head's first position.
   template <Heads H>
-  INLINE void store_columns(T* first, const auto& result, float factor) const {
-    UNROLL
-    for (int own = 0; own < kOwn; ++own) store_column<H>(first, result, own, factor);
+  INLINE void store_column(T* first, const auto& result, int own, float factor) const {
+    if (has_column(own)) store_line<H>(first + column(own) * H.position, result, own, factor);
+  }
+
+  // Stores the wave's columns of a dense tensor, or hands them to an epilogue through the wave's share of `memory`.
+  // For that, all waves must be done with the memory.
+  template <Heads H, class Epilogue>
+  INLINE void finish_columns(T* tensor, const auto& result, float factor, auto& memory,
+                             const Epilogue& epilogue) const {
+    if constexpr (TakesRows<Epilogue>) {
+      constexpr int kShare = sizeof(memory) / Shape.waves / 16 * 16 / sizeof(T), kStride = H.size + kRowPadding;
+      constexpr int kAtOnce = min(1 << (31 - __builtin_clz(kShare / kStride)), Shape.columns);
+      static_assert(Epilogue::kLength == H.size);
+      T* const slab = reinterpret_cast<T*>(&memory) + wave_index() * kShare;
+      _Pragma("nounroll") for (int first = first_column; first < first_column + Shape.columns; first += kAtOnce) {
+        UNROLL
+        for (int own = 0; own < kOwn; ++own) {
+          const unsigned line = column(own) - first;
+          if (line < kAtOnce) store_line<H>(slab + line * kStride, result, own, factor);
+        }
+        wave_barrier();
+        finish_rows<kAtOnce, kWave>(epilogue, tensor, lane_index(), [&](int line) INLINED {
+          const bool exists = !kRaggedColumns || first + line < kAllColumns;
+          const long position = operands.batch * kAllColumns + (exists ? first + line : kAllColumns - 1);
+          return HeldRow<T>{slab + line * kStride, position * kHeads + head, exists};
+        });
+        wave_barrier();
+      }
+    } else {
+      UNROLL
+      for (int own = 0; own < kOwn; ++own) store_column<H>(H.at(tensor, operands.batch, 0, head), result, own, factor);
+    }
   }
 };

@@ -109,6 +109,7 @@ struct Loader {
                                                                                                  : 4;
   static constexpr int kPatches = Lines / kPatchLines * (Depth / kPatchDepth), kRounds = ceil_div(kPatches, Threads);
   static constexpr int kRuns = kTransposes ? kPatchDepth : 1, kRun = kTransposes ? kPatchLines : kPatchDepth;
+  static_assert(!kTransposes || (Lines & (Lines - 1)) == 0, "line_of() is a sum over the bits of a patch's number");
   U<kRun / kPerWord<Element>> held[kRounds][kRuns];
 
   static constexpr unsigned line_of(unsigned patch) {

@@ -9,6 +9,7 @@
 #include "common/call.h"
 #include "common/main_loops.h"
 #include "common/maths.h"
+#include "common/row_epilogue.h"
 
 // Completes one vector of C, and hands it to epilogue(row, vector's number in the row, values).
 template <class Out, Product P, class Epilogue>
@@ -40,7 +41,7 @@ struct TileOrder {
 };
 
 template <class A, class B, class Out, Product P, ProductTile Shape, class Loop, class Epilogue>
-INLINE void multiply_tile(const Call& call, typename Loop::Memory& memory, Epilogue epilogue) {
+INLINE void multiply_tile(const Call& call, auto& memory, Epilogue epilogue) {
   using Order = TileOrder<P, Shape>;
   constexpr long kSplitDepth = ceil_div(ceil_div(P.k, Shape.k), Shape.splits) * Shape.k;
   const long split = call.group / Order::kTiles % Shape.splits, batch = call.group / Order::kTiles / Shape.splits;
@@ -53,31 +54,62 @@ INLINE void multiply_tile(const Call& call, typename Loop::Memory& memory, Epilo
   const unsigned stagger = static_cast<unsigned>(m / Shape.m) % Shape.staggers * Shape.k;
 
   Loop loop;
-  loop.sum(memory, {.a = call.operand<A>(0) + batch * P.a_batch + m * P.a.line + k * P.a.depth,
-                    .b = call.operand<B>(1) + batch * P.b_batch + n * P.b.line + k * P.b.depth,
-                    .rows = rows,
-                    .columns = columns,
-                    .depth = depth,
-                    .first_k = static_cast<int>(stagger) < depth ? stagger : 0});
-  loop.hand_out(memory.slabs, [&](int i, int j, F<P.vector> sum) INLINED {
-    if ((P.a.ragged_lines && i >= rows) || (P.b.ragged_lines && j >= columns)) return;
-    const long row = batch * P.m + m + i;
-    if constexpr (Shape.splits == 1) {
-      finish<Out, P>(call, row, n + j, sum, epilogue);
-    } else {
-      store<P.vector>(call.operand<float>(3) + (split * P.batch * P.m + row) * P.n + n + j, sum);
-    }
-  });
+  loop.sum(memory.of_loop, {.a = call.operand<A>(0) + batch * P.a_batch + m * P.a.line + k * P.a.depth,
+                            .b = call.operand<B>(1) + batch * P.b_batch + n * P.b.line + k * P.b.depth,
+                            .rows = rows,
+                            .columns = columns,
+                            .depth = depth,
+                            .first_k = static_cast<int>(stagger) < depth ? stagger : 0});
+  const auto is_inside = [&](int i, int j)
+                             INLINED { return (!P.a.ragged_lines || i < rows) && (!P.b.ragged_lines || j < columns); };
+  if constexpr (Shape.owns_rows) {
+    // The epilogue's rows lie side by side in one of C, as heads do.
+    constexpr int kLength = Epilogue::kLength, kAcross = min<long>(P.n, Shape.n) / kLength;
+    constexpr int kLines = sizeof(memory.slab) / sizeof(memory.slab[0]);
+    static_assert(Shape.splits == 1 && !P.accumulate && (Shape.n % kLength == 0 || P.n <= Shape.n));
+    loop.hand_out_rows(memory.slab, [&](auto row_of) INLINED {
+      finish_rows<kLines * kAcross, Loop::kThreads>(
+          epilogue, call.operand<Out>(2), thread_index(), [&](unsigned own) INLINED {
+            const int i = row_of(own / kAcross), j = own % kAcross * kLength;
+            const long first = (batch * P.m + m) * (P.n / kLength) + n / kLength;
+            const int offset = is_inside(i, j) ? i * static_cast<int>(P.n / kLength) + j / kLength : 0;
+            return HeldRow<Out>{&memory.slab[own / kAcross][j], first + offset, is_inside(i, j)};
+          });
+    });
+  } else {
+    loop.hand_out(memory.of_loop.slabs, [&](int i, int j, F<P.vector> sum) INLINED {
+      if (!is_inside(i, j)) return;
+      const long row = batch * P.m + m + i;
+      if constexpr (Shape.splits == 1) {
+        finish<Out, P>(call, row, n + j, sum, epilogue);
+      } else {
+        store<P.vector>(call.operand<float>(3) + (split * P.batch * P.m + row) * P.n + n + j, sum);
+      }
+    });
+  }
+}
+
+// As many of the tile's rows as fit in the main loop's memory, but at least a fragment's from each row of waves.
+template <class Out, ProductTile Shape>
+constexpr int slab_lines(unsigned long bytes) {
+  if (!Shape.owns_rows) return 1;
+  int lines = Shape.m;
+  while (lines > 16 * Shape.waves_m && lines * (Shape.n + kRowPadding) * sizeof(Out) > bytes) lines /= 2;
+  return lines;
 }
 
 template <class A, class B, class Out, Product P, ProductTile Shape, class Epilogue>
 INLINE void matmul(const Call& call, Epilogue epilogue) {
   using Loop = typename MainLoopFor<A, B, P, Shape>::Type;
+  union Memory {
+    typename Loop::Memory of_loop;
+    Out slab[slab_lines<Out, Shape>(sizeof(of_loop))][Shape.n + kRowPadding];
+  };
   if constexpr (Shape.shared_bytes > 0) {
-    LARGE_SHARED(typename Loop::Memory, memory, Shape.shared_bytes);
+    LARGE_SHARED(Memory, memory, Shape.shared_bytes);
     multiply_tile<A, B, Out, P, Shape, Loop>(call, memory, epilogue);
   } else {
-    SHARED(typename Loop::Memory, memory);
+    SHARED(Memory, memory);
     multiply_tile<A, B, Out, P, Shape, Loop>(call, memory, epilogue);
   }
 }

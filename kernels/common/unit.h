@@ -78,6 +78,15 @@ INLINE U<N / 2> packed(F<N> x) {
 #endif
 }
 
+template <class T, int N>
+INLINE void store_rounded(T* place, F<N> x) {
+#ifdef ROUNDS_TO_BF16
+  // NVIDIA converts two numbers at once in a fraction of the time that it takes for one.
+  if constexpr (sizeof(T) == 2 && N > 1) return write<N / 2>(place, packed<T>(x));
+#endif
+  store<N>(place, rounded<T>(x));
+}
+
 template <class To, int N>
 INLINE auto words_as(U<N> words) {
   return __builtin_bit_cast(V<To, N * 4 / sizeof(To)>, words);

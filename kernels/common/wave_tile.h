@@ -23,9 +23,10 @@ struct ProductTile {
   int splits = 1;     // Above 1, the parts of each sum go to the scratch, and `add_splits` follows.
   int instances = 1;  // Equal products in the launch.
   MainLoop loop = MainLoop::double_buffer;
-  int stages = 2;        // In shared memory.
-  int shared_bytes = 0;  // That the launch gives, if static memory may not be enough.
-  int staggers = 1;      // Rows of tiles take turns among so many first steps.
+  int stages = 2;          // In shared memory.
+  int shared_bytes = 0;    // That the launch gives, if static memory may not be enough.
+  int staggers = 1;        // Rows of tiles take turns among so many first steps.
+  bool owns_rows = false;  // A row epilogue takes the sums, which leave through hand_out_rows().
 };
 
 template <class A, class B, Product P, ProductTile Shape>
@@ -37,7 +38,8 @@ struct WaveTile {
   static constexpr int kFragmentsM = kWaveM / 16, kFragmentsN = kWaveN / 16;
   using FragmentA = U<M::kWords>[M::kColumnLines];
   using FragmentB = U<M::kWords>[M::kRowLines];
-  using Slabs = float[kWaves][16][kWaveN + 4];  // The padding keeps rows in different banks.
+  // The padding keeps rows in different banks.
+  using Slabs = float[Shape.owns_rows ? 1 : kWaves][16][kWaveN + 4];
 
   F<M::kRows> sums[kFragmentsM][kFragmentsN][M::kColumnLines] = {};
   const unsigned wave_m = wave_index() / Shape.waves_n * kWaveM, wave_n = wave_index() % Shape.waves_n * kWaveN;
@@ -73,6 +75,31 @@ struct WaveTile {
              read<float, P.vector, P.vector>(&slab[e / kWaveN][e % kWaveN]));
       }
       wave_barrier();
+    }
+  }
+
+  // Passes the sums through shared memory in parts, each of which has whole rows of the tile: an equal run from each
+  // row of waves. Calls take(a function from the slab's line to the tile's row) for each part.
+  template <class Out, int Lines, int Stride, class Take>
+  INLINE void hand_out_rows(Out (&slab)[Lines][Stride], Take take) {
+    constexpr int kRun = Lines / Shape.waves_m;
+    const unsigned lane = lane_index(), own_line = wave_m / kWaveM * kRun + M::column_line(lane);
+    UNROLL
+    for (int first = 0; first < kWaveM; first += kRun) {
+      if (first > 0) barrier();
+      UNROLL
+      for (int fragment = 0; fragment < kRun / 16 * kFragmentsN; ++fragment) {
+        const int i = fragment / kFragmentsN, j = fragment % kFragmentsN;
+        UNROLL
+        for (int e = 0; e < M::kColumnLines * M::kRows; e += M::kRowRun) {
+          const int line = e / M::kRows, r = e % M::kRows;
+          store_rounded(
+              &slab[own_line + 16 * i + line * 16 / M::kColumnLines][wave_n + 16 * j + M::row(M::group(lane), r)],
+              part<M::kRowRun>(sums[first / 16 + i][j][line], r) * kCorrection<A>);
+        }
+      }
+      barrier();
+      take([&](unsigned line) INLINED { return line / kRun * kWaveM + first + line % kRun; });
     }
   }
 };

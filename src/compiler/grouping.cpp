@@ -1,9 +1,10 @@
 #include "compiler/grouping.h"
 
 #include <algorithm>
-#include <numeric>
+#include <optional>
 #include <ranges>
-#include <span>
+
+#include "compiler/epilogues.h"
 
 namespace scoria {
 namespace {
@@ -15,53 +16,6 @@ constexpr int64_t kLookBack = 16;
 constexpr int64_t kRowElements = 2048;
 // Half of the smallest stack that glibc gives a thread by default.
 constexpr int64_t kMostScratchBytes = 1 << 20;
-
-struct OpenGroup {
-  Group group;
-  Localities reads, writes;  // By buffer.
-};
-
-struct Relation {
-  bool is_ordered = false;  // One writes what the other reads.
-  bool shares_rows = false;
-  int64_t rows = 0;  // That a kernel of both could have.
-};
-
-void merge(Localities& into, const Localities& from) {
-  for (const auto& [buffer, rows] : from) into[buffer] = std::gcd(into[buffer], rows);
-}
-
-OpenGroup group_of(const Statement& statement, const Storage& storage) {
-  OpenGroup result{.group = {{&statement}, statement.locality, statement.work}};
-  for (const auto& [id, rows] : statement.reads) merge(result.reads, {{storage.buffer_of[id], rows}});
-  for (const int buffer : statement.writes) result.writes[buffer] = statement.locality;
-  return result;
-}
-
-Relation relate(const OpenGroup& earlier, const OpenGroup& later) {
-  Relation relation{.rows = std::gcd(earlier.group.rows, later.group.rows)};
-  const auto compare = [&](const Localities& a, const Localities& b, bool orders) {
-    for (const auto& [buffer, rows] : b) {
-      const auto found = a.find(buffer);
-      if (found == a.end()) continue;
-      const int64_t common = std::gcd(rows, found->second);
-      if (!orders && common < std::clamp<int64_t>(later.group.rows, 2, kEnoughRows)) continue;
-      (orders ? relation.is_ordered : relation.shares_rows) = true;
-      relation.rows = std::gcd(relation.rows, common);
-    }
-  };
-  compare(earlier.writes, later.reads, true);
-  compare(earlier.reads, later.writes, true);
-  compare(earlier.reads, later.reads, false);
-  return relation;
-}
-
-void absorb(OpenGroup& into, const OpenGroup& from) {
-  into.group.statements.insert(into.group.statements.end(), from.group.statements.begin(), from.group.statements.end());
-  into.group.work += from.group.work;
-  merge(into.reads, from.reads);
-  merge(into.writes, from.writes);
-}
 
 // Whether a kernel of both, with so many rows, is still worth sharing out.
 bool stays_parallel(const Group& a, const Group& b, int64_t rows, bool for_gpu) {
@@ -127,97 +81,6 @@ void join_rows(Group& group) {
   group.rows /= std::max<int64_t>(factor, 1);
 }
 
-// Whether each vector of the product can be taken through the statements on its own. They make a result of each of its
-// elements, or all of them one of each pair.
-bool can_be_epilogue(const Function& function, const OpenGroup& matmul, const OpenGroup& open, const Storage& storage) {
-  const std::vector<const Statement*>& taken = matmul.group.statements;
-  const Node& node = function.nodes[taken[0]->target];
-  const int product = taken[0]->writes[0];
-  const int64_t elements = (taken.size() > 1 ? taken[1] : open.group.statements[0])->elements;
-  const bool takes_pairs =
-      2 * elements == node.elements() && node.rank() > 0 && node.shape.back() % (2 * kHalfVector) == 0;
-  const auto is_made_here = [&](int buffer) { return matmul.writes.contains(buffer) || open.writes.contains(buffer); };
-  const auto is_in_step = [&](const auto& read) {
-    if (takes_pairs && read.first == product) return read.second % (elements / kHalfVector) == 0;
-    return !is_made_here(read.first) || (read.second == elements && storage.buffers[read.first].elements == elements);
-  };
-  // Other workgroups are still reading the matmul's operands.
-  const auto fits = [&](const Statement* statement) {
-    return statement->kind != Statement::Kind::reduce && statement->elements == elements &&
-           !matmul.reads.contains(statement->writes[0]) && statement->writes[0] != product;
-  };
-  // A piece is not at hand in registers, as a whole result is.
-  const auto reads_piece = [&](const Statement* statement) {
-    return statement->kind == Statement::Kind::piece && open.reads.contains(statement->writes[0]);
-  };
-  return open.reads.contains(product) && std::ranges::all_of(open.reads, is_in_step) &&
-         std::ranges::all_of(open.group.statements, fits) && std::ranges::none_of(taken, reads_piece) &&
-         std::ranges::none_of(open.group.statements, reads_piece);
-}
-
-// Moves work from the run of kernels that follows a matmul into that matmul, if it needs nothing else from the run.
-class EpilogueFinder {
- public:
-  EpilogueFinder(const Function& function, const std::vector<Statement>& statements, const Storage& storage)
-      : function_(function), storage_(storage), readers_(storage.buffers.size()) {
-    for (const Statement& statement : statements) {
-      for (const auto& [buffer, rows] : group_of(statement, storage).reads) ++readers_[buffer];
-    }
-  }
-
-  void take(OpenGroup& matmul, std::vector<OpenGroup>& run) const {
-    for (auto open = run.begin(); open != run.end();) {
-      if (can_move(*open, matmul, {run.begin(), open})) {
-        absorb(matmul, *open);
-        open = run.erase(open);
-      } else {
-        take_only_reader(matmul, *open, {run.begin(), open});
-        ++open;
-      }
-    }
-  }
-
- private:
-  bool can_move(const OpenGroup& open, const OpenGroup& matmul, std::span<const OpenGroup> passed) const {
-    return can_be_epilogue(function_, matmul, open, storage_) &&
-           std::ranges::none_of(passed, [&](const OpenGroup& earlier) { return relate(earlier, open).is_ordered; });
-  }
-
-  // As when a norm follows the addition of a residual. The product is then neither written nor read, but the rest of
-  // the kernel has to read what it had from that statement, and what both read.
-  void take_only_reader(OpenGroup& matmul, OpenGroup& open, std::span<const OpenGroup> passed) const {
-    const int product = matmul.group.statements[0]->writes[0];
-    if (!open.reads.contains(product) || readers_[product] > 1 ||
-        storage_.buffers[product].kind != Buffer::Kind::workspace)
-      return;
-    OpenGroup reader, rest{.group = {.rows = open.group.rows}};
-    int reading_result = 0;
-    for (const Statement* statement : open.group.statements) {
-      const OpenGroup one = group_of(*statement, storage_);
-      if (one.reads.contains(product)) {
-        if (relate(rest, one).is_ordered || !can_move(one, matmul, passed)) return;
-        reader = one;
-      } else {
-        reading_result += !reader.writes.empty() && one.reads.contains(reader.writes.begin()->first) ? 1 : 0;
-        absorb(rest, one);
-      }
-    }
-    const int result = reader.writes.begin()->first;
-    const bool was_scratch =
-        storage_.buffers[result].kind == Buffer::Kind::workspace && reading_result == readers_[result];
-    int64_t added = storage_.buffers[result].bytes() * (was_scratch ? 2 : reading_result > 0 ? 1 : 0);
-    for (const auto& [buffer, rows] : reader.reads)
-      added += rest.reads.contains(buffer) ? storage_.buffers[buffer].bytes() : 0;
-    if (added >= 2 * storage_.buffers[product].bytes()) return;
-    absorb(matmul, reader);
-    open = rest;
-  }
-
-  const Function& function_;
-  const Storage& storage_;
-  std::vector<int> readers_;  // Statements, by buffer.
-};
-
 void find_row_scratch(std::vector<OpenGroup>& groups, Storage& storage) {
   std::vector<int> users(storage.buffers.size());
   for (const OpenGroup& open : groups) {
@@ -255,10 +118,21 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
     }
   }
   for (const OpenGroup& open : groups) {
+    // The other workgroups of a row epilogue's launch may still be at an earlier part of it.
+    const auto is_read_in_launch = [&](int buffer) {
+      for (const OpenGroup* part = &open; part->group.is_row_epilogue();) {
+        if ((--part)->reads.contains(buffer)) return true;
+      }
+      return false;
+    };
     for (const auto& [id, rows] : open.reads) {
       const Buffer& spent = storage.buffers[id];
+      // All of a team read such a short row, and a row epilogue has no barrier to wait for them with.
+      if (open.group.is_row_epilogue() &&
+          (spent.elements <= open.group.rows * 2 * kHalfVector || is_read_in_launch(id)))
+        continue;
       const Statement& first = *open.group.statements[0];
-      const bool is_spent_product = !open.group.keeps_product && id == first.writes[0];
+      const bool is_spent_product = open.group.is_library() && !open.group.keeps_product && id == first.writes[0];
       if (spent.kind != Buffer::Kind::workspace || last_user[id] != &open || rows % open.group.rows != 0 ||
           (open.writes.contains(id) && !is_spent_product) || (open.group.is_library() && reads(first, id, storage)))
         continue;
@@ -280,12 +154,13 @@ void overwrite_spent_inputs(const std::vector<OpenGroup>& groups, Storage& stora
 }  // namespace
 
 std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
-                                    Storage& storage, bool for_gpu) {
+                                    Storage& storage, const std::optional<gpu::Architecture>& gpu) {
+  const bool for_gpu = gpu.has_value();
   std::vector<OpenGroup> groups, run;
-  const EpilogueFinder epilogues(function, statements, storage);
+  std::optional<EpilogueFinder> epilogues;
+  if (gpu) epilogues.emplace(function, statements, storage, *gpu);
   const auto close_run = [&] {
-    if (for_gpu && !groups.empty() && function.nodes[groups.back().group.statements[0]->target].op == Op::matmul)
-      epilogues.take(groups.back(), run);
+    if (epilogues && !groups.empty()) epilogues->take(groups, run);
     for (OpenGroup& open : run) {
       if (!for_gpu) join_rows(open.group);
       groups.push_back(std::move(open));

@@ -6,6 +6,7 @@
 
 #include "compiler/buffers.h"
 #include "compiler/fusion.h"
+#include "compiler/gpu/architecture.h"
 
 namespace scoria {
 
@@ -23,12 +24,16 @@ struct Group {
   int64_t rows = 1;
   int64_t work = 0;
   bool keeps_product = true;  // False if only the epilogue reads it.
+  // Of a row epilogue: which result it takes of the library operation before it. It is also right as a launch of its
+  // own.
+  int finished_result = -1;
 
+  bool is_row_epilogue() const { return finished_result >= 0; }
   bool is_library() const { return statements[0]->kind == Statement::Kind::library; }
 };
 
 // Also turns the buffers that never leave a kernel into row scratch, and lets results overwrite spent inputs.
 std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
-                                    Storage& storage, bool for_gpu);
+                                    Storage& storage, const std::optional<gpu::Architecture>& gpu);
 
 }  // namespace scoria

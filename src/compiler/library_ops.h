@@ -5,6 +5,7 @@
 #include <compare>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "graph/convolution_shape.h"
 #include "graph/types.h"
@@ -21,6 +22,24 @@ struct MatrixLayout {
   auto operator<=>(const MatrixLayout&) const = default;
 };
 
+// The places of a matmul's C, and of attention's d_q, which d_k and d_v follow.
+constexpr int kProductOperand = 2, kFirstGradientOperand = 6;
+
+// On a GPU: generated code that takes whole rows of an operation's result. See kernels/common/row_epilogue.h.
+// Its operands and constants follow the operation's. The launch's last constants, one for each such epilogue, say
+// whether to store that result too.
+struct RowEpilogue {
+  int result = 0;  // The operand.
+  int64_t rows = 0, length = 0;
+  int team = 1;
+  int operands = 0;
+  std::string text;
+  int64_t bytes_moved = 0;  // Without the result.
+  bool keeps_result = true;
+
+  auto operator<=>(const RowEpilogue&) const = default;
+};
+
 // For each batch entry, C[m, n] = A[m, k] B[k, n], summed in f32. Operands: A, B, C.
 // On a GPU a scratch follows, and then the epilogue's operands.
 struct MatmulOp {
@@ -31,9 +50,10 @@ struct MatmulOp {
   bool accumulate = false;    // C += A B. Only with an f32 output.
   bool symmetric = false;     // C equals its transpose, so a device may compute half of it.
   std::string epilogue;  // On a GPU: the body of a function that takes each vector of C. See kernels/common/matmul.h.
-  bool keeps_product = true;         // False if only the epilogue reads C.
-  DType right_float8 = DType::e4m3;  // B's type, where `operands` is one of the 8-bit floats.
-  bool is_tf32 = false;              // On a GPU: f32 operands may keep only 10 bits of their fractions.
+  bool keeps_product = true;               // False if only the epilogue reads C.
+  DType right_float8 = DType::e4m3;        // B's type, where `operands` is one of the 8-bit floats.
+  bool is_tf32 = false;                    // On a GPU: f32 operands may keep only 10 bits of their fractions.
+  std::vector<RowEpilogue> row_epilogues;  // At most one, and never beside `epilogue`.
 
   auto operator<=>(const MatmulOp&) const = default;
 };
@@ -82,6 +102,7 @@ struct AttentionOp {
   HeadsLayout q, k, v, d_out;
   bool has_documents = false;
   bool has_d_log_sum = false;
+  std::vector<RowEpilogue> row_epilogues;  // At most one for each gradient. A row is a head.
 
   auto operator<=>(const AttentionOp&) const = default;
 };

@@ -123,6 +123,16 @@ UnplacedLaunch lower_collective(const Function& function, const Node& node, Unpl
 
 }  // namespace
 
+void note_writes(UnplacedLaunch& launch, const Group& group, const Storage& storage) {
+  for (const Statement* statement : group.statements) {
+    launch.written.insert(statement->writes.begin(), statement->writes.end());
+    if (statement->kind == Statement::Kind::piece) launch.pieces.insert(statement->writes[0]);
+  }
+  for (const Statement* statement : group.statements) {
+    for (const auto& [id, rows] : statement->reads) launch.pieces.erase(storage.buffer_of[id]);
+  }
+}
+
 UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage,
                                   bool for_gpu) {
   const Node& node = function.nodes[statement.target];

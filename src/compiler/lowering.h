@@ -14,6 +14,8 @@ struct UnplacedLaunch {
   std::set<int> pieces;   // Those of them of which it writes only a part that no other launch does.
 };
 
+void note_writes(UnplacedLaunch& launch, const Group& group, const Storage& storage);
+
 // A scratch operand is left as kNoBuffer, since its size depends on what else shares the launch.
 constexpr int kNoBuffer = -1;
 UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage,

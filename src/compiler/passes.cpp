@@ -26,7 +26,10 @@ Function choose_types(const Function& function, DType precision, const Target& t
   return target.gpu ? use_stored_operands(result) : result;
 }
 
-Function arrange_matmuls(const Function& function) { return sink_matmuls(pair_columns(join_products(function))); }
+Function arrange_matmuls(const Function& function, bool may_copy_weights) {
+  const Function arranged = sink_matmuls(may_copy_weights ? pair_columns(join_products(function)) : function);
+  return raise_epilogues(reduce_by_segments(arranged));
+}
 
 Function optimize(const Program& program, const Function& function, const Target& target) {
   Function result = function;

@@ -32,8 +32,12 @@ Function join_products(const Function& function);
 Function pair_columns(const Function& function);
 // Moves a matmul past smaller ones, so that what reads it can be its epilogue.
 Function sink_matmuls(const Function& function);
-// Those three, which are for a GPU.
-Function arrange_matmuls(const Function& function);
+// Moves the work on a result up to the operation that makes it, for the same end.
+Function raise_epilogues(const Function& function);
+// Takes the maximum and the softmax of a matmul's long rows in segments, which can be its epilogue.
+Function reduce_by_segments(const Function& function);
+// Those five, which are for a GPU. The first two copy weights.
+Function arrange_matmuls(const Function& function, bool may_copy_weights = true);
 // Chooses what the backward pass keeps of the forward one, and lets it compute the other element-wise results again.
 Function recompute(const Function& function);
 

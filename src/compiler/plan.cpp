@@ -48,8 +48,18 @@ class Planner {
     Fused fused = fuse(function, for_gpu_);
     Storage storage = assign_buffers(program_, function, fused);
     LoweredFunction lowered{.name = function.name};
-    for (const Group& group : group_statements(function, fused.statements, storage, for_gpu_))
-      lowered.launches.push_back(lower(function, fused, storage, group));
+    const std::vector<Group> groups = group_statements(function, fused.statements, storage, target_.gpu);
+    for (auto group = groups.begin(); group != groups.end();) {
+      lowered.launches.push_back(lower(function, fused, storage, *group));
+      const std::span<const Group> of_rows(
+          group + 1, std::find_if_not(group + 1, groups.end(), std::mem_fn(&Group::is_row_epilogue)));
+      if (!of_rows.empty()) {
+        for (const Group* left : gpu::add_row_epilogues(lowered.launches.back(), function, fused.stored, storage,
+                                                        of_rows, target_.gpu->wave))
+          lowered.launches.push_back(lower(function, fused, storage, *left));
+      }
+      group += 1 + std::ssize(of_rows);
+    }
     for (UnplacedLaunch& launch : lowered.launches) describe_operands(launch, storage.buffers);
     insert_waits(lowered.launches);
     if (for_gpu_) gpu::merge_launches(lowered.launches, storage.buffers, busiest_bytes_);
@@ -97,13 +107,7 @@ class Planner {
     if (target_.allows_tf32) allow_tf32(next.launch);
     if (group.is_library() && group.statements.size() > 1)
       gpu::add_epilogue(next, function, fused.stored, storage, group);
-    for (const Statement* statement : group.statements) {
-      next.written.insert(statement->writes.begin(), statement->writes.end());
-      if (statement->kind == Statement::Kind::piece) next.pieces.insert(statement->writes[0]);
-    }
-    for (const Statement* statement : group.statements) {
-      for (const auto& [id, rows] : statement->reads) next.pieces.erase(storage.buffer_of[id]);
-    }
+    note_writes(next, group, storage);
     next.launch.origin = function.nodes[main.target].origin;
     next.launch.place = program_.place_of(next.launch.origin);
     next.launch.bytes_moved = bytes_moved(function, group, storage);

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -56,6 +57,18 @@ using Operation = std::variant<GeneratedOp, MatmulOp, ConvolutionOp, AttentionOp
 
 inline bool is_communication(const Operation& op) {
   return std::holds_alternative<CollectiveOp>(op) || std::holds_alternative<WaitOp>(op);
+}
+
+inline std::span<const RowEpilogue> row_epilogues_of(const Operation& op) {
+  if (const auto* matmul = std::get_if<MatmulOp>(&op)) return matmul->row_epilogues;
+  if (const auto* attention = std::get_if<AttentionOp>(&op)) return attention->row_epilogues;
+  return {};
+}
+
+inline int operands_of(std::span<const RowEpilogue> epilogues) {
+  int count = 0;
+  for (const RowEpilogue& epilogue : epilogues) count += epilogue.operands;
+  return count;
 }
 
 // What a launch may touch of one operand.

@@ -25,7 +25,7 @@ int64_t elements_read(const Function& function, const Statement& statement, Node
 
 }  // namespace
 
-int64_t bytes_moved(const Function& function, const Group& group, const Storage& storage) {
+int64_t bytes_moved(const Function& function, const Group& group, const Storage& storage, int at_hand) {
   std::map<int, int64_t> read, written;
   for (const Statement* statement : group.statements) {
     const bool is_library = statement->kind == Statement::Kind::library;
@@ -38,7 +38,8 @@ int64_t bytes_moved(const Function& function, const Group& group, const Storage&
       written[buffer] +=
           is_library ? elements_written(function, *statement, storage.buffers[buffer].elements) : statement->elements;
   }
-  if (!group.keeps_product) written.erase(group.statements[0]->writes[0]);
+  if (group.is_library() && !group.keeps_product) written.erase(group.statements[0]->writes[0]);
+  read.erase(at_hand);
   int64_t bytes = 0;
   for (const auto* touched : {&read, &written}) {
     for (const auto& [id, most] : *touched) {

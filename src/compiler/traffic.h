@@ -5,6 +5,7 @@
 namespace scoria {
 
 // Counts one read and one write of each buffer. A statement cannot touch more elements of one than it visits.
-int64_t bytes_moved(const Function& function, const Group& group, const Storage& storage);
+// The buffer `at_hand` is not read from memory.
+int64_t bytes_moved(const Function& function, const Group& group, const Storage& storage, int at_hand = -1);
 
 }  // namespace scoria

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <set>
 
 #include "base/environment.h"
 #include "base/error.h"
@@ -63,15 +62,19 @@ class ParquetTable final : public TableFile {
 }  // namespace
 
 void TableFile::name_columns(std::span<const std::string> written) {
-  std::set<std::string> seen;
   for (const std::string& text : written) {
     std::string name = column_name(text);
     if (name.empty()) name = fmt::format("column {}", columns_.size() + 1);
-    if (!seen.insert(name).second)
+    if (!places_.emplace(name, columns_.size()).second)
       refuse("{}: two columns are named {}; rename one, or if that line is a row, give rec convert --columns",
              path_.string(), quoted_excerpt(name));
     columns_.push_back(std::move(name));
   }
+}
+
+std::optional<size_t> TableFile::find(const std::string& column) const {
+  const auto found = places_.find(column);
+  return found == places_.end() ? std::nullopt : std::optional(found->second);
 }
 
 std::string column_name(std::string_view written) {
@@ -88,7 +91,7 @@ std::unique_ptr<TableFile> open_table(const Path& file, const std::string& colum
     refuse("{}: a workbook or a ZIP archive; save the table as CSV, TSV or Parquet", file.string());
   std::unique_ptr<TableFile> table =
       is_parquet(file) ? std::make_unique<ParquetTable>(file) : open_delimited(file, column, delimiter, names);
-  if (std::ranges::count(table->columns(), column) == 0) refuse_missing_column(file, column, table->columns());
+  if (!table->find(column)) refuse_missing_column(file, column, table->columns());
   return table;
 }
 

@@ -3,7 +3,9 @@
 // A table with named columns: delimited text, however it was saved, or Parquet.
 
 #include <functional>
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,6 +32,7 @@ class TableFile {
   const Path& path() const { return path_; }
   // As column_name gives them.
   const std::vector<std::string>& columns() const { return columns_; }
+  std::optional<size_t> find(const std::string& column) const;
 
  protected:
   explicit TableFile(Path path) : path_(std::move(path)) {}
@@ -39,6 +42,7 @@ class TableFile {
  private:
   Path path_;
   std::vector<std::string> columns_;
+  std::map<std::string, size_t> places_;
 };
 
 // Without padding or letter case.

@@ -163,15 +163,54 @@ void output_with_gradient(Tensor x, Tensor y) {
   output("d_x", grad((y * input("weights", {shape.begin(), shape.end()})).sum(), x));
 }
 
-// With few bits, operands scale exactly, and so round as the interpreter's do.
-Program float8_layer() {
+// With few bits, operands scale exactly, and so round as the interpreter's do. Only whole steps take RDNA4's
+// transposing loads.
+Program float8_layers() {
   Recorder recorder({});
-  recorder.record("layer", [] {
-    const Tensor x = input("x", {136, 80}, DType::e4m3), w = param(Scope() / "w", {72, 80}, zeros, DType::e4m3);
-    const Tensor y = linear(x, w), loss = (y * input("d_y", {136, 72}, DType::e4m3)).sum();
-    output("y", y);
-    output("d_x", grad(loss, x));
-    output("d_w", grad(loss, w));
+  for (const Dims& size : {Dims{136, 80, 72}, {128, 80, 64}}) {
+    recorder.record(to_string(size), [&] {
+      const Tensor x = input("x", {size[0], size[1]}, DType::e4m3);
+      const Tensor w = param(Scope() / "w" / static_cast<int>(size[2]), {size[2], size[1]}, zeros, DType::e4m3);
+      const Tensor y = linear(x, w), loss = (y * input("d_y", {size[0], size[2]}, DType::e4m3)).sum();
+      output("y", y);
+      output("d_x", grad(loss, x));
+      output("d_w", grad(loss, w));
+    });
+  }
+  return recorder.program();
+}
+
+// Of [positions, heads, channels], with any axes before those.
+Tensor rotated(Tensor x) {
+  const Tensor angle = arange(x.size(-3)).view({-1, 1, 1}) / (1 + arange(x.size(-1) / 2));
+  const auto [low, high] = x.halves(-1);
+  return cat({low * cos(angle) + high * sin(angle), high * cos(angle) - low * sin(angle)}, -1);
+}
+
+// Each has ragged tiles.
+Program row_epilogues() {
+  Recorder recorder({.precision = DType::bf16});
+  recorder.record("heads", [] {
+    const Tensor heads = linear(narrow("x", {2, 35, 32}), narrow("w", {192, 32})).unflatten(-1, {3, 64});
+    output("y", rms_norm(rotated(heads)).to(DType::bf16));
+  });
+  recorder.record("a wide tile", [] {
+    const Tensor x = narrow("residual", {136, 384}) + matmul(narrow("x", {136, 64}), narrow("w", {64, 384}));
+    output("y", layer_norm(x).to(DType::bf16));
+  });
+  recorder.record("segments", [] {
+    const Tensor logits = linear(narrow("x", {40, 32}), narrow("w", {640, 32}));
+    const Tensor targets = input("targets", {40}, DType::i32) * 159 - 1;
+    output("y", cross_entropy(logits, targets, Reduction::none));
+  });
+  recorder.record("attention", [] {
+    const Tensor q = narrow("q", {2, 70, 2, 64}).detach(), k = narrow("k", {2, 70, 1, 64}).detach();
+    const Tensor v = narrow("v", {2, 70, 1, 64}).detach();
+    const Tensor y = attention(rms_norm(rotated(q)), rotated(k), rms_norm(v), {.causal = true});
+    const Tensor loss = (y * narrow("weights", {2, 70, 2, 64})).sum();
+    output("d_q", grad(loss, q));
+    output("d_k", grad(loss, k));
+    output("d_v", grad(loss, v));
   });
   return recorder.program();
 }
@@ -186,10 +225,8 @@ Program generated_kernels() {
     });
   }
   recorder.record("heads", [] {
-    const Tensor x = input("x", {9, 3, 32}).detach(), angle = arange(9).view({-1, 1, 1}) / (1 + arange(16));
-    const auto [low, high] = x.halves(-1);
-    const Tensor turned = cat({low * cos(angle) + high * sin(angle), high * cos(angle) - low * sin(angle)}, -1);
-    output_with_gradient(x, rms_norm(rms_norm(turned).flatten(1)));
+    const Tensor x = input("x", {9, 3, 32}).detach();
+    output_with_gradient(x, rms_norm(rms_norm(rotated(x)).flatten(1)));
   });
   recorder.record("columns", [] {
     const Tensor x = input("x", {700, 40}).detach();
@@ -231,7 +268,7 @@ const std::vector<OpCheck>& op_suite() {
       {"attention-fp32", f32_attention, 1e-5},     {"document-mask", masked_attention, 1e-2},
       {"wide-heads", wide_attention, 1e-2},        {"embedding-gradient", embedding_gradients, 2e-6},
       {"table-update", table_updates, 2e-6},       {"generated", generated_kernels, 1e-5},
-      {"float8", float8_layer, 1e-3, true}};
+      {"row-epilogues", row_epilogues, 1e-2},      {"float8", float8_layers, 1e-3, true}};
   return checks;
 }
 

@@ -82,12 +82,6 @@ void CellReader::choose_mark(const Evidence& own, const Evidence& of_file, size_
   if (own.points + own.commas + own.either.line > 0) written_marks_[name] = mark;
 }
 
-std::optional<size_t> CellReader::find(const std::string& column) const {
-  const std::vector<std::string>& columns = table_->columns();
-  const auto found = std::ranges::find(columns, column);
-  return found == columns.end() ? std::nullopt : std::optional<size_t>(found - columns.begin());
-}
-
 bool CellReader::is_missing(std::string_view cell) const {
   constexpr std::array<std::string_view, 8> kUsual{"", "na", "n/a", "#n/a", "null", "none", "?", "-"};
   if (options_.missing.empty() && cell.size() > 4) return false;

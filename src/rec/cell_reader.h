@@ -24,7 +24,7 @@ class CellReader {
   const TableFile& table() const { return *table_; }
   int64_t rows() const { return rows_; }
   // Nothing if the table lacks it.
-  std::optional<size_t> find(const std::string& column) const;
+  std::optional<size_t> find(const std::string& column) const { return table_->find(column); }
 
   // Whether it stands for no number, or no label.
   bool is_missing(std::string_view cell) const;

@@ -183,9 +183,9 @@ TEST_F(Traffic, InputsComeBackFromZerosAndNegativeNumbers) {
 
 TEST_F(Traffic, AGatedUnitIsOneMatmulInEachDirection) {
   EXPECT_THAT(matmuls_of(gated_unit, Phase::forward),
-              ElementsAre("matmul nt 200x40x16 with epilogue", "matmul nt 200x16x20 with epilogue"));
+              ElementsAre("matmul nt 200x40x16 with epilogue", "matmul nt 200x16x20 with row epilogue"));
   EXPECT_THAT(matmuls_of(gated_unit, Phase::backward),
-              ElementsAre("matmul nn 200x20x16 with epilogue", "matmul nn 200x16x40"));
+              ElementsAre("matmul nn 200x20x16 with epilogue", "matmul nn 200x16x40 with row epilogue"));
   EXPECT_THAT(matmuls_of(halved_unit, Phase::forward), Contains("matmul nt 200x48x16 with epilogue"));
 }
 
@@ -193,7 +193,8 @@ TEST_F(Traffic, RotaryPositionsAreAnEpilogueAndThreeGradientsOneMatmul) {
   EXPECT_THAT(matmuls_of(rotary_attention, Phase::forward),
               ElementsAre("matmul nt 200x16x16 with epilogue", "matmul nt 200x16x16 with epilogue",
                           "matmul nt 200x16x16", testing::_));
-  EXPECT_THAT(matmuls_of(rotary_attention, Phase::backward), ElementsAre(testing::_, "matmul nn 200x16x48"));
+  EXPECT_THAT(matmuls_of(rotary_attention, Phase::backward),
+              ElementsAre(testing::_, "matmul nn 200x16x48 with row epilogue"));
 }
 
 TEST_F(Traffic, ASmallMatmulGoesBeforeTheOneThatTakesTheEpilogue) {
@@ -209,7 +210,7 @@ TEST_F(Traffic, WeightsAreNotCopiedForAFewRows) {
       },
       DType::bf16);
   const Function before = choose_types(simplify(program.functions[0]), DType::bf16, radeon());
-  EXPECT_EQ(to_string(arrange_matmuls(before)), to_string(before));
+  EXPECT_EQ(to_string(pair_columns(join_products(before))), to_string(before));
 }
 
 TEST_F(Traffic, ProductsThatNeedEachOtherStayApart) {
@@ -226,7 +227,7 @@ TEST_F(Traffic, ProductsThatNeedEachOtherStayApart) {
 TEST_F(Traffic, OnlyJoiningChangesAnyBit) {
   const Program program = residual_model(kBranches);
   const Function before = choose_types(simplify(program.functions[0]), DType::bf16, radeon());
-  EXPECT_EQ(distance(program, before, recompute(sink_matmuls(pair_columns(before)))), 0);
+  EXPECT_EQ(distance(program, before, recompute(raise_epilogues(sink_matmuls(pair_columns(before))))), 0);
   EXPECT_LT(distance(program, before, join_products(before)), 0x1p-7);
 }
 

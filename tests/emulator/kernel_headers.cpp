@@ -106,6 +106,10 @@ KERNEL(everything, 128, 1) {
   matmul<F16, F16, F16, kProduct, ProductTile{128, 128, 64, 2, 4, 1, 1, MainLoop::ping_pong, 4, 1 << 16}>(call,
                                                                                                           epilogue);
 #endif
+  const auto of_rows = row_epilogue<RowShape{32, 4}>(call.constant(0), [](long, int, bool, auto*) {});
+  matmul<Bf16, Bf16, Bf16, kProduct,
+         ProductTile{.m = 64, .n = 64, .k = 32, .waves_m = 2, .waves_n = 2, .owns_rows = true}>(call, of_rows);
+  apply_row_epilogue<Bf16, 100, 128>(call, 2, of_rows);
   add_splits<Bf16, kProduct, 2, 128>(call, epilogue);
   apply_epilogue<F16, kProduct, 128>(call, epilogue);
   plain_matmul<F16, F16, float, kProduct, 128>(call, epilogue);
@@ -123,9 +127,9 @@ KERNEL(everything, 128, 1) {
   plain_weight_gradient<F16, kConvolution, true, 4, 128>(call);
   attention<Bf16, kAttention, kTile>(call);
   attention_offsets<Bf16, kAttention, 128, 8>(call);
-  attention_key_gradients<Bf16, kAttention, kTile, 3>(call);
-  query_gradient_from_stored<Bf16, kAttention, kTile>(call);
-  query_gradient_by_recomputing<float, kAttention, kTile>(call);
+  attention_key_gradients<Bf16, kAttention, kTile, 3>(call, of_rows, NoRowEpilogue{});
+  query_gradient_from_stored<Bf16, kAttention, kTile>(call, of_rows);
+  query_gradient_by_recomputing<float, kAttention, kTile>(call, NoRowEpilogue{});
   plain_attention<Bf16, kAttention>(call);
   plain_attention_backward<Bf16, kAttention>(call);
   sort_ids<kScatter>(call);

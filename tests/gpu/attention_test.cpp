@@ -78,11 +78,12 @@ TEST(AttentionPlans, CountTheStoredScoresBothWays) {
   // Each of the first 16 blocks of keys meets 17 of queries, and each later one a block fewer.
   constexpr int64_t kScores = (16L * 17 + 16 * 17 / 2) * 64 * 64 * 2, kTensor = 2048L * 128 * 2, kOffsets = 2048L * 8;
   EXPECT_EQ(best.scratch_bytes, kOffsets + kScores);
-  EXPECT_EQ(best.stages.at(1).bytes, 6 * kTensor + kOffsets + kScores);
-  EXPECT_EQ(best.stages.at(2).bytes, 2 * kTensor + kScores);
+  // Row epilogues write the three gradients in f32.
+  EXPECT_EQ(best.stages.at(1).bytes, 8 * kTensor + kOffsets + kScores);
+  EXPECT_EQ(best.stages.at(2).bytes, 3 * kTensor + kScores);
   const Plan plan = compile(attention_program({.queries = 2048, .window = 1024}), gpu::target_named("sm_90"));
   EXPECT_EQ(std::ranges::max(plan.functions.at("main").launches, {}, &Launch::flops).bytes_moved,
-            8 * kTensor + 2048L * 4 + 2 * kScores);
+            11 * kTensor + 2048L * 4 + 2 * kScores);
 }
 
 TEST(AttentionPlans, ALongSequenceTakesNoMemoryForScores) {

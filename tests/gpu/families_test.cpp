@@ -49,17 +49,30 @@ TEST_P(EveryFamily, EveryMatmulMethodMatchesTheInterpreter) {
 }
 
 TEST_P(EveryFamily, EveryAttentionMethodMatchesTheInterpreter) {
-  if (!is_full_run() && (GetParam() == "gfx90a" || GetParam() == "gfx950")) GTEST_SKIP() << "gfx942 has its family";
   const std::vector<std::string> methods = methods_in(self_test("attention", emulating(GetParam())));
   for (const char* method : {"tile .*, stored", "tile .*, recomputed", "plain"})
     EXPECT_THAT(methods,
-                Contains(ContainsRegex(std::string("attention_backward .1, 256, 1, 128. window 100: ") + method)));
+                Contains(ContainsRegex(std::string("attention_backward .1, 256, 1, 128. window 100.*: ") + method)));
 }
 
 TEST_P(EveryFamily, EveryMethodKeepsADocumentMask) {
   if (!is_full_run() && GetParam() != "gfx942") GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(methods_in(self_test("document-mask", emulating(GetParam()))),
-              Contains(HasSubstr("attention_backward [2, 200, 2, 64] by document: ")).Times(testing::Ge(3)));
+              Contains(HasSubstr("attention_backward [2, 200, 2, 64] by document")).Times(testing::Ge(3)));
+}
+
+TEST_P(EveryFamily, EveryMethodTakesRowEpilogues) {
+  const std::map<std::string, std::string> kWideTiles{
+      {"gfx1201", "128x384"}, {"gfx950", "128x512"}, {"sm_80", "64x512"}};
+  const bool has_wide_tile = kWideTiles.contains(GetParam());
+  if (!is_full_run() && !has_wide_tile) GTEST_SKIP() << "it needs a full run";
+  const std::vector<std::string> methods = methods_in(self_test("row-epilogues", emulating(GetParam())));
+  for (const char* operation : {"70x192x32", "40x640x32", "2, 64."}) {
+    for (const char* method : {"tile", "plain"})
+      EXPECT_THAT(methods, Contains(ContainsRegex(fmt::format("{} with row epilogue: {}", operation, method))));
+  }
+  if (has_wide_tile)
+    EXPECT_THAT(methods, Contains(HasSubstr("136x384x64 with row epilogue: tile " + kWideTiles.at(GetParam()))));
 }
 
 TEST_P(EveryFamily, WideHeadsAreTiled) {

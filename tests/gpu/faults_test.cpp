@@ -91,7 +91,7 @@ TEST_F(Faults, ARemovedBarrierIsCaught) {
 
 TEST_F(Faults, AWriteOutOfBoundsIsCaught) {
   const Environment environment =
-      planted("common/matmul.h", "(P.a.ragged_lines && i >= rows)", "(P.a.ragged_lines && i > rows)");
+      planted("common/matmul.h", "!P.a.ragged_lines || i < rows", "!P.a.ragged_lines || i <= rows");
   EXPECT_THAT(list(expect_training_goes_on(environment), "problems"),
               Contains(HasSubstr("it writes outside its results")));
 }
@@ -133,6 +133,28 @@ TEST_F(Faults, AnEpilogueHidesNoWrongProduct) {
   EXPECT_THAT(session.facts().problems,
               AllOf(Contains(AllOf(HasSubstr("hipBLASLt 1 is dropped"), HasSubstr("with epilogue"))),
                     Not(Contains(HasSubstr("rocBLAS")))));
+}
+
+// The results that the epilogues take are right, so only the check of the epilogues themselves can tell.
+TEST_F(Faults, ARowEpilogueThatTakesTheWrongRowIsDropped) {
+  const gpu::GpuInfo info = emulated_gpu("gfx1201");
+  ::setenv("SCORIA_HOME", (folder_ / "home").c_str(), 1);
+  const Path headers = headers_with_fault(folder_.path(), "common/row_epilogue.h", "epilogue.body(row.number,",
+                                          "epilogue.body(row.number ^ 1,");
+  ::setenv("EMULATED_GPU_HEADERS", headers.c_str(), 1);
+  const Program program = record_main(
+      [] {
+        const Tensor x = input("x", {1, 64, 32}, DType::bf16).to(DType::f32).detach();
+        const Tensor heads = rms_norm(linear(x, input("w", {32, 32}, DType::bf16)).unflatten(-1, {2, 16}));
+        const Tensor k = input("k", {1, 64, 2, 16}).detach();
+        output("d_k", grad(square(attention(heads, rms_norm(k), heads)).sum(), k));
+      },
+      DType::bf16);
+  const std::unique_ptr<Device> device = gpu::make_device(info, {});
+  const Session session(compile(program, device->target()), *device);
+  for (const char* operation : {"matmul nt", "attention_backward"})
+    EXPECT_THAT(session.facts().problems, Contains(AllOf(HasSubstr(operation), HasSubstr("of its results are wrong"))));
+  expect_compiled_as_interpreted(program, *device, device->target(), 3e-2);
 }
 
 TEST_F(Faults, ALibraryThatDoesNotRepeatItselfIsDropped) {

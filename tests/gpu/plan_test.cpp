@@ -38,8 +38,8 @@ TEST(FullSize, Depth6OnARadeon) {
   const Json result = plan("gfx1201", arguments);
   expect_lean(result, 6, 3000);
   expect_no_matmul_is_repeated(result, arguments);
-  EXPECT_GT(result["roofline_estimate"]["tokens_per_second"], 980000);
-  EXPECT_LT(result["bytes_moved"], 320e9);
+  EXPECT_GT(result["roofline_estimate"]["tokens_per_second"], 1100000);
+  EXPECT_LT(result["bytes_moved"], 280e9);
 }
 
 TEST(FullSize, ALlamaOnARadeon) {
@@ -48,7 +48,7 @@ TEST(FullSize, ALlamaOnARadeon) {
                                        "16", "--total-batch-size", "524288", "--set", "dim=768", "heads=6",
                                        "kv_heads=2", "head_dim=128", "hidden_dim=2048"});
   expect_lean(result, 6, 4600);
-  EXPECT_LT(result["bytes_moved"], 560e9);
+  EXPECT_LT(result["bytes_moved"], 545e9);
 }
 
 TEST(FullSize, Depth8OnAnInstinct) {
@@ -56,7 +56,7 @@ TEST(FullSize, Depth8OnAnInstinct) {
   const Arguments arguments{"--set", "depth=8", "--batch-size", "128", "--seq-len", "2048"};
   const Json result = plan("gfx942", arguments);
   expect_lean(result, 8, 28000);
-  EXPECT_LT(result["bytes_moved"], 515e9);
+  EXPECT_LT(result["bytes_moved"], 480e9);
   expect_no_matmul_is_repeated(result, arguments);
 }
 

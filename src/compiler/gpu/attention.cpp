@@ -56,10 +56,11 @@ std::string attention_text(const AttentionOp& op) {
   return fmt::format(
       "{}, Attention{{.batch = {}, .queries = {}, .keys = {}, .heads = {}, .key_heads = {}, .nearest = {}, "
       ".farthest = {}, .negates = {}, .is_backward = {}, .has_d_log_sum = {}, .has_documents = {}, .q = {}, .k = {}, "
-      ".v = {}, .d_out = {}}}",
+      ".v = {}, .d_out = {}, .epilogue_operands = {}}}",
       stored_type(op.dtype), op.batch, op.queries, op.keys, op.heads, op.key_heads, nearest_distance(op),
       farthest_distance(op), op.scale < 0, op.backward, op.has_d_log_sum, op.has_documents, heads(op.q, op.head_size),
-      heads(op.k, op.head_size), heads(op.v, op.value_size), heads(op.d_out, op.value_size));
+      heads(op.k, op.head_size), heads(op.v, op.value_size), heads(op.d_out, op.value_size),
+      operands_of(op.row_epilogues));
 }
 
 std::string tile_name(const AttentionTile& tile) {
@@ -99,8 +100,10 @@ class AttentionCandidates {
     const std::string body =
         fmt::format("  plain_attention{}<{}>(call);\n", op_.backward ? "_backward" : "", attention_text(op_));
     return {.name = std::string(kPlainCandidate),
-            .stages = {{"", make_kernel("plain_attention.h", body, groups, gpu_.wave, entries_of(launch_)),
-                        launch_.flops, launch_.bytes_moved}},
+            .stages = with_row_epilogues_apart(
+                {{"", make_kernel("plain_attention.h", body, groups, gpu_.wave, entries_of(launch_)), launch_.flops,
+                  launch_.bytes_moved}},
+                launch_),
             .is_worth_timing = false};
   }
 
@@ -111,6 +114,22 @@ class AttentionCandidates {
     int64_t query_channels = 0, key_channels = 0;  // Read or written, for each head at each position.
     int64_t other_bytes = 0;                       // Of one instance.
   };
+
+  // Of some gradients, which are counted from d_q.
+  struct Epilogues {
+    std::string arguments;
+    int64_t added_bytes = 0;
+  };
+
+  Epilogues epilogues_of(std::initializer_list<int> gradients) const {
+    Epilogues all;
+    for (const int gradient : gradients) {
+      const auto found = std::ranges::find(op_.row_epilogues, kFirstGradientOperand + gradient, &RowEpilogue::result);
+      all.arguments += ", " + (found == op_.row_epilogues.end() ? "NoRowEpilogue{}" : found->text);
+      all.added_bytes += found == op_.row_epilogues.end() ? 0 : added_bytes(*found, launch_);
+    }
+    return all;
+  }
 
   Stage stage(const char* name, const KernelSource& kernel, const Work& work) const {
     // The launch's own figure counts five products.
@@ -136,25 +155,27 @@ class AttentionCandidates {
     const int64_t keys = int64_t{tile.waves} / 2 * tile.columns, both = op_.head_size + op_.value_size;
     const int64_t shared = 2 * tile_bytes(tile, std::max(op_.head_size, op_.value_size)) * tile.stages +
                            keys * tile.rows * size_of(DType::f32) + parked_bytes(tile);
+    const Epilogues epilogues = epilogues_of({1, 2});
     const KernelSource kernel =
         tiled("attention_backward.h", "attention_key_gradients", tile, ceil_div(op_.keys, keys) * op_.key_heads, shared,
-              fmt::format(", {}", stores_scores ? count_score_blocks(op_) : 0));
+              epilogues.arguments, fmt::format(", {}", stores_scores ? count_score_blocks(op_) : 0));
     return stage("keys", kernel,
                  {.product_channels = 2 * both,
                   .query_channels = both,
                   .key_channels = 2 * both,
-                  .other_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0)});
+                  .other_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0) + epilogues.added_bytes});
   }
 
   Stage from_stored(const AttentionTile& tile) const {
     const int64_t shared =
         tile.stages * (tile_bytes(tile, op_.head_size) + element_bytes_ * tile.waves * tile.columns * tile.rows);
     return stage("queries",
-                 tiled("attention_query_gradient.h", "query_gradient_from_stored", tile, query_groups(tile), shared),
+                 tiled("attention_query_gradient.h", "query_gradient_from_stored", tile, query_groups(tile), shared,
+                       epilogues_of({0}).arguments),
                  {.product_channels = op_.head_size,
                   .query_channels = op_.head_size,
                   .key_channels = op_.head_size,
-                  .other_bytes = score_bytes()});
+                  .other_bytes = score_bytes() + epilogues_of({0}).added_bytes});
   }
 
   Stage by_recomputing(const AttentionTile& tile) const {
@@ -162,11 +183,12 @@ class AttentionCandidates {
     const int64_t shared =
         tile.stages * (copies_of_keys * tile_bytes(tile, op_.head_size) + tile_bytes(tile, op_.value_size));
     return stage("queries",
-                 tiled("attention_query_gradient.h", "query_gradient_by_recomputing", tile, query_groups(tile), shared),
+                 tiled("attention_query_gradient.h", "query_gradient_by_recomputing", tile, query_groups(tile), shared,
+                       epilogues_of({0}).arguments),
                  {.product_channels = 2 * op_.head_size + op_.value_size,
                   .query_channels = 2 * op_.head_size + op_.value_size,
                   .key_channels = op_.head_size + op_.value_size,
-                  .other_bytes = offset_bytes()});
+                  .other_bytes = offset_bytes() + epilogues_of({0}).added_bytes});
   }
 
   int64_t offset_bytes() const {
@@ -188,12 +210,12 @@ class AttentionCandidates {
   }
 
   KernelSource tiled(std::string_view header, const char* function, const AttentionTile& tile, int64_t groups_in_row,
-                     int64_t shared_bytes, const std::string& more = "") const {
+                     int64_t shared_bytes, const std::string& epilogues = "", const std::string& more = "") const {
     const std::string body = fmt::format(
         "  {}<{}, AttentionTile{{.waves = {}, .columns = {}, .rows = {}, .slice = {}, .held = {}, .parked = {}, "
-        ".stages = {}, .prefetches = {}, .is_portable = {}, .shared_bytes = {}}}{}>(call);\n",
+        ".stages = {}, .prefetches = {}, .is_portable = {}, .shared_bytes = {}}}{}>(call{});\n",
         function, attention_text(op_), tile.waves, tile.columns, tile.rows, tile.slice, tile.held, tile.parked,
-        tile.stages, tile.prefetches, tile.is_portable, shared_bytes, more);
+        tile.stages, tile.prefetches, tile.is_portable, shared_bytes, more, epilogues);
     KernelSource kernel =
         make_kernel(header, body, groups_in_row * op_.batch, tile.waves * gpu_.wave, entries_of(launch_));
     kernel.waves = tile.waves_in_simd;

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include "compiler/gpu/codegen.h"
 #include "compiler/gpu/library_product.h"
+#include "compiler/gpu/product_tiles.h"
+#include "compiler/gpu/writer.h"
 
 namespace scoria::gpu {
 
@@ -17,6 +20,31 @@ std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& 
         }
       },
       launch.op);
+}
+
+int64_t added_bytes(const RowEpilogue& epilogue, const Launch& launch) {
+  return epilogue.bytes_moved - (epilogue.keeps_result ? 0 : launch.extents[epilogue.result].bytes);
+}
+
+std::vector<Stage> row_epilogue_stages(const Launch& launch) {
+  std::vector<Stage> stages;
+  for (const RowEpilogue& epilogue : row_epilogues_of(launch.op)) {
+    const Extent& result = launch.extents[epilogue.result];
+    const std::string body = fmt::format("  apply_row_epilogue<{}, {}, {}>(call, {}, {});\n", stored_type(result.dtype),
+                                         epilogue.rows, kFlatThreads, epilogue.result, epilogue.text);
+    stages.push_back({"rows",
+                      make_kernel("row_epilogue.h", body, ceil_div(epilogue.rows * epilogue.team, kFlatThreads),
+                                  kFlatThreads, entries_of(launch)),
+                      0, launch.instances * (epilogue.bytes_moved + result.bytes)});
+  }
+  return stages;
+}
+
+std::vector<Stage> with_row_epilogues_apart(std::vector<Stage> stages, const Launch& launch) {
+  for (const RowEpilogue& epilogue : row_epilogues_of(launch.op))
+    stages.back().bytes -= launch.instances * added_bytes(epilogue, launch);
+  std::ranges::move(row_epilogue_stages(launch), std::back_inserter(stages));
+  return stages;
 }
 
 int64_t scratch_bytes(const Launch& launch, const Architecture& gpu) {

@@ -31,6 +31,13 @@ int64_t scratch_bytes(const Launch& launch, const Architecture& gpu);
 // What the best guess for one instance writes of the scores' gradient, and reads again.
 int64_t stored_score_bytes(const AttentionOp& op, const Architecture& gpu);
 
+// The launch's row epilogues as kernels of their own, for after a method that has stored all its results.
+std::vector<Stage> row_epilogue_stages(const Launch& launch);
+// That method, from its stages. The last one's bytes must be counted as if it had taken the epilogues itself.
+std::vector<Stage> with_row_epilogues_apart(std::vector<Stage> stages, const Launch& launch);
+// What taking the epilogue adds to the bytes of the kernel that makes its result, in one instance.
+int64_t added_bytes(const RowEpilogue& epilogue, const Launch& launch);
+
 // For candidates_for.
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);
 std::vector<Candidate> candidates_for(const ConvolutionOp& op, const Launch& launch, const Architecture& gpu);

@@ -46,11 +46,12 @@ int64_t choose_rows(const Group& group, const Storage& storage) {
 class TeamWriter : Writer {
  public:
   TeamWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group,
-             int wave, Hazards& hazards)
+             int wave, Hazards& hazards, int held_result = kNoBuffer)
       : Writer(function, stored, storage, group),
         hazards_(hazards),
-        rows_(choose_rows(group, storage)),
-        team_(choose_team(wave)),
+        held_result_(held_result),
+        rows_(is_epilogue() ? group.rows : choose_rows(group, storage)),
+        team_(std::min<int64_t>(choose_team(wave), is_epilogue() ? wave : kThreads)),
         threads_(std::clamp<int64_t>(power_of_two_from(rows_ * team_), wave, kThreads)),
         row_(Index::variable("r", rows_)) {}
 
@@ -68,7 +69,23 @@ class TeamWriter : Writer {
     return std::move(kernel_);
   }
 
+  std::optional<RowCode> write_epilogue() {
+    line("const Signed r = Signed(own_row);");
+    has_row_ = "has_row";
+    for (const Statement* statement : group_.statements) write_statement(*statement);
+    if (has_barrier_) return std::nullopt;
+    kernel_.source.text = position_types() + body_;
+    return RowCode{std::move(kernel_), static_cast<int>(team_)};
+  }
+
  private:
+  bool is_epilogue() const { return held_result_ != kNoBuffer; }
+
+  std::string address(int buffer, const Index& index) override {
+    if (buffer != held_result_) return Writer::address(buffer, index);
+    return "row + " + (index % (storage_.buffers[buffer].elements / rows_)).text();
+  }
+
   // A thread's part of a row.
   struct Share {
     Index offset;
@@ -77,7 +94,7 @@ class TeamWriter : Writer {
 
   // The table is read at each use. Read at the start, a long one would not fit AMD's scalar registers.
   std::string operand_name(size_t number) const override {
-    return fmt::format("call.operand<{}>({})", operand_type(number), number);
+    return fmt::format("call.operand<{}>({}{})", operand_type(number), is_epilogue() ? "kOperands + " : "", number);
   }
   std::string constant_name(size_t number) const override {
     return fmt::format("call.constant(kConstants + {})", number);
@@ -264,16 +281,19 @@ class TeamWriter : Writer {
 
   void barrier() {
     if (team_ > 1) line("global_barrier();");
+    has_barrier_ |= team_ > 1;
     written_.clear();
     loaded_.clear();
   }
 
   Hazards& hazards_;
+  const int held_result_;
   const int64_t rows_, team_, threads_;
   const Index row_;
   std::string has_row_;
   const Statement* statement_ = nullptr;
   int totals_ = 0;
+  bool has_barrier_ = false;
   // Since the last barrier, by the buffer that owns the memory.
   std::set<int> written_;
   std::map<int, std::set<std::string>> loaded_;
@@ -298,6 +318,16 @@ GeneratedKernel generate_kernel(const Function& function, const std::vector<bool
         return found.after_barrier.contains(statement) && !hazards.after_barrier.contains(statement);
       }));
     }
+  }
+}
+
+std::optional<RowCode> generate_row_code(const Function& function, const std::vector<bool>& stored,
+                                         const Storage& storage, const Group& group, int result, int wave) {
+  for (Hazards hazards;;) {
+    Hazards found = hazards;
+    std::optional<RowCode> code = TeamWriter(function, stored, storage, group, wave, found, result).write_epilogue();
+    if (found.scalar == hazards.scalar) return found.count() == hazards.count() ? code : std::nullopt;
+    hazards = {.scalar = found.scalar};
   }
 }
 

@@ -14,6 +14,19 @@ inline int64_t power_of_two_from(int64_t count) {
 GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, Storage& storage,
                                 const Group& group, int wave);
 
+struct RowCode {
+  GeneratedKernel kernel;  // Its text needs kOperands and kConstants, the places of its first entries in the table.
+  int team;
+};
+// The body of a row epilogue that takes the buffer `result`. None if its threads would need a barrier.
+std::optional<RowCode> generate_row_code(const Function& function, const std::vector<bool>& stored,
+                                         const Storage& storage, const Group& group, int result, int wave);
+
+// Gives a library operation the row epilogues that follow it. Returns those that must be launches of their own.
+std::vector<const Group*> add_row_epilogues(UnplacedLaunch& launch, const Function& function,
+                                            const std::vector<bool>& stored, const Storage& storage,
+                                            std::span<const Group> groups, int wave);
+
 // Gives the group's matmul the statements that follow it.
 void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::vector<bool>& stored,
                   const Storage& storage, const Group& group);

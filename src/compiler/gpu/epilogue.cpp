@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "compiler/gpu/codegen.h"
 #include "compiler/gpu/writer.h"
+#include "compiler/traffic.h"
 
 namespace scoria::gpu {
 namespace {
@@ -76,6 +77,53 @@ void add_epilogue(UnplacedLaunch& matmul, const Function& function, const std::v
   matmul.operands.insert(matmul.operands.end(), kernel->operands.begin(), kernel->operands.end());
   matmul.launch.constants = std::move(kernel->constants);
   matmul.launch.name += " with epilogue";
+}
+
+std::vector<const Group*> add_row_epilogues(UnplacedLaunch& launch, const Function& function,
+                                            const std::vector<bool>& stored, const Storage& storage,
+                                            std::span<const Group> groups, int wave) {
+  auto* matmul = std::get_if<MatmulOp>(&launch.launch.op);
+  auto& epilogues = matmul != nullptr ? matmul->row_epilogues : std::get<AttentionOp>(launch.launch.op).row_epilogues;
+  std::vector<int32_t>& constants = launch.launch.constants;
+  std::vector<const Group*> left;
+  std::vector<size_t> first_operands, first_constants;
+  for (const Group& group : groups) {
+    const int entry = (matmul != nullptr ? kProductOperand : kFirstGradientOperand) + group.finished_result;
+    const int result = launch.operands[entry].buffer;
+    std::optional<RowCode> code = generate_row_code(function, stored, storage, group, result, wave);
+    if (!code) {
+      left.push_back(&group);
+      continue;
+    }
+    const auto& [source, own_operands, own_constants] = code->kernel;
+    epilogues.push_back({.result = entry,
+                         .rows = group.rows,
+                         .length = storage.buffers[result].elements / group.rows,
+                         .team = code->team,
+                         .operands = static_cast<int>(own_operands.size()),
+                         .text = source.text,
+                         .bytes_moved = bytes_moved(function, group, storage, result),
+                         .keeps_result = group.keeps_product});
+    first_operands.push_back(launch.operands.size());
+    first_constants.push_back(constants.size());
+    launch.operands.insert(launch.operands.end(), own_operands.begin(), own_operands.end());
+    constants.insert(constants.end(), own_constants.begin(), own_constants.end());
+    note_writes(launch, group, storage);
+    launch.launch.bytes_moved +=
+        epilogues.back().bytes_moved - (group.keeps_product ? 0 : storage.buffers[result].bytes());
+  }
+  for (size_t i = 0; i < epilogues.size(); ++i) {
+    RowEpilogue& epilogue = epilogues[i];
+    epilogue.text = fmt::format(
+        "row_epilogue<RowShape{{.length = {}, .team = {}}}>(call.constant({}), "
+        "[&](long own_row, int t, bool has_row, auto* row) INLINED {{\n"
+        "  constexpr int kOperands = {}, kConstants = {};\n{}  }})",
+        epilogue.length, epilogue.team, launch.operands.size() + constants.size(), first_operands[i],
+        launch.operands.size() + first_constants[i], epilogue.text);
+    constants.push_back(epilogue.keeps_result ? 1 : 0);
+  }
+  if (!epilogues.empty()) launch.launch.name += " with row epilogue";
+  return left;
 }
 
 }  // namespace scoria::gpu

@@ -48,20 +48,26 @@ std::vector<ProductTile> tiles_for(const MatmulOp& op, const Architecture& gpu) 
     // Each candidate costs NVIDIA's driver a compilation, so only a large and a small one stand behind the others.
     if (!are_far_ahead || tile.m == 128 || tile.m == 32) tiles.push_back(tile);
   }
+  for (ProductTile tile : wide_tiles(op, sources_of(op), gpu)) {
+    tile.owns_rows = true;
+    if (tile.stages >= 2 + (tile.loop == MainLoop::multistage ? 1 : 0)) tiles.push_back(tile);
+  }
   return tiles;
+}
+
+std::string as_function(const std::string& epilogue) {
+  return fmt::format("[&](long row, int column, auto product) INLINED {{\n{}  }}", epilogue);
 }
 
 KernelSource call_with_epilogue(const std::string& function, const std::string& epilogue, const Launch& launch,
                                 int64_t groups, int threads, const std::string& order = "") {
-  return make_kernel(
-      "matmul.h",
-      fmt::format("  {}(call, [&](long row, int column, auto product) INLINED {{\n{}  }});\n", function, epilogue),
-      groups, threads, entries_of(launch), order);
+  return make_kernel("matmul.h", fmt::format("  {}(call, {});\n", function, epilogue), groups, threads,
+                     entries_of(launch), order);
 }
 
 // A thread for each vector of C.
 KernelSource flat_kernel(const std::string& function, const MatmulOp& op, const Launch& launch) {
-  return call_with_epilogue(function, op.epilogue, launch,
+  return call_with_epilogue(function, as_function(op.epilogue), launch,
                             ceil_div(op.batch * op.m * op.n / vector_of(op), kFlatThreads), kFlatThreads);
 }
 
@@ -71,8 +77,9 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
                    .uses_matrix_unit = op.is_tf32 || has_matrix_unit_for(op.operands, gpu)};
   const std::string shapes = product_text(op, sources_of(op), tile) + ", " + tile_text(choice, launch.instances);
   const std::string function = fmt::format("matmul<{}, {}>", types_text(op), shapes);
+  const std::string epilogue = tile.owns_rows ? op.row_epilogues[0].text : as_function(splits > 1 ? "" : op.epilogue);
   KernelSource kernel =
-      call_with_epilogue(function, splits > 1 ? "" : op.epilogue, launch, tiles_of(op, tile) * splits,
+      call_with_epilogue(function, epilogue, launch, tiles_of(op, tile) * splits,
                          tile.waves_m * tile.waves_n * gpu.wave, fmt::format("TileOrder<{}>::renumbered", shapes));
   kernel.waves = 2;
   kernel.shared_bytes = tile.shared_bytes;
@@ -101,7 +108,9 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
   std::vector<Candidate> candidates;
   for (const TileChoice& choice : choices) {
     candidates.push_back(tiled(op, launch, gpu, choice));
-    candidates.back().is_worth_timing = choice.cost < kHopeless * choices[0].cost;
+    Candidate& added = candidates.back();
+    added.is_worth_timing = choice.cost < kHopeless * choices[0].cost;
+    if (!choice.tile.owns_rows) added.stages = with_row_epilogues_apart(std::move(added.stages), launch);
   }
   // A vendor's product is compared with this one's, since an epilogue such as relu can hide a wrong element.
   MatmulOp storing = op;
@@ -109,7 +118,8 @@ std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, 
   const std::string plain =
       fmt::format("plain_matmul<{}, {}, {}>", types_text(op), product_text(storing), kFlatThreads);
   candidates.push_back({.name = std::string(kPlainCandidate),
-                        .stages = {{"", flat_kernel(plain, op, launch), launch.flops, launch.bytes_moved}},
+                        .stages = with_row_epilogues_apart(
+                            {{"", flat_kernel(plain, op, launch), launch.flops, launch.bytes_moved}}, launch),
                         .is_worth_timing = false});
   return candidates;
 }
@@ -121,6 +131,7 @@ LibraryProduct library_product(const Launch& launch) {
     result.after = {flat_kernel(
         fmt::format("apply_epilogue<{}, {}, {}>", stored_type(op.output), product_text(op), kFlatThreads), op, launch)};
   }
+  for (Stage& stage : row_epilogue_stages(launch)) result.after.push_back(std::move(stage.kernel));
   if (!is_float8(op.operands) || op.batch > 1 || op.k % kLibraryAlignment != 0) return result;
   const Sources sources = sources_of(op);
   for (const int operand : {0, 1}) {

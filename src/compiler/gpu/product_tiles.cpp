@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 
 #include "compiler/gpu/writer.h"
@@ -47,6 +48,14 @@ std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, const Architecture& gp
   return {tile(256, 128, 4, fits_deep_stages ? 128 : 64, 1), tile(128, 128, 2, 64, 2), tile(64, 64, 2, 128, 2)};
 }
 
+ProductTile staggered(ProductTile tile, const MatmulOp& op, const Sources& sources) {
+  const auto is_crowded = [&](const Source& x) {
+    return x.depth == 1 && x.line * size_of(op.operands) % kCrowdedStride == 0;
+  };
+  if (is_crowded(sources.a) || is_crowded(sources.b)) tile.staggers = std::min(kChannels, ceil_div(op.k, tile.k));
+  return tile;
+}
+
 std::vector<ProductTile> cdna_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {
   const int64_t k = 128 / size_of(op.operands);
   // gfx950's instruction for 8-bit floats takes 128 bytes of a line, so a wave has registers for fewer lines.
@@ -54,14 +63,14 @@ std::vector<ProductTile> cdna_tiles(const MatmulOp& op, const Sources& sources, 
                                      ? with_ring({256, 128, k, 4, 2, MainLoop::ping_pong}, 128, 3, 1, gpu)
                                      : with_ring({256, 256, k, 2, 4, MainLoop::ping_pong}, 64, 5, 1, gpu)};
   if (gpu.has_async_copy) tiles.push_back(with_ring({128, 128, k, 2, 2, MainLoop::multistage}, 128, 2, 2, gpu));
-  const auto is_crowded = [&](const Source& x) {
-    return x.depth == 1 && x.line * size_of(op.operands) % kCrowdedStride == 0;
-  };
-  for (ProductTile& tile : tiles) {
-    if (is_crowded(sources.a) || is_crowded(sources.b)) tile.staggers = std::min(kChannels, ceil_div(op.k, k));
-  }
+  for (ProductTile& tile : tiles) tile = staggered(tile, op, sources);
   return tiles;
 }
+
+bool suits_transposing_loads(const Source& x) { return x.is_transposed() && x.vector >= 8; }
+
+// In the units of estimate(), for one compute unit, at the ratio of arithmetic to bandwidth that most cards have.
+double cost_of_byte(const MatmulOp& op) { return op.operands == DType::f32 ? 31.25 : 125; }
 
 }  // namespace
 
@@ -86,10 +95,11 @@ std::vector<ProductTile> native_tiles(const MatmulOp& op, const Sources& sources
   if (op.operands == DType::f32 || !gpu.family.has_matrix_unit) return {};
   const auto [a, b] = sources;
   if (gpu.family.name == "rdna4") {
-    const auto gains = [](const Source& x) { return x.is_transposed() && x.vector >= 8; };
     std::vector<ProductTile> tiles = portable_tiles(op, gpu);
     tiles.pop_back();
-    std::erase_if(tiles, [&](const ProductTile& tile) { return op.k % tile.k != 0 || (!gains(a) && !gains(b)); });
+    std::erase_if(tiles, [&](const ProductTile& tile) {
+      return op.k % tile.k != 0 || (!suits_transposing_loads(a) && !suits_transposing_loads(b));
+    });
     for (ProductTile& tile : tiles) tile.loop = MainLoop::transposing;
     return tiles;
   }
@@ -98,14 +108,45 @@ std::vector<ProductTile> native_tiles(const MatmulOp& op, const Sources& sources
   return gpu.has_async_copy ? nvidia_tiles(op, gpu) : std::vector<ProductTile>();
 }
 
+int64_t tile_width_for(int64_t row_length, int64_t columns) {
+  return std::has_single_bit(static_cast<uint64_t>(row_length)) ? row_length : columns;
+}
+
+int64_t widest_tile(DType operands, DType output, const Architecture& gpu) {
+  if (size_of(operands) != 2 || size_of(output) != 2 || !gpu.family.has_matrix_unit) return 128;
+  if (gpu.has_async_copy) return 512;
+  return gpu.family.name == "rdna4" ? 384 : 256;
+}
+
+// A wave has no more sums than in the other tiles, so the wider ones have fewer rows, or more waves.
+std::vector<ProductTile> wide_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {
+  if (op.row_epilogues.empty()) return {};
+  const int64_t width = tile_width_for(op.row_epilogues[0].length, op.n);
+  if (width <= (gpu.wave == 64 ? 256 : 128)) return {};
+  if (gpu.has_async_copy) {
+    if (std::min(sources.a.vector, sources.b.vector) < 8) return {};
+    if (gpu.is_amd())
+      return {staggered(with_ring({128, 512, 32, 2, 4, MainLoop::multistage}, 64, 3, 1, gpu), op, sources)};
+    const ProductTile tile = width <= 256 ? ProductTile{128, 256, 32, 2, 4, MainLoop::multistage}
+                                          : ProductTile{64, 512, 32, 1, 8, MainLoop::multistage};
+    return {with_ring(tile, 64, 4, 1, gpu)};
+  }
+  ProductTile tile = width <= 256 ? ProductTile{128, 256, 32, 2, 4} : ProductTile{128, 384, 32, 4, 4};
+  if (gpu.family.name == "rdna4" && op.k % tile.k == 0 && suits_transposing_loads(sources.b)) {
+    tile.loop = MainLoop::transposing;
+  } else if (tile.n == 384 && sources.b.is_transposed()) {
+    return {};  // The portable loader transposes only a power of two of lines.
+  }
+  return {tile};
+}
+
 int64_t tiles_of(const MatmulOp& op, const ProductTile& tile) {
   return op.batch * ceil_div(op.m, tile.m) * ceil_div(op.n, tile.n);
 }
 
 double estimate(const MatmulOp& op, const ProductTile& tile, int64_t splits, int instances, const Architecture& gpu) {
   constexpr double kOfOperandElement = 48, kOfResultElement = 96, kOfLaunch = 1 << 22;
-  // Eight bytes of traffic, at the ratio of arithmetic to bandwidth that most cards have.
-  const double of_part_element = op.operands == DType::f32 ? 250 : 1000;
+  const double of_part_element = 2 * size_of(DType::f32) * cost_of_byte(op);
   const int64_t groups = tiles_of(op, tile) * splits * instances,
                 depth = ceil_div(ceil_div(op.k, tile.k), splits) * tile.k;
   const auto area = static_cast<double>(tile.m * tile.n);
@@ -114,11 +155,19 @@ double estimate(const MatmulOp& op, const ProductTile& tile, int64_t splits, int
                           area * (splits > 1 ? of_part_element : kOfResultElement);
   // A compute unit hides its waits only with a second workgroup.
   const double rounds = std::max(1.3, static_cast<double>(ceil_div(groups, gpu.compute_units)));
-  return rounds * of_group + (splits > 1 ? kOfLaunch : 0);
+  const double of_product = rounds * of_group + (splits > 1 ? kOfLaunch : 0);
+  if (op.row_epilogues.empty() || tile.owns_rows) return of_product;
+  const int64_t passes = op.row_epilogues[0].keeps_result ? 1 : 2;
+  const int64_t bytes = passes * instances * op.batch * op.m * op.n * size_of(op.output);
+  return of_product + kOfLaunch + cost_of_byte(op) * static_cast<double>(bytes) / gpu.compute_units;
 }
 
 TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances, const Architecture& gpu) {
-  TileChoice best{tile, 1, estimate(op, tile, 1, instances, gpu)};
+  ProductTile whole = tile;
+  whole.owns_rows = !op.row_epilogues.empty() && (tile.n % op.row_epilogues[0].length == 0 || op.n <= tile.n);
+  TileChoice best{whole, 1, estimate(op, whole, 1, instances, gpu)};
+  // A wide tile has no room to hand out its sums in any other way.
+  if (tile.owns_rows) return best;
   const int64_t steps = ceil_div(op.k, tile.k);
   const int64_t most =
       std::min(op.k / kShortestSplit, 4 * int64_t{gpu.compute_units} / (tiles_of(op, tile) * instances));
@@ -153,9 +202,9 @@ std::string tile_text(const TileChoice& choice, int instances) {
   const ProductTile& tile = choice.tile;
   return fmt::format(
       "ProductTile{{.m = {}, .n = {}, .k = {}, .waves_m = {}, .waves_n = {}, .splits = {}, .instances = {}, "
-      ".loop = MainLoop::{}, .stages = {}, .shared_bytes = {}, .staggers = {}}}",
+      ".loop = MainLoop::{}, .stages = {}, .shared_bytes = {}, .staggers = {}, .owns_rows = {}}}",
       tile.m, tile.n, tile.k, tile.waves_m, tile.waves_n, choice.splits, instances, facts_of(tile).enumerator,
-      tile.stages, tile.shared_bytes, tile.staggers);
+      tile.stages, tile.shared_bytes, tile.staggers, tile.owns_rows);
 }
 
 }  // namespace scoria::gpu

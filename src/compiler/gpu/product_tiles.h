@@ -32,6 +32,7 @@ struct ProductTile {
   int stages = 2;
   int64_t shared_bytes = 0;  // 0 for a loop whose memory is static.
   int64_t staggers = 1;
+  bool owns_rows = false;
 };
 
 struct TileChoice {
@@ -48,9 +49,16 @@ std::vector<ProductTile> portable_tiles(const MatmulOp& op, const Architecture& 
 // Those whose main loop needs this GPU, and operands that lie as these do.
 std::vector<ProductTile> native_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu);
 
+// The columns that a tile needs to own an epilogue's rows, which lie side by side in a product's `columns`.
+int64_t tile_width_for(int64_t row_length, int64_t columns);
+int64_t widest_tile(DType operands, DType output, const Architecture& gpu);
+// For a row epilogue that the other tiles are too narrow for. There may be none.
+std::vector<ProductTile> wide_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu);
+
 int64_t tiles_of(const MatmulOp& op, const ProductTile& tile);
 // In multiply-adds of one compute unit. It only ranks the candidates; the GPU times them.
 double estimate(const MatmulOp& op, const ProductTile& tile, int64_t splits, int instances, const Architecture& gpu);
+// Also chooses whether the tile takes the row epilogue itself, which it cannot with a split.
 TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances, const Architecture& gpu);
 
 // "tile 256x128x64 multistage".

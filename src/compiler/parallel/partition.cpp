@@ -101,9 +101,8 @@ class Partitioner {
                       .sequence_type = program_.precision,
                       .gathers_logits = layout_.gathers_logits});
     function = block_batch(recompute_blocks(function, layout_.recomputation), target);
-    // It copies weights, which sharded storage would have to gather before their turn.
-    if (target.gpu && storage_.group.size == 1) function = arrange_matmuls(function);
-    if (target.gpu) function = recompute(function);
+    // To copy weights, sharded storage would have to gather them before their turn.
+    if (target.gpu) function = recompute(arrange_matmuls(function, /*may_copy_weights=*/storage_.group.size == 1));
     function = run_in_stages(program_, function, layout_.pipeline, stages_, stage_);
     std::vector<Placement> stored = by_storage_;
     std::ranges::replace(stored, kPartial, Placement());

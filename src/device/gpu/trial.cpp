@@ -51,6 +51,18 @@ float tolerance_for(const Launch& launch, DType result) {
   return size_of(result) == 2 ? 0x1p-7F : 1e-4F;
 }
 
+// The same code on the same numbers may still fuse other multiplications, and then round a term otherwise.
+float tolerance_of_row_epilogue(DType result) { return !is_float(result) ? 0 : is_float8(result) ? 0x1p-2F : 0x1p-7F; }
+
+size_t own_operands(const Launch& launch) { return launch.extents.size() - operands_of(row_epilogues_of(launch.op)); }
+
+Launch with_results_kept(Launch launch) {
+  const int64_t each = std::ssize(launch.constants) / launch.instances;
+  for (int i = 1; i <= launch.instances; ++i)
+    std::fill_n(launch.constants.rend() - i * each, row_epilogues_of(launch.op).size(), 1);
+  return launch;
+}
+
 // A smaller product may be all zeros, whatever is done to it.
 bool shows_narrowing(const Launch& launch) {
   const auto& op = std::get<MatmulOp>(launch.op);
@@ -86,16 +98,20 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain)
     return offset;
   };
   const int ids = different_ids(launch_);
-  Launch reference = launch_;
+  const std::span<const RowEpilogue> epilogues = row_epilogues_of(launch_.op);
+  Launch reference = launch_, of_epilogues = launch_;
   for (size_t i = 0; i < launch_.operands.size(); ++i) {
     const Extent& extent = launch_.extents[i % launch_.extents.size()];
     Region region{place(extent), extent.bytes / size_of(extent.dtype), extent.dtype, static_cast<int>(i), ids};
-    reference.operands[i] = launch_.operands[i] = region.offset;
+    of_epilogues.operands[i] = reference.operands[i] = launch_.operands[i] = region.offset;
     if (extent.use == Extent::Use::written) {
       reference.operands[i] = place(extent);
       const auto* matmul = std::get_if<MatmulOp>(&launch_.op);
-      const bool is_optional = matmul != nullptr && !matmul->keeps_product && i % launch_.extents.size() == 2;
-      results_.push_back({region, reference.operands[i], is_optional});
+      const bool is_optional =
+          matmul != nullptr && !matmul->keeps_product && i % launch_.extents.size() == kProductOperand;
+      const bool is_of_row_epilogue = i % launch_.extents.size() >= own_operands(launch_);
+      if (is_of_row_epilogue) of_epilogues.operands[i] = reference.operands[i];
+      results_.push_back({region, reference.operands[i], is_optional, is_of_row_epilogue});
     } else {
       (extent.use == Extent::Use::scratch ? scratches_ : inputs_).push_back(region);
     }
@@ -103,17 +119,24 @@ Trial::Trial(Stream& stream, Launch launch, const Method& plain)
   arena_ = stream_.allocate(bytes);
   probes_.set_bytes(arena_.get(), kPoison, bytes);
   fill_inputs(Filling::exact);
-  for (Result result : results_) {
-    result.region.offset = result.expected;
-    probes_.fill(arena_.get(), result.region);
-  }
+  for (const Result& result : results_) fill_expected(result);
   table_ = stream_.uploaded(table_of(reference));
   bind_method(stream_, reference, plain, arena_.get(), table_.get(), sampling_)();
   stream_.wait();
   table_ = stream_.uploaded(table_of(launch_));
+  checked_table_ = stream_.uploaded(table_of(with_results_kept(launch_)));
+  epilogues_table_ = stream_.uploaded(table_of(of_epilogues));
+  const Method last_stages{.kernels = {plain.kernels.end() - std::ssize(epilogues), plain.kernels.end()}};
+  run_plain_epilogues_ = bind_method(stream_, of_epilogues, last_stages, arena_.get(), epilogues_table_.get());
   flushed_bytes_ = std::min({kFlushedBytesPerUnit * stream_.info().compute_units, kMostFlushedBytes,
                              static_cast<int64_t>(stream_.free_bytes() / 2)});
   flushed_ = stream_.allocate(flushed_bytes_);
+}
+
+void Trial::fill_expected(const Result& result) {
+  Region region = result.region;
+  region.offset = result.expected;
+  probes_.fill(arena_.get(), region);
 }
 
 void Trial::fill_inputs(Filling filling) {
@@ -126,14 +149,14 @@ void Trial::fill_inputs(Filling filling) {
   if (const auto* op = std::get_if<AttentionOp>(&launch_.op); op != nullptr && op->has_documents) upload_documents(*op);
 }
 
-// The bounds are each instance's last two operands.
+// The bounds are the last two of attention's own operands.
 void Trial::upload_documents(const AttentionOp& op) {
   const DocumentBounds bounds = made_up_documents(op);
   const auto upload = [&](size_t operand, const std::vector<int32_t>& bound) {
     stream_.upload(static_cast<char*>(arena_.get()) + launch_.operands[operand], bound.data(),
                    std::ssize(bound) * int64_t{sizeof(int32_t)});
   };
-  for (size_t end = launch_.extents.size(); end <= launch_.operands.size(); end += launch_.extents.size()) {
+  for (size_t end = own_operands(launch_); end <= launch_.operands.size(); end += launch_.extents.size()) {
     upload(end - 2, bounds.first_keys);
     upload(end - 1, bounds.last_queries);
   }
@@ -147,10 +170,12 @@ void Trial::reset() {
 
 Comparison Trial::compare(const Method& method) {
   Comparison all;
-  for (const auto& [region, expected, is_optional] : results_) {
+  for (const auto& [region, expected, is_optional, is_of_row_epilogue] : results_) {
     if (is_optional && method.library == nullptr) continue;
+    const float tolerance =
+        is_of_row_epilogue ? tolerance_of_row_epilogue(region.dtype) : tolerance_for(launch_, region.dtype);
     const Comparison one =
-        probes_.compare(arena_.get(), region, expected, tolerance_for(launch_, region.dtype), sampling_ > 1);
+        probes_.compare(arena_.get(), region, expected, tolerance, sampling_ > 1 && !is_of_row_epilogue);
     all = {all.wrong + one.wrong, all.checksum * 31 + one.checksum};
   }
   return all;
@@ -171,6 +196,12 @@ Comparison Trial::run_on(Filling filling, const Method& method, const std::funct
   fill_inputs(filling);
   reset();
   work();
+  if (filling == Filling::exact) {
+    for (const Result& result : results_) {
+      if (result.is_of_row_epilogue) fill_expected(result);
+    }
+    run_plain_epilogues_();
+  }
   return compare(method);
 }
 
@@ -182,7 +213,7 @@ double Trial::cold_seconds_of(const std::function<void()>& work) {
 }
 
 Verdict Trial::judge(const Method& method) {
-  const std::function<void()> work = bind_method(stream_, launch_, method, arena_.get(), table_.get());
+  const std::function<void()> work = bind_method(stream_, launch_, method, arena_.get(), checked_table_.get());
   if (!work) return {Verdict::Kind::not_applicable};
   const auto dropped = [](std::string reason) { return Verdict{Verdict::Kind::dropped, 0, std::move(reason)}; };
   const Comparison exact = run_on(Filling::exact, method, work);
@@ -196,7 +227,12 @@ Verdict Trial::judge(const Method& method) {
   const Stopwatch clock;
   std::vector<double> timings{cold_seconds_of(work)};
   if (compare(method).checksum != first) return dropped("its results differ between two runs");
-  while (timings.size() < kMostTimings && clock.seconds() < kTimingSeconds) timings.push_back(cold_seconds_of(work));
+  const bool stored_more = !std::ranges::all_of(row_epilogues_of(launch_.op), &RowEpilogue::keeps_result);
+  const std::function<void()> as_in_step =
+      stored_more ? bind_method(stream_, launch_, method, arena_.get(), table_.get()) : work;
+  if (stored_more) timings = {cold_seconds_of(as_in_step)};
+  while (timings.size() < kMostTimings && clock.seconds() < kTimingSeconds)
+    timings.push_back(cold_seconds_of(as_in_step));
   return {Verdict::Kind::passed, median_of(timings)};
 }
 

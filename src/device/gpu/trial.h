@@ -15,6 +15,9 @@ struct DocumentBounds {
 DocumentBounds made_up_documents(const AttentionOp& op);
 
 // One launch on made-up operands of its real sizes, with what the plain method makes of them.
+//
+// A row epilogue may magnify a difference in rounding without bound. So it is checked apart: the method also stores the
+// result that the epilogue takes, and the plain method's epilogue runs on that.
 class Trial {
  public:
   Trial(Stream& stream, Launch launch, const Method& plain);
@@ -28,8 +31,10 @@ class Trial {
     Region region;
     int64_t expected;  // Where the plain method's lies.
     bool is_optional;  // A product that only the epilogue reads, which our own kernels need not store.
+    bool is_of_row_epilogue;
   };
 
+  void fill_expected(const Result& result);
   void upload_documents(const AttentionOp& op);
   void fill_inputs(Filling filling);
   void reset();
@@ -48,6 +53,8 @@ class Trial {
   std::vector<int64_t> guards_;
   int64_t flushed_bytes_ = 0;
   Owned arena_, table_, flushed_;
+  Owned checked_table_, epilogues_table_;  // With the epilogues' results stored; and for the plain epilogues on those.
+  std::function<void()> run_plain_epilogues_;
 };
 
 }  // namespace scoria::gpu

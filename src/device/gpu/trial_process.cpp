@@ -14,15 +14,17 @@
 
 namespace scoria {
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowEpilogue, result, rows, length, team, operands, text, bytes_moved, keeps_result)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixLayout, batch, row, column, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatmulOp, batch, m, n, k, operands, a, b, output, accumulate, symmetric, epilogue,
-                                   keeps_product, right_float8, is_tf32)
+                                   keeps_product, right_float8, is_tf32, row_epilogues)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Window, extent, taps, stride, padding)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionShape, role, batch, channels, outputs, groups, down, across)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionOp, shape, operands, output, accumulate, alignment, is_tf32)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, value_size,
-                                   causal, window, scale, dtype, q, k, v, d_out, has_documents, has_d_log_sum)
+                                   causal, window, scale, dtype, q, k, v, d_out, has_documents, has_d_log_sum,
+                                   row_epilogues)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment, is_max, rows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FirstOccurrenceOp, count)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)
