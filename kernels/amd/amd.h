@@ -92,6 +92,13 @@ INLINE void await_load([[maybe_unused]] auto x) {
   asm volatile("" : : "v"(x));
 #endif
 }
+// The same number, which the compiler takes for a new one. So it cannot hoist what is made of it out of a loop.
+INLINE unsigned anew(unsigned x) {
+#ifdef __HIP__
+  asm volatile("" : "+v"(x));
+#endif
+  return x;
+}
 // The compiler moves no instruction across this.
 INLINE void keep_order() { __builtin_amdgcn_sched_barrier(0); }
 // Only keeps the waves in step: it waits for no access to memory.

@@ -127,7 +127,8 @@ struct Loader {
     if (!has_work()) return;
     const unsigned own_line = line_of(thread_index()), own_depth = depth_of(thread_index());
     const long far = (own_line * S.line + own_depth * S.depth) * sizeof(T);
-    const unsigned near = static_cast<unsigned>(far);
+    // Hoisted, the many runs of an 8-bit patch would each keep an address of 64 bits, for which there is no room.
+    const unsigned near = kTransposes && sizeof(T) == 1 ? anew(static_cast<unsigned>(far)) : static_cast<unsigned>(far);
     UNROLL
     for (int round = 0; round < kRounds; ++round) {
       UNROLL

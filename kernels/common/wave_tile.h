@@ -82,22 +82,28 @@ struct WaveTile {
   // row of waves. Calls take(a function from the slab's line to the tile's row) for each part.
   template <class Out, int Lines, int Stride, class Take>
   INLINE void hand_out_rows(Out (&slab)[Lines][Stride], Take take) {
-    constexpr int kRun = Lines / Shape.waves_m;
+    constexpr int kRun = Lines / Shape.waves_m, kRuns = kFragmentsN * M::kColumnLines * M::kRows / M::kRowRun;
     const unsigned lane = lane_index(), own_line = wave_m / kWaveM * kRun + M::column_line(lane);
+    // All are rounded at once, which leaves the epilogue half of their registers.
+    Stored<Out, M::kRowRun, M::kRowRun> runs[kFragmentsM][kRuns];
+    const auto for_each_run = [&](int first, int end, auto visit) INLINED {
+      UNROLL
+      for (int n = first / 16 * kRuns; n < end / 16 * kRuns; ++n) {
+        const int i = n / kRuns, e = n % kRuns * M::kRowRun;
+        visit(runs[i][n % kRuns], i, e / M::kRows / M::kColumnLines, e / M::kRows % M::kColumnLines, e % M::kRows);
+      }
+    };
+    for_each_run(0, kWaveM, [&](auto& run, int i, int j, int line, int r) INLINED {
+      store_rounded(run.elements, part<M::kRowRun>(sums[i][j][line], r) * kCorrection<A>);
+      if constexpr (sizeof(run) % 4 == 0) await_load(read<unsigned, sizeof(run) / 4>(&run));
+    });
     UNROLL
     for (int first = 0; first < kWaveM; first += kRun) {
       if (first > 0) barrier();
-      UNROLL
-      for (int fragment = 0; fragment < kRun / 16 * kFragmentsN; ++fragment) {
-        const int i = fragment / kFragmentsN, j = fragment % kFragmentsN;
-        UNROLL
-        for (int e = 0; e < M::kColumnLines * M::kRows; e += M::kRowRun) {
-          const int line = e / M::kRows, r = e % M::kRows;
-          store_rounded(
-              &slab[own_line + 16 * i + line * 16 / M::kColumnLines][wave_n + 16 * j + M::row(M::group(lane), r)],
-              part<M::kRowRun>(sums[first / 16 + i][j][line], r) * kCorrection<A>);
-        }
-      }
+      for_each_run(first, first + kRun, [&]<class Run>(Run& run, int i, int j, int line, int r) INLINED {
+        Out* place = slab[own_line + 16 * i - first + line * 16 / M::kColumnLines] + wave_n + 16 * j;
+        *reinterpret_cast<Run*>(place + M::row(M::group(lane), r)) = run;
+      });
       barrier();
       take([&](unsigned line) INLINED { return line / kRun * kWaveM + first + line % kRun; });
     }

@@ -52,6 +52,7 @@ INLINE void wave_barrier() { __nvvm_bar_warp_sync(kAllLanes); }
 // ptxas makes its own schedule.
 INLINE void keep_order() {}
 INLINE void await_load(auto) {}
+INLINE unsigned anew(unsigned x) { return x; }
 template <bool IsUrgent>
 INLINE void set_urgent() {}
 

@@ -148,6 +148,9 @@ AttentionTiles best_attention_tiles(const AttentionOp& op, const Architecture& g
   for (AttentionTile* tile : {&tiles.forward, &tiles.from_stored, &tiles.by_recomputing}) adapt(*tile, op.head_size);
   if (tiles.other_forward) adapt(*tiles.other_forward, op.head_size);
   adapt(tiles.key_gradients, larger_size(op));
+  // Left alone, a row epilogue takes the two registers that keep a second workgroup out.
+  if (gpu.family.name == "rdna4" && tiles.key_gradients.waves == 16 && larger_size(op) <= 128)
+    tiles.key_gradients.waves_in_simd = 8;
   return tiles;
 }
 

@@ -81,7 +81,8 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
   KernelSource kernel =
       call_with_epilogue(function, epilogue, launch, tiles_of(op, tile) * splits,
                          tile.waves_m * tile.waves_n * gpu.wave, fmt::format("TileOrder<{}>::renumbered", shapes));
-  kernel.waves = 2;
+  // Two workgroups of 16 waves share four SIMDs, so that one multiplies while the other is in its epilogue.
+  kernel.waves = tile.waves_m * tile.waves_n == 16 ? 8 : 2;
   kernel.shared_bytes = tile.shared_bytes;
   if (splits == 1) {
     result.stages = {{"", std::move(kernel), launch.flops, launch.bytes_moved}};
