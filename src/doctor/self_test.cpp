@@ -19,8 +19,7 @@ struct TrainingCheck {
   const char* name;
   DType precision;
   double tolerance;
-  // The optimizer turns the rounding of a gradient near zero into a whole step, so gradients drift more than losses.
-  double gradient_tolerance;
+  double gradient_tolerance;  // Also of an update.
 };
 constexpr TrainingCheck kTrainings[] = {{"training-fp32", DType::f32, 1e-5, 5e-4},
                                         {"training-bf16", DType::bf16, 1e-3, 5e-2}};
@@ -69,7 +68,7 @@ void check_training(const std::string& device_name, const TrainingCheck& check) 
   tell_methods(session);
   tell_errors("error", errors.losses, check.tolerance);
   tell_parent("gradient_tolerance", check.gradient_tolerance);
-  tell_errors("gradient_error", {{"the last step's gradient", errors.gradients}}, check.gradient_tolerance);
+  tell_errors("gradient_error", errors.changes, check.gradient_tolerance);
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "train/language_model.h"
 #include "train/recipe.h"
 
@@ -9,45 +11,22 @@ namespace scoria {
 namespace {
 
 constexpr int64_t kTinyRows = 2, kTinyContext = 32, kSteps = 3;
-constexpr const char* kGradients = "the last gradients";
 
-// `run(function, inputs)` gives a function's outputs, and `state(name)` a piece of state.
-template <class Run, class State>
-NamedValues train_with(const std::vector<std::string>& gradient_names, Run run, State state) {
-  NamedValues results, text;
-  for (const char* function : {"init", "init_state"}) run(function, {{"seed", {1}}});
-  for (int step = 0; step < kSteps; ++step) {
-    text.clear();
-    // Each token follows from the one before, so the loss falls at once.
-    for (int64_t i = 0, token = step; i < kTinyRows * kTinyContext; ++i) {
-      text["tokens"].push_back(static_cast<double>(token));
-      token = (5 * token + 3) % (kTinyVocab - 16);
-      text["targets"].push_back(static_cast<double>(token));
-    }
-    const NamedValues clock{{"seed", {1}}, {"step", {static_cast<double>(step)}}, {"progress", {0.25 * step}}};
-    NamedValues inputs = text;
-    inputs.insert(clock.begin(), clock.end());
-    results[fmt::format("the loss of step {}", step)] = run("micro_step", inputs).at("loss");
-    Values& gradients = results[kGradients] = {};
-    for (const std::string& name : gradient_names) std::ranges::copy(state(name), std::back_inserter(gradients));
-    run("update", clock);
+NamedValues text_of(int step) {
+  NamedValues text;
+  // Each token follows from the one before, so the loss falls at once.
+  for (int64_t i = 0, token = step; i < kTinyRows * kTinyContext; ++i) {
+    text["tokens"].push_back(static_cast<double>(token));
+    token = (5 * token + 3) % (kTinyVocab - 16);
+    text["targets"].push_back(static_cast<double>(token));
   }
-  double total = 0;
-  for (const NamedValues outputs = run("evaluate", text); const double loss : outputs.at("losses")) total += loss;
-  results["the evaluated loss"] = {total};
-  return results;
+  return text;
 }
 
 }  // namespace
 
 Program record_tiny_gpt(DType precision) {
-  // The first gradients of the residual weights are pure rounding, whose sign Adam would turn into a whole step.
-  RunSettings settings{.hypers = {{"depth", "2"},
-                                  {"aspect_ratio", "32"},
-                                  {"head_dim", "32"},
-                                  {"kv_heads", "1"},
-                                  {"embedding_lr", "0.05"},
-                                  {"scalar_lr", "1e-7"}},
+  RunSettings settings{.hypers = {{"depth", "2"}, {"aspect_ratio", "32"}, {"head_dim", "32"}, {"kv_heads", "1"}},
                        .precision = precision == DType::bf16 ? "bf16" : "fp32",
                        .vocab = kTinyVocab,
                        .seq_len = kTinyContext,
@@ -58,23 +37,59 @@ Program record_tiny_gpt(DType precision) {
 
 TinyTraining::TinyTraining(const Program& program) {
   for (const StateInfo& state : program.state) {
-    if (state.name.starts_with(kGradientPrefix)) gradient_names_.push_back(state.name);
+    kinds_[state.name] = state.kind == StateKind::parameter ? "weights"
+                         : state.kind == StateKind::saved   ? "optimizer's state"
+                                                            : "gradients";
   }
   Interpreter interpreter(program);
-  expected_ = train_with(
-      gradient_names_,
-      [&](const std::string& function, const NamedValues& inputs) { return interpreter.run(function, inputs); },
-      [&](const std::string& name) { return interpreter.state(name); });
+  const auto snapshot = [&] {
+    NamedValues all;
+    for (const StateInfo& state : program.state) all[state.name] = interpreter.state(state.name);
+    return all;
+  };
+  const auto run = [&](const char* function, int step, const NamedValues& inputs) {
+    Call& call = calls_.emplace_back(Call{.function = function, .step = step, .inputs = inputs, .before = snapshot()});
+    call.outputs = interpreter.run(function, inputs);
+    call.after = snapshot();
+  };
+  for (const char* function : {"init", "init_state"}) run(function, 0, {{"seed", {1}}});
+  for (int step = 0; step < kSteps; ++step) {
+    const NamedValues clock{{"seed", {1}}, {"step", {static_cast<double>(step)}}, {"progress", {0.25 * step}}};
+    NamedValues inputs = text_of(step);
+    inputs.insert(clock.begin(), clock.end());
+    run("micro_step", step, inputs);
+    run("update", step, clock);
+  }
+  run("evaluate", kSteps, text_of(kSteps - 1));
 }
 
 TinyTraining::Errors TinyTraining::errors_of(Session& session) const {
-  const NamedValues actual = train_with(
-      gradient_names_,
-      [&](const std::string& function, const NamedValues& inputs) { return run_function(session, function, inputs); },
-      [&](const std::string& name) { return read_values(session, session.plan().state.at(name)); });
   Errors errors;
-  for (const auto& [name, values] : actual)
-    (name == kGradients ? errors.gradients : errors.losses[name]) = relative_error(values, expected_.at(name));
+  for (const Call& call : calls_) {
+    NamedValues written;  // As the device holds them.
+    for (const auto& [name, slot] : session.plan().state) {
+      write_values(session, slot, call.before.at(name));
+      written[name] = read_values(session, slot);
+    }
+    const NamedValues outputs = run_function(session, call.function, call.inputs);
+    for (const auto& [name, values] : outputs) {
+      if (!name.starts_with("loss")) continue;
+      const auto total = [](const Values& terms) { return Values{std::reduce(terms.begin(), terms.end())}; };
+      errors.losses[fmt::format("the loss of step {}", call.step)] =
+          relative_error(total(values), total(call.outputs.at(name)));
+    }
+    // By kind, so that large moments hide no wrong weight.
+    std::map<std::string_view, std::pair<Values, Values>> changes;
+    for (const auto& [name, slot] : session.plan().state) {
+      auto& [own, expected] = changes[kinds_.at(name)];
+      std::ranges::transform(read_values(session, slot), written[name], std::back_inserter(own), std::minus());
+      std::ranges::transform(call.after.at(name), call.before.at(name), std::back_inserter(expected), std::minus());
+    }
+    for (const auto& [kind, both] : changes) {
+      errors.changes[fmt::format("what {} of step {} adds to the {}", call.function, call.step, kind)] =
+          relative_error(both.first, both.second);
+    }
+  }
   return errors;
 }
 

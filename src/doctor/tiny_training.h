@@ -10,20 +10,29 @@ constexpr int64_t kTinyVocab = 64;
 Program record_tiny_gpt(DType precision);
 
 // Three steps on made-up text, by the fp64 interpreter.
+//
+// An optimizer turns the rounding of a gradient near zero into a whole step, so a sound device that trained on its own
+// would drift away by chance. Each of its calls therefore starts from the interpreter's state.
 class TinyTraining {
  public:
   explicit TinyTraining(const Program& program);
 
   struct Errors {
     std::map<std::string, double> losses;
-    double gradients = 0;  // Of the last step.
+    std::map<std::string, double> changes;  // Of the gradients, the weights and the optimizer's state, by each call.
   };
-  // Trains the same on a session of the training functions.
+  // Makes the same calls on a session of the training functions.
   Errors errors_of(Session& session) const;
 
  private:
-  std::vector<std::string> gradient_names_;
-  NamedValues expected_;
+  struct Call {
+    std::string function;
+    int step;
+    NamedValues inputs, outputs, before, after;
+  };
+
+  std::vector<Call> calls_;
+  std::map<std::string, std::string_view> kinds_;  // Of each piece of state.
 };
 
 }  // namespace scoria
