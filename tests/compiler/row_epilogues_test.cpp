@@ -113,6 +113,43 @@ TEST(RowEpilogues, NoGradientOfAttentionIsWrittenBeforeItsRotation) {
   }
 }
 
+class WideTiles : public testing::TestWithParam<std::tuple<std::string, int64_t, std::string>> {};
+
+// The checks of first use compare every method with the plain one.
+TEST_P(WideTiles, MatchInBothOrdersOfTheWeight) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  const auto& [target, width, tile] = GetParam();
+  const Program program = record_main(
+      [&] {
+        const Tensor x = stored("x", {256, 320});
+        output("forward", layer_norm(linear(x, stored("w", {width, 320}))));
+        output("backward", rms_norm(matmul(x, stored("u", {320, width}))));
+      },
+      DType::bf16);
+  const auto device = gpu::make_device(emulated_gpu(target), {.times_every_method = true, .is_strict = true});
+  const Plan plan = compile(program, device->target());
+  for (const Launch& launch : plan.functions.at("main").launches) {
+    const auto is_wide = [&](const gpu::Candidate& one) {
+      return one.name.starts_with(tile) && one.stages.size() == 1;
+    };
+    EXPECT_TRUE(std::ranges::any_of(gpu::candidates_for(launch, *device->target().gpu), is_wide)) << launch.name;
+  }
+  expect_compiled_as_interpreted(program, *device, device->target(), 1e-2);
+}
+
+INSTANTIATE_TEST_SUITE_P(Emulated, WideTiles,
+                         testing::ValuesIn(std::vector<WideTiles::ParamType>{{"gfx1201", 384, "tile 128x384"},
+                                                                             {"gfx1201", 256, "tile 128x256"},
+                                                                             {"gfx1100", 192, "tile 128x256"},
+                                                                             {"gfx1250", 256, "tile 128x256"},
+                                                                             {"gfx942", 256, "tile 256x256"},
+                                                                             {"gfx950", 512, "tile 128x512"},
+                                                                             {"sm_90", 512, "tile 64x512x64"},
+                                                                             {"sm_90", 256, "tile 128x256x64"}}),
+                         [](const auto& test) {
+                           return fmt::format("{}_{}", std::get<0>(test.param), std::get<1>(test.param));
+                         });
+
 // In place, the update would change rows of x that other workgroups have yet to multiply.
 TEST(RowEpilogues, KeepWhatOthersReadAndLeaveTheOperandsAlone) {
   const Program program = record_main([] {

@@ -50,7 +50,8 @@ std::vector<ProductTile> tiles_for(const MatmulOp& op, const Architecture& gpu) 
   }
   for (ProductTile tile : wide_tiles(op, sources_of(op), gpu)) {
     tile.owns_rows = true;
-    if (tile.stages >= 2 + (tile.loop == MainLoop::multistage ? 1 : 0)) tiles.push_back(tile);
+    // A ring of two stages, as in a consumer card's memory, would leave no copy on its way.
+    if (tile.loop != MainLoop::multistage || tile.stages > 2) tiles.push_back(tile);
   }
   return tiles;
 }

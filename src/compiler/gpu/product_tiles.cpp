@@ -34,6 +34,11 @@ ProductTile with_ring(ProductTile tile, int64_t stage_bytes, int most_stages, in
   return tile;
 }
 
+// A deep stage has twice the copies, and leaves no registers for checking them against ragged edges.
+bool fits_deep_stages(const MatmulOp& op, int64_t m, int64_t n, const Architecture& gpu) {
+  return op.m % m == 0 && op.n % n == 0 && op.k % 64 == 0 && 3 * (m + n) * 128 <= gpu.shared_bytes;
+}
+
 // Written out round its ring, a loop of more stages than these would outgrow the instruction cache.
 std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, const Architecture& gpu) {
   const auto tile = [&](int64_t m, int64_t n, int waves_m, int64_t bytes, int groups) {
@@ -42,10 +47,8 @@ std::vector<ProductTile> nvidia_tiles(const MatmulOp& op, const Architecture& gp
   };
   // 8-bit floats take more registers: for a second level of sums or for widening, and to be transposed.
   if (is_float8(op.operands)) return {tile(128, 128, 4, 64, 1), tile(64, 64, 2, 128, 2)};
-  // A deep stage has twice the copies, and leaves no registers for checking them against ragged edges.
-  const bool fits_deep_stages =
-      op.m % 256 == 0 && op.n % 128 == 0 && op.k % 64 == 0 && 3 * (256 + 128) * 128 <= gpu.shared_bytes;
-  return {tile(256, 128, 4, fits_deep_stages ? 128 : 64, 1), tile(128, 128, 2, 64, 2), tile(64, 64, 2, 128, 2)};
+  return {tile(256, 128, 4, fits_deep_stages(op, 256, 128, gpu) ? 128 : 64, 1), tile(128, 128, 2, 64, 2),
+          tile(64, 64, 2, 128, 2)};
 }
 
 ProductTile staggered(ProductTile tile, const MatmulOp& op, const Sources& sources) {
@@ -127,9 +130,11 @@ std::vector<ProductTile> wide_tiles(const MatmulOp& op, const Sources& sources, 
     if (std::min(sources.a.vector, sources.b.vector) < 8) return {};
     if (gpu.is_amd())
       return {staggered(with_ring({128, 512, 32, 2, 4, MainLoop::multistage}, 64, 3, 1, gpu), op, sources)};
-    const ProductTile tile = width <= 256 ? ProductTile{128, 256, 32, 2, 4, MainLoop::multistage}
-                                          : ProductTile{64, 512, 32, 1, 8, MainLoop::multistage};
-    return {with_ring(tile, 64, 4, 1, gpu)};
+    ProductTile tile = width <= 256 ? ProductTile{128, 256, 32, 2, 4, MainLoop::multistage}
+                                    : ProductTile{64, 512, 32, 1, 8, MainLoop::multistage};
+    if (!fits_deep_stages(op, tile.m, tile.n, gpu)) return {with_ring(tile, 64, 4, 1, gpu)};
+    tile.k = 64;
+    return {with_ring(tile, 128, 3, 1, gpu)};
   }
   ProductTile tile = width <= 256 ? ProductTile{128, 256, 32, 2, 4} : ProductTile{128, 384, 32, 4, 4};
   if (gpu.family.name == "rdna4" && op.k % tile.k == 0 && suits_transposing_loads(sources.b)) {
