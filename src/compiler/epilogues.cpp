@@ -161,7 +161,8 @@ int64_t EpilogueFinder::row_length(const Statement& operation, int result, const
   if (std::ranges::any_of(open.group.statements, is_much_larger)) return 0;
   if (node.op == Op::attention_backward) {
     const int64_t head = function_.nodes[node.inputs[result]].shape.back();
-    return head % shortest == 0 ? head : 0;
+    // On plain multiply-adds, a wider head's sums leave no registers.
+    return head % shortest == 0 && (head <= 128 || gpu_.family.has_matrix_unit) ? head : 0;
   }
   const Node& right = function_.nodes[node.inputs[1]];
   const int64_t columns = product(right.shape, node.ints[0] + node.ints[1], right.rank());
