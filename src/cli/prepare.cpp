@@ -63,11 +63,11 @@ class Prepare final : public ReportingCommand {
       require_replaceable(file, "corpus");
     options_.inputs = inputs();
     const Corpus corpus = prepare_corpus(options_);
-    const Split &train = corpus.train(), &validation = corpus.validation();
-    const auto counts = [](const Split& split) {
+    const CorpusSplit &train = corpus.train(), &validation = corpus.validation();
+    const auto counts = [](const CorpusSplit& split) {
       return Json{{"documents", split.documents()}, {"bytes", split.bytes()}, {"tokens", split.tokens()}};
     };
-    const auto words = [](const Split& split) {
+    const auto words = [](const CorpusSplit& split) {
       return fmt::format("{} documents, {}, {} tokens", with_commas(split.documents()), format_bytes(split.bytes()),
                          with_commas(split.tokens()));
     };

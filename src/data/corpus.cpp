@@ -104,11 +104,11 @@ void CorpusWriter::commit() {
   file_.commit();
 }
 
-size_t Split::chunk_of(int64_t document) const {
+size_t CorpusSplit::chunk_of(int64_t document) const {
   return std::ranges::upper_bound(first_documents_, document) - first_documents_.begin() - 1;
 }
 
-const char* Split::chunk_data(size_t chunk) const {
+const char* CorpusSplit::chunk_data(size_t chunk) const {
   const ChunkEntry& entry = chunks_[chunk];
   const std::string_view data =
       file_->bytes().substr(entry.offset, entry.documents * sizeof(uint32_t) + entry.tokens * token_bytes_);
@@ -119,18 +119,18 @@ const char* Split::chunk_data(size_t chunk) const {
   return data.begin();
 }
 
-std::pair<uint32_t, uint32_t> Split::bounds(int64_t document) const {
+std::pair<uint32_t, uint32_t> CorpusSplit::bounds(int64_t document) const {
   const size_t chunk = chunk_of(document), index = document - first_documents_[chunk];
   const char* ends = chunk_data(chunk);
   return {index == 0 ? 0 : read_at<uint32_t>(ends, index - 1), read_at<uint32_t>(ends, index)};
 }
 
-int64_t Split::document_length(int64_t document) const {
+int64_t CorpusSplit::document_length(int64_t document) const {
   const auto [begin, end] = bounds(document);
   return end - begin;
 }
 
-void Split::read(int64_t document, std::span<int32_t> ids, int64_t first) const {
+void CorpusSplit::read(int64_t document, std::span<int32_t> ids, int64_t first) const {
   const size_t chunk = chunk_of(document);
   const char* data =
       chunk_data(chunk) + chunks_[chunk].documents * sizeof(uint32_t) + (bounds(document).first + first) * token_bytes_;
@@ -162,13 +162,13 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
     if (entry.role >= splits_.size() || entry.offset > bytes.size() || size > bytes.size() - entry.offset ||
         entry.text_bytes < 0 || entry.text_bytes > INT64_MAX - splits_.at(entry.role).bytes_)
       refuse_as_damaged(path);
-    Split& split = splits_.at(entry.role);
+    CorpusSplit& split = splits_.at(entry.role);
     split.chunks_.push_back(entry);
     split.first_documents_.push_back(split.documents() + entry.documents);
     split.first_tokens_.push_back(split.tokens() + entry.tokens);
     split.bytes_ += entry.text_bytes;
   }
-  for (Split& split : splits_) {
+  for (CorpusSplit& split : splits_) {
     split.path_ = path;
     split.file_ = file;
     split.token_bytes_ = header.token_bytes;

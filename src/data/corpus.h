@@ -46,7 +46,7 @@ class CorpusWriter {
 };
 
 // The training or the validation documents of a corpus.
-class Split {
+class CorpusSplit {
  public:
   int64_t documents() const { return first_documents_.back(); }
   // Counts each document's BOS.
@@ -91,14 +91,14 @@ class Corpus {
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   // Covers the tokenizer and both splits, and not where or from which files they were made.
   const std::string& digest() const { return digest_; }
-  const Split& train() const { return splits_[0]; }
-  const Split& validation() const { return splits_[1]; }
+  const CorpusSplit& train() const { return splits_[0]; }
+  const CorpusSplit& validation() const { return splits_[1]; }
 
  private:
   Path folder_;
   std::optional<Tokenizer> tokenizer_;
   std::string digest_;
-  std::array<Split, 2> splits_;
+  std::array<CorpusSplit, 2> splits_;
 };
 
 Path corpus_file(const Path& folder);

@@ -23,7 +23,7 @@ Part part_named(std::string_view name) {
 
 const char* name_of(Part part) { return kPartNames[static_cast<int>(part)]; }
 
-Packer::Packer(const Split& split, int64_t seq_len, Part part)
+Packer::Packer(const CorpusSplit& split, int64_t seq_len, Part part)
     : split_(&split),
       part_(part),
       first_(part == Part::second_half ? split.documents() / 2 : 0),

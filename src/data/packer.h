@@ -22,7 +22,7 @@ const char* name_of(Part part);
 class Packer {
  public:
   // The split must outlive it.
-  Packer(const Split& split, int64_t seq_len, Part part = Part::whole);
+  Packer(const CorpusSplit& split, int64_t seq_len, Part part = Part::whole);
 
   // Fills `inputs.size() / seq_len` rows. The sequence of rows does not depend on how many a call takes.
   void next_batch(std::span<int32_t> inputs, std::span<int32_t> targets);
@@ -39,7 +39,7 @@ class Packer {
   void refill();
   void fill_row();
 
-  const Split* split_;
+  const CorpusSplit* split_;
   Part part_;
   int64_t first_, documents_;
   std::vector<int32_t> row_;

@@ -17,7 +17,7 @@ Framing framing_of(const Tokenizer& tokenizer);
 class TokenStream {
  public:
   // The framing takes the place of the corpus's own BOS, and has at least one token. The split must outlive the stream.
-  TokenStream(const Split& split, Framing framing) : split_(&split), framing_(framing) {}
+  TokenStream(const CorpusSplit& split, Framing framing) : split_(&split), framing_(framing) {}
 
   // Of one pass.
   int64_t tokens() const { return split_->tokens() + added_before(split_->documents()); }
@@ -29,7 +29,7 @@ class TokenStream {
   }
   int64_t start_of(int64_t document) const { return split_->tokens_before(document) + added_before(document); }
 
-  const Split* split_;
+  const CorpusSplit* split_;
   Framing framing_;
 };
 

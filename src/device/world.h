@@ -43,8 +43,18 @@ class World {
   // This rank's share of the processors that it may use; 0 if there are more ranks than those.
   int own_cpus() const { return own_cpus_; }
 
-  // Every rank's bytes, by rank; also serves as a barrier.
+  // Every rank's bytes, by rank.
   std::vector<std::string> exchange(std::string_view own);
+  // All ranks run one build on one kind of processor, so a plain value travels as it lies in memory.
+  template <class T>
+    requires std::is_trivially_copyable_v<T>
+  std::vector<T> all_gather(const T& own) {
+    std::vector<T> values;
+    for (const std::string& bytes : exchange({reinterpret_cast<const char*>(&own), sizeof own}))
+      bytes.copy(reinterpret_cast<char*>(&values.emplace_back()), sizeof own);
+    return values;
+  }
+  void barrier() { exchange(""); }
   // For every later wait (default 300), stretched by scaled_timeout.
   void set_timeout(double seconds);
   double timeout() const { return timeout_; }

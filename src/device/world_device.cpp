@@ -54,10 +54,7 @@ void require_own_gpus(World& world, const gpu::GpuInfo& own) {
 
 // The thread count shapes a plan, so all take the least.
 int common_threads(World& world, int own) {
-  int least = INT_MAX;
-  for (const std::string& count : world.exchange(std::to_string(own)))
-    least = std::min(least, whole_number<int>(count).value());
-  return least;
+  return std::ranges::min(world.all_gather(own));
 }
 
 }  // namespace

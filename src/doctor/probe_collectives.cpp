@@ -93,18 +93,17 @@ void try_kind(const Trial& trial, int64_t large_elements, Device& device, World&
     Session session(exchange_plan(op, elements), device);
     if (op) is_all_right &= is_right(session, *op, op->group.member(world.rank()));
     if (elements != large_elements) continue;
-    world.exchange("");
+    world.barrier();
     seconds = device.seconds_of([&] {
       for (int run = 0; run < kTimedRuns; ++run) session.run("exchange");
     });
   }
   Json wrong = Json::array();
-  const std::vector<std::string> reports = world.exchange(to_text(Json::array({is_all_right, seconds})));
+  const std::vector<int> are_right = world.all_gather<int>(is_all_right ? 1 : 0);
   for (int rank = 0; rank < world.size(); ++rank) {
-    const Json report = parse_json(reports[rank]);
-    if (!report[0].get<bool>()) wrong.push_back(rank);
-    seconds = std::max(seconds, report[1].get<double>());
+    if (are_right[rank] == 0) wrong.push_back(rank);
   }
+  seconds = std::ranges::max(world.all_gather(seconds));
   if (world.rank() != 0) return;
   tell_parent("collective", {{"name", trial.name},
                              {"wrong", wrong},
@@ -117,8 +116,7 @@ int64_t large_elements(const Device& device, int64_t memory_mb, World& world) {
   auto bytes = std::min<int64_t>(device.kind() == "cpu" ? kMostCpuBytes : kMostGpuBytes,
                                  static_cast<int64_t>(device.available_bytes() / 4));
   if (memory_mb > 0) bytes = std::min(bytes, (memory_mb << 20) / 8);
-  for (const std::string& offer : world.exchange(std::to_string(bytes)))
-    bytes = std::min<int64_t>(bytes, std::stoll(offer));
+  bytes = std::ranges::min(world.all_gather(bytes));
   return std::max<int64_t>(bytes / 4 / world.size(), 2048) * world.size();
 }
 

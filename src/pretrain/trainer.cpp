@@ -156,7 +156,7 @@ class JobTrainer final : TrainingLoop {
                         (done == 1 && config_.flag("checkpoint.enable_first_step_checkpoint"));
     if (done == settings_.steps) return true;
     if (is_due) save(/*is_last=*/false);
-    if (saved_step_ == done) world_.exchange("");
+    if (saved_step_ == done) world_.barrier();
     world_.set_timeout(config_.real("comm.train_timeout_seconds"));
     return true;
   }
@@ -298,7 +298,7 @@ Outcome train_job(const Job& job, const Dataset& data, const JobOptions& options
   PlannedRun planned = job.plan(job.record(settings), World::current().rank(), device.target());
   const MemoryBefore before(device);
   // No rank takes its memory before all have looked at what there is.
-  World::current().exchange("");
+  World::current().barrier();
   return JobTrainer(job, data, options, device, std::move(settings), std::move(planned), before).run();
 }
 

@@ -8,7 +8,7 @@
 
 namespace scoria {
 
-BatchFeeder::BatchFeeder(const Split& split, const RunSettings& settings, Part part)
+BatchFeeder::BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part)
     : packer(split, settings.seq_len, part), tokens(settings.batch_size * settings.seq_len), targets(tokens.size()) {}
 
 void BatchFeeder::feed(Session& session, const std::string& function) {

@@ -10,7 +10,7 @@ namespace scoria {
 // The next batch of a split, as the inputs `tokens` and `targets` of a function. Each rank feeds its own rows.
 class BatchFeeder {
  public:
-  BatchFeeder(const Split& split, const RunSettings& settings, Part part = Part::whole);
+  BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part = Part::whole);
   void feed(Session& session, const std::string& function);
 
   Packer packer;

@@ -1,6 +1,6 @@
 #include "train/loop.h"
 
-#include <fmt/format.h>
+#include <algorithm>
 
 #include "base/environment.h"
 #include "base/interrupts.h"
@@ -74,10 +74,13 @@ std::optional<TrainingLoop::Step> TrainingLoop::run_step() {
       step.last_loss = value;
     }
   }
-  const std::vector<std::string> told =
-      World::current().exchange(fmt::format("{}{}", interrupt_received() != 0 ? '!' : ' ', watch.seconds()));
-  step.seconds = std::stod(told[0].substr(1));
-  was_interrupted_ = std::ranges::any_of(told, [](const std::string& text) { return text[0] == '!'; });
+  struct Told {
+    double seconds;
+    int64_t signal;
+  };
+  const std::vector<Told> told = World::current().all_gather(Told{watch.seconds(), interrupt_received()});
+  step.seconds = told[0].seconds;
+  was_interrupted_ = std::ranges::any_of(told, [](const Told& of_rank) { return of_rank.signal != 0; });
   return step;
 }
 

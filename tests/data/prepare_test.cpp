@@ -75,7 +75,7 @@ class Prepare : public testing::Test {
     return error_of([&] { prepare(input); });
   }
 
-  static std::vector<std::string> texts_of(const Corpus& corpus, const Split& split) {
+  static std::vector<std::string> texts_of(const Corpus& corpus, const CorpusSplit& split) {
     std::vector<std::string> texts;
     for (int64_t document = 0; document < split.documents(); ++document) {
       std::vector<int32_t> ids(split.document_length(document));
@@ -361,7 +361,7 @@ TEST_F(Prepare, ParquetFromOtherWritersIsRead) {
 }
 
 // The packing rule as it is specified, on a plain list.
-std::vector<int32_t> packed_by_the_rule(const Split& split, int64_t length, int rows) {
+std::vector<int32_t> packed_by_the_rule(const CorpusSplit& split, int64_t length, int rows) {
   std::vector<int64_t> pool;
   std::vector<int32_t> all;
   for (int64_t next = 0; std::ssize(all) < rows * length;) {
@@ -407,7 +407,7 @@ TEST_F(Prepare, TheHalvesOfASplitShareNoDocumentAndRepeatNoneEarly) {
   std::vector<std::string> documents(300);
   for (int number = 0; number < 300; ++number) documents[number] = fmt::format("{0} and {0} and {0} and {0}", number);
   const Corpus corpus = prepare(file("a.jsonl", json_lines(documents)));
-  const Split& split = corpus.train();
+  const CorpusSplit& split = corpus.train();
   // A row is shorter than any document, so it holds the start of one.
   constexpr int kLength = 4;
   const auto rows_of = [&](Part part, int64_t count) {

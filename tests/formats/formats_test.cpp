@@ -51,7 +51,7 @@ class Formats : public Stored {
 TEST_F(Formats, TheCorpusHasAllOfItsText) {
   const Corpus corpus(folder_ / "corpus");
   std::vector<std::string> documents;
-  for (const Split* split : {&corpus.train(), &corpus.validation()}) {
+  for (const CorpusSplit* split : {&corpus.train(), &corpus.validation()}) {
     for (int64_t document = 0; document < split->documents(); ++document) {
       std::vector<int32_t> ids(split->document_length(document));
       split->read(document, ids);

@@ -64,7 +64,7 @@ void read_corpus(const Path& file) {
   mend_checksums(bytes);
   write_file(file, bytes, false);
   const Corpus corpus(file.parent_path());
-  for (const Split* split : {&corpus.train(), &corpus.validation()}) {
+  for (const CorpusSplit* split : {&corpus.train(), &corpus.validation()}) {
     for (int64_t document = 0; document < split->documents(); ++document) {
       std::vector<int32_t> ids(split->document_length(document));
       split->read(document, ids);
@@ -130,7 +130,7 @@ std::vector<Reader> data_readers() {
        {R"({"added_tokens": [{"id": 4, "content": "<s>", "special": true, "lstrip": true}],
 "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Replace", "pattern": {"String": "x"}, "content": "y"}]},
 "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": true},
-{"type": "Split", "pattern": {"Regex": "\\s+"}, "behavior": "Isolated", "invert": false}, {"type": "ByteLevel", "add_prefix_space": false}]},
+{"type": "CorpusSplit", "pattern": {"Regex": "\\s+"}, "behavior": "Isolated", "invert": false}, {"type": "ByteLevel", "add_prefix_space": false}]},
 "post_processor": {"single": [{"SpecialToken": {"id": "<s>"}}]},
 "model": {"type": "BPE", "unk_token": "?", "vocab": {"a": 0, "b": 1, "ab": 2, "?": 3}, "merges": ["a b"]}})"},
        use_tokenizer},

@@ -40,7 +40,7 @@ void measure_collectives(const WorkloadOptions& options, const Duration& duratio
   tell({{"workload", {{"planned_bytes", session.plan().arena_bytes}, {"precision", "fp32"}}}});
 
   for (Observer observer(duration, "GB"); observer.fraction_done() < 1;) {
-    world.exchange("");
+    world.barrier();
     const double seconds = device.seconds_of([&] {
       for (int run = 0; run < kRunsInStep; ++run) session.run("exchange");
     });

@@ -11,9 +11,9 @@ namespace {
 
 // Numbers the actions on one micro-batch, so that each needs only lower ones: forward through the stages, and then for
 // each stage from the last, its input gradient and its weight gradient.
-class Turns {
+class ActionOrder {
  public:
-  explicit Turns(int stages) : stages_(stages) {}
+  explicit ActionOrder(int stages) : stages_(stages) {}
 
   int count() const { return 3 * stages_; }
   int of(int stage, Action::Kind kind) const {
@@ -38,10 +38,10 @@ class StageCutter {
         pipeline_(pipeline),
         stages_of_state_(stages),
         members_(members),
-        turns_(pipeline.stages()),
+        order_(pipeline.stages()),
         out_(function),
         facts_(function.nodes.size()),
-        nodes_of_turn_(turns_.count()) {
+        nodes_of_turn_(order_.count()) {
     for (int stage = 0; stage < pipeline.stages(); ++stage) members_of_stages_.push_back(pipeline.rank_of_stage(stage));
   }
 
@@ -79,7 +79,7 @@ class StageCutter {
   };
 
   const Node& old(NodeId id) const { return function_.nodes[id]; }
-  int member_of(NodeId id) const { return members_of_stages_[turns_.stage(facts_[id].turn)]; }
+  int member_of(NodeId id) const { return members_of_stages_[order_.stage(facts_[id].turn)]; }
 
   int turn_of(NodeId id) const {
     const Node& node = old(id);
@@ -88,11 +88,11 @@ class StageCutter {
     for (const NodeId input : node.inputs) latest = std::max(latest, facts_[input].turn);
     if (latest == kAnyTurn || !facts_[id].varies || node.op == Op::result) return latest;
     if (facts_[id].is_sum) {
-      const int own = turns_.of(stages_of_state_[facts_[id].assigned.at(0)], Action::Kind::weight_gradient);
+      const int own = order_.of(stages_of_state_[facts_[id].assigned.at(0)], Action::Kind::weight_gradient);
       return std::max(latest, own);
     }
     const int stage = pipeline_.stage_of_block(node.origin.block);
-    return std::max(latest, turns_.of(stage, static_cast<Action::Kind>(node.origin.phase)));
+    return std::max(latest, order_.of(stage, static_cast<Action::Kind>(node.origin.phase)));
   }
 
   void assign_turns() {
@@ -114,7 +114,7 @@ class StageCutter {
       for (const NodeId input : old(id).inputs) {
         int& turn = facts_[input].turn;
         if (turn == kAnyTurn) continue;
-        if (turns_.is_weight_gradient(turn) && turn != facts_[id].turn) --turn;
+        if (order_.is_weight_gradient(turn) && turn != facts_[id].turn) --turn;
         facts_[input].readers.insert(member_of(id));
       }
     }
@@ -150,7 +150,7 @@ class StageCutter {
   }
 
   void act(const Action& action) {
-    for (const NodeId id : nodes_of_turn_[turns_.of(action.stage, action.kind)]) {
+    for (const NodeId id : nodes_of_turn_[order_.of(action.stage, action.kind)]) {
       out_.set_origin(old(id).origin);
       const NodeId result = value(id, action.micro_batch);
       for (const int state : facts_[id].assigned) assignments_[state] = result;
@@ -159,7 +159,7 @@ class StageCutter {
 
   void transfer(const TimedAction& timed) {
     const int micro_batch = timed.action.micro_batch, from = members_.group.rank(timed.rank);
-    for (const NodeId id : nodes_of_turn_[turns_.of(timed.action.stage, timed.action.kind)]) {
+    for (const NodeId id : nodes_of_turn_[order_.of(timed.action.stage, timed.action.kind)]) {
       if (facts_[id].readers.empty() || (!facts_[id].varies && !sent_once_.insert(id).second)) continue;
       out_.set_origin(old(id).origin);
       for (const int reader : facts_[id].readers) {
@@ -193,7 +193,7 @@ class StageCutter {
   const Pipeline& pipeline_;
   const std::vector<int>& stages_of_state_;
   const Membership& members_;
-  Turns turns_;
+  ActionOrder order_;
   RankRewriter out_;
   std::vector<Facts> facts_;
   std::vector<int> members_of_stages_;
