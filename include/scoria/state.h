@@ -70,6 +70,10 @@ Tensor cache(Scope name, const Shape& shape, DType dtype = DType::f32, Site site
 // Gives the stored value. No gradient flows through it.
 Tensor assign(Tensor target, Tensor value, Site site = {});
 
+// For tensor parallelism, after the parameter's first use. The compiler decides for the others.
+void cut_along(Scope parameter, int axis, Site site = {});
+void keep_whole(Scope parameter, Site site = {});
+
 // The numbers depend on the seed, the name, the step, how often the name was used before, and the element's index.
 Tensor rand(Scope name, const Shape& shape, Site site = {});
 Tensor randn(Scope name, const Shape& shape, Site site = {});

@@ -6,7 +6,12 @@ namespace scoria {
 
 void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
   flags.option("--ngpu", ranks_, help_of_ngpu);
-  flags.footer("With a job file, --section.key VALUE overrides a key, as in --parallelism.tensor_parallel_degree 2.");
+  flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
+               "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
+  flags.footer(
+      "--section.key VALUE overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
+      "the "
+      "keys of layouts, recomputation, float8 and TensorBoard.");
 }
 
 std::optional<int> JobFlags::ranks() const {
@@ -25,12 +30,19 @@ std::string JobFlags::file(const RunRequest& request) const {
 }
 
 bool JobFlags::is_given(const RunRequest& request) const {
-  if (file(request).empty() && !overrides_.empty())
-    refuse("--{} overrides a job file, but none is named", overrides_[0].key);
-  return !file(request).empty();
+  if (!file(request).empty()) return true;
+  for (const pretrain::Override& given : overrides_) {
+    if (!pretrain::suits_recipes(given.key)) refuse("--{} overrides a job file, but none is named", given.key);
+  }
+  return false;
+}
+
+Distribution JobFlags::distribution(std::optional<int> ranks) const {
+  return pretrain::distribution_of(keys(), ranks, data_parallel_ == "shard");
 }
 
 pretrain::JobConfig JobFlags::config(const RunRequest& request, const std::string& out) const {
+  refuse_for_job(!data_parallel_.empty(), "--data-parallel", "--parallelism.data_parallel_shard_degree");
   refuse_for_job(request.time_budget.has_value(), "--time-budget", "--training.steps");
   refuse_for_job(request.batch_size.has_value(), "--batch-size", "--training.local_batch_size");
   refuse_for_job(request.total_batch_size.has_value(), "--total-batch-size", "--training.global_batch_size");

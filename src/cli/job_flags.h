@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/common.h"
-#include "pretrain/config.h"
+#include "pretrain/job.h"
 
 namespace scoria {
 
@@ -12,15 +12,21 @@ class JobFlags {
   void take_overrides(std::vector<std::string>& words) { overrides_ = pretrain::take_overrides(words); }
 
   std::optional<int> ranks() const;
-  // Refuses overrides without a job file.
+  // Without a job file, refuses the overrides that a recipe does not take.
   bool is_given(const RunRequest& request) const;
   // A recipe's flag sets the key that means the same, or else is refused. `out` is the value of --out.
   pretrain::JobConfig config(const RunRequest& request, const std::string& out) const;
+
+  // For a recipe.
+  pretrain::JobConfig keys() const { return {Path(), overrides_}; }
+  // With no count of ranks, it takes the fewest that the degrees allow.
+  Distribution distribution(std::optional<int> ranks) const;
 
  private:
   std::string file(const RunRequest& request) const;
 
   std::optional<int64_t> ranks_;
+  std::string data_parallel_;
   std::vector<pretrain::Override> overrides_;
 };
 

@@ -17,9 +17,7 @@ class PlanCommand final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, request_);
     device_.declare(flags);
-    job_.declare(flags, "Ranks to plan for (default: one, or as few as a job's degrees allow)");
-    flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
-                 "Whether each of a recipe's ranks holds all weights, or a part");
+    job_.declare(flags, "Ranks to plan for (default: one, or as few as the degrees allow)");
     flags.option("--target", target_,
                  "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
     flags.option("--vocab-size", vocab_, "Where there is no --data (default: 8192)");
@@ -40,7 +38,6 @@ class PlanCommand final : public ReportingCommand {
     const bool compiles_all = fills_cache_ || !bundle_.empty();
     const Room room{.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size};
     if (job_.is_given(request_)) {
-      refuse_for_job(!data_parallel_.empty(), "--data-parallel", "--parallelism.data_parallel_shard_degree");
       const pretrain::Job job(job_.config(request_, ""), job_.ranks());
       for (const std::string& remark : job.remarks) note("{}", remark);
       if (compiles_all) {
@@ -50,13 +47,14 @@ class PlanCommand final : public ReportingCommand {
       return pretrain::plan_job(job, device_.precision, target, room, emit_);
     }
     request_.precision = device_.precision;
+    request_.float8 = pretrain::float8_of(job_.keys());
     RunSettings settings = choose_settings(request_, target);
     note_small_defaults(settings, request_);
     settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
     const BuiltRecipe recipe{Path(request_.recipe)};
     Program program = record_with_batch(recipe, settings, request_);
-    const Mesh mesh = data_parallel_mesh(job_.ranks().value_or(1), data_parallel_ == "shard", settings);
-    const PlannedRun run = plan_run(recipe, std::move(program), settings, target, room, mesh);
+    const PlannedRun run =
+        plan_run(recipe, std::move(program), settings, target, room, job_.distribution(job_.ranks()));
     // `sample` and `export` plan the other functions.
     if (compiles_all) compile_all({run.plan, compile(run.program, target, {"next_token", "decode", "export"})}, target);
     return describe_plan(run, settings, target, room, emit_);
@@ -74,7 +72,7 @@ class PlanCommand final : public ReportingCommand {
   RunRequest request_;
   DeviceFlags device_;
   JobFlags job_;
-  std::string target_, emit_, bundle_, data_parallel_;
+  std::string target_, emit_, bundle_;
   int64_t vocab_ = 8192;
   bool fills_cache_ = false;
 };

@@ -12,8 +12,6 @@ class Train final : public ReportingCommand {
     declare_run_request(flags, options_.request);
     device_.declare(flags);
     job_.declare(flags, "Start this many ranks here, each on a GPU of its own or else on the CPU");
-    flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
-                 "Whether each of a recipe's ranks holds all weights, or a part");
     flags.option("--out", options_.out, "The run's folder (default: a new one under ./runs)");
     flags.flag("--resume", options_.resume, "Continue the run in --out, or the latest under ./runs");
     flags.option("--stop-after", options_.stop_after, "Save and stop once the run has this many steps");
@@ -26,6 +24,7 @@ class Train final : public ReportingCommand {
     flags.overwrite();
     flags.encoding();
     flags.example("train my.cpp --data corpus --time-budget 300 --set depth=6 --out run");
+    flags.example("train my.cpp --ngpu 8 --parallelism.tensor_parallel_degree 2");
     flags.example("train llama3_8b.toml --ngpu 8 --training.dataset_path c4/");
   }
 
@@ -41,6 +40,8 @@ class Train final : public ReportingCommand {
     if (job_.is_given(options_.request)) {
       pretrain::Job job = open_job(ranks);
       const pretrain::Dataset data(job);
+    } else {
+      job_.distribution(ranks);
     }
     return run_local_ranks({ranks, device_.device, words_});
   }
@@ -63,8 +64,7 @@ class Train final : public ReportingCommand {
           {options_.checkpoint_seconds != TrainOptions().checkpoint_seconds, "--checkpoint-every",
            "--checkpoint.interval"},
           {options_.trace, "--trace", "--profiling.enable_profiling"},
-          {options_.audits || held_out_ != "all", "--audit or --held-out", "--validation.enable"},
-          {!data_parallel_.empty(), "--data-parallel", "--parallelism.data_parallel_shard_degree"}})
+          {options_.audits || held_out_ != "all", "--audit or --held-out", "--validation.enable"}})
       refuse_for_job(is_set, flag, instead);
     return {job_.config(options_.request, options_.out), ranks};
   }
@@ -83,12 +83,15 @@ class Train final : public ReportingCommand {
   Outcome run_recipe() {
     options_.held_out = part_named(held_out_);
     options_.request.precision = device_.precision;
-    options_.shards_state = data_parallel_ == "shard";
+    options_.distribution = job_.distribution(World::current().size());
+    const pretrain::JobConfig keys = job_.keys();
+    options_.request.float8 = pretrain::float8_of(keys);
+    if (keys.flag("metrics.enable_tensorboard")) options_.tensorboard_folder = keys.text("metrics.save_tb_folder");
     return train(options_, *open_own_device());
   }
 
   TrainOptions options_;
-  std::string held_out_ = "all", data_parallel_;
+  std::string held_out_ = "all";
   DeviceFlags device_;
   JobFlags job_;
   std::vector<std::string> words_;

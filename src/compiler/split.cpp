@@ -18,8 +18,10 @@ std::optional<int> SplitRules::label(const Node& node, size_t input, int axis) c
     case Op::gather:
       return only_if(axis != node.ints[0], axis);
     case Op::take:
-      return only_if(input == 1, axis);
+      return input == 1 ? axis : only_if(axis > 0, node.rank() - x.rank() + axis);
     case Op::scatter_add:
+      if (input == 1 && axis >= function_.nodes[node.inputs[0]].rank())
+        return only_if(node.addend() == kNoNode, node.rank() - x.rank() + axis);
       return only_if(axis < function_.nodes[node.inputs[0]].rank() && !node.is_scatter_max(), -1 - axis);
     case Op::reduce:
       if (axis < node.ints[1] || axis >= node.ints[2]) return axis;

@@ -53,9 +53,7 @@ void require_own_gpus(World& world, const gpu::GpuInfo& own) {
 }
 
 // The thread count shapes a plan, so all take the least.
-int common_threads(World& world, int own) {
-  return std::ranges::min(world.all_gather(own));
-}
+int common_threads(World& world, int own) { return std::ranges::min(world.all_gather(own)); }
 
 }  // namespace
 

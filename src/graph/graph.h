@@ -127,10 +127,14 @@ enum class StateKind : uint8_t {
   temporary,  // Gradient sums and caches: zeros at the start, never saved.
 };
 
+// In place of the axis that tensor parallelism cuts.
+constexpr int kWhole = -1, kUnstated = -2;
+
 struct StateInfo : TensorInfo {
   StateKind kind = StateKind::parameter;
   int parameter = -1;  // That optimizer state or a gradient belongs to.
   bool is_gradient_sum = false;
+  int tensor_axis = kUnstated;  // Of a parameter, as its recipe states it.
 };
 
 struct HyperInfo {

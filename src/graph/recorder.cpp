@@ -159,6 +159,13 @@ int Recorder::declare(const StateInfo& info, Init init) {
   return entry->second;
 }
 
+StateInfo& Recorder::parameter_named(const std::string& name) {
+  const auto found = state_by_name_.find(name);
+  if (found == state_by_name_.end() || program_.state[found->second].kind != StateKind::parameter)
+    reject("no parameter '{}' has been declared yet", name);
+  return program_.state[found->second];
+}
+
 Tensor Recorder::read(int state) {
   if (!value_of_state_.contains(state)) {
     const StateInfo& info = program_.state[state];

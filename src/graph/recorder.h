@@ -71,6 +71,7 @@ class Recorder {
   const std::string& interned(int id) const { return names_[id]; }
 
   int declare(const StateInfo& info, Init init);
+  StateInfo& parameter_named(const std::string& name);
   Tensor read(int state);
   Tensor read_parameter(int state);
   Tensor assign(Tensor target, Tensor value);

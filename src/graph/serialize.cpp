@@ -11,7 +11,9 @@ namespace {
 void fields(auto& io, Origin& x) { io(x.file, x.line, x.block, x.phase); }
 void fields(auto& io, Node& x) { io(x.op, x.dtype, x.shape, x.inputs, x.ints, x.value, x.origin); }
 void fields(auto& io, TensorInfo& x) { io(x.name, x.dtype, x.shape); }
-void fields(auto& io, StateInfo& x) { io(x.name, x.dtype, x.shape, x.kind, x.parameter, x.is_gradient_sum); }
+void fields(auto& io, StateInfo& x) {
+  io(x.name, x.dtype, x.shape, x.kind, x.parameter, x.is_gradient_sum, x.tensor_axis);
+}
 void fields(auto& io, HyperInfo& x) { io(x.name, x.type, x.value, x.low, x.high); }
 void fields(auto& io, Function& x) { io(x.name, x.nodes, x.inputs, x.outputs, x.assignments); }
 void fields(auto& io, Program& x) { io(x.precision, x.state, x.functions, x.hypers, x.files); }

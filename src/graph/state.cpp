@@ -67,6 +67,20 @@ Tensor assign(Tensor target, Tensor value, Site site) {
   return recorder().assign(target, value);
 }
 
+void cut_along(Scope parameter, int axis, Site site) {
+  const At at(site);
+  StateInfo& state = recorder().parameter_named(parameter.name());
+  const int rank = static_cast<int>(state.shape.size());
+  if (axis < -rank || axis >= rank)
+    reject("cut_along: '{}' is {}, which has no axis {}", state.name, to_string(state.shape), axis);
+  state.tensor_axis = (axis + rank) % rank;
+}
+
+void keep_whole(Scope parameter, Site site) {
+  const At at(site);
+  recorder().parameter_named(parameter.name()).tensor_axis = kWhole;
+}
+
 void report(const char* name, Tensor value, Site site) {
   const At at(site);
   if (value.numel() != 1) reject("report: '{}' is {}, but must be one number", name, to_string(dims_of(value)));

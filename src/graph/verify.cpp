@@ -255,6 +255,8 @@ class RecordedProgramCheck {
         fail_as_damaged("state belongs to a parameter that is not there");
       if (state.is_gradient_sum && state.shape != program_.state[state.parameter].shape)
         fail_as_damaged("a gradient is unlike its parameter");
+      if (state.tensor_axis < kUnstated || state.tensor_axis >= std::ssize(state.shape))
+        fail_as_damaged("state is cut along an axis that it lacks");
     }
     check_names(program_.functions);
     for (const Function& function : program_.functions) check_function(function);

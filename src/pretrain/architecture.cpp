@@ -110,14 +110,6 @@ Architecture architecture_of(const JobConfig& config) {
   return model;
 }
 
-std::vector<std::pair<std::string, int>> tensor_axes() {
-  return {{"*.o_proj.weight", 1},
-          {"*.down_proj.weight", 1},
-          {"*_proj.weight", 0},
-          {"*.embed_tokens.weight", 0},
-          {"lm_head.weight", 0}};
-}
-
 std::string torchtitan_name_of_linear(const std::string& parameter) {
   if (parameter == "lm_head.weight") return "output";
   static const std::map<std::string, std::string> kNames{

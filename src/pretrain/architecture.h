@@ -30,8 +30,6 @@ struct Architecture {
 Architecture architecture_in(const Path& config_file);
 Architecture architecture_of(const JobConfig& config);
 
-// For tensor parallelism: the axis along which each weight is cut.
-std::vector<std::pair<std::string, int>> tensor_axes();
 // "layers.0.attention.wq" for "model.layers.0.self_attn.q_proj.weight". Empty if it is no linear layer's weight.
 std::string torchtitan_name_of_linear(const std::string& parameter);
 

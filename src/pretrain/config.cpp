@@ -154,7 +154,7 @@ JobConfig::JobConfig(const Path& file, const std::vector<Override>& overrides) {
   for (const Key& key : all_keys()) {
     set(key.name, {std::string(key.fallback), file.string(), /*is_given=*/false});
   }
-  read_file(file);
+  if (!file.empty()) read_file(file);
   for (const Override& given : overrides) set(given.key, {given.value});
 }
 

@@ -22,6 +22,7 @@ std::vector<Override> take_overrides(std::vector<std::string>& words);
 // A job file's values, under its overrides and over the defaults. Each has been checked for its type and range.
 class JobConfig {
  public:
+  // With no file, the overrides alone.
   JobConfig(const Path& file, const std::vector<Override>& overrides);
 
   bool flag(std::string_view key) const { return text(key) == "true"; }

@@ -207,19 +207,16 @@ std::string Dataset::digest() const {
 
 RowFeeder::RowFeeder(TokenStream stream, const Job& job, const std::string& section, int rank)
     : stream_(stream),
-      group_(job.mesh().batch_group(rank)),
-      member_(group_.member(rank)),
       length_(job.config.integer(section + ".seq_len")),
-      rows_in_micro_batch_(job.config.integer(section + ".local_batch_size") / job.layout.pipeline.micro_batches),
+      rows_(job.config.integer(section + ".local_batch_size") * job.batch_ranks()),
+      own_rows_(row_share(job.layout, rank).own_rows(rows_)),
       row_(row_tokens()),
-      tokens_(job.config.integer(section + ".local_batch_size") * length_),
+      tokens_(own_rows_.size() * length_),
       targets_(tokens_.size()) {}
 
 void RowFeeder::feed(int64_t position, Session& session, const std::string& function) {
-  for (int64_t own = 0; own * length_ < std::ssize(tokens_); ++own) {
-    const int64_t micro_batch = own / rows_in_micro_batch_;
-    const int64_t row = (micro_batch * group_.size + member_) * rows_in_micro_batch_ + own % rows_in_micro_batch_;
-    stream_.read(position + row * row_tokens(), row_);
+  for (int64_t own = 0; own < std::ssize(own_rows_); ++own) {
+    stream_.read(position + own_rows_[own] * row_tokens(), row_);
     std::copy_n(row_.begin(), length_, tokens_.begin() + own * length_);
     std::copy_n(row_.begin() + 1, length_, targets_.begin() + own * length_);
   }

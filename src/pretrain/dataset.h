@@ -41,15 +41,14 @@ class RowFeeder {
 
   int64_t row_tokens() const { return length_ + 1; }
   // In one call, on all ranks together.
-  int64_t rows() const { return std::ssize(tokens_) / length_ * group_.size; }
+  int64_t rows() const { return rows_; }
   // The rows begin at that token of the stream.
   void feed(int64_t position, Session& session, const std::string& function);
 
  private:
   TokenStream stream_;
-  RankGroup group_;
-  int member_;
-  int64_t length_, rows_in_micro_batch_;
+  int64_t length_, rows_;
+  std::vector<int64_t> own_rows_;
   std::vector<int32_t> row_, tokens_, targets_;
 };
 

@@ -1,7 +1,8 @@
 // From a job's [parallelism] and [activation_checkpoint] to a layout.
 #include <fmt/ranges.h>
 
-#include <numeric>
+#include <algorithm>
+#include <array>
 
 #include "base/text.h"
 #include "pretrain/job.h"
@@ -10,7 +11,8 @@ namespace scoria::pretrain {
 namespace {
 
 constexpr const char *kShardKey = "parallelism.data_parallel_shard_degree",
-                     *kTensorKey = "parallelism.tensor_parallel_degree";
+                     *kTensorKey = "parallelism.tensor_parallel_degree",
+                     *kMicroBatchKey = "parallelism.pipeline_parallel_microbatch_size";
 
 std::vector<int64_t> divisors_of(int64_t number) {
   std::vector<int64_t> divisors;
@@ -76,34 +78,71 @@ Recomputation recomputation_of(const JobConfig& config) {
   return {every};
 }
 
-}  // namespace
+int count_micro_batches(const JobConfig& config) {
+  const int64_t rows = config.integer("training.local_batch_size"), each = config.integer(kMicroBatchKey);
+  if (rows % each != 0) config.reject(kMicroBatchKey, "it must divide the local batch of {}", rows);
+  if (config.flag("validation.enable") && config.integer("validation.local_batch_size") % (rows / each) != 0)
+    config.reject("validation.local_batch_size", "it must be a multiple of the pipeline's {} micro-batches",
+                  rows / each);
+  return static_cast<int>(rows / each);
+}
 
-Layout layout_of(const JobConfig& config, const Architecture& model, std::optional<int> ranks,
-                 std::vector<std::string>& remarks) {
-  const Mesh mesh = mesh_of(config, ranks);
-  check_fit(config, model, mesh);
+// All but its pipeline and its float8.
+Layout layout_on(const Mesh& mesh, const JobConfig& config, std::vector<std::string>& remarks) {
+  if (mesh.pipeline > 1 && config.text("parallelism.pipeline_parallel_schedule") == "DualPipeV")
+    remarks.emplace_back("DualPipeV runs as ZBVZeroBubble, which has the same stages");
   const std::string& reshards = config.text("parallelism.fsdp_reshard_after_forward");
   return {.mesh = mesh,
-          .tensor_axes = tensor_axes(),
           .gathers_logits = config.flag("parallelism.disable_loss_parallel"),
           .rotates_keys = config.text("parallelism.context_parallel_rotate_method") == "alltoall",
           // A pipeline would gather again for every micro-batch.
           .regathers = reshards == "always" || (reshards == "default" && mesh.pipeline == 1),
           .keeps_state_on_host = config.flag("training.enable_cpu_offload"),
-          .pipeline = mesh.pipeline > 1 ? pipeline_of(config, model.layers, remarks) : Pipeline(),
           .recomputation = recomputation_of(config)};
 }
 
-std::string description_of(const Mesh& mesh) {
-  std::vector<std::string> parts;
-  for (const auto& [name, degree] : {std::pair{"pipeline", mesh.pipeline},
-                                     {"replicate", mesh.replicate},
-                                     {"shard", mesh.shard},
-                                     {"context", mesh.context},
-                                     {"tensor", mesh.tensor}}) {
-    if (degree > 1) parts.push_back(fmt::format("{} {}", name, degree));
+}  // namespace
+
+Layout layout_of(const JobConfig& config, const Architecture& model, std::optional<int> ranks,
+                 std::vector<std::string>& remarks) {
+  Layout layout = layout_on(mesh_of(config, ranks), config, remarks);
+  check_fit(config, model, layout.mesh);
+  if (layout.mesh.pipeline > 1) layout.pipeline = pipeline_of(config, model.layers, count_micro_batches(config));
+  return layout;
+}
+
+Float8Choice float8_of(const JobConfig& config) {
+  Float8Choice choice;
+  for (const std::string& converter : config.list("model.converters")) {
+    if (converter != "float8" && converter != "quantize.linear.float8")
+      config.reject("model.converters", "the only converter is quantize.linear.float8");
+    choice = {config.text("quantize.linear.float8.recipe_name"), config.list("quantize.linear.float8.filter_fqns")};
+    if (choice.scaling != "tensorwise" && config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"))
+      config.reject("quantize.linear.float8.recipe_name", "enable_fsdp_float8_all_gather needs tensorwise scaling");
+    if (std::ranges::count(choice.exceptions, "auto_filter_small_kn") > 0)
+      config.reject("quantize.linear.float8.filter_fqns", "name the layers to leave out, such as attention.wk");
   }
-  return parts.empty() ? "1 rank" : fmt::format("{} ranks: {}", mesh.size(), fmt::join(parts, " x "));
+  return choice;
+}
+
+bool suits_recipes(const std::string& key) {
+  constexpr std::array kStarts{"parallelism.",          "activation_checkpoint.",      "quantize.linear.float8.",
+                               "model.converters",      "training.enable_cpu_offload", "metrics.enable_tensorboard",
+                               "metrics.save_tb_folder"};
+  return std::ranges::any_of(kStarts, [&](const char* start) { return key.starts_with(start); });
+}
+
+Distribution distribution_of(const JobConfig& config, std::optional<int> ranks, bool shards_state) {
+  if (config.is_given(kMicroBatchKey)) config.reject(kMicroBatchKey, "a recipe's micro-batch is its --batch-size");
+  std::vector<std::string> remarks = config.check_keys();
+  Mesh mesh = mesh_of(config, ranks);
+  if (!shards_state && !config.is_given(kShardKey) && !config.is_given("parallelism.data_parallel_replicate_degree"))
+    std::swap(mesh.shard, mesh.replicate);
+  Layout layout = layout_on(mesh, config, remarks);
+  if (!config.is_given("activation_checkpoint.mode") && !config.is_given("activation_checkpoint.selective_ac_option"))
+    layout.recomputation = {};
+  return {layout, config.flag("quantize.linear.float8.emulate"),
+          [config](int blocks, int micro_batches) { return pipeline_of(config, blocks, micro_batches); }, remarks};
 }
 
 }  // namespace scoria::pretrain

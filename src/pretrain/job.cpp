@@ -6,9 +6,6 @@
 namespace scoria::pretrain {
 namespace {
 
-// As in torchao, whose kernels need it.
-constexpr int64_t kFloat8Multiple = 16;
-
 void add_optimizer(const JobConfig& config, std::map<std::string, std::string>& hypers) {
   for (const char* name : {"lr", "beta1", "beta2", "eps", "weight_decay"})
     hypers[name] = config.text(std::string("optimizer.") + name);
@@ -27,44 +24,14 @@ void add_optimizer(const JobConfig& config, std::map<std::string, std::string>& 
   hypers["stable_steps"] = std::to_string(std::min<int64_t>(steps + 1, INT32_MAX) - warmup - decay);
 }
 
-std::optional<Float8Options> float8_of(const JobConfig& config) {
-  std::optional<Float8Options> options;
-  for (const std::string& converter : config.list("model.converters")) {
-    if (converter != "float8" && converter != "quantize.linear.float8")
-      config.reject("model.converters", "the only converter is quantize.linear.float8");
-    const std::string& recipe = config.text("quantize.linear.float8.recipe_name");
-    using enum Float8Options::Scaling;
-    options = {.scaling = recipe == "tensorwise" ? tensorwise
-                          : recipe == "rowwise"  ? rowwise
-                                                 : rowwise_with_gw_hp,
-               .emulates = config.flag("quantize.linear.float8.emulate")};
-    if (recipe != "tensorwise" && config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"))
-      config.reject("quantize.linear.float8.recipe_name", "enable_fsdp_float8_all_gather needs tensorwise scaling");
-    if (std::ranges::count(config.list("quantize.linear.float8.filter_fqns"), "auto_filter_small_kn") > 0)
-      config.reject("quantize.linear.float8.filter_fqns", "name the layers to leave out, such as attention.wk");
-  }
-  return options;
-}
-
-std::set<int> float8_weights(const Program& program, const std::vector<std::string>& filters) {
-  std::set<int> weights;
-  for (int i = 0; i < std::ssize(program.state); ++i) {
-    const StateInfo& state = program.state[i];
-    const std::string name = state.kind == StateKind::parameter ? torchtitan_name_of_linear(state.name) : "";
-    const auto is_named = [&](const std::string& part) { return name.find(part) != std::string::npos; };
-    if (!name.empty() && std::ranges::none_of(filters, is_named) && state.shape[0] % kFloat8Multiple == 0 &&
-        state.shape[1] % kFloat8Multiple == 0)
-      weights.insert(i);
-  }
-  return weights;
-}
-
 }  // namespace
 
 Job::Job(JobConfig given, std::optional<int> ranks)
     : config(std::move(given)), model(architecture_of(config)), remarks(config.check_keys()) {
   layout = layout_of(config, model, ranks, remarks);
-  layout.float8 = float8_of(config);
+  if (const Float8Choice choice = float8_of(config); !choice.scaling.empty())
+    layout.float8 = {.scaling = float8_scaling_named(choice.scaling),
+                     .emulates = config.flag("quantize.linear.float8.emulate")};
   // The values are the same either way, and the other way gathers f32 and has every rank round all of each weight.
   layout.gathers_float8 = layout.float8 && layout.float8->scaling == Float8Options::Scaling::tensorwise;
   const int64_t at_once = rows_in_step(), wanted = config.integer("training.global_batch_size");
@@ -108,10 +75,6 @@ bool Job::drops_optimizer_at_end() const {
              : config.flag("checkpoint.last_save_in_hf") || config.text("checkpoint.export_dtype") != "float32";
 }
 
-std::string Job::float8_on(const Target& target) const {
-  return !layout.float8 ? "off" : layout.float8->is_native_on(target) ? "native" : "emulated";
-}
-
 RunSettings Job::settings(const std::string& precision, const Target& target, int32_t bos) const {
   const bool is_mixed =
       config.text("training.mixed_precision_param") == "bfloat16" && target.fastest_precision == DType::bf16;
@@ -147,8 +110,12 @@ Program Job::record(RunSettings chosen) const {
 
 PlannedRun Job::plan(Program program, int rank, const Target& target) const {
   Layout complete = layout;
-  if (complete.float8)
-    complete.float8->weights = float8_weights(program, config.list("quantize.linear.float8.filter_fqns"));
+  const auto is_converted = [&](const std::string& parameter) {
+    const std::string name = torchtitan_name_of_linear(parameter);
+    const auto is_named = [&](const std::string& part) { return name.find(part) != std::string::npos; };
+    return !name.empty() && std::ranges::none_of(config.list("quantize.linear.float8.filter_fqns"), is_named);
+  };
+  if (complete.float8) complete.float8->weights = float8_weights(program, is_converted);
   std::vector<std::string> functions = training_functions();
   if (!config.flag("validation.enable")) std::erase(functions, "evaluate");
   return plan_rank(std::move(program), complete, rank, target, functions);

@@ -23,9 +23,6 @@ class Job {
   int64_t kept_checkpoints() const;
   bool drops_optimizer_at_end() const;
 
-  // "native", "emulated" or "off".
-  std::string float8_on(const Target& target) const;
-
   // `precision` is a value of --precision. `bos` stands between documents.
   RunSettings settings(const std::string& precision, const Target& target, int32_t bos) const;
   // The whole program, whose `evaluate` has the validation's sizes.
@@ -42,9 +39,12 @@ class Job {
 // Refuses degrees that do not fit the ranks or the model, with values that would.
 Layout layout_of(const JobConfig& config, const Architecture& model, std::optional<int> ranks,
                  std::vector<std::string>& remarks);
-Pipeline pipeline_of(const JobConfig& config, int64_t layers, std::vector<std::string>& remarks);
+Pipeline pipeline_of(const JobConfig& config, int64_t layers, int micro_batches);
+Float8Choice float8_of(const JobConfig& config);
 
-// "8 ranks: replicate 2 x shard 4".
-std::string description_of(const Mesh& mesh);
+// Those that describe neither a Llama nor its data.
+bool suits_recipes(const std::string& key);
+// For a recipe. The ranks that the degrees leave are replicas, unless `shards_state`.
+Distribution distribution_of(const JobConfig& config, std::optional<int> ranks, bool shards_state);
 
 }  // namespace scoria::pretrain

@@ -22,8 +22,8 @@ class PipelineBuilder {
         before_(config.integer(key("first_stage_less_layers"))),
         weight_(before_ + layers + config.integer(key("last_stage_less_layers"))) {}
 
-  Pipeline build() const {
-    Pipeline pipeline{.micro_batches = count_micro_batches()};
+  Pipeline build(int micro_batches) const {
+    Pipeline pipeline{.micro_batches = micro_batches};
     const std::string& file = config_.text(key("schedule_csv"));
     const std::string csv = file.empty() ? "" : read_text(file);
     int64_t listed_stages = 0;
@@ -75,15 +75,6 @@ class PipelineBuilder {
                        ranks_);
   }
 
-  int count_micro_batches() const {
-    const int64_t rows = config_.integer("training.local_batch_size"), each = config_.integer(key("microbatch_size"));
-    if (rows % each != 0) config_.reject(key("microbatch_size"), "it must divide the local batch of {}", rows);
-    if (config_.flag("validation.enable") && config_.integer("validation.local_batch_size") % (rows / each) != 0)
-      config_.reject("validation.local_batch_size", "it must be a multiple of the pipeline's {} micro-batches",
-                     rows / each);
-    return static_cast<int>(rows / each);
-  }
-
   int64_t count_stages(int64_t listed) const {
     const std::optional<int64_t> each = config_.optional_integer(key("layers_per_stage"));
     if (!each) return listed > 0 ? listed : ranks_ * (is_single() ? 1 : 2);
@@ -131,10 +122,8 @@ class PipelineBuilder {
 
 }  // namespace
 
-Pipeline pipeline_of(const JobConfig& config, int64_t layers, std::vector<std::string>& remarks) {
-  if (config.text(key("schedule")) == "DualPipeV")
-    remarks.emplace_back("DualPipeV runs as ZBVZeroBubble, which has the same stages");
-  return PipelineBuilder(config, layers).build();
+Pipeline pipeline_of(const JobConfig& config, int64_t layers, int micro_batches) {
+  return PipelineBuilder(config, layers).build(micro_batches);
 }
 
 }  // namespace scoria::pretrain

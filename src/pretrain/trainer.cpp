@@ -235,7 +235,7 @@ class JobTrainer final : TrainingLoop {
                 {"parameters", count_parameters(program_)},
                 {"device", device_.kind()},
                 {"precision", settings_.precision}};
-    result["float8"] = job_.float8_on(device_.target());
+    result["float8"] = float8_on(layout_, device_.target());
     result["peak_memory_mb"] = most_megabytes(device_bytes(session_.plan()));
     result["measured_memory_mb"] = most_megabytes(measured_bytes());
     const std::string text =
@@ -290,8 +290,7 @@ Outcome train_job(const Job& job, const Dataset& data, const JobOptions& options
   if (options.precision == "auto" && settings.precision == "fp32" &&
       job.config.text("training.mixed_precision_param") == "bfloat16")
     note("this processor has no bf16 products, so the job runs in fp32; --precision bf16 overrides that");
-  if (job.float8_on(device.target()) == "emulated")
-    note("float8 is emulated here: values are rounded to 8 bits and multiplied in wider ones, so it gains no speed");
+  if (float8_on(job.layout, device.target()) == "emulated") note("{}", kEmulatedFloat8);
   if (std::error_code error;
       settings.keeps_gradients && on_any_rank(std::filesystem::exists(options.gradients_folder, error)))
     refuse("--save-gradients {}: it exists; a job needs a new folder for them", options.gradients_folder);

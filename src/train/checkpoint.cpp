@@ -75,7 +75,9 @@ Checkpoint::Checkpoint(const Path& run) : path_(find_checkpoint(run)), tensors_(
            path_.string(), *number("scoria.recipe_api"), kRecipeApiVersion);
   }
   try {
-    record_ = parse_json(metadata.at("scoria.run"));
+    Json stored = parse_json(metadata.at("scoria.run"));
+    stored.at("settings").emplace("float8", Float8Choice());  // That key is optional.
+    record_ = stored;
   } catch (const Json::exception& error) {
     refuse("{}: damaged: {}", path_.string(), cause_of(error));
   }

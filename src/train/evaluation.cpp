@@ -4,18 +4,25 @@
 
 #include "base/console.h"
 #include "base/error.h"
-#include "device/world.h"
 
 namespace scoria {
 
-BatchFeeder::BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part)
-    : packer(split, settings.seq_len, part), tokens(settings.batch_size * settings.seq_len), targets(tokens.size()) {}
+BatchFeeder::BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part, RowShare share)
+    : packer(split, settings.seq_len, part),
+      tokens(share.micro_batches * settings.batch_size * settings.seq_len),
+      targets(tokens.size()),
+      length_(settings.seq_len),
+      own_rows_(share.own_rows(share.micro_batches * settings.batch_size)) {}
 
 void BatchFeeder::feed(Session& session, const std::string& function) {
   packer.next_batch(tokens, targets);
-  const size_t share = tokens.size() / World::current().size(), first = share * World::current().rank();
-  session.set_input<int32_t>(function, "tokens", std::span(tokens).subspan(first, share));
-  session.set_input<int32_t>(function, "targets", std::span(targets).subspan(first, share));
+  for (const auto& [name, all] : {std::pair{"tokens", &tokens}, {"targets", &targets}}) {
+    std::vector<int32_t> own;
+    own.reserve(own_rows_.size() * length_);
+    for (const int64_t row : own_rows_)
+      own.insert(own.end(), all->begin() + row * length_, all->begin() + (row + 1) * length_);
+    session.set_input<int32_t>(function, name, own);
+  }
 }
 
 int64_t evaluated_tokens(const RunSettings& settings) {
@@ -24,10 +31,10 @@ int64_t evaluated_tokens(const RunSettings& settings) {
 }
 
 std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, Part part,
-                               const std::function<bool()>& should_stop) {
+                               const std::function<bool()>& should_stop, RowShare share) {
   const std::vector<int32_t> lengths =
       corpus.tokenizer().byte_lengths(settings.is_upstream() ? ByteCounting::upstream : ByteCounting::exact);
-  BatchFeeder batches(corpus.validation(), settings, part);
+  BatchFeeder batches(corpus.validation(), settings, part, share);
   std::vector<float> losses(batches.tokens.size());
   const int64_t total = evaluated_tokens(settings);
   double nats = 0, bytes = 0;

@@ -3,18 +3,22 @@
 #include "data/corpus.h"
 #include "data/packer.h"
 #include "runtime/session.h"
-#include "train/settings.h"
+#include "train/distribution.h"
 
 namespace scoria {
 
 // The next batch of a split, as the inputs `tokens` and `targets` of a function. Each rank feeds its own rows.
 class BatchFeeder {
  public:
-  BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part = Part::whole);
+  BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part = Part::whole, RowShare share = {});
   void feed(Session& session, const std::string& function);
 
   Packer packer;
-  std::vector<int32_t> tokens, targets;
+  std::vector<int32_t> tokens, targets;  // Of all ranks.
+
+ private:
+  int64_t length_;
+  std::vector<int64_t> own_rows_;
 };
 
 // Whole rows; under the upstream profile, whole batches. At least one.
@@ -22,6 +26,6 @@ int64_t evaluated_tokens(const RunSettings& settings);
 
 // Bits per byte of the validation text. Empty if `should_stop` ended it early.
 std::optional<double> evaluate(Session& session, const Corpus& corpus, const RunSettings& settings, Part part,
-                               const std::function<bool()>& should_stop);
+                               const std::function<bool()>& should_stop, RowShare share = {});
 
 }  // namespace scoria

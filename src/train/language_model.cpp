@@ -147,13 +147,17 @@ Program record_language_model(Recorder& recorder, const Recipe& recipe, const La
   return recorder.program();
 }
 
+int count_blocks(const Program& program) {
+  int blocks = 0;
+  for (const Node& node : program.find("evaluate")->nodes) blocks = std::max(blocks, node.origin.block + 1);
+  return blocks;
+}
+
 int depth_of(const Program& program) {
   for (const HyperInfo& hyper : program.hypers) {
     if (hyper.name == "depth" && hyper.type == "int") return std::stoi(hyper.value);
   }
-  int blocks = 0;
-  for (const Node& node : program.find("evaluate")->nodes) blocks = std::max(blocks, node.origin.block + 1);
-  return blocks;
+  return count_blocks(program);
 }
 
 int64_t count_parameters(const Program& program) {

@@ -30,6 +30,7 @@ Program record_language_model(Recorder& recorder, const Recipe& recipe, const La
 
 constexpr std::string_view kGradientPrefix = "grad.", kAppliedPrefix = "applied.";
 
+int count_blocks(const Program& program);
 // The hyperparameter `depth`, or else the number of blocks.
 int depth_of(const Program& program);
 int64_t count_parameters(const Program& program);

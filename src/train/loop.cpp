@@ -17,9 +17,10 @@ Plan with_kernels_compiled(Plan plan, const Device& device) {
   return plan;
 }
 
-TrainingLoop::TrainingLoop(PlannedRun planned, Device& device, int64_t seed, int64_t micro_steps)
+TrainingLoop::TrainingLoop(PlannedRun&& planned, Device& device, int64_t seed, int64_t micro_steps)
     : program_(std::move(planned.program)),
       shards_(std::move(planned.shards)),
+      layout_(std::move(planned.layout)),
       session_(with_kernels_compiled(std::move(planned.plan), device), device),
       seed_(seed),
       micro_steps_(micro_steps) {}

@@ -25,7 +25,7 @@ class TrainingLoop {
   enum class Ending : uint8_t { done, stopped, diverged };
 
   // Each step runs `micro_step` so many times, and then `update`.
-  TrainingLoop(PlannedRun planned, Device& device, int64_t seed, int64_t micro_steps);
+  TrainingLoop(PlannedRun&& planned, Device& device, int64_t seed, int64_t micro_steps);
 
   Ending run_steps();
   void run_seeded(const std::string& function);
@@ -48,6 +48,7 @@ class TrainingLoop {
 
   Program program_;
   Shards shards_;
+  Layout layout_;
   Session session_;
   std::vector<LaunchTiming>* timings_ = nullptr;  // While set, every launch is timed.
 

@@ -7,6 +7,7 @@
 #include "compiler/parallel/collectives.h"
 #include "compiler/passes.h"
 #include "compiler/toolchain.h"
+#include "report/escape.h"
 #include "train/gpu_report.h"
 #include "train/language_model.h"
 
@@ -39,14 +40,31 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
   write_output(folder / "kernels.cpp", kEmittedRole, kernels);
 }
 
-}  // namespace
+// Those of equal layers are named once, with a star for the number.
+std::string tensor_cuts_text(const PlannedRun& run) {
+  std::map<int, std::vector<std::string>> by_axis;
+  for (const StateInfo& state : run.program.state) {
+    if (state.kind != StateKind::parameter) continue;
+    std::vector<std::string> parts = split(state.name, '.');
+    std::ranges::replace_if(parts, [](const std::string& part) { return whole_number<int>(part).has_value(); }, "*");
+    std::vector<std::string>& names = by_axis[run.shards.at(state.name).tensor_axis];
+    const std::string name = fmt::format("{}", fmt::join(parts, "."));
+    if (std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  std::string text;
+  for (const auto& [axis, names] : by_axis) {
+    text += fmt::format("{:14}{}\n", axis == kWhole ? "kept whole:" : fmt::format("cut, axis {}:", axis),
+                        one_line(fmt::format("{}", fmt::join(names, ", "))));
+  }
+  return text;
+}
 
-Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
+Outcome describe_rank(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
                       const Path& emit) {
   const Program& program = run.program;
   const Plan& plan = run.plan;
   if (!emit.empty()) emit_plan(run.of_rank ? *run.of_rank : program, plan, target, emit);
-  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation() / run.micro_batches},
+  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation() / run.micro_batches()},
                                                {"update", 1}};
   int64_t launches = 0, launches_per_step = 0, bytes_moved = 0, collectives = 0, sent = 0;
   std::map<std::string, int64_t> sent_by_kind;
@@ -100,16 +118,56 @@ Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const 
   if (collectives > 0)
     traffic = fmt::format("traffic:      {} sent in a step's {} collectives: {}\n", format_bytes(sent),
                           with_commas(collectives), traffic);
-  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
-                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
-                      "launches, {:.1f} GFLOP, {} moved\n{}",
-                      of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
-                      format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
-                      plan.keeps_state_on_host ? " besides, on the host" : "", verdict,
-                      result["kernels"].get<int64_t>(), with_commas(launches), settings.batch_size * run.micro_batches,
-                      with_commas(settings.total_batch_size), with_commas(launches_per_step), 1e-9 * flops,
-                      format_bytes(bytes_moved), traffic + of_gpu.summary),
+  return {fmt::format(
+              "{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
+              "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
+              "launches, {:.1f} GFLOP, {} moved\n{}",
+              of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
+              format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
+              plan.keeps_state_on_host ? " besides, on the host" : "", verdict, result["kernels"].get<int64_t>(),
+              with_commas(launches), settings.batch_size * run.micro_batches(), with_commas(settings.total_batch_size),
+              with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
           to_text(result)};
+}
+
+}  // namespace
+
+Outcome describe_plan(const PlannedRun& any_rank, const RunSettings& settings, const Target& target, const Room& room,
+                      const Path& emit) {
+  const Layout& layout = any_rank.layout;
+  const Mesh& mesh = layout.mesh;
+  std::vector<std::string> functions, stages;
+  for (const auto& [name, function] : any_rank.plan.functions) functions.push_back(name);
+  PlannedRun largest;
+  int largest_rank = 0;
+  Json by_stage = Json::array(), tensor_axes = Json::object();
+  // Of uneven parts, a group's last rank has one of the larger.
+  for (int rank = mesh.stage_size() - 1; rank < mesh.size(); rank += mesh.stage_size()) {
+    PlannedRun run = rank == any_rank.rank ? any_rank : plan_rank(any_rank.program, layout, rank, target, functions);
+    by_stage.push_back(static_cast<double>(device_bytes(run.plan)) * 0x1p-20);
+    stages.push_back(format_bytes(device_bytes(run.plan)));
+    if (device_bytes(run.plan) <= device_bytes(largest.plan)) continue;
+    largest = std::move(run);
+    largest_rank = rank;
+  }
+  for (const StateInfo& state : largest.program.state) {
+    const int axis = mesh.tensor > 1 ? largest.shards.at(state.name).tensor_axis : kWhole;
+    if (state.kind == StateKind::parameter && axis != kWhole) tensor_axes[state.name] = axis;
+  }
+  Outcome outcome = describe_rank(largest, settings, target, room, emit);
+  Json result = parse_json(outcome.json);
+  result.update({{"world_size", mesh.size()},
+                 {"rank", largest_rank},
+                 {"float8", float8_on(layout, target)},
+                 {"tensor_axes", tensor_axes},
+                 {"peak_memory_mb_by_pipeline_rank", by_stage}});
+  outcome.json = to_text(result);
+  outcome.text +=
+      fmt::format("layout:       {}{}\n", description_of(mesh),
+                  mesh.size() > 1 ? fmt::format("; memory, work and traffic are rank {}'s", largest_rank) : "");
+  if (mesh.pipeline > 1) outcome.text += fmt::format("pipeline:     {} on its ranks\n", fmt::join(stages, ", "));
+  if (mesh.tensor > 1) outcome.text += tensor_cuts_text(largest);
+  return outcome;
 }
 
 }  // namespace scoria

@@ -5,9 +5,9 @@
 
 namespace scoria {
 
-// What `scoria plan` shows. For a GPU it compiles the kernels. With `emit`, it writes them there, with the graphs and
-// the launches.
-Outcome describe_plan(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
+// What `scoria plan` shows, of the pipeline's rank that needs the most memory. For a GPU it compiles the kernels. With
+// `emit`, it writes them there, with the graphs and the launches.
+Outcome describe_plan(const PlannedRun& any_rank, const RunSettings& settings, const Target& target, const Room& room,
                       const Path& emit);
 
 }  // namespace scoria

@@ -29,16 +29,6 @@ const std::vector<std::string>& training_functions() {
   return names;
 }
 
-Mesh data_parallel_mesh(int ranks, bool shards_state, const RunSettings& settings) {
-  if (settings.batch_size % ranks != 0) {
-    const int64_t rows = round_up(settings.batch_size, ranks);
-    refuse("{} ranks cannot share a micro-batch of {} evenly\nThese would work: --batch-size {} --total-batch-size {}",
-           ranks, count_of(settings.batch_size, "row"), rows,
-           round_up(settings.total_batch_size, rows * settings.seq_len));
-  }
-  return shards_state ? Mesh{.shard = ranks} : Mesh{.replicate = ranks};
-}
-
 Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request) {
   Program program = recipe.record(settings);
   const auto hyper = std::ranges::find(program.hypers, kBatchHyper, &HyperInfo::name);
@@ -59,25 +49,29 @@ PlannedRun plan_rank(Program program, const Layout& layout, int rank, const Targ
   RankProgram part = partition(program, functions, layout, rank, target);
   Plan plan = compile(part.program, target);
   plan.keeps_state_on_host = layout.keeps_state_on_host && target.gpu;
-  return {std::move(program), std::move(plan), std::move(part.shards), std::move(part.program),
-          layout.pipeline.micro_batches};
+  return {std::move(program), std::move(plan), std::move(part.shards), std::move(part.program), layout, rank};
 }
 
 PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
-                    const Room& room, const Mesh& mesh) {
-  const int ranks = mesh.size();
-  PlannedRun run{std::move(program)};
+                    const Room& room, const Distribution& distribution) {
+  const Mesh& mesh = distribution.layout.mesh;
+  const int ranks = mesh.replicate * mesh.shard;  // That share a micro-batch.
+  const int64_t recorded_batch = settings.batch_size;
+  for (const std::string& remark : distribution.remarks) note("{}", remark);
+  distribution.fit_batch(settings, room.may_shrink_batch);
+  PlannedRun run{settings.batch_size == recorded_batch ? std::move(program) : recipe.record(settings)};
   for (const int64_t usual_batch = settings.batch_size;; run.program = recipe.record(settings)) {
     // The state alone is known at once, and planning a huge model takes a while.
     int64_t state_bytes = 0;
     for (const StateInfo& state : run.program.state) state_bytes += state.bytes();
-    state_bytes /= mesh.shard;
-    if (room.must_fit) require_memory(state_bytes, state_bytes, room.bytes);
-    if (ranks == 1) run.plan = compile(run.program, target, training_functions());
-    if (ranks > 1) run = plan_rank(std::move(run.program), {mesh}, World::current().rank(), target);
+    state_bytes /= mesh.size() / mesh.replicate;
+    if (room.must_fit && !distribution.layout.keeps_state_on_host) require_memory(state_bytes, state_bytes, room.bytes);
+    const Layout layout = distribution.layout_for(run.program, settings);
+    if (layout.is_plain()) run.plan = compile(run.program, target, training_functions());
+    if (!layout.is_plain()) run = plan_rank(std::move(run.program), layout, World::current().rank(), target);
     const int64_t bytes = room.bytes - communicator_bytes(run.plan, target);
-    const bool shrinks = run.plan.arena_bytes > bytes && state_bytes < bytes && room.may_shrink_batch && target.gpu &&
-                         settings.batch_size > ranks;
+    const bool shrinks = device_bytes(run.plan) > bytes && run.plan.state_bytes < bytes && room.may_shrink_batch &&
+                         target.gpu && settings.batch_size > ranks;
     const int64_t batch =
         least_of_ranks(shrinks ? smaller_batch(run.plan, settings, bytes, ranks) : settings.batch_size);
     if (std::exchange(settings.batch_size, batch) != batch) continue;

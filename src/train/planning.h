@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/outcome.h"
+#include "train/distribution.h"
 #include "train/recipe.h"
 #include "train/stored_tensors.h"
 
@@ -20,7 +21,11 @@ struct PlannedRun {
   Plan plan;
   Shards shards;
   std::optional<Program> of_rank;  // What the plan was made from, if that is not `program`.
-  int micro_batches = 1;           // In one run of its micro_step.
+  Layout layout;
+  int rank = 0;
+
+  // In one run of its micro_step.
+  int micro_batches() const { return layout.pipeline.micro_batches; }
 };
 
 // What the plan takes of its device's memory.
@@ -31,14 +36,11 @@ inline int64_t device_bytes(const Plan& plan) {
 PlannedRun plan_rank(Program program, const Layout& layout, int rank, const Target& target,
                      const std::vector<std::string>& functions = training_functions());
 
-// For a recipe's ranks. Refuses a micro-batch that they cannot share out evenly.
-Mesh data_parallel_mesh(int ranks, bool shards_state, const RunSettings& settings);
-
 // Records a new run. Unless a flag has chosen the tokens in a step, the recipe's kBatchHyper does.
 Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request);
 
 // `program` is the recipe as recorded with these settings. The ranks of a mesh all call this together.
 PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
-                    const Room& room, const Mesh& mesh = {});
+                    const Room& room, const Distribution& distribution = {});
 
 }  // namespace scoria

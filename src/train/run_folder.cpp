@@ -21,6 +21,14 @@ Path lock_file(const Path& folder) {
   return folder / ".lock";
 }
 
+Scalars scalars_of_step(const Json& event) {
+  Scalars scalars;
+  for (const char* name : {"loss", "smoothed_loss", "seconds", "tokens_per_second", "mfu_percent"})
+    scalars.emplace_back(name, event.at(name));
+  for (const auto& [name, value] : event.at("reported").items()) scalars.emplace_back("reported/" + name, value);
+  return scalars;
+}
+
 }  // namespace
 
 Path choose_run_folder(const Path& out, bool resume) {
@@ -44,7 +52,8 @@ void require_no_foreign_results(const Path& folder) {
   for (const char* name : {"events.jsonl", "result.json", "trace.json"}) require_replaceable(folder / name, "run");
 }
 
-RunFolder::RunFolder(const Path& path, bool is_keeper) : events_(path / "events.jsonl") {
+RunFolder::RunFolder(const Path& path, bool is_keeper, const std::string& tensorboard_folder)
+    : events_(path / "events.jsonl") {
   if (!is_keeper) return;
   if (!lock_.emplace(lock_file(path), FileLock::Mode::try_once).held())
     refuse("{}: another process is training here; choose another --out", path.string());
@@ -60,6 +69,7 @@ RunFolder::RunFolder(const Path& path, bool is_keeper) : events_(path / "events.
     fs::resize_file(events_, events.rfind('\n') + 1);
   }
   descriptor_ = open_to_append(events_);
+  if (!tensorboard_folder.empty()) tensorboard_.emplace(path / tensorboard_folder);
 }
 
 void RunFolder::log(const char* event, const Json& fields) {
@@ -74,6 +84,10 @@ void RunFolder::log(const char* event, const Json& fields) {
     std::ignore = ::ftruncate(descriptor_.get(), end);
     fail("{}: cannot write: {}", events_.string(), cause);
   });
+  if (!tensorboard_) return;
+  if (line["event"] == "step") try_to_write([&] { tensorboard_->add(fields["step"], scalars_of_step(fields)); });
+  if (fields.contains("val_bpb"))
+    try_to_write([&] { tensorboard_->add(fields["num_steps"], {{"val_bpb", fields["val_bpb"]}}); });
 }
 
 bool RunFolder::try_to_write(const std::function<void()>& write) {

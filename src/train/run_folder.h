@@ -1,5 +1,6 @@
 #pragma once
 
+#include "report/tensorboard.h"
 #include "train/settings_json.h"
 
 namespace scoria {
@@ -12,8 +13,9 @@ void require_no_foreign_results(const Path& folder);
 // Holds a run's folder for this process alone, and appends to its events.jsonl.
 class RunFolder {
  public:
-  // Unless `is_keeper`, as on all ranks but one, it writes nothing.
-  RunFolder(const Path& path, bool is_keeper);
+  // Unless `is_keeper`, as on all ranks but one, it writes nothing. With a `tensorboard_folder`, the numbers of the
+  // steps' events and the score go there too.
+  RunFolder(const Path& path, bool is_keeper, const std::string& tensorboard_folder = "");
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
@@ -28,6 +30,7 @@ class RunFolder {
   Path events_;
   std::optional<FileLock> lock_;
   Descriptor descriptor_;
+  std::optional<TensorBoardFile> tensorboard_;
   std::string write_error_;
 };
 

@@ -18,6 +18,14 @@ struct RecipeSource {
   std::map<std::string, std::string> files;  // Its text, and that of the user's headers, by absolute path.
 };
 
+// Which layers round their operands to 8 bits, and how.
+struct Float8Choice {
+  std::string scaling;                  // tensorwise, rowwise or rowwise_with_gw_hp. Empty for none.
+  std::vector<std::string> exceptions;  // Parts of parameters' names.
+
+  bool operator==(const Float8Choice&) const = default;
+};
+
 // All that decides a run's results. A checkpoint holds it.
 struct RunSettings {
   RecipeSource recipe;
@@ -28,6 +36,7 @@ struct RunSettings {
   int64_t steps = 0;       // 0 with a time budget.
   double time_budget = 0;  // 0 with a step count.
   std::string data, corpus_digest, init;
+  Float8Choice float8;
   bool keeps_gradients = false;  // For this process alone; it is not stored.
 
   bool is_upstream() const { return profile == "upstream"; }
@@ -41,6 +50,7 @@ struct RunRequest {
   std::vector<std::string> sets;  // NAME=VALUE.
   std::optional<int64_t> seq_len, batch_size, total_batch_size, eval_tokens, seed, steps;
   std::optional<double> time_budget;
+  Float8Choice float8;
 };
 
 // Fills in defaults that fit the device. Leaves recipe, vocabulary and corpus to the caller.

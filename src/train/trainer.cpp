@@ -36,8 +36,8 @@ bool is_interrupted() { return on_any_rank(interrupt_received() != 0); }
 class Trainer final : TrainingLoop {
  public:
   Trainer(const TrainOptions& options, Device& device, Path folder, const Stopwatch& clock, RunRecord record,
-          const Corpus& corpus, PlannedRun planned)
-      : TrainingLoop(std::move(planned), device, record.settings.seed, record.settings.accumulation()),
+          const Corpus& corpus, PlannedRun planned, int64_t micro_steps)
+      : TrainingLoop(std::move(planned), device, record.settings.seed, micro_steps),
         options_(options),
         device_(device),
         path_(std::move(folder)),
@@ -46,7 +46,8 @@ class Trainer final : TrainingLoop {
         settings_(record_.settings),
         progress_(record_.progress),
         corpus_(corpus),
-        batches_(corpus.train(), settings_),
+        share_(row_share(layout_, World::current().rank())),
+        batches_(corpus.train(), settings_, Part::whole, share_),
         step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
 
   Outcome run(const std::optional<Checkpoint>& checkpoint) {
@@ -55,7 +56,7 @@ class Trainer final : TrainingLoop {
     } else {
       initialize();
     }
-    folder_.emplace(path_, is_first_rank());
+    folder_.emplace(path_, is_first_rank(), options_.tensorboard_folder);
     catch_interrupts();
     begin(checkpoint.has_value());
     const Ending ending = run_steps();
@@ -67,7 +68,7 @@ class Trainer final : TrainingLoop {
     if (const std::string leak = options_.audits ? find_leak(session_, corpus_, settings_) : ""; !leak.empty())
       return conclude("failed", {{"reason", leak}, {"refused", true}}, "FAIL\n", "FAIL: " + leak);
     const Stopwatch evaluation;
-    const auto val_bpb = evaluate(session_, corpus_, settings_, options_.held_out, is_interrupted);
+    const auto val_bpb = evaluate(session_, corpus_, settings_, options_.held_out, is_interrupted, share_);
     if (!val_bpb) return stop();
     return std::isfinite(*val_bpb) ? finish(*val_bpb, evaluation.seconds())
                                    : diverge(fmt::format("val_bpb is {}", *val_bpb));
@@ -104,6 +105,8 @@ class Trainer final : TrainingLoop {
          depth_of(program_), 1e-6 * static_cast<double>(count_parameters(program_)), settings_.seq_len,
          with_commas(settings_.total_batch_size), with_commas(evaluated_tokens(settings_)), settings_.precision,
          progress_.device);
+    if (layout_.mesh.size() > 1) note("{}", description_of(layout_.mesh));
+    if (float8_on(layout_, device_.target()) == "emulated") note("{}", kEmulatedFloat8);
     peak_flops_ = peak_of_ranks();
     startup_seconds_ = clock_.seconds();
     folder_->log("start", described({{"step", progress_.step()}}));
@@ -191,29 +194,32 @@ class Trainer final : TrainingLoop {
     remember_output(options_.gradients_file, kGradientsRole);
   }
 
-  // On the first rank. Ranks cut state by rows, so their parts follow each other.
-  TensorSource whole_of(const Slot& slot) {
-    if (!shards_.contains(slot.name) || shards_.at(slot.name).whole == slot.shape) return source_of(session_, slot);
-    std::string bytes;
-    for (const std::string& part : World::current().exchange(bytes_of(source_of(session_, slot)))) {
-      if (is_first_rank()) bytes += part;
+  // Whole, on the first rank.
+  std::vector<TensorSource> tensors_to_save() {
+    const bool has_all = layout_.mesh.size() == layout_.mesh.replicate;
+    std::vector<TensorSource> tensors;
+    for (const StateInfo& state : program_.state) {
+      if (state.kind == StateKind::temporary) continue;
+      const auto slot = session_.plan().state.find(state.name);
+      std::optional<TensorSource> own;
+      if (slot != session_.plan().state.end()) own = source_of(session_, slot->second);
+      if (!has_all) own = gathered(state, own, shards_.at(state.name));
+      if (own) tensors.push_back(std::move(*own));
     }
-    return source_of({slot.name, slot.dtype, shards_.at(slot.name).whole}, std::move(bytes));
+    return tensors;
   }
 
   void save() {
     unsaved_seconds_ = 0;
     if (saved_step_ == progress_.step()) return;
     progress_.data_position = batches_.packer.position();
-    std::vector<TensorSource> tensors;
-    for (const Slot& slot : slots_of(program_, session_, {StateKind::parameter, StateKind::saved}))
-      tensors.push_back(whole_of(slot));
+    const std::vector<TensorSource> tensors = tensors_to_save();
     if (on_any_rank(!folder_->try_to_write([&] { save_checkpoint(path_, record_, tensors); }))) return;
     saved_step_ = progress_.step();
     folder_->log("checkpoint", {{"step", saved_step_}});
   }
 
-  double arena_megabytes() const { return std::max(0.1, static_cast<double>(session_.plan().arena_bytes) * 0x1p-20); }
+  double arena_megabytes() const { return std::max(0.1, static_cast<double>(device_bytes(session_.plan())) * 0x1p-20); }
 
   Json described(Json fields) const {
     const std::optional<gpu::Architecture> gpu = device_.target().gpu;
@@ -221,6 +227,7 @@ class Trainer final : TrainingLoop {
                    {"device", device_.kind()},
                    {"precision", settings_.precision},
                    {"world_size", World::current().size()},
+                   {"float8", float8_on(layout_, device_.target())},
                    {"conditions", conditions_of(settings_, corpus_, options_.held_out, progress_.device)},
                    {"run", path_.string()},
                    {"peak_vram_mb", arena_megabytes()},
@@ -301,6 +308,7 @@ class Trainer final : TrainingLoop {
   const RunSettings& settings_;
   RunProgress& progress_;
   const Corpus& corpus_;
+  RowShare share_;
   BatchFeeder batches_;
   std::optional<RunFolder> folder_;  // Made only once the run is sure to start.
   std::string position_of_step_;
@@ -376,9 +384,9 @@ Outcome train(const TrainOptions& options, Device& device) {
     refuse("{}", fault);
   if (!settings.init.empty() && record.progress.step() == 0)
     require_fit_to_start_from(settings.init, program, corpus.tokenizer());
-  const Mesh mesh = data_parallel_mesh(World::current().size(), options.shards_state, settings);
-  PlannedRun planned = plan_run(recipe, std::move(program), settings, device.target(), room, mesh);
-  return Trainer(options, device, folder, clock, record, corpus, std::move(planned)).run(checkpoint);
+  PlannedRun planned = plan_run(recipe, std::move(program), settings, device.target(), room, options.distribution);
+  const int64_t micro_steps = settings.accumulation() / planned.micro_batches();
+  return Trainer(options, device, folder, clock, record, corpus, std::move(planned), micro_steps).run(checkpoint);
 }
 
 }  // namespace scoria

@@ -2,7 +2,7 @@
 
 #include "base/outcome.h"
 #include "data/packer.h"
-#include "train/settings.h"
+#include "train/distribution.h"
 
 namespace scoria {
 
@@ -10,7 +10,8 @@ struct TrainOptions {
   RunRequest request;
   std::string out, gradients_file;
   bool resume = false, trace = false, audits = false;
-  bool shards_state = false;  // Across the ranks, which otherwise each hold all of it.
+  std::string tensorboard_folder;  // Within the run's. Empty for none.
+  Distribution distribution;
   Part held_out = Part::whole;
   std::optional<int64_t> stop_after;  // Steps in all.
   double checkpoint_seconds = 60;

@@ -74,8 +74,8 @@ TEST_F(GpuJobs, Float8SaysWhetherItWasEmulated) {
   EXPECT_EQ(run_job("json", 1, "--training.steps 1 --model.converters float8")["float8"], "emulated");
   EXPECT_EQ(run_job("wide", 1, "--training.steps 1")["float8"], "off");
   const pretrain::Job narrow({debug_job(), {{"model.converters", "float8"}}}, 1);
-  EXPECT_EQ(narrow.float8_on(gpu::target_named("sm_80")), "emulated");
-  EXPECT_EQ(narrow.float8_on(gpu::target_named("gfx942")), "native");
+  EXPECT_EQ(float8_on(narrow.layout, gpu::target_named("sm_80")), "emulated");
+  EXPECT_EQ(float8_on(narrow.layout, gpu::target_named("gfx942")), "native");
 }
 
 }  // namespace

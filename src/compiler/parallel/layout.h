@@ -42,8 +42,6 @@ struct Recomputation {
 
 struct Layout {
   Mesh mesh;
-  // For tensor parallelism: patterns of parameters' names, each with the axis that is cut. The rest are replicated.
-  std::vector<std::pair<std::string, int>> tensor_axes;
   // Parameters whose rows the replicas share out. Ids travel to the rows, and no rank ever holds a whole one.
   std::set<std::string> tables;
   // Other state whose first axis is the batch, such as a cache of keys. Each replica holds its own rows.
@@ -56,12 +54,18 @@ struct Layout {
   Pipeline pipeline;
   Recomputation recomputation;
   std::optional<Float8Options> float8;
+
+  // Whether a program runs as it was recorded.
+  bool is_plain() const {
+    return mesh.size() == 1 && !float8 && recomputation.every_nth_block == 0 && !keeps_state_on_host;
+  }
 };
 
 // The part of a piece of state that one rank holds, if its plan has that state at all.
 struct Shard {
   Dims whole, start;       // The part's own shape is that of the rank's state.
   bool is_primary = true;  // Of all ranks that hold this very part, this one saves it.
+  int tensor_axis = kWhole;
 };
 
 struct RankProgram {

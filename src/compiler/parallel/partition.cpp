@@ -1,10 +1,9 @@
 // Applies the passes for each axis of the mesh, in the order that lets each ignore the later ones.
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "compiler/parallel/rank_passes.h"
 #include "compiler/parallel/sharding.h"
+#include "compiler/parallel/tensor_axes.h"
 #include "compiler/passes.h"
 
 namespace scoria {
@@ -29,7 +28,13 @@ class Partitioner {
         stages_(mesh_.pipeline > 1 ? stages_of_state(program, simplify(*program.find("micro_step")), layout.pipeline)
                                    : std::vector<int>(program.state.size())) {
     result_.program = {program.precision, {}, {}, program.hypers, program.files, /*is_scheduled=*/true};
-    for (size_t i = 0; i < program.state.size(); ++i) place_state(program.state[i], stages_[i]);
+    const std::vector<int> axes = mesh_.tensor > 1
+                                      ? choose_tensor_axes(program, simplify(*program.find("micro_step")), mesh_.tensor)
+                                      : std::vector<int>(program.state.size(), kWhole);
+    for (size_t i = 0; i < program.state.size(); ++i) {
+      const int parameter = program.state[i].parameter;
+      place_state(program.state[i], stages_[i], axes[parameter >= 0 ? parameter : i]);
+    }
   }
 
   void add(const Function& recorded) {
@@ -47,16 +52,8 @@ class Partitioner {
     return {group, group.member(rank_), is_zigzag};
   }
 
-  Placement tensor_placement(const StateInfo& state) const {
-    const StateInfo& parameter = state.parameter >= 0 ? program_.state[state.parameter] : state;
-    for (const auto& [pattern, axis] : layout_.tensor_axes) {
-      if (state.shape == parameter.shape && ::fnmatch(pattern.c_str(), parameter.name.c_str(), 0) == 0)
-        return tensor_.along(state.shape, axis);
-    }
-    return {};
-  }
-
-  void place_state(StateInfo state, int stage) {
+  // `tensor_axis` is that of the parameter.
+  void place_state(StateInfo state, int stage, int tensor_axis) {
     Shard shard{state.shape, Dims(state.shape.size())};
     const bool follows_parameter = state.kind == StateKind::parameter ||
                                    (state.parameter >= 0 && state.shape == program_.state[state.parameter].shape);
@@ -67,7 +64,9 @@ class Partitioner {
       // A gradient that is not cut stays a term of the sum until the update.
       return state.is_gradient_sum && !placement.is_sharded() ? kPartial : placement;
     };
-    by_tensor_.push_back(cut(tensor_, tensor_placement(state)));
+    const bool is_cut = follows_parameter && tensor_axis != kWhole;
+    by_tensor_.push_back(cut(tensor_, is_cut ? tensor_.along(state.shape, tensor_axis) : Placement()));
+    if (by_tensor_.back().is_sharded()) shard.tensor_axis = tensor_axis;
     by_storage_.push_back(cut(storage_, follows_parameter ? storage_.along(state.shape, 0) : Placement()));
     const Membership replicas = member_of(mesh_.replica_group(rank_));
     const bool is_table =

@@ -249,7 +249,10 @@ class Sharder {
     const auto shifted = [&](NodeId ids, const Placement& table) {
       return out_.plus(placed_as(ids, {}), -static_cast<double>(members_.start(table)));
     };
-    if (node.op == Op::scatter_add && cut_tables_.contains(node.shape)) {
+    const auto has_cut_columns = [&](NodeId rows) {
+      return placement(rows).is_sharded() && placement(rows).split.axis >= old(node.inputs[0]).rank();
+    };
+    if (node.op == Op::scatter_add && cut_tables_.contains(node.shape) && !has_cut_columns(node.inputs[1])) {
       const Placement table = members_.along(node.shape, 0);
       const bool are_here = has_rows_of(node.inputs[1], node.inputs[0], node.shape[0]);
       node.inputs = {shifted(node.inputs[0], table),
