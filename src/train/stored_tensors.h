@@ -26,6 +26,10 @@ class StoredTensors {
   const SafetensorsFile& first_file() const { return files_.front(); }
   std::vector<std::string> names() const;
   const Dims& shape_of(const std::string& name) const;
+  // As safetensors names it: "F32".
+  const std::string& type_of(const std::string& name) const {
+    return tensors_.at(name).parts.at(0).file->entries().at(name).type;
+  }
   // Whole. It is read on first use, and dropped after its last byte.
   TensorSource source(const std::string& name, DType dtype) const;
   // Converts between float types. Refuses a tensor that is missing, in part too, or has another shape.

@@ -150,11 +150,8 @@ class Trainer final : TrainingLoop {
     return true;
   }
 
-  void before_update() override {
-    if (!options_.gradients_file.empty() && !std::exchange(has_saved_gradients_, true)) save_gradients();
-  }
-
   bool end_step(const Step& step) override {
+    if (settings_.keeps_gradients && !std::exchange(has_saved_gradients_, true)) save_gradients();
     last_loss_ = settings_.is_upstream() ? step.last_loss : step.loss;
     if (last_loss_ <= kDivergedLoss) count_step(last_loss_, step.seconds, step.reported);
     return last_loss_ <= kDivergedLoss;
@@ -185,21 +182,21 @@ class Trainer final : TrainingLoop {
   }
 
   void save_gradients() {
-    std::vector<TensorSource> gradients;
-    for (const Slot& slot : slots_of(program_, session_, {StateKind::temporary})) {
-      if (slot.name.starts_with(kGradientPrefix))
-        gradients.emplace_back(source_of(session_, slot)).name.erase(0, kGradientPrefix.size());
-    }
+    std::vector<TensorSource> gradients = whole_tensors([](const StateInfo& state) {
+      return state.kind == StateKind::temporary && state.name.starts_with(kAppliedPrefix);
+    });
+    if (!is_first_rank()) return;
+    for (TensorSource& gradient : gradients) gradient.name.erase(0, kAppliedPrefix.size());
     write_safetensors(options_.gradients_file, gradients, {});
     remember_output(options_.gradients_file, kGradientsRole);
   }
 
-  // Whole, on the first rank.
-  std::vector<TensorSource> tensors_to_save() {
+  // On the first rank.
+  std::vector<TensorSource> whole_tensors(bool (*is_wanted)(const StateInfo&)) {
     const bool has_all = layout_.mesh.size() == layout_.mesh.replicate;
     std::vector<TensorSource> tensors;
     for (const StateInfo& state : program_.state) {
-      if (state.kind == StateKind::temporary) continue;
+      if (!is_wanted(state)) continue;
       const auto slot = session_.plan().state.find(state.name);
       std::optional<TensorSource> own;
       if (slot != session_.plan().state.end()) own = source_of(session_, slot->second);
@@ -213,7 +210,8 @@ class Trainer final : TrainingLoop {
     unsaved_seconds_ = 0;
     if (saved_step_ == progress_.step()) return;
     progress_.data_position = batches_.packer.position();
-    const std::vector<TensorSource> tensors = tensors_to_save();
+    const std::vector<TensorSource> tensors =
+        whole_tensors([](const StateInfo& state) { return state.kind != StateKind::temporary; });
     if (on_any_rank(!folder_->try_to_write([&] { save_checkpoint(path_, record_, tensors); }))) return;
     saved_step_ = progress_.step();
     folder_->log("checkpoint", {{"step", saved_step_}});
@@ -344,8 +342,7 @@ Outcome train(const TrainOptions& options, Device& device) {
   const Stopwatch clock;
   check_range("--stop-after", options.stop_after, 0, INT32_MAX);
   if (!(options.checkpoint_seconds >= 0)) refuse("--checkpoint-every must be a number of seconds, 0 or more");
-  if (World::current().size() > 1 && (options.audits || !options.gradients_file.empty()))
-    refuse("{} needs a run on one device", options.audits ? "--audit" : "--save-gradients");
+  if (World::current().size() > 1 && options.audits) refuse("--audit needs a run on one device");
   const Path folder = of_first_rank(choose_run_folder(options.out, options.resume));
   std::optional<Checkpoint> checkpoint;
   if (std::error_code error; std::filesystem::exists(checkpoint_file(folder), error)) {
@@ -372,6 +369,7 @@ Outcome train(const TrainOptions& options, Device& device) {
 
   const Corpus corpus = open_corpus(settings);
 
+  settings.keeps_gradients = !options.gradients_file.empty();
   settings.data = corpus.folder();
   settings.corpus_digest = corpus.digest();
   settings.vocab = corpus.tokenizer().vocab_size();

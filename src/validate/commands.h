@@ -6,6 +6,8 @@
 namespace scoria::validate {
 
 struct Options {
+  std::string recipe, data;  // With a recipe, each flavor lays that out, and no job file is read.
+  std::vector<std::string> sets;
   std::string out, suite = "features", names = "all", excluded, config;
   std::string device = "auto", precision = "fp32", size = "auto";
   int64_t ranks = 8;

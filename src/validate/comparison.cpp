@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <numeric>
 
 #include "base/error.h"
 #include "runtime/reference.h"
@@ -11,14 +13,34 @@ namespace scoria::validate {
 namespace {
 
 constexpr double kNoLeastNorm = 1e-30;
+// A gradient that cancels, as an expert's gate does at first, is all rounding. It is judged beside the others.
+constexpr double kLeastShare = 1e-2;
 
 Values values_of(const StoredTensors& tensors, const std::string& name) {
-  // The optimizer and the schedule count their steps.
-  const DType dtype = name.ends_with(".step") ? DType::i32 : DType::f32;
+  static const std::map<std::string, DType> kWholeTypes{
+      {"I32", DType::i32}, {"I64", DType::i64}, {"BOOL", DType::boolean}};
+  const auto whole = kWholeTypes.find(tensors.type_of(name));
+  const DType dtype = whole == kWholeTypes.end() ? DType::f32 : whole->second;
   const std::string bytes = bytes_of(tensors.source(name, dtype));
   Values values(bytes.size() / size_of(dtype));
   for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = load_element(dtype, bytes.data(), i);
   return values;
+}
+
+std::map<std::string, double> norms_in(const Path& file) {
+  const StoredTensors tensors(file);
+  std::map<std::string, double> norms;
+  for (const std::string& name : tensors.names()) {
+    const Values values = values_of(tensors, name);
+    norms[name] = std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
+  }
+  return norms;
+}
+
+double norm_of_all(const std::map<std::string, double>& norms) {
+  double whole = 0;
+  for (const auto& [name, norm] : norms) whole = std::hypot(whole, norm);
+  return whole;
 }
 
 }  // namespace
@@ -100,8 +122,6 @@ void Comparison::compare_rec(size_t seed, const Path& actual_gradients, const Pa
     check(error, tipped_seed_ == seed ? tipped_limits().*kind : limits_.*kind, subject + what);
     worst_.*kind = std::max(worst_.*kind, error);
   };
-  // A gradient that cancels, as an expert's gate does at first, is all rounding. It is judged beside the others.
-  constexpr double kLeastShare = 1e-2;
   const Json &norms = actual.at("grad_norms"), &expected_norms = expected.at("grad_norms");
   const double first_norm = expected_norms.at(0);
   compare_tensors(subject + "the gradient of", actual_gradients, expected_gradients, kLeastShare * first_norm,
@@ -116,6 +136,44 @@ void Comparison::compare_rec(size_t seed, const Path& actual_gradients, const Pa
     return Json::array({scores.at(scores.at("loss").is_null() ? "mean_best_score" : "loss")});
   };
   compare_series(&Errors::loss, limits_.loss, subject + "validation loss", score_of(actual), score_of(expected));
+}
+
+// Nothing is known of the model, so it may have a ReLU to tip, or a gradient that is always zero, as a key's bias has.
+void Comparison::compare_recipe(const std::string& subject, const RecipeRun& actual, const RecipeRun& expected,
+                                const Path& before) {
+  compare_series(&Errors::loss, limits_.loss, "loss", actual.result.at("losses"), expected.result.at("losses"));
+  note_error(&Errors::loss,
+             relative_error({actual.result.at("val_bpb").get<double>()}, {expected.result.at("val_bpb").get<double>()}),
+             subject + ": val_bpb");
+  const std::map<std::string, double> norms = norms_in(expected.gradients);
+  const double whole_norm = norm_of_all(norms), of_gradient = tipped_limits().gradient;
+  compare_series(&Errors::grad_norm, tipped_limits().grad_norm, subject + ": gradient norm",
+                 Json::array({norm_of_all(norms_in(actual.gradients))}), Json::array({whole_norm}));
+  // A recipe with a .step has none.
+  if (!norms.empty()) {
+    compare_tensors(subject + ": the gradient of", actual.gradients, expected.gradients, kLeastShare * whole_norm,
+                    [&](const std::string& name, double error) {
+                      check(error, of_gradient, subject + ": the gradient of " + name);
+                      worst_.gradient = std::max(worst_.gradient, error);
+                    });
+  }
+  const StoredTensors first(before), ours(actual.checkpoint), theirs(expected.checkpoint);
+  if (ours.names() != theirs.names()) return complain(subject + ": the checkpoints have other tensors");
+  for (const std::string& name : theirs.names()) {
+    const auto owner = norms.find(norms.contains(name) ? name : name.substr(0, name.rfind('.')));
+    // An optimizer such as Adam makes a whole step of a gradient that is only rounding.
+    if (owner != norms.end() && owner->second > 0 && owner->second < kLeastShare * limits_.gradient * whole_norm)
+      continue;
+    // Beside the tensor itself, a wrong step at a small rate would not show.
+    const auto change_in = [&](const StoredTensors& tensors) {
+      Values values = values_of(tensors, name);
+      std::ranges::transform(values, values_of(first, name), values.begin(), std::minus());
+      return values;
+    };
+    const double error = relative_error(change_in(ours), change_in(theirs));
+    check(error, 2 * of_gradient, subject + ": the change in " + name);
+    worst_.weight = std::max(worst_.weight, error);
+  }
 }
 
 void Comparison::compare_logits(const Path& actual, const Path& expected) {

@@ -29,6 +29,13 @@ class Comparison {
   // Two folders of gradients, and two results of `scoria rec train --json`. It is called for each seed.
   void compare_rec(size_t seed, const Path& actual_gradients, const Path& expected_gradients, const Json& actual,
                    const Json& expected);
+  struct RecipeRun {
+    Path gradients, checkpoint;
+    Json result;
+  };
+  // Two runs that took their last step from the same checkpoint, `before`.
+  void compare_recipe(const std::string& subject, const RecipeRun& actual, const RecipeRun& expected,
+                      const Path& before);
   void complain(const std::string& cause);
 
   const Errors& worst() const { return worst_; }

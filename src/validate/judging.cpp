@@ -3,6 +3,7 @@
 #include "base/console.h"
 #include "pretrain/checkpoints.h"
 #include "report/escape.h"
+#include "train/checkpoint.h"
 
 namespace scoria::validate {
 namespace {
@@ -19,6 +20,13 @@ void compare_rec(const Task& actual, const Task& expected, Comparison& compariso
 void compare(const Case& next, const Task& actual, const Task& expected, const std::string& which,
              Comparison& comparison) {
   if (!next.flavor->rec.empty()) return compare_rec(actual, expected, comparison);
+  if (next.first_steps != nullptr) {
+    comparison.compare_recipe(which + "the last step",
+                              {gradients_of(actual, 0), checkpoint_file(actual.folder), actual.results.back()},
+                              {gradients_of(expected, 0), checkpoint_file(expected.folder), expected.results.back()},
+                              checkpoint_file(next.first_steps->folder));
+    return;
+  }
   for (size_t run = 0; run < next.flavor->runs.size(); ++run) {
     const std::string subject = fmt::format("{}run {}", which, run + 1);
     comparison.compare_gradients(subject, gradients_of(actual, run), gradients_of(expected, run));
@@ -64,8 +72,10 @@ void settle(Case& next, const char* status, const std::string& reason) {
 
 void judge(Case& next, const std::string& precision, bool is_on_gpus) {
   next.result.seconds = next.own->seconds;
-  for (const auto& [task, whose] :
-       {std::pair{next.own, ""}, {next.baseline, "on one device, "}, {next.on_cpu, "on the CPU, "}}) {
+  for (const auto& [task, whose] : {std::pair{next.first_steps, "on the CPU, "},
+                                    {next.own, ""},
+                                    {next.baseline, "on one device, "},
+                                    {next.on_cpu, "on the CPU, "}}) {
     if (task == nullptr || task->failure.empty()) continue;
     next.result.log = task->log;
     return settle(next, "failed", whose + task->failure);

@@ -13,6 +13,7 @@ struct Case {
   const Flavor* flavor;
   TestResult result;
   Task *own = nullptr, *baseline = nullptr, *on_cpu = nullptr;
+  Task* first_steps = nullptr;  // Of a recipe: the others' steps but for the last.
   bool has_float8 = false;
   std::string checkpoints;  // The folder of the last run that saves.
 };

@@ -89,8 +89,9 @@ class Validator {
         fs::exists(out_, error) && !fs::is_empty(out_, error) && !may_overwrite() && !fs::exists(mark, error))
       refuse("{}: it is not empty; choose a new folder, or add --overwrite", options_.out);
     if (suite_.flavors.empty()) refuse("--exclude {}: that leaves no flavor to run", one_line(options_.excluded));
-    // A fault of the root file is no flavor's.
-    const Job root({root_, options_.overrides}, std::nullopt);
+    // A fault of the root file or the recipe is no flavor's.
+    if (options_.recipe.empty()) const Job root({root_, options_.overrides}, std::nullopt);
+    if (!options_.recipe.empty()) const BuiltRecipe recipe{Path(options_.recipe)};
     for (const Flavor& flavor : suite_.flavors)
       prepare(cases_.emplace_back(Case{&flavor, {.name = flavor.name, .ngpu = flavor.ranks}}));
     make_directories(out_);
@@ -123,6 +124,7 @@ class Validator {
     if (!flavor.skip_bf16.empty() && options_.precision == "bf16") return settle(next, "skipped", flavor.skip_bf16);
     if (flavor.ranks > devices)
       return settle(next, "skipped", fmt::format("it needs {} devices, and has {}", flavor.ranks, devices));
+    if (!options_.recipe.empty()) return prepare_recipe(next);
     if (!flavor.rec.empty()) return prepare_rec(next);
     std::vector<Overrides> runs, alone;
     try {
@@ -152,6 +154,40 @@ class Validator {
     if (flavor.samples) commands.push_back(sampling(next.own->folder / next.checkpoints, device));
     if (flavor.samples && next.baseline->commands.size() == runs.size())
       next.baseline->commands.push_back(sampling(next.baseline->folder / next.checkpoints, device));
+  }
+
+  // Runs that began apart would drift apart by chance, and many gradients are zero at first. So each takes the same
+  // first steps on one thread of the CPU, and only the last under its layout.
+  void prepare_recipe(Case& next) {
+    const Flavor& flavor = *next.flavor;
+    if (flavor.runs.size() > 1 || !flavor.rec.empty() || flavor.resumes || flavor.samples || flavor.estimates_memory)
+      return settle(next, "failed", "with --recipe, a flavor has only one run of overrides");
+    Overrides own = options_.overrides;
+    own.insert(own.end(), flavor.runs[0].begin(), flavor.runs[0].end());
+    Overrides alone = own;
+    std::erase_if(alone, is_of_layout);
+    next.has_float8 = std::ranges::count(alone, "model.converters", &Override::key) > 0;
+    // With no device, it stops before the last step.
+    const auto add = [&](const std::string& folder, const Overrides& overrides, int ranks, const std::string& device) {
+      if (tasks_.contains(folder)) return &tasks_.at(folder);
+      Task& task = tasks_[folder] = {folder, out_ / folder, ranks};
+      const auto add_command = [&](std::vector<std::string> command, const Overrides& keys) {
+        for (const Override& given : keys) command.push_back(given.word());
+        command.insert(command.end(), {"--out", task.folder, "--json"});
+        task.commands.push_back(std::move(command));
+      };
+      add_command(recipe_arguments(options_), alone);
+      if (!device.empty())
+        add_command({"train", "--resume", "--ngpu", std::to_string(ranks), "--device", device, "--save-gradients",
+                     gradients_of(task, 0)},
+                    overrides);
+      return order_.emplace_back(&task);
+    };
+    next.first_steps = add(baseline_name({alone}, "first-steps"), alone, 1, "");
+    const std::string device = slots_.are_gpus() ? "auto" : "cpu";
+    next.baseline = add(baseline_name({alone}, device), alone, 1, device);
+    if (slots_.are_gpus()) next.on_cpu = add(baseline_name({alone}, "cpu"), alone, 1, "cpu");
+    next.own = add(folder_of(flavor), own, flavor.ranks, device);
   }
 
   // Its twin is the CPU with the narrowest instructions, so that a CPU is not checked against itself.
@@ -187,13 +223,17 @@ class Validator {
   }
 
   // Flavors that compute the same share one.
-  Task* baseline(const std::vector<Overrides>& runs, const std::string& device) {
+  static std::string baseline_name(const std::vector<Overrides>& runs, const std::string& device) {
     std::string key = device;
     for (const Overrides& run : runs) {
       for (const Override& given : run) key += given.word() + " ";
       key += "\n";
     }
-    const std::string name = "baselines/" + device + "-" + digest(key).substr(0, 8);
+    return "baselines/" + device + "-" + digest(key).substr(0, 8);
+  }
+
+  Task* baseline(const std::vector<Overrides>& runs, const std::string& device) {
+    const std::string name = baseline_name(runs, device);
     return tasks_.contains(name) ? &tasks_.at(name) : add_task(name, name, runs, 1, device);
   }
 
@@ -223,7 +263,8 @@ class Validator {
   void judge_finished() {
     for (Case& next : cases_) {
       const auto is_done = [](const Task* task) { return task == nullptr || task->is_done; };
-      if (next.result.status.empty() && is_done(next.own) && is_done(next.baseline) && is_done(next.on_cpu))
+      if (next.result.status.empty() && is_done(next.own) && is_done(next.first_steps) && is_done(next.baseline) &&
+          is_done(next.on_cpu))
         judge(next, options_.precision, slots_.are_gpus());
     }
   }

@@ -144,6 +144,16 @@ std::vector<std::string> rec_arguments(bool is_tiny, const std::vector<std::stri
       batch, 20 * batch - 5, fmt::join(overrides, " ")));
 }
 
+std::vector<std::string> recipe_arguments(const Options& options) {
+  std::vector<std::string> words = words_in(
+      "--steps 4 --stop-after 3 --seq-len 64 --batch-size 4 --total-batch-size 1024 --eval-tokens 1024 --device cpu "
+      "--threads 1");
+  words.insert(words.begin(), {"train", std::filesystem::absolute(options.recipe), "--precision", options.precision});
+  if (!options.data.empty()) words.insert(words.end(), {"--data", std::filesystem::absolute(options.data)});
+  for (const std::string& set : options.sets) words.push_back("--set=" + set);
+  return words;
+}
+
 Path root_config(const Options& options) {
   return options.config.empty() ? stock_folder() / "debug.job.toml" : Path(options.config);
 }

@@ -30,6 +30,8 @@ Suite read_suite(const Options& options);
 Overrides tiny_sizes();
 // Of scoria, ending in overrides: twenty steps of a rec flavor, the last of them on a short batch.
 std::vector<std::string> rec_arguments(bool is_tiny, const std::vector<std::string>& overrides);
+// Of scoria: all but the last of a recipe's four steps, each of four micro-batches.
+std::vector<std::string> recipe_arguments(const Options& options);
 Path root_config(const Options& options);
 
 }  // namespace scoria::validate

@@ -2,6 +2,7 @@
 
 #include "ranks/members.h"
 #include "support/machines.h"
+#include "support/text.h"
 #include "train/safetensors.h"
 #include "validate/comparison.h"
 #include "validate/suite.h"
@@ -215,6 +216,69 @@ TEST_F(Validate, APlantedFaultFailsItUnderEveryTolerance) {
           << name << precision << fault;
     }
   }
+}
+
+// The keys' bias has no true gradient, so Adam moves it by rounding alone.
+constexpr const char* kBiasedRecipe = R"(
+#include <scoria/recipe.h>
+using namespace scoria;
+Tensor forward(Scope s, Tensor tokens, int vocab) {
+  Tensor x = embedding(s / "table", tokens, vocab, 32);
+  for (const Scope block : s.blocks(2)) {
+    const auto heads = [&](const char* name) { return linear(block / name, rms_norm(x), 32, {.bias = true}).unflatten(-1, {2, 16}); };
+    const Tensor q = heads("q"), k = heads("k"), v = heads("v");
+    x += linear(block / "o", attention(q, k, v, {.causal = true}).flatten(2), 32);
+  }
+  return linear(s / "head", relu(x), vocab);
+}
+void update(Params params, Clock) {
+  for (const Param p : params.rest()) {
+    const Tensor size = assign(p.state("size"), lerp(p.state("size"), square(p.grad()), 0.1));
+    p.assign(p.value() - 0.003 * p.grad() / (sqrt(size) + 1e-12));
+  }
+  const Tensor count = state(Scope() / "count", {}, zeros, DType::i32);
+  assign(count, count + 1);
+}
+SCORIA_RECIPE(forward, update);
+)";
+
+class ValidateRecipe : public Validate {
+ protected:
+  Arguments of_recipe(const std::string& flavors) {
+    write_file(folder_ / "my.cpp", kBiasedRecipe, false);
+    write_file(folder_ / "text.txt", sample_text(400), false);
+    const ProcessResult made = run_process(
+        scoria_command({"prepare", folder_ / "text.txt", "--vocab-size", "304", "--out", folder_ / "data"}), 60);
+    EXPECT_TRUE(made.succeeded()) << made.errors;
+    return {"--recipe", folder_ / "my.cpp", "--data", folder_ / "data", "--test_name", flavors};
+  }
+};
+
+TEST_F(ValidateRecipe, PassesUnlessTheRanksExchangeWrongly) {
+  const Arguments chosen = of_recipe("tensor");
+  EXPECT_THAT(validate(chosen), ElementsAre(HasPassed()));
+  for (const char* fault : {"doubles-sums", "corrupts-gather"})
+    EXPECT_THAT(validate(chosen, 1, with_mpi_fault(fault))[0]["reason"].get<std::string>(), HasSubstr("is off by"))
+        << fault;
+}
+
+TEST_F(ValidateRecipe, PassesUnderEveryLayoutInBothPrecisions) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  for (const char* precision : {"fp32", "bf16"}) {
+    Arguments chosen = of_recipe("all");
+    chosen.insert(chosen.end(), {"--precision", precision});
+    EXPECT_THAT(validate(chosen), AllOf(SizeIs(10), Each(HasPassed()))) << precision;
+  }
+}
+
+TEST_F(ValidateRecipe, PassesOnEmulatedGpus) {
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
+  const SyntheticMachine machine(std::vector<SyntheticGpu>(2, {.version = 90402}));
+  Environment environment = emulating("gfx942 gfx942", "masks");
+  environment.insert({{"SCORIA_GPU_METHOD", "0"}, {"SCORIA_HOME", scoria_home()}});
+  Arguments chosen = of_recipe("tensor,context,pipeline");
+  chosen.insert(chosen.end(), {"--precision", "bf16"});
+  EXPECT_THAT(tests_of(machine.command(arguments(chosen), environment), 0), AllOf(SizeIs(3), Each(HasPassed())));
 }
 
 TEST_F(Validate, EmulatedGpusMatchEachOtherAndTheCpuUnlessTheirLibraryIsFaulty) {
