@@ -1,5 +1,7 @@
 #include "pretrain/step_folders.h"
 
+#include <ranges>
+
 #include "base/console.h"
 #include "base/hash.h"
 #include "base/outputs.h"
@@ -82,11 +84,11 @@ Path latest_of(const std::map<int64_t, Path>& checkpoints) {
     return losses;
   };
   Path latest = checkpoints.rbegin()->second;
-  for (auto lower = checkpoints.rbegin(); lower != checkpoints.rend(); ++lower) {
-    if (saved_at(lower->second) <= saved_at(latest)) continue;
-    const std::vector<double> own = losses_of(lower->second), later = losses_of(latest);
+  for (const Path& lower : checkpoints | std::views::values | std::views::reverse) {
+    if (saved_at(lower) <= saved_at(latest)) continue;
+    const std::vector<double> own = losses_of(lower), later = losses_of(latest);
     const auto [in_own, in_later] = std::ranges::mismatch(own, later);
-    if (in_own != own.end() && in_later != later.end()) latest = lower->second;
+    if (in_own != own.end() && in_later != later.end()) latest = lower;
   }
   return latest;
 }
