@@ -89,7 +89,12 @@ INLINE void wave_barrier() {
 // The wait for the load of x comes here, and not at a use within a loop, where it would also be one for later loads.
 INLINE void await_load([[maybe_unused]] auto x) {
 #ifdef __HIP__
-  asm volatile("" : : "v"(x));
+  // Clang has no register for a vector of one word.
+  if constexpr (sizeof(x) == 4) {
+    asm volatile("" : : "v"(__builtin_bit_cast(unsigned, x)));
+  } else {
+    asm volatile("" : : "v"(x));
+  }
 #endif
 }
 // The same number, which the compiler takes for a new one. So it cannot hoist what is made of it out of a loop.

@@ -195,5 +195,30 @@ INSTANTIATE_TEST_SUITE_P(Compiled, CompiledLoops,
                          testing::Values("gfx90a", "gfx942", "gfx950", "gfx1201", "sm_80", "sm_89", "sm_90", "sm_120"),
                          [](const auto& test) { return test.param; });
 
+class CompiledEpilogues : public testing::TestWithParam<std::string> {};
+
+// The emulator skips inline assembly, whose operands have another width in each precision and family.
+TEST_P(CompiledEpilogues, OfRowsAreTakenByEveryMethodInBothPrecisions) {
+  if (kIsSanitized) GTEST_SKIP() << "the sanitizers do not watch kernels";
+  ::unsetenv("SCORIA_CXX");
+  const Target target = gpu::target_named(GetParam());
+  std::vector<KernelSource> kernels;
+  for (const DType type : {DType::f32, DType::bf16}) {
+    const Program program = record_main(
+        [&] { output("y", rms_norm(linear(input("x", {256, 64}, type), input("w", {64, 64}, type))).to(type)); }, type);
+    const Plan plan = compile(program, target);
+    const auto& launches = plan.functions.at("main").launches;
+    ASSERT_EQ(launches.size(), 1);
+    for (const gpu::Candidate& candidate : gpu::candidates_for(launches[0], *target.gpu)) {
+      if (candidate.name.starts_with("tile")) kernels.push_back(candidate.stages[0].kernel);
+    }
+  }
+  EXPECT_GE(kernels.size(), 4);
+  EXPECT_NO_THROW(find_or_compile(kernels, target, 1));
+}
+
+INSTANTIATE_TEST_SUITE_P(Compiled, CompiledEpilogues, testing::ValuesIn(every_emulated_target()),
+                         [](const auto& test) { return test.param; });
+
 }  // namespace
 }  // namespace scoria
