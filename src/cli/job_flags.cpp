@@ -10,8 +10,7 @@ void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
                "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
   flags.footer(
       "--section.key VALUE overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
-      "the "
-      "keys of layouts, recomputation, float8 and TensorBoard.");
+      "the keys of layouts, recomputation, float8 and TensorBoard.");
 }
 
 std::optional<int> JobFlags::ranks() const {

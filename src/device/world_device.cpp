@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <climits>
 
 #include "base/console.h"
 #include "base/error.h"

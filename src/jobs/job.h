@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "report/secrets.h"
 
 namespace scoria::jobs {
 
@@ -30,6 +31,8 @@ struct Job {
 
   // `vendor` is amd, nvidia or cpu.
   bool runs_on(const std::string& vendor, const std::string& arch) const;
+
+  Secrets secrets() const { return Secrets::all_of(environment).with_flags(arguments); }
 };
 
 struct JobList {

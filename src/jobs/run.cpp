@@ -135,9 +135,7 @@ Outcome run(const RunOptions& options) {
   RunReport report{options.source + (options.shard.empty() ? "" : ", " + part), work.folder};
   std::ranges::transform(slots.all(), std::back_inserter(report.slots), &JobSlot::name);
   for (auto& [number, result] : results) {
-    const Job& job = list.jobs[number];
-    if (!result.failure_class.empty())
-      report.secrets[result.name] = Secrets::all_of(job.environment).with_flags(job.arguments);
+    if (!result.failure_class.empty()) report.secrets[result.name] = list.jobs[number].secrets();
     report.results.push_back(std::move(result));
   }
   report.unfinished = jobs.size() - results.size();

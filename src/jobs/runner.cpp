@@ -195,10 +195,8 @@ class Runner {
       active.ending = result;
       mask_log(active);
       if (!attempt.passed) {
-        describe_failure(Secrets::all_of(job.environment)
-                             .with_flags(job.arguments)
-                             .masked(read_tail(work_.folder / attempt.log, kExaminedBytes)),
-                         directory_of(job), attempt);
+        describe_failure(job.secrets().masked(read_tail(work_.folder / attempt.log, kExaminedBytes)), directory_of(job),
+                         attempt);
         active.process = start_gpu_check(leases_, slots_, active.lease);
         if (active.process) return false;
       }

@@ -171,7 +171,7 @@ void Comparison::compare_recipe(const std::string& subject, const RecipeRun& act
       return values;
     };
     const double error = relative_error(change_in(ours), change_in(theirs));
-    check(error, 2 * of_gradient, std::format("{}: the change in {}", subject, name));
+    check(error, 2 * of_gradient, fmt::format("{}: the change in {}", subject, name));
     worst_.weight = std::max(worst_.weight, error);
   }
 }

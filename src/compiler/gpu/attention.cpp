@@ -169,26 +169,28 @@ class AttentionCandidates {
   Stage from_stored(const AttentionTile& tile) const {
     const int64_t shared =
         tile.stages * (tile_bytes(tile, op_.head_size) + element_bytes_ * tile.waves * tile.columns * tile.rows);
+    const Epilogues epilogue = epilogues_of({0});
     return stage("queries",
                  tiled("attention_query_gradient.h", "query_gradient_from_stored", tile, query_groups(tile), shared,
-                       epilogues_of({0}).arguments),
+                       epilogue.arguments),
                  {.product_channels = op_.head_size,
                   .query_channels = op_.head_size,
                   .key_channels = op_.head_size,
-                  .other_bytes = score_bytes() + epilogues_of({0}).added_bytes});
+                  .other_bytes = score_bytes() + epilogue.added_bytes});
   }
 
   Stage by_recomputing(const AttentionTile& tile) const {
     const int copies_of_keys = gpu_.has_async_copy && !tile.is_portable ? 1 : 2;
     const int64_t shared =
         tile.stages * (copies_of_keys * tile_bytes(tile, op_.head_size) + tile_bytes(tile, op_.value_size));
+    const Epilogues epilogue = epilogues_of({0});
     return stage("queries",
                  tiled("attention_query_gradient.h", "query_gradient_by_recomputing", tile, query_groups(tile), shared,
-                       epilogues_of({0}).arguments),
+                       epilogue.arguments),
                  {.product_channels = 2 * op_.head_size + op_.value_size,
                   .query_channels = 2 * op_.head_size + op_.value_size,
                   .key_channels = op_.head_size + op_.value_size,
-                  .other_bytes = offset_bytes() + epilogues_of({0}).added_bytes});
+                  .other_bytes = offset_bytes() + epilogue.added_bytes});
   }
 
   int64_t offset_bytes() const {
