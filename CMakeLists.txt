@@ -31,8 +31,11 @@ include(cmake/targets.cmake)
 # The program with every file that it loads. `./x run` builds this alone.
 add_custom_target(program)
 
-foreach(folder base fleet graph nn compiler device runtime data train report pretrain doctor jobs research validate rec bench kit cli)
-  add_subdirectory(src/${folder})
+file(GLOB lists CONFIGURE_DEPENDS src/*/CMakeLists.txt src/engine/*/CMakeLists.txt src/tasks/*/CMakeLists.txt
+     src/interop/*/CMakeLists.txt src/tools/*/CMakeLists.txt)
+foreach(list ${lists})
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory("${folder}")
 endforeach()
 add_subdirectory(recipes)
 add_subdirectory(tools)

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the host tells attention's kernels, and where their operands lie. src/compiler/library_ops.h defines the
+// What the host tells attention's kernels, and where their operands lie. src/engine/compiler/library_ops.h defines the
 // operation.
 
 #include "common/call.h"

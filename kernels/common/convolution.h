@@ -5,7 +5,7 @@
 
 #include "common/matmul.h"
 
-// As compiler/scans.h has them.
+// As engine/compiler/scans.h has them.
 struct ScanAxis {
   int count, taps;
   int source_extent, first_source, source_step;

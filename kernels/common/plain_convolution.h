@@ -5,7 +5,7 @@
 #include "common/convolution.h"
 #include "common/teams.h"
 
-// As graph/convolution_shape.h has them.
+// As engine/graph/convolution_shape.h has them.
 struct Window {
   int extent, taps, stride, padding;
 

@@ -1,5 +1,5 @@
 #include "base/environment.h"
-#include "bench/commands.h"
+#include "tools/bench/commands.h"
 #include "cli/bench_workload.h"
 #include "cli/commands.h"
 #include "cli/common.h"

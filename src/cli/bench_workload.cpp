@@ -1,8 +1,8 @@
 #include "cli/bench_workload.h"
 
 #include "base/console.h"
-#include "bench/workload/commands.h"
-#include "bench/workload/recording.h"
+#include "tools/bench/workload/commands.h"
+#include "tools/bench/workload/recording.h"
 #include "cli/common.h"
 #include "fleet/ranks.h"
 #include "train/agreement.h"

@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "doctor/self_test.h"
+#include "tools/doctor/self_test.h"
 
 namespace scoria {
 namespace {

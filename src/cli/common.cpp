@@ -1,7 +1,7 @@
 #include "cli/common.h"
 
 #include "base/console.h"
-#include "device/gpu/gpu_device.h"
+#include "engine/device/gpu/gpu_device.h"
 #include "fleet/launcher.h"
 #include "fleet/ranks.h"
 #include "train/agreement.h"

@@ -1,4 +1,4 @@
-#include "doctor/doctor.h"
+#include "tools/doctor/doctor.h"
 
 #include "cli/common.h"
 

@@ -1,5 +1,5 @@
 #include "cli/common.h"
-#include "jobs/commands.h"
+#include "tools/jobs/commands.h"
 
 namespace scoria {
 namespace {

@@ -1,5 +1,5 @@
 #include "cli/common.h"
-#include "kit/commands.h"
+#include "tools/kit/commands.h"
 
 namespace scoria {
 namespace {

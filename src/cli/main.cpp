@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "cli/commands.h"
-#include "device/world_ending.h"
+#include "engine/device/world_ending.h"
 
 namespace scoria {
 namespace {

@@ -1,4 +1,4 @@
-#include "doctor/probe.h"
+#include "tools/doctor/probe.h"
 
 #include "cli/commands.h"
 

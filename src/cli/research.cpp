@@ -1,5 +1,5 @@
 #include "cli/common.h"
-#include "research/commands.h"
+#include "tools/research/commands.h"
 
 namespace scoria {
 namespace {

@@ -1,5 +1,5 @@
 #include "cli/job_flags.h"
-#include "device/world.h"
+#include "engine/device/world.h"
 #include "fleet/ranks.h"
 #include "pretrain/commands.h"
 #include "train/trainer.h"

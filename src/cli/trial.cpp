@@ -1,5 +1,5 @@
 #include "cli/commands.h"
-#include "device/gpu/trial_process.h"
+#include "engine/device/gpu/trial_process.h"
 
 namespace scoria {
 namespace {

@@ -1,5 +1,5 @@
 #include "cli/common.h"
-#include "validate/commands.h"
+#include "tools/validate/commands.h"
 
 namespace scoria {
 namespace {

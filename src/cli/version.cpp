@@ -5,7 +5,7 @@
 
 #include "base/environment.h"
 #include "base/formats.h"
-#include "device/gpu/libraries.h"
+#include "engine/device/gpu/libraries.h"
 #include "fleet/ranks.h"
 #include "report/table.h"
 

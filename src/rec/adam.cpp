@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "graph/build.h"
+#include "engine/graph/build.h"
 #include "train/language_model.h"
 
 namespace scoria::rec {

@@ -11,7 +11,7 @@
 
 #include <vector>
 
-#include "graph/recorder.h"
+#include "engine/graph/recorder.h"
 
 namespace scoria::rec {
 

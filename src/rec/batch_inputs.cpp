@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/library_ops.h"
-#include "device/world.h"
+#include "engine/compiler/library_ops.h"
+#include "engine/device/world.h"
 
 namespace scoria::rec {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "data/rows.h"
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 
 namespace scoria::rec {
 

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 
 namespace scoria::rec {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "graph/build.h"
+#include "engine/graph/build.h"
 
 namespace scoria::rec {
 

@@ -2,8 +2,8 @@
 
 #include "base/module.h"
 #include "base/text.h"
-#include "graph/build.h"
-#include "graph/verify.h"
+#include "engine/graph/build.h"
+#include "engine/graph/verify.h"
 #include "rec/adam.h"
 #include "rec/retrieval.h"
 

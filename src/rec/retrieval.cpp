@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "graph/types.h"
+#include "engine/graph/types.h"
 
 namespace scoria::rec {
 namespace {

@@ -7,7 +7,7 @@
 #include "base/console.h"
 #include "base/environment.h"
 #include "base/hash.h"
-#include "device/gpu/gpu_device.h"
+#include "engine/device/gpu/gpu_device.h"
 #include "rec/demo.h"
 #include "rec/python_files.h"
 #include "train/agreement.h"

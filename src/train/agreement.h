@@ -2,7 +2,7 @@
 
 // Decisions that all ranks must take alike. Every rank calls each of these at the same point.
 
-#include "device/world.h"
+#include "engine/device/world.h"
 
 namespace scoria {
 

@@ -3,7 +3,7 @@
 // Checks that a score was earned. Each gives the fault in one line, or nothing.
 
 #include "data/corpus.h"
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 #include "train/settings.h"
 
 namespace scoria {

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/host.h"
 #include "base/text.h"
-#include "compiler/kernel_cache.h"
+#include "engine/compiler/kernel_cache.h"
 #include "fleet/process.h"
 
 namespace scoria {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/files.h"
-#include "compiler/plan.h"
+#include "engine/compiler/plan.h"
 
 namespace scoria {
 

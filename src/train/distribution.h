@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "compiler/parallel/layout.h"
+#include "engine/compiler/parallel/layout.h"
 #include "train/settings.h"
 
 namespace scoria {

@@ -2,7 +2,7 @@
 
 #include "data/corpus.h"
 #include "data/packer.h"
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 #include "train/distribution.h"
 
 namespace scoria {

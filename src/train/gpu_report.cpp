@@ -7,8 +7,8 @@
 #include "base/host.h"
 #include "base/outputs.h"
 #include "base/text.h"
-#include "compiler/gpu/resources.h"
-#include "compiler/toolchain.h"
+#include "engine/compiler/gpu/resources.h"
+#include "engine/compiler/toolchain.h"
 #include "report/table.h"
 
 namespace scoria {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/gpu/candidates.h"
+#include "engine/compiler/gpu/candidates.h"
 #include "train/settings_json.h"
 
 namespace scoria {

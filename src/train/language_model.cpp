@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "graph/build.h"
-#include "graph/convolution.h"
+#include "engine/graph/build.h"
+#include "engine/graph/convolution.h"
 
 namespace scoria {
 namespace {

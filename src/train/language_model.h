@@ -2,7 +2,7 @@
 
 #include <scoria/recipe.h>
 
-#include "graph/recorder.h"
+#include "engine/graph/recorder.h"
 
 namespace scoria {
 

@@ -4,7 +4,7 @@
 
 #include "base/environment.h"
 #include "base/interrupts.h"
-#include "compiler/kernel_cache.h"
+#include "engine/compiler/kernel_cache.h"
 #include "train/agreement.h"
 
 namespace scoria {

@@ -4,9 +4,9 @@
 
 #include "base/outputs.h"
 #include "base/text.h"
-#include "compiler/parallel/collectives.h"
-#include "compiler/passes.h"
-#include "compiler/toolchain.h"
+#include "engine/compiler/parallel/collectives.h"
+#include "engine/compiler/passes.h"
+#include "engine/compiler/toolchain.h"
 #include "report/escape.h"
 #include "train/gpu_report.h"
 #include "train/language_model.h"

@@ -5,8 +5,8 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "compiler/parallel/collectives.h"
-#include "runtime/session.h"
+#include "engine/compiler/parallel/collectives.h"
+#include "engine/runtime/session.h"
 #include "train/agreement.h"
 
 namespace scoria {

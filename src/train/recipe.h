@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "base/json.h"
-#include "graph/graph.h"
+#include "engine/graph/graph.h"
 #include "train/settings.h"
 
 namespace scoria {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 
 namespace scoria {
 

@@ -2,7 +2,7 @@
 
 #include "base/outcome.h"
 #include "data/tokenizer.h"
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 #include "train/settings.h"
 
 namespace scoria {

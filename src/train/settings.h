@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "device/device.h"
+#include "engine/device/device.h"
 
 namespace scoria {
 

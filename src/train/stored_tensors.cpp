@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "compiler/strides.h"
+#include "engine/compiler/strides.h"
 #include "data/text_reader.h"
 #include "train/agreement.h"
 

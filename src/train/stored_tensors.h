@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "compiler/parallel/layout.h"
+#include "engine/compiler/parallel/layout.h"
 #include "train/safetensors.h"
 
 namespace scoria {

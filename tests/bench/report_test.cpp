@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "bench/commands.h"
+#include "tools/bench/commands.h"
 #include "support/machines.h"
 #include "support/text.h"
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "compiler/gpu/architecture.h"
-#include "compiler/gpu/candidates.h"
-#include "device/cpu/cpu_device.h"
+#include "engine/compiler/gpu/architecture.h"
+#include "engine/compiler/gpu/candidates.h"
+#include "engine/device/cpu/cpu_device.h"
 #include "support/emulation.h"
 #include "support/programs.h"
 

@@ -3,7 +3,7 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "bench/suite.h"
+#include "tools/bench/suite.h"
 #include "support/machines.h"
 
 namespace scoria {

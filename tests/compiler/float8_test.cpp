@@ -1,9 +1,9 @@
 #include "support/float8.h"
 
-#include "compiler/linear_layers.h"
-#include "compiler/rewriter.h"
-#include "device/cpu/cpu_device.h"
-#include "device/cpu/kernels.h"
+#include "engine/compiler/linear_layers.h"
+#include "engine/compiler/rewriter.h"
+#include "engine/device/cpu/cpu_device.h"
+#include "engine/device/cpu/kernels.h"
 #include "support/emulation.h"
 
 namespace scoria {

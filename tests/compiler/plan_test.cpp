@@ -2,8 +2,8 @@
 #include <thread>
 
 #include "base/environment.h"
-#include "compiler/kernel_cache.h"
-#include "compiler/memory.h"
+#include "engine/compiler/kernel_cache.h"
+#include "engine/compiler/memory.h"
 #include "support/programs.h"
 
 namespace scoria {

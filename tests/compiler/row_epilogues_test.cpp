@@ -1,8 +1,8 @@
 // Which kernels a GPU's matmuls and attention take as row epilogues, and what that spares.
 #include <cmath>
 
-#include "compiler/gpu/candidates.h"
-#include "compiler/passes.h"
+#include "engine/compiler/gpu/candidates.h"
+#include "engine/compiler/passes.h"
 #include "support/emulation.h"
 #include "support/programs.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/parallel/schedule.h"
+#include "engine/compiler/parallel/schedule.h"
 
 #include "support/support.h"
 

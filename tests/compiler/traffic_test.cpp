@@ -1,7 +1,7 @@
 // The passes that spare a GPU memory traffic.
 #include <cstdlib>
 
-#include "compiler/passes.h"
+#include "engine/compiler/passes.h"
 #include "support/emulation.h"
 #include "support/programs.h"
 

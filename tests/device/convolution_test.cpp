@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "device/cpu/cpu_device.h"
-#include "device/cpu/kernels.h"
+#include "engine/device/cpu/cpu_device.h"
+#include "engine/device/cpu/kernels.h"
 #include "support/convolutions.h"
 
 namespace scoria {

@@ -2,9 +2,9 @@
 #include <cstdlib>
 
 #include "base/module.h"
-#include "compiler/kernel_cache.h"
-#include "device/cpu/cpu_device.h"
-#include "device/cpu/kernels.h"
+#include "engine/compiler/kernel_cache.h"
+#include "engine/device/cpu/cpu_device.h"
+#include "engine/device/cpu/kernels.h"
 #include "support/programs.h"
 
 namespace scoria {

@@ -1,5 +1,5 @@
 // Levels 1 to 3, with faults injected into one of several emulated GPUs.
-#include "compiler/toolchain.h"
+#include "engine/compiler/toolchain.h"
 #include "support/machines.h"
 #include "support/text.h"
 

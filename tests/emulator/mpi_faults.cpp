@@ -13,7 +13,7 @@
 #include <list>
 #include <string_view>
 
-#include "device/cpu/collectives.h"
+#include "engine/device/cpu/collectives.h"
 
 namespace {
 

@@ -5,7 +5,7 @@
 
 #include "data/corpus.h"
 #include "fleet/messages.h"
-#include "jobs/history.h"
+#include "tools/jobs/history.h"
 #include "support/machines.h"
 #include "support/stored.h"
 #include "train/checkpoint.h"

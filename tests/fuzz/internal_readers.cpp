@@ -2,9 +2,9 @@
 #include <elf.h>
 
 #include "base/json.h"
-#include "compiler/gpu/resources.h"
+#include "engine/compiler/gpu/resources.h"
 #include "fuzz/readers.h"
-#include "graph/scalar_ops.h"
+#include "engine/graph/scalar_ops.h"
 #include "train/make_rule.h"
 
 namespace scoria::fuzz {

@@ -1,15 +1,15 @@
 // What Scoria and its peers have stored, each with the report that is made from it.
-#include "bench/commands.h"
-#include "bench/run_order.h"
-#include "bench/summary.h"
+#include "tools/bench/commands.h"
+#include "tools/bench/run_order.h"
+#include "tools/bench/summary.h"
 #include "fuzz/readers.h"
-#include "jobs/journal.h"
-#include "jobs/times.h"
+#include "tools/jobs/journal.h"
+#include "tools/jobs/times.h"
 #include "pretrain/checkpoints.h"
 #include "rec/checkpoints.h"
 #include "rec/commands.h"
-#include "research/history.h"
-#include "validate/commands.h"
+#include "tools/research/history.h"
+#include "tools/validate/commands.h"
 
 namespace scoria::fuzz {
 namespace {

@@ -2,16 +2,16 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "bench/suite.h"
-#include "doctor/checks.h"
+#include "tools/bench/suite.h"
+#include "tools/doctor/checks.h"
 #include "fleet/amd.h"
 #include "fleet/visibility.h"
 #include "fuzz/readers.h"
-#include "jobs/job.h"
+#include "tools/jobs/job.h"
 #include "pretrain/job.h"
 #include "rec/config.h"
-#include "research/source.h"
-#include "validate/suite.h"
+#include "tools/research/source.h"
+#include "tools/validate/suite.h"
 
 namespace scoria::fuzz {
 namespace {

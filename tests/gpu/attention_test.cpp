@@ -1,8 +1,8 @@
 // Attention's tiled kernels: what a plan counts for them, their results on the emulator, and their machine code.
 #include "base/text.h"
-#include "compiler/gpu/candidates.h"
-#include "compiler/gpu/resources.h"
-#include "compiler/toolchain.h"
+#include "engine/compiler/gpu/candidates.h"
+#include "engine/compiler/gpu/resources.h"
+#include "engine/compiler/toolchain.h"
 #include "gpu/planted_fault.h"
 #include "support/emulation.h"
 #include "support/programs.h"

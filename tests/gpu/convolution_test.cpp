@@ -1,7 +1,7 @@
 // Convolutions on the emulator, and what the real compiler makes of them.
 #include "base/host.h"
-#include "compiler/gpu/candidates.h"
-#include "compiler/gpu/resources.h"
+#include "engine/compiler/gpu/candidates.h"
+#include "engine/compiler/gpu/resources.h"
 #include "support/convolutions.h"
 #include "support/emulation.h"
 

@@ -1,7 +1,7 @@
 // Faults that are planted in the kernels or injected into the libraries must be found, and survived where they can be.
-#include "compiler/kernel_cache.h"
-#include "compiler/toolchain.h"
-#include "device/gpu/verdicts.h"
+#include "engine/compiler/kernel_cache.h"
+#include "engine/compiler/toolchain.h"
+#include "engine/device/gpu/verdicts.h"
 #include "gpu/planted_fault.h"
 #include "support/emulation.h"
 #include "support/machines.h"

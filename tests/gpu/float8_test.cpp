@@ -2,9 +2,9 @@
 #include "support/float8.h"
 
 #include "base/environment.h"
-#include "compiler/gpu/candidates.h"
-#include "compiler/gpu/resources.h"
-#include "graph/build.h"
+#include "engine/compiler/gpu/candidates.h"
+#include "engine/compiler/gpu/resources.h"
+#include "engine/graph/build.h"
 #include "support/emulation.h"
 #include "support/runs.h"
 

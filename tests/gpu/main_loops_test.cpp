@@ -2,11 +2,11 @@
 #include <numeric>
 
 #include "base/text.h"
-#include "compiler/gpu/candidates.h"
-#include "compiler/gpu/codegen.h"
-#include "compiler/gpu/resources.h"
-#include "compiler/toolchain.h"
-#include "device/gpu/stream.h"
+#include "engine/compiler/gpu/candidates.h"
+#include "engine/compiler/gpu/codegen.h"
+#include "engine/compiler/gpu/resources.h"
+#include "engine/compiler/toolchain.h"
+#include "engine/device/gpu/stream.h"
 #include "gpu/planted_fault.h"
 #include "support/emulation.h"
 #include "support/programs.h"

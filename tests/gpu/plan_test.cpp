@@ -1,9 +1,9 @@
 // What the real compiler makes of the kernels. Nothing here needs a GPU.
 #include "base/environment.h"
-#include "compiler/gpu/codegen.h"
-#include "compiler/gpu/cubins.h"
-#include "compiler/kernel_cache.h"
-#include "device/gpu/stream.h"
+#include "engine/compiler/gpu/codegen.h"
+#include "engine/compiler/gpu/cubins.h"
+#include "engine/compiler/kernel_cache.h"
+#include "engine/device/gpu/stream.h"
 #include "support/emulation.h"
 #include "support/runs.h"
 

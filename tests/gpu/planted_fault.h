@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/text.h"
-#include "compiler/toolchain.h"
+#include "engine/compiler/toolchain.h"
 #include "support/support.h"
 
 namespace scoria {

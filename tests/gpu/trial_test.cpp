@@ -1,4 +1,4 @@
-#include "device/gpu/trial.h"
+#include "engine/device/gpu/trial.h"
 
 #include <cmath>
 

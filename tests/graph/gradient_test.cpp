@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "graph/scalar_ops.h"
+#include "engine/graph/scalar_ops.h"
 #include "support/programs.h"
 
 namespace scoria {

@@ -1,4 +1,4 @@
-#include "graph/verify.h"
+#include "engine/graph/verify.h"
 
 #include <scoria/convolution.h>
 #include <scoria/segments.h>

@@ -1,6 +1,6 @@
 // Whose fault a failure is.
 #include "base/environment.h"
-#include "jobs/failures.h"
+#include "tools/jobs/failures.h"
 #include "jobs/fixture.h"
 
 namespace scoria {

@@ -1,7 +1,7 @@
 // Jobs files and CTest folders.
 #include "base/environment.h"
 #include "jobs/fixture.h"
-#include "jobs/job.h"
+#include "tools/jobs/job.h"
 #include "support/text.h"
 
 namespace scoria {

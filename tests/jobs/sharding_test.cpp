@@ -1,4 +1,4 @@
-#include "jobs/sharding.h"
+#include "tools/jobs/sharding.h"
 
 #include <cmath>
 #include <numeric>

@@ -15,7 +15,7 @@ SOURCE = Path(__file__).resolve().parents[2] / "src"
 COMMON = """
 #include <cstddef>
 #include <type_traits>
-#include "device/gpu/gemm_api.h"
+#include "engine/device/gpu/gemm_api.h"
 using namespace scoria::gpu;
 template <class Ours, class Theirs> constexpr bool alike() {
   using A = std::remove_cv_t<std::remove_pointer_t<Ours>>;
@@ -61,7 +61,7 @@ EQUAL(kLtE4m3, {types}_R_8F_E4M3) EQUAL(kLtE5m2, {types}_R_8F_E5M2)
 
 
 CCL_CHECKS = """
-#include "device/gpu/ccl_api.h"
+#include "engine/device/gpu/ccl_api.h"
 #define CCL(name, ...) CALL(nccl##name, __VA_ARGS__)
 SCORIA_CCL_CALLS(CCL)
 static_assert(std::is_same_v<decltype(ncclGetErrorString(ncclSuccess)), const char*>);

@@ -1,6 +1,6 @@
 // Jobs of several GPUs: their plans, and small ones on the emulator.
-#include "compiler/parallel/collectives.h"
-#include "device/agreement.h"
+#include "engine/compiler/parallel/collectives.h"
+#include "engine/device/agreement.h"
 #include "pretrain/fixture.h"
 #include "pretrain/job.h"
 

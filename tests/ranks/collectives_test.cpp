@@ -2,7 +2,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "device/agreement.h"
+#include "engine/device/agreement.h"
 #include "ranks/members.h"
 
 namespace scoria {

@@ -1,5 +1,5 @@
 // State that a GPU's plan keeps on the host.
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 #include "support/emulation.h"
 #include "support/programs.h"
 

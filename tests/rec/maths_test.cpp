@@ -2,13 +2,13 @@
 #include <numeric>
 #include <random>
 
-#include "compiler/gpu/architecture.h"
-#include "graph/build.h"
+#include "engine/compiler/gpu/architecture.h"
+#include "engine/graph/build.h"
 #include "rec/adam.h"
 #include "rec/fixture.h"
 #include "rec/metrics.h"
 #include "rec/retrieval.h"
-#include "runtime/reference.h"
+#include "engine/runtime/reference.h"
 #include "support/programs.h"
 
 namespace scoria::rec {

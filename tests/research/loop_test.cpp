@@ -1,5 +1,5 @@
 #include "fixture.h"
-#include "research/proposer.h"
+#include "tools/research/proposer.h"
 
 namespace scoria {
 namespace {

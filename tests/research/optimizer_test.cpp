@@ -1,11 +1,11 @@
-#include "research/optimizer.h"
+#include "tools/research/optimizer.h"
 
 #include <iostream>
 #include <random>
 #include <set>
 
-#include "research/gaussian_process.h"
-#include "research/rule.h"
+#include "tools/research/gaussian_process.h"
+#include "tools/research/rule.h"
 #include "support/emulation.h"
 #include "support/support.h"
 

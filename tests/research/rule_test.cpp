@@ -1,9 +1,9 @@
-#include "research/rule.h"
+#include "tools/research/rule.h"
 
 #include <iostream>
 #include <random>
 
-#include "research/curve.h"
+#include "tools/research/curve.h"
 #include "support/support.h"
 
 namespace scoria::research {

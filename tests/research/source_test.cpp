@@ -1,4 +1,4 @@
-#include "research/source.h"
+#include "tools/research/source.h"
 
 #include "support/support.h"
 

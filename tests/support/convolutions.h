@@ -2,8 +2,8 @@
 
 #include <scoria/convolution.h>
 
-#include "graph/build.h"
-#include "graph/convolution.h"
+#include "engine/graph/build.h"
+#include "engine/graph/convolution.h"
 #include "support/programs.h"
 
 namespace scoria {

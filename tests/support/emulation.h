@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "device/gpu/gpu_device.h"
+#include "engine/device/gpu/gpu_device.h"
 #include "fleet/process.h"
 
 namespace scoria {

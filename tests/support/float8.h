@@ -5,8 +5,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "compiler/float8.h"
-#include "compiler/passes.h"
+#include "engine/compiler/float8.h"
+#include "engine/compiler/passes.h"
 #include "support/programs.h"
 
 namespace scoria {

@@ -6,8 +6,8 @@
 
 #include <functional>
 
-#include "graph/recorder.h"
-#include "runtime/reference.h"
+#include "engine/graph/recorder.h"
+#include "engine/runtime/reference.h"
 #include "support/support.h"
 
 namespace scoria {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json.h"
-#include "graph/interpreter.h"
+#include "engine/graph/interpreter.h"
 #include "support/support.h"
 #include "support/text.h"
 

@@ -1,6 +1,6 @@
 // Any recipe, under any layout, against one device.
 #include "base/text.h"
-#include "runtime/reference.h"
+#include "engine/runtime/reference.h"
 #include "support/emulation.h"
 #include "support/runs.h"
 #include "train/planning.h"

@@ -4,8 +4,8 @@
 #include "support/machines.h"
 #include "support/text.h"
 #include "train/safetensors.h"
-#include "validate/comparison.h"
-#include "validate/suite.h"
+#include "tools/validate/comparison.h"
+#include "tools/validate/suite.h"
 
 namespace scoria {
 namespace {

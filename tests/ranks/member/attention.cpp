@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "compiler/parallel/layout.h"
-#include "graph/recorder.h"
-#include "runtime/reference.h"
+#include "engine/compiler/parallel/layout.h"
+#include "engine/graph/recorder.h"
+#include "engine/runtime/reference.h"
 
 namespace scoria {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/device.h"
+#include "engine/device/device.h"
 
 namespace scoria {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/session.h"
+#include "engine/runtime/session.h"
 
 namespace scoria {
 

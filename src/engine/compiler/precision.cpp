@@ -1,0 +1,101 @@
+#include "engine/compiler/passes.h"
+#include "engine/compiler/rewriter.h"
+#include "engine/graph/scalar_ops.h"
+
+namespace scoria {
+namespace {
+
+bool is_log_sum(const Function& function, NodeId id) {
+  const Node& node = function.nodes[id];
+  return node.op == Op::result && function.nodes[node.inputs[0]].op == Op::attention;
+}
+
+bool takes_narrow_operands(const Node& node) { return node.is_product() || node.is_attention(); }
+
+bool can_be_narrowed(const Function& function, NodeId id) {
+  const DType dtype = function.nodes[id].dtype;
+  return is_float(dtype) && !is_float8(dtype);
+}
+
+// The sums that accumulate_in_place will fold matmuls into.
+std::vector<bool> find_summed(const Function& function) {
+  std::vector<bool> summed(function.nodes.size());
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& node = function.nodes[id];
+    if (!is_scalar_op(node, ScalarOp::add)) continue;
+    const auto is_term = [&](NodeId input) { return function.nodes[input].op == Op::matmul || summed[input]; };
+    const NodeId a = node.inputs[0], b = node.inputs[1];
+    if (is_term(a) && is_term(b)) summed[a] = summed[b] = summed[id] = true;
+  }
+  return summed;
+}
+
+}  // namespace
+
+Function use_narrow_operands(const Function& function, DType type, bool as_gpu) {
+  // On a GPU, adding into an f32 sum moves more bytes than reading the terms in 16 bits.
+  const bool wide_sums = !as_gpu;
+  const DType held = type == DType::f16 && !as_gpu ? DType::f32 : type;
+  // The cast goes below any views and right after its input, so that it fuses with the producer and is shared.
+  std::vector<bool> needed_narrow(function.nodes.size());
+  for (NodeId id = count_nodes(function) - 1; id >= 0; --id) {
+    const Node& node = function.nodes[id];
+    if (!takes_narrow_operands(node) && !(is_view(node.op) && needed_narrow[id])) continue;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!node.takes_log_sum_at(i)) needed_narrow[node.inputs[i]] = can_be_narrowed(function, node.inputs[i]);
+    }
+  }
+  const std::vector<bool> summed = find_summed(function);
+  Rewriter out(function);
+  std::vector<NodeId> narrow(function.nodes.size(), kNoNode), computed = narrow;
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& old = function.nodes[id];
+    Node node = out.translated(id);
+    bool is_rounded = false;
+    if (takes_narrow_operands(old) || old.op == Op::result) {
+      for (size_t i = 0; i < old.inputs.size(); ++i) {
+        if (narrow[old.inputs[i]] != kNoNode && !old.takes_log_sum_at(i)) node.inputs[i] = narrow[old.inputs[i]];
+      }
+      if (old.op == Op::result) node.inputs[0] = computed[old.inputs[0]];
+      const bool stays_wide = old.op == Op::matmul
+                                  ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient
+                                  : is_log_sum(function, id) || old.is_convolution(ConvolutionRole::weight_gradient);
+      is_rounded = !stays_wide;
+      if (is_rounded) node.dtype = held;
+    }
+    const NodeId added = computed[id] = out.add(node);
+    out[id] = out.cast(is_rounded ? out.cast(added, type) : added, old.dtype);
+    if (is_view(old.op) && needed_narrow[id]) {
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
+    } else if (needed_narrow[id] || node.dtype == type) {
+      narrow[id] = out.cast(out.cast(added, type), held);
+    }
+  }
+  return simplify(out.finish());
+}
+
+Function use_stored_operands(const Function& function) {
+  Rewriter out(function);
+  std::vector<NodeId> narrow(function.nodes.size(), kNoNode);  // The same values in 16 bits.
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& old = function.nodes[id];
+    Node node = out.translated(id);
+    if (old.is_product()) {
+      const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
+      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) node.inputs = {a, b};
+    }
+    if (old.op == Op::scatter_add) {
+      const NodeId rows = narrow[old.inputs[1]];
+      if (rows != kNoNode && out.node(rows).dtype == DType::bf16) node.inputs[1] = rows;
+    }
+    out[id] = out.add(node);
+    if (old.op == Op::cast && old.dtype == DType::f32 && size_of(out.node(node.inputs[0]).dtype) == 2) {
+      narrow[id] = node.inputs[0];
+    } else if (is_view(old.op) && narrow[old.inputs[0]] != kNoNode) {
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
+    }
+  }
+  return prune(out.finish());
+}
+
+}  // namespace scoria

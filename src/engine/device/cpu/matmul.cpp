@@ -1,0 +1,154 @@
+// Each task packs a block of B that stays in its second-level cache, and passes strips of A's rows over it.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "engine/device/cpu/kernels.h"
+
+namespace scoria::cpu {
+namespace {
+
+constexpr int64_t kBlockSteps = kMostStripSteps;
+constexpr int64_t kBlockColumns = 256;
+constexpr int64_t kPackedRows = 16 * kStripRows;
+// Bounds the f32 sums that wait in scratch for a bf16 result.
+constexpr int64_t kMostWaitingRows = 96 * kStripRows;
+// Multiply-adds that take about as long as waking another thread.
+constexpr int64_t kSmallProduct = 1 << 16;
+
+class Matmul {
+ public:
+  Matmul(const MatmulOp& op, Workshop& workshop)
+      : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.operands)) {
+    const int64_t steps = simd_.steps(op.k), per_word = simd_.per_word();
+    block_depth_ = ceil_div(steps, ceil_div(steps, kBlockSteps)) * per_word;
+    const bool has_rows_of_words = op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
+    reads_left_in_place_ = op.operands == simd_.format && (has_rows_of_words || (op.a.row == 1 && per_word == 1));
+    sums_wait_ = op.output == DType::bf16 && block_depth_ < op.k;
+    const int64_t threads = op.batch * op.m * op.n * op.k < kSmallProduct ? 1 : workshop.pool.threads();
+    is_halved_ = op.symmetric && op.n >= 2 * threads * simd_.columns;
+    is_halved_ ? cut_triangle(threads) : cut_rectangle(threads);
+    ScratchLayout layout;
+    right_ = layout.take(kBlockSteps * kBlockColumns);
+    left_ = layout.take(kBlockSteps * kPackedRows);
+    sums_ = layout.take(sums_wait_ ? blocks_[0].rows * kBlockColumns : 0);
+    workshop.reserve_scratch(layout.words());
+  }
+
+  void operator()(void* const* operands) const {
+    workshop_->pool.parallel_for(op_.batch * std::ssize(blocks_), [&](int64_t task, int thread) {
+      const int64_t batch = task / std::ssize(blocks_);
+      const Block& block = blocks_[task % std::ssize(blocks_)];
+      const Lines a{operands[0], op_.operands, op_.a.batch, 0}, b{operands[1], op_.operands, op_.b.batch, 0};
+      char* c =
+          static_cast<char*>(operands[2]) + ((batch * op_.m + block.row) * op_.n + block.column) * size_of(op_.output);
+      run_task(Lines{a.from(batch, 0).data, op_.operands, op_.a.row, op_.a.column}.from(block.row, 0),
+               Lines{b.from(batch, 0).data, op_.operands, op_.b.column, op_.b.row}.from(block.column, 0), c, block.rows,
+               block.columns, workshop_->scratch(thread));
+      if (is_halved_) op_.output == DType::f32 ? mirror<uint32_t>(c, block) : mirror<uint16_t>(c, block);
+    });
+  }
+
+ private:
+  struct Block {
+    int64_t row, column, rows, columns;
+  };
+
+  // Columns from the diagonal down, in blocks of about equal area.
+  void cut_triangle(int64_t threads) {
+    const int64_t count = round_up(ceil_div(op_.n, kBlockColumns), threads);
+    for (int64_t first = 0; first < op_.n; first += blocks_.back().columns) {
+      const int64_t rows = op_.n - first, left = std::max<int64_t>(count - std::ssize(blocks_), 1);
+      const double width = static_cast<double>(rows) * (1 - std::sqrt(1 - 1 / static_cast<double>(left)));
+      const int64_t panels = std::max<int64_t>(std::lround(width / static_cast<double>(simd_.columns)), 1);
+      blocks_.push_back(
+          {first, first, rows, std::min({left == 1 ? rows : panels * simd_.columns, kBlockColumns, rows})});
+    }
+  }
+
+  // Copies what lies below the diagonal to its place above. `corner` is on the diagonal.
+  template <class Element>
+  void mirror(char* corner, const Block& block) const {
+    auto* c = reinterpret_cast<Element*>(corner);
+    const int64_t n = op_.n;
+    for (int64_t first = 0; first < block.rows; first += 8) {
+      const int64_t end = std::min(first + 8, block.rows);
+      for (int64_t j = 0; j < std::min(block.columns, end); ++j) {
+        for (int64_t i = std::max(first, j + 1); i < end; ++i) c[j * n + i] = c[i * n + j];
+      }
+    }
+  }
+
+  // Fewer, larger blocks pack less; their count should divide among the threads.
+  void cut_rectangle(int64_t threads) {
+    // What fetching an element costs, in multiply-adds.
+    const int64_t right_cost = 16, left_cost = reads_left_in_place_ ? 4 : 16;
+    const int64_t fewest_down = sums_wait_ ? ceil_div(op_.m, kMostWaitingRows) : 1,
+                  fewest_across = ceil_div(op_.n, kBlockColumns);
+    int64_t best = std::numeric_limits<int64_t>::max(), best_rows = op_.m, best_columns = op_.n;
+    for (int64_t down = fewest_down; down < fewest_down + threads; ++down) {
+      for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
+        const int64_t rows = round_up(ceil_div(op_.m, down), kStripRows),
+                      columns = round_up(ceil_div(op_.n, across), simd_.columns);
+        const int64_t rounds = ceil_div(op_.batch * ceil_div(op_.m, rows) * ceil_div(op_.n, columns), threads);
+        const int64_t cost = rounds * (rows * columns + right_cost * columns + left_cost * rows);
+        if (cost >= best) continue;
+        best = cost;
+        best_rows = rows;
+        best_columns = columns;
+      }
+    }
+    for (int64_t column = 0; column < op_.n; column += best_columns) {
+      for (int64_t row = 0; row < op_.m; row += best_rows) {
+        blocks_.push_back({row, column, std::min(best_rows, op_.m - row), std::min(best_columns, op_.n - column)});
+      }
+    }
+  }
+
+  void run_task(const Lines& a, const Lines& b, char* c, int64_t rows, int64_t columns, Word* scratch) const {
+    float* sums = sums_wait_ ? reinterpret_cast<float*>(scratch + sums_) : reinterpret_cast<float*>(c);
+    const int64_t sums_row = sums_wait_ ? kBlockColumns : op_.n;
+    // An operand that starts in the middle of a word cannot be read as words.
+    const bool in_place = reads_left_in_place_ && reinterpret_cast<uintptr_t>(a.data) % sizeof(Word) == 0;
+    for (int64_t start = 0; start < op_.k; start += block_depth_) {
+      const int64_t depth = std::min(block_depth_, op_.k - start), steps = simd_.steps(depth);
+      simd_.pack_right(b.from(0, start), columns, depth, scratch + right_);
+      Strip strip{.steps = steps,
+                  .left_row = in_place ? a.line_stride / simd_.per_word() : 1,
+                  .left_step = in_place ? a.depth_stride : kStripRows,
+                  .right = scratch + right_,
+                  .right_panel = steps * simd_.columns,
+                  .from_row = sums_row,
+                  .fetches_ahead = in_place};
+      const bool is_last = start + depth == op_.k;
+      strip.to_row = is_last ? op_.n : sums_row;
+      strip.to_dtype = is_last ? op_.output : DType::f32;
+      for (int64_t row = 0; row < rows; row += kStripRows) {
+        if (!in_place && row % kPackedRows == 0) {
+          simd_.pack_left(a.from(row, start), std::min(kPackedRows, rows - row), depth, scratch + left_);
+        }
+        strip.rows = std::min<int64_t>(kStripRows, rows - row);
+        strip.columns = is_halved_ ? std::min(columns, round_up(row + strip.rows, simd_.columns)) : columns;
+        strip.left =
+            in_place ? static_cast<const Word*>(a.from(row, start).data) : scratch + left_ + row % kPackedRows * steps;
+        strip.from = start > 0 || op_.accumulate ? sums + row * sums_row : nullptr;
+        strip.to = is_last ? static_cast<void*>(c + row * op_.n * size_of(op_.output)) : sums + row * sums_row;
+        simd_.multiply(strip);
+      }
+    }
+  }
+
+  MatmulOp op_;
+  Workshop* workshop_;
+  Simd simd_;
+  std::vector<Block> blocks_;  // Of one batch entry. The first has the most rows.
+  int64_t block_depth_;
+  bool reads_left_in_place_, sums_wait_, is_halved_;
+  int64_t right_, left_, sums_;  // In a thread's scratch.
+};
+
+}  // namespace
+
+Kernel prepare_matmul(const MatmulOp& op, Workshop& workshop) { return Matmul(op, workshop); }
+
+}  // namespace scoria::cpu

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <scoria/state.h>
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "engine/graph/graph.h"
+
+namespace scoria {
+
+struct RecordingOptions {
+  DType precision = DType::f32;
+  int64_t context_length = 0;
+  bool small_run = false;
+  std::map<std::string, std::string> settings;  // Hyperparameters chosen with --set.
+};
+
+// Collects what the public API records on this thread while it lives. Create it before loading a recipe, whose
+// hyperparameters register as it loads.
+class Recorder {
+ public:
+  explicit Recorder(RecordingOptions options = {});
+  ~Recorder();
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+
+  static Recorder& current();
+
+  // Refuses a setting that names no hyperparameter or has the wrong type.
+  void check_settings() const;
+  void record(const std::string& name, const std::function<void()>& body, bool training = true);
+  // Records the function that gives all state of one kind its first value.
+  void record_initializer(const std::string& name, StateKind kind);
+  const Program& program() const { return program_; }
+
+  // For use inside record(). An input is declared by its first use.
+  Tensor input(const std::string& name, const Dims& shape, DType dtype);
+  void output(const std::string& name, Tensor value);
+  // While set, reading a parameter gives this function's result.
+  void substitute_parameters(Tensor (*substitute)(Param)) { substitute_ = substitute; }
+  Params make_params(std::vector<Param> params);
+
+  // The rest serves the public API.
+  const RecordingOptions& options() const { return options_; }
+  bool training() const { return training_; }
+  Function& function();
+  Origin& origin() { return origin_; }
+  // A copy, since adding a node moves the others.
+  Node node(Tensor tensor) { return function().nodes[tensor.node()]; }
+  Tensor add(Node node);
+  Tensor handle(NodeId id) const { return {id, function_number_}; }
+  int function_number() const { return function_number_; }
+
+  bool enter(Site site);
+  void leave() { site_active_ = false; }
+  // Throws an error that begins with the current source line.
+  template <class... Args>
+  [[noreturn]] void reject(fmt::format_string<Args...> text, Args&&... args) const {
+    const std::string place = program_.place_of(origin_);
+    refuse("{}{}{}", place, place.empty() ? "" : ": ", fmt::format(text, std::forward<Args>(args)...));
+  }
+
+  int intern(const std::string& name);
+  const std::string& interned(int id) const { return names_[id]; }
+
+  int declare(const StateInfo& info, Init init);
+  StateInfo& parameter_named(const std::string& name);
+  Tensor read(int state);
+  Tensor read_parameter(int state);
+  Tensor assign(Tensor target, Tensor value);
+
+  // By node; kNoNode where the loss does not depend on it.
+  const std::vector<NodeId>& gradients_of(Tensor loss);
+  // The gradient of `loss` for each parameter, summed over the values that it has had.
+  std::vector<Param> parameter_gradients(Tensor loss);
+  int count_draw(const std::string& name) { return draws_[name]++; }
+  const std::vector<Param>& params(int list) const { return param_lists_[list]; }
+  std::set<std::string>& matched_params() { return matched_; }
+
+  // Gives the text that --set chose, or `value`.
+  std::string declare_hyper(HyperInfo hyper, Site site);
+  // Hyperparameters are made while a module loads, where nothing may throw; check_settings reports this.
+  void note_bad_hyper(const std::string& message) { bad_hyper_ = message; }
+
+ private:
+  Tensor initial_value(int state);
+
+  struct Declaration {
+    Init init;
+    Origin origin;
+  };
+
+  RecordingOptions options_;
+  Program program_;
+  Recorder* outer_;
+  std::vector<Declaration> declarations_;
+  std::map<std::string, int> state_by_name_;
+  std::deque<std::string> names_{""};  // A deque, because recipes hold pointers to the text.
+  std::string bad_hyper_;
+  Origin origin_;
+  bool site_active_ = false;
+
+  // Of the function being recorded.
+  std::optional<Function> function_;
+  int function_number_ = 0;
+  bool training_ = true;
+  Tensor (*substitute_)(Param) = nullptr;
+  std::map<int, NodeId> value_of_state_;
+  std::map<NodeId, int> state_of_value_;
+  std::map<NodeId, std::vector<NodeId>> gradients_;
+  std::map<std::string, int> draws_;
+  std::deque<std::vector<Param>> param_lists_;
+  std::set<std::string> matched_;
+};
+
+}  // namespace scoria

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <regex>
+
+#include "base/line_follower.h"
+#include "tools/bench/event_file.h"
+#include "tools/bench/suite.h"
+#include "fleet/process.h"
+#include "report/secrets.h"
+
+namespace scoria::bench {
+
+// One process of a bench. What it prints goes to a log, and from there into events.
+class BenchProcess {
+ public:
+  // It is stopped on destruction, and its file then has no end.
+  BenchProcess(const Bench& bench, EventFile events, Command command);
+  ~BenchProcess();
+  BenchProcess(const BenchProcess&) = delete;
+  BenchProcess& operator=(const BenchProcess&) = delete;
+
+  // Never waits.
+  void follow();
+  void add_samples(const Json& by_gpu) const;
+
+  // Null once it has ended.
+  Process* running() { return process_ ? &*process_ : nullptr; }
+  int64_t rates() const { return rates_; }
+
+ private:
+  void read_log(bool is_whole);
+  void take_line(const std::string& line);
+  void take_values(Json values);
+  void take_rate(const Json& values);
+  void end(const ProcessResult& result);
+  void end_in_error(const std::string& cause, int status);
+
+  const Bench& bench_;
+  EventFile events_;
+  Secrets secrets_;
+  std::optional<std::regex> pattern_;
+  std::optional<Process> process_;
+  LineFollower log_;
+  std::string said_error_, skipped_;
+  int64_t rates_ = 0, warmup_rates_ = 0;
+  Json last_warmup_;
+  bool is_stopped_ = false, has_nan_loss_ = false;
+};
+
+}  // namespace scoria::bench

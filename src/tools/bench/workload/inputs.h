@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tools/bench/workload/recording.h"
+#include "engine/runtime/session.h"
+
+namespace scoria::bench {
+
+// Writes this rank's rows of each synthetic input. They depend on the seed, the name and the place in the whole batch.
+void fill_inputs(const RecordedWorkload& workload, int64_t seed, Session& session);
+
+}  // namespace scoria::bench

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "tools/doctor/examination.h"
+
+namespace scoria {
+
+std::string text_of(const Examination& examination);
+Json json_of(const Examination& examination, bool is_ok);
+// For the text file collector of Prometheus's node exporter.
+std::string metrics_of(const Examination& examination, bool is_ok);
+
+}  // namespace scoria

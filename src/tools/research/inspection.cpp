@@ -1,0 +1,118 @@
+#include "tools/research/inspection.h"
+
+#include <algorithm>
+#include <regex>
+
+#include "base/environment.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "data/text_reader.h"
+#include "tools/research/source.h"
+#include "train/audit.h"
+#include "train/recipe.h"
+
+namespace scoria::research {
+namespace {
+
+// Compiling takes a second, and recording less.
+constexpr double kMostSeconds = 30;
+// They would change nothing, but whoever declares one believes that it does.
+constexpr std::array kProtocolNames{"time_budget", "steps",      "seq_len", "max_seq_len",
+                                    "eval_tokens", "vocab_size", "seed"};
+
+// The line of source that a message begins by naming.
+std::string line_named_in(const std::string& message, const Path& source) {
+  static const std::regex kPlace(R"(([^:/\s]+):(\d{1,7}):)");
+  std::smatch place;
+  if (!std::regex_search(message, place, kPlace, std::regex_constants::match_continuous)) return "";
+  if (!std::filesystem::is_regular_file(source / place.str(1))) return "";
+  const std::vector<std::string> lines = split(read_text(source / place.str(1)), '\n');
+  const size_t number = std::stoul(place.str(2));
+  return number >= 1 && number <= lines.size() ? fmt::format("{} | {}\n", number, lines[number - 1].substr(0, 300))
+                                               : "";
+}
+
+[[noreturn]] void crash(const char* kind, const std::string& whole_message, const Path& source) {
+  const std::string message = without_folder(whole_message, source);
+  const size_t end = std::min(message.find('\n'), message.size());
+  const std::string more = end < message.size() ? message.substr(end + 1) + "\n" : "";
+  throw Crash(kind, message.substr(0, end), line_named_in(message, source) + more);
+}
+
+Program record(const Path& source, RunSettings& settings, double most_seconds) {
+  // Their faults are the machine's.
+  compiler_path();
+  const TemporaryDirectory room(scoria_home() / "work");
+  const char* kind = "compile-error";
+  try {
+    const BuiltRecipe recipe(source / kRecipeFile, most_seconds);
+    kind = "error";
+    return recipe.record(settings);
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    const bool timed_out = message.find(" timed out") != std::string_view::npos;
+    if ((error.status() != ExitStatus::bad_input && !timed_out) ||
+        message.find("No space left") != std::string_view::npos)
+      throw;
+    crash(timed_out ? "timeout" : kind, fmt::format("{}{}", message, timed_out ? "; is there an endless loop?" : ""),
+          source);
+  }
+}
+
+std::string digest_of(Program program) {
+  const auto batch = std::ranges::find(program.hypers, kBatchHyper, &HyperInfo::name);
+  const std::string tokens = batch != program.hypers.end() ? batch->value : "";
+  program.hypers.clear();
+  program.files.clear();
+  for (Function& function : program.functions) {
+    for (Node& node : function.nodes) node.origin.file = node.origin.line = 0;
+  }
+  return digest(serialize(program) + tokens).substr(0, 16);
+}
+
+}  // namespace
+
+RecipeFacts inspect(const Path& source, const Protocol& protocol) {
+  const Path protocol_file = source / kProtocolFile;
+  if (const std::string changes =
+          protocol.changes_in(std::filesystem::exists(protocol_file) ? read_text(protocol_file) : "");
+      !changes.empty())
+    throw Crash("refused", fmt::format("it changes the protocol, which is fixed: in {}, {}", kProtocolFile, changes));
+  // Two rows and two micro-batches, so that an edit which touches either shows in the digest.
+  RunSettings settings{.precision = protocol.precision == "fp32" ? "fp32" : "bf16",
+                       .small_run = protocol.is_on_cpu(),
+                       .vocab = protocol.vocab,
+                       .seq_len = protocol.seq_len,
+                       .batch_size = 2,
+                       .total_batch_size = 4 * protocol.seq_len};
+  const Program program =
+      record(source, settings, protocol.deadline > 0 ? std::min(protocol.deadline, kMostSeconds) : kMostSeconds);
+  if (const std::string fault = find_training_in_evaluation(program); !fault.empty()) crash("refused", fault, source);
+  for (const HyperInfo& hyper : program.hypers) {
+    if (std::ranges::count(kProtocolNames, lower_case(hyper.name)) > 0)
+      throw Crash("refused",
+                  fmt::format("it changes the protocol, which is fixed: a recipe cannot set {}", hyper.name));
+  }
+  RecipeFacts facts{.program = digest_of(program), .hypers = program.hypers};
+  std::string family;
+  for (const auto& [file, text] : settings.recipe.files) {
+    if (Path(file).parent_path() != source)
+      throw Crash("refused",
+                  fmt::format("it includes {}, which is not beside {} and cannot be committed", file, kRecipeFile));
+    facts.code_size += code_size(text);
+    family += without_defaults(text);
+  }
+  facts.family = digest(family).substr(0, 16);
+  return facts;
+}
+
+std::string without_folder(std::string message, const Path& source) {
+  return replace_all(std::move(message), source.string() + "/", "");
+}
+
+std::string value_of(const RecipeFacts& recipe, const std::string& hyper) {
+  const auto found = std::ranges::find(recipe.hypers, hyper, &HyperInfo::name);
+  return found != recipe.hypers.end() ? found->value : "";
+}
+
+}  // namespace scoria::research
