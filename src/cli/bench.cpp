@@ -1,8 +1,8 @@
 #include "base/environment.h"
-#include "tools/bench/commands.h"
 #include "cli/bench_workload.h"
 #include "cli/commands.h"
 #include "cli/common.h"
+#include "tools/bench/commands.h"
 
 namespace scoria {
 namespace {

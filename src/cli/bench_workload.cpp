@@ -1,10 +1,10 @@
 #include "cli/bench_workload.h"
 
 #include "base/console.h"
-#include "tools/bench/workload/commands.h"
-#include "tools/bench/workload/recording.h"
 #include "cli/common.h"
 #include "fleet/ranks.h"
+#include "tools/bench/workload/commands.h"
+#include "tools/bench/workload/recording.h"
 #include "train/agreement.h"
 
 namespace scoria {

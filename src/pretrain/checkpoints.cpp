@@ -49,7 +49,7 @@ void CheckpointWriter::commit(bool waits) {
   if (!pending_ || (!waits && on_any_rank(writing_.wait_for(std::chrono::seconds(0)) != std::future_status::ready)))
     return;
   const std::string own = writing_.get();
-  const std::vector<std::string> failures = World::current().exchange(own);
+  const std::vector<std::string> failures = World::current().all_gather<std::string>(own);
   std::string failure = std::ranges::max(failures, {}, &std::string::size);
   if (is_first_rank()) {
     if (failure.empty()) failure = failure_of([&] { publish(); });

@@ -100,7 +100,7 @@ bool must_settle(int64_t steps_done, int pending) {
 }
 
 Tensor Adam::look_up(Tensor table, Tensor ids) {
-  const Param p(static_cast<int>(node_of(table).ints[0]), {});
+  const Param p(node_of(table).state(), {});
   Tensor rows = embedding(ids, table);
   if (!options_.is_lazy) rows -= drift(embedding(ids, first_moment(p)), embedding(ids, second_moment(p)));
   Lookups& lookups = lookups_[p.index()];
@@ -121,8 +121,7 @@ std::vector<Adam::Gradient> Adam::gradients_of(Tensor loss) const {
     // An id's first occurrence gathers the gradients of all.
     const Tensor ids = joined(found->second.ids), first = where(ids >= 0, first_occurrence(ids), -1);
     const Tensor terms = joined(of_rows);
-    all.push_back({p, add_node(Op::scatter_add, DType::f32, dims_of(terms), {first, terms}),
-                   where(first == arange(ids.numel()), ids, -1)});
+    all.push_back({p, scatter({}, first, terms, dims_of(terms)), where(first == arange(ids.numel()), ids, -1)});
   }
   return all;
 }

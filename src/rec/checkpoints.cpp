@@ -57,7 +57,7 @@ std::string own_file_name(const std::string& stem) {
 
 // Every rank learns of a failure on any.
 void on_all_ranks(const std::string& own_failure, const std::string& what) {
-  const std::string failure = std::ranges::max(World::current().exchange(own_failure), {}, &std::string::size);
+  const std::string failure = std::ranges::max(World::current().all_gather(own_failure), {}, &std::string::size);
   if (!failure.empty()) fail("{}: {}", what, failure);
 }
 

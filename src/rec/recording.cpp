@@ -59,7 +59,7 @@ class ModelRecording {
   Tensor declare_table(Scope name, const Shape& shape, Init init) {
     const Tensor table =
         param(name, shape, request_.table_deviation > 0 ? truncated_normal(request_.table_deviation) : init);
-    tables_.insert(static_cast<int>(node_of(table).ints[0]));
+    tables_.insert(node_of(table).state());
     return table;
   }
 
@@ -85,8 +85,9 @@ class ModelRecording {
   }
 
   Tensor rows_of(const char* name, int64_t width, DType dtype = DType::f32) const {
-    return recorder_.input(
-        name, {training() ? request_.train_batch : request_.infer_batch, std::max<int64_t>(width, 1)}, dtype);
+    return recorder_.input(name,
+                           {training() ? request_.train_batch : request_.infer_batch, std::max<int64_t>(width, 1)},
+                           dtype, {AxisRole::batch});
   }
 
   Tensor checked(Tensor x, const Dims& expected, const char* what) const {

@@ -11,12 +11,18 @@ namespace {
 // The trainer's own operations have no line in the recipe.
 Site trainer_site() { return {"(trainer)", 0}; }
 
+Tensor as_logits(Tensor x) {
+  const At at(trainer_site());
+  return mark(x, {Marker::transient, true});
+}
+
 class LanguageModel {
  public:
   LanguageModel(Recorder& recorder, const Recipe& recipe, const LanguageModelShape& shape)
       : recorder_(recorder), recipe_(recipe), shape_(shape), context_(recorder.options().context_length) {}
 
   void record() {
+    recorder_.program().training_function = "micro_step";
     recorder_.record("micro_step", [&] { micro_step(); });
     if (recipe_.step == nullptr) recorder_.record("update", [&] { update(); });
     record_for_evaluation("evaluate", [&] { evaluate(); });
@@ -40,7 +46,9 @@ class LanguageModel {
   }
 
   Tensor counter(const char* name) { return recorder_.input(name, {}, DType::i32); }
-  Tensor ids(const char* name, int64_t rows) { return recorder_.input(name, {rows, context_}, DType::i32); }
+  Tensor ids(const char* name, int64_t rows) {
+    return recorder_.input(name, {rows, context_}, DType::i32, {AxisRole::batch, AxisRole::position});
+  }
 
   Clock clock() {
     counter("seed");
@@ -56,8 +64,7 @@ class LanguageModel {
   }
 
   Tensor logits_of(Tensor tokens) const {
-    return transient(checked(recipe_.forward(Scope(), tokens, shape_.vocab), dims_of(tokens), "forward"),
-                     trainer_site());
+    return as_logits(checked(recipe_.forward(Scope(), tokens, shape_.vocab), dims_of(tokens), "forward"));
   }
 
   Tensor temporary_of(const Param& p, std::string_view prefix) const {
@@ -80,7 +87,7 @@ class LanguageModel {
   void micro_step() {
     const Tensor tokens = ids("tokens", shape_.batch), targets = ids("targets", shape_.batch);
     const Clock now = clock();
-    counter("micro_batch");
+    recorder_.micro_batch();
     const Tensor logits = recipe_.step == nullptr ? logits_of(tokens)
                                                   : checked(recipe_.step(Scope(), tokens, targets, shape_.vocab, now),
                                                             dims_of(tokens), "step");
@@ -170,15 +177,16 @@ double flops_per_token(const Program& program) {
   const Function& forward = *program.find("evaluate");
   double flops = 0;
   for (const Node& node : forward.nodes) {
-    if (node.op == Op::convolution) flops += 3 * convolution_of(forward, node).flops();
-    if (node.op != Op::matmul && node.op != Op::attention) continue;
+    if (node.is<ops::Convolution>()) flops += 3 * convolution_of(forward, node).flops();
+    if (!node.is<ops::Matmul>() && !node.is<ops::Attention>()) continue;
     const Dims& second = forward.nodes[node.inputs[1]].shape;
-    const bool is_matmul = node.op == Op::matmul;
+    const bool is_matmul = node.is<ops::Matmul>();
     // Attention has a product as large as its result, and one as large as its queries.
     const int64_t elements = node.elements() + (is_matmul ? 0 : forward.nodes[node.inputs[0]].elements());
-    const int64_t depth = is_matmul           ? product(second, node.ints[0], node.ints[0] + node.ints[1])
-                          : node.ints[1] >= 0 ? node.ints[1]
-                                              : second[1];
+    const int64_t depth = is_matmul ? product(second, node.as<ops::Matmul>().batch_axes,
+                                              node.as<ops::Matmul>().batch_axes + node.as<ops::Matmul>().inner_axes)
+                          : node.attention().window >= 0 ? node.attention().window
+                                                         : second[1];
     flops += 6 * static_cast<double>(elements) * static_cast<double>(depth);
   }
   return flops / static_cast<double>(forward.nodes[forward.outputs.at("losses")].elements());

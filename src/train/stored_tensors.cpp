@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "engine/compiler/strides.h"
 #include "data/text_reader.h"
+#include "engine/compiler/strides.h"
 #include "train/agreement.h"
 
 namespace scoria {
@@ -80,7 +80,7 @@ std::optional<TensorSource> gathered(const TensorInfo& whole, const std::optiona
   std::ranges::copy(shard.start, box.start.begin());
   if (gives) std::ranges::copy(own->shape, box.shape.begin());
   const std::vector<Box> boxes = World::current().all_gather(box);
-  const std::vector<std::string> parts = World::current().exchange(gives ? bytes_of(*own) : "");
+  const std::vector<std::string> parts = World::current().all_gather<std::string>(gives ? bytes_of(*own) : "");
   if (!is_first_rank() || std::ranges::all_of(parts, &std::string::empty)) return std::nullopt;
   std::string bytes(whole.bytes(), '\0');
   const int64_t size = size_of(whole.dtype), rank = std::ssize(whole.shape);

@@ -7,33 +7,45 @@ namespace scoria {
 namespace {
 
 // A folder may include only itself and folders of a lower rank.
-const std::map<std::string, int> kRanks{
-    {"base", 0},      {"fleet", 1},     {"scoria", 2}, {"graph", 3},  {"nn", 4},        {"compiler", 5}, {"device", 6},
-    {"runtime", 7},   {"data", 8},      {"report", 9}, {"train", 10}, {"pretrain", 11}, {"doctor", 12},  {"jobs", 12},
-    {"research", 12}, {"validate", 12}, {"rec", 12},   {"bench", 12}, {"kit", 13},      {"cli", 14}};
+const std::map<std::string, int> kRanks{{"base", 0},
+                                        {"fleet", 1},
+                                        {"engine/graph", 2},
+                                        {"engine/nn", 3},
+                                        {"engine/compiler", 4},
+                                        {"engine/device", 5},
+                                        {"engine/runtime", 6},
+                                        {"data", 7},
+                                        {"report", 8},
+                                        {"train", 9},
+                                        {"pretrain", 11},
+                                        {"rec", 12},
+                                        {"tools/doctor", 13},
+                                        {"tools/jobs", 13},
+                                        {"tools/research", 13},
+                                        {"tools/validate", 13},
+                                        {"tools/bench", 13},
+                                        {"tools/kit", 14},
+                                        {"cli", 15}};
 
-// Calls `check(file, folder)` for each project folder that a source file under `top` includes.
-template <class Check>
-void for_each_include(const Path& top, Check check) {
-  const std::regex include(R"(#include ["<](\w+)/)");
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(source_directory() / top)) {
-    if (!entry.is_regular_file()) continue;
-    const std::string text = read_file(entry.path());
-    for (std::sregex_iterator match(text.begin(), text.end(), include), end; match != end; ++match) {
-      if (kRanks.contains((*match)[1])) check(entry.path(), (*match)[1].str());
-    }
-  }
+// The ranked folder that a path under src lies in, or empty.
+std::string folder_of(const std::string& path) {
+  const auto found =
+      std::ranges::find_if(kRanks, [&](const auto& entry) { return path.starts_with(entry.first + "/"); });
+  return found == kRanks.end() ? "" : found->first;
 }
 
 TEST(Layering, DependenciesPointDown) {
+  const std::regex include(R"(#include "([\w/]+))");
+  const Path src = source_directory() / "src";
   int includes = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(source_directory() / "src")) {
-    const std::string name = entry.path().filename();
-    ASSERT_TRUE(kRanks.contains(name)) << name << " has no rank";
-    for_each_include(entry.path(), [&](const Path& file, const std::string& folder) {
-      EXPECT_TRUE(folder == name || kRanks.at(folder) < kRanks.at(name)) << file << " includes " << folder;
-      ++includes;
-    });
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(src)) {
+    if (!entry.is_regular_file()) continue;
+    const std::string own = folder_of(entry.path().lexically_relative(src)), text = read_file(entry.path());
+    ASSERT_FALSE(own.empty()) << entry.path() << " lies in a folder with no rank";
+    for (std::sregex_iterator match(text.begin(), text.end(), include), end; match != end; ++match, ++includes) {
+      const std::string folder = folder_of((*match)[1]);
+      EXPECT_TRUE(folder == own || kRanks.at(folder) < kRanks.at(own)) << entry.path() << " includes " << folder;
+    }
   }
   EXPECT_GT(includes, 0);
 }

@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "tools/bench/commands.h"
 #include "support/machines.h"
 #include "support/text.h"
+#include "tools/bench/commands.h"
 
 namespace scoria {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "tools/bench/suite.h"
 #include "support/machines.h"
+#include "tools/bench/suite.h"
 
 namespace scoria {
 namespace {

@@ -98,7 +98,7 @@ Program three_layers_and_a_tied_head(DType precision = DType::f32) {
 std::vector<std::string> operands_of_matmuls(const Function& function) {
   std::vector<std::string> all;
   for (const Node& node : function.nodes) {
-    if (node.op != Op::matmul) continue;
+    if (!node.is<ops::Matmul>()) continue;
     all.push_back(fmt::format("{} {}", name_of(function.nodes[node.inputs[0]].dtype),
                               name_of(function.nodes[node.inputs[1]].dtype)));
   }
@@ -122,13 +122,13 @@ TEST(Float8, EachTensorIsRoundedOnceAndAWeightInItsOwnShape) {
   const Function& function = program.functions[0];
   std::vector<std::string> casts;
   for (const Node& node : function.nodes) {
-    if (node.op != Op::cast || !is_float8(node.dtype)) continue;
+    if (!node.is<ops::Cast>() || !is_float8(node.dtype)) continue;
     const Node& scaled = function.nodes[node.inputs[0]];
     EXPECT_EQ(function.nodes[scaled.inputs[1]].rank(), 0);
     const Node* source = &function.nodes[scaled.inputs[0]];
-    if (source->op == Op::cast) source = &function.nodes[source->inputs[0]];
+    if (source->is<ops::Cast>()) source = &function.nodes[source->inputs[0]];
     EXPECT_EQ(node.origin.phase, node.dtype == DType::e5m2 ? Phase::backward : Phase::forward);
-    casts.push_back(fmt::format("{}{}{}{}", source->op == Op::state ? "weight " : "", name_of(node.dtype),
+    casts.push_back(fmt::format("{}{}{}{}", source->is<ops::State>() ? "weight " : "", name_of(node.dtype),
                                 to_string(node.shape), node.origin.block == 0 ? " in the block" : ""));
   }
   const char *weight = "weight e4m3[16, 16] in the block", *gradient = "e5m2[2, 5, 16] in the block";

@@ -83,7 +83,7 @@ TEST(RowEpilogues, SegmentsKeepMaskedLogitsAndMissingTargets) {
   });
   Program changed = program;
   changed.functions = {reduce_by_segments(simplify(program.functions[0]))};
-  EXPECT_EQ(std::ranges::count(changed.functions[0].nodes, Op::gather, &Node::op), 0);
+  EXPECT_EQ(std::ranges::count_if(changed.functions[0].nodes, &Node::is<ops::Gather>), 0);
   const NamedValues inputs = random_inputs(program.functions[0], 1),
                     expected = Interpreter(program).run("main", inputs);
   for (const auto& [name, values] : Interpreter(changed).run("main", inputs)) {

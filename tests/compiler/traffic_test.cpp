@@ -158,7 +158,7 @@ TEST_F(Traffic, OutputsSumsAndWhatLiesOutsideBlocksAreNotRounded) {
   before.outputs.erase("second");
   Function after = round_residuals(before);
   EXPECT_EQ(std::ranges::count(after.nodes, DType::bf16, &Node::dtype), 2);  // What enters each block.
-  EXPECT_EQ(after.nodes[after.outputs.at("first")].op, Op::scalar);
+  EXPECT_TRUE(after.nodes[after.outputs.at("first")].is<ops::Scalar>());
 }
 
 TEST_F(Traffic, ASquareIsWrittenOnceAndItsRootNever) {

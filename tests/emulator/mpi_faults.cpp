@@ -19,7 +19,7 @@ namespace {
 
 using scoria::DType;
 using scoria::cpu::MessageTag;
-using Kind = scoria::CollectiveOp::Kind;
+using Kind = scoria::CollectiveKind;
 
 struct Message {
   char* data;

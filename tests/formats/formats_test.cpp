@@ -5,9 +5,9 @@
 
 #include "data/corpus.h"
 #include "fleet/messages.h"
-#include "tools/jobs/history.h"
 #include "support/machines.h"
 #include "support/stored.h"
+#include "tools/jobs/history.h"
 #include "train/checkpoint.h"
 #include "train/safetensors.h"
 

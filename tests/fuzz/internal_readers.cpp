@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 #include "engine/compiler/gpu/resources.h"
-#include "fuzz/readers.h"
 #include "engine/graph/scalar_ops.h"
+#include "fuzz/readers.h"
 #include "train/make_rule.h"
 
 namespace scoria::fuzz {
@@ -13,9 +13,8 @@ namespace {
 std::string recorded_program() {
   const Function function{
       .name = "main",
-      .nodes = {{.op = Op::input, .shape = {2}, .ints = {0}},
-                {.op = Op::scalar, .shape = {2}, .inputs = {0}, .ints = {static_cast<int64_t>(ScalarOp::exp)}}},
-      .inputs = {{"x", DType::f32, {2}}},
+      .nodes = {{.op = ops::Input{0}, .shape = {2}}, {.op = ops::Scalar{ScalarOp::exp}, .shape = {2}, .inputs = {0}}},
+      .inputs = {{{"x", DType::f32, {2}}, {AxisRole::batch}}},
       .outputs = {{"y", 1}},
       .assignments = {{0, 1}}};
   return serialize({.state = {{{"s", DType::f32, {2}}}},

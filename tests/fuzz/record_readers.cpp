@@ -1,13 +1,13 @@
 // What Scoria and its peers have stored, each with the report that is made from it.
-#include "tools/bench/commands.h"
-#include "tools/bench/run_order.h"
-#include "tools/bench/summary.h"
 #include "fuzz/readers.h"
-#include "tools/jobs/journal.h"
-#include "tools/jobs/times.h"
 #include "pretrain/checkpoints.h"
 #include "rec/checkpoints.h"
 #include "rec/commands.h"
+#include "tools/bench/commands.h"
+#include "tools/bench/run_order.h"
+#include "tools/bench/summary.h"
+#include "tools/jobs/journal.h"
+#include "tools/jobs/times.h"
 #include "tools/research/history.h"
 #include "tools/validate/commands.h"
 

@@ -2,14 +2,14 @@
 #include <cstdlib>
 
 #include "base/text.h"
-#include "tools/bench/suite.h"
-#include "tools/doctor/checks.h"
 #include "fleet/amd.h"
 #include "fleet/visibility.h"
 #include "fuzz/readers.h"
-#include "tools/jobs/job.h"
 #include "pretrain/job.h"
 #include "rec/config.h"
+#include "tools/bench/suite.h"
+#include "tools/doctor/checks.h"
+#include "tools/jobs/job.h"
 #include "tools/research/source.h"
 #include "tools/validate/suite.h"
 

@@ -52,8 +52,8 @@ TEST_F(OnAGpu, ATunedRunFollowsTheCpuAndRepeatsItselfThroughAStop) {
 }
 
 TEST(Ranks, TakeTheFirstOnesMethodUnlessAnotherHasSeenOneFail) {
-  const Json by_rank = Json::parse(
-      R"([{"a": ["x", false], "b": ["x", false]}, {"a": ["y", false], "b": ["y", true], "c": ["z", false]}])");
+  const std::vector<gpu::OwnMethods> by_rank{{{"a", {"x"}}, {"b", {"x"}}},
+                                             {{"a", {"y"}}, {"b", {"y", true}}, {"c", {"z"}}}};
   EXPECT_EQ(gpu::common_methods(by_rank), (std::map<std::string, std::string>{{"a", "x"}, {"b", "y"}, {"c", "z"}}));
 }
 

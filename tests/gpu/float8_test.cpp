@@ -17,7 +17,7 @@ using testing::Not;
 using Scaling = Float8Options::Scaling;
 
 // Both operands stay as they are stored, which only use_float8 otherwise arranges.
-Tensor product(Tensor a, Tensor b) { return add_node(Op::matmul, DType::f32, {a.size(0), b.size(1)}, {a, b}, {0, 1}); }
+Tensor product(Tensor a, Tensor b) { return add_node(ops::Matmul{}, DType::f32, {a.size(0), b.size(1)}, {a, b}); }
 
 // Each pair of types, each order of each operand, and each width of access.
 Program products() {

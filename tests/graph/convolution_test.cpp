@@ -38,7 +38,7 @@ void expect_as_composed(const ConvolutionCase& c, bool is_matmul) {
   NamedValues outputs = Interpreter(program).run("main", random_inputs(main, 1));
   ASSERT_EQ(main.nodes[main.outputs.at("primitive")].shape, main.nodes[main.outputs.at("composed")].shape);
   EXPECT_LT(relative_error(outputs["primitive"], outputs["composed"]), 1e-14) << to_string(c.x);
-  EXPECT_EQ(std::ranges::count(main.nodes, Op::convolution, &Node::op), is_matmul ? 0 : 1) << to_string(c.x);
+  EXPECT_EQ(std::ranges::count_if(main.nodes, &Node::is<ops::Convolution>), is_matmul ? 0 : 1) << to_string(c.x);
 }
 
 TEST(Convolution, MatchesItsComposedDefinition) {

@@ -133,18 +133,16 @@ TEST_P(EveryOp, CompiledMatchesInterpreted) {
 INSTANTIATE_TEST_SUITE_P(Ops, EveryOp, testing::ValuesIn(kCases), [](const auto& test) { return test.param.name; });
 
 TEST(Ops, TheCasesReachEveryPrimitive) {
-  std::set<Op> ops;
+  std::set<std::string> seen{"state", "collective"};  // One's gradient is an input's; the other comes later.
   std::set<ScalarOp> scalar_ops;
   for (const OpCase& op : kCases) {
     const Program program = record_case(op);
     for (const Node& node : program.functions[0].nodes) {
-      ops.insert(node.op);
-      if (node.op == Op::scalar) scalar_ops.insert(scalar_op(node).op);
+      seen.insert(info_of(node.op).name);
+      if (node.is<ops::Scalar>()) scalar_ops.insert(scalar_op(node).op);
     }
   }
-  ops.insert(Op::state);       // Its gradient is an input's.
-  ops.insert(Op::collective);  // It comes after differentiation.
-  EXPECT_EQ(ops.size(), static_cast<size_t>(Op::result) + 1);
+  EXPECT_EQ(seen.size(), std::variant_size_v<Op>);
   EXPECT_EQ(scalar_ops.size(), static_cast<size_t>(ScalarOp::unit) + 1);
 }
 

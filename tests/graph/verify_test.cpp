@@ -3,6 +3,7 @@
 #include <scoria/convolution.h>
 #include <scoria/segments.h>
 
+#include <boost/pfr/core.hpp>
 #include <set>
 
 #include "support/programs.h"
@@ -27,44 +28,65 @@ bool is_refused(const Program& program) {
   return error_of([&] { deserialize_program(serialize(program)); }).starts_with("the recorded program is damaged");
 }
 
+// Sets every whole number in it. False if there is none.
+template <class T>
+bool set_attributes(T& part, int value) {
+  bool has_any = false;
+  if constexpr (std::is_same_v<T, Op>) {
+    std::visit([&](auto& op) { has_any = set_attributes(op, value); }, part);
+  } else if constexpr (std::is_same_v<T, Dims>) {
+    part.assign(part.size(), value);
+    has_any = true;
+  } else if constexpr (std::is_aggregate_v<T>) {
+    boost::pfr::for_each_field(part, [&](auto& field) { has_any |= set_attributes(field, value); });
+  } else if constexpr (!std::is_same_v<T, bool> && !std::is_floating_point_v<T>) {
+    part = static_cast<T>(value);
+    has_any = true;
+  }
+  return has_any;
+}
+
 TEST(Verifier, TakesEveryOpAsRecordedAndNoneThatIsAltered) {
   const Program program = with_every_op();
   ASSERT_FALSE(is_refused(program));
   const std::vector<std::function<void(Node&)>> faults{
-      [](Node& node) { node.inputs.insert(node.inputs.end(), 9, 0); },
-      [](Node& node) { node.ints.push_back(7); },
-      [](Node& node) { node.ints.assign(std::max<size_t>(node.ints.size(), 1), -5); },
-      [](Node& node) { node.ints.assign(std::max<size_t>(node.ints.size(), 1), 1000); },
-      [](Node& node) { node.shape.push_back(11); },
-      [](Node& node) { node.shape = {0}; },
-      [](Node& node) { node.origin.file = 1000; },
-      [](Node& node) { node.op = Op::collective; }};
-  std::set<Op> seen;
+      [](Node& node) { node.inputs.insert(node.inputs.end(), 9, 0); }, [](Node& node) { node.shape.push_back(11); },
+      [](Node& node) { node.shape = {0}; }, [](Node& node) { node.origin.file = 1000; },
+      [](Node& node) { node.op = ops::Collective{}; }};
+  std::set<size_t> seen;
   const std::vector<Node>& nodes = program.functions[0].nodes;
   for (size_t id = 0; id < nodes.size(); ++id) {
     // An unread broadcast of a scalar may have any shape.
     const auto reads = [&](const Node& other) { return std::ranges::count(other.inputs, id) > 0; };
-    if ((nodes[id].op == Op::broadcast && std::ranges::none_of(nodes, reads)) || !seen.insert(nodes[id].op).second)
+    if ((nodes[id].is<ops::Broadcast>() && std::ranges::none_of(nodes, reads)) ||
+        !seen.insert(nodes[id].op.index()).second)
       continue;
     for (size_t fault = 0; fault < faults.size(); ++fault) {
       Program altered = program;
       faults[fault](altered.functions[0].nodes[id]);
       EXPECT_TRUE(is_refused(altered)) << name_of(nodes[id]) << ", fault " << fault;
     }
+    for (const int value : {-5, 100}) {
+      Program altered = program;
+      if (!set_attributes(altered.functions[0].nodes[id].op, value)) continue;
+      EXPECT_TRUE(is_refused(altered)) << name_of(nodes[id]) << ", attributes of " << value;
+    }
   }
-  EXPECT_EQ(seen.size(), static_cast<size_t>(Op::result)) << "all but a collective";
+  EXPECT_EQ(seen.size(), std::variant_size_v<Op> - 1) << "all but a collective";
 }
 
 TEST(Verifier, RefusesWhatWouldReachOutsideABuffer) {
-  const auto after = [](Op op, const std::function<void(Node&)>& change) {
+  const auto after = []<class Kind>(void (*change)(Kind&, Node&)) {
     Program program = with_every_op();
-    change(*std::ranges::find(program.functions[0].nodes, op, &Node::op));
+    Node& node = *std::ranges::find_if(program.functions[0].nodes, &Node::is<Kind>);
+    change(std::get<Kind>(node.op), node);
     return program;
   };
-  EXPECT_TRUE(is_refused(after(Op::slice, [](Node& node) { node.ints[1] += 2; })));
-  EXPECT_TRUE(is_refused(after(Op::matmul, [](Node& node) { ++node.ints[1]; })));
-  EXPECT_TRUE(is_refused(after(Op::convolution, [](Node& node) { ++node.ints[3]; })));
-  EXPECT_TRUE(is_refused(after(Op::take, [](Node& node) { node.dtype = DType::i64; })));
+  EXPECT_TRUE(is_refused(after(+[](ops::Slice& op, Node&) { op.start += 2; })));
+  EXPECT_TRUE(is_refused(after(+[](ops::Matmul& op, Node&) { ++op.inner_axes; })));
+  EXPECT_TRUE(is_refused(after(+[](ops::Convolution& op, Node&) { ++op.padding_down; })));
+  EXPECT_TRUE(is_refused(after(+[](ops::ScatterAdd& op, Node&) { op.table = 2; })));
+  EXPECT_TRUE(is_refused(after(+[](ops::Take&, Node& node) { node.dtype = DType::i64; })));
   Program program = with_every_op();
   program.state[0].shape = {1};
   EXPECT_TRUE(is_refused(program));

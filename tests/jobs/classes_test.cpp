@@ -1,7 +1,7 @@
 // Whose fault a failure is.
 #include "base/environment.h"
-#include "tools/jobs/failures.h"
 #include "jobs/fixture.h"
+#include "tools/jobs/failures.h"
 
 namespace scoria {
 namespace {

@@ -1,8 +1,8 @@
 // Jobs files and CTest folders.
 #include "base/environment.h"
 #include "jobs/fixture.h"
-#include "tools/jobs/job.h"
 #include "support/text.h"
+#include "tools/jobs/job.h"
 
 namespace scoria {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "engine/compiler/gpu/architecture.h"
 #include "engine/graph/build.h"
+#include "engine/runtime/reference.h"
 #include "rec/adam.h"
 #include "rec/fixture.h"
 #include "rec/metrics.h"
 #include "rec/retrieval.h"
-#include "engine/runtime/reference.h"
 #include "support/programs.h"
 
 namespace scoria::rec {

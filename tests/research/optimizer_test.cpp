@@ -4,10 +4,10 @@
 #include <random>
 #include <set>
 
-#include "tools/research/gaussian_process.h"
-#include "tools/research/rule.h"
 #include "support/emulation.h"
 #include "support/support.h"
+#include "tools/research/gaussian_process.h"
+#include "tools/research/rule.h"
 
 namespace scoria::research {
 namespace {

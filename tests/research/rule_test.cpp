@@ -3,8 +3,8 @@
 #include <iostream>
 #include <random>
 
-#include "tools/research/curve.h"
 #include "support/support.h"
+#include "tools/research/curve.h"
 
 namespace scoria::research {
 namespace {

@@ -3,7 +3,9 @@
 namespace scoria {
 
 Tensor input(const std::string& name, const Dims& shape, DType dtype) {
-  return Recorder::current().input(name, shape, dtype);
+  return Recorder::current().input(
+      name, shape, dtype,
+      shape.size() > 1 ? std::vector{AxisRole::batch, AxisRole::position} : std::vector<AxisRole>());
 }
 void output(const std::string& name, Tensor value) { Recorder::current().output(name, value); }
 

@@ -12,7 +12,7 @@
 
 namespace scoria {
 
-// For use while recording.
+// For use while recording. An input of several axes begins with the batch and the positions.
 Tensor input(const std::string& name, const Dims& shape, DType dtype = DType::f32);
 void output(const std::string& name, Tensor value);
 

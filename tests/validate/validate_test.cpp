@@ -3,9 +3,9 @@
 #include "ranks/members.h"
 #include "support/machines.h"
 #include "support/text.h"
-#include "train/safetensors.h"
 #include "tools/validate/comparison.h"
 #include "tools/validate/suite.h"
+#include "train/safetensors.h"
 
 namespace scoria {
 namespace {

@@ -20,7 +20,7 @@ class Accumulator {
   Function run() {
     for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
       if (is_addition(id) && !inside_sum_[id]) flatten(id);
-      if (function_.nodes[id].op == Op::take) lookups_[function_.nodes[id].inputs[0]].push_back(id);
+      if (function_.nodes[id].is<ops::Take>()) lookups_[function_.nodes[id].inputs[0]].push_back(id);
     }
     // Stored sources exist from the start, wherever they are first read.
     for (const bool sources : {true, false}) {
@@ -63,14 +63,14 @@ class Accumulator {
 
   // Rows that are looked up in a table before others are added to it have been stored by then.
   int64_t lookups_before_adding(NodeId table, const Node& sum) const {
-    if (sum.inputs[0] != table || function_.nodes[sum.inputs[1]].op != Op::scatter_add) return 0;
+    if (sum.inputs[0] != table || !function_.nodes[sum.inputs[1]].is<ops::ScatterAdd>()) return 0;
     return std::ranges::count_if(lookups_[table], [&](NodeId lookup) { return lookup < sum.inputs[1]; });
   }
 
   bool may_overwrite(NodeId term, NodeId root) const {
     const Node& node = function_.nodes[term];
-    if (node.op != Op::state) return uses_[term] == 1 && !node.inputs.empty() && !is_view(node.op);
-    const auto assigned = function_.assignments.find(static_cast<int>(node.ints[0]));
+    if (!node.is<ops::State>()) return uses_[term] == 1 && !node.inputs.empty() && !is_view(node.op);
+    const auto assigned = function_.assignments.find(node.state());
     return assigned != function_.assignments.end() && assigned->second == root &&
            uses_[term] == 1 + lookups_before_adding(term, function_.nodes[root]);
   }

@@ -3,6 +3,7 @@
 
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
+#include "engine/compiler/roles.h"
 #include "engine/compiler/unroll.h"
 
 namespace scoria {
@@ -21,12 +22,12 @@ Region empty_region(const Function& function, int64_t extent, int64_t largest_bl
           std::vector<bool>(function.nodes.size())};
 }
 
-// The batch is the first axis of the first input that has several.
 Region batch_region(const Function& function, const Target& target) {
-  const auto first = std::ranges::find_if(function.inputs, [](const TensorInfo& x) { return x.shape.size() > 1; });
-  if (first == function.inputs.end() || target.batch_block_rows == 0) return {};
+  const InputInfo* first = first_input_with(function, AxisRole::batch);
+  if (first == nullptr || target.batch_block_rows == 0) return {};
   // An id stands for a row; floats have their row along the last axis.
-  int64_t rows = product(first->shape, 1, std::ssize(first->shape) - (is_float(first->dtype) ? 1 : 0));
+  int64_t rows =
+      product(first->shape, 1, std::max<int64_t>(std::ssize(first->shape) - (is_float(first->dtype) ? 1 : 0), 1));
   // An image shrinks on its way, and the layers with the fewest rows have the most weights.
   for (const Node& node : function.nodes) {
     if (node.is_convolution(ConvolutionRole::output)) rows = std::min(rows, product(node.shape, 1, 3));
@@ -57,11 +58,11 @@ void grow_backward(const Function& function, Region& region) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const NodeId input = node.inputs[i];
       const Node& x = function.nodes[input];
-      const bool can_join = is_elementwise(x.op) || is_view(x.op) || x.op == Op::matmul;
+      const bool can_join = is_elementwise(x.op) || is_view(x.op) || x.is<ops::Matmul>();
       const auto split = rules.of_input(node, i, *region.splits[id]);
       if (region.splits[input] || !can_join || x.elements() < node.elements() || !split || split->is_partial())
         continue;
-      if (is_view(x.op) && x.op != Op::broadcast && !rules.of_input(x, 0, *split)) continue;
+      if (is_view(x.op) && !x.is<ops::Broadcast>() && !rules.of_input(x, 0, *split)) continue;
       region.splits[input] = split;
       region.never_kept[input] = true;
     }
@@ -88,7 +89,7 @@ void fill_transient_region(const Function& function, NodeId marker, int axis, Re
     for (const NodeId input : function.nodes[id].inputs) feeds_large[input] = true;
   }
   propagate(function, region, [&](NodeId id) {
-    return feeds_large[id] || reads_large(function.nodes[id]) || function.nodes[id].op == Op::result;
+    return feeds_large[id] || reads_large(function.nodes[id]) || function.nodes[id].is<ops::Result>();
   });
   grow_backward(function, region);
 }
@@ -105,7 +106,9 @@ Function block_transient(const Function& function, NodeId marker, DType precisio
   int axis = target.gpu && rows_in(0) <= rows ? 0 : node.rank() - 2;
   while (axis > 0 && node.shape[axis] == 1) --axis;
   int64_t rows_in_unit = rows_in(axis);
-  if (const Region batch = batch_region(function, target); axis > 0 && batch.extent == node.shape[0]) {
+  if (const Region batch = batch_region(function, target);
+      axis > 0 && batch.block < batch.extent &&
+      follow_role(function, AxisRole::batch, batch.extent)[marker] == Split{}) {
     rows_in_unit = rows_in_unit / batch.extent * batch.block;
   }
   Region region = empty_region(function, node.shape[axis], rows / rows_in_unit);
@@ -121,7 +124,7 @@ Function block_transients(Function function, DType precision, const Target& targ
     const auto marker =
         std::ranges::find_if(function.nodes, [](const Node& node) { return node.is_marker(Marker::transient); });
     if (marker == function.nodes.end()) return function;
-    marker->ints = {static_cast<int64_t>(Marker::detach)};  // Done with: it now only passes its input on.
+    std::get<ops::Mark>(marker->op).marker = Marker::detach;  // Done with: it now only passes its input on.
     function = block_transient(function, static_cast<NodeId>(marker - function.nodes.begin()), precision, target);
   }
 }
@@ -132,7 +135,9 @@ Function block_batch(const Function& function, const Target& target) {
   std::vector<NodeId> batched;
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
-    if (node.op == Op::input && node.rank() > 0 && node.shape[0] == region.extent) batched.push_back(id);
+    if (node.is<ops::Input>() && function.inputs[node.as<ops::Input>().index].axis_of(AxisRole::batch) == 0 &&
+        node.shape[0] == region.extent)
+      batched.push_back(id);
   }
   for (const NodeId id : batched) region.splits[id] = Split{};
   propagate(function, region, [](NodeId) { return true; });

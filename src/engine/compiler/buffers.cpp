@@ -43,16 +43,16 @@ class BufferAssigner {
   // The first buffers are the program's state, in order.
   int buffer_for(NodeId id) {
     const Node& node = function_.nodes[id];
-    if (node.op == Op::state) return static_cast<int>(node.ints[0]);
-    if (node.op == Op::input)
-      return add(Buffer::Kind::input, node.dtype, node.shape, function_.inputs[node.ints[0]].name);
-    if (node.op == Op::result) return results_.at(node.inputs[0])[node.ints[0]];
+    if (node.is<ops::State>()) return node.state();
+    if (node.is<ops::Input>())
+      return add(Buffer::Kind::input, node.dtype, node.shape, function_.inputs[node.as<ops::Input>().index].name);
+    if (node.is<ops::Result>()) return results_.at(node.inputs[0])[node.as<ops::Result>().number];
     if (node.addend() != kNoNode) return storage_.buffer_of[node.addend()];
     if (is_in_place(node)) return storage_.buffer_of[node.inputs[0]];
     const auto workspace = [&](DType dtype, const Dims& shape) { return add(Buffer::Kind::workspace, dtype, shape); };
     const int own = workspace(node.dtype, node.shape);
-    if (node.op == Op::attention) results_[id] = {own, workspace(DType::f32, {node.elements() / node.shape[3]})};
-    if (node.op == Op::attention_backward) {
+    if (node.is<ops::Attention>()) results_[id] = {own, workspace(DType::f32, {node.elements() / node.shape[3]})};
+    if (node.is<ops::AttentionBackward>()) {
       const auto like_input = [&](int i) { return workspace(node.dtype, function_.nodes[node.inputs[i]].shape); };
       results_[id] = {own, like_input(1), like_input(2)};
     }

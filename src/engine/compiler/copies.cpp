@@ -16,10 +16,9 @@ Function insert_copies(const Function& function) {
     for (size_t i = 0; is_library(old.op) && i < old.inputs.size(); ++i) {
       if (!operand_layout(function, old, i)) node.inputs[i] = out.copy(node.inputs[i]);
     }
-    if (node.op == Op::scatter_add && node.addend() == kNoNode) {
-      const NodeId start =
-          out.add({.op = Op::constant, .value = node.is_scatter_max() ? -INFINITY : 0, .origin = node.origin});
-      node.inputs.push_back(out.copy(out.derive(Op::broadcast, {start}, node.shape)));
+    if (node.is<ops::ScatterAdd>() && node.addend() == kNoNode) {
+      const NodeId start = out.add({.op = ops::Constant{node.is_scatter_max() ? -INFINITY : 0}, .origin = node.origin});
+      node.inputs.push_back(out.copy(out.derive(ops::Broadcast{}, {start}, node.shape)));
     }
     out[id] = out.add(node);
   }
@@ -29,7 +28,7 @@ Function insert_copies(const Function& function) {
     const Node node = result.nodes[root];
     if (!node.inputs.empty() && !is_view(node.op) && !is_in_place(node) && claimed.insert(root).second) return;
     result.nodes.push_back(
-        {.op = Op::cast, .dtype = node.dtype, .shape = node.shape, .inputs = {root}, .origin = node.origin});
+        {.op = ops::Cast{}, .dtype = node.dtype, .shape = node.shape, .inputs = {root}, .origin = node.origin});
     root = count_nodes(result) - 1;
   };
   for (auto& [state, root] : result.assignments) claim(root);

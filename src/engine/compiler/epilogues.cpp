@@ -97,9 +97,9 @@ EpilogueFinder::EpilogueFinder(const Function& function, const std::vector<State
 }
 
 void EpilogueFinder::take(std::vector<OpenGroup>& groups, std::vector<OpenGroup>& run) const {
-  const Op op = function_.nodes[groups.back().group.statements[0]->target].op;
-  if (op == Op::attention_backward) take_rows(groups, run);
-  if (op != Op::matmul) return;
+  const Node& made = function_.nodes[groups.back().group.statements[0]->target];
+  if (made.is<ops::AttentionBackward>()) take_rows(groups, run);
+  if (!made.is<ops::Matmul>()) return;
   // An epilogue of vectors needs no barrier, and suits any tile.
   const auto is_flat = [&](const OpenGroup& open) {
     return can_move(open, groups.back(), {std::as_const(run).data(), &open});
@@ -159,13 +159,14 @@ int64_t EpilogueFinder::row_length(const Statement& operation, int result, const
   const int64_t shortest = elements / finest_rows(open, operation.writes[result], storage_);
   const auto is_much_larger = [&](const Statement* statement) { return statement->elements > 2 * elements; };
   if (std::ranges::any_of(open.group.statements, is_much_larger)) return 0;
-  if (node.op == Op::attention_backward) {
+  if (node.is<ops::AttentionBackward>()) {
     const int64_t head = function_.nodes[node.inputs[result]].shape.back();
     // On plain multiply-adds, a wider head's sums leave no registers.
     return head % shortest == 0 && (head <= 128 || gpu_.family.has_matrix_unit) ? head : 0;
   }
   const Node& right = function_.nodes[node.inputs[1]];
-  const int64_t columns = product(right.shape, node.ints[0] + node.ints[1], right.rank());
+  const int64_t columns =
+      product(right.shape, node.as<ops::Matmul>().batch_axes + node.as<ops::Matmul>().inner_axes, right.rank());
   const int64_t length = std::lcm(shortest, std::gcd(columns, 2 * kHalfVector));
   const bool fits = columns % length == 0 && node.addend() == kNoNode &&
                     gpu::tile_width_for(length, columns) <= gpu::widest_tile(right.dtype, node.dtype, gpu_);

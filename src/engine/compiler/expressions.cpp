@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/compiler/strides.h"
 #include "engine/graph/scalar_ops.h"
 
@@ -69,7 +70,7 @@ std::string ExpressionWriter::each_lane(const Index& index, const std::string& s
 }
 
 std::string ExpressionWriter::value(NodeId id, const Index& index) {
-  if (!is_for_gpu_ && function_.nodes[id].op == Op::constant && !stored_[id]) return compute(id, index);
+  if (!is_for_gpu_ && function_.nodes[id].is<ops::Constant>() && !stored_[id]) return compute(id, index);
   const Known key(id, lanes_, index.text());
   if (const auto found = known_.find(key); found != known_.end()) return found->second;
   if (!is_for_gpu_ || lanes_ == 1 || index.lanes() != Index::Lanes::same)
@@ -90,22 +91,23 @@ Index ExpressionWriter::destination(const Statement& statement, const Index& ind
   const Node& target = function_.nodes[statement.target];
   const Dims strides = dense_strides(target.shape);
   return index.restrided(function_.nodes[statement.value].shape, strides) +
-         Index(statement.start * strides[target.ints[0]]);
+         Index(statement.start * strides[target.as<ops::Concat>().axis]);
 }
 
 // An input of an element-wise operation or a view.
 std::string ExpressionWriter::input(const Node& node, size_t which, const Index& index) {
   const Node& x = function_.nodes[node.inputs[which]];
-  if (node.op == Op::reshape || (x.shape == node.shape && node.op != Op::permute))
+  if (node.is<ops::Reshape>() || (x.shape == node.shape && !node.is<ops::Permute>()))
     return value(node.inputs[which], index);
   const Strided view = through_view(node, x, {0, dense_strides(x.shape)});
   return value(node.inputs[which], index.restrided(node.shape, view.strides) + Index(view.offset));
 }
 
 bool ExpressionWriter::takes_half_vectors(const Node& node, const Index& index) const {
-  return is_for_gpu_ && node.op == Op::slice && lanes_ == 2 * kHalfVector && node.ints[0] == node.rank() - 1 &&
-         node.shape.back() == kHalfVector && function_.nodes[node.inputs[0]].shape.back() == lanes_ &&
-         index.lanes() == Index::Lanes::consecutive && index.first_lane().alignment(lanes_) == lanes_;
+  return is_for_gpu_ && node.is<ops::Slice>() && lanes_ == 2 * kHalfVector &&
+         node.as<ops::Slice>().axis == node.rank() - 1 && node.shape.back() == kHalfVector &&
+         function_.nodes[node.inputs[0]].shape.back() == lanes_ && index.lanes() == Index::Lanes::consecutive &&
+         index.first_lane().alignment(lanes_) == lanes_;
 }
 
 // Two whole vectors are read for their halves. The slice of the other halves then finds them in registers.
@@ -114,7 +116,7 @@ std::string ExpressionWriter::half_vectors(const Node& slice, const Index& index
   const std::string low = value(slice.inputs[0], first), high = value(slice.inputs[0], first + Index(lanes_));
   std::string text = fmt::format("__builtin_shufflevector({}, {}", low, high);
   for (int lane = 0; lane < lanes_; ++lane)
-    text += fmt::format(", {}", lane / kHalfVector * lanes_ + slice.ints[1] + lane % kHalfVector);
+    text += fmt::format(", {}", lane / kHalfVector * lanes_ + slice.as<ops::Slice>().start + lane % kHalfVector);
   return define(text + ")");
 }
 
@@ -131,7 +133,7 @@ std::string ExpressionWriter::look_up(const Node& node, const Index& of_id, int6
 
 // Computes every piece, at its nearest position, and selects.
 std::string ExpressionWriter::joined(const Node& node, const Index& index) {
-  const int64_t axis = node.ints[0], inner = product(node.shape, axis + 1, node.rank()),
+  const int64_t axis = node.as<ops::Concat>().axis, inner = product(node.shape, axis + 1, node.rank()),
                 length = node.shape[axis] * inner;
   const auto length_of = [&](NodeId piece) { return function_.nodes[piece].shape[axis] * inner; };
   int64_t unit = 0;
@@ -157,43 +159,40 @@ std::string ExpressionWriter::joined(const Node& node, const Index& index) {
 
 std::string ExpressionWriter::compute(NodeId id, const Index& index) {
   const Node& node = function_.nodes[id];
-  switch (node.op) {
-    case Op::constant: {
-      const int32_t bits = is_float(node.dtype) ? std::bit_cast<int32_t>(static_cast<float>(node.value))
-                                                : static_cast<int32_t>(node.value);
-      return define(
-          fmt::format("splat<{}>(__builtin_bit_cast({}, {}))", lanes_, element_type(node.dtype), constant(bits)));
-    }
-    case Op::iota: {
-      const std::string start = constant(static_cast<int32_t>(index.constant()));
-      const Index rest = index + Index(-index.constant());
-      if (index.lanes() != Index::Lanes::consecutive)
-        return define(each_lane(index, fmt::format("int({} + {})", rest.text(), start)));
-      return define(fmt::format("ramp<{}>() + int({} + {})", lanes_, rest.first_lane().text(), start));
-    }
-    case Op::scalar: {
-      std::array<std::string, 3> x;
-      for (size_t i = 0; i < node.inputs.size(); ++i) x.at(i) = input(node, i, index);
-      return define(fmt::format(fmt::runtime(scalar_op(node).formula), x[0], x[1], x[2]));
-    }
-    case Op::cast:
-      return define(converted(input(node, 0, index), function_.nodes[node.inputs[0]].dtype, node.dtype));
-    case Op::take: {
-      const Node& table = function_.nodes[node.inputs[0]];
-      const int64_t width = table.elements() / table.shape[0];
-      return look_up(node, index / width, table.shape[0], index % width, width);
-    }
-    case Op::gather: {
-      const Node& x = function_.nodes[node.inputs[0]];
-      Dims strides = dense_strides(x.shape);
-      const int64_t stride = std::exchange(strides[node.ints[0]], 0);
-      return look_up(node, index, x.shape[node.ints[0]], index.restrided(node.shape, strides), stride);
-    }
-    case Op::concat:
-      return joined(node, index);
-    default:
-      return takes_half_vectors(node, index) ? half_vectors(node, index) : input(node, 0, index);
+  if (node.is<ops::Constant>()) {
+    const double number = node.as<ops::Constant>().value;
+    const int32_t bits =
+        is_float(node.dtype) ? std::bit_cast<int32_t>(static_cast<float>(number)) : static_cast<int32_t>(number);
+    return define(
+        fmt::format("splat<{}>(__builtin_bit_cast({}, {}))", lanes_, element_type(node.dtype), constant(bits)));
   }
+  if (node.is<ops::Iota>()) {
+    const std::string start = constant(static_cast<int32_t>(index.constant()));
+    const Index rest = index + Index(-index.constant());
+    if (index.lanes() != Index::Lanes::consecutive)
+      return define(each_lane(index, fmt::format("int({} + {})", rest.text(), start)));
+    return define(fmt::format("ramp<{}>() + int({} + {})", lanes_, rest.first_lane().text(), start));
+  }
+  if (node.is<ops::Scalar>()) {
+    std::array<std::string, 3> x;
+    for (size_t i = 0; i < node.inputs.size(); ++i) x.at(i) = input(node, i, index);
+    return define(fmt::format(fmt::runtime(scalar_op(node).formula), x[0], x[1], x[2]));
+  }
+  const Node& x = function_.nodes[node.inputs.at(0)];
+  if (node.is<ops::Cast>()) return define(converted(input(node, 0, index), x.dtype, node.dtype));
+  if (node.is<ops::Take>()) {
+    const int64_t width = x.elements() / x.shape[0];
+    return look_up(node, index / width, x.shape[0], index % width, width);
+  }
+  if (node.is<ops::Gather>()) {
+    const int64_t axis = node.as<ops::Gather>().axis;
+    Dims strides = dense_strides(x.shape);
+    const int64_t stride = std::exchange(strides[axis], 0);
+    return look_up(node, index, x.shape[axis], index.restrided(node.shape, strides), stride);
+  }
+  if (node.is<ops::Concat>()) return joined(node, index);
+  if (!is_view(node.op) && !node.is<ops::Mark>()) fail("internal error: no code is generated for {}", name_of(node));
+  return takes_half_vectors(node, index) ? half_vectors(node, index) : input(node, 0, index);
 }
 
 }  // namespace scoria

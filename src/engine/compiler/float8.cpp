@@ -67,12 +67,12 @@ class Quantizer {
     for (const auto& [id, product] : products) {
       if (treatment_of(product, product.flowing, options_.scaling).dtype != DType::e5m2) continue;
       NodeId gradient = function_.nodes[id].inputs[product.flowing];
-      while (function_.nodes[gradient].op == Op::permute || function_.nodes[gradient].op == Op::reshape)
+      while (function_.nodes[gradient].is<ops::Permute>() || function_.nodes[gradient].is<ops::Reshape>())
         gradient = function_.nodes[gradient].inputs[0];
       waiting_gradients_[function_.nodes[id].origin.block].insert(gradient);
     }
     for (const Node& node : function_.nodes) {
-      const bool can_move = is_elementwise(node.op) || is_view(node.op) || node.op == Op::constant;
+      const bool can_move = is_elementwise(node.op) || is_view(node.op) || node.is<ops::Constant>();
       NodeId last = can_move ? kNoNode : static_cast<NodeId>(last_needed_.size());
       for (const NodeId input : node.inputs) last = std::max(last, last_needed_[input]);
       last_needed_.push_back(last);
@@ -81,7 +81,7 @@ class Quantizer {
 
   NodeId multiply(NodeId id, const LinearProduct& product) {
     Node node = function_.nodes[id];
-    const int64_t inner = node.ints[1], rows = function_.nodes[node.inputs[0]].rank() - inner;
+    const int64_t inner = node.as<ops::Matmul>().inner_axes, rows = function_.nodes[node.inputs[0]].rank() - inner;
     std::array<NodeId, 2> units{};
     for (const int i : {0, 1}) {
       const Treatment treatment = treatment_of(product, i, options_.scaling);
@@ -134,9 +134,9 @@ class Quantizer {
   // All products then read one copy, each through its own strides. `summed` are the axes of the old node's lines.
   Quantized quantize_below_views(NodeId old, Dims summed, const Treatment& treatment) {
     const Node& node = function_.nodes[old];
-    if (treatment.is_weight && node.op == Op::cast) return quantize_below_views(node.inputs[0], summed, treatment);
-    const bool keeps_elements = node.op == Op::reshape || (treatment.is_weight && is_view(node.op));
-    if (node.op != Op::permute && (treatment.by_lines || !keeps_elements)) {
+    if (treatment.is_weight && node.is<ops::Cast>()) return quantize_below_views(node.inputs[0], summed, treatment);
+    const bool keeps_elements = node.is<ops::Reshape>() || (treatment.is_weight && is_view(node.op));
+    if (!node.is<ops::Permute>() && (treatment.by_lines || !keeps_elements)) {
       if (!treatment.by_lines) {
         summed.resize(node.rank());
         std::iota(summed.begin(), summed.end(), 0);
@@ -147,11 +147,11 @@ class Quantizer {
       return entry->second;
     }
     if (treatment.by_lines) {
-      for (int64_t& axis : summed) axis = node.ints[axis];
+      for (int64_t& axis : summed) axis = node.as<ops::Permute>().order[axis];
     }
     auto [values, unit] = quantize_below_views(node.inputs[0], summed, treatment);
-    values = out_.make(node.op, out_.node(values).dtype, node.shape, {values}, node.ints);
-    return {values, treatment.by_lines ? out_.permuted(unit, node.ints) : unit};
+    values = out_.make(node.op, out_.node(values).dtype, node.shape, {values});
+    return {values, treatment.by_lines ? out_.permuted(unit, node.as<ops::Permute>().order) : unit};
   }
 
   Quantized quantize(NodeId x, const Dims& summed, const Treatment& treatment) {
@@ -174,8 +174,7 @@ class Quantizer {
       const int64_t first = axes[begin], last = axes[end - 1] + 1;
       Dims shape = out_.node(x).shape;
       std::fill(shape.begin() + first, shape.begin() + last, 1);
-      if (shape != out_.node(x).shape)
-        x = out_.make(Op::reduce, DType::f32, shape, {x}, {static_cast<int64_t>(ReduceOp::max), first, last});
+      if (shape != out_.node(x).shape) x = out_.make(ops::Reduce{ReduceOp::max, first, last}, DType::f32, shape, {x});
       end = begin;
     }
     return x;
@@ -206,8 +205,7 @@ class Quantizer {
   NodeId apply(ScalarOp op, const std::vector<NodeId>& inputs) {
     const auto extent = [&](NodeId id) { return std::pair(out_.node(id).elements(), out_.node(id).rank()); };
     const DType dtype = scalar_op(op).typing == Typing::comparison ? DType::boolean : DType::f32;
-    return out_.make(Op::scalar, dtype, out_.node(std::ranges::max(inputs, {}, extent)).shape, inputs,
-                     {static_cast<int64_t>(op)});
+    return out_.make(ops::Scalar{op}, dtype, out_.node(std::ranges::max(inputs, {}, extent)).shape, inputs);
   }
 
   const Function& function_;

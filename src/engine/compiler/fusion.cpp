@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/compiler/rewriter.h"
-#include "engine/graph/scalar_ops.h"
+#include "engine/graph/rules.h"
 
 namespace scoria {
 namespace {
@@ -22,31 +22,20 @@ constexpr int64_t kRepeatableCost = 6, kRepeatableCostOfRow = 48;
 constexpr size_t kMostSelectedPieces = 3;
 
 int64_t own_cost(const Node& node) {
-  if (node.op == Op::scalar) return scalar_op(node).cost;
-  if (node.op == Op::take || node.op == Op::gather || node.op == Op::concat) return 3;
-  return node.op == Op::cast && node.dtype != DType::f32 ? 3 : 0;
+  if (node.is<ops::Scalar>()) return scalar_op(node).cost;
+  if (node.is<ops::Take>() || node.is<ops::Gather>() || node.is<ops::Concat>()) return 3;
+  return node.is<ops::Cast>() && node.dtype != DType::f32 ? 3 : 0;
 }
 
-int64_t locality(const Node& node, size_t index, const Node& input) {
-  int same = 0;  // Leading axes that the node leaves alone.
-  switch (node.op) {
-    case Op::reshape:
-      return node.elements();
-    case Op::take:
-      return index == 1 ? input.elements() : 1;
-    case Op::slice:
-    case Op::concat:
-      return product(node.shape, 0, node.ints[0]);
-    case Op::gather:
-      return index == 1 ? input.elements() : product(node.shape, 0, node.ints[0]);
-    case Op::reduce:
-      return product(node.shape, 0, node.ints[1]);
-    case Op::permute:
-      while (same < node.rank() && node.ints[same] == same) ++same;
-      break;
-    default:
-      while (same < input.rank() && input.shape[same] == node.shape[same]) ++same;
-  }
+int64_t locality(const Function& function, const Node& node, size_t index) {
+  const Node& input = function.nodes[node.inputs[index]];
+  if (node.is<ops::Reshape>()) return node.elements();
+  if (index == 1 && (node.is<ops::Take>() || node.is<ops::Gather>())) return input.elements();
+  if (node.is<ops::Take>()) return 1;
+  // Leading axes that the node leaves alone.
+  const std::unique_ptr<Rules> rules = rules_of(function, node);
+  int same = 0;
+  while (same < input.rank() && rules->label(index, same) == same && input.shape[same] == node.shape[same]) ++same;
   return product(node.shape, 0, same);
 }
 
@@ -80,7 +69,7 @@ class Fuser {
 
   // A GPU stores the narrow value in its place.
   bool only_widens(const Node& node) const {
-    if (!for_gpu_ || node.op != Op::cast || node.dtype != DType::f32) return false;
+    if (!for_gpu_ || !node.is<ops::Cast>() || node.dtype != DType::f32) return false;
     return size_of(function_.nodes[node.inputs[0]].dtype) == 2;
   }
 
@@ -95,7 +84,7 @@ class Fuser {
     for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
       const Node& node = function_.nodes[id];
       const bool passes_through =
-          is_view(node.op) || ((node.op == Op::marker || only_widens(node)) && !result_.stored[id]);
+          is_view(node.op) || ((node.is<ops::Mark>() || only_widens(node)) && !result_.stored[id]);
       for (const NodeId input : node.inputs) {
         Facts& facts = facts_[input];
         facts.readers = std::min<int64_t>(facts.readers + (passes_through ? facts_[id].readers : 1), INT32_MAX);
@@ -104,7 +93,7 @@ class Fuser {
         } else {
           facts.readers_runs.insert(facts_[id].run);
         }
-        const bool expands = node.op != Op::concat && node.elements() > function_.nodes[input].elements();
+        const bool expands = !node.is<ops::Concat>() && node.elements() > function_.nodes[input].elements();
         facts.is_broadcast |= expands || (passes_through && facts_[id].is_broadcast);
         if (!is_library(node.op)) continue;
         result_.stored[base_of(function_, input)] = true;
@@ -115,7 +104,7 @@ class Fuser {
 
   // Adds to `reader` what reading one input of the node takes.
   void absorb(Facts& reader, const Node& node, size_t index) const {
-    absorb(reader, node.inputs[index], locality(node, index, function_.nodes[node.inputs[index]]));
+    absorb(reader, node.inputs[index], locality(function_, node, index));
   }
 
   void absorb(Facts& reader, NodeId input, int64_t kept) const {
@@ -129,7 +118,7 @@ class Fuser {
     const Node& node = function_.nodes[id];
     const Facts& facts = facts_[id];
     if (node.inputs.empty() || is_view(node.op) || only_widens(node) || facts.cost == 0) return false;
-    if (node.op == Op::take && facts_[node.inputs[0]].is_overwritten) return true;
+    if (node.is<ops::Take>() && facts_[node.inputs[0]].is_overwritten) return true;
     if (facts.cost > kLargestCost || facts.reads.size() > (for_gpu_ ? kMostReadsOnGpu : kMostReads)) return true;
     const bool is_of_row = node.rank() == 0 || node.shape.back() == 1;
     if (facts.is_broadcast && (!for_gpu_ || facts.cost > (is_of_row ? kRepeatableCostOfRow : kRepeatableCost)))
@@ -141,7 +130,7 @@ class Fuser {
       if (!is_stored_source(x.op)) bytes_kept_alive += x.bytes();
     }
     const int64_t limit = node.bytes() + node.bytes() / 4;
-    if (node.op == Op::gather && bytes_kept_alive > limit) return true;
+    if (node.is<ops::Gather>() && bytes_kept_alive > limit) return true;
     const int64_t later_runs = std::distance(facts.readers_runs.upper_bound(facts.run), facts.readers_runs.end());
     if (for_gpu_) {
       // A tie goes to a rounded value. What it is made from is then freed, and is not even written if it is a product.
@@ -162,7 +151,7 @@ class Fuser {
   bool is_selected(NodeId id) const {
     const Node& concat = function_.nodes[id];
     return for_gpu_ && !facts_[id].is_operand && concat.inputs.size() <= kMostSelectedPieces &&
-           concat.ints[0] == concat.rank() - 1;
+           concat.as<ops::Concat>().axis == concat.rank() - 1;
   }
 
   // Each piece is written as soon as it exists, so that what it is made from can be freed.
@@ -173,7 +162,7 @@ class Fuser {
       Facts facts;
       const NodeId piece = node.inputs[i], base = base_of(function_, piece);
       // An epilogue can write a piece, if it is seen to read in step with its own elements.
-      absorb(facts, piece, for_gpu_ ? function_.nodes[piece].elements() : locality(node, i, function_.nodes[piece]));
+      absorb(facts, piece, for_gpu_ ? function_.nodes[piece].elements() : locality(function_, node, i));
       // The copy of a library's result into an operand can share a read with that result's other readers.
       const bool is_early =
           facts_[base].readers == 1 || (for_gpu_ && facts_[id].is_operand && is_library(function_.nodes[base].op));
@@ -183,20 +172,20 @@ class Fuser {
                      .value = piece,
                      .start = start,
                      .position = position,
-                     .locality = product(node.shape, 0, node.ints[0])},
+                     .locality = product(node.shape, 0, node.as<ops::Concat>().axis)},
                     facts);
-      start += function_.nodes[piece].shape[node.ints[0]];
+      start += function_.nodes[piece].shape[node.as<ops::Concat>().axis];
     }
   }
 
   void visit(NodeId id) {
     const Node& node = function_.nodes[id];
     Facts& facts = facts_[id];
-    const bool is_in_pieces = node.op == Op::concat && !is_selected(id);
-    if (is_stored_source(node.op) || is_library(node.op) || is_in_pieces || node.op == Op::reduce) {
+    const bool is_in_pieces = node.is<ops::Concat>() && !is_selected(id);
+    if (is_stored_source(node.op) || is_library(node.op) || is_in_pieces || node.is<ops::Reduce>()) {
       result_.stored[id] = true;
     }
-    if (is_stored_source(node.op) || node.op == Op::result) return;
+    if (is_stored_source(node.op) || node.is<ops::Result>()) return;
     if (is_in_pieces) return visit_concat(id);
     Statement statement{.target = id, .value = id, .position = id, .locality = node.elements()};
     if (is_library(node.op)) {
@@ -206,10 +195,10 @@ class Fuser {
     }
     facts.cost = own_cost(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) absorb(facts, node, i);
-    if (node.op == Op::reduce) {
+    if (node.is<ops::Reduce>()) {
       statement.kind = Statement::Kind::reduce;
       statement.value = node.inputs[0];
-      statement.locality = product(node.shape, 0, node.ints[1]);
+      statement.locality = product(node.shape, 0, node.as<ops::Reduce>().first);
     }
     if (is_worth_storing(id)) result_.stored[id] = true;
     if (result_.stored[id]) add_statement(statement, facts);

@@ -50,8 +50,9 @@ struct ReductionExtents {
   int64_t outer, length, inner;
 };
 inline ReductionExtents reduction_extents(const Node& node, const Node& input) {
-  return {product(input.shape, 0, node.ints[1]), product(input.shape, node.ints[1], node.ints[2]),
-          product(input.shape, node.ints[2], input.rank())};
+  const auto& op = node.as<ops::Reduce>();
+  return {product(input.shape, 0, op.first), product(input.shape, op.first, op.last),
+          product(input.shape, op.last, input.rank())};
 }
 
 }  // namespace scoria

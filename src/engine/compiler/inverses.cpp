@@ -47,7 +47,7 @@ std::vector<Inverse> find_inverses(const Function& function, const std::vector<b
     for (const NodeId operand : node.inputs) {
       const NodeId result = base_of(function, operand);
       const Node& cast = function.nodes[result];
-      if (cast.op != Op::cast || cast.dtype != DType::bf16) continue;
+      if (!cast.is<ops::Cast>() || cast.dtype != DType::bf16) continue;
       const NodeId y = cast.inputs[0];
       const std::vector<NodeId>& inputs = function.nodes[y].inputs;
       if (is(y, ScalarOp::square) && (is(inputs[0], ScalarOp::relu) || is(inputs[0], ScalarOp::abs)))
@@ -65,7 +65,7 @@ std::vector<Inverse> find_inverses(const Function& function, const std::vector<b
 
 NodeId undo(Rewriter& out, const Inverse& inverse) {
   const auto apply = [&](ScalarOp op, NodeId like, const std::vector<NodeId>& inputs) {
-    return out.make(Op::scalar, DType::f32, out.node(like).shape, inputs, {static_cast<int64_t>(op)});
+    return out.make(ops::Scalar{op}, DType::f32, out.node(like).shape, inputs);
   };
   const NodeId y = out.as(out[inverse.result], DType::f32);
   if (inverse.scale == kNoNode) return apply(ScalarOp::sqrt, y, {y});

@@ -58,14 +58,14 @@ class Joiner {
 
   // The matmul of 16 bits that a term widens, if nothing else reads either.
   NodeId matmul_behind(NodeId term) const {
-    if (old(term).op != Op::cast || uses_[term] > 1) return kNoNode;
+    if (!old(term).is<ops::Cast>() || uses_[term] > 1) return kNoNode;
     const NodeId id = old(term).inputs[0];
     const bool fits = is_narrow_layer(function_, old(id)) && uses_[id] == 1;
     return fits ? id : kNoNode;
   }
 
   bool can_be_made_in_place(NodeId operand) const {
-    while (old(operand).op == Op::reshape && uses_[old(operand).inputs[0]] == 1) operand = old(operand).inputs[0];
+    while (old(operand).is<ops::Reshape>() && uses_[old(operand).inputs[0]] == 1) operand = old(operand).inputs[0];
     return is_elementwise(old(operand).op);
   }
 
@@ -85,7 +85,7 @@ class Joiner {
     std::set<NodeId> waiting = operands;
     for (NodeId id = first; id <= last; ++id) {
       if (std::ranges::none_of(old(id).inputs, [&](NodeId input) { return waiting.contains(input); })) continue;
-      if (operands.contains(id) || old(id).op == Op::collective) return false;
+      if (operands.contains(id) || old(id).is<ops::Collective>()) return false;
       waiting.insert(id);
     }
     return true;
@@ -126,7 +126,7 @@ class Joiner {
     int64_t start = 0;
     for (const NodeId matmul : joint.matmuls) {
       const Node& piece = old(left(matmul));
-      out_[left(matmul)] = out_.derive(Op::slice, {whole}, piece.shape, {axis, start});
+      out_[left(matmul)] = out_.derive(ops::Slice{axis, start}, {whole}, piece.shape);
       start += piece.shape.back();
     }
   }

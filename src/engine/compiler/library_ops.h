@@ -7,8 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/graph/convolution_shape.h"
-#include "engine/graph/types.h"
+#include "engine/graph/ops.h"
 
 namespace scoria {
 
@@ -116,6 +115,9 @@ struct ScatterAddOp {
   bool is_max = false;      // The maximum takes the place of the sum.
   DType rows = DType::f32;  // On a GPU also bf16.
 
+  // For the check of a GPU's kernels. The ids are enough for some to repeat, and for some to lie outside the table.
+  double plain_work() const { return static_cast<double>(count * width) * static_cast<double>(table_rows); }
+  int64_t trial_ids() const { return table_rows + 1; }
   auto operator<=>(const ScatterAddOp&) const = default;
 };
 
@@ -123,16 +125,9 @@ struct ScatterAddOp {
 struct FirstOccurrenceOp {
   int64_t count = 0;
 
+  double plain_work() const { return static_cast<double>(count) * static_cast<double>(count); }
+  int64_t trial_ids() const { return count / 2 + 2; }
   auto operator<=>(const FirstOccurrenceOp&) const = default;
-};
-
-// The ranks first, first + stride, and so on.
-struct RankGroup {
-  int first = 0, stride = 1, size = 1;
-
-  int rank(int member) const { return first + member * stride; }
-  int member(int of_rank) const { return (of_rank - first) / stride; }
-  auto operator<=>(const RankGroup&) const = default;
 };
 
 // Where the part of one of `members` begins, when they share `units` out as evenly as can be.
@@ -142,16 +137,7 @@ constexpr int64_t part_start(int64_t units, int64_t member, int64_t members) { r
 // WaitOp with its ticket, no launch writes the one or touches the other. The ranks' orders of starting must merge
 // into one, across groups too, since a GPU runs its exchanges one after another.
 struct CollectiveOp {
-  enum class Kind : uint8_t {
-    all_reduce,      // Sums. For this and the next, both operands may be the same memory.
-    all_reduce_max,  // f32 or i32.
-    all_gather,      // From each member's part to the whole.
-    reduce_scatter,  // From a term of the whole to this member's part of the sum.
-    shift,           // To the next member, and from the one before, in a ring.
-    send,            // From member 0 to member 1 of two, whose stride may be negative. Both operands are the same.
-    receive,
-  };
-  Kind kind = Kind::all_reduce;
+  CollectiveKind kind = CollectiveKind::all_reduce;
   DType dtype = DType::f32;  // Sums are of f32, bf16, i32 or i64.
   RankGroup group;
   int64_t units = 1, unit_elements = 1;  // The whole has their product. No member's part is empty.
@@ -169,5 +155,19 @@ struct WaitOp {
 
   auto operator<=>(const WaitOp&) const = default;
 };
+
+struct GeneratedOp {
+  int kernel = 0;  // Index into Plan::kernels.
+
+  auto operator<=>(const GeneratedOp&) const = default;
+};
+
+using Operation = std::variant<GeneratedOp, MatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
+                               CollectiveOp, WaitOp>;
+
+// Whether each device has kernels of its own for it.
+template <class Kind>
+constexpr bool kHasOwnKernels =
+    !std::is_same_v<Kind, GeneratedOp> && !std::is_same_v<Kind, CollectiveOp> && !std::is_same_v<Kind, WaitOp>;
 
 }  // namespace scoria

@@ -19,21 +19,22 @@ int64_t alignment_of(const Strided& x, int64_t widest = 8) { return std::gcd(x.o
 
 // A matrix times its transpose, or the square of such a product.
 bool is_symmetric(const Function& function, const Node& node) {
-  if (node.op != Op::matmul || node.addend() != kNoNode || node.rank() != 2 || node.ints != Dims{0, 1}) return false;
+  if (!node.is_plain_matmul() || node.addend() != kNoNode || node.rank() != 2) return false;
   const NodeId a = node.inputs[0], b = node.inputs[1];
   const auto transposes = [&](NodeId view, NodeId x) {
-    return function.nodes[view].op == Op::permute && function.nodes[view].inputs[0] == x;
+    return function.nodes[view].is<ops::Permute>() && function.nodes[view].inputs[0] == x;
   };
   return transposes(a, b) || transposes(b, a) || (a == b && is_symmetric(function, function.nodes[a]));
 }
 
-void describe_matmul(const Function& function, const Node& node, const std::vector<Strided>& layouts, Launch& launch) {
+void describe(const ops::Matmul& axes, const Function& function, const Node& node, const std::vector<Strided>& layouts,
+              Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
   const auto matrix = [&](const Strided& x) {
     return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x, is_float8(a.dtype) ? 16 : 8)};
   };
-  MatmulOp op{.batch = product(b.shape, 0, node.ints[0]),
-              .k = product(b.shape, node.ints[0], node.ints[0] + node.ints[1]),
+  MatmulOp op{.batch = product(b.shape, 0, axes.batch_axes),
+              .k = product(b.shape, axes.batch_axes, axes.batch_axes + axes.inner_axes),
               .operands = a.dtype,
               .a = matrix(layouts[0]),
               .b = matrix(layouts[1]),
@@ -51,12 +52,12 @@ void describe_matmul(const Function& function, const Node& node, const std::vect
   launch.op = op;
 }
 
-void describe_convolution(const Function& function, const Node& node, const std::vector<Strided>& layouts,
-                          Launch& launch) {
+void describe(const ops::Convolution& op, const Function& function, const Node& node,
+              const std::vector<Strided>& layouts, Launch& launch) {
   const ConvolutionShape shape = convolution_of(function, node);
   const Window &down = shape.down, &across = shape.across;
   constexpr std::array kRoles{"", " input gradient", " weight gradient"};
-  launch.name = fmt::format("convolution{} {} to {}, {}x{}", kRoles.at(node.ints[0]),
+  launch.name = fmt::format("convolution{} {} to {}, {}x{}", kRoles.at(static_cast<size_t>(op.role)),
                             to_string(Dims{shape.batch, down.extent, across.extent, shape.channels}), shape.outputs,
                             down.taps, across.taps);
   if (across.stride > 1) launch.name += fmt::format(" stride {}", across.stride);
@@ -70,13 +71,13 @@ void describe_convolution(const Function& function, const Node& node, const std:
                             .alignment = std::min(alignment_of(layouts[0]), alignment_of(layouts[1]))};
 }
 
-void describe_attention(const Function& function, const Node& node, const std::vector<Strided>& layouts,
-                        Launch& launch) {
+void describe(const ops::Attention& mask, const Function& function, const Node& node,
+              const std::vector<Strided>& layouts, Launch& launch) {
   const Dims& keys = function.nodes[node.inputs[1]].shape;
   const auto heads = [](const Strided& x) {
     return HeadsLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x)};
   };
-  const bool backward = node.op == Op::attention_backward;
+  const bool backward = node.is<ops::AttentionBackward>();
   const AttentionOp op{.backward = backward,
                        .batch = keys[0],
                        .queries = node.shape[1],
@@ -85,9 +86,9 @@ void describe_attention(const Function& function, const Node& node, const std::v
                        .key_heads = keys[2],
                        .head_size = keys[3],
                        .value_size = function.nodes[node.inputs[2]].shape[3],
-                       .causal = node.ints[0] != 0,
-                       .window = node.ints[1],
-                       .scale = static_cast<float>(node.value),
+                       .causal = mask.causal,
+                       .window = mask.window,
+                       .scale = static_cast<float>(mask.scale),
                        .dtype = node.dtype,
                        .q = heads(layouts[0]),
                        .k = heads(layouts[1]),
@@ -111,9 +112,28 @@ void describe_attention(const Function& function, const Node& node, const std::v
   launch.constants = {std::bit_cast<int32_t>(std::max(std::abs(op.scale), 1e-30F))};
 }
 
+void describe(const ops::AttentionBackward& op, const Function& function, const Node& node,
+              const std::vector<Strided>& layouts, Launch& launch) {
+  describe(op.forward, function, node, layouts, launch);
+}
+
+void describe(const ops::ScatterAdd& op, const Function& function, const Node& node,
+              const std::vector<Strided>& layouts, Launch& launch) {
+  const Node &ids = function.nodes[node.inputs[0]], &rows = function.nodes[node.inputs[1]];
+  launch.op = ScatterAddOp{ids.elements(),           node.elements() / node.shape[0], node.shape[0],
+                           alignment_of(layouts[1]), op.op == ReduceOp::max,          rows.dtype};
+  launch.name = name_of(node) + " " + to_string(rows.shape);
+}
+
+void describe(const ops::FirstOccurrence&, const Function&, const Node& node, const std::vector<Strided>&,
+              Launch& launch) {
+  launch.op = FirstOccurrenceOp{node.elements()};
+  launch.name = "first_occurrence " + to_string(node.shape);
+}
+
 UnplacedLaunch lower_collective(const Function& function, const Node& node, UnplacedLaunch lowered) {
   const CollectiveOp op = collective_of(function, node);
-  if (op.kind == CollectiveOp::Kind::send) lowered.operands.pop_back();
+  if (op.kind == CollectiveKind::send) lowered.operands.pop_back();
   if (lowered.operands.size() == 1) lowered.operands.push_back(lowered.operands[0]);
   lowered.launch.op = op;
   lowered.launch.name =
@@ -145,31 +165,18 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   }
   // Attention's optional inputs come last, so that its other operands keep their places.
   const auto first_optional =
-      node.is_attention() ? result.operands.begin() + (node.op == Op::attention ? 3 : 6) : result.operands.end();
+      node.is_attention() ? result.operands.begin() + (node.is<ops::Attention>() ? 3 : 6) : result.operands.end();
   const std::vector<BufferOffset> optional(first_optional, result.operands.end());
   result.operands.erase(first_optional, result.operands.end());
   for (const int buffer : statement.writes) result.operands.push_back({buffer, 0});
-  if (node.op == Op::collective) return lower_collective(function, node, std::move(result));
-  if (node.op == Op::matmul) {
-    describe_matmul(function, node, layouts, result.launch);
-  } else if (node.op == Op::convolution) {
-    describe_convolution(function, node, layouts, result.launch);
-  } else if (node.op == Op::first_occurrence) {
-    result.launch.op = FirstOccurrenceOp{node.elements()};
-    result.launch.name = "first_occurrence " + to_string(node.shape);
-  } else if (node.op == Op::scatter_add) {
-    result.launch.op = ScatterAddOp{function.nodes[node.inputs[0]].elements(),
-                                    node.elements() / node.shape[0],
-                                    node.shape[0],
-                                    alignment_of(layouts[1]),
-                                    node.is_scatter_max(),
-                                    function.nodes[node.inputs[1]].dtype};
-    result.launch.name = name_of(node) + " " + to_string(function.nodes[node.inputs[1]].shape);
-  } else if (node.op == Op::attention || node.op == Op::attention_backward) {
-    describe_attention(function, node, layouts, result.launch);
-  } else {
-    fail("internal error: {} has no launch", name_of(node));
-  }
+  if (node.is<ops::Collective>()) return lower_collective(function, node, std::move(result));
+  std::visit(
+      [&]<class Kind>(const Kind& op) {
+        if constexpr (Kind::kInfo.family == ops::library && !std::is_same_v<Kind, ops::Collective> &&
+                      !std::is_same_v<Kind, ops::Result>)
+          describe(op, function, node, layouts, result.launch);
+      },
+      node.op);
   if (for_gpu || std::holds_alternative<AttentionOp>(result.launch.op)) result.operands.push_back({kNoBuffer, 0});
   result.operands.insert(result.operands.end(), optional.begin(), optional.end());
   return result;

@@ -56,7 +56,7 @@ class Pairer {
   bool is_layer(NodeId id) const {
     if (!is_narrow_layer(function_, old(id))) return false;
     const Node& weight = old(base_of(function_, old(id).inputs[1]));
-    return (weight.op == Op::cast ? old(weight.inputs[0]) : weight).op == Op::state;
+    return (weight.is<ops::Cast>() ? old(weight.inputs[0]) : weight).is<ops::State>();
   }
 
   // None if a reduction follows them, since then they pass through a kernel anyway.
@@ -65,15 +65,15 @@ class Pairer {
     NodeId rounding = kNoNode;
     for (auto next = reached.begin(); next != reached.end() && reached.size() <= kLongestEpilogue; ++next) {
       const auto [id, halves] = *next;
-      if (halves == 3 && old(id).op == Op::cast && size_of(old(id).dtype) == 2) {
+      if (halves == 3 && old(id).is<ops::Cast>() && size_of(old(id).dtype) == 2) {
         if (rounding == kNoNode) rounding = id;
         continue;
       }
       for (const NodeId reader : readers_[id]) {
         const Node& node = old(reader);
         if (node.origin.phase != old(id).origin.phase) continue;
-        if (node.op == Op::reduce && rounding == kNoNode) return kNoNode;
-        if (is_elementwise(node.op) || node.op == Op::reshape || node.op == Op::concat) reached[reader] |= halves;
+        if (node.is<ops::Reduce>() && rounding == kNoNode) return kNoNode;
+        if (is_elementwise(node.op) || node.is<ops::Reshape>() || node.is<ops::Concat>()) reached[reader] |= halves;
       }
     }
     return rounding;
@@ -87,7 +87,7 @@ class Pairer {
     halves.rounding = find_rounding(halves.values);
     if (halves.rounding == kNoNode) return false;
     for (const NodeId id : halves.values) halves_of_[id] = halves;
-    if (old(old(halves.rounding).inputs[0]).op == Op::concat) halves_of_[halves.rounding] = halves;
+    if (old(old(halves.rounding).inputs[0]).is<ops::Concat>()) halves_of_[halves.rounding] = halves;
     return true;
   }
 
@@ -99,18 +99,17 @@ class Pairer {
   bool pair_slices(NodeId matmul) {
     NodeId whole = matmul;
     const auto only_renames = [&](const Node& node) {
-      return node.op == Op::reshape || (node.op == Op::cast && node.dtype == DType::f32);
+      return node.is<ops::Reshape>() || (node.is<ops::Cast>() && node.dtype == DType::f32);
     };
     while (readers_[whole].size() == 1 && only_renames(old(readers_[whole][0]))) whole = readers_[whole][0];
     std::vector<NodeId> slices = readers_[whole];
     const Node& node = old(whole);
     if (slices.size() != 2 || node.rank() == 0 || old(matmul).shape.back() % node.shape.back() != 0) return false;
-    std::ranges::sort(slices, {}, [&](NodeId id) { return old(id).ints; });
+    if (!old(slices[0]).is<ops::Slice>() || !old(slices[1]).is<ops::Slice>()) return false;
+    std::ranges::sort(slices, {}, [&](NodeId id) { return old(id).as<ops::Slice>().start; });
     for (const int64_t i : {0, 1}) {
-      const Node& slice = old(slices[i]);
-      if (slice.op != Op::slice || 2 * slice.shape.back() != node.shape.back() ||
-          slice.ints != Dims{node.rank() - 1, i * slice.shape.back()})
-        return false;
+      const int64_t half = old(slices[i]).shape.back();
+      if (2 * half != node.shape.back() || old(slices[i]).as<ops::Slice>().start != i * half) return false;
     }
     // With an epilogue of its own, the layer can no longer share the read of its input with its neighbours.
     return pair({{matmul, matmul}, {slices[0], slices[1]}}, 2 * node.elements() - operand(matmul, 0).elements());
@@ -122,7 +121,7 @@ class Pairer {
     const int64_t depth = out_.node(rows).shape[1];
     if (halves.are_slices()) {
       const int64_t run = old(halves.values[0]).shape.back() * depth, runs = out_.node(rows).elements() / (2 * run);
-      rows = out_.derive(Op::slice, {out_.reshape(rows, {runs, 2, run})}, {runs, 1, run}, {1, which});
+      rows = out_.derive(ops::Slice{1, which}, {out_.reshape(rows, {runs, 2, run})}, {runs, 1, run});
     }
     return out_.reshape(rows, {out_.node(rows).elements() / (kHalfVector * depth), 1, kHalfVector * depth});
   }
@@ -138,7 +137,7 @@ class Pairer {
     const NodeId vectors = out_.reshape(out_.add(product), {count, 2 * kHalfVector});
     for (const int64_t i : {0, 1}) {
       const Node& value = old(halves.values.at(i));
-      const NodeId half = out_.derive(Op::slice, {vectors}, {count, kHalfVector}, {1, i * kHalfVector});
+      const NodeId half = out_.derive(ops::Slice{1, i * kHalfVector}, {vectors}, {count, kHalfVector});
       out_[halves.values.at(i)] = out_.cast(out_.reshape(half, value.shape), value.dtype);
     }
   }
@@ -150,7 +149,7 @@ class Pairer {
     pieces.reserve(input.inputs.size());
     for (const NodeId piece : input.inputs) pieces.push_back(out_.cast(out_[piece], old(id).dtype));
     out_.set_origin(input.origin);
-    out_[id] = out_.joined(pieces, input.ints[0]);
+    out_[id] = out_.joined(pieces, input.as<ops::Concat>().axis);
   }
 
   void emit(NodeId id) {

@@ -46,15 +46,6 @@ inline int64_t dynamic_shared_bytes(const KernelSource& kernel, const gpu::Archi
   return gpu.is_amd() ? 0 : kernel.shared_bytes;
 }
 
-struct GeneratedOp {
-  int kernel = 0;  // Index into Plan::kernels.
-
-  auto operator<=>(const GeneratedOp&) const = default;
-};
-
-using Operation = std::variant<GeneratedOp, MatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
-                               CollectiveOp, WaitOp>;
-
 inline bool is_communication(const Operation& op) {
   return std::holds_alternative<CollectiveOp>(op) || std::holds_alternative<WaitOp>(op);
 }

@@ -7,7 +7,7 @@ namespace {
 
 bool is_log_sum(const Function& function, NodeId id) {
   const Node& node = function.nodes[id];
-  return node.op == Op::result && function.nodes[node.inputs[0]].op == Op::attention;
+  return node.is<ops::Result>() && function.nodes[node.inputs[0]].is<ops::Attention>();
 }
 
 bool takes_narrow_operands(const Node& node) { return node.is_product() || node.is_attention(); }
@@ -23,7 +23,7 @@ std::vector<bool> find_summed(const Function& function) {
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
     if (!is_scalar_op(node, ScalarOp::add)) continue;
-    const auto is_term = [&](NodeId input) { return function.nodes[input].op == Op::matmul || summed[input]; };
+    const auto is_term = [&](NodeId input) { return function.nodes[input].is<ops::Matmul>() || summed[input]; };
     const NodeId a = node.inputs[0], b = node.inputs[1];
     if (is_term(a) && is_term(b)) summed[a] = summed[b] = summed[id] = true;
   }
@@ -52,12 +52,12 @@ Function use_narrow_operands(const Function& function, DType type, bool as_gpu) 
     const Node& old = function.nodes[id];
     Node node = out.translated(id);
     bool is_rounded = false;
-    if (takes_narrow_operands(old) || old.op == Op::result) {
+    if (takes_narrow_operands(old) || old.is<ops::Result>()) {
       for (size_t i = 0; i < old.inputs.size(); ++i) {
         if (narrow[old.inputs[i]] != kNoNode && !old.takes_log_sum_at(i)) node.inputs[i] = narrow[old.inputs[i]];
       }
-      if (old.op == Op::result) node.inputs[0] = computed[old.inputs[0]];
-      const bool stays_wide = old.op == Op::matmul
+      if (old.is<ops::Result>()) node.inputs[0] = computed[old.inputs[0]];
+      const bool stays_wide = old.is<ops::Matmul>()
                                   ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient
                                   : is_log_sum(function, id) || old.is_convolution(ConvolutionRole::weight_gradient);
       is_rounded = !stays_wide;
@@ -66,7 +66,7 @@ Function use_narrow_operands(const Function& function, DType type, bool as_gpu) 
     const NodeId added = computed[id] = out.add(node);
     out[id] = out.cast(is_rounded ? out.cast(added, type) : added, old.dtype);
     if (is_view(old.op) && needed_narrow[id]) {
-      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape);
     } else if (needed_narrow[id] || node.dtype == type) {
       narrow[id] = out.cast(out.cast(added, type), held);
     }
@@ -84,15 +84,15 @@ Function use_stored_operands(const Function& function) {
       const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
       if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) node.inputs = {a, b};
     }
-    if (old.op == Op::scatter_add) {
+    if (old.is<ops::ScatterAdd>()) {
       const NodeId rows = narrow[old.inputs[1]];
       if (rows != kNoNode && out.node(rows).dtype == DType::bf16) node.inputs[1] = rows;
     }
     out[id] = out.add(node);
-    if (old.op == Op::cast && old.dtype == DType::f32 && size_of(out.node(node.inputs[0]).dtype) == 2) {
+    if (old.is<ops::Cast>() && old.dtype == DType::f32 && size_of(out.node(node.inputs[0]).dtype) == 2) {
       narrow[id] = node.inputs[0];
     } else if (is_view(old.op) && narrow[old.inputs[0]] != kNoNode) {
-      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape, old.ints);
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape);
     }
   }
   return prune(out.finish());

@@ -18,7 +18,7 @@ namespace {
 constexpr NodeId kFarthestRaised = 256;
 
 bool is_an_end(const Node& node) {
-  return node.op == Op::reduce || node.op == Op::concat || (node.op == Op::cast && size_of(node.dtype) <= 2);
+  return node.is<ops::Reduce>() || node.is<ops::Concat>() || (node.is<ops::Cast>() && size_of(node.dtype) <= 2);
 }
 
 std::pair<int32_t, bool> part_of(const Node& node) { return {node.origin.block, node.origin.phase == Phase::forward}; }
@@ -34,7 +34,7 @@ std::vector<NodeId> ends_after(const Function& function, NodeId operation) {
     };
     // The results of another block or pass would be kept alive, or lie in another stage of a pipeline.
     const bool is_foreign = reads(following) && part_of(node) != part_of(function.nodes[operation]);
-    if ((is_library(node.op) && node.op != Op::result) || reads(blocked) || is_foreign) {
+    if ((is_library(node.op) && !node.is<ops::Result>()) || reads(blocked) || is_foreign) {
       blocked.insert(id);
     } else if (reads(following)) {
       following.insert(id);
@@ -56,13 +56,13 @@ Function raise_epilogues(const Function& function) {
   std::vector<NodeId> waiting;  // For the next library operation, so that all else keeps its order.
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
-    if (is_library(node.op) && node.op != Op::result) {
+    if (is_library(node.op) && !node.is<ops::Result>()) {
       for (const NodeId end : std::exchange(waiting, {})) emit(emit, end);
     }
     emit(emit, id);
-    const bool is_layer = node.op == Op::matmul && node.origin.phase != Phase::weight_gradient &&
+    const bool is_layer = node.is<ops::Matmul>() && node.origin.phase != Phase::weight_gradient &&
                           size_of(function.nodes[node.inputs[0]].dtype) <= 2;
-    if (is_layer || node.op == Op::attention_backward) waiting = ends_after(function, id);
+    if (is_layer || node.is<ops::AttentionBackward>()) waiting = ends_after(function, id);
   }
   return out.finish();
 }

@@ -55,13 +55,13 @@ class Recomputer {
     int run = 0;
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const Node& node = function_.nodes[id];
-      runs.push_back(is_library(node.op) && node.op != Op::result ? run++ : run);
+      runs.push_back(is_library(node.op) && !node.is<ops::Result>() ? run++ : run);
       Facts& facts = facts_[id];
       facts.is_backward = is_backward[id];
-      facts.is_activation = is_library(node.op) || node.op == Op::take || (node.op == Op::input && node.rank() > 0);
+      facts.is_activation = is_library(node.op) || node.is<ops::Take>() || (node.is<ops::Input>() && node.rank() > 0);
       for (const NodeId input : node.inputs) {
         facts_[base_of(function_, input)].is_operand |= is_library(node.op) && !facts.is_backward;
-        facts.is_activation |= facts_[input].is_activation && node.op != Op::reduce;
+        facts.is_activation |= facts_[input].is_activation && !node.is<ops::Reduce>();
       }
     }
     for (NodeId id = count_nodes(function_) - 1; id >= 0; --id) {
@@ -87,8 +87,7 @@ class Recomputer {
     if (facts.is_backward || !facts.is_activation || node.inputs.empty() || is_library(node.op)) return;
     // A later lookup would keep the table from changing in place.
     const Node& first = function_.nodes[node.inputs[0]];
-    if (node.op == Op::take && first.op == Op::state && function_.assignments.contains(static_cast<int>(first.ints[0])))
-      return;
+    if (node.is<ops::Take>() && first.is<ops::State>() && function_.assignments.contains(first.state())) return;
     for (const NodeId input : node.inputs) {
       const Facts& of_input = facts_[input];
       if (of_input.is_repeated) facts.sources.insert(of_input.sources.begin(), of_input.sources.end());
@@ -126,7 +125,7 @@ class Recomputer {
     }
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const Node& node = function_.nodes[id];
-      const bool is_rounded = node.op == Op::cast && size_of(node.dtype) == 2;
+      const bool is_rounded = node.is<ops::Cast>() && size_of(node.dtype) == 2;
       if (!will_be_repeated(id) || !(facts_[id].is_operand || is_rounded)) continue;
       facts_[id].is_repeated = change_needs_of_inputs(id, -1) < node.bytes();
       if (facts_[id].is_repeated) change_needs_of_inputs(id, 1);
@@ -178,7 +177,7 @@ class Recomputer {
       const Node& x = function_.nodes[from];
       if (lately_read_.contains(from)) return x.elements() >= node.elements() && x.origin.block == node.origin.block;
       return steps > 0 && facts_[from].is_repeated && std::ranges::any_of(x.inputs, [&](NodeId input) {
-               return self(self, input, steps - (is_view(x.op) || x.op == Op::cast ? 0 : 1));
+               return self(self, input, steps - (is_view(x.op) || x.is<ops::Cast>() ? 0 : 1));
              });
     };
     return !is_near_a_repeat(is_near_a_repeat, id, 2);
@@ -198,7 +197,7 @@ class Recomputer {
   // serves both.
   void schedule(NodeId id) {
     const Node& node = function_.nodes[id];
-    if (!must_wait(id) && is_library(node.op) && node.op != Op::result) release(node.origin.block);
+    if (!must_wait(id) && is_library(node.op) && !node.is<ops::Result>()) release(node.origin.block);
     if (must_wait(id)) return waiting_.push_back(id);
     emit(id);
     if (is_library(node.op)) lately_read_.clear();

@@ -28,15 +28,16 @@ Function split_reductions(const Function& function, bool for_gpu) {
   Rewriter out(function);
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
-    const int64_t part = node.op == Op::reduce ? first_half_length(node, function.nodes[node.inputs[0]], for_gpu) : 1;
+    const int64_t part = node.is<ops::Reduce>() ? first_half_length(node, function.nodes[node.inputs[0]], for_gpu) : 1;
     if (part == 1) {
       out.keep(id);
       continue;
     }
     const auto [outer, length, inner] = reduction_extents(node, function.nodes[node.inputs[0]]);
     const NodeId rows = out.reshape(out[node.inputs[0]], {outer, length / part, part, inner});
-    const NodeId first = out.derive(Op::reduce, {rows}, {outer, length / part, 1, inner}, {node.ints[0], 2, 3});
-    out[id] = out.reshape(out.derive(Op::reduce, {first}, {outer, 1, 1, inner}, {node.ints[0], 1, 2}), node.shape);
+    const ReduceOp op = node.as<ops::Reduce>().op;
+    const NodeId first = out.derive(ops::Reduce{op, 2, 3}, {rows}, {outer, length / part, 1, inner});
+    out[id] = out.reshape(out.derive(ops::Reduce{op, 1, 2}, {first}, {outer, 1, 1, inner}), node.shape);
   }
   return out.finish();
 }

@@ -18,14 +18,15 @@ namespace scoria {
 namespace {
 
 bool keeps_each_element(const Node& node, const Node& input) {
-  return node.op == Op::concat || is_view(node.op) || (is_elementwise(node.op) && node.shape == input.shape);
+  return node.is<ops::Concat>() || is_view(node.op) || (is_elementwise(node.op) && node.shape == input.shape);
 }
 
 // A product over several axes sums over the batch, whatever its phase says.
 bool makes_activation(const Function& function, const Node& node) {
-  if (node.op == Op::result) return function.nodes[node.inputs[0]].op == Op::attention_backward;
-  if (node.origin.phase == Phase::weight_gradient || (node.op == Op::matmul && node.ints[1] > 1)) return false;
-  return node.is_product() || node.is_attention() || node.op == Op::take;
+  if (node.is<ops::Result>()) return function.nodes[node.inputs[0]].is<ops::AttentionBackward>();
+  if (node.origin.phase == Phase::weight_gradient || (node.is<ops::Matmul>() && node.as<ops::Matmul>().inner_axes > 1))
+    return false;
+  return node.is_product() || node.is_attention() || node.is<ops::Take>();
 }
 
 std::vector<bool> find_activations(const Function& function) {
@@ -58,9 +59,9 @@ std::vector<bool> find_residuals(const Function& function) {
     const bool is_gradient = node.origin.phase == Phase::backward;  // Unlike an optimizer's work on one.
     const bool is_skipped = node.origin.block >= 0 && own.last_reader > own.first_product;
     const bool is_passed_on = own.changes_block && (is_gradient || own.first_product < INT32_MAX);
-    is_residual[id] = node.op == Op::scalar && node.dtype == DType::f32 && is_activation[id] &&
+    is_residual[id] = node.is<ops::Scalar>() && node.dtype == DType::f32 && is_activation[id] &&
                       (is_skipped || is_passed_on || own.is_scattered);
-    if (node.op == Op::scatter_add && is_gradient && has_blocks)
+    if (node.is<ops::ScatterAdd>() && is_gradient && has_blocks)
       uses[base_of(function, node.inputs[1])].is_scattered = true;
     for (const NodeId input : node.inputs) {
       const Node& x = function.nodes[input];
@@ -69,7 +70,7 @@ std::vector<bool> find_residuals(const Function& function) {
       if (node.is_product() || node.is_attention()) use.first_product = std::min(use.first_product, id);
       if (!keeps_each_element(node, x)) continue;
       use.first_product = std::min(use.first_product, own.first_product);
-      use.last_reader = std::max(use.last_reader, node.op == Op::scalar ? id : own.last_reader);
+      use.last_reader = std::max(use.last_reader, node.is<ops::Scalar>() ? id : own.last_reader);
       use.changes_block |= (node.origin.block != x.origin.block && std::max(node.origin.block, x.origin.block) >= 0) ||
                            (is_view(node.op) && own.changes_block);
     }

@@ -17,9 +17,9 @@ NodeId Rewriter::add(Node node) {
   return static_cast<NodeId>(nodes_.size() - 1);
 }
 
-NodeId Rewriter::derive(Op op, const std::vector<NodeId>& inputs, Dims shape, Dims ints) {
+NodeId Rewriter::derive(Op op, const std::vector<NodeId>& inputs, Dims shape) {
   const Node& first = node(inputs[0]);
-  return add({op, first.dtype, std::move(shape), inputs, std::move(ints), 0, first.origin});
+  return add({std::move(op), first.dtype, std::move(shape), inputs, first.origin});
 }
 
 NodeId Rewriter::cast(NodeId x, DType dtype) {
@@ -29,33 +29,31 @@ NodeId Rewriter::cast(NodeId x, DType dtype) {
   return result;
 }
 
-NodeId Rewriter::sum(NodeId a, NodeId b) {
-  return derive(Op::scalar, {b, a}, node(a).shape, {static_cast<int64_t>(ScalarOp::add)});
-}
+NodeId Rewriter::sum(NodeId a, NodeId b) { return derive(ops::Scalar{ScalarOp::add}, {b, a}, node(a).shape); }
 
-NodeId Rewriter::make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints, double value) {
-  return add({op, dtype, std::move(shape), std::move(inputs), std::move(ints), value, origin_});
+NodeId Rewriter::make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs) {
+  return add({std::move(op), dtype, std::move(shape), std::move(inputs), origin_});
 }
 
 NodeId Rewriter::constant(DType dtype, double value) {
-  return as(make(Op::constant, is_float(dtype) ? DType::f32 : DType::i32, {}, {}, {}, value), dtype);
+  return as(make(ops::Constant{value}, is_float(dtype) ? DType::f32 : DType::i32, {}, {}), dtype);
 }
 
 NodeId Rewriter::as(NodeId x, DType dtype) {
-  return node(x).dtype == dtype ? x : make(Op::cast, dtype, node(x).shape, {x});
+  return node(x).dtype == dtype ? x : make(ops::Cast{}, dtype, node(x).shape, {x});
 }
 
 NodeId Rewriter::permuted(NodeId x, const Dims& order) {
   Dims shape;
   for (const int64_t axis : order) shape.push_back(node(x).shape[axis]);
-  return make(Op::permute, node(x).dtype, shape, {x}, order);
+  return make(ops::Permute{order}, node(x).dtype, shape, {x});
 }
 
 NodeId Rewriter::joined(const std::vector<NodeId>& pieces, int64_t axis) {
   Dims shape = node(pieces[0]).shape;
   shape[axis] = 0;
   for (const NodeId piece : pieces) shape[axis] += node(piece).shape[axis];
-  return make(Op::concat, node(pieces[0]).dtype, shape, pieces, {axis});
+  return make(ops::Concat{axis}, node(pieces[0]).dtype, shape, pieces);
 }
 
 void Rewriter::in_order(const std::function<void(NodeId)>& emit) {
@@ -109,7 +107,7 @@ std::vector<bool> find_backward(const Function& function) {
 }
 
 bool is_narrow_layer(const Function& function, const Node& node) {
-  if (node.op != Op::matmul || node.ints != Dims{0, 1} || node.addend() != kNoNode) return false;
+  if (!node.is_plain_matmul() || node.addend() != kNoNode) return false;
   const Node& matrix = function.nodes[node.inputs[1]];
   return matrix.rank() == 2 && matrix.dtype == node.dtype && size_of(node.dtype) == 2;
 }

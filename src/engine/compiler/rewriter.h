@@ -22,15 +22,17 @@ class Rewriter {
   const Node& node(NodeId id) const { return nodes_[id]; }
   NodeId add(Node node);
   // A node with the type and origin of its first input.
-  NodeId derive(Op op, const std::vector<NodeId>& inputs, Dims shape, Dims ints = {});
-  NodeId copy(NodeId x) { return derive(Op::cast, {x}, node(x).shape); }
+  NodeId derive(Op op, const std::vector<NodeId>& inputs, Dims shape);
+  NodeId copy(NodeId x) { return derive(ops::Cast{}, {x}, node(x).shape); }
   NodeId cast(NodeId x, DType dtype);
-  NodeId reshape(NodeId x, const Dims& shape) { return node(x).shape == shape ? x : derive(Op::reshape, {x}, shape); }
+  NodeId reshape(NodeId x, const Dims& shape) {
+    return node(x).shape == shape ? x : derive(ops::Reshape{}, {x}, shape);
+  }
   NodeId sum(NodeId a, NodeId b);
 
   // These give their nodes the origin that was last set, and not that of an input.
   void set_origin(Origin origin) { origin_ = origin; }
-  NodeId make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs, Dims ints = {}, double value = 0);
+  NodeId make(Op op, DType dtype, Dims shape, std::vector<NodeId> inputs);
   NodeId constant(DType dtype, double value);
   NodeId as(NodeId x, DType dtype);
   NodeId permuted(NodeId x, const Dims& order);

@@ -31,12 +31,12 @@ std::vector<bool> find_made_by_matmul(const Function& function) {
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
     for (const NodeId input : node.inputs) last_needed[id] = std::max(last_needed[id], last_needed[input]);
-    if (is_library(node.op) || node.op == Op::reduce) last_needed[id] = id;
+    if (is_library(node.op) || node.is<ops::Reduce>()) last_needed[id] = id;
     const auto passes_on = [&](NodeId input) {
       return is_made[input] && last_needed[input] == last_needed[id] && function.nodes[input].shape == node.shape;
     };
-    is_made[id] = node.op == Op::matmul ? node.origin.phase != Phase::weight_gradient
-                                        : is_elementwise(node.op) && std::ranges::any_of(node.inputs, passes_on);
+    is_made[id] = node.is<ops::Matmul>() ? node.origin.phase != Phase::weight_gradient
+                                         : is_elementwise(node.op) && std::ranges::any_of(node.inputs, passes_on);
   }
   return is_made;
 }
@@ -60,8 +60,10 @@ class Segmenter {
 
  private:
   const Node& old(NodeId id) const { return function_.nodes[id]; }
-  NodeId unmarked(NodeId id) const { return old(id).op == Op::marker ? unmarked(old(id).inputs[0]) : id; }
-  static bool reduces_rows(const Node& node) { return node.op == Op::reduce && node.ints[1] == node.rank() - 1; }
+  NodeId unmarked(NodeId id) const { return old(id).is<ops::Mark>() ? unmarked(old(id).inputs[0]) : id; }
+  static bool reduces_rows(const Node& node) {
+    return node.is<ops::Reduce>() && node.as<ops::Reduce>().first == node.rank() - 1;
+  }
 
   // The x of sum(exp(x - s)).
   NodeId softmax_input(NodeId id) const {
@@ -87,7 +89,7 @@ class Segmenter {
     if (reduces_rows(node) && !node.is_sum() && is_worth_cutting(unmarked(node.inputs[0])))
       return combined(ReduceOp::max, maxima(unmarked(node.inputs[0])), node);
     if (const NodeId x = softmax_input(id); is_worth_cutting(x)) return sum_of_exponentials(x, node);
-    if (node.op == Op::gather && node.ints[0] == node.rank() - 1 && node.shape.back() == 1) {
+    if (node.is<ops::Gather>() && node.as<ops::Gather>().axis == node.rank() - 1 && node.shape.back() == 1) {
       const NodeId x = unmarked(node.inputs[0]);
       const bool is_last_reader = has_gradient_.contains(x) && !has_gradient_.at(x);
       if (is_last_reader && is_worth_cutting(x) && node.elements() * old(x).shape.back() == old(x).elements() &&
@@ -111,10 +113,10 @@ class Segmenter {
   NodeId chosen(NodeId x, const Node& gather) {
     const int64_t length = old(x).shape.back();
     const NodeId position =
-        out_.reshape(out_.make(Op::iota, DType::i32, {length}, {}), {1, length / kSegment, kSegment});
+        out_.reshape(out_.make(ops::Iota{}, DType::i32, {length}, {}), {1, length / kSegment, kSegment});
     const NodeId cut = segments(x), target = by_row(out_[gather.inputs[1]]);
-    const NodeId is_target = out_.make(Op::scalar, DType::boolean, out_.node(cut).shape, {position, target},
-                                       {static_cast<int64_t>(ScalarOp::equal)});
+    const NodeId is_target =
+        out_.make(ops::Scalar{ScalarOp::equal}, DType::boolean, out_.node(cut).shape, {position, target});
     const NodeId terms = apply(ScalarOp::where, {is_target, cut, out_.constant(DType::f32, 0)});
     return combined(ReduceOp::sum, reduced(ReduceOp::sum, terms, 2), gather);
   }
@@ -122,7 +124,7 @@ class Segmenter {
   // As [rows, segments, elements].
   NodeId segments(NodeId x) {
     const int64_t length = old(x).shape.back();
-    return out_.make(Op::reshape, DType::f32, {old(x).elements() / length, length / kSegment, kSegment}, {out_[x]});
+    return out_.make(ops::Reshape{}, DType::f32, {old(x).elements() / length, length / kSegment, kSegment}, {out_[x]});
   }
   NodeId by_row(NodeId x) { return out_.reshape(x, {out_.node(x).elements(), 1, 1}); }
   NodeId maxima(NodeId x) {
@@ -133,14 +135,14 @@ class Segmenter {
   NodeId reduced(ReduceOp op, NodeId x, int64_t axis) {
     Dims shape = out_.node(x).shape;
     shape[axis] = 1;
-    return out_.make(Op::reduce, DType::f32, shape, {x}, {static_cast<int64_t>(op), axis, axis + 1});
+    return out_.make(ops::Reduce{op, axis, axis + 1}, DType::f32, shape, {x});
   }
   NodeId combined(ReduceOp op, NodeId of_segments, const Node& like) {
     return out_.reshape(reduced(op, of_segments, 1), like.shape);
   }
   // The first input has the result's shape.
   NodeId apply(ScalarOp op, const std::vector<NodeId>& inputs) {
-    return out_.make(Op::scalar, DType::f32, out_.node(inputs[0]).shape, inputs, {static_cast<int64_t>(op)});
+    return out_.make(ops::Scalar{op}, DType::f32, out_.node(inputs[0]).shape, inputs);
   }
 
   const Function& function_;

@@ -1,6 +1,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/archive.h"
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
@@ -9,13 +10,13 @@ namespace {
 
 // An earlier node with the same value, if the node changes nothing.
 NodeId same_value(const Rewriter& out, const Node& node) {
-  if (node.op == Op::marker) return node.is_marker(Marker::transient) ? kNoNode : node.inputs[0];
-  if (node.op != Op::cast && node.op != Op::reshape) return kNoNode;
+  if (node.is<ops::Mark>()) return node.is_marker(Marker::transient) ? kNoNode : node.inputs[0];
+  if (!node.is<ops::Cast>() && !node.is<ops::Reshape>()) return kNoNode;
   const auto is_alike = [&](NodeId id) { return out.node(id).dtype == node.dtype && out.node(id).shape == node.shape; };
   if (is_alike(node.inputs[0])) return node.inputs[0];
   const Node& input = out.node(node.inputs[0]);
-  const bool is_lossless = node.op == Op::reshape || (input.dtype == DType::f32 && is_float(node.dtype));
-  return input.op == node.op && is_lossless && is_alike(input.inputs[0]) ? input.inputs[0] : kNoNode;
+  const bool is_lossless = node.is<ops::Reshape>() || (input.dtype == DType::f32 && is_float(node.dtype));
+  return input.op.index() == node.op.index() && is_lossless && is_alike(input.inputs[0]) ? input.inputs[0] : kNoNode;
 }
 
 }  // namespace
@@ -36,15 +37,14 @@ Function prune(const Function& function) {
 
 Function simplify(const Function& function) {
   Rewriter out(function);
-  std::map<std::tuple<std::vector<NodeId>, Op, DType, Dims, Dims, uint64_t>, NodeId> known;
+  std::map<std::tuple<std::vector<NodeId>, std::string, DType, Dims, Dims>, NodeId> known;
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node node = out.translated(id);
     out[id] = same_value(out, node);
     if (out[id] != kNoNode) continue;
     // Constants merge only within a source line: two hyperparameters that happen to be equal stay apart.
-    const Dims ints = node.op == Op::constant ? Dims{node.origin.file, node.origin.line} : node.ints;
-    const auto [entry, is_new] =
-        known.try_emplace({node.inputs, node.op, node.dtype, node.shape, ints, std::bit_cast<uint64_t>(node.value)});
+    const Dims line = node.is<ops::Constant>() ? Dims{node.origin.file, node.origin.line} : Dims();
+    const auto [entry, is_new] = known.try_emplace({node.inputs, to_bytes(node.op), node.dtype, node.shape, line});
     if (is_new) entry->second = out.add(node);
     out[id] = entry->second;
   }

@@ -21,13 +21,13 @@ std::vector<NodeId> chain_to_sink(const Function& function, NodeId matmul, const
   for (NodeId id = matmul + 1; id < std::min(matmul + kFarthestReader, count_nodes(function)); ++id) {
     const Node& node = function.nodes[id];
     if (std::ranges::find(node.inputs, chain.back()) == node.inputs.end()) {
-      if (is_library(node.op) && (node.op != Op::matmul || node.elements() >= elements)) break;
-      passes_matmul |= node.op == Op::matmul;
+      if (is_library(node.op) && (!node.is<ops::Matmul>() || node.elements() >= elements)) break;
+      passes_matmul |= node.is<ops::Matmul>();
       continue;
     }
     if (uses[chain.back()] > 1) break;
-    if (node.op == Op::scalar && node.elements() == elements && passes_matmul) return chain;
-    if (node.op != Op::reshape && node.op != Op::cast) break;
+    if (node.is<ops::Scalar>() && node.elements() == elements && passes_matmul) return chain;
+    if (!node.is<ops::Reshape>() && !node.is<ops::Cast>()) break;
     chain.push_back(id);
   }
   return {};

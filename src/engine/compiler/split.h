@@ -29,7 +29,6 @@ class SplitRules {
   std::optional<Split> of_input(const Node& node, size_t input, Split split) const;
 
  private:
-  std::optional<int> label(const Node& node, size_t input, int axis) const;
   std::optional<Split> reshaped(const Dims& from, Split split, const Dims& to) const;
 
   const Function& function_;

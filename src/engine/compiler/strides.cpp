@@ -28,7 +28,7 @@ std::optional<Strided> layout_of(const Function& function, NodeId id) {
   const Node& input = function.nodes[node.inputs[0]];
   const auto inner = layout_of(function, node.inputs[0]);
   if (!inner) return std::nullopt;
-  return node.op == Op::reshape ? reshaped(input.shape, *inner, node.shape) : through_view(node, input, *inner);
+  return node.is<ops::Reshape>() ? reshaped(input.shape, *inner, node.shape) : through_view(node, input, *inner);
 }
 
 }  // namespace
@@ -40,10 +40,11 @@ Dims dense_strides(const Dims& shape) {
 }
 
 Strided through_view(const Node& view, const Node& input, const Strided& of_input) {
-  if (view.op == Op::slice) return {of_input.offset + view.ints[1] * of_input.strides[view.ints[0]], of_input.strides};
+  if (const auto* slice = std::get_if<ops::Slice>(&view.op))
+    return {of_input.offset + slice->start * of_input.strides[slice->axis], of_input.strides};
   Strided result{of_input.offset, Dims(view.rank())};
   for (int axis = 0; axis < input.rank(); ++axis) {
-    const int64_t source = view.op == Op::permute ? view.ints[axis] : axis;
+    const int64_t source = view.is<ops::Permute>() ? view.as<ops::Permute>().order[axis] : axis;
     if (input.shape[source] > 1) result.strides[axis] = of_input.strides[source];
   }
   return result;
@@ -53,13 +54,14 @@ std::optional<Strided> operand_layout(const Function& function, const Node& node
   const Node& x = function.nodes[node.inputs[input]];
   const auto layout = layout_of(function, node.inputs[input]);
   if (!layout) return std::nullopt;
-  if (node.op == Op::matmul && input < 2) {
-    const int64_t batch = node.ints[0], columns = input == 0 ? x.rank() - node.ints[1] : batch + node.ints[1];
+  if (node.is<ops::Matmul>() && input < 2) {
+    const auto [batch, inner] = node.as<ops::Matmul>();
+    const int64_t columns = input == 0 ? x.rank() - inner : batch + inner;
     return reshaped(
         x.shape, *layout,
         {product(x.shape, 0, batch), product(x.shape, batch, columns), product(x.shape, columns, x.rank())});
   }
-  const bool is_heads = node.is_attention() && (input < 3 || (input == 5 && node.op == Op::attention_backward));
+  const bool is_heads = node.is_attention() && (input < 3 || (input == 5 && node.is<ops::AttentionBackward>()));
   const auto merged = reshaped(x.shape, *layout, is_heads ? x.shape : Dims{x.elements()});
   return merged && merged->strides.back() == 1 ? merged : std::nullopt;
 }

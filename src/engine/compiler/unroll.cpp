@@ -110,7 +110,7 @@ class Unroller {
     if (split.outer > 1) x = exposed(x, split);
     Dims sliced = out_.node(x).shape;
     sliced[axis] = block_length() * split.inner;
-    return out_.reshape(out_.derive(Op::slice, {x}, sliced, {axis, block_start() * split.inner}), shape);
+    return out_.reshape(out_.derive(ops::Slice{axis, block_start() * split.inner}, {x}, sliced), shape);
   }
 
   NodeId part(NodeId id) {
@@ -129,6 +129,7 @@ class Unroller {
       if (needed && !reads_same_block(id, i)) node.inputs[i] = slice(node.inputs[i], *needed);
     }
     if (!split.is_partial()) node.shape = with_extent(node.shape, split, block_length());
+    if (split.axis == node.position_axis) node.position_axis = -1;  // A block is no whole sequence.
     if (split.is_partial() && is_float(node.dtype)) node.dtype = DType::f32;
     return out_.add(node);
   }
@@ -145,11 +146,13 @@ class Unroller {
       for (size_t i = 1; i < pieces.size(); ++i) total = out_.sum(total, pieces[i]);
       return out_[id] = out_.cast(total, old.dtype);
     }
-    if (split.outer == 1) return out_[id] = out_.derive(Op::concat, pieces, old.shape, {split.axis});
+    if (split.outer == 1)
+      return out_[id] =
+                 out_.add({ops::Concat{split.axis}, old.dtype, old.shape, pieces, old.origin, old.position_axis});
     for (NodeId& piece : pieces) piece = exposed(piece, split);
     Dims shape = out_.node(pieces[0]).shape;
     shape[split.axis + 1] = region_.extent * split.inner;
-    return out_[id] = out_.reshape(out_.derive(Op::concat, pieces, shape, {split.axis + 1}), old.shape);
+    return out_[id] = out_.reshape(out_.derive(ops::Concat{split.axis + 1}, pieces, shape), old.shape);
   }
 
   const Function& function_;

@@ -1,7 +1,6 @@
 #include "engine/device/agreement.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <set>
 
@@ -13,7 +12,7 @@
 namespace scoria {
 namespace {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 // What one rank does in one group and function.
 struct Sequence {
@@ -25,8 +24,7 @@ struct Sequence {
 
 using Place = std::pair<std::string, RankGroup>;
 
-// A line for each place: the group's three numbers, the sequence's two, and the function.
-std::string summary_of(const Plan& plan) {
+std::map<Place, Sequence> sequences_of(const Plan& plan) {
   std::map<Place, Sequence> sequences;
   for (const auto& [name, function] : plan.functions) {
     for (const Launch& launch : function.launches) {
@@ -39,26 +37,6 @@ std::string summary_of(const Plan& plan) {
       sequence.digest = hash64(fmt::format("{} {} {} {} {}", sequence.digest,
                                            static_cast<int>(is_between_two ? Kind::send : op->kind), name_of(op->dtype),
                                            op->elements(), has_parts ? op->units : 0));
-    }
-  }
-  std::string summary;
-  for (const auto& [place, sequence] : sequences) {
-    const auto& [function, group] = place;
-    summary += fmt::format("{}\t{}\t{}\t{}\t{}\t{}\n", group.first, group.stride, group.size, sequence.count,
-                           sequence.digest, function);
-  }
-  return summary;
-}
-
-// By place, and then by rank.
-std::map<Place, std::map<int, Sequence>> read_summaries(const std::vector<std::string>& summaries) {
-  std::map<Place, std::map<int, Sequence>> sequences;
-  for (int rank = 0; rank < std::ssize(summaries); ++rank) {
-    for (const std::string& line : split(trimmed(summaries[rank]), '\n')) {
-      const std::vector<std::string> fields = split(line, '\t');
-      const auto number = [&](int field) { return whole_number<int>(fields.at(field)).value(); };
-      const Place place{fields.at(5), {number(0), number(1), number(2)}};
-      sequences[place][rank] = {number(3), whole_number<uint64_t>(fields[4]).value()};
     }
   }
   return sequences;
@@ -90,24 +68,14 @@ bool takes_part(const CollectiveOp& op, int rank) {
   return op.group.size == 2 && member == (op.kind == Kind::send ? 0 : 1);
 }
 
-// A function's groups, in the order of their collectives. As bytes, since a job may have millions.
-std::string order_text(const FunctionPlan* function) {
-  std::string text;
-  for (size_t i = 0; function != nullptr && i < function->launches.size(); ++i) {
-    if (const auto* op = std::get_if<CollectiveOp>(&function->launches[i].op))
-      text.append(reinterpret_cast<const char*>(&op->group), sizeof(RankGroup));
-  }
-  return text;
-}
-
 void require_one_order(const std::string& name, const Plan& plan, World& world) {
-  const auto own = plan.functions.find(name);
-  std::vector<std::vector<RankGroup>> orders;
-  for (const std::string& text : world.exchange(order_text(own != plan.functions.end() ? &own->second : nullptr))) {
-    std::vector<RankGroup>& order = orders.emplace_back(text.size() / sizeof(RankGroup));
-    text.copy(reinterpret_cast<char*>(order.data()), text.size());
+  std::vector<RankGroup> order;
+  if (const auto own = plan.functions.find(name); own != plan.functions.end()) {
+    for (const Launch& launch : own->second.launches) {
+      if (const auto* op = std::get_if<CollectiveOp>(&launch.op)) order.push_back(op->group);
+    }
   }
-  if (const std::vector<int> stuck = deadlocked_ranks(orders); !stuck.empty())
+  if (const std::vector<int> stuck = deadlocked_ranks(world.all_gather(order)); !stuck.empty())
     fail(
         "{} would wait for each other in the collectives of '{}'\nThis is a fault of Scoria's; please report the "
         "layout.",
@@ -146,7 +114,12 @@ bool has_communication(const Plan& plan) {
 std::vector<RankGroup> agree_on_collectives(const Plan& plan, World& world) {
   std::set<RankGroup> groups;
   std::set<std::string> functions;
-  for (auto& [place, by_rank] : read_summaries(world.exchange(summary_of(plan)))) {
+  std::map<Place, std::map<int, Sequence>> sequences;
+  for (int rank = 0; const auto& of_rank : world.all_gather(sequences_of(plan))) {
+    for (const auto& [place, sequence] : of_rank) sequences[place][rank] = sequence;
+    ++rank;
+  }
+  for (auto& [place, by_rank] : sequences) {
     require_agreement(place, by_rank, world);
     functions.insert(place.first);
     groups.insert(place.second);

@@ -102,13 +102,11 @@ void World::find_neighbours() {
 // A launcher may give each rank cores of its own, a socket to share, or the whole host.
 void World::share_out_cpus() {
   const std::vector<int> own = allowed_cpus();
-  const std::vector<std::string> masks = exchange(fmt::format("{}", fmt::join(own, ",")));
+  const std::vector<std::vector<int>> masks = all_gather(own);
   int sharers = 0;
   for (int other = 0; other < size(); ++other) {
     if (host_numbers_[other] != host_numbers_[rank_]) continue;
-    sharers += std::ranges::any_of(split(masks[other], ','), [&](const std::string& cpu) {
-      return std::ranges::binary_search(own, whole_number<int>(cpu).value_or(-1));
-    });
+    sharers += std::ranges::any_of(masks[other], [&](int cpu) { return std::ranges::binary_search(own, cpu); });
   }
   // A quota that is below the mask is taken to be the whole job's.
   const int usable = usable_cpus();

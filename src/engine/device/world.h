@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/archive.h"
 #include "engine/device/device.h"
 
 namespace scoria {
@@ -43,15 +44,11 @@ class World {
   // This rank's share of the processors that it may use; 0 if there are more ranks than those.
   int own_cpus() const { return own_cpus_; }
 
-  // Every rank's bytes, by rank.
-  std::vector<std::string> exchange(std::string_view own);
-  // All ranks run one build on one kind of processor, so a plain value travels as it lies in memory.
+  // Every rank's value, by rank. See base/archive.h for the types.
   template <class T>
-    requires std::is_trivially_copyable_v<T>
   std::vector<T> all_gather(const T& own) {
     std::vector<T> values;
-    for (const std::string& bytes : exchange({reinterpret_cast<const char*>(&own), sizeof own}))
-      bytes.copy(reinterpret_cast<char*>(&values.emplace_back()), sizeof own);
+    for (const std::string& bytes : exchange(to_bytes(own))) values.push_back(from_bytes<T>(bytes));
     return values;
   }
   void barrier() { exchange(""); }
@@ -74,6 +71,7 @@ class World {
   ~World();
   // Null before the first use, and with one rank.
   static World* joined();
+  std::vector<std::string> exchange(std::string_view own);
   void find_neighbours();
   void share_out_cpus();
   // -1 stands for a rank that is leaving.

@@ -32,7 +32,7 @@ std::vector<gpu::GpuInfo> visible_gpus(const std::string& name, const World& wor
 
 // Plans are made for the device, and must fit each other.
 void require_one_kind(World& world, const std::string& kind, const char* remedy) {
-  const std::vector<std::string> kinds = world.exchange(kind);
+  const std::vector<std::string> kinds = world.all_gather(kind);
   for (int rank = 1; rank < world.size(); ++rank) {
     if (kinds[rank] != kinds[0])
       refuse("{} has {}, but {} has {}\n{}", world.names_of({0}), kinds[0], world.names_of({rank}), kinds[rank],
@@ -41,7 +41,7 @@ void require_one_kind(World& world, const std::string& kind, const char* remedy)
 }
 
 void require_own_gpus(World& world, const gpu::GpuInfo& own) {
-  const std::vector<std::string> addresses = world.exchange(own.address);
+  const std::vector<std::string> addresses = world.all_gather(own.address);
   std::map<std::pair<int, std::string>, int> holders;
   for (int rank = 0; rank < world.size(); ++rank) {
     const auto [holder, is_new] = holders.try_emplace({world.host_number(rank), addresses[rank]}, rank);

@@ -45,11 +45,16 @@ int64_t Tensor::size(int axis, Site site) const {
   return dims[resolve_axis(axis, dims, "size")];
 }
 
-Tensor add_node(Op op, DType dtype, Dims shape, const std::vector<Tensor>& inputs, Dims ints, double value) {
-  Node node{.op = op, .dtype = dtype, .shape = std::move(shape), .ints = std::move(ints), .value = value};
+Tensor add_node(Op op, DType dtype, Dims shape, const std::vector<Tensor>& inputs) {
+  Node node{.op = std::move(op), .dtype = dtype, .shape = std::move(shape)};
   check_extents(node.shape, "the result");
   for (const Tensor input : inputs) node.inputs.push_back(input.node());
   return Recorder::current().add(std::move(node));
+}
+
+int state_behind(Tensor x) {
+  for (Node node = node_of(x); is_view(node.op) || node.is<ops::Cast>(); node = node_of(x)) x = input_of(node, 0);
+  return Recorder::current().state_of(x);
 }
 
 Dims dims_of(Tensor x) { return Recorder::current().function().nodes[x.node()].shape; }

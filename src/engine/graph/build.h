@@ -12,7 +12,7 @@ template <class... Args>
   Recorder::current().reject(text, std::forward<Args>(args)...);
 }
 
-Tensor add_node(Op op, DType dtype, Dims shape, const std::vector<Tensor>& inputs, Dims ints = {}, double value = 0);
+Tensor add_node(Op op, DType dtype, Dims shape, const std::vector<Tensor>& inputs);
 inline Node node_of(Tensor x) { return Recorder::current().node(x); }
 inline Tensor input_of(const Node& node, int index) { return Recorder::current().handle(node.inputs[index]); }
 
@@ -26,15 +26,16 @@ int resolve_axis(int64_t axis, const Dims& shape, const char* operation);
 Dims broadcast_shapes(const Dims& a, const Dims& b, const char* operation);
 
 Tensor apply(ScalarOp op, std::initializer_list<Operand> operands, Site site);
-Tensor mark(Tensor x, Marker marker);
+// The state that `x` is a view or a cast of, or kNoState.
+int state_behind(Tensor x);
+
+Tensor mark(Tensor x, ops::Mark op);
 Tensor reduce(Tensor x, ReduceOp op, int first, int last);
 // Undoes a broadcast from `shape`, by summing.
 Tensor sum_to(Tensor x, const Dims& shape);
-Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes);
-// The second result of the attention whose first is given.
-Tensor log_sum_of(Tensor attended);
-
-// The gradient of the scalar `loss` for every node up to it.
-std::vector<NodeId> differentiate(Tensor loss);
+Tensor as_ids(Tensor ids, const char* operation);
+// The shape of the rows that such ids select.
+Dims rows_selected(Dims ids, const Dims& table);
+Tensor scatter(ops::ScatterAdd op, Tensor ids, Tensor rows, const Dims& table);
 
 }  // namespace scoria

@@ -3,8 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
+#include <boost/pfr.hpp>
 
+#include "engine/graph/rules.h"
 #include "engine/graph/scalar_ops.h"
 
 namespace scoria {
@@ -19,17 +20,34 @@ std::string Program::place_of(const Origin& origin) const {
 }
 
 std::string name_of(const Node& node) {
-  if (node.op == Op::scalar) return scalar_op(node).name;
-  if (node.op == Op::reduce) return node.is_sum() ? "sum" : "amax";
+  if (node.is<ops::Scalar>()) return scalar_op(node).name;
+  if (node.is<ops::Reduce>()) return node.is_sum() ? "sum" : "amax";
   if (node.is_scatter_max()) return "scatter_max";
-  constexpr std::array kNames{
-      "input",      "state",   "constant",    "iota",        "scalar",           "cast",      "marker",
-      "reshape",    "permute", "broadcast",   "slice",       "concat",           "take",      "gather",
-      "reduce",     "matmul",  "convolution", "scatter_add", "first_occurrence", "attention", "attention_backward",
-      "collective", "result"};
-  static_assert(kNames.size() == static_cast<size_t>(Op::result) + 1);
-  return kNames.at(static_cast<size_t>(node.op));
+  return info_of(node.op).name;
 }
+
+std::unique_ptr<Rules> rules_of(const Function& function, const Node& node) {
+  return std::visit([&](const auto& op) { return rules_for(op, function, node); }, node.op);
+}
+
+namespace {
+
+template <class T>
+std::string attribute_text(const T& value) {
+  if constexpr (std::is_enum_v<T>) {
+    return std::to_string(static_cast<int>(value));
+  } else if constexpr (std::is_aggregate_v<T>) {
+    std::vector<std::string> fields;
+    boost::pfr::for_each_field_with_name(value, [&](std::string_view name, const auto& field) {
+      fields.push_back(fmt::format("{} {}", name, attribute_text(field)));
+    });
+    return fields.empty() ? "" : fmt::format("{{{}}}", fmt::join(fields, ", "));
+  } else {
+    return fmt::format("{}", value);
+  }
+}
+
+}  // namespace
 
 std::string to_string(const Function& function) {
   std::string text = function.name + ":\n";
@@ -37,8 +55,8 @@ std::string to_string(const Function& function) {
     const Node& node = function.nodes[id];
     text += fmt::format("  {} = {}({}) {}{}", id, name_of(node), fmt::join(node.inputs, ", "), name_of(node.dtype),
                         to_string(node.shape));
-    if (node.op == Op::constant) text += fmt::format(" {}", node.value);
-    if (node.op != Op::scalar && !node.ints.empty()) text += fmt::format(" {{{}}}", fmt::join(node.ints, ", "));
+    const std::string attributes = std::visit([](const auto& op) { return attribute_text(op); }, node.op);
+    if (!node.is<ops::Scalar>() && !attributes.empty()) text += " " + attributes;
     text += '\n';
   }
   for (const auto& [name, id] : function.outputs) text += fmt::format("  output {} = {}\n", name, id);

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "base/text.h"
-#include "engine/graph/build.h"
+#include "engine/graph/gradient.h"
 
 namespace scoria {
 namespace {
@@ -113,11 +113,17 @@ Tensor Recorder::add(Node node) {
   return handle(static_cast<NodeId>(function().nodes.size() - 1));
 }
 
-Tensor Recorder::input(const std::string& name, const Dims& shape, DType dtype) {
-  std::vector<TensorInfo>& inputs = function().inputs;
-  const int64_t index = std::ranges::find(inputs, name, &TensorInfo::name) - inputs.begin();
-  if (index == std::ssize(inputs)) inputs.push_back({name, dtype, shape});
-  return add_node(Op::input, dtype, shape, {}, {index});
+Tensor Recorder::input(const std::string& name, const Dims& shape, DType dtype, const std::vector<AxisRole>& roles) {
+  std::vector<InputInfo>& inputs = function().inputs;
+  const int64_t index = std::ranges::find(inputs, name, &InputInfo::name) - inputs.begin();
+  if (index == std::ssize(inputs)) inputs.push_back({{name, dtype, shape}, roles});
+  return add_node(ops::Input{static_cast<int>(index)}, dtype, shape, {});
+}
+
+Tensor Recorder::micro_batch() {
+  const Tensor counter = input("micro_batch", {}, DType::i32);
+  function().inputs[node(counter).as<ops::Input>().index].counts_micro_batches = true;
+  return counter;
 }
 
 void Recorder::output(const std::string& name, Tensor value) { function().outputs[name] = value.node(); }
@@ -169,11 +175,16 @@ StateInfo& Recorder::parameter_named(const std::string& name) {
 Tensor Recorder::read(int state) {
   if (!value_of_state_.contains(state)) {
     const StateInfo& info = program_.state[state];
-    const NodeId id = add_node(Op::state, info.dtype, info.shape, {}, {state}).node();
+    const NodeId id = add_node(ops::State{state}, info.dtype, info.shape, {}).node();
     value_of_state_[state] = id;
     state_of_value_[id] = state;
   }
   return handle(value_of_state_[state]);
+}
+
+int Recorder::state_of(Tensor value) const {
+  const auto found = state_of_value_.find(value.node());
+  return found == state_of_value_.end() ? kNoState : found->second;
 }
 
 Tensor Recorder::read_parameter(int state) {
@@ -181,21 +192,20 @@ Tensor Recorder::read_parameter(int state) {
 }
 
 Tensor Recorder::assign(Tensor target, Tensor value) {
-  const auto found = state_of_value_.find(target.node());
-  if (found == state_of_value_.end()) reject("assign: the target must come straight from param(), state() or cache()");
-  const int state = found->second;
+  const int state = state_of(target);
+  if (state == kNoState) reject("assign: the target must come straight from param(), state() or cache()");
   const StateInfo& info = program_.state[state];
   if (broadcast_shapes(info.shape, dims_of(value), "assign") != info.shape) {
     reject("assign: '{}' is {}, but the value is {}", info.name, to_string(info.shape), to_string(dims_of(value)));
   }
-  const Tensor stored = mark(value.to(info.dtype).expand(target.shape()), Marker::assigned);
+  const Tensor stored = mark(value.to(info.dtype).expand(target.shape()), {Marker::assigned});
   function().assignments[state] = value_of_state_[state] = stored.node();
   state_of_value_[stored.node()] = state;
   return stored;
 }
 
 const std::vector<NodeId>& Recorder::gradients_of(Tensor loss) {
-  if (!gradients_.contains(loss.node())) gradients_[loss.node()] = differentiate(loss);
+  if (!gradients_.contains(loss.node())) gradients_[loss.node()] = Backward(loss).result();
   return gradients_[loss.node()];
 }
 

@@ -38,10 +38,13 @@ class Recorder {
   void record(const std::string& name, const std::function<void()>& body, bool training = true);
   // Records the function that gives all state of one kind its first value.
   void record_initializer(const std::string& name, StateKind kind);
-  const Program& program() const { return program_; }
+  Program& program() { return program_; }
+  void set_context_length(int64_t positions) { options_.context_length = positions; }
 
   // For use inside record(). An input is declared by its first use.
-  Tensor input(const std::string& name, const Dims& shape, DType dtype);
+  Tensor input(const std::string& name, const Dims& shape, DType dtype, const std::vector<AxisRole>& roles = {});
+  // The input that numbers a step's micro-batches.
+  Tensor micro_batch();
   void output(const std::string& name, Tensor value);
   // While set, reading a parameter gives this function's result.
   void substitute_parameters(Tensor (*substitute)(Param)) { substitute_ = substitute; }
@@ -74,6 +77,8 @@ class Recorder {
   StateInfo& parameter_named(const std::string& name);
   Tensor read(int state);
   Tensor read_parameter(int state);
+  // Of what read or assign gave; else kNoState.
+  int state_of(Tensor value) const;
   Tensor assign(Tensor target, Tensor value);
 
   // By node; kNoNode where the loss does not depend on it.

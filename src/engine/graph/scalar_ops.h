@@ -69,7 +69,7 @@ struct ScalarOpInfo {
 };
 
 const ScalarOpInfo& scalar_op(ScalarOp op);
-inline const ScalarOpInfo& scalar_op(const Node& node) { return scalar_op(static_cast<ScalarOp>(node.ints[0])); }
-inline bool is_scalar_op(const Node& node, ScalarOp op) { return node.op == Op::scalar && scalar_op(node).op == op; }
+inline const ScalarOpInfo& scalar_op(const Node& node) { return scalar_op(node.as<ops::Scalar>().op); }
+inline bool is_scalar_op(const Node& node, ScalarOp op) { return node.is<ops::Scalar>() && scalar_op(node).op == op; }
 
 }  // namespace scoria

@@ -10,26 +10,23 @@ namespace {
 // The arguments of one call, checked.
 class Segments {
  public:
-  Segments(Tensor rows, Tensor ids, int64_t count, const char* operation) : ids_(ids), shape_(dims_of(rows)) {
-    if (ids.dtype() != DType::i32 && ids.dtype() != DType::i64)
-      reject("{}: ids must be integers, not {}", operation, name_of(ids.dtype()));
+  Segments(Tensor rows, Tensor ids, int64_t count, const char* operation)
+      : ids_(as_ids(ids, operation)), shape_(dims_of(rows)) {
     if (const Dims leading = dims_of(ids); std::ranges::mismatch(leading, shape_).in1 != leading.end()) {
       reject("{}: the rows are {}, but must begin with the shape of the ids, {}", operation, to_string(shape_),
              to_string(leading));
     }
     if (count < 1 || count > INT32_MAX)
       reject("{}: there must be 1 to {} segments, not {}", operation, INT32_MAX, count);
-    if (ids.dtype() == DType::i64) ids_ = clamp(ids, -1, INT32_MAX).to(DType::i32);
     shape_.erase(shape_.begin(), shape_.begin() + ids.dim());
     shape_.insert(shape_.begin(), count);
     check_extents(shape_, operation);
   }
 
-  Tensor sum(Tensor rows) const { return add_node(Op::scatter_add, DType::f32, shape_, {ids_, rows.to(DType::f32)}); }
+  Tensor sum(Tensor rows) const { return scatter({}, ids_, rows, shape_); }
   Tensor mean(Tensor rows) const { return sum(rows) / maximum(sizes(), 1); }
   Tensor max(Tensor rows) const {
-    const Tensor largest = add_node(Op::scatter_add, DType::f32, shape_, {ids_, rows.to(DType::f32)},
-                                    {static_cast<int64_t>(ReduceOp::max)});
+    const Tensor largest = scatter({ReduceOp::max}, ids_, rows, shape_);
     return where(sizes() > 0, largest, 0);
   }
 
@@ -39,7 +36,7 @@ class Segments {
     column[0] = shape_[0];
     // Ones that are made from the ids, unlike a constant, let all calls on these ids share the count.
     const Tensor ones = (ids_ == ids_).to(DType::f32);  // NOLINT(misc-redundant-expression)
-    return add_node(Op::scatter_add, DType::f32, {shape_[0]}, {ids_, ones}).reshape(to_shape(column));
+    return scatter({}, ids_, ones, {shape_[0]}).reshape(to_shape(column));
   }
 
  private:

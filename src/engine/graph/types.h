@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace scoria {
@@ -46,6 +47,20 @@ constexpr uint16_t to_bf16(float value) {
 }
 
 constexpr float from_bf16(uint16_t bits) { return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16); }
+
+constexpr bool is_below(int64_t index, size_t count) { return index >= 0 && std::cmp_less(index, count); }
+
+template <class Visit>
+void for_each_index(const Dims& shape, Visit visit) {
+  Dims index(shape.size());
+  for (int64_t left = product(shape); left > 0; --left) {
+    visit(index);
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      index[axis] = (index[axis] + 1) % shape[axis];
+      if (index[axis] != 0) break;
+    }
+  }
+}
 
 const char* name_of(DType type);
 // "[2, 3]".

@@ -2,7 +2,7 @@
 
 namespace scoria {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 Plan exchange_plan(const std::optional<CollectiveOp>& op, int64_t elements) {
   const Slot input{{"input", DType::f32, {elements}}};

@@ -10,6 +10,6 @@ namespace scoria {
 Plan exchange_plan(const std::optional<CollectiveOp>& op, int64_t elements);
 
 // As rccl-tests has it: the whole, times the share of it that must cross each rank's links.
-double bus_gigabytes(CollectiveOp::Kind kind, int ranks, int64_t elements);
+double bus_gigabytes(CollectiveKind kind, int ranks, int64_t elements);
 
 }  // namespace scoria

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "tools/bench/process_record.h"
 #include "data/written_number.h"
 #include "fleet/messages.h"
+#include "tools/bench/process_record.h"
 
 namespace scoria::bench {
 namespace {

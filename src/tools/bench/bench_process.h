@@ -3,10 +3,10 @@
 #include <regex>
 
 #include "base/line_follower.h"
-#include "tools/bench/event_file.h"
-#include "tools/bench/suite.h"
 #include "fleet/process.h"
 #include "report/secrets.h"
+#include "tools/bench/event_file.h"
+#include "tools/bench/suite.h"
 
 namespace scoria::bench {
 

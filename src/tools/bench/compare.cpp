@@ -7,10 +7,10 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "tools/bench/commands.h"
-#include "tools/bench/results.h"
 #include "report/escape.h"
 #include "report/table.h"
+#include "tools/bench/commands.h"
+#include "tools/bench/results.h"
 
 namespace scoria::bench {
 namespace {

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <set>
 
-#include "tools/bench/summary.h"
 #include "report/escape.h"
 #include "report/html.h"
 #include "report/plot.h"
+#include "tools/bench/summary.h"
 
 namespace scoria::bench {
 namespace {

@@ -5,9 +5,9 @@
 #include "base/json.h"
 #include "base/outputs.h"
 #include "base/text.h"
+#include "report/escape.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/summary.h"
-#include "report/escape.h"
 
 namespace scoria::bench {
 namespace {

@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "tools/bench/results.h"
 #include "data/row_text.h"
 #include "data/table_file.h"
 #include "data/written_number.h"
+#include "tools/bench/results.h"
 
 namespace scoria::bench {
 namespace {

@@ -6,11 +6,11 @@
 #include "base/interrupts.h"
 #include "base/outputs.h"
 #include "base/text.h"
+#include "report/escape.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/devices.h"
 #include "tools/bench/runner.h"
 #include "tools/bench/summary.h"
-#include "report/escape.h"
 
 namespace scoria::bench {
 namespace {

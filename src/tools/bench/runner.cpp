@@ -7,11 +7,11 @@
 #include "base/environment.h"
 #include "base/interrupts.h"
 #include "base/text.h"
+#include "fleet/leases.h"
+#include "report/escape.h"
 #include "tools/bench/bench_process.h"
 #include "tools/bench/devices.h"
 #include "tools/bench/results.h"
-#include "fleet/leases.h"
-#include "report/escape.h"
 
 namespace scoria::bench {
 namespace {

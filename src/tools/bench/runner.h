@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/bench/run_order.h"
 #include "fleet/slots.h"
+#include "tools/bench/run_order.h"
 
 namespace scoria::bench {
 

@@ -10,10 +10,10 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "tools/bench/stock_workloads.h"
-#include "tools/bench/suite_entries.h"
 #include "data/row_text.h"
 #include "data/written_number.h"
+#include "tools/bench/stock_workloads.h"
+#include "tools/bench/suite_entries.h"
 
 namespace scoria::bench {
 namespace {

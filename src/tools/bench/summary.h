@@ -2,8 +2,8 @@
 
 // What the text, the JSON and the page of a report all show.
 
-#include "tools/bench/results.h"
 #include "report/table.h"
+#include "tools/bench/results.h"
 
 namespace scoria::bench {
 

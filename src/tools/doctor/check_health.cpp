@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "fleet/leases.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/standards.h"
-#include "fleet/leases.h"
 
 namespace scoria {
 namespace {

@@ -10,9 +10,9 @@
 #include "base/text.h"
 #include "data/text_reader.h"
 #include "engine/device/gpu/verdicts.h"
+#include "report/escape.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/standards.h"
-#include "report/escape.h"
 
 namespace scoria {
 namespace {

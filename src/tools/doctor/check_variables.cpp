@@ -1,5 +1,5 @@
-#include "tools/doctor/checks.h"
 #include "fleet/runtime_variables.h"
+#include "tools/doctor/checks.h"
 
 namespace scoria {
 

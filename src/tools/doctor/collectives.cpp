@@ -4,10 +4,10 @@
 #include <set>
 
 #include "base/text.h"
-#include "tools/doctor/prober.h"
 #include "fleet/messages.h"
 #include "fleet/ranks.h"
 #include "report/escape.h"
+#include "tools/doctor/prober.h"
 
 namespace scoria {
 namespace {

@@ -6,12 +6,12 @@
 #include "base/text.h"
 #include "engine/device/gpu/gpu_device.h"
 #include "engine/device/gpu/libraries.h"
+#include "fleet/leases.h"
+#include "report/escape.h"
 #include "tools/doctor/checks.h"
 #include "tools/doctor/output.h"
 #include "tools/doctor/prober.h"
 #include "tools/doctor/self_test_report.h"
-#include "fleet/leases.h"
-#include "report/escape.h"
 
 namespace scoria {
 namespace {

@@ -5,9 +5,9 @@
 #include <set>
 
 #include "base/text.h"
-#include "tools/doctor/prober.h"
 #include "fleet/messages.h"
 #include "report/escape.h"
+#include "tools/doctor/prober.h"
 
 namespace scoria {
 namespace {

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/doctor/probe.h"
-#include "fleet/messages.h"
 #include "engine/graph/recorder.h"
 #include "engine/runtime/reference.h"
+#include "fleet/messages.h"
+#include "tools/doctor/probe.h"
 
 namespace scoria {
 namespace {

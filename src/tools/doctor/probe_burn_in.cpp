@@ -5,9 +5,9 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "fleet/messages.h"
 #include "tools/doctor/probe.h"
 #include "tools/doctor/tiny_training.h"
-#include "fleet/messages.h"
 #include "train/planning.h"
 
 namespace scoria {

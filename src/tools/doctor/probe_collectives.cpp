@@ -6,15 +6,15 @@
 #include "engine/device/gpu/gpu_device.h"
 #include "engine/device/roll_call.h"
 #include "engine/device/world.h"
-#include "tools/doctor/probe.h"
+#include "engine/runtime/exchange_plan.h"
 #include "fleet/messages.h"
 #include "fleet/ranks.h"
-#include "engine/runtime/exchange_plan.h"
+#include "tools/doctor/probe.h"
 
 namespace scoria {
 namespace {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 constexpr int64_t kMostGpuBytes = 128 << 20, kMostCpuBytes = 4 << 20;
 constexpr int kTimedRuns = 5;

@@ -5,9 +5,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "tools/doctor/probe.h"
-#include "fleet/messages.h"
 #include "engine/graph/recorder.h"
+#include "fleet/messages.h"
+#include "tools/doctor/probe.h"
 
 namespace scoria {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/hash.h"
 #include "engine/device/gpu/stream.h"
-#include "tools/doctor/probe.h"
 #include "fleet/messages.h"
+#include "tools/doctor/probe.h"
 
 namespace scoria {
 namespace {

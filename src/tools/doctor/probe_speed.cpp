@@ -6,9 +6,9 @@
 
 #include "base/environment.h"
 #include "engine/device/gpu/gpu_device.h"
-#include "tools/doctor/probe.h"
-#include "fleet/messages.h"
 #include "engine/graph/recorder.h"
+#include "fleet/messages.h"
+#include "tools/doctor/probe.h"
 
 namespace scoria {
 namespace {

@@ -6,11 +6,11 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "engine/device/gpu/driver.h"
-#include "tools/doctor/probe.h"
-#include "tools/doctor/standards.h"
 #include "fleet/messages.h"
 #include "fleet/visibility.h"
 #include "report/escape.h"
+#include "tools/doctor/probe.h"
+#include "tools/doctor/standards.h"
 
 namespace scoria {
 namespace {

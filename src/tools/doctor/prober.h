@@ -2,9 +2,9 @@
 
 // Starts probes, each in a child with a deadline, and turns what they tell into findings.
 
+#include "fleet/process.h"
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/examination.h"
-#include "fleet/process.h"
 
 namespace scoria {
 

@@ -6,10 +6,10 @@
 #include "base/error.h"
 #include "engine/compiler/kernel_cache.h"
 #include "engine/device/gpu/gpu_device.h"
-#include "tools/doctor/op_suite.h"
-#include "tools/doctor/tiny_training.h"
 #include "fleet/messages.h"
 #include "fleet/process.h"
+#include "tools/doctor/op_suite.h"
+#include "tools/doctor/tiny_training.h"
 #include "train/planning.h"
 
 namespace scoria {

@@ -6,11 +6,11 @@
 #include "base/environment.h"
 #include "base/outputs.h"
 #include "base/text.h"
-#include "tools/doctor/prober.h"
 #include "fleet/messages.h"
 #include "fleet/runtime_variables.h"
 #include "report/escape.h"
 #include "report/table.h"
+#include "tools/doctor/prober.h"
 
 namespace scoria {
 namespace {

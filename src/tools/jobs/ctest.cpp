@@ -6,8 +6,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "fleet/process.h"
-#include "tools/jobs/job.h"
 #include "report/escape.h"
+#include "tools/jobs/job.h"
 
 namespace scoria::jobs {
 namespace {

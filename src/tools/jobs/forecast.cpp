@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "tools/jobs/sharding.h"
 #include "report/escape.h"
+#include "tools/jobs/sharding.h"
 
 namespace scoria::jobs {
 

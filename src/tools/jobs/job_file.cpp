@@ -9,9 +9,9 @@
 #include "data/text_reader.h"
 #include "data/toml_file.h"
 #include "data/unicode.h"
+#include "report/escape.h"
 #include "tools/jobs/job.h"
 #include "tools/jobs/matrix.h"
-#include "report/escape.h"
 
 namespace scoria::jobs {
 namespace {

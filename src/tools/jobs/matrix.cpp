@@ -6,8 +6,8 @@
 #include <cctype>
 
 #include "base/error.h"
-#include "tools/jobs/shell_context.h"
 #include "report/escape.h"
+#include "tools/jobs/shell_context.h"
 
 namespace scoria::jobs {
 namespace {

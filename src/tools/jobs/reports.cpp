@@ -6,11 +6,11 @@
 
 #include "base/formats.h"
 #include "base/text.h"
-#include "tools/jobs/journal.h"
 #include "report/escape.h"
 #include "report/html.h"
 #include "report/junit.h"
 #include "report/table.h"
+#include "tools/jobs/journal.h"
 
 namespace scoria::jobs {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/jobs/result.h"
 #include "report/secrets.h"
+#include "tools/jobs/result.h"
 
 namespace scoria::jobs {
 

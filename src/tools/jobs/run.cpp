@@ -7,13 +7,13 @@
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/text.h"
+#include "report/escape.h"
 #include "tools/jobs/commands.h"
 #include "tools/jobs/forecast.h"
 #include "tools/jobs/journal.h"
 #include "tools/jobs/reports.h"
 #include "tools/jobs/runner.h"
 #include "tools/jobs/times.h"
-#include "report/escape.h"
 
 namespace scoria::jobs {
 namespace {

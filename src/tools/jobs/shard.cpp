@@ -5,12 +5,12 @@
 #include "base/outputs.h"
 #include "base/text.h"
 #include "fleet/slots.h"
+#include "report/escape.h"
+#include "report/table.h"
 #include "tools/jobs/commands.h"
 #include "tools/jobs/forecast.h"
 #include "tools/jobs/sharding.h"
 #include "tools/jobs/times.h"
-#include "report/escape.h"
-#include "report/table.h"
 
 namespace scoria::jobs {
 namespace {

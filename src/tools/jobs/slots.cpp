@@ -7,9 +7,9 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "fleet/leases.h"
-#include "tools/jobs/commands.h"
 #include "report/escape.h"
 #include "report/table.h"
+#include "tools/jobs/commands.h"
 
 namespace scoria::jobs {
 namespace {

@@ -7,8 +7,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/text_reader.h"
-#include "tools/jobs/result.h"
 #include "report/escape.h"
+#include "tools/jobs/result.h"
 
 namespace scoria::jobs {
 namespace {

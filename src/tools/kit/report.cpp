@@ -8,9 +8,9 @@
 #include "base/environment.h"
 #include "base/host.h"
 #include "base/text.h"
-#include "tools/doctor/self_test_report.h"
 #include "report/escape.h"
 #include "report/table.h"
+#include "tools/doctor/self_test_report.h"
 
 namespace scoria::kit {
 namespace {

@@ -6,9 +6,9 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "report/escape.h"
 #include "tools/kit/report.h"
 #include "tools/kit/visit.h"
-#include "report/escape.h"
 
 namespace scoria::kit {
 namespace {

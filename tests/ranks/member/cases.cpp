@@ -7,7 +7,7 @@
 namespace scoria {
 namespace {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 int64_t part_of(const CollectiveOp& op, int member) { return op.start_of(member + 1) - op.start_of(member); }
 

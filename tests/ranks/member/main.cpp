@@ -17,7 +17,7 @@
 namespace scoria {
 namespace {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 void say(const std::string& line) { print_result(line + "\n"); }
 
@@ -29,7 +29,7 @@ class Member {
   void describe() {
     const bool child_is_rank = run_process({{program_path(), "is-rank"}}, 60).output != "false\n";
     std::string joined;
-    for (const std::string& part : world_.exchange(std::string(world_.rank(), 'a' + world_.rank())))
+    for (const std::string& part : world_.all_gather<std::string>(std::string(world_.rank(), 'a' + world_.rank())))
       joined += part + ";";
     say(fmt::format("rank {} of {}, local {} of {}, {} {} rows {}, child {}", world_.rank(), world_.size(),
                     world_.local_rank(), world_.local_size(), joined, device_->kind(),
@@ -106,7 +106,7 @@ class Member {
   void upset(const std::function<void()>& mishap, double timeout = 300) {
     const std::vector<Case> cases{{{Kind::all_reduce, DType::f32, everyone(), 1, 50000}}};
     Session session(plan_of(cases, world_.rank()), *device_);
-    world_.exchange("");
+    world_.barrier();
     world_.set_timeout(timeout / scaled_timeout(1));
     if (is_last()) mishap();
     run_and_check(session, cases, world_.rank(), 0);
@@ -118,17 +118,17 @@ class Member {
   }
 
   void leave_early() {
-    if (!is_last()) world_.exchange("a question");
+    if (!is_last()) world_.all_gather<std::string>("a question");
   }
 
   // It takes longer than mpirun would let it live.
   void save_when_interrupted() {
     catch_interrupts();
-    world_.exchange("");
+    world_.barrier();
     if (world_.rank() == 0) write_file(*environment_variable("READY_FILE"), "");
     while (interrupt_received() == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     std::this_thread::sleep_for(std::chrono::milliseconds(1500));
-    world_.exchange("");
+    world_.barrier();
     say(fmt::format("rank {} saved after signal {}", world_.rank(), interrupt_received()));
   }
 

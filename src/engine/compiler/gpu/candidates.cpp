@@ -11,13 +11,9 @@ namespace scoria::gpu {
 
 std::vector<Candidate> candidates_for(const Launch& launch, const Architecture& gpu) {
   return std::visit(
-      [&]<class Op>(const Op& op) -> std::vector<Candidate> {
-        if constexpr (std::is_same_v<Op, GeneratedOp> || std::is_same_v<Op, CollectiveOp> ||
-                      std::is_same_v<Op, WaitOp>) {
-          return {};
-        } else {
-          return candidates_for(op, launch, gpu);
-        }
+      [&]<class Kind>(const Kind& op) -> std::vector<Candidate> {
+        if constexpr (kHasOwnKernels<Kind>) return candidates_of_op(op, launch, gpu);
+        return {};
       },
       launch.op);
 }

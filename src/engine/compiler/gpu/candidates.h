@@ -38,12 +38,12 @@ std::vector<Stage> with_row_epilogues_apart(std::vector<Stage> stages, const Lau
 // What taking the epilogue adds to the bytes of the kernel that makes its result, in one instance.
 int64_t added_bytes(const RowEpilogue& epilogue, const Launch& launch);
 
-// For candidates_for.
-std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu);
-std::vector<Candidate> candidates_for(const ConvolutionOp& op, const Launch& launch, const Architecture& gpu);
-std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launch, const Architecture& gpu);
-std::vector<Candidate> candidates_for(const ScatterAddOp& op, const Launch& launch, const Architecture& gpu);
-std::vector<Candidate> candidates_for(const FirstOccurrenceOp& op, const Launch& launch, const Architecture& gpu);
+// Each op's file defines its own.
+template <class Kind>
+std::vector<Candidate> candidates_of_op(const Kind& op, const Launch& launch, const Architecture& gpu) {
+  std::vector<Candidate> candidates_for(const Kind&, const Launch&, const Architecture&);
+  return candidates_for(op, launch, gpu);
+}
 
 inline bool has_matrix_unit_for(DType operands, const Architecture& gpu) {
   if (is_float8(operands)) return gpu.family.has_float8_matrix_unit;

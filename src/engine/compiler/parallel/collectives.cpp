@@ -11,10 +11,9 @@ const char* name_of(CollectiveKind kind) {
 }
 
 CollectiveOp collective_of(const Function& function, const Node& node) {
-  const CollectiveKind kind = kind_of_collective(node);
+  const auto& [kind, group, units, in_place] = node.as<ops::Collective>();
   const Node& whole = kind == CollectiveKind::all_gather || node.inputs.empty() ? node : function.nodes[node.inputs[0]];
-  const RankGroup group{static_cast<int>(node.ints[1]), static_cast<int>(node.ints[2]), static_cast<int>(node.ints[3])};
-  return {kind, node.dtype, group, node.ints[4], whole.elements() / node.ints[4]};
+  return {kind, node.dtype, group, units, whole.elements() / units};
 }
 
 int64_t bytes_sent(const CollectiveOp& op) {

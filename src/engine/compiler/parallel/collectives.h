@@ -1,7 +1,6 @@
 #pragma once
 
-// Collectives as nodes. One has a single input, or if it receives, none. It gathers and scatters along axis 0.
-// ints: {kind, the group's first rank, stride and size, units along axis 0, whether it overwrites its input}.
+// Collectives as nodes, and what they cost.
 
 #include <set>
 
@@ -9,11 +8,11 @@
 
 namespace scoria {
 
-using CollectiveKind = CollectiveOp::Kind;
-
 const char* name_of(CollectiveKind kind);
-inline CollectiveKind kind_of_collective(const Node& node) { return static_cast<CollectiveKind>(node.ints[0]); }
-inline bool is_in_place(const Node& node) { return node.op == Op::collective && node.ints[5] != 0; }
+inline CollectiveKind kind_of_collective(const Node& node) { return node.as<ops::Collective>().kind; }
+inline bool is_in_place(const Node& node) {
+  return node.is<ops::Collective>() && node.as<ops::Collective>().is_in_place;
+}
 CollectiveOp collective_of(const Function& function, const Node& node);
 // What one rank sends, if the group forms a ring.
 int64_t bytes_sent(const CollectiveOp& op);

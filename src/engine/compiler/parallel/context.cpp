@@ -7,7 +7,7 @@ namespace {
 
 constexpr int kPositions = 1, kPositionsOfLogSum = 2;
 
-bool is_backward(const Node& attention) { return attention.op == Op::attention_backward; }
+bool is_backward(const Node& attention) { return attention.is<ops::AttentionBackward>(); }
 
 }  // namespace
 
@@ -43,12 +43,13 @@ std::vector<NodeId> ContextAttention::call(const Node& attention, int half, Node
     node.inputs[floats + 1] = bound(node.inputs[floats + 1], keys, queries);
   }
   node.shape[kPositions] = chunk_;
-  node.ints[0] = is_causal ? 1 : 0;
+  (is_backward(node) ? std::get<ops::AttentionBackward>(node.op).forward : std::get<ops::Attention>(node.op)).causal =
+      is_causal;
   const NodeId first = out_.add(node);
   if (!is_backward(node))
-    return {first, out_.make(Op::result, DType::f32, {node.shape[0], node.shape[2], chunk_}, {first}, {1})};
-  return {first, out_.make(Op::result, node.dtype, out_.node(k).shape, {first}, {1}),
-          out_.make(Op::result, node.dtype, out_.node(v).shape, {first}, {2})};
+    return {first, out_.make(ops::Result{1}, DType::f32, {node.shape[0], node.shape[2], chunk_}, {first})};
+  return {first, out_.make(ops::Result{1}, node.dtype, out_.node(k).shape, {first}),
+          out_.make(ops::Result{2}, node.dtype, out_.node(v).shape, {first})};
 }
 
 void ContextAttention::accumulate(NodeId& total, NodeId term) {
@@ -59,7 +60,7 @@ void ContextAttention::accumulate(NodeId& total, NodeId term) {
 // A causal chunk of queries is the end of the keys up to it, which is how the kernels align the two.
 std::vector<NodeId> ContextAttention::on_gathered(const Node& attention) {
   const std::array<Dims, 2> wholes{out_.node(attention.inputs[1]).shape, out_.node(attention.inputs[2]).shape};
-  const bool is_causal = attention.ints[0] != 0;
+  const bool is_causal = attention.attention().causal;
   std::array<std::vector<NodeId>, 2> halves;
   std::array<NodeId, 2> totals{kNoNode, kNoNode};
   for (const int half : {0, 1}) {
@@ -108,7 +109,7 @@ void ContextAttention::merge(std::vector<NodeId>& so_far, const std::vector<Node
 std::vector<NodeId> ContextAttention::on_ring(const Node& attention) {
   const int size = members_.group.size;
   const auto shifted = [&](NodeId x) { return out_.collective(CollectiveKind::shift, x, members_.group); };
-  const bool is_causal = attention.ints[0] != 0;
+  const bool is_causal = attention.attention().causal;
   std::array<NodeId, 2> held{attention.inputs[1], attention.inputs[2]}, d_held{kNoNode, kNoNode}, d_queries = d_held;
   std::array<std::vector<NodeId>, 2> merged;
   for (int turn = 0; turn < size; ++turn) {

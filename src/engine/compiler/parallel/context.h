@@ -12,7 +12,7 @@ class ContextAttention {
       : out_(out), members_(members), prefers_ring_(prefers_ring) {}
 
   // Whether keys and values stay cut, and go round a ring. Otherwise `attend` takes them whole.
-  bool rotates(const Node& attention) const { return prefers_ring_ && attention.ints[1] < 0; }
+  bool rotates(const Node& attention) const { return prefers_ring_ && attention.attention().window < 0; }
   // Of either direction. A document mask's bounds are whole, and all else is this member's part, as the results are.
   std::vector<NodeId> attend(const Node& attention);
 

@@ -12,7 +12,8 @@ namespace {
 Function with_bare_terms(const Program& program, const Function& function, const std::vector<Placement>& placements) {
   const auto is_sum = [&](NodeId id) {
     const Node& node = function.nodes[id];
-    return node.op == Op::state && program.state[node.ints[0]].is_gradient_sum && placements[node.ints[0]].is_sharded();
+    return node.is<ops::State>() && program.state[node.state()].is_gradient_sum &&
+           placements[node.state()].is_sharded();
   };
   Rewriter out(function);
   for (NodeId id = 0; id < count_nodes(function); ++id) {
@@ -22,7 +23,7 @@ Function with_bare_terms(const Program& program, const Function& function, const
       out.keep(id);
     } else {
       const NodeId term = out[node.inputs[sum == node.inputs.begin() ? 1 : 0]];
-      out[id] = out.node(term).shape == node.shape ? term : out.derive(Op::broadcast, {term}, node.shape);
+      out[id] = out.node(term).shape == node.shape ? term : out.derive(ops::Broadcast{}, {term}, node.shape);
     }
   }
   return prune(out.finish());
@@ -84,23 +85,24 @@ class WeightGatherer {
 
   // A weight is gathered in the narrowest type that it has on the way to its readers.
   Form form_of(const Node& node) const {
-    if (node.op == Op::state) return storage_.state[node.ints[0]].is_sharded() ? Form::shard : Form::ordinary;
+    if (node.is<ops::State>()) return storage_.state[node.state()].is_sharded() ? Form::shard : Form::ordinary;
     if (std::ranges::none_of(node.inputs, [&](NodeId input) { return is_stored_cut(input); })) return Form::ordinary;
-    if (node.op == Op::collective && kind_of_collective(node) == CollectiveKind::send) return Form::ordinary;
+    if (node.is<ops::Collective>() && kind_of_collective(node) == CollectiveKind::send) return Form::ordinary;
     const Node& first = old(node.inputs[0]);
     const auto is_local = [&](NodeId input) {
       return old(input).rank() == 0 || (forms_[input] == Form::shard && old(input).shape == node.shape);
     };
     const bool reads_shard = forms_[node.inputs[0]] == Form::shard;
-    if (node.op == Op::cast && reads_shard && size_of(node.dtype) < size_of(first.dtype)) return Form::shard;
+    if (node.is<ops::Cast>() && reads_shard && size_of(node.dtype) < size_of(first.dtype)) return Form::shard;
     if (storage_.gathers_float8) {
       if (is_elementwise(node.op) && !is_float8(first.dtype) && std::ranges::all_of(node.inputs, is_local))
         return Form::shard;
-      if (reads_shard && node.op == Op::collective && kind_of_collective(node) == CollectiveKind::all_reduce_max)
+      if (reads_shard && node.is<ops::Collective>() && kind_of_collective(node) == CollectiveKind::all_reduce_max)
         return Form::shard;
-      if (reads_shard && node.op == Op::reduce && !node.is_sum()) return node.ints[1] > 0 ? Form::shard : Form::largest;
+      if (reads_shard && node.is<ops::Reduce>() && !node.is_sum())
+        return node.as<ops::Reduce>().first > 0 ? Form::shard : Form::largest;
     }
-    const bool is_cheap = !is_library(node.op) || node.op == Op::collective;
+    const bool is_cheap = !is_library(node.op) || node.is<ops::Collective>();
     const bool is_of_state =
         std::ranges::none_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
     return is_view(node.op) || (is_cheap && is_of_state && node.elements() > 1) ? Form::weight : Form::ordinary;
@@ -108,7 +110,7 @@ class WeightGatherer {
 
   void classify(NodeId id) {
     const Node& node = old(id);
-    reads_input_[id] = node.op == Op::input || (node.op == Op::collective && node.inputs.empty()) ||
+    reads_input_[id] = node.is<ops::Input>() || (node.is<ops::Collective>() && node.inputs.empty()) ||
                        std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
     forms_[id] = form_of(node);
     if (forms_[id] == Form::shard) placements_[id] = members_.along(old(id).shape, 0);
@@ -132,7 +134,7 @@ class WeightGatherer {
     for (const Form round : {Form::shard, Form::largest, Form::ordinary}) {
       for (NodeId id = 0; id < count_nodes(function_); ++id) {
         const Node& node = old(id);
-        const bool is_exchange = node.op == Op::collective && !node.inputs.empty() &&
+        const bool is_exchange = node.is<ops::Collective>() && !node.inputs.empty() &&
                                  forms_[node.inputs[0]] != Form::ordinary &&
                                  kind_of_collective(node) == CollectiveKind::all_reduce_max;
         out_.set_origin(node.origin);
@@ -166,7 +168,7 @@ class WeightGatherer {
 
   NodeId shard_of(NodeId id) {
     if (forms_[id] != Form::shard) return emit(id);
-    if ((old(id).op == Op::state || old(id).op == Op::collective) && out_[id] != kNoNode) return out_[id];
+    if ((old(id).is<ops::State>() || old(id).is<ops::Collective>()) && out_[id] != kNoNode) return out_[id];
     Node node = old(id);
     for (NodeId& input : node.inputs) input = shard_of(input);
     node.shape = members_.local_shape(node.shape, placements_[id]);
@@ -207,7 +209,7 @@ class WeightGatherer {
   void add_arrived_sums(int64_t visit) {
     std::erase_if(open_sums_, [&](const OpenSum& sum) {
       if (sum.visit >= visit) return false;
-      const NodeId before = out_.make(Op::state, DType::f32, out_.node(sum.term).shape, {}, {sum.state});
+      const NodeId before = out_.make(ops::State{sum.state}, DType::f32, out_.node(sum.term).shape, {});
       assignments_[sum.state] = out_.sum(before, sum.term);
       return true;
     });

@@ -44,8 +44,6 @@ struct Layout {
   Mesh mesh;
   // Parameters whose rows the replicas share out. Ids travel to the rows, and no rank ever holds a whole one.
   std::set<std::string> tables;
-  // Other state whose first axis is the batch, such as a cache of keys. Each replica holds its own rows.
-  std::set<std::string> batch_state;
   bool gathers_logits = false;  // In place of loss parallelism.
   bool rotates_keys = false;    // Under context parallelism, keys and values go round a ring, and are not gathered.
   bool regathers = true;  // Sharded weights are dropped after each block, and gathered again for its backward pass.
@@ -75,9 +73,9 @@ struct RankProgram {
 
 // The named functions as `rank` runs them.
 //
-// A function whose inputs include matrices works on a batch, which is their first axis; their second is the sequence.
-// The rank's function takes only its own rows, of all of the pipeline's micro-batches in turn. Every rank gets all of
-// each output: a scalar as its mean over those micro-batches, and anything else as their concatenation.
+// Of an input with a batch, the rank's function takes only its own rows, of all of the pipeline's micro-batches in
+// turn. Every rank gets all of each output: a scalar as its mean over those micro-batches, and anything else as their
+// concatenation.
 RankProgram partition(const Program& program, const std::vector<std::string>& functions, const Layout& layout, int rank,
                       const Target& target);
 

@@ -52,7 +52,7 @@ class OwnState {
     std::set<int> holders;
     for (const NodeId input : node.inputs) holders.insert(holders_[input]);
     holders.erase(kEveryone);
-    if (node.op == Op::state && owners_[node.ints[0]] != kEveryone) holders = {owners_[node.ints[0]]};
+    if (node.is<ops::State>() && owners_[node.state()] != kEveryone) holders = {owners_[node.state()]};
     const bool is_mixed = holders.size() > 1 || holders.contains(kSumOfAll);
     const bool is_sum = is_mixed && is_scalar_op(node, ScalarOp::add);
     // What is shared by now, such as a norm of all gradients, need not be shared with what it scales.

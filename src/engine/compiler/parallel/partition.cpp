@@ -5,14 +5,10 @@
 #include "engine/compiler/parallel/sharding.h"
 #include "engine/compiler/parallel/tensor_axes.h"
 #include "engine/compiler/passes.h"
+#include "engine/compiler/roles.h"
 
 namespace scoria {
 namespace {
-
-const TensorInfo* batch_of(const Function& function) {
-  const auto found = std::ranges::find_if(function.inputs, [](const TensorInfo& x) { return x.shape.size() > 1; });
-  return found == function.inputs.end() ? nullptr : &*found;
-}
 
 class Partitioner {
  public:
@@ -25,21 +21,23 @@ class Partitioner {
         stage_(member_of(mesh_.pipeline_group(rank))),
         tensor_(member_of(mesh_.tensor_group(rank))),
         storage_(member_of(mesh_.storage_group(rank))),
-        stages_(mesh_.pipeline > 1 ? stages_of_state(program, simplify(*program.find("micro_step")), layout.pipeline)
-                                   : std::vector<int>(program.state.size())) {
-    result_.program = {program.precision, {}, {}, program.hypers, program.files, /*is_scheduled=*/true};
-    const std::vector<int> axes = mesh_.tensor > 1
-                                      ? choose_tensor_axes(program, simplify(*program.find("micro_step")), mesh_.tensor)
-                                      : std::vector<int>(program.state.size(), kWhole);
-    for (size_t i = 0; i < program.state.size(); ++i) {
+        stages_(program.state.size()) {
+    result_.program = {
+        .precision = program.precision, .hypers = program.hypers, .files = program.files, .is_scheduled = true};
+    const auto trained = [&] { return simplify(*program.find(program.training_function)); };
+    if (mesh_.pipeline > 1) stages_ = stages_of_state(program, trained(), layout.pipeline);
+    const std::set<int> of_batch = mesh_.replicate == mesh_.size() ? find_batch_state(program) : std::set<int>();
+    const std::vector<int> axes = mesh_.tensor > 1 ? choose_tensor_axes(program, trained(), mesh_.tensor)
+                                                   : std::vector<int>(program.state.size(), kWhole);
+    for (int i = 0; i < std::ssize(program.state); ++i) {
       const int parameter = program.state[i].parameter;
-      place_state(program.state[i], stages_[i], axes[parameter >= 0 ? parameter : i]);
+      place_state(program.state[i], stages_[i], axes[parameter >= 0 ? parameter : i], of_batch.contains(i));
     }
   }
 
   void add(const Function& recorded) {
     Function function = simplify(recorded);
-    const bool is_on_batch = batch_of(function) != nullptr;
+    const bool is_on_batch = first_input_with(function, AxisRole::batch) != nullptr;
     if (layout_.float8 && is_on_batch) function = use_float8(function, *layout_.float8, program_.precision, target_);
     function = choose_types(function, program_.precision, target_);
     result_.program.functions.push_back(is_on_batch ? on_batch(std::move(function)) : on_state(std::move(function)));
@@ -53,7 +51,7 @@ class Partitioner {
   }
 
   // `tensor_axis` is that of the parameter.
-  void place_state(StateInfo state, int stage, int tensor_axis) {
+  void place_state(StateInfo state, int stage, int tensor_axis, bool is_of_batch) {
     Shard shard{state.shape, Dims(state.shape.size())};
     const bool follows_parameter = state.kind == StateKind::parameter ||
                                    (state.parameter >= 0 && state.shape == program_.state[state.parameter].shape);
@@ -72,8 +70,7 @@ class Partitioner {
     const bool is_table =
         follows_parameter &&
         layout_.tables.contains(state.parameter >= 0 ? program_.state[state.parameter].name : state.name);
-    by_replica_.push_back(cut(
-        replicas, is_table || layout_.batch_state.contains(state.name) ? replicas.along(state.shape, 0) : Placement()));
+    by_replica_.push_back(cut(replicas, is_table || is_of_batch ? replicas.along(state.shape, 0) : Placement()));
     owners_.push_back(stage == kEveryone ? kEveryone : layout_.pipeline.rank_of_stage(stage));
     shard.is_primary &= std::max(owners_.back(), 0) == stage_.member;
     result_.shards[state.name] = shard;
@@ -81,11 +78,11 @@ class Partitioner {
   }
 
   Function on_batch(Function function) const {
-    const int64_t positions = batch_of(function)->shape[1] / mesh_.context;
-    function = shard(function, {member_of(mesh_.batch_group(rank_)), by_replica_, 0});
+    if (mesh_.tensor > 1) function = with_positions_marked(std::move(function));
+    function = shard(function, {member_of(mesh_.batch_group(rank_)), by_replica_, AxisRole::batch});
     function = shard(function, {.members = member_of(mesh_.context_group(rank_), /*is_zigzag=*/true),
                                 .state = by_replica_,
-                                .input_axis = 1,
+                                .cuts = AxisRole::position,
                                 .rotates_keys = layout_.rotates_keys});
     // Blocks of the batch would each need every exchange again, or else hold all weights at once.
     Target target = target_;
@@ -96,7 +93,6 @@ class Partitioner {
     function = shard(block_transients(std::move(function), program_.precision, target),
                      {.members = tensor_,
                       .state = by_tensor_,
-                      .sequence_length = positions,
                       .sequence_type = program_.precision,
                       .gathers_logits = layout_.gathers_logits});
     function = block_batch(recompute_blocks(function, layout_.recomputation), target);

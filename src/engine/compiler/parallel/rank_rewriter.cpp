@@ -4,20 +4,13 @@
 #include <utility>
 
 namespace scoria {
-namespace {
-
-Dims ints_of(CollectiveKind kind, RankGroup group, int64_t units = 1, bool overwrites = false) {
-  return {static_cast<int64_t>(kind), group.first, group.stride, group.size, units, overwrites ? 1 : 0};
-}
-
-}  // namespace
 
 NodeId RankRewriter::filled(DType dtype, const Dims& shape, double value) {
-  return shape.empty() ? constant(dtype, value) : make(Op::broadcast, dtype, shape, {constant(dtype, value)});
+  return shape.empty() ? constant(dtype, value) : make(ops::Broadcast{}, dtype, shape, {constant(dtype, value)});
 }
 
 NodeId RankRewriter::shaped(NodeId x, const Dims& shape) {
-  return node(x).shape == shape ? x : make(Op::reshape, node(x).dtype, shape, {x});
+  return node(x).shape == shape ? x : make(ops::Reshape{}, node(x).dtype, shape, {x});
 }
 
 NodeId RankRewriter::swapped(NodeId x, int axis, int other) {
@@ -29,7 +22,7 @@ NodeId RankRewriter::swapped(NodeId x, int axis, int other) {
 
 NodeId RankRewriter::slice(NodeId x, int axis, int64_t start, int64_t length) {
   Dims shape = node(x).shape;
-  return std::exchange(shape[axis], length) == length ? x : make(Op::slice, node(x).dtype, shape, {x}, {axis, start});
+  return std::exchange(shape[axis], length) == length ? x : make(ops::Slice{axis, start}, node(x).dtype, shape, {x});
 }
 
 NodeId RankRewriter::concat(const std::vector<NodeId>& pieces, int axis) {
@@ -37,11 +30,11 @@ NodeId RankRewriter::concat(const std::vector<NodeId>& pieces, int axis) {
   Dims shape = node(pieces[0]).shape;
   shape[axis] = 0;
   for (const NodeId piece : pieces) shape[axis] += node(piece).shape[axis];
-  return make(Op::concat, node(pieces[0]).dtype, shape, pieces, {axis});
+  return make(ops::Concat{axis}, node(pieces[0]).dtype, shape, pieces);
 }
 
 NodeId RankRewriter::apply(ScalarOp op, const std::vector<NodeId>& operands) {
-  return make(Op::scalar, node(operands[0]).dtype, node(operands[0]).shape, operands, {static_cast<int64_t>(op)});
+  return make(ops::Scalar{op}, node(operands[0]).dtype, node(operands[0]).shape, operands);
 }
 
 NodeId RankRewriter::plus(NodeId x, double number) {
@@ -51,25 +44,25 @@ NodeId RankRewriter::plus(NodeId x, double number) {
 NodeId RankRewriter::kept_if(NodeId x, bool keeps) {
   const DType stored = node(x).dtype, dtype = is_float(stored) ? DType::f32 : stored;
   const std::vector inputs{constant(DType::boolean, keeps ? 1 : 0), as(x, dtype), constant(dtype, 0)};
-  return as(make(Op::scalar, dtype, node(x).shape, inputs, {static_cast<int64_t>(ScalarOp::where)}), stored);
+  return as(make(ops::Scalar{ScalarOp::where}, dtype, node(x).shape, inputs), stored);
 }
 
 NodeId RankRewriter::collective(CollectiveKind kind, NodeId x, RankGroup group, int64_t units, int64_t rows) {
   Dims shape = node(x).shape;
   if (rows > 0) shape[0] = rows;
-  return make(Op::collective, node(x).dtype, shape, {x}, ints_of(kind, group, units));
+  return make(ops::Collective{kind, group, units}, node(x).dtype, shape, {x});
 }
 
 NodeId RankRewriter::all_reduce_in_place(NodeId x, RankGroup group) {
-  return make(Op::collective, node(x).dtype, node(x).shape, {x}, ints_of(CollectiveKind::all_reduce, group, 1, true));
+  return make(ops::Collective{CollectiveKind::all_reduce, group, 1, true}, node(x).dtype, node(x).shape, {x});
 }
 
 NodeId RankRewriter::send(NodeId x, int from, int to) {
-  return make(Op::collective, node(x).dtype, {}, {x}, ints_of(CollectiveKind::send, {from, to - from, 2}));
+  return make(ops::Collective{CollectiveKind::send, {from, to - from, 2}}, node(x).dtype, {}, {x});
 }
 
 NodeId RankRewriter::receive(const Node& like, int from, int to) {
-  return make(Op::collective, like.dtype, like.shape, {}, ints_of(CollectiveKind::receive, {from, to - from, 2}));
+  return make(ops::Collective{CollectiveKind::receive, {from, to - from, 2}}, like.dtype, like.shape, {});
 }
 
 }  // namespace scoria

@@ -31,16 +31,16 @@ class BlockRecomputer {
 
   bool is_costly(const Node& node) {
     if (node.is_product()) return ++matmuls_in_block_[node.origin.block] % 2 == 1;
-    if (node.op == Op::collective) return kind_of_collective(node) != CollectiveKind::all_gather;
-    return node.op == Op::attention;
+    if (node.is<ops::Collective>()) return kind_of_collective(node) != CollectiveKind::all_gather;
+    return node.is<ops::Attention>();
   }
 
   void classify(NodeId id) {
     const Node& node = function_.nodes[id];
     Facts& facts = facts_[id];
     facts.is_backward = node.origin.phase != Phase::forward && !is_stored_source(node.op);
-    facts.reads_batch = node.op == Op::input;
-    facts.reads_state = node.op == Op::state;
+    facts.reads_batch = node.is<ops::Input>();
+    facts.reads_state = node.is<ops::State>();
     for (const NodeId input : node.inputs) {
       facts.is_backward |= facts_[input].is_backward;
       facts.reads_batch |= facts_[input].reads_batch;

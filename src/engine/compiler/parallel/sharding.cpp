@@ -24,6 +24,7 @@ class Sharder {
 
   Function run() {
     find_terms_of_partial_state();
+    if (sharding_.gathers_logits) find_products_of_logits();
     // Sources come first, so that the sums of all gradients are under way at once.
     for (const bool sources : {true, false}) {
       for (NodeId id = 0; id < count_nodes(function_); ++id) {
@@ -38,8 +39,8 @@ class Sharder {
     Function result = out_.finish();
     result.outputs = std::move(outputs);
     result.assignments = std::move(assignments);
-    for (TensorInfo& input : result.inputs) {
-      if (sharding_.input_axis == 0) input.shape = members_.local_shape(input.shape, placement_of_input(input.shape));
+    for (InputInfo& input : result.inputs) {
+      if (sharding_.cuts == AxisRole::batch) input.shape = members_.local_shape(input.shape, placement_of(input));
     }
     return prune(result);
   }
@@ -79,8 +80,8 @@ class Sharder {
 
   // Whether the node gives the sum of what it gives for the terms of that input.
   bool is_linear_in(const Node& node, size_t input) const {
-    if (is_view(node.op) || node.op == Op::concat || node.op == Op::marker || node.is_sum()) return true;
-    if (node.op == Op::cast) return node.dtype == DType::f32 && is_float(old(node.inputs[0]).dtype);
+    if (is_view(node.op) || node.is<ops::Concat>() || node.is<ops::Mark>() || node.is_sum()) return true;
+    if (node.is<ops::Cast>()) return node.dtype == DType::f32 && is_float(old(node.inputs[0]).dtype);
     if (is_scalar_op(node, ScalarOp::multiply))
       return old(node.inputs[1 - input]).elements() < old(node.inputs[input]).elements();
     return is_scalar_op(node, ScalarOp::add) || is_scalar_op(node, ScalarOp::subtract) ||
@@ -97,15 +98,28 @@ class Sharder {
     }
   }
 
-  Placement placement_of_input(const Dims& shape) const {
-    return sharding_.input_axis && shape.size() > 1 ? members_.along(shape, *sharding_.input_axis) : Placement();
+  // They are gathered as their matmul gives them, when they are narrowest.
+  void find_products_of_logits() {
+    for (NodeId id = 0; id < count_nodes(function_); ++id) {
+      if (!old(id).is<ops::Mark>() || !old(id).as<ops::Mark>().is_logits) continue;
+      NodeId source = id;
+      while (is_elementwise(old(source).op) || is_view(old(source).op))
+        source = std::ranges::max(old(source).inputs, {}, [&](NodeId input) { return old(input).elements(); });
+      gathered_.insert(old(source).is<ops::Matmul>() ? source : id);
+    }
+  }
+
+  Placement placement_of(const InputInfo& input) const {
+    const int axis = sharding_.cuts == AxisRole::none ? -1 : input.axis_of(sharding_.cuts);
+    return axis < 0 ? Placement() : members_.along(input.shape, axis);
   }
 
   void visit_source(NodeId id) {
     Node node = old(id);
-    const bool is_state = node.op == Op::state;
-    const Placement placed = is_state ? sharding_.state[node.ints[0]] : placement_of_input(node.shape);
-    if (!is_state && sharding_.input_axis != 0) {
+    const bool is_state = node.is<ops::State>();
+    const Placement placed =
+        is_state ? sharding_.state[node.state()] : placement_of(function_.inputs[node.as<ops::Input>().index]);
+    if (!is_state && sharding_.cuts != AxisRole::batch) {
       const NodeId whole = out_.add(node);
       define(id, redistribute(out_, members_, whole, node.shape, {}, placed), placed);
       facts_[id].forms.emplace_back(Placement(), whole);
@@ -113,14 +127,14 @@ class Sharder {
     }
     node.shape = members_.local_shape(node.shape, placed);
     define(id, out_.add(node), placed, is_state);
-    if (placed.is_sharded() && placed.split.axis == 0 && is_state) cut_tables_.insert(old(id).shape);
     // The terms are not needed again if the function replaces them.
-    if (placed.is_partial() && !facts_[id].is_term && function_.assignments.contains(static_cast<int>(node.ints[0])))
+    if (placed.is_partial() && !facts_[id].is_term && function_.assignments.contains(node.state()))
       define(id, out_.all_reduce_in_place(out_[id], members_.group), {});
   }
 
   bool is_sequence(const Node& node) const {
-    return node.rank() == 3 && node.shape[1] == sharding_.sequence_length && node.shape[2] > 1;
+    return sharding_.sequence_type && node.position_axis >= 0 &&
+           product(node.shape, node.position_axis + 1, node.rank()) > 1;
   }
 
   NodeId placed_as(NodeId id, const Placement& wanted) {
@@ -141,17 +155,17 @@ class Sharder {
       return redistribute(out_, members_, placed_as(id, {}), node.shape, {}, wanted);
     }
     // A view is cheaper taken of the whole, which other views may share.
-    if (from.is_sharded() && (node.op == Op::permute || node.op == Op::reshape) &&
+    if (from.is_sharded() && (node.is<ops::Permute>() || node.is<ops::Reshape>()) &&
         placement(node.inputs[0]).is_sharded())
-      return out_.make(node.op, node.dtype, node.shape, {placed_as(node.inputs[0], {})}, node.ints);
+      return out_.make(node.op, node.dtype, node.shape, {placed_as(node.inputs[0], {})});
     const bool narrows = from.is_partial() && is_sequence(node) && node.dtype == DType::f32;
-    const NodeId x = narrows ? out_.as(out_[id], sharding_.sequence_type) : out_[id];
+    const NodeId x = narrows ? out_.as(out_[id], *sharding_.sequence_type) : out_[id];
     return out_.as(redistribute(out_, members_, x, node.shape, from, wanted), node.dtype);
   }
 
   bool can_compute_part(const Node& node, const Placement& part) const {
-    if (node.op == Op::slice) return node.ints[0] != part.split.axis;
-    return node.op != Op::reshape || SplitRules(function_, part.units).of_input(node, 0, part.split);
+    if (node.is<ops::Slice>()) return node.as<ops::Slice>().axis != part.split.axis;
+    return !node.is<ops::Reshape>() || SplitRules(function_, part.units).of_input(node, 0, part.split);
   }
 
   // `part` may also have a negative axis, as in Split.
@@ -172,14 +186,14 @@ class Sharder {
   }
 
   std::optional<Split> needed_of_input(const Node& node, size_t input, const Placement& part) const {
-    if (node.op == Op::collective) return part.split;
+    if (node.is<ops::Collective>()) return part.split;
     return SplitRules(function_, part.units).of_input(node, input, part.split);
   }
 
   // How the node would be cut, if it worked on that input as it lies.
   std::optional<Placement> proposal(const Node& node, size_t input, const Placement& given) const {
     if (!given.is_sharded()) return std::nullopt;
-    if (node.op == Op::collective) return passes_through(node, given.split.axis) ? std::optional(given) : std::nullopt;
+    if (node.is<ops::Collective>()) return passes_through(node, given.split.axis) ? std::optional(given) : std::nullopt;
     const auto split = SplitRules(function_, given.units).of_result(node, input, given.split);
     return split ? std::optional(sharded(*split, given.units)) : std::nullopt;
   }
@@ -189,12 +203,12 @@ class Sharder {
     if (!placement(id).is_partial()) return placement(id);
     if (const auto& rows = facts_[id].rows)
       return placement(rows->ids).is_sharded() ? placement(rows->ids) : Placement();
-    return is_sequence(old(id)) ? members_.along(old(id).shape, 1) : Placement();
+    return is_sequence(old(id)) ? members_.along(old(id).shape, old(id).position_axis) : Placement();
   }
 
   void visit(NodeId id) {
     const Node& node = old(id);
-    if (node.op == Op::result) return visit_result(id);
+    if (node.is<ops::Result>()) return visit_result(id);
     if (node.is_attention()) return visit_attention(id);
     if (stay_with_rows(id) || keep_partial(id) || look_up_in_part(id) || reduce_maxima(id)) return;
     std::optional<Placement> best;
@@ -208,9 +222,7 @@ class Sharder {
     if (!best) return replicate(id);
     define(id, compute_part(id, *best), best->split.is_partial() ? kPartial : *best,
            best_claim.first && !best->split.is_partial());
-    const bool is_logits =
-        node.op == Op::matmul && node.origin.block == kAfterBlocks && node.origin.phase == Phase::forward;
-    if (sharding_.gathers_logits && is_logits && facts_[id].follows_weight) define(id, placed_as(id, {}), {});
+    if (gathered_.contains(id) && facts_[id].follows_weight) define(id, placed_as(id, {}), {});
   }
 
   void replicate(NodeId id) {
@@ -223,7 +235,10 @@ class Sharder {
     define(id, out_.add(node), {});
   }
 
-  // A sum over the members is put off for as long as that can spare one.
+  // A sum over the members is put off for as long as that can spare one. With partial a and b, a + b stays partial, and
+  // costs one exchange where two would do. With a replicated b, one member alone could add it, which spares nothing, so
+  // that is done only on the way into a gradient sum, or for a single number. Nor is a sum put off past a broadcast,
+  // which makes it larger, or past a slice, of which there may be several.
   bool keep_partial(NodeId id) {
     Node node = old(id);
     size_t partial = 0, linear = 0;
@@ -235,12 +250,18 @@ class Sharder {
       partial += is_partial ? 1 : 0;
       linear += is_linear_in(node, i) ? 1 : 0;
     }
-    const bool grows = node.op == Op::broadcast || (node.op == Op::slice && !facts_[id].is_term);
+    const bool grows = node.is<ops::Broadcast>() || (node.is<ops::Slice>() && !facts_[id].is_term);
     if (partial == 0 || grows || (partial < linear && !facts_[id].is_term && node.elements() > 1)) return false;
     for (size_t i = 0; i < node.inputs.size(); ++i)
       node.inputs[i] = placed_as(node.inputs[i], is_linear_in(old(id), i) ? kPartial : Placement());
     define(id, out_.add(node), kPartial);
     return true;
+  }
+
+  bool adds_to_cut_rows(const Node& node) const {
+    const int table = node.is<ops::ScatterAdd>() ? node.as<ops::ScatterAdd>().table : kNoState;
+    return table != kNoState && sharding_.state[table].is_sharded() && sharding_.state[table].split.axis == 0 &&
+           members_.along(node.shape, 0).is_sharded();
   }
 
   // An id that lies in another member's part is out of range here, and so reads zeros or is skipped.
@@ -252,7 +273,7 @@ class Sharder {
     const auto has_cut_columns = [&](NodeId rows) {
       return placement(rows).is_sharded() && placement(rows).split.axis >= old(node.inputs[0]).rank();
     };
-    if (node.op == Op::scatter_add && cut_tables_.contains(node.shape) && !has_cut_columns(node.inputs[1])) {
+    if (adds_to_cut_rows(node) && !has_cut_columns(node.inputs[1])) {
       const Placement table = members_.along(node.shape, 0);
       const bool are_here = has_rows_of(node.inputs[1], node.inputs[0], node.shape[0]);
       node.inputs = {shifted(node.inputs[0], table),
@@ -261,14 +282,14 @@ class Sharder {
       define(id, out_.add(node), table, true);
       return true;
     }
-    if (node.op != Op::take && node.op != Op::gather) return false;
+    if (!node.is<ops::Take>() && !node.is<ops::Gather>()) return false;
     const Placement table = placement(node.inputs[0]);
     if (!table.is_sharded() || members_.is_zigzag || table.split.outer > 1 ||
-        table.split.axis != (node.op == Op::take ? 0 : node.ints[0]))
+        table.split.axis != (node.is<ops::Take>() ? 0 : node.as<ops::Gather>().axis))
       return false;
     node.inputs = {out_[node.inputs[0]], shifted(node.inputs[1], table)};
     define(id, out_.add(node), kPartial);
-    if (node.op == Op::take && sharding_.input_axis == 0) {
+    if (node.is<ops::Take>() && sharding_.cuts == AxisRole::batch) {
       facts_[id].rows = {old(id).inputs[1], old(old(id).inputs[0]).shape[0], out_[id], holds_rows(node)};
     }
     return true;
@@ -279,7 +300,7 @@ class Sharder {
     Dims shape = out_.node(lookup.inputs[1]).shape;
     shape.resize(lookup.rank(), 1);
     const auto test = [&](ScalarOp op, NodeId a, NodeId b) {
-      return out_.make(Op::scalar, DType::boolean, shape, {a, b}, {static_cast<int64_t>(op)});
+      return out_.make(ops::Scalar{op}, DType::boolean, shape, {a, b});
     };
     const NodeId ids = out_.shaped(lookup.inputs[1], shape);
     const NodeId count = out_.constant(DType::i32, static_cast<double>(out_.node(lookup.inputs[0]).shape[0]));
@@ -295,7 +316,7 @@ class Sharder {
   bool stay_with_rows(NodeId id) {
     Node node = old(id);
     const auto first = std::ranges::find_if(node.inputs, [&](NodeId x) { return facts_[x].rows.has_value(); });
-    if (node.op != Op::scalar || node.dtype != DType::f32 || first == node.inputs.end()) return false;
+    if (!node.is<ops::Scalar>() || node.dtype != DType::f32 || first == node.inputs.end()) return false;
     HeldRows rows = *facts_[*first].rows;
     const auto is_here = [&](NodeId x) { return has_rows_of(x, rows.ids, rows.table_rows); };
     const auto fits = [&](NodeId x) { return is_here(x) ? old(x).shape == node.shape : !settled(x).is_sharded(); };
@@ -303,7 +324,7 @@ class Sharder {
     for (NodeId& input : node.inputs) input = is_here(input) ? facts_[input].rows->value : placed_as(input, {});
     rows.value = out_.add(node);
     const std::vector inputs{rows.is_held, rows.value, out_.constant(DType::f32, 0)};
-    const NodeId term = out_.make(Op::scalar, DType::f32, node.shape, inputs, {static_cast<int64_t>(ScalarOp::where)});
+    const NodeId term = out_.make(ops::Scalar{ScalarOp::where}, DType::f32, node.shape, inputs);
     define(id, term, kPartial);
     facts_[id].rows = rows;
     return true;
@@ -311,9 +332,11 @@ class Sharder {
 
   bool reduce_maxima(NodeId id) {
     Node node = old(id);
-    if (node.op != Op::reduce || node.is_sum() || node.dtype == DType::i64) return false;
+    if (!node.is<ops::Reduce>() || node.is_sum() || node.dtype == DType::i64) return false;
     const Placement given = placement(node.inputs[0]);
-    if (!given.is_sharded() || given.split.axis < node.ints[1] || given.split.axis >= node.ints[2]) return false;
+    if (!given.is_sharded() || given.split.axis < node.as<ops::Reduce>().first ||
+        given.split.axis >= node.as<ops::Reduce>().last)
+      return false;
     node.inputs = {out_[node.inputs[0]]};
     define(id, out_.collective(CollectiveKind::all_reduce_max, out_.add(node), members_.group), {});
     return true;
@@ -355,7 +378,7 @@ class Sharder {
     const NodeId source = old(id).inputs[0];
     const Placement placed = attention_placement(node.shape, attention_axis(old(source)));
     node.shape = members_.local_shape(node.shape, placed);
-    define(id, results_.contains(source) ? results_[source][node.ints[0]] : out_.add(node), placed,
+    define(id, results_.contains(source) ? results_[source][node.as<ops::Result>().number] : out_.add(node), placed,
            facts_[source].follows_weight);
   }
 
@@ -366,7 +389,7 @@ class Sharder {
   std::vector<Facts> facts_;
   std::vector<int> uses_;
   ContextAttention context_;
-  std::set<Dims> cut_tables_;                      // The shapes of state that is cut by rows.
+  std::set<NodeId> gathered_;
   std::map<NodeId, std::vector<NodeId>> results_;  // Of attention that is cut by position.
 };
 

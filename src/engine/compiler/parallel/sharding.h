@@ -11,11 +11,10 @@ namespace scoria {
 struct Sharding {
   Membership members;
   std::vector<Placement> state;  // By index, before and after the function.
-  // The inputs that are matrices are cut along this axis. Along 0, the function takes only this member's rows.
-  std::optional<int> input_axis;
-  // Above 0, a sum over members that is [batch, this many positions, channels] is left cut by position.
-  int64_t sequence_length = 0;
-  DType sequence_type = DType::f32;  // In which such sums travel.
+  // The inputs are cut along their axis of this role. Of the batch, the function takes only this member's rows.
+  AxisRole cuts = AxisRole::none;
+  // If set, a sum over members that has channels for each position is left cut by position, and travels in this type.
+  std::optional<DType> sequence_type;
   bool gathers_logits = false;
   bool rotates_keys = false;
 };

@@ -63,8 +63,8 @@ class StageCutter {
     result.outputs = std::move(outputs);
     result.assignments = std::move(assignments_);
     result.effects = std::move(sends_);
-    for (TensorInfo& input : result.inputs) {
-      if (input.shape.size() > 1) input.shape[0] *= pipeline_.micro_batches;
+    for (InputInfo& input : result.inputs) {
+      if (input.axis_of(AxisRole::batch) == 0) input.shape[0] *= pipeline_.micro_batches;
     }
     return prune(result);
   }
@@ -83,10 +83,10 @@ class StageCutter {
 
   int turn_of(NodeId id) const {
     const Node& node = old(id);
-    if (node.op == Op::state) return stages_of_state_[node.ints[0]];
+    if (node.is<ops::State>()) return stages_of_state_[node.state()];
     int latest = kAnyTurn;
     for (const NodeId input : node.inputs) latest = std::max(latest, facts_[input].turn);
-    if (latest == kAnyTurn || !facts_[id].varies || node.op == Op::result) return latest;
+    if (latest == kAnyTurn || !facts_[id].varies || node.is<ops::Result>()) return latest;
     if (facts_[id].is_sum) {
       const int own = order_.of(stages_of_state_[facts_[id].assigned.at(0)], Action::Kind::weight_gradient);
       return std::max(latest, own);
@@ -104,8 +104,10 @@ class StageCutter {
     }
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const Node& node = old(id);
-      if (node.op == Op::input)
-        facts_[id].varies = node.rank() > 1 || function_.inputs[node.ints[0]].name == "micro_batch";
+      if (node.is<ops::Input>()) {
+        const InputInfo& input = function_.inputs[node.as<ops::Input>().index];
+        facts_[id].varies = input.axis_of(AxisRole::batch) == 0 || input.counts_micro_batches;
+      }
       for (const NodeId input : node.inputs) facts_[id].varies |= facts_[input].varies;
       facts_[id].turn = turn_of(id);
     }
@@ -141,10 +143,9 @@ class StageCutter {
 
   NodeId value(NodeId id, int micro_batch) {
     Node node = old(id);
-    if (node.op == Op::state && assignments_.contains(static_cast<int>(node.ints[0])))
-      return assignments_[static_cast<int>(node.ints[0])];
+    if (node.is<ops::State>() && assignments_.contains(node.state())) return assignments_[node.state()];
     if (known(id, micro_batch) != kNoNode) return known(id, micro_batch);
-    if (node.op == Op::input) return known(id, micro_batch) = input_for(id, micro_batch);
+    if (node.is<ops::Input>()) return known(id, micro_batch) = input_for(id, micro_batch);
     for (NodeId& input : node.inputs) input = value(input, micro_batch);
     return known(id, micro_batch) = out_.add(node);
   }
@@ -211,8 +212,8 @@ std::vector<int> stages_of_state(const Program& program, const Function& micro_s
   for (const Node& node : micro_step.nodes) {
     for (const NodeId input : node.inputs) {
       const Node& source = micro_step.nodes[input];
-      if (source.op == Op::state)
-        stages[source.ints[0]] = std::min(stages[source.ints[0]], pipeline.stage_of_block(node.origin.block));
+      if (source.is<ops::State>())
+        stages[source.state()] = std::min(stages[source.state()], pipeline.stage_of_block(node.origin.block));
     }
   }
   for (size_t i = 0; i < stages.size(); ++i) {

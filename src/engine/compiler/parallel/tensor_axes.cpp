@@ -36,8 +36,8 @@ class AxisFinder {
   std::vector<int> run() {
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       if (node(id).origin.phase != Phase::forward) continue;
-      if (node(id).op == Op::matmul) try_as_column_layer(id);
-      if (node(id).op == Op::take) try_as_token_table(node(id));
+      if (node(id).is<ops::Matmul>()) try_as_column_layer(id);
+      if (node(id).is<ops::Take>()) try_as_token_table(node(id));
     }
     std::ranges::replace(axes_, kUnstated, kWhole);
     return axes_;
@@ -51,12 +51,12 @@ class AxisFinder {
   // The parameter and its axis that a cut of this node comes from, through views, casts and lookups.
   std::optional<std::pair<int, int>> source_of(NodeId id, Split split, const SplitRules& rules) const {
     const Node& x = node(id);
-    if (x.op == Op::state) {
-      const int state = static_cast<int>(x.ints[0]);
+    if (x.is<ops::State>()) {
+      const int state = x.state();
       const bool fits = program_.state[state].kind == StateKind::parameter && split.outer == 1;
       return fits ? std::optional(std::pair(state, split.axis)) : std::nullopt;
     }
-    if (!is_view(x.op) && x.op != Op::cast && x.op != Op::marker && x.op != Op::take) return std::nullopt;
+    if (!is_view(x.op) && !x.is<ops::Cast>() && !x.is<ops::Mark>() && !x.is<ops::Take>()) return std::nullopt;
     const std::optional<Split> of_input = rules.of_input(x, 0, split);
     return of_input ? source_of(x.inputs[0], *of_input, rules) : std::nullopt;
   }
@@ -75,7 +75,7 @@ class AxisFinder {
   }
 
   std::optional<Split> through(const Node& reader, size_t input, Split split, const SplitRules& rules) const {
-    if (reader.op != Op::attention) return rules.of_result(reader, input, split);
+    if (!reader.is<ops::Attention>()) return rules.of_result(reader, input, split);
     const bool is_by_heads =
         split.axis == kHeadsAxis && split.outer == 1 && node(reader.inputs[1]).shape[kHeadsAxis] % degree_ == 0;
     return is_by_heads ? std::optional(Split{kHeadsAxis, 1, reader.shape[kHeadsAxis] / degree_}) : std::nullopt;
@@ -92,12 +92,12 @@ class AxisFinder {
       for (const NodeId next : readers_[id]) {
         const Node& reader = node(next);
         // The loss, or attention's normalizer, which only its gradient reads.
-        if (reader.is_marker(Marker::transient) || reader.op == Op::result) continue;
+        if (reader.is_marker(Marker::transient) || reader.is<ops::Result>()) continue;
         const auto input = static_cast<size_t>(std::ranges::find(reader.inputs, id) - reader.inputs.begin());
         const std::optional<Split> passed = through(reader, input, split, rules);
         if (!passed || reader.origin.block != node(layer).origin.block) return std::nullopt;
         const bool has_parameter = add_parameters_of(reader, *passed, rules, cuts);
-        if (passed->is_partial() && (reader.op != Op::matmul || !has_parameter)) return std::nullopt;
+        if (passed->is_partial() && (!reader.is<ops::Matmul>() || !has_parameter)) return std::nullopt;
         if (!passed->is_partial()) reached.emplace(next, *passed);
       }
     }
@@ -119,7 +119,7 @@ class AxisFinder {
     const int64_t rows = node(lookup.inputs[0]).shape[0];
     const auto table = source_of(lookup.inputs[0], {}, SplitRules(function_, rows));
     if (table && axes_[table->first] == kUnstated && lookup.origin.block == kBeforeBlocks &&
-        node(base_of(function_, lookup.inputs[1])).op == Op::input)
+        node(base_of(function_, lookup.inputs[1])).is<ops::Input>())
       axes_[table->first] = table->second;
   }
 

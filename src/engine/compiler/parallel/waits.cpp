@@ -10,7 +10,7 @@ constexpr int64_t kMostOpenSends = 4;
 
 bool is_send(const UnplacedLaunch& launch) {
   const auto* op = std::get_if<CollectiveOp>(&launch.launch.op);
-  return op != nullptr && op->kind == CollectiveOp::Kind::send;
+  return op != nullptr && op->kind == CollectiveKind::send;
 }
 
 bool must_follow(const UnplacedLaunch& next, const UnplacedLaunch& open) {

@@ -11,7 +11,7 @@
 namespace scoria::cpu {
 namespace {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 // While a member sends no more than this in all, it sums the whole of an all-reduce itself, which saves a round trip.
 constexpr int64_t kOneRoundBytes = 32768;

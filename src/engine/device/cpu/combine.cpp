@@ -61,7 +61,7 @@ void combine(std::span<const char* const> terms, char* result, int64_t elements,
 }  // namespace
 
 Combine combiner_for(const CollectiveOp& op) {
-  const bool is_maximum = op.kind == CollectiveOp::Kind::all_reduce_max;
+  const bool is_maximum = op.kind == CollectiveKind::all_reduce_max;
   if (op.dtype == DType::f32) return is_maximum ? combine<Maximum<float>> : combine<Sum<float>>;
   // Integer sums wrap around.
   if (op.dtype == DType::i32) return is_maximum ? combine<Maximum<int32_t>> : combine<Sum<uint32_t>>;

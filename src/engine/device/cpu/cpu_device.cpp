@@ -123,8 +123,7 @@ class CpuDevice final : public Device {
   Kernel library_kernel(const AttentionOp& op) {
     return op.backward ? prepare_attention_backward(op, workshop_) : prepare_attention(op, workshop_);
   }
-  Kernel library_kernel(const ScatterAddOp& op) { return prepare_scatter_add(op, workshop_); }
-  Kernel library_kernel(const FirstOccurrenceOp& op) { return prepare_first_occurrence(op, workshop_); }
+  Kernel library_kernel(const auto& op) { return prepare_only_kernel(op, workshop_); }
 
  private:
   bool uses_onednn(DType operands) const {
@@ -209,11 +208,11 @@ class CpuPlan final : public LoadedPlan {
   };
 
   Kernel kernel_for(const Launch& launch) {
-    if (const auto* op = std::get_if<MatmulOp>(&launch.op)) return device_.library_kernel(*op);
-    if (const auto* op = std::get_if<ConvolutionOp>(&launch.op)) return device_.library_kernel(*op);
-    if (const auto* op = std::get_if<AttentionOp>(&launch.op)) return device_.library_kernel(*op);
-    if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) return device_.library_kernel(*op);
-    if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op)) return device_.library_kernel(*op);
+    const auto of_library = [&]<class Kind>(const Kind& op) -> Kernel {
+      if constexpr (kHasOwnKernels<Kind>) return device_.library_kernel(op);
+      return {};
+    };
+    if (Kernel kernel = std::visit(of_library, launch.op)) return kernel;
     return [kernel = kernels_[std::get<GeneratedOp>(launch.op).kernel], constants = launch.constants,
             &pool = device_.pool()](void* const* operands) {
       pool.parallel_for(kernel.tasks, [&](int64_t task, int) { kernel.run(operands, constants.data(), task); });

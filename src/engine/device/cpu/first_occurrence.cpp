@@ -6,7 +6,7 @@
 namespace scoria::cpu {
 
 // A hash table of positions, with open addressing, at most a quarter full.
-Kernel prepare_first_occurrence(const FirstOccurrenceOp& op, Workshop& workshop) {
+Kernel prepare(const FirstOccurrenceOp& op, Workshop& workshop) {
   const int bits = std::bit_width(static_cast<uint64_t>(op.count)) + 2;
   const uint64_t slots = uint64_t{1} << bits;
   workshop.reserve_scratch(static_cast<int64_t>(slots));

@@ -74,7 +74,11 @@ Kernel prepare_attention_backward(const AttentionOp& op, Workshop& workshop);
 int64_t attention_scratch_words(const AttentionOp& op, const Simd& simd);
 int64_t attention_backward_scratch_words(const AttentionOp& op, int threads);
 
-Kernel prepare_scatter_add(const ScatterAddOp& op, Workshop& workshop);
-Kernel prepare_first_occurrence(const FirstOccurrenceOp& op, Workshop& workshop);
+// For an op with only one kernel, whose file defines `prepare`.
+template <class Kind>
+Kernel prepare_only_kernel(const Kind& op, Workshop& workshop) {
+  Kernel prepare(const Kind&, Workshop&);
+  return prepare(op, workshop);
+}
 
 }  // namespace scoria::cpu

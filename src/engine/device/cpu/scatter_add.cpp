@@ -44,7 +44,7 @@ int64_t list_own(const ScatterAddOp& op, const uint32_t* ids, uint64_t task, uin
 }  // namespace
 
 // Each table row belongs to one task, which adds to it in the order of the ids.
-Kernel prepare_scatter_add(const ScatterAddOp& op, Workshop& workshop) {
+Kernel prepare(const ScatterAddOp& op, Workshop& workshop) {
   const int64_t tasks = std::clamp<int64_t>(op.count * op.width / 32768, 1, workshop.pool.threads());
   workshop.reserve_scratch(op.count);
   return [op, tasks, &workshop](void* const* operands) {

@@ -5,7 +5,7 @@
 namespace scoria::gpu {
 namespace {
 
-using Kind = CollectiveOp::Kind;
+using Kind = CollectiveKind;
 
 int ccl_type(DType dtype) {
   if (size_of(dtype) == 1) return kCclByte;

@@ -6,12 +6,12 @@
 
 namespace scoria::gpu {
 
-std::map<std::string, std::string> common_methods(const std::vector<Json>& by_rank) {
+std::map<std::string, std::string> common_methods(const std::vector<OwnMethods>& by_rank) {
   std::map<std::string, std::string> methods;
   for (const bool has_dropped : {true, false}) {
-    for (const Json& choices : by_rank) {
-      for (const auto& [operation, choice] : choices.items()) {
-        if (choice[1] == has_dropped) methods.try_emplace(operation, choice[0]);
+    for (const OwnMethods& choices : by_rank) {
+      for (const auto& [operation, choice] : choices) {
+        if (choice.has_dropped_any == has_dropped) methods.try_emplace(operation, choice.name);
       }
     }
   }
@@ -21,15 +21,13 @@ std::map<std::string, std::string> common_methods(const std::vector<Json>& by_ra
 void agree_on_methods(World& world, const std::vector<const Launch*>& launches, const Target& target,
                       const GemmLibraries& libraries, std::vector<Choice>& choices) {
   std::vector<std::string> operations;
-  Json own = Json::object();
+  OwnMethods own;
   for (size_t i = 0; i < launches.size(); ++i) {
     const Method best_guess = methods_for(*launches[i], target, {}).front();
     operations.push_back(digest(std::to_string(launches[i]->instances) + best_guess.kernels.front().text));
-    own[operations.back()] = Json::array({choices[i].method.name, !choices[i].problems.empty()});
+    own[operations.back()] = {choices[i].method.name, !choices[i].problems.empty()};
   }
-  std::vector<Json> by_rank;
-  for (const std::string& text : world.exchange(to_text(own))) by_rank.push_back(parse_json(text));
-  const std::map<std::string, std::string> common = common_methods(by_rank);
+  const std::map<std::string, std::string> common = common_methods(world.all_gather(own));
   for (size_t i = 0; i < launches.size(); ++i) {
     const std::string& wanted = common.at(operations[i]);
     // What failed on this GPU must not come back.

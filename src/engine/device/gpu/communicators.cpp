@@ -57,7 +57,7 @@ void Communicators::open(const std::vector<RankGroup>& groups) {
     ccl_.check(ccl_.GetUniqueId(&id), "name a group of GPUs");
     own_ids.append(id.bytes, sizeof id.bytes);
   }
-  std::vector<std::string> ids = world_.exchange(own_ids);
+  std::vector<std::string> ids = world_.all_gather(own_ids);
   // Each call waits for the whole group, so all ranks go through them in one order.
   for (const RankGroup& group : wanted) {
     CclId id{};

@@ -24,22 +24,23 @@ constexpr double kTimingSeconds = 0.03;
 constexpr size_t kMostTimings = 25;
 
 int64_t sampling_for(const Launch& launch) {
-  double work = launch.flops;
-  if (const auto* op = std::get_if<ScatterAddOp>(&launch.op))
-    work = static_cast<double>(op->count * op->width) * static_cast<double>(op->table_rows * launch.instances);
-  if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op))
-    work = static_cast<double>(op->count) * static_cast<double>(op->count * launch.instances);
+  const auto work_of = [&](const auto& op) {
+    if constexpr (requires { op.plain_work(); }) return op.plain_work() * launch.instances;
+    return launch.flops;
+  };
+  const double work = std::visit(work_of, launch.op);
   auto step = static_cast<int64_t>(work / kMostPlainWork) + 1;
   // A step with no small factor visits every position within a tile.
   while (std::gcd(step, int64_t{2 * 3 * 5 * 7}) != 1) ++step;
   return step;
 }
 
-// Enough for some to repeat, and for some to lie outside a table.
 int different_ids(const Launch& launch) {
-  if (const auto* op = std::get_if<ScatterAddOp>(&launch.op)) return static_cast<int>(op->table_rows) + 1;
-  if (const auto* op = std::get_if<FirstOccurrenceOp>(&launch.op)) return static_cast<int>(op->count / 2) + 2;
-  return 5;
+  const auto of_op = [](const auto& op) {
+    if constexpr (requires { op.trial_ids(); }) return static_cast<int>(op.trial_ids());
+    return 5;
+  };
+  return std::visit(of_op, launch.op);
 }
 
 // Products of the made-up operands are exact, so only the epilogue and attention's weights can round differently.

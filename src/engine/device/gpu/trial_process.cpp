@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "base/archive.h"
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/host.h"
@@ -12,29 +13,7 @@
 #include "fleet/messages.h"
 #include "fleet/process.h"
 
-namespace scoria {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RowEpilogue, result, rows, length, team, operands, text, bytes_moved, keeps_result)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatrixLayout, batch, row, column, alignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MatmulOp, batch, m, n, k, operands, a, b, output, accumulate, symmetric, epilogue,
-                                   keeps_product, right_float8, is_tf32, row_epilogues)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Window, extent, taps, stride, padding)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionShape, role, batch, channels, outputs, groups, down, across)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ConvolutionOp, shape, operands, output, accumulate, alignment, is_tf32)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HeadsLayout, batch, position, head, alignment)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(AttentionOp, backward, batch, queries, keys, heads, key_heads, head_size, value_size,
-                                   causal, window, scale, dtype, q, k, v, d_out, has_documents, has_d_log_sum,
-                                   row_epilogues)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScatterAddOp, count, width, table_rows, alignment, is_max, rows)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FirstOccurrenceOp, count)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GeneratedOp, kernel)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankGroup, first, stride, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CollectiveOp, kind, dtype, group, units, unit_elements, ticket)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WaitOp, ticket)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, dtype, bytes, use)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Launch, instances, operands, constants, extents, flops, bytes_moved)
-
-namespace gpu {
+namespace scoria::gpu {
 
 namespace {
 
@@ -42,20 +21,13 @@ namespace {
 // for the work between trials, and longer than the compiler's own limit.
 constexpr double kHungSeconds = 60, kMostPreparingSeconds = 1000;
 
-Json described(const Attempt& attempt) {
-  return {{"launch", *attempt.launch},
-          {"kind", attempt.launch->op.index()},
-          {"op", std::visit([](const auto& op) { return Json(op); }, attempt.launch->op)},
-          {"method", attempt.method->name}};
-}
-
-template <size_t Kind = 0>
-Operation operation_of(const Json& attempt) {
-  if constexpr (Kind + 1 < std::variant_size_v<Operation>) {
-    if (attempt.at("kind") != Kind) return operation_of<Kind + 1>(attempt);
-  }
-  return attempt.at("op").get<std::variant_alternative_t<Kind, Operation>>();
-}
+// What a child is to try.
+struct TrialOrder {
+  Vendor vendor;
+  int ordinal;
+  double seconds;
+  std::vector<std::pair<Launch, std::string>> attempts;  // With the method's name.
+};
 
 // `judge(trial, attempt)` makes each one.
 template <class Judge>
@@ -107,9 +79,9 @@ struct Progress {
 
 AttemptResults attempt_in_child(const GpuInfo& gpu, const std::vector<Attempt>& attempts, double seconds) {
   const TemporaryDirectory work(scoria_home() / "work");
-  Json job{{"vendor", gpu.vendor}, {"ordinal", gpu.ordinal}, {"seconds", std::min(seconds, 1e9)}};
-  for (const Attempt& attempt : attempts) job["attempts"].push_back(described(attempt));
-  write_file(work / "attempts", job.dump(), false);
+  TrialOrder order{gpu.vendor, gpu.ordinal, seconds};
+  for (const Attempt& attempt : attempts) order.attempts.emplace_back(*attempt.launch, attempt.method->name);
+  write_file(work / "attempts", to_bytes(order), false);
   Process child(
       {.arguments = {program_path().parent_path() / "scoria", "trial", work / "attempts"}, .log = work / "log"},
       INFINITY);
@@ -157,26 +129,22 @@ AttemptResults attempt_here(Stream& stream, const std::vector<Attempt>& attempts
 }
 
 void attempt_for_parent(const Path& file) {
-  const Json job = parse_json(read_file(file));
-  Stream stream(Driver::of(job.at("vendor")).gpus().at(job.at("ordinal")));
+  const auto order = from_bytes<TrialOrder>(read_file(file));
+  Stream stream(Driver::of(order.vendor).gpus().at(order.ordinal));
   tell_parent("opened", true);
   const GemmLibraries libraries = find_gemm_libraries(stream);
-  std::deque<Launch> launches;
   std::deque<Method> methods;
   std::vector<Attempt> attempts;
-  for (const Json& attempt : job.at("attempts")) {
-    Launch& launch = launches.emplace_back(attempt.at("launch"));
-    launch.op = operation_of(attempt);
+  for (const auto& [launch, method] : order.attempts) {
     const std::vector<Method> all = methods_for(launch, stream.target(), libraries);
-    const auto named = std::ranges::find(all, attempt.at("method").get<std::string>(), &Method::name);
+    const auto named = std::ranges::find(all, method, &Method::name);
     if (named == all.end()) fail("a library has gone missing");
     attempts.push_back({&launch, &methods.emplace_back(*named)});
   }
-  make_attempts(stream, attempts, job.at("seconds"), [](Trial& trial, const Attempt& attempt) {
+  make_attempts(stream, attempts, order.seconds, [](Trial& trial, const Attempt& attempt) {
     tell_parent("began", true);
     tell_parent("verdict", trial.judge(*attempt.method));
   });
 }
 
-}  // namespace gpu
-}  // namespace scoria
+}  // namespace scoria::gpu

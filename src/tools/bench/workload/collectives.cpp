@@ -1,9 +1,9 @@
 // The bus bandwidth of an all-reduce, as rccl-tests counts it.
 #include <algorithm>
 
+#include "engine/runtime/exchange_plan.h"
 #include "tools/bench/workload/observer.h"
 #include "tools/bench/workload/setup.h"
-#include "engine/runtime/exchange_plan.h"
 #include "train/agreement.h"
 
 namespace scoria::bench {
@@ -32,7 +32,7 @@ void measure_collectives(const WorkloadOptions& options, const Duration& duratio
   if (world.size() == 1) return tell({{"skipped", "it needs at least two devices"}});
   const int64_t elements = least_of_ranks(std::min(is_tiny(options, device.target()) ? kTinyElements : kFullElements,
                                                    static_cast<int64_t>(device.available_bytes()) / 16));
-  const CollectiveOp op{CollectiveOp::Kind::all_reduce, DType::f32, {0, 1, world.size()}, elements};
+  const CollectiveOp op{CollectiveKind::all_reduce, DType::f32, {0, 1, world.size()}, elements};
   Session session(exchange_plan(op, elements), device);
   std::vector<float> terms(elements);
   for (int64_t i = 0; i < elements; ++i) terms[i] = term_of(world.rank(), i);

@@ -4,9 +4,9 @@
 
 #include "base/outputs.h"
 #include "base/text.h"
+#include "engine/compiler/passes.h"
 #include "tools/bench/workload/inputs.h"
 #include "tools/bench/workload/setup.h"
-#include "engine/compiler/passes.h"
 
 namespace scoria::bench {
 namespace {
@@ -18,7 +18,7 @@ void load_weights(const Path& path, const RecordedWorkload& workload, Session& s
   std::set<int64_t> used;
   for (const Stage& stage : workload.stages) {
     for (const Node& node : prune(*workload.program.find(stage.function)).nodes) {
-      if (node.op == Op::state) used.insert(node.ints[0]);
+      if (node.is<ops::State>()) used.insert(node.state());
     }
   }
   for (const int64_t index : used) {

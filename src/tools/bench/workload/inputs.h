@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/bench/workload/recording.h"
 #include "engine/runtime/session.h"
+#include "tools/bench/workload/recording.h"
 
 namespace scoria::bench {
 

@@ -1,8 +1,8 @@
 // What can be told of a workload without running it.
 #include "base/text.h"
-#include "tools/bench/workload/setup.h"
 #include "engine/compiler/parallel/collectives.h"
 #include "engine/device/gpu/gpu_device.h"
+#include "tools/bench/workload/setup.h"
 #include "train/bundle.h"
 #include "train/gpu_report.h"
 #include "train/language_model.h"

@@ -29,7 +29,7 @@ void update_unless_overflowed(const std::vector<Param>& scaled, Callback<void, P
   const std::map<int, NodeId> assigned = recorder.function().assignments;
   for (const auto& [index, node] : assigned) {
     const StateInfo& info = recorder.program().state[index];
-    const Tensor before = add_node(Op::state, info.dtype, info.shape, {}, {index});
+    const Tensor before = add_node(ops::State{index}, info.dtype, info.shape, {});
     assign(recorder.read(index), where(is_finite, recorder.read(index), before));
   }
 

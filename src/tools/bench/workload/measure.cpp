@@ -4,10 +4,10 @@
 #include "base/console.h"
 #include "base/host.h"
 #include "base/text.h"
+#include "engine/compiler/parallel/collectives.h"
 #include "tools/bench/workload/inputs.h"
 #include "tools/bench/workload/observer.h"
 #include "tools/bench/workload/setup.h"
-#include "engine/compiler/parallel/collectives.h"
 #include "train/agreement.h"
 #include "train/language_model.h"
 #include "train/loop.h"
@@ -106,7 +106,7 @@ void measure_workload(const WorkloadOptions& options, const Duration& duration, 
              {"precision", setup.precision()}};
   Measurement measurement(workload, std::move(planned), device, options.seed, duration);
   std::set<std::string> problems;
-  for (const std::string& of_rank : World::current().exchange(to_text(measurement.facts().problems)))
+  for (const std::string& of_rank : World::current().all_gather(to_text(measurement.facts().problems)))
     problems.merge(parse_json(of_rank).get<std::set<std::string>>());
   facts["problems"] = problems;
   tell({{"workload", facts}});

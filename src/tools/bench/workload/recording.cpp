@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "base/module.h"
-#include "tools/bench/workload/loss_scale.h"
 #include "engine/graph/build.h"
 #include "engine/graph/verify.h"
+#include "tools/bench/workload/loss_scale.h"
 #include "train/language_model.h"
 
 namespace scoria::bench {
@@ -87,9 +87,8 @@ class WorkloadRecording {
     check_extents(input.shape, name.c_str());
     if (result_.inputs.try_emplace(name, input).first->second != input)
       reject("the input '{}' has another shape or kind here than at its first use", name);
-    const Dims stored = input.shape.size() > 1 ? input.shape : Dims{input.shape[0], 1};
-    return recorder_.input(name, stored, input.kind == SyntheticInput::Kind::ids ? DType::i32 : DType::f32)
-        .reshape(to_shape(input.shape));
+    return recorder_.input(name, input.shape, input.kind == SyntheticInput::Kind::ids ? DType::i32 : DType::f32,
+                           {AxisRole::batch});
   }
 
   void expose(const std::string& name, Tensor value) {
@@ -127,7 +126,7 @@ class WorkloadRecording {
     std::set<int64_t> reached;
     for (size_t id = 0; id < of_nodes.size(); ++id) {
       const Node& node = recorder_.function().nodes[id];
-      if (node.op == Op::state && of_nodes[id] != kNoNode) reached.insert(node.ints[0]);
+      if (node.is<ops::State>() && of_nodes[id] != kNoNode) reached.insert(node.state());
     }
     std::vector<int> trained;
     for (const Param p : gradients(objective)) {

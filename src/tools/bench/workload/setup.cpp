@@ -4,8 +4,8 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "tools/bench/stock_workloads.h"
 #include "engine/compiler/parallel/collectives.h"
+#include "tools/bench/stock_workloads.h"
 #include "train/agreement.h"
 #include "train/sets.h"
 
@@ -77,11 +77,6 @@ PlannedRun Setup::plan(int rank) const {
   if (options_.ranks == 1 && !options_.recomputes) return {program, compile(program, target_)};
   Layout layout{.mesh = options_.shards ? Mesh{.shard = options_.ranks} : Mesh{.replicate = options_.ranks}};
   layout.recomputation.every_nth_block = options_.recomputes ? 1 : 0;
-  for (const StateInfo& state : program.state) {
-    const bool is_cache = state.kind == StateKind::temporary && state.parameter < 0;
-    if (is_cache && !state.shape.empty() && state.shape[0] == workload_.batch * options_.ranks)
-      layout.batch_state.insert(state.name);
-  }
   std::vector<std::string> functions(program.functions.size());
   std::ranges::transform(program.functions, functions.begin(), &Function::name);
   return plan_rank(program, layout, rank, target_, functions);

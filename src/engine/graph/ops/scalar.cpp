@@ -1,7 +1,7 @@
-#include <algorithm>
+#include <array>
 #include <cmath>
 
-#include "engine/graph/build.h"
+#include "engine/graph/rules.h"
 
 namespace scoria {
 namespace {
@@ -15,14 +15,14 @@ DType widen(DType so_far, DType next) {
 
 Tensor as_tensor(const Operand& x, DType dtype) {
   if (!x.is_number) return x.tensor.to(dtype);
-  if (dtype == DType::f32) return add_node(Op::constant, dtype, {}, {}, {}, x.number.value);
+  if (dtype == DType::f32) return add_node(ops::Constant{x.number.value}, dtype, {}, {});
   if (std::abs(x.number.value) >= 0x1p31) reject("the integer {} does not fit 32 bits", x.number.value);
-  return add_node(Op::constant, DType::i32, {}, {}, {}, x.number.value).to(dtype);
+  return add_node(ops::Constant{x.number.value}, DType::i32, {}, {}).to(dtype);
 }
 
 // Element-wise nodes broadcast by themselves, so they can work on the smaller tensor behind a broadcast.
 Tensor without_broadcast(Tensor x, size_t rank) {
-  if (const Node node = node_of(x); node.op == Op::broadcast) x = input_of(node, 0);
+  if (const Node node = node_of(x); node.is<ops::Broadcast>()) x = input_of(node, 0);
   Dims dims = dims_of(x);
   if (product(dims) == 1) return x.reshape({});
   dims.insert(dims.begin(), rank - dims.size(), 1);
@@ -38,7 +38,59 @@ Tensor divide(const Operand& a, const Operand& b, Site site) {
   return apply(ScalarOp::divide, {a, b}, site);
 }
 
+struct ScalarRules final : RulesOf<ops::Scalar> {
+  using RulesOf::RulesOf;
+
+  bool fits() const override {
+    if (op.op > ScalarOp::unit) return false;
+    const ScalarOpInfo& info = scalar_op(node);
+    size_t operands = 1;
+    while (std::string_view(info.formula).find(fmt::format("{{{}}}", operands)) != std::string_view::npos) ++operands;
+    if (node.inputs.size() != operands) return false;
+    const DType common = in(operands - 1).dtype;
+    for (size_t i = 0; i < operands; ++i) {
+      const bool is_condition = info.typing == Typing::selection && i == 0;
+      if (in(i).dtype != (is_condition ? DType::boolean : common) || !broadcasts_to(in(i).shape, node.shape))
+        return false;
+    }
+    switch (info.typing) {
+      case Typing::floating:
+        return common == DType::f32 && node.dtype == common;
+      case Typing::comparison:
+        return is_computed_in(common) && node.dtype == DType::boolean;
+      case Typing::logical:
+        return common == DType::boolean && node.dtype == common;
+      case Typing::bits:
+        return common == DType::i32 && node.dtype == DType::f32;
+      case Typing::common:
+      case Typing::selection:
+        break;
+    }
+    return is_computed_in(common) && node.dtype == common;
+  }
+
+  Label label(size_t input, int axis) const override { return unless_broadcast(input, axis); }
+
+  void differentiate(Backward& backward, Tensor y, Tensor dy) const override {
+    const auto gradient = scalar_op(op.op).gradient;
+    if (gradient == nullptr) return;
+    const auto any = [&](size_t i) { return i < node.inputs.size() ? operand(i) : Tensor(); };
+    for (int i = 0; i < std::ssize(node.inputs); ++i)
+      backward.give(node, i, [&] { return sum_to(gradient({any(0), any(1), any(2), y, dy, i}), dims_of(any(i))); });
+  }
+
+  void evaluate(const Arrays& x, Array& out) const override {
+    out.fill([&](const Dims& index) {
+      std::array<double, 3> values{};
+      for (size_t i = 0; i < x.size(); ++i) values.at(i) = x[i]->at(index);
+      return scalar_op(op.op).reference(values[0], values[1], values[2]);
+    });
+  }
+};
+
 }  // namespace
+
+SCORIA_RULES(Scalar, ScalarRules)
 
 Tensor apply(ScalarOp op, std::initializer_list<Operand> operands, Site site) {
   const At at(site);
@@ -64,37 +116,12 @@ Tensor apply(ScalarOp op, std::initializer_list<Operand> operands, Site site) {
   }
   if (info.typing == Typing::comparison || info.typing == Typing::logical) common = DType::boolean;
   if (info.typing == Typing::bits) common = DType::f32;
-  return add_node(Op::scalar, common, computed, inputs, {static_cast<int64_t>(op)}).expand(to_shape(shape));
-}
-
-Tensor mark(Tensor x, Marker marker) {
-  return add_node(Op::marker, x.dtype(), dims_of(x), {x}, {static_cast<int64_t>(marker)});
-}
-
-Tensor Tensor::to(DType type, Site site) const {
-  const At at(site);
-  const Node source = node_of(*this);
-  if (source.dtype == type) return *this;
-  if (source.op == Op::broadcast) return input_of(source, 0).to(type).expand(shape());
-  return add_node(Op::cast, type, source.shape, {*this});
-}
-
-Tensor Tensor::detach() const { return mark(*this, Marker::detach); }
-
-Tensor transient(Tensor x, Site site) {
-  const At at(site);
-  return mark(x, Marker::transient);
+  return add_node(ops::Scalar{op}, common, computed, inputs).expand(to_shape(shape));
 }
 
 Tensor full(const Shape& shape, Number value) {
   const At at(value.site);
   return as_tensor(value, value.dtype).expand(shape);
-}
-
-Tensor arange(int64_t count, Site site) {
-  const At at(site);
-  if (count > INT32_MAX) reject("arange: {} does not fit 32 bits", count);
-  return add_node(Op::iota, DType::i32, {count}, {});
 }
 
 Tensor zeros_like(Tensor x, Site site) {
