@@ -10,7 +10,7 @@ function(scoria_hasten_sanitized_build)
     return()
   endif()
   # Instrumented code is slow to optimize, and these compute little.
-  foreach(name fleet report pretrain jobs research validate bench workload)
+  foreach(name fleet report huggingface torchtitan milabench jobs research validate bench synthetic)
     target_compile_options(scoria_${name} PRIVATE -O0)
   endforeach()
   target_compile_options(scoria PRIVATE -O0)

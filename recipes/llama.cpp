@@ -1,7 +1,83 @@
 // Llama 3 and dense Qwen3, with torchtitan's initial weights, optimizer and schedule. A job file sets every value here.
 // Names and the rotary layout are Hugging Face's, so weights pass in and out unchanged.
+#include <scoria/optim.h>
 #include <scoria/recipe.h>
+
 using namespace scoria;
+
+constexpr double kPi = 3.141592653589793;
+
+// ---- Network ----
+
+struct LlamaNetwork {
+  int dim, layers, heads, kv_heads, head_dim, hidden_dim;
+  double norm_eps = 1e-5;
+  bool qk_norm = false;
+  double rope_theta = 10000;
+  double rope_factor = 1;  // Llama 3.1 slows the long waves by this much.
+  double rope_low = 1, rope_high = 4;
+  int rope_context = 8192;
+  DType storage = DType::f32;
+  bool by_fan_in = false;  // Layers start with a deviation of 1 / sqrt(inputs), and not with torchtitan's.
+  int rank = 0;            // Of low-rank adapters (Hu et al., 2021). With them, all else is frozen.
+  double alpha = 0;
+
+  Tensor weight(Scope s, const Shape& shape, Init init) const {
+    const Tensor w = param(s / "weight", shape, init, storage);
+    return rank > 0 ? w.detach() : w;
+  }
+
+  Tensor project(Scope s, Tensor x, int outputs, double deviation, bool is_adapted = true) const {
+    const double scale = 1 / __builtin_sqrt(static_cast<double>(x.size(-1)));
+    const Tensor y = linear(x, weight(s, {outputs, x.size(-1)}, normal(0, by_fan_in ? scale : deviation)));
+    if (rank == 0 || !is_adapted) return y;
+    const Tensor low = linear(s / "lora_A.weight", x, rank, {.init = uniform(-scale, scale)});
+    return y + linear(s / "lora_B.weight", low * (alpha / rank), outputs, {.init = zeros});
+  }
+
+  Tensor normalize(Scope s, Tensor x) const { return rms_norm(x, norm_eps) * weight(s, {x.size(-1)}, ones); }
+
+  // x is [batch, positions, heads, head_dim].
+  Tensor rotate(Tensor x, Tensor positions) const {
+    Tensor frequency = 1 / pow(rope_theta, 2 * arange(head_dim / 2) / head_dim);
+    if (rope_factor != 1) {
+      const Tensor turns = frequency * (rope_context / (2 * kPi));
+      frequency = lerp(frequency / rope_factor, frequency, clamp((turns - rope_low) / (rope_high - rope_low), 0, 1));
+    }
+    const Tensor angle = positions.view({-1, 1, 1}) * frequency, c = cos(angle), s = sin(angle);
+    const auto [low, high] = x.halves(-1);
+    return cat({low * c - high * s, high * c + low * s}, -1);
+  }
+
+  // `mix` takes the layer's scope, q, k and v.
+  template <class Mix>
+  Tensor blocks(Scope s, Tensor x, Tensor positions, Mix mix) const {
+    for (const Scope layer : s.blocks("model.layers", layers)) {
+      const double of_depth = 0.02 / __builtin_sqrt(2 * (layer.index() + 1));
+      const Scope a = layer / "self_attn", mlp = layer / "mlp";
+      Tensor h = normalize(layer / "input_layernorm", x);
+      const auto into_heads = [&](const char* name, int count, bool is_adapted = true) {
+        return project(a / name, h, count * head_dim, 0.02, is_adapted).unflatten(-1, {count, head_dim});
+      };
+      Tensor q = into_heads("q_proj", heads), k = into_heads("k_proj", kv_heads, false);
+      const Tensor v = into_heads("v_proj", kv_heads);
+      if (qk_norm) q = normalize(a / "q_norm", q);
+      if (qk_norm) k = normalize(a / "k_norm", k);
+      q = rotate(q, positions);
+      k = rotate(k, positions);
+      x += project(a / "o_proj", mix(a, q, k, v).flatten(2), dim, of_depth);
+
+      h = normalize(layer / "post_attention_layernorm", x);
+      const Tensor gate = project(mlp / "gate_proj", h, hidden_dim, 0.02),
+                   up = project(mlp / "up_proj", h, hidden_dim, of_depth);
+      x += project(mlp / "down_proj", silu(gate) * up, dim, of_depth);
+    }
+    return x;
+  }
+};
+
+// The benchmark's workloads take only the network.
+#ifndef LLAMA_NETWORK_ONLY
 
 const Hyper<int> dim{"dim", 256};
 const Hyper<int> layers{"layers", 6};
@@ -16,7 +92,7 @@ const Hyper<bool> bf16_weights{"bf16_weights", false};
 const Hyper<int> document_token{"document_token", -1};  // From 0: attention does not reach back past this token.
 
 const Hyper<double> rope_theta{"rope_theta", 500000};
-const Hyper<double> rope_factor{"rope_factor", 1};  // Llama 3.1 slows the long waves by this much.
+const Hyper<double> rope_factor{"rope_factor", 1};
 const Hyper<double> rope_low{"rope_low", 1};
 const Hyper<double> rope_high{"rope_high", 4};
 const Hyper<int> rope_context{"rope_context", 8192};
@@ -35,19 +111,10 @@ const Hyper<int> decay_steps{"decay_steps", 8};
 const Hyper<const char*> decay_type{"decay_type", "linear"};
 const Hyper<double> min_lr_factor{"min_lr_factor", 0};
 
-constexpr double kPi = 3.141592653589793;
-
-// ---- Network ----
-
-Tensor weight(Scope s, const Shape& shape, Init init) {
-  return param(s / "weight", shape, init, bf16_weights ? DType::bf16 : DType::f32);
+LlamaNetwork chosen() {
+  return {dim,     layers,     heads,       kv_heads, head_dim,  hidden_dim,   norm_eps,
+          qk_norm, rope_theta, rope_factor, rope_low, rope_high, rope_context, bf16_weights ? DType::bf16 : DType::f32};
 }
-
-Tensor project(Scope s, Tensor x, int outputs, double deviation = 0.02) {
-  return linear(x, weight(s, {outputs, x.size(-1)}, normal(0, deviation)));
-}
-
-Tensor normalize(Scope s, Tensor x) { return rms_norm(x, norm_eps) * weight(s, {x.size(-1)}, ones); }
 
 // Normal, with what lies beyond three deviations drawn again.
 Tensor output_weights(Scope name, const Shape& shape) {
@@ -56,48 +123,13 @@ Tensor output_weights(Scope name, const Shape& shape) {
   return clamp(x, -3, 3) / __builtin_sqrt(dim);
 }
 
-Tensor embeddings(Scope s, int vocab) {
-  return weight(s / "model.embed_tokens", {vocab, dim}, tied ? computed(output_weights) : normal(0, 1));
-}
-
-// x is [batch, positions, heads, head_dim].
-Tensor rotate(Tensor x, Tensor positions) {
-  Tensor frequency = 1 / pow(rope_theta, 2 * arange(head_dim / 2) / head_dim);
-  if (rope_factor != 1) {
-    const Tensor turns = frequency * (rope_context / (2 * kPi));
-    frequency = lerp(frequency / rope_factor, frequency, clamp((turns - rope_low) / (rope_high - rope_low), 0, 1));
-  }
-  const Tensor angle = positions.view({-1, 1, 1}) * frequency, c = cos(angle), s = sin(angle);
-  const auto [low, high] = x.halves(-1);
-  return cat({low * c - high * s, high * c + low * s}, -1);
-}
-
-// `mix` takes the layer's scope, q, k and v.
 template <class Mix>
 Tensor network(Scope s, Tensor tokens, Tensor positions, int vocab, Mix mix) {
-  Tensor x = embedding(tokens, embeddings(s, vocab));
-  for (const Scope layer : s.blocks("model.layers", layers)) {
-    const double of_depth = 0.02 / __builtin_sqrt(2 * (layer.index() + 1));
-    const Scope a = layer / "self_attn", mlp = layer / "mlp";
-    Tensor h = normalize(layer / "input_layernorm", x);
-    const auto into_heads = [&](const char* name, int count) {
-      return project(a / name, h, count * head_dim).unflatten(-1, {count, head_dim});
-    };
-    Tensor q = into_heads("q_proj", heads), k = into_heads("k_proj", kv_heads);
-    const Tensor v = into_heads("v_proj", kv_heads);
-    if (qk_norm) q = normalize(a / "q_norm", q);
-    if (qk_norm) k = normalize(a / "k_norm", k);
-    q = rotate(q, positions);
-    k = rotate(k, positions);
-    x += project(a / "o_proj", mix(a, q, k, v).flatten(2), dim, of_depth);
-
-    h = normalize(layer / "post_attention_layernorm", x);
-    const Tensor gate = project(mlp / "gate_proj", h, hidden_dim),
-                 up = project(mlp / "up_proj", h, hidden_dim, of_depth);
-    x += project(mlp / "down_proj", silu(gate) * up, dim, of_depth);
-  }
-  x = normalize(s / "model.norm", x);
-  return linear(x, tied ? embeddings(s, vocab) : weight(s / "lm_head", {vocab, dim}, computed(output_weights)));
+  const LlamaNetwork llama = chosen();
+  const Tensor table =
+      llama.weight(s / "model.embed_tokens", {vocab, dim}, tied ? computed(output_weights) : normal(0, 1));
+  const Tensor x = llama.normalize(s / "model.norm", llama.blocks(s, embedding(tokens, table), positions, mix));
+  return linear(x, tied ? table : llama.weight(s / "lm_head", {vocab, dim}, computed(output_weights)));
 }
 
 Tensor forward(Scope s, Tensor tokens, int vocab) {
@@ -122,12 +154,7 @@ Tensor decode(Scope s, Tensor token, Tensor position, int vocab) {
 
 // ---- Optimizer ----
 
-// From 1. The optimizer and the schedule each have their own, since a job may resume one and not the other.
-Tensor count_step(const char* name) {
-  const Tensor count = state(Scope() / name, {}, zeros, DType::i32);
-  return assign(count, count + 1);
-}
-
+// `step` counts from 1.
 Tensor lr_factor(Tensor step) {
   const Tensor progress = clamp((step - (warmup_steps + stable_steps)) / maximum(decay_steps, 1), 0, 1);
   const auto is = [](const char* name) { return __builtin_strcmp(decay_type, name) == 0; };
@@ -135,25 +162,16 @@ Tensor lr_factor(Tensor step) {
   return where(step <= warmup_steps, step / maximum(warmup_steps, 1), min_lr_factor + (1 - min_lr_factor) * left);
 }
 
+// The optimizer and the schedule each count their own steps, since a job may resume one and not the other.
 void update(Params params, Clock /*clock*/) {
-  Tensor squares = full({}, 0.0);
-  for (const Param p : params) squares += square(p.grad()).sum();
-  const Tensor grad_norm = sqrt(squares), rate = lr * lr_factor(count_step("lr_scheduler.step"));
-  report("grad_norm", grad_norm);
+  const Tensor done = state(Scope() / "lr_scheduler.step", {}, zeros, DType::i32);
+  const Tensor size = grad_norm(params), rate = lr * lr_factor(assign(done, done + 1));
+  report("grad_norm", size);
   report("lr", rate);
-  const Tensor scale = clips ? minimum(max_norm / (grad_norm + 1e-6), 1) : full({}, 1.0);
-  const Tensor t = count_step("optimizer.step");
-  const Tensor step_size = rate / (1 - pow(beta1, t)), root_scale = rsqrt(1 - pow(beta2, t));
-  const Tensor kept = 1 - rate * (decoupled ? weight_decay : 0.0);
-  for (const Param p : params) {
-    const Tensor w = p.value(), g = decoupled ? scale * p.grad() : scale * p.grad() + weight_decay * w;
-    const Tensor old_mean = p.state("exp_avg", zeros, w.dtype()),
-                 old_variance = p.state("exp_avg_sq", zeros, w.dtype());
-    const Tensor m = lerp(old_mean, g, 1 - beta1), v = lerp(old_variance, square(g), 1 - beta2);
-    p.assign(kept * w - step_size * m / (root_scale * sqrt(v) + eps));
-    assign(old_mean, m);
-    assign(old_variance, v);
-  }
+  adam(clips ? clip_norm(params, max_norm, size) : params, rate,
+       {beta1, beta2, eps, weight_decay, decoupled, "optimizer.step"});
 }
 
 SCORIA_RECIPE(forward, update, .decode = decode);
+
+#endif

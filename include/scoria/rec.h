@@ -2,12 +2,13 @@
 
 // The one header that a recommendation model includes. docs/rec-models.md is its manual.
 
+#include <scoria/model.h>
 #include <scoria/nn.h>
 
 #pragma GCC visibility push(default)
 namespace scoria::rec {
 
-constexpr int kApiVersion = 2;
+constexpr int kApiVersion = kRecipeApiVersion;
 
 // What a model takes of each row.
 struct Columns {
@@ -31,7 +32,7 @@ struct EmbeddingOptions {
 class Embedding {
  public:
   Embedding() = default;
-  Embedding(Scope name, int64_t rows, int64_t width, const EmbeddingOptions& options = {}, Site site = {});
+  Embedding(Scope name, int64_t count, int64_t width, const EmbeddingOptions& options = {}, Site site = {});
 
   // Rows in the shape of `ids`. An id of -1 reads zeros.
   Tensor operator()(Tensor ids, Site site = {}) const;
@@ -73,7 +74,6 @@ struct Interests {
 };
 
 struct Model {
-  int api_version = kApiVersion;
   Scores (*rank)(Scope root, const Batch& batch) = nullptr;
   Interests (*retrieve)(Scope root, const Histories& batch) = nullptr;
   Columns (*columns)() = slot_columns;
@@ -123,9 +123,4 @@ Scores with_cross_entropy(Tensor logits, const Batch& batch, Site site = {});
 #pragma GCC visibility pop
 
 // SCORIA_REC_MODEL(.rank = forward), then any other fields of Model in order.
-#define SCORIA_REC_MODEL(...)                                                                        \
-  extern "C" __attribute__((visibility("default"))) const ::scoria::rec::Model* scoria_rec_model() { \
-    static const ::scoria::rec::Model model{__VA_ARGS__};                                            \
-    return &model;                                                                                   \
-  }                                                                                                  \
-  static_assert(true)
+#define SCORIA_REC_MODEL(...) SCORIA_MODEL(rows, ::scoria::rec::Model, __VA_ARGS__)

@@ -2,11 +2,10 @@
 
 // The one header that a recipe includes. docs/recipes.md is its manual.
 
+#include <scoria/model.h>
 #include <scoria/nn.h>
 
 namespace scoria {
-
-constexpr int kRecipeApiVersion = 2;
 
 struct Clock {
   Tensor step;      // i32, from 0.
@@ -15,7 +14,6 @@ struct Clock {
 
 // A language model. Tokens and targets are i32 [batch, positions]; logits are [batch, positions, vocab].
 struct Recipe {
-  int api_version = kRecipeApiVersion;
   Tensor (*forward)(Scope root, Tensor tokens, int vocab) = nullptr;
   // Runs once a step, with the gradients averaged over its micro-batches.
   void (*update)(Params params, Clock clock) = nullptr;
@@ -34,9 +32,5 @@ struct Recipe {
 }  // namespace scoria
 
 // SCORIA_RECIPE(forward, update), then any optional fields in order: SCORIA_RECIPE(forward, update, .loss = my_loss).
-#define SCORIA_RECIPE(forward_function, update_function, ...)                                                      \
-  extern "C" __attribute__((visibility("default"))) const ::scoria::Recipe* scoria_recipe() {                      \
-    static const ::scoria::Recipe recipe{.forward = (forward_function), .update = (update_function), __VA_ARGS__}; \
-    return &recipe;                                                                                                \
-  }                                                                                                                \
-  static_assert(true)
+#define SCORIA_RECIPE(forward_function, update_function, ...) \
+  SCORIA_MODEL(text, ::scoria::Recipe, .forward = (forward_function), .update = (update_function), __VA_ARGS__)

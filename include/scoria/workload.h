@@ -2,12 +2,13 @@
 
 // The one header that a benchmark's workload includes. docs/workloads.md is its manual.
 
+#include <scoria/optim.h>
 #include <scoria/recipe.h>
 
 #pragma GCC visibility push(default)
 namespace scoria::bench {
 
-constexpr int kApiVersion = 2;
+constexpr int kApiVersion = kRecipeApiVersion;
 
 // A lambda, borrowed for the length of a call.
 template <class Result, class... Arguments>
@@ -49,34 +50,13 @@ Tensor step_number();
 // Names a result for --evaluate. Other runs ignore it.
 void expose(const char* name, Tensor value, Site site = {});
 
-// ---- Optimizers, as PyTorch's ----
-
-struct SgdOptions {
-  double momentum = 0;
-  double weight_decay = 0;
-};
-void sgd(Params params, const Operand& rate, const SgdOptions& options = {}, Site site = {});
-
-struct AdamOptions {
-  double beta1 = 0.9, beta2 = 0.999, epsilon = 1e-8;
-  double weight_decay = 0;  // Decoupled, as in AdamW.
-};
-// The moments have their parameter's type.
-void adam(Params params, const Operand& rate, const AdamOptions& options = {}, Site site = {});
-// The same parameters, with gradients whose joint norm is at most `most`.
-Params clip_norm(Params params, double most, Site site = {});
+using scoria::adam, scoria::AdamOptions, scoria::clip_norm, scoria::sgd, scoria::SgdOptions;
 
 struct Workload {
-  int api_version = kApiVersion;
   void (*describe)(Scope root) = nullptr;
 };
 
 }  // namespace scoria::bench
 #pragma GCC visibility pop
 
-#define SCORIA_WORKLOAD(function)                                                                        \
-  extern "C" __attribute__((visibility("default"))) const ::scoria::bench::Workload* scoria_workload() { \
-    static const ::scoria::bench::Workload scoria_entry{.describe = (function)};                         \
-    return &scoria_entry;                                                                                \
-  }                                                                                                      \
-  static_assert(true)
+#define SCORIA_WORKLOAD(function) SCORIA_MODEL(synthetic, ::scoria::bench::Workload, .describe = (function))

@@ -24,12 +24,11 @@ struct StoredFormat {
 };
 
 constexpr StoredFormat kCorpusFormat{"corpus", 1}, kCheckpointFormat{"checkpoint", 1}, kRunFormat{"run folder", 1},
-    kJobCheckpointFormat{"job checkpoint", 1}, kRecCheckpointFormat{"rec checkpoint", 1},
     kColumnsFormat{"converted table", 1}, kWorkspaceFormat{"workspace", 1}, kJobsRunFormat{"run of jobs", 1},
     kHistoryFormat{"history", 1}, kBenchRunFormat{"benchmark run", 1}, kValidationFormat{"validation", 1};
 
-constexpr std::array kStoredFormats{kCorpusFormat,        kCheckpointFormat, kRunFormat,       kJobCheckpointFormat,
-                                    kRecCheckpointFormat, kColumnsFormat,    kWorkspaceFormat, kJobsRunFormat,
-                                    kHistoryFormat,       kBenchRunFormat,   kValidationFormat};
+constexpr std::array kStoredFormats{kCorpusFormat,  kCheckpointFormat, kRunFormat,
+                                    kColumnsFormat, kWorkspaceFormat,  kJobsRunFormat,
+                                    kHistoryFormat, kBenchRunFormat,   kValidationFormat};
 
 }  // namespace scoria

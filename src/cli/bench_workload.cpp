@@ -3,8 +3,8 @@
 #include "base/console.h"
 #include "cli/common.h"
 #include "fleet/ranks.h"
-#include "tools/bench/workload/commands.h"
-#include "tools/bench/workload/recording.h"
+#include "interop/milabench/lines.h"
+#include "tasks/synthetic/commands.h"
 #include "train/agreement.h"
 
 namespace scoria {
@@ -29,6 +29,7 @@ class Workload final : public ReportingCommand {
     flags.option("--warmup", duration_.warmup, "The steps before those");
     flags.duration("--seconds", duration_.seconds, "Stop once the steps have taken this long, and one has been timed");
     flags.flag("--trace", options_.traces, "Print the time of each kernel");
+    flags.option("--out", options_.out, "A folder for events.jsonl and for TensorBoard's files");
     flags.flag("--describe", describes_, "Print the parameters, inputs and hyperparameters as JSON, and run nothing");
     flags.option("--plan", target_, "Plan for cpu or a GPU such as gfx942, and run nothing");
     flags.option("--memory", gigabytes_, "With --plan, a device's GB (default: those of a typical card)");
@@ -70,26 +71,26 @@ class Workload final : public ReportingCommand {
     options_.ranks = World::current().size();
     const Silence of_others(!is_first_rank());
     const std::unique_ptr<Device> device = open_rank_device(device_, checked_threads(threads_));
-    (options_.name == "collectives" ? bench::measure_collectives : bench::measure_workload)(options_, duration_,
-                                                                                            *device);
+    (options_.name == "collectives" ? synthetic::measure_collectives : synthetic::measure_workload)(
+        options_, duration_, *device, milabench::print_lines);
     return ExitStatus::passed;
   }
 
   Outcome produce() override {
     const PlanningTarget chosen(target_, {.device = device_, .threads = threads_});
-    if (describes_) return bench::describe_workload(options_, chosen.target);
-    if (target_.empty()) return bench::evaluate_workload(options_, files_, *chosen.device);
+    if (describes_) return synthetic::describe_workload(options_, chosen.target);
+    if (target_.empty()) return synthetic::evaluate_workload(options_, files_, *chosen.device);
     if (!bundle_.empty()) {
-      bench::bundle_workload(options_, chosen.target, bundle_);
+      synthetic::bundle_workload(options_, chosen.target, bundle_);
       return {};
     }
     const int64_t bytes = gigabytes_ ? static_cast<int64_t>(*gigabytes_ * 0x1p30) : chosen.bytes;
-    return bench::plan_workload(options_, chosen.target, bytes, emit_);
+    return synthetic::plan_workload(options_, chosen.target, bytes, emit_);
   }
 
-  bench::WorkloadOptions options_;
-  bench::Duration duration_;
-  bench::EvaluationFiles files_;
+  synthetic::WorkloadOptions options_;
+  synthetic::Duration duration_;
+  synthetic::EvaluationFiles files_;
   std::string device_ = "auto", target_, emit_, bundle_;
   std::optional<int64_t> threads_, ranks_;
   std::optional<double> gigabytes_;
@@ -101,7 +102,6 @@ class Workload final : public ReportingCommand {
 
 void add_workload_commands(std::vector<CommandEntry>& commands) {
   commands.push_back({"workload", "Time, describe or plan one workload", std::make_unique<Workload>()});
-  commands.push_back({"record", "", record_command(bench::record_workload_here)});
 }
 
 }  // namespace scoria

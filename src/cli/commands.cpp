@@ -1,7 +1,5 @@
 #include "cli/commands.h"
 
-#include "train/recipe.h"
-
 namespace scoria {
 
 std::vector<CommandEntry> all_commands() {
@@ -23,7 +21,7 @@ std::vector<CommandEntry> all_commands() {
   commands.push_back({"completion", "Print the script that completes commands in a shell", completion_command()});
   commands.push_back({"kit", "", nullptr, kit_commands()});
   commands.push_back({"complete", "", complete_command()});
-  commands.push_back({"record", "", record_command(record_in_this_process)});
+  commands.push_back({"record", "", record_command()});
   commands.push_back({"trial", "", trial_command()});
   commands.push_back({"check", "", check_command()});
   commands.push_back({"machine", "", machine_command()});

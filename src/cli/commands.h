@@ -26,8 +26,7 @@ std::vector<CommandEntry> bench_commands();
 // What ./x kit, a kit's `run`, shells and child processes run.
 std::vector<CommandEntry> kit_commands();
 std::unique_ptr<CliCommand> complete_command();
-using RecordFunction = void (*)(const Path& module, const Path& folder);
-std::unique_ptr<CliCommand> record_command(RecordFunction record);
+std::unique_ptr<CliCommand> record_command();
 std::unique_ptr<CliCommand> trial_command();
 std::unique_ptr<CliCommand> check_command();
 std::unique_ptr<CliCommand> machine_command();

@@ -43,12 +43,13 @@ int checked_threads(std::optional<int64_t> threads) {
   return static_cast<int>(threads.value_or(0));
 }
 
-void DeviceFlags::declare(Flags& flags) {
+void DeviceFlags::declare(Flags& flags, bool takes_fp16) {
   flags.option("--device", device,
                "auto (the best GPU, or the CPU if there is none), cpu, hip:N, cuda:N, or any (the best that works)");
   declare_threads(flags, threads);
-  flags.choice("--precision", precision, {"auto", "fp32", "bf16"},
-               "Of matrix products; auto is bf16 where the device has it");
+  std::vector<std::string> precisions{"auto", "fp32", "bf16"};
+  if (takes_fp16) precisions.emplace_back("fp16");
+  flags.choice("--precision", precision, precisions, "Of matrix products; auto is bf16 where the device has it");
 }
 
 PlanningTarget::PlanningTarget(const std::string& name, DeviceFlags flags) {
@@ -63,7 +64,7 @@ void declare_held_out(Flags& flags, std::string& part) {
   flags.choice("--held-out", part, {"all", "first-half", "second-half"}, "The validation documents to score");
 }
 
-void declare_run_sizes(Flags& flags, RunRequest& request) {
+void declare_run_sizes(Flags& flags, text::RunRequest& request) {
   flags.option("--data", request.data, "A folder from prepare (default: the last one prepared, or the starter corpus)");
   flags.option("--time-budget", request.time_budget, "Seconds of training (default: 300)");
   flags.option("--steps", request.steps,
@@ -76,8 +77,8 @@ void declare_run_sizes(Flags& flags, RunRequest& request) {
   flags.option("--set", request.sets, "NAME=VALUE... for the recipe's hyperparameters, as in depth=6");
 }
 
-void declare_run_request(Flags& flags, RunRequest& request) {
-  flags.option("recipe", request.recipe, "A recipe's .cpp file, or a job's .toml (default: the stock GPT)");
+void declare_run_request(Flags& flags, text::RunRequest& request) {
+  flags.option("recipe", request.recipe, "A recipe's .cpp file, a stock one's name, or a job's .toml (default: gpt)");
   declare_run_sizes(flags, request);
   flags.option("--init", request.init, "A safetensors file with the first weights");
   flags.option("--seed", request.seed, "For the first weights and dropout (default: 42)");

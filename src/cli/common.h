@@ -6,7 +6,8 @@
 
 #include "base/outcome.h"
 #include "cli/commands.h"
-#include "train/settings.h"
+#include "engine/device/device.h"
+#include "tasks/text/settings.h"
 
 namespace scoria {
 
@@ -37,7 +38,8 @@ struct DeviceFlags {
   std::string device = "auto", precision = "auto";
   std::optional<int64_t> threads;
 
-  void declare(Flags& flags);
+  // Only a language model's training scales its loss, as fp16 needs.
+  void declare(Flags& flags, bool takes_fp16 = false);
   std::unique_ptr<Device> open() const { return open_device(device, checked_threads(threads)); }
 };
 
@@ -52,8 +54,8 @@ struct PlanningTarget {
 
 void declare_held_out(Flags& flags, std::string& part);
 // The corpus, the budget, the sizes and --set.
-void declare_run_sizes(Flags& flags, RunRequest& request);
+void declare_run_sizes(Flags& flags, text::RunRequest& request);
 // Those, and the rest of a run.
-void declare_run_request(Flags& flags, RunRequest& request);
+void declare_run_request(Flags& flags, text::RunRequest& request);
 
 }  // namespace scoria

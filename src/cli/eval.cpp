@@ -1,6 +1,6 @@
 #include "cli/common.h"
-#include "pretrain/saved_model.h"
-#include "train/trained_model.h"
+#include "interop/torchtitan/step_folders.h"
+#include "tasks/text/trained_model.h"
 
 namespace scoria {
 namespace {
@@ -16,9 +16,10 @@ class Eval final : public ReportingCommand {
   }
 
   Outcome produce() override {
-    if (pretrain::find_saved_model(run_))
+    if (torchtitan::find_saved_model(run_))
       refuse("{}: eval scores a recipe's run; a job is scored as it trains, with --validation.enable", run_);
-    return TrainedModel(run_, device_.precision, *device_.open()).evaluate(data_, eval_tokens_, part_named(held_out_));
+    return text::TrainedModel(run_, device_.precision, *device_.open())
+        .evaluate(data_, eval_tokens_, part_named(held_out_));
   }
 
   std::string run_, data_, held_out_ = "all";

@@ -1,6 +1,7 @@
 #include "cli/common.h"
-#include "pretrain/saved_model.h"
-#include "train/trained_model.h"
+#include "interop/huggingface/saved_model.h"
+#include "interop/torchtitan/step_folders.h"
+#include "tasks/text/trained_model.h"
 
 namespace scoria {
 namespace {
@@ -17,8 +18,9 @@ class Export final : public ReportingCommand {
   Outcome produce() override {
     const Path run_folder = std::filesystem::is_regular_file(run_) ? Path(run_).parent_path() : Path(run_);
     const Path out = out_.empty() ? run_folder / "export" : Path(out_);
-    if (const auto saved = pretrain::find_saved_model(run_)) return pretrain::export_saved_model(*saved, out);
-    return TrainedModel(run_, device_.precision, *device_.open()).export_to(out);
+    const std::optional<Path> saved = torchtitan::find_saved_model(run_);
+    if (saved && !text::holds_recipe(*saved)) return huggingface::export_saved_model(*saved, out);
+    return text::TrainedModel(saved.value_or(run_), device_.precision, *device_.open()).export_to(out);
   }
 
   std::string run_, out_;

@@ -1,5 +1,6 @@
 #include "cli/job_flags.h"
 
+#include "base/console.h"
 #include "base/text.h"
 
 namespace scoria {
@@ -10,7 +11,7 @@ void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
                "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
   flags.footer(
       "--section.key VALUE overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
-      "the keys of layouts, recomputation, float8 and TensorBoard.");
+      "the keys of layouts, recomputation, float8, TensorBoard and checkpoint.async_mode.");
 }
 
 std::optional<int> JobFlags::ranks() const {
@@ -18,9 +19,9 @@ std::optional<int> JobFlags::ranks() const {
   return ranks_;
 }
 
-std::string JobFlags::file(const RunRequest& request) const {
+std::string JobFlags::file(const text::RunRequest& request) const {
   std::string named = lower_case(request.recipe).ends_with(".toml") ? request.recipe : "";
-  for (const pretrain::Override& given : overrides_) {
+  for (const torchtitan::Override& given : overrides_) {
     if (given.key != "job.config_file") continue;
     if (!request.recipe.empty()) refuse("give {} or --job.config_file, not both", request.recipe);
     named = given.value;
@@ -28,31 +29,37 @@ std::string JobFlags::file(const RunRequest& request) const {
   return named;
 }
 
-bool JobFlags::is_given(const RunRequest& request) const {
+bool JobFlags::is_given(const text::RunRequest& request) const {
   if (!file(request).empty()) return true;
-  for (const pretrain::Override& given : overrides_) {
-    if (!pretrain::suits_recipes(given.key)) refuse("--{} overrides a job file, but none is named", given.key);
+  for (const torchtitan::Override& given : overrides_) {
+    if (!torchtitan::suits_recipes(given.key)) refuse("--{} overrides a job file, but none is named", given.key);
   }
   return false;
 }
 
-Distribution JobFlags::distribution(std::optional<int> ranks) const {
-  return pretrain::distribution_of(keys(), ranks, data_parallel_ == "shard");
+RunSpec JobFlags::spec(std::optional<int> ranks, bool remarks) const {
+  std::vector<std::string> said;
+  RunSpec made = torchtitan::spec_for_recipe({Path(), overrides_}, ranks, data_parallel_ == "shard", said);
+  for (size_t i = 0; remarks && i < said.size(); ++i) note("{}", said[i]);
+  return made;
 }
 
-pretrain::JobConfig JobFlags::config(const RunRequest& request, const std::string& out) const {
+torchtitan::JobConfig JobFlags::config(const text::RunRequest& request, const std::string& out) const {
   refuse_for_job(!data_parallel_.empty(), "--data-parallel", "--parallelism.data_parallel_shard_degree");
   refuse_for_job(request.time_budget.has_value(), "--time-budget", "--training.steps");
   refuse_for_job(request.batch_size.has_value(), "--batch-size", "--training.local_batch_size");
   refuse_for_job(request.total_batch_size.has_value(), "--total-batch-size", "--training.global_batch_size");
   refuse_for_job(request.eval_tokens.has_value(), "--eval-tokens", "--validation.steps");
-  refuse_for_job(!request.sets.empty() || !request.profile.empty(), "--set or --profile", "--section.key VALUE");
-  const auto text = [](std::optional<int64_t> number) { return number ? std::to_string(*number) : ""; };
-  std::vector<pretrain::Override> all{
-      {"training.dataset_path", request.data}, {"checkpoint.initial_load_path", request.init},
-      {"training.steps", text(request.steps)}, {"training.seq_len", text(request.seq_len)},
-      {"training.seed", text(request.seed)},   {"job.dump_folder", out}};
-  std::erase_if(all, [](const pretrain::Override& given) { return given.value.empty(); });
+  refuse_for_job(!request.profile.empty(), "--profile", "--section.key VALUE");
+  const auto word = [](std::optional<int64_t> number) { return number ? std::to_string(*number) : ""; };
+  std::vector<torchtitan::Override> all{{"training.dataset_path", request.data},
+                                        {"checkpoint.initial_load_path", request.init},
+                                        {"training.steps", word(request.steps)},
+                                        {"training.seq_len", word(request.seq_len)},
+                                        {"training.seed", word(request.seed)},
+                                        {"job.dump_folder", out},
+                                        {"model.set", fmt::format("{}", fmt::join(request.sets, ","))}};
+  std::erase_if(all, [](const torchtitan::Override& given) { return given.value.empty(); });
   all.insert(all.end(), overrides_.begin(), overrides_.end());
   return {file(request), all};
 }

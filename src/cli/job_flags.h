@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cli/common.h"
-#include "pretrain/job.h"
+#include "interop/torchtitan/job.h"
 
 namespace scoria {
 
@@ -9,25 +9,23 @@ namespace scoria {
 class JobFlags {
  public:
   void declare(Flags& flags, const std::string& help_of_ngpu);
-  void take_overrides(std::vector<std::string>& words) { overrides_ = pretrain::take_overrides(words); }
+  void take_overrides(std::vector<std::string>& words) { overrides_ = torchtitan::take_overrides(words); }
 
   std::optional<int> ranks() const;
   // Without a job file, refuses the overrides that a recipe does not take.
-  bool is_given(const RunRequest& request) const;
+  bool is_given(const text::RunRequest& request) const;
   // A recipe's flag sets the key that means the same, or else is refused. `out` is the value of --out.
-  pretrain::JobConfig config(const RunRequest& request, const std::string& out) const;
+  torchtitan::JobConfig config(const text::RunRequest& request, const std::string& out) const;
 
-  // For a recipe.
-  pretrain::JobConfig keys() const { return {Path(), overrides_}; }
-  // With no count of ranks, it takes the fewest that the degrees allow.
-  Distribution distribution(std::optional<int> ranks) const;
+  // For a recipe. With no count of ranks, it takes the fewest that the degrees allow.
+  RunSpec spec(std::optional<int> ranks, bool remarks = true) const;
 
  private:
-  std::string file(const RunRequest& request) const;
+  std::string file(const text::RunRequest& request) const;
 
   std::optional<int64_t> ranks_;
   std::string data_parallel_;
-  std::vector<pretrain::Override> overrides_;
+  std::vector<torchtitan::Override> overrides_;
 };
 
 void refuse_for_job(bool is_set, const char* flag, const char* instead);

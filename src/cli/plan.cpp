@@ -4,11 +4,12 @@
 #include "data/corpus.h"
 #include "engine/compiler/kernel_cache.h"
 #include "engine/device/gpu/gpu_device.h"
-#include "pretrain/commands.h"
+#include "interop/torchtitan/commands.h"
+#include "tasks/text/sampling.h"
+#include "tasks/text/sizing.h"
 #include "tools/doctor/probe.h"
 #include "tools/doctor/self_test.h"
 #include "train/bundle.h"
-#include "train/plan_report.h"
 
 namespace scoria {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 class PlanCommand final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, request_);
-    device_.declare(flags);
+    device_.declare(flags, /*takes_fp16=*/true);
     job_.declare(flags, "Ranks to plan for (default: one, or as few as the degrees allow)");
     flags.option("--target", target_,
                  "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");
@@ -36,28 +37,32 @@ class PlanCommand final : public ReportingCommand {
     const PlanningTarget chosen(target_, device_);
     const Target& target = chosen.target;
     const bool compiles_all = fills_cache_ || !bundle_.empty();
-    const Room room{.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size};
     if (job_.is_given(request_)) {
-      const pretrain::Job job(job_.config(request_, ""), job_.ranks());
+      const torchtitan::Job job(job_.config(request_, ""), job_.ranks());
       for (const std::string& remark : job.remarks) note("{}", remark);
       if (compiles_all) {
         if (job.mesh().size() > 1) refuse("--fill-cache and --bundle take a job of one rank");
         compile_all({job.plan(job.record(job.settings(device_.precision, target, /*bos=*/0)), 0, target).plan}, target);
       }
-      return pretrain::plan_job(job, device_.precision, target, room, emit_);
+      return torchtitan::plan_job(job, device_.precision, target, chosen.bytes, emit_);
     }
     request_.precision = device_.precision;
-    request_.float8 = pretrain::float8_of(job_.keys());
-    RunSettings settings = choose_settings(request_, target);
-    note_small_defaults(settings, request_);
+    RunSpec spec = job_.spec(job_.ranks());
+    request_.float8 = spec.distribution.float8;
+    text::RunSettings settings = text::choose_settings(request_, target);
+    text::note_small_defaults(settings, request_);
     settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
-    const BuiltRecipe recipe{Path(request_.recipe)};
-    Program program = record_with_batch(recipe, settings, request_);
-    const PlannedRun run =
-        plan_run(recipe, std::move(program), settings, target, room, job_.distribution(job_.ranks()));
-    // `sample` and `export` plan the other functions.
-    if (compiles_all) compile_all({run.plan, compile(run.program, target, {"next_token", "decode", "export"})}, target);
-    return describe_plan(run, settings, target, room, emit_);
+    const BuiltRecipe recipe(kTextModel, request_.recipe_name());
+    text::adopt_step_size(recipe, settings, request_);
+    const PlannedRun run = text::plan_run(recipe, settings, spec, spec.distribution.mesh().stage_size() - 1, target,
+                                          {.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size});
+    if (compiles_all) {
+      compile_all(
+          {run.plan, compile(text::record(recipe, settings, text::Use::sampling), target, text::sampling_functions()),
+           compile(text::record(recipe, settings, text::Use::scoring), target, {"export"})},
+          target);
+    }
+    return text::describe_run(run, settings, target, chosen.bytes, emit_).outcome();
   }
 
   void compile_all(const std::vector<Plan>& plans, const Target& target) const {
@@ -69,7 +74,7 @@ class PlanCommand final : public ReportingCommand {
     write_bundle(bundle_, kernels, target);
   }
 
-  RunRequest request_;
+  text::RunRequest request_;
   DeviceFlags device_;
   JobFlags job_;
   std::string target_, emit_, bundle_;

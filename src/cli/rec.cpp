@@ -1,8 +1,7 @@
 #include "base/interrupts.h"
 #include "cli/common.h"
 #include "fleet/ranks.h"
-#include "rec/commands.h"
-#include "rec/recording.h"
+#include "interop/paddlerec/commands.h"
 
 namespace scoria {
 namespace {
@@ -32,9 +31,9 @@ class ModelCommand : public ReportingCommand {
     return static_cast<int>(ranks_.value_or(1));
   }
 
-  rec::ModelOptions model() const {
+  paddlerec::ModelOptions model() const {
     check_range("--top_n", options_.top_n, 1, 1000);
-    rec::ModelOptions options = options_;
+    paddlerec::ModelOptions options = options_;
     options.device = device_.device;
     options.precision = device_.precision;
     options.threads = checked_threads(device_.threads);
@@ -46,7 +45,7 @@ class ModelCommand : public ReportingCommand {
   std::optional<int64_t> ranks_;
 
  private:
-  rec::ModelOptions options_;
+  paddlerec::ModelOptions options_;
   DeviceFlags device_;
   std::optional<int64_t> seed_;
 };
@@ -61,7 +60,7 @@ class RankedCommand : public ModelCommand {
  private:
   ExitStatus run() final {
     if (ranks() == 1 || is_launched_rank()) return ReportingCommand::run();
-    return run_local_ranks({ranks(), rec::chosen_device(model()), words_});
+    return run_local_ranks({ranks(), paddlerec::chosen_device(model()), words_});
   }
 
   Outcome produce() final {
@@ -72,11 +71,11 @@ class RankedCommand : public ModelCommand {
 class RecTrain final : public RankedCommand {
   void declare_own(Flags& flags) override {
     declare_model(flags, kHelpOfNgpu);
-    flags.flag("--resume", options_.resumes, "Continue from the last checkpoint in runner.model_save_path");
-    flags.option("--stop-after", options_.stop_after, "Save and stop once the run has this many steps");
+    flags.flag("--resume", resumes_, "Continue from the last checkpoint in runner.model_save_path");
+    flags.option("--stop-after", spec_.budget.stop_after, "Save and stop once the run has this many steps");
     flags.duration("--checkpoint-every", checkpoint_seconds_, "Between checkpoints within an epoch (default: 10m)");
-    flags.flag("--trace", options_.traces, "Print the time of each kernel");
-    flags.option("--save-gradients", options_.gradients_folder, "Write the first step's gradients to this new folder");
+    flags.flag("--trace", traces_, "Print the time of each kernel");
+    flags.option("--save-gradients", gradients_, "Write the first step's gradients to this new folder");
     flags.overwrite();
     flags.encoding();
     flags.footer("An earlier run in runner.model_save_path is kept aside there, unless --overwrite is given.");
@@ -84,12 +83,15 @@ class RecTrain final : public RankedCommand {
   }
 
   Outcome produce_on_rank() override {
-    check_range("--stop-after", options_.stop_after, 1, INT32_MAX);
-    options_.checkpoint_seconds = checkpoint_seconds_.value_or(options_.checkpoint_seconds);
-    return rec::train(model(), options_);
+    check_range("--stop-after", spec_.budget.stop_after, 1, INT32_MAX);
+    spec_.saving.every_seconds = checkpoint_seconds_.value_or(600);
+    spec_.sinks = {.trace_every = traces_ ? 1 : 0, .gradients = gradients_};
+    return paddlerec::train(model(), spec_, resumes_);
   }
 
-  rec::TrainOptions options_;
+  RunSpec spec_;
+  bool resumes_ = false, traces_ = false;
+  std::string gradients_;
   std::optional<double> checkpoint_seconds_;
 };
 
@@ -105,16 +107,17 @@ class Infer final : public RankedCommand {
     flags.example("rec infer -m models/rank/dnn/config.yaml --predictions scores.txt");
   }
 
-  Outcome produce_on_rank() override { return rec::infer(model(), options_); }
+  Outcome produce_on_rank() override { return paddlerec::infer(model(), options_); }
 
-  rec::InferOptions options_;
+  paddlerec::InferOptions options_;
 };
 
 class PlanModel final : public ModelCommand {
   void declare_own(Flags& flags) override {
     declare_model(flags, "Ranks to plan for");
     flags.option("--target", options_.target, "cpu, or a GPU such as gfx942, which need not be present");
-    flags.option("--emit", options_.emit, "A folder for a GPU's kernels, as source and compiled");
+    flags.option("--emit", options_.emit,
+                 "A folder for the graphs, the launches, and the kernels as source and compiled");
     flags.overwrite();
     flags.option("--bundle", options_.bundle,
                  "A folder for the program and the kernels of rec train, to take to a machine with no compiler");
@@ -123,10 +126,10 @@ class PlanModel final : public ModelCommand {
 
   Outcome produce() override {
     options_.ranks = ranks();
-    return rec::plan(model(), options_);
+    return paddlerec::plan(model(), options_);
   }
 
-  rec::PlanOptions options_;
+  paddlerec::PlanOptions options_;
 };
 
 class Convert final : public ReportingCommand {
@@ -151,10 +154,10 @@ class Convert final : public ReportingCommand {
 
   Outcome produce() override {
     catch_interrupts();
-    return rec::convert(options_);
+    return paddlerec::convert(options_);
   }
 
-  rec::ConvertOptions options_;
+  paddlerec::ConvertOptions options_;
 };
 
 }  // namespace
@@ -166,7 +169,6 @@ std::vector<CommandEntry> rec_commands() {
       {"infer", "Score a trained model, and write its predictions and a report", std::make_unique<Infer>()});
   commands.push_back({"convert", "Turn a table into data and a config", std::make_unique<Convert>()});
   commands.push_back({"plan", "Show the memory and work that training would take", std::make_unique<PlanModel>()});
-  commands.push_back({"record", "", record_command(rec::record_model_here)});
   return commands;
 }
 

@@ -31,7 +31,7 @@ void check_slots(std::optional<int64_t> slots) { check_range("--slots", slots, 1
 
 class InitWorkspace final : public ReportingCommand {
   void declare_own(Flags& flags) override {
-    RunRequest& request = options_.request;
+    text::RunRequest& request = options_.request;
     flags.required("workspace", options_.folder, "A new or empty folder");
     flags.option("--tag", options_.tag, "The branch is autoresearch/TAG (default: today's date)");
     flags.option("--recipe", request.recipe, "The .cpp file to start from (default: the stock GPT)");

@@ -1,6 +1,7 @@
 #include "cli/common.h"
-#include "pretrain/saved_model.h"
-#include "train/trained_model.h"
+#include "interop/huggingface/saved_model.h"
+#include "interop/torchtitan/step_folders.h"
+#include "tasks/text/trained_model.h"
 
 namespace scoria {
 namespace {
@@ -23,13 +24,14 @@ class Sample final : public ReportingCommand {
 
   Outcome produce() override {
     check(options_);
-    if (const auto saved = pretrain::find_saved_model(run_))
-      return pretrain::sample_saved_model(*saved, options_, device_.precision, *device_.open());
-    return TrainedModel(run_, device_.precision, *device_.open()).sample(options_);
+    const std::optional<Path> saved = torchtitan::find_saved_model(run_);
+    if (saved && !text::holds_recipe(*saved))
+      return huggingface::sample_saved_model(*saved, options_, device_.precision, *device_.open());
+    return text::TrainedModel(saved.value_or(run_), device_.precision, *device_.open()).sample(options_);
   }
 
   std::string run_;
-  SampleOptions options_;
+  text::SampleOptions options_;
   DeviceFlags device_;
 };
 

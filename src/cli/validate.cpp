@@ -32,7 +32,7 @@ class Validate final : public ReportingCommand {
     flags.example("validate out --recipe my.cpp --set depth=4");
   }
 
-  void take_words(std::vector<std::string>& words) override { options_.overrides = pretrain::take_overrides(words); }
+  void take_words(std::vector<std::string>& words) override { options_.overrides = torchtitan::take_overrides(words); }
 
   Outcome produce() override {
     check_range("--ngpu", options_.ranks, 1, 1024);

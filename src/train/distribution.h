@@ -1,24 +1,35 @@
 #pragma once
 
-// How a recipe's run is spread over ranks. None of it changes the run's results beyond rounding.
-
 #include <functional>
 
+#include "base/json.h"
 #include "engine/compiler/parallel/layout.h"
-#include "train/settings.h"
 
 namespace scoria {
 
-struct Distribution {
-  Layout layout;  // Without its pipeline and its float8, which follow from the recipe.
-  bool emulates_float8 = false;
-  std::function<Pipeline(int blocks, int micro_batches)> cut_pipeline;
-  std::vector<std::string> remarks;  // For the user, once.
+// Which layers round their operands to 8 bits, and how.
+struct Float8Choice {
+  std::string scaling;                  // tensorwise, rowwise or rowwise_with_gw_hp. Empty for none.
+  std::vector<std::string> exceptions;  // Parts of the layers' names.
 
-  // The micro-batches of a step are a pipeline's too. Unless the user has chosen their size, this makes them small
-  // enough to fill it. Refuses sizes that the ranks cannot share out.
-  void fit_batch(RunSettings& settings, bool may_shrink) const;
-  Layout layout_for(const Program& program, const RunSettings& settings) const;
+  bool operator==(const Float8Choice&) const = default;
+};
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Float8Choice, scaling, exceptions)
+
+// How a run is spread over ranks. But for float8, none of it changes the results beyond rounding.
+struct Distribution {
+  Layout layout;  // Without its pipeline and its float8, which follow from the model.
+  std::function<Pipeline(int blocks, int micro_batches)> cut_pipeline;
+  int micro_batches = 1;  // That go through a pipeline in one call.
+  Float8Choice float8;
+  bool emulates_float8 = false;
+  // What `exceptions` call a weight's layer, if not by the weight's name. Empty if it is no layer's.
+  std::string (*name_of_layer)(const std::string& weight) = nullptr;
+
+  const Mesh& mesh() const { return layout.mesh; }
+  // The ranks that share out a micro-batch.
+  int batch_ranks() const { return mesh().replicate * mesh().shard; }
+  Layout layout_for(const Program& program) const;
 };
 
 // Which of the rows of a call a rank feeds.
@@ -31,14 +42,8 @@ struct RowShare {
 };
 RowShare row_share(const Layout& layout, int rank);
 
-// The weights of 2 axes, with sizes that the 8-bit kernels take, of which `is_wanted` takes the name.
-std::set<int> float8_weights(const Program& program, const std::function<bool(const std::string&)>& is_wanted);
-Float8Options::Scaling float8_scaling_named(const std::string& name);
 // "native", "emulated" or "off".
 std::string float8_on(const Layout& layout, const Target& target);
-
-constexpr std::string_view kEmulatedFloat8 =
-    "float8 is emulated here: values are rounded to 8 bits and multiplied in wider ones, so it gains no speed";
 
 // "8 ranks: replicate 2 x shard 4".
 std::string description_of(const Mesh& mesh);

@@ -95,7 +95,7 @@ std::vector<gpu::Stage> stages_of(const Launch& launch, const Plan& plan, const 
 }
 
 GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats,
-                        int64_t tokens, const Path& emit) {
+                        double tokens, const Path& emit) {
   const std::vector<Row> rows = rows_of(plan, target, repeats);
   std::vector<KernelSource> sources(rows.size());
   std::ranges::transform(rows, sources.begin(), &Row::source);
@@ -150,8 +150,8 @@ GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<s
       fmt::format("matrix units: {:.1f}% of matmul and attention FLOPs\nspills:       {}\n", on_units,
                   are_known ? fmt::format("{} registers, {} bytes of scratch", total.spills, total.scratch_bytes)
                             : "unknown; for NVIDIA, that needs ptxas");
-  if (!card) return report;
-  const double rate = static_cast<double>(tokens) / all.seconds;
+  if (!card || tokens == 0) return report;
+  const double rate = tokens / all.seconds;
   report.fields["roofline_estimate"] = {
       {"card", card->name}, {"seconds_per_step", all.seconds}, {"tokens_per_second", rate}};
   report.summary +=

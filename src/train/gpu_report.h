@@ -1,7 +1,8 @@
 #pragma once
 
+#include "base/files.h"
+#include "base/json.h"
 #include "engine/compiler/gpu/candidates.h"
-#include "train/settings_json.h"
 
 namespace scoria {
 
@@ -18,6 +19,6 @@ struct GpuReport {
 // Compiles the plan's kernels, and tells their resources and the roofline. A step of `tokens` runs each function of
 // `repeats` that many times. With `emit`, the source and the compiled kernels are written there.
 GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats,
-                        int64_t tokens, const Path& emit);
+                        double tokens, const Path& emit);
 
 }  // namespace scoria

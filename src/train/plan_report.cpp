@@ -9,7 +9,8 @@
 #include "engine/compiler/toolchain.h"
 #include "report/escape.h"
 #include "train/gpu_report.h"
-#include "train/language_model.h"
+#include "train/recording.h"
+#include "train/run_spec.h"
 
 namespace scoria {
 namespace {
@@ -59,14 +60,13 @@ std::string tensor_cuts_text(const PlannedRun& run) {
   return text;
 }
 
-Outcome describe_rank(const PlannedRun& run, const RunSettings& settings, const Target& target, const Room& room,
-                      const Path& emit) {
+PlanReport describe_rank(const PlannedRun& run, const StepShape& step, const Target& target, int64_t room,
+                         const Path& emit) {
   const Program& program = run.program;
   const Plan& plan = run.plan;
   if (!emit.empty()) emit_plan(run.of_rank ? *run.of_rank : program, plan, target, emit);
-  const std::map<std::string, int64_t> repeats{{"micro_step", settings.accumulation() / run.micro_batches()},
-                                               {"update", 1}};
-  int64_t launches = 0, launches_per_step = 0, bytes_moved = 0, collectives = 0, sent = 0;
+  const std::map<std::string, int64_t>& repeats = step.repeats;
+  int64_t launches = 0, launches_per_step = 0, bytes_moved = step.other_bytes, collectives = 0, sent = 0;
   std::map<std::string, int64_t> sent_by_kind;
   double flops = 0;
   for (const auto& [name, function] : plan.functions) {
@@ -86,7 +86,7 @@ Outcome describe_rank(const PlannedRun& run, const RunSettings& settings, const 
     }
   }
   const int64_t reserved = communicator_bytes(plan, target);
-  const bool is_room_known = room.bytes < INT64_MAX, fits = device_bytes(plan) + reserved <= room.bytes;
+  const bool is_room_known = room < INT64_MAX, fits = device_bytes(plan) + reserved <= room;
   // Spills are those of GPU registers.
   Json result{{"peak_memory_mb", static_cast<double>(device_bytes(plan)) * 0x1p-20},
               {"state_mb", static_cast<double>(plan.state_bytes) * 0x1p-20},
@@ -102,38 +102,37 @@ Outcome describe_rank(const PlannedRun& run, const RunSettings& settings, const 
               {"bytes_sent_by_kind", sent_by_kind},
               {"kernels", plan.kernels.size()},
               {"parameters", count_parameters(program)},
-              {"flops_per_token", flops_per_token(program)},
-              {"batch_size", settings.batch_size},
+              {"batch_size", step.rows},
               {"target", target.name},
-              {"precision", settings.precision}};
+              {"precision", name_of_precision(program.precision)}};
   const GpuReport of_gpu =
-      target.gpu ? report_on_gpu(plan, target, repeats, settings.total_batch_size, emit) : GpuReport();
+      target.gpu ? report_on_gpu(plan, target, repeats, step.units == "tokens" ? step.items : 0, emit) : GpuReport();
   result.update(of_gpu.fields);
   const std::string verdict =
       (reserved > 0 ? fmt::format(", and {} for communicators", format_bytes(reserved)) : "") +
-      (is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room.bytes)) : "");
+      (is_room_known ? fmt::format("; it {} in {}", fits ? "fits" : "does not fit", format_bytes(room)) : "");
   std::string traffic;
   for (const auto& [kind, bytes] : sent_by_kind)
     traffic += fmt::format("{}{} {}", traffic.empty() ? "" : ", ", kind, format_bytes(bytes));
   if (collectives > 0)
     traffic = fmt::format("traffic:      {} sent in a step's {} collectives: {}\n", format_bytes(sent),
                           with_commas(collectives), traffic);
-  return {fmt::format(
-              "{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
-              "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} tokens, {} "
-              "launches, {:.1f} GFLOP, {} moved\n{}",
-              of_gpu.table, target.name, settings.precision, with_commas(count_parameters(program)),
-              format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
-              plan.keeps_state_on_host ? " besides, on the host" : "", verdict, result["kernels"].get<int64_t>(),
-              with_commas(launches), settings.batch_size * run.micro_batches(), with_commas(settings.total_batch_size),
-              with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
-          to_text(result)};
+  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
+                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} {}, {} "
+                      "launches, {:.1f} GFLOP, {} moved\n{}",
+                      of_gpu.table, target.name, name_of_precision(program.precision),
+                      with_commas(count_parameters(program)), format_bytes(device_bytes(plan)),
+                      format_bytes(plan.state_bytes), plan.keeps_state_on_host ? " besides, on the host" : "", verdict,
+                      result["kernels"].get<int64_t>(), with_commas(launches), step.rows,
+                      with_commas(std::llround(step.items)), one_line(step.units), with_commas(launches_per_step),
+                      1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
+          result};
 }
 
 }  // namespace
 
-Outcome describe_plan(const PlannedRun& any_rank, const RunSettings& settings, const Target& target, const Room& room,
-                      const Path& emit) {
+PlanReport describe_plan(const PlannedRun& any_rank, const StepShape& step, const Target& target, int64_t bytes,
+                         const Path& emit) {
   const Layout& layout = any_rank.layout;
   const Mesh& mesh = layout.mesh;
   std::vector<std::string> functions, stages;
@@ -154,20 +153,18 @@ Outcome describe_plan(const PlannedRun& any_rank, const RunSettings& settings, c
     const int axis = mesh.tensor > 1 ? largest.shards.at(state.name).tensor_axis : kWhole;
     if (state.kind == StateKind::parameter && axis != kWhole) tensor_axes[state.name] = axis;
   }
-  Outcome outcome = describe_rank(largest, settings, target, room, emit);
-  Json result = parse_json(outcome.json);
-  result.update({{"world_size", mesh.size()},
-                 {"rank", largest_rank},
-                 {"float8", float8_on(layout, target)},
-                 {"tensor_axes", tensor_axes},
-                 {"peak_memory_mb_by_pipeline_rank", by_stage}});
-  outcome.json = to_text(result);
-  outcome.text +=
+  PlanReport shown = describe_rank(largest, step, target, bytes, emit);
+  shown.fields.update({{"world_size", mesh.size()},
+                       {"rank", largest_rank},
+                       {"float8", float8_on(layout, target)},
+                       {"tensor_axes", tensor_axes},
+                       {"peak_memory_mb_by_pipeline_rank", by_stage}});
+  shown.text +=
       fmt::format("layout:       {}{}\n", description_of(mesh),
                   mesh.size() > 1 ? fmt::format("; memory, work and traffic are rank {}'s", largest_rank) : "");
-  if (mesh.pipeline > 1) outcome.text += fmt::format("pipeline:     {} on its ranks\n", fmt::join(stages, ", "));
-  if (mesh.tensor > 1) outcome.text += tensor_cuts_text(largest);
-  return outcome;
+  if (mesh.pipeline > 1) shown.text += fmt::format("pipeline:     {} on its ranks\n", fmt::join(stages, ", "));
+  if (mesh.tensor > 1) shown.text += tensor_cuts_text(largest);
+  return shown;
 }
 
 }  // namespace scoria

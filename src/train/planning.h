@@ -1,20 +1,9 @@
 #pragma once
 
-#include "base/outcome.h"
 #include "train/distribution.h"
-#include "train/recipe.h"
 #include "train/stored_tensors.h"
 
 namespace scoria {
-
-// The functions of train/language_model.h that training runs.
-const std::vector<std::string>& training_functions();
-
-struct Room {
-  int64_t bytes = INT64_MAX;
-  bool may_shrink_batch = false;  // On a GPU, to the largest micro-batch that fits.
-  bool must_fit = false;
-};
 
 struct PlannedRun {
   Program program;  // Whole, as it was recorded.
@@ -23,9 +12,6 @@ struct PlannedRun {
   std::optional<Program> of_rank;  // What the plan was made from, if that is not `program`.
   Layout layout;
   int rank = 0;
-
-  // In one run of its micro_step.
-  int micro_batches() const { return layout.pipeline.micro_batches; }
 };
 
 // What the plan takes of its device's memory.
@@ -33,14 +19,17 @@ inline int64_t device_bytes(const Plan& plan) {
   return plan.arena_bytes - (plan.keeps_state_on_host ? plan.state_bytes : 0);
 }
 
+// Of the named functions that the program has, or with no names of all.
 PlannedRun plan_rank(Program program, const Layout& layout, int rank, const Target& target,
-                     const std::vector<std::string>& functions = training_functions());
+                     std::vector<std::string> functions = {});
 
-// Records a new run. Unless a flag has chosen the tokens in a step, the recipe's kBatchHyper does.
-Program record_with_batch(const BuiltRecipe& recipe, RunSettings& settings, const RunRequest& request);
+// Plans at `batch`, and at smaller ones until the plan fits in `bytes`. `smaller` gets the plan that does not fit, and
+// the batch that is expected to; it gives the one to try, or nothing. Launched ranks call this together.
+PlannedRun plan_within(int64_t bytes, int64_t batch, const Target& target,
+                       const std::function<PlannedRun(int64_t batch)>& plan_at,
+                       const std::function<std::optional<int64_t>(const Plan& plan, int64_t most)>& smaller);
 
-// `program` is the recipe as recorded with these settings. The ranks of a mesh all call this together.
-PlannedRun plan_run(const BuiltRecipe& recipe, Program program, RunSettings& settings, const Target& target,
-                    const Room& room, const Distribution& distribution = {});
+// A node's ranks need mostly the same kernels, so they take turns, and the later ones find those in the cache.
+Plan with_kernels_compiled(Plan plan, const Device& device);
 
 }  // namespace scoria

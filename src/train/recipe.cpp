@@ -12,17 +12,13 @@
 #include "engine/compiler/toolchain.h"
 #include "engine/graph/verify.h"
 #include "fleet/sandbox.h"
-#include "train/language_model.h"
 #include "train/make_rule.h"
-#include "train/settings_json.h"
 
 namespace scoria {
 namespace {
 
 constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
 
-Path stock_source(const std::string& name) { return share_directory() / "recipes" / (name + ".cpp"); }
-Path stock_module(const std::string& name) { return module_directory() / (name + ".so"); }
 std::string full_path(const Path& file) { return std::filesystem::absolute(file).lexically_normal(); }
 
 bool lies_in(const Path& folder, const Path& file) {
@@ -35,6 +31,23 @@ bool is_library_header(const Path& file) {
   folders.insert(folders.end(), {share_directory(), toolchain_directory(), "/usr/include"});
   return std::ranges::any_of(folders,
                              [&](const std::string& folder) { return !folder.empty() && lies_in(folder, file); });
+}
+
+struct RecordingRequest {
+  std::string task, file;
+  RecordingOptions options;
+  std::optional<std::string> sizes;
+};
+
+std::string answer_to(const RecordingRequest& request, const Path& module, std::span<const TaskRecorder> tasks) {
+  const TaskRecorder& task =
+      *std::ranges::find(tasks, request.task, [](const TaskRecorder& one) { return one.kind->task; });
+  ModelRecorder recorder(request.file, request.options);
+  const auto entry = reinterpret_cast<const void* (*)()>(Module(module).find(("scoria_model_" + request.task).c_str()));
+  if (entry == nullptr)
+    refuse("{}: the {} lacks its last line, {}", request.file, task.kind->noun, task.kind->last_line);
+  const std::string facts = request.sizes ? task.record(recorder, entry(), *request.sizes) : "";
+  return to_bytes(std::pair(serialize(recorder.finish()), facts));
 }
 
 // An answer begins with one of these.
@@ -55,12 +68,14 @@ std::string first_error(const std::string& diagnostics) {
 
 }  // namespace
 
-BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
-    : work_(scoria_home() / "work"), name_(file.empty() ? "gpt.cpp" : file), most_seconds_(most_seconds) {
-  const Path main = file.empty() ? stock_source("gpt") : file;
-  source_ = {full_path(main), {{full_path(main), read_text(main)}}};
-  if (file.empty()) {
-    module_ = stock_module("gpt");
+BuiltRecipe::BuiltRecipe(const ModelKind& kind, const std::string& name, double most_seconds)
+    : kind_(kind), work_(scoria_home() / "work"), name_(name), most_seconds_(most_seconds) {
+  const bool is_stock = std::ranges::count(stock_models(kind), name) > 0;
+  const Path file = is_stock ? stock_source(kind, name) : Path(name);
+  source_ = {full_path(file), {{full_path(file), read_text(file)}}};
+  if (is_stock) {
+    name_ = file.filename();
+    module_ = stock_module(kind, name);
     return;
   }
   if (file.extension() == ".toml") refuse("{}: this command takes a recipe (.cpp), not a job file", file.string());
@@ -73,10 +88,15 @@ BuiltRecipe::BuiltRecipe(const Path& file, double most_seconds)
   }
 }
 
-BuiltRecipe::BuiltRecipe(RecipeSource source)
-    : work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
-  if (source_.files.at(source_.path) == read_text(stock_source("gpt"))) {
-    module_ = stock_module("gpt");
+std::string BuiltRecipe::text_of(const ModelKind& kind, const std::string& name) {
+  return read_text(std::ranges::count(stock_models(kind), name) > 0 ? stock_source(kind, name) : Path(name));
+}
+
+BuiltRecipe::BuiltRecipe(const ModelKind& kind, RecipeSource source)
+    : kind_(kind), work_(scoria_home() / "work"), source_(std::move(source)), name_(source_.path) {
+  for (const std::string& stock : stock_models(kind)) {
+    if (source_.files.at(source_.path) != read_text(stock_source(kind, stock))) continue;
+    module_ = stock_module(kind, stock);
     return;
   }
   const auto copy_of = [&](const std::string& path) { return work_ / "files" / Path(full_path(path)).relative_path(); };
@@ -95,12 +115,6 @@ BuiltRecipe::BuiltRecipe(RecipeSource source)
   }
 }
 
-BuiltRecipe::BuiltRecipe(const Stock& stock)
-    : work_(scoria_home() / "work"),
-      source_{stock_source(stock.name)},
-      name_(stock.name),
-      module_(stock_module(stock.name)) {}
-
 void BuiltRecipe::compile(const Path& file, const Path& folder, const char* listing) {
   module_ = work_ / "recipe.so";
   // Hidden visibility binds the recipe to its own functions, whatever else has their names. Assembly could take in any
@@ -116,39 +130,31 @@ void BuiltRecipe::compile(const Path& file, const Path& folder, const char* list
   if (!result.succeeded()) refuse("{}", first_error(result.errors));
 }
 
-Program BuiltRecipe::record(RunSettings& settings) const {
-  settings.recipe = source_;
-  Json request = settings;
-  request["keeps_gradients"] = settings.keeps_gradients;
-  Program program = deserialize_program(ask({"record"}, request));
-  require_functions(program, {"micro_step", "evaluate", "next_token", "init", "init_state"});
-  return program;
-}
-
-std::string BuiltRecipe::ask(std::vector<std::string> command, const Json& request) const {
+std::pair<std::string, std::string> BuiltRecipe::ask(const RecordingOptions& options,
+                                                     const std::optional<std::string>& sizes) const {
   write_file(work_ / "answer", "", false);
-  write_file(work_ / "settings", to_text(request), false);
-  command.insert(command.begin(), program_path().parent_path() / "scoria");
-  command.insert(command.end(), {module_, work_.path()});
+  write_file(work_ / "request", to_bytes(RecordingRequest{kind_.task, name_, options, sizes}), false);
   const ProcessResult result =
-      run_process({.arguments = command, .unset = private_variables()}, std::min(kRecordSeconds, most_seconds_));
+      run_process({.arguments = {program_path().parent_path() / "scoria", "record", module_, work_.path()},
+                   .unset = private_variables()},
+                  std::min(kRecordSeconds, most_seconds_));
   // What the recipe prints must not mix with the results.
   if (std::string printed = result.output + result.errors; !printed.empty())
     print_message(printed.erase(printed.find_last_not_of('\n') + 1));
-  std::string answer = read_file(work_ / "answer");
+  const std::string answer = read_file(work_ / "answer");
   if (answer.starts_with(kRefused)) refuse("{}", answer.substr(1));
   if (!result.succeeded() || !answer.starts_with(kAnswered))
     refuse("{}: the recipe {} while it was being recorded", name_, result.ending());
-  return answer.erase(0, 1);
+  return from_bytes<std::pair<std::string, std::string>>(std::string_view(answer).substr(1), "the recorded program");
 }
 
-void answer_parent(const Path& folder, const std::function<std::string(const Json& request)>& answer) {
-  const Json request = parse_json(read_file(folder / "settings"));
+void record_for_parent(const Path& module, const Path& folder, std::span<const TaskRecorder> tasks) {
+  const auto request = from_bytes<RecordingRequest>(read_file(folder / "request"));
   const Descriptor file = open_to_append(folder / "answer");
   std::string answered;
   try {
     enter_sandbox(file.get());
-    answered = kAnswered + answer(request);
+    answered = kAnswered + answer_to(request, module, tasks);
   } catch (const std::exception& error) {
     answered = fmt::format("{}{}", kRefused, error.what());
   }
@@ -156,20 +162,6 @@ void answer_parent(const Path& folder, const std::function<std::string(const Jso
   if (!is_written) note("cannot write the recorded program into {}", folder.string());
   (void)std::fflush(nullptr);
   ::_exit(is_written ? 0 : 1);
-}
-
-void record_in_this_process(const Path& module, const Path& folder) {
-  answer_parent(folder, [&](const Json& request) {
-    const RunSettings settings = request;
-    Recorder recorder({settings.dtype(), settings.seq_len, settings.small_run, settings.hypers});
-    const auto entry = reinterpret_cast<const Recipe* (*)()>(Module(module).find("scoria_recipe"));
-    if (entry == nullptr)
-      refuse("{}: the recipe lacks its last line, SCORIA_RECIPE(forward, update);", settings.recipe.path);
-    recorder.check_settings();
-    return serialize(record_language_model(recorder, *entry(),
-                                           {static_cast<int>(settings.vocab), settings.batch_size,
-                                            settings.accumulation(), request.at("keeps_gradients")}));
-  });
 }
 
 }  // namespace scoria

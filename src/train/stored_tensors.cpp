@@ -10,7 +10,6 @@
 #include "base/json.h"
 #include "data/text_reader.h"
 #include "engine/compiler/strides.h"
-#include "train/agreement.h"
 
 namespace scoria {
 namespace {
@@ -69,29 +68,6 @@ void write_shards(const Path& path, std::vector<TensorSource> tensors, const Sha
     parts[tensor.name] = {{"whole", shard.whole}, {"start", shard.start}};
   }
   write_safetensors(path, std::move(tensors), {{"format", "pt"}, {kPartsKey, to_text(parts)}});
-}
-
-std::optional<TensorSource> gathered(const TensorInfo& whole, const std::optional<TensorSource>& own,
-                                     const Shard& shard) {
-  struct Box {
-    std::array<int64_t, Shape::kMaxRank> start{}, shape{};
-  } box;
-  const bool gives = own && shard.is_primary;
-  std::ranges::copy(shard.start, box.start.begin());
-  if (gives) std::ranges::copy(own->shape, box.shape.begin());
-  const std::vector<Box> boxes = World::current().all_gather(box);
-  const std::vector<std::string> parts = World::current().all_gather<std::string>(gives ? bytes_of(*own) : "");
-  if (!is_first_rank() || std::ranges::all_of(parts, &std::string::empty)) return std::nullopt;
-  std::string bytes(whole.bytes(), '\0');
-  const int64_t size = size_of(whole.dtype), rank = std::ssize(whole.shape);
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i].empty()) continue;
-    const auto dims = [&](const auto& numbers) { return Dims(numbers.begin(), numbers.begin() + rank); };
-    for_each_shared_run(
-        Dims(rank), whole.shape, dims(boxes[i].start), dims(boxes[i].shape),
-        [&](int64_t to, int64_t from, int64_t count) { parts[i].copy(&bytes[to * size], count * size, from * size); });
-  }
-  return source_of(whole, std::move(bytes));
 }
 
 StoredTensors::StoredTensors(const Path& path) : path_(path) {

@@ -13,10 +13,6 @@ using Shards = std::map<std::string, Shard>;
 // One rank's file of a sharded set. Its metadata says where in the whole each tensor lies.
 void write_shards(const Path& path, std::vector<TensorSource> tensors, const Shards& shards);
 
-// All ranks call this together, each with its part if it has one. The first gets the whole, unless none has any.
-std::optional<TensorSource> gathered(const TensorInfo& whole, const std::optional<TensorSource>& own,
-                                     const Shard& shard);
-
 // The tensors of a safetensors file, or of a folder of them. Each may lie in parts, cut in any way.
 class StoredTensors {
  public:

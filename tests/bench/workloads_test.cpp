@@ -3,8 +3,8 @@
 
 #include "base/environment.h"
 #include "base/text.h"
+#include "interop/milabench/suite.h"
 #include "support/machines.h"
-#include "tools/bench/suite.h"
 
 namespace scoria {
 namespace {
@@ -36,8 +36,8 @@ double mean_of(const std::vector<double>& values, size_t first, size_t count) {
   return std::accumulate(part.begin(), part.end(), 0.0) / static_cast<double>(count);
 }
 
-std::vector<bench::Bench> stock_benches() {
-  return bench::choose_benches(share_directory() / "suites/bench/standard.yaml", {}, /*is_tiny=*/false).benches;
+std::vector<milabench::Bench> stock_benches() {
+  return milabench::choose_benches(share_directory() / "suites/bench/standard.yaml", {}, /*is_tiny=*/false).benches;
 }
 
 std::string plain_name(const testing::TestParamInfo<std::string>& test) { return test.param; }
@@ -114,9 +114,9 @@ TEST(Workloads, AnOverflowHalvesTheLossScaleAndSkipsTheUpdate) {
   put(folder / "steep.cpp", R"(#include <scoria/workload.h>
     using namespace scoria;
     void workload(Scope root) {
-      bench::count_items(1, "steps");
-      bench::train([&] { return 3 * matmul(full({1, 1}, 1.0), param(root / "w", {1, 1}, ones)).sum(); },
-                   [](Params params) { bench::sgd(params, 1.0 / 12); });
+      milabench::count_items(1, "steps");
+      milabench::train([&] { return 3 * matmul(full({1, 1}, 1.0), param(root / "w", {1, 1}, ones)).sum(); },
+                   [](Params params) { milabench::sgd(params, 1.0 / 12); });
     }
     SCORIA_WORKLOAD(workload);)");
   const std::vector<Json> events = events_of({folder / "steep.cpp", "--precision", "fp16", "--observations", "2"});
@@ -154,9 +154,9 @@ TEST(Workloads, HaveTheParametersOfTheirReferences) {
 // takes every bench.
 TEST(Workloads, HaveNoSpillsAtFullSize) {
   if (!is_thorough()) GTEST_SKIP() << "for the release build of a full run";
-  const std::vector<bench::Bench> benches = stock_benches();
+  const std::vector<milabench::Bench> benches = stock_benches();
   for (const char* name : {"bert-fp16", "resnet50", "dinov2-giant-single", "dimenet"}) {
-    const auto bench = std::ranges::find(benches, name, &bench::Bench::name);
+    const auto bench = std::ranges::find(benches, name, &milabench::Bench::name);
     ASSERT_NE(bench, benches.end()) << name;
     Arguments arguments{bench->workload, "--size", "full", "--plan", "gfx942", "--memory", "256", "--json"};
     arguments.insert(arguments.end(), bench->arguments.begin(), bench->arguments.end());
@@ -169,11 +169,11 @@ TEST(Workloads, HaveNoSpillsAtFullSize) {
 TEST(StockSuite, HasEveryRowOfMilabenchsTableWithItsWeight) {
   const auto table = test_data("milabench/mi325_table1.csv");
   if (!table) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
-  const std::vector<bench::Bench> benches = stock_benches();
+  const std::vector<milabench::Bench> benches = stock_benches();
   const Json rows = Json::parse(run_scoria({"bench", "report", *table, "--json"}).output)["benches"];
   std::vector<std::string> missing;
   for (const auto& [name, row] : rows.items()) {
-    const auto bench = std::ranges::find(benches, name, &bench::Bench::name);
+    const auto bench = std::ranges::find(benches, name, &milabench::Bench::name);
     if (bench == benches.end()) {
       missing.push_back(name);
       EXPECT_THAT(run_scoria({"bench", "run", "--select", name}).errors, HasSubstr("which Scoria lacks"));

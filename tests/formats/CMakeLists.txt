@@ -1,4 +1,4 @@
-scoria_tests(formats scoria_jobs scoria_train)
+scoria_tests(formats scoria_jobs scoria_text)
 
 # For the linter. The tests have the program compile them.
 file(GLOB frozen CONFIGURE_DEPENDS */*.cpp)

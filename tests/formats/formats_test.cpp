@@ -7,8 +7,8 @@
 #include "fleet/messages.h"
 #include "support/machines.h"
 #include "support/stored.h"
+#include "tasks/text/run_folder.h"
 #include "tools/jobs/history.h"
-#include "train/checkpoint.h"
 #include "train/safetensors.h"
 
 namespace scoria {
@@ -89,7 +89,7 @@ TEST_F(Formats, ARunResumes) {
 TEST_F(Formats, ACheckpointMayCallItsFormatAVersion) {
   const std::string record = SafetensorsFile(checkpoint("run")).metadata().at("scoria.run");
   write_safetensors(checkpoint("run"), {}, {{"scoria.version", "1"}, {"scoria.run", record}});
-  EXPECT_EQ(Checkpoint(checkpoint("run")).record().progress.step(), 2);
+  EXPECT_EQ(text::RunCheckpoint(checkpoint("run")).record.progress.step(), 2);
 }
 
 TEST_F(Formats, AJobResumesUnderAnotherLayout) {
@@ -143,8 +143,8 @@ TEST_F(Formats, ANewerOneIsRefusedByName) {
   };
   const std::vector<std::tuple<StoredFormat, std::string, std::string>> cases{
       {kRunFormat, "run/events.jsonl", "train --resume --out run --data corpus"},
-      {kJobCheckpointFormat, "job/checkpoint/step-2/checkpoint.json", "train job.toml --out job"},
-      {kRecCheckpointFormat, "rec/0/checkpoint.json", "rec infer" + kRecModel},
+      {kCheckpointFormat, "job/checkpoint/step-2/checkpoint.json", "train job.toml --out job"},
+      {kCheckpointFormat, "rec/0/checkpoint.json", "rec infer" + kRecModel},
       {kColumnsFormat, "table/columns.json", "rec convert table.csv --like table --out again"},
       {kWorkspaceFormat, "workspace/.research/history.json", "research status workspace"},
       {kJobsRunFormat, "jobs/results.json", "jobs shard jobs.toml --num-shards 2 --times jobs"},

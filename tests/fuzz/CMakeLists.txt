@@ -1,7 +1,8 @@
 # The folders that hold parsers are compiled again, instrumented. They then take the place of their libraries.
 add_library(fuzzed_code OBJECT EXCLUDE_FROM_ALL)
 set(libraries scoria_base)
-foreach(folder base fleet data report train pretrain tools/doctor tools/jobs tools/research tools/validate rec tools/bench)
+foreach(folder base fleet data report train tasks/text tasks/rows interop/huggingface interop/torchtitan
+               interop/paddlerec interop/milabench tools/doctor tools/jobs tools/research tools/validate tools/bench)
   cmake_path(GET folder FILENAME name)
   scoria_add_folder(fuzzed_code "${PROJECT_SOURCE_DIR}/src/${folder}")
   list(APPEND libraries scoria_${name})

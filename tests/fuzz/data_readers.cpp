@@ -8,9 +8,9 @@
 #include "data/text_reader.h"
 #include "data/unicode.h"
 #include "fuzz/readers.h"
-#include "rec/commands.h"
+#include "interop/paddlerec/commands.h"
 #include "report/escape.h"
-#include "train/checkpoint.h"
+#include "tasks/text/run_folder.h"
 
 namespace scoria::fuzz {
 namespace {
@@ -153,7 +153,9 @@ std::vector<Reader> data_readers() {
        "table.csv",
        {"shop,price,y\na,1.5,1\nb,\"1,200.5\",0\na,NA,0\nb,3,1\n\"c\"\"\",4,1\na,5,0\n",
         "Title\nY;x;id\n1;1,5;007\n0;2,5;008\n1;;007\n0;1;009\n1;2;008\n"},
-       [](const Path& file) { rec::convert({.files = {file}, .out = file.parent_path() / "out", .label = "y"}); }},
+       [](const Path& file) {
+         paddlerec::convert({.files = {file}, .out = file.parent_path() / "out", .label = "y"});
+       }},
       {"safetensors",
        "model.safetensors",
        {safetensors_of(
@@ -167,9 +169,9 @@ std::vector<Reader> data_readers() {
             .metadata()
             .at("scoria.run")},
        [](const Path& file) {
-         write_safetensors(checkpoint_file(file.parent_path()), {},
+         write_safetensors(text::checkpoint_file(file.parent_path()), {},
                            {{"scoria.format", "1"}, {"scoria.run", read_file(file)}});
-         Tokenizer::from_stored(Checkpoint(file.parent_path()).record().tokenizer);
+         Tokenizer::from_stored(text::RunCheckpoint(file.parent_path()).record.tokenizer);
        }}};
 }
 

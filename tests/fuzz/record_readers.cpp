@@ -1,8 +1,8 @@
 // What Scoria and its peers have stored, each with the report that is made from it.
 #include "fuzz/readers.h"
-#include "pretrain/checkpoints.h"
-#include "rec/checkpoints.h"
-#include "rec/commands.h"
+#include "interop/paddlerec/commands.h"
+#include "interop/torchtitan/checkpoint_record.h"
+#include "tasks/rows/checkpoints.h"
 #include "tools/bench/commands.h"
 #include "tools/bench/run_order.h"
 #include "tools/bench/summary.h"
@@ -23,7 +23,7 @@ void report_bench(const Path& file) {
 void convert_like(const Path& file) {
   const Path table = file.parent_path() / "new.csv";
   write_file(table, "shop,price,bought\ns1,3,1\nother,,0\n", false);
-  rec::convert({.files = {table}, .out = file.parent_path() / "out", .like = file.parent_path()});
+  paddlerec::convert({.files = {table}, .out = file.parent_path() / "out", .like = file.parent_path()});
 }
 
 void read_campaign(const Path& file) {
@@ -71,11 +71,11 @@ std::vector<Reader> record_readers() {
           {"job-checkpoint",
            "checkpoint.json",
            {fixture_file("job/checkpoint/step-2/checkpoint.json")},
-           [](const Path& file) { pretrain::progress_in(file.parent_path()); }},
+           [](const Path& file) { torchtitan::progress_in(file.parent_path()); }},
           {"rec-checkpoint",
            "checkpoint.json",
            {fixture_file("rec/0/checkpoint.json")},
-           [](const Path& file) { rec::read_saved_run(file.parent_path()); }},
+           [](const Path& file) { rows::read_saved_run(file.parent_path()); }},
           {"columns", "columns.json", {fixture_file("table/columns.json")}, convert_like},
           {"campaign", "history.json", {fixture_file("expected/history.json")}, read_campaign},
           {"events", "events.jsonl", {fixture_file("run/events.jsonl")}, [](const Path& file) {

@@ -5,9 +5,9 @@
 #include "fleet/amd.h"
 #include "fleet/visibility.h"
 #include "fuzz/readers.h"
-#include "pretrain/job.h"
-#include "rec/config.h"
-#include "tools/bench/suite.h"
+#include "interop/milabench/suite.h"
+#include "interop/paddlerec/config.h"
+#include "interop/torchtitan/job.h"
 #include "tools/doctor/checks.h"
 #include "tools/jobs/job.h"
 #include "tools/research/source.h"
@@ -18,7 +18,7 @@ namespace {
 
 void read_overrides(const Path& file) {
   std::vector<std::string> words = split(read_file(file), ' ');
-  const pretrain::Job job({Path(SCORIA_SOURCE_DIR) / "suites/debug.job.toml", pretrain::take_overrides(words)}, 4);
+  const torchtitan::Job job({Path(SCORIA_SOURCE_DIR) / "suites/debug.job.toml", torchtitan::take_overrides(words)}, 4);
   for (const std::string& word : words) parse_duration(word);
 }
 
@@ -86,7 +86,7 @@ std::vector<Reader> settings_readers() {
         "[model]\nname = 'qwen3'\nflavor = '0.6B'\nconverters = ['float8']\n[parallelism]\ntensor_parallel_degree = 2\n"
         "pipeline_parallel_degree = 2\npipeline_parallel_schedule = 'Interleaved1F1B'\n[activation_checkpoint]\nmode = "
         "'selective'\n"},
-       [](const Path& file) { pretrain::Job({file, {}}, std::nullopt).config.description(); }},
+       [](const Path& file) { torchtitan::Job({file, {}}, std::nullopt).config.description(); }},
       {"overrides",
        "words",
        {"--parallelism.pipeline_parallel_degree 2 --parallelism.context_parallel_degree=2 --checkpoint.enable "
@@ -98,7 +98,7 @@ std::vector<Reader> settings_readers() {
 "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 300, "rms_norm_eps": 1e-5, "rope_theta": 1e4,
 "tie_word_embeddings": true, "rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1,
 "high_freq_factor": 4, "original_max_position_embeddings": 8192}})"},
-       [](const Path& file) { pretrain::architecture_in(file).hypers(); }},
+       [](const Path& file) { huggingface::architecture_in(file).hypers(); }},
       {"schedule",
        "schedule.csv",
        {project_file("suites/schedule.csv")},
@@ -108,7 +108,7 @@ std::vector<Reader> settings_readers() {
        {fixture_file("table/config.yaml"),
         "a: &a {epochs: 3}\nrunner:\n  <<: *a\n  model: dnn\n  use_gpu: yes\nhyper_parameters: {fc_sizes: [1, 2]}\n"},
        [](const Path& file) {
-         rec::Config(file, {}).check_keys({{"fc_sizes", "text"}, {"sparse_feature_dim", "int"}}, true);
+         paddlerec::Config(file, {}).check_keys({{"fc_sizes", "text"}, {"sparse_feature_dim", "int"}}, true);
        }},
       {"jobs-file", "jobs.toml", {project_file("examples/jobs.toml")}, [](const Path& file) { jobs::read_jobs(file); }},
       {"ctest",

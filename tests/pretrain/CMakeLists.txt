@@ -1,1 +1,1 @@
-scoria_tests(pretrain scoria_pretrain)
+scoria_tests(pretrain scoria_torchtitan)

@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "base/environment.h"
+#include "interop/torchtitan/step_folders.h"
 #include "pretrain/fixture.h"
-#include "pretrain/step_folders.h"
 
 namespace scoria {
 namespace {
@@ -191,7 +191,7 @@ TEST_F(JobCheckpoints, AbandonedStepsThatAreStillInPlaceAreNotTheLatest) {
   run_job("run", 1, every_2 + "6");
   // A copy may give the lower steps the later times.
   fs::last_write_time(step("run", 2) / "checkpoint.json", fs::file_time_type::clock::now());
-  EXPECT_EQ(pretrain::latest_of(pretrain::checkpoints_in(step("run", 2).parent_path())), step("run", 6));
+  EXPECT_EQ(torchtitan::latest_of(torchtitan::checkpoints_in(step("run", 2).parent_path())), step("run", 6));
   run_job("run", 1, every_2 + "4 --checkpoint.load_step 2 --optimizer.lr 0.001");
   fs::rename(step("run", 6).concat(".earlier-1"), step("run", 6));
   EXPECT_EQ(run_job("run", 1, every_2 + "8")["first_step"], 5);

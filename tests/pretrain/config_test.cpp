@@ -1,15 +1,19 @@
 #include "base/text.h"
-#include "pretrain/job.h"
+#include "interop/torchtitan/job.h"
 #include "support/support.h"
 #include "support/text.h"
 
-namespace scoria::pretrain {
+namespace scoria::torchtitan {
 namespace {
 
 using testing::AllOf;
 using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
+
+Pipeline stages_of(const Job& job) {
+  return pipeline_of(job.config, job.model.layers, job.spec.distribution.micro_batches);
+}
 
 class JobFiles : public testing::Test {
  protected:
@@ -65,7 +69,7 @@ TEST_F(JobFiles, JulysSpellingsSetOctobersKeys) {
 TEST_F(JobFiles, TheKeysOfLaterReleasesAreTaken) {
   const JobConfig read = config("--lr_scheduler.total_steps 100 --training.steps 10 --lr_scheduler.warmup_steps 20",
                                 "[debug]\nseed = 7\n[training.dataloader]\npin_memory = true\n");
-  const RunSettings settings = Job(read, 1).settings("fp32", {}, 0);
+  const text::RunSettings settings = Job(read, 1).settings("fp32", {}, 0);
   EXPECT_EQ(settings.seed, 7);
   EXPECT_EQ(settings.hypers.at("decay_steps"), "80");
   EXPECT_EQ(parse_json(read.as_json())["training"]["dataloader"]["pin_memory"], true);
@@ -127,10 +131,10 @@ TEST_F(JobFiles, TheMeshAndTheStagesAreTorchtitans) {
   EXPECT_EQ(made.mesh().shard, 2);
   EXPECT_EQ(made.mesh().batch_group(17), (RankGroup{13, 2, 6}));
   EXPECT_EQ(made.mesh().pipeline_group(17), (RankGroup{5, 12, 2}));
-  EXPECT_THAT(made.layout.pipeline.first_blocks, ElementsAre(0, 1, 3, 5));
-  EXPECT_EQ(made.layout.pipeline.rank_of_stage(2), 0);
-  EXPECT_EQ(job("--pp.degree 2 --pp.schedule ZBVZeroBubble", 2).layout.pipeline.rank_of_stage(2), 1);
-  EXPECT_THAT(job("--pp.degree 2 --pp.split_points layers.4", 2).layout.pipeline.first_blocks, ElementsAre(0, 4));
+  EXPECT_THAT(stages_of(made).first_blocks, ElementsAre(0, 1, 3, 5));
+  EXPECT_EQ(stages_of(made).rank_of_stage(2), 0);
+  EXPECT_EQ(stages_of(job("--pp.degree 2 --pp.schedule ZBVZeroBubble", 2)).rank_of_stage(2), 1);
+  EXPECT_THAT(stages_of(job("--pp.degree 2 --pp.split_points layers.4", 2)).first_blocks, ElementsAre(0, 4));
   EXPECT_EQ(made.model.flops_per_token(2048), 71'585'280);
 }
 
@@ -172,8 +176,8 @@ TEST_F(JobFiles, EveryPublishedFileIsReadOrRefusedForItsExperts) {
   const Job table = job("--pp.degree 2 --pp.schedule PipelineScheduleMulti --pp.schedule_csv " +
                             (*folder / "custom_schedule.csv").string(),
                         2);
-  EXPECT_EQ(table.layout.pipeline.stages(), 4);
+  EXPECT_EQ(stages_of(table).stages(), 4);
 }
 
 }  // namespace
-}  // namespace scoria::pretrain
+}  // namespace scoria::torchtitan

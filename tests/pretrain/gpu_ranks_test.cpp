@@ -1,8 +1,8 @@
 // Jobs of several GPUs: their plans, and small ones on the emulator.
 #include "engine/compiler/parallel/collectives.h"
 #include "engine/device/agreement.h"
+#include "interop/torchtitan/job.h"
 #include "pretrain/fixture.h"
-#include "pretrain/job.h"
 
 namespace scoria {
 namespace {
@@ -21,14 +21,14 @@ class GpuJobs : public JobRuns {
 TEST_F(GpuJobs, NoScheduleDeadlocksWithEachRanksCollectivesOnOneStream) {
   const Target target = gpu::target_named("gfx942");
   for (const char* schedule : {"1F1B", "GPipe", "Interleaved1F1B", "InterleavedZeroBubble", "ZBVZeroBubble"}) {
-    const pretrain::Job layout({debug_job(),
-                                {{"parallelism.pipeline_parallel_degree", "3"},
-                                 {"parallelism.pipeline_parallel_schedule", schedule},
-                                 {"parallelism.tensor_parallel_degree", "2"},
-                                 {"parallelism.data_parallel_shard_degree", "2"},
-                                 {"training.local_batch_size", "3"},
-                                 {"training.seq_len", "16"}}},
-                               12);
+    const torchtitan::Job layout({debug_job(),
+                                  {{"parallelism.pipeline_parallel_degree", "3"},
+                                   {"parallelism.pipeline_parallel_schedule", schedule},
+                                   {"parallelism.tensor_parallel_degree", "2"},
+                                   {"parallelism.data_parallel_shard_degree", "2"},
+                                   {"training.local_batch_size", "3"},
+                                   {"training.seq_len", "16"}}},
+                                 12);
     const Program program = layout.record(layout.settings("auto", target, 0));
     std::map<std::string, std::vector<std::vector<RankGroup>>> orders;
     for (int rank = 0; rank < 12; ++rank) {
@@ -73,9 +73,10 @@ TEST_F(GpuJobs, Float8SaysWhetherItWasEmulated) {
   EXPECT_THAT(result.output, HasSubstr("float8 was emulated"));
   EXPECT_EQ(run_job("json", 1, "--training.steps 1 --model.converters float8")["float8"], "emulated");
   EXPECT_EQ(run_job("wide", 1, "--training.steps 1")["float8"], "off");
-  const pretrain::Job narrow({debug_job(), {{"model.converters", "float8"}}}, 1);
-  EXPECT_EQ(float8_on(narrow.layout, gpu::target_named("sm_80")), "emulated");
-  EXPECT_EQ(float8_on(narrow.layout, gpu::target_named("gfx942")), "native");
+  const torchtitan::Job narrow({debug_job(), {{"model.converters", "float8"}}}, 1);
+  const Layout layout = narrow.spec.distribution.layout_for(narrow.record(narrow.settings("fp32", {}, 0)));
+  EXPECT_EQ(float8_on(layout, gpu::target_named("sm_80")), "emulated");
+  EXPECT_EQ(float8_on(layout, gpu::target_named("gfx942")), "native");
 }
 
 }  // namespace

@@ -5,9 +5,9 @@
 #include <csignal>
 
 #include "data/written_number.h"
-#include "rec/columns.h"
-#include "rec/commands.h"
-#include "rec/distinct_values.h"
+#include "interop/paddlerec/columns.h"
+#include "interop/paddlerec/commands.h"
+#include "interop/paddlerec/distinct_values.h"
 #include "rec/fixture.h"
 
 namespace scoria {
@@ -33,14 +33,14 @@ class Convert : public RecRuns {
     return replace_all(replace_all(text, "~", delimiter), "^", mark);
   }
 
-  Json convert_file(const Path& file, rec::ConvertOptions options = {}) {
+  Json convert_file(const Path& file, paddlerec::ConvertOptions options = {}) {
     options.files = {file};
     options.out = out_ = folder_ / fmt::format("out-{}", ++conversions_);
     if (options.like.empty() && options.label.empty()) options.label = "bought";
-    return Json::parse(rec::convert(options).json);
+    return Json::parse(paddlerec::convert(options).json);
   }
 
-  Json convert(const std::string& text, const rec::ConvertOptions& options = {}) {
+  Json convert(const std::string& text, const paddlerec::ConvertOptions& options = {}) {
     put(folder_ / "visits.csv", text);
     return convert_file(folder_ / "visits.csv", options);
   }
@@ -49,7 +49,7 @@ class Convert : public RecRuns {
     return read_file(out_ / "train/part-0.txt") + read_file(out_ / "test/part-0.txt");
   }
 
-  std::string error_for(const std::string& text, const rec::ConvertOptions& options = {}) {
+  std::string error_for(const std::string& text, const paddlerec::ConvertOptions& options = {}) {
     const std::string message = error_of([&] { convert(text, options); });
     EXPECT_FALSE(std::filesystem::exists(out_));
     return message;
@@ -243,7 +243,7 @@ TEST_F(Convert, IdsAndCodesAreText) {
 
 TEST_F(Convert, ColumnsNameATableWithNoHeader) {
   const std::string table = visits(), rows = table.substr(table.find('\n') + 1);
-  const rec::ConvertOptions named{.columns = "user_id,Town,price,visits,bought"};
+  const paddlerec::ConvertOptions named{.columns = "user_id,Town,price,visits,bought"};
   convert(written(table));
   const std::string expected = rows_written();
   for (const std::string& text : {written(rows), written(rows, "\t"), written(rows, ";", ","), written(table),
@@ -296,7 +296,7 @@ TEST_F(Convert, ItCanBeRunAgainAfterAnInterruptionAndOverwritesOnlyItsFiles) {
 }
 
 TEST(DistinctValues, AreBoundedClosely) {
-  rec::DistinctValues few, unique, with_common_one;
+  paddlerec::DistinctValues few, unique, with_common_one;
   for (int i = 0; i < 100000; ++i) {
     few.add(std::to_string(i % 3000));
     unique.add(std::to_string(i));
@@ -315,14 +315,14 @@ TEST_F(Convert, ItsMemoryDoesNotGrowWithTheRows) {
     std::string text = "bytes,request,bought\n";
     for (int row = 0; row < rows; ++row) text += fmt::format("{},r{},{}\n", 7 * row, row, row % 2);
     put(folder_ / "visits.csv", text);
-    const rec::CellReader::Options reading;
-    const rec::CellReader reader(open_table(folder_ / "visits.csv", "bought"), reading);
+    const paddlerec::CellReader::Options reading;
+    const paddlerec::CellReader reader(open_table(folder_ / "visits.csv", "bought"), reading);
     const auto in_use = [] { return int64_t{::mallinfo().uordblks} + ::mallinfo().hblkhd; };
     const int64_t before = in_use();
     int64_t most = before;
-    rec::guess_columns({"bytes", "request"}, {}, [&](const rec::RowVisit& visit) {
+    paddlerec::guess_columns({"bytes", "request"}, {}, [&](const paddlerec::RowVisit& visit) {
       reader.table().for_each_row([&](std::span<const std::string_view> cells, int64_t line) {
-        visit(std::array<rec::Cell, 2>{{{reader, 0, cells[0], line}, {reader, 1, cells[1], line}}});
+        visit(std::array<paddlerec::Cell, 2>{{{reader, 0, cells[0], line}, {reader, 1, cells[1], line}}});
         if (line % 1000 == 0) most = std::max(most, in_use());
       });
     });

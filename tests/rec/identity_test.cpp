@@ -1,5 +1,5 @@
 // Weights are used only as they were meant, and a config acts as it does in PaddleRec.
-#include "rec/config.h"
+#include "interop/paddlerec/config.h"
 #include "rec/fixture.h"
 
 namespace scoria {
@@ -96,7 +96,7 @@ TEST_F(RecIdentity, KeysMeanWhatTheyDoInPaddleRec) {
             planned("runner.train_batch_size=16 --ngpu 2")["flops"]);
 
   const auto is_lazy = [](const std::vector<std::string>& overrides) {
-    return rec::Config("", overrides).flag("hyper_parameters.optimizer.lazy_mode");
+    return paddlerec::Config("", overrides).flag("hyper_parameters.optimizer.lazy_mode");
   };
   EXPECT_FALSE(is_lazy({"runner.sync_mode=async"}));
   EXPECT_TRUE(is_lazy({"runner.reader_type=DataLoader"}));

@@ -4,28 +4,28 @@
 
 #include "engine/compiler/gpu/architecture.h"
 #include "engine/graph/build.h"
+#include "engine/nn/sparse_adam.h"
 #include "engine/runtime/reference.h"
-#include "rec/adam.h"
 #include "rec/fixture.h"
-#include "rec/metrics.h"
-#include "rec/retrieval.h"
 #include "support/programs.h"
+#include "tasks/rows/metrics.h"
+#include "tasks/rows/retrieval.h"
 
-namespace scoria::rec {
+namespace scoria::rows {
 namespace {
 
 constexpr int64_t kWidth = 9, kIds = 12;
 
 // The loss pulls each row that is read towards a target.
-Program table_program(const AdamOptions& options, int64_t rows) {
+Program table_program(const SparseAdamOptions& options, int64_t rows) {
   Recorder recorder({});
   recorder.record("step", [&] {
-    Adam adam(options);
+    SparseAdam adam(options);
     const Tensor table = param(Scope() / "table", {rows, kWidth}, zeros);
     const Tensor read = adam.look_up(table, input("ids", {kIds}, DType::i32));
     adam.step((square(read - input("targets", {kIds, kWidth})) * input("scale", {})).sum() / 2);
   });
-  if (!options.is_lazy) recorder.record("settle", [] { Adam::settle(Param(0, {})); });
+  if (!options.is_lazy) recorder.record("settle", [] { SparseAdam::settle(Param(0, {})); });
   return recorder.program();
 }
 
@@ -189,4 +189,4 @@ TEST(Metrics, ALossCurveKeepsItsMeansAsItCoarsens) {
 }
 
 }  // namespace
-}  // namespace scoria::rec
+}  // namespace scoria::rows

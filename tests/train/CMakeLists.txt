@@ -1,1 +1,1 @@
-scoria_tests(train scoria_train)
+scoria_tests(train scoria_text)

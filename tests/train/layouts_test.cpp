@@ -3,7 +3,7 @@
 #include "engine/runtime/reference.h"
 #include "support/emulation.h"
 #include "support/runs.h"
-#include "train/planning.h"
+#include "tasks/text/language_model.h"
 
 namespace scoria {
 namespace {
@@ -142,9 +142,9 @@ TEST_F(Layouts, ARunResumesUnderAnotherLayoutAndKeepsItsFloat8) {
 }
 
 TEST_F(Layouts, ARankOfTheStockGptHoldsHalfOfItsBlocks) {
-  RunSettings settings{
+  text::RunSettings settings{
       .hypers = {{"depth", "4"}}, .vocab = 8192, .seq_len = 64, .batch_size = 1, .total_batch_size = 64};
-  const Program program = BuiltRecipe(Path()).record(settings);
+  const Program program = text::record(BuiltRecipe(kTextModel, "gpt"), settings);
   const auto in_blocks = [](const Program& of) {
     double count = 0;
     for (const StateInfo& state : of.state) {

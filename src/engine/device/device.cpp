@@ -40,7 +40,7 @@ std::optional<gpu::GpuInfo> best_gpu(bool takes_any) {
 
 double Device::peak_flops(DType precision) {
   const std::optional<gpu::Architecture> gpu = target().gpu;
-  if (!gpu || !gpu->card) return measured_flops(precision);
+  if (!gpu || !gpu->card) return measured_flops(precision == DType::f16 && !gpu ? DType::f32 : precision);
   return precision == DType::f32 ? gpu->card->f32_flops : gpu->card->bf16_flops;
 }
 

@@ -20,6 +20,8 @@ struct RecordingOptions {
   int64_t context_length = 0;
   bool small_run = false;
   std::map<std::string, std::string> settings;  // Hyperparameters chosen with --set.
+  bool keeps_gradients = false;                 // The update then copies each, as the optimizer sees it.
+  bool stores_wide_in_f16 = false;              // Whether compute_type() is then f32.
 };
 
 // Collects what the public API records on this thread while it lives. Create it before loading a recipe, whose

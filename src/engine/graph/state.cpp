@@ -89,7 +89,10 @@ void report(const char* name, Tensor value, Site site) {
 
 bool training() { return recorder().training(); }
 int64_t context_length() { return recorder().options().context_length; }
-DType compute_type() { return recorder().options().precision; }
+DType compute_type() {
+  const RecordingOptions& options = recorder().options();
+  return options.precision == DType::f16 && options.stores_wide_in_f16 ? DType::f32 : options.precision;
+}
 bool small_run() { return recorder().options().small_run; }
 
 const char* Param::name() const {

@@ -8,15 +8,12 @@
 #include <utility>
 #include <vector>
 
+#include "engine/graph/build.h"
+
 namespace scoria {
 namespace {
 
 constexpr int kHeight = 1, kWidth = 2;
-
-template <class... Args>
-void reject(fmt::format_string<Args...> text, Args&&... args) {
-  require(false, fmt::format(text, std::forward<Args>(args)...).c_str());
-}
 
 std::string shape_text(Tensor x) {
   const Shape shape = x.shape();

@@ -1,3 +1,2 @@
-scoria_library(bench scoria_report scoria_fleet)
+scoria_library(bench scoria_milabench)
 scoria_share(suites/bench/*.yaml)
-add_subdirectory(workload)

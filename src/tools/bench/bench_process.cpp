@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "data/written_number.h"
 #include "fleet/messages.h"
-#include "tools/bench/process_record.h"
+#include "interop/milabench/process_record.h"
 
 namespace scoria::bench {
 namespace {

@@ -4,11 +4,13 @@
 
 #include "base/line_follower.h"
 #include "fleet/process.h"
+#include "interop/milabench/event_file.h"
+#include "interop/milabench/suite.h"
 #include "report/secrets.h"
-#include "tools/bench/event_file.h"
-#include "tools/bench/suite.h"
 
 namespace scoria::bench {
+
+using namespace milabench;
 
 // One process of a bench. What it prints goes to a log, and from there into events.
 class BenchProcess {

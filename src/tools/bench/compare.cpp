@@ -7,12 +7,15 @@
 #include "base/console.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "interop/milabench/results.h"
 #include "report/escape.h"
 #include "report/table.h"
 #include "tools/bench/commands.h"
-#include "tools/bench/results.h"
 
 namespace scoria::bench {
+
+using namespace milabench;
+
 namespace {
 
 struct Ratio {

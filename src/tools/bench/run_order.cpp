@@ -8,8 +8,6 @@
 
 namespace scoria::bench {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bench, name, group, tags, weight, jobs, machines, observations, warmup, most_seconds,
-                                   workload, command, folder, pattern, arguments, environment)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunOrder, benches, lacks_weighted, size, device, gpus, repeats)
 
 namespace {

@@ -1,8 +1,10 @@
 #pragma once
 
-#include "tools/bench/suite.h"
+#include "interop/milabench/suite.h"
 
 namespace scoria::bench {
+
+using namespace milabench;
 
 // What a run is to do. Its folder keeps this, so that a resumed run does the same whatever became of the suite file.
 // But people share that folder, so the values of `env` and other secrets stay in the suite file alone.

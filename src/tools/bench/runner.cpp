@@ -8,10 +8,10 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "fleet/leases.h"
+#include "interop/milabench/results.h"
 #include "report/escape.h"
 #include "tools/bench/bench_process.h"
 #include "tools/bench/devices.h"
-#include "tools/bench/results.h"
 
 namespace scoria::bench {
 namespace {

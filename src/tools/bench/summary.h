@@ -2,10 +2,12 @@
 
 // What the text, the JSON and the page of a report all show.
 
+#include "interop/milabench/results.h"
 #include "report/table.h"
-#include "tools/bench/results.h"
 
 namespace scoria::bench {
+
+using namespace milabench;
 
 // milabench's columns, with its digits.
 Table breakdown_of(const Results& results);

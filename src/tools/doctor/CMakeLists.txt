@@ -1,1 +1,1 @@
-scoria_library(doctor scoria_train scoria_report)
+scoria_library(doctor scoria_text)

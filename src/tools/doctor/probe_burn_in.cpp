@@ -6,9 +6,9 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "fleet/messages.h"
+#include "tasks/text/language_model.h"
 #include "tools/doctor/probe.h"
 #include "tools/doctor/tiny_training.h"
-#include "train/planning.h"
 
 namespace scoria {
 namespace {
@@ -18,13 +18,13 @@ constexpr int kSmallSteps = 3, kLargeSteps = 100;
 constexpr int64_t kVocab = 8192, kContext = 1024, kRows = 8;
 
 Program record_large_gpt() {
-  RunSettings settings{.hypers = {{"depth", "2"}, {"aspect_ratio", "512"}},
-                       .precision = "bf16",
-                       .vocab = kVocab,
-                       .seq_len = kContext,
-                       .batch_size = kRows,
-                       .total_batch_size = kRows * kContext};
-  return BuiltRecipe(Path()).record(settings);
+  text::RunSettings settings{.hypers = {{"depth", "2"}, {"aspect_ratio", "512"}},
+                             .precision = "bf16",
+                             .vocab = kVocab,
+                             .seq_len = kContext,
+                             .batch_size = kRows,
+                             .total_batch_size = kRows * kContext};
+  return text::record(BuiltRecipe(kTextModel, "gpt"), settings);
 }
 
 class Round {
@@ -84,7 +84,7 @@ class Round {
 
 Plan burn_in_plan(const Target& target, bool is_large) {
   return compile(is_large ? record_large_gpt() : record_tiny_gpt(target.fastest_precision), target,
-                 training_functions());
+                 text::training_functions());
 }
 
 void probe_burn_in(Device& device, double seconds, bool is_large) {

@@ -8,9 +8,9 @@
 #include "engine/device/gpu/gpu_device.h"
 #include "fleet/messages.h"
 #include "fleet/process.h"
+#include "tasks/text/language_model.h"
 #include "tools/doctor/op_suite.h"
 #include "tools/doctor/tiny_training.h"
-#include "train/planning.h"
 
 namespace scoria {
 namespace {
@@ -63,7 +63,7 @@ void check_operations(const std::string& device_name, const OpCheck& check) {
 void check_training(const std::string& device_name, const TrainingCheck& check) {
   const Program program = record_tiny_gpt(check.precision);
   const std::unique_ptr<Device> device = open_device(device_name, 0);
-  Session session(compile(program, device->target(), training_functions()), *device);
+  Session session(compile(program, device->target(), text::training_functions()), *device);
   const TinyTraining::Errors errors = TinyTraining(program).errors_of(session);
   tell_methods(session);
   tell_errors("error", errors.losses, check.tolerance);
@@ -117,7 +117,7 @@ std::vector<KernelSource> self_test_kernels(const Target& target) {
   };
   for (const OpCheck& check : op_suite()) add(compile(check.program_for(target), target));
   for (const TrainingCheck& check : kTrainings)
-    add(compile(record_tiny_gpt(check.precision), target, training_functions()));
+    add(compile(record_tiny_gpt(check.precision), target, text::training_functions()));
   return kernels;
 }
 

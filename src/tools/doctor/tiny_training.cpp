@@ -4,8 +4,7 @@
 
 #include <numeric>
 
-#include "train/language_model.h"
-#include "train/recipe.h"
+#include "tasks/text/language_model.h"
 
 namespace scoria {
 namespace {
@@ -26,13 +25,13 @@ NamedValues text_of(int step) {
 }  // namespace
 
 Program record_tiny_gpt(DType precision) {
-  RunSettings settings{.hypers = {{"depth", "2"}, {"aspect_ratio", "32"}, {"head_dim", "32"}, {"kv_heads", "1"}},
-                       .precision = precision == DType::bf16 ? "bf16" : "fp32",
-                       .vocab = kTinyVocab,
-                       .seq_len = kTinyContext,
-                       .batch_size = kTinyRows,
-                       .total_batch_size = kTinyRows * kTinyContext};
-  return BuiltRecipe(Path()).record(settings);
+  text::RunSettings settings{.hypers = {{"depth", "2"}, {"aspect_ratio", "32"}, {"head_dim", "32"}, {"kv_heads", "1"}},
+                             .precision = name_of_precision(precision),
+                             .vocab = kTinyVocab,
+                             .seq_len = kTinyContext,
+                             .batch_size = kTinyRows,
+                             .total_batch_size = kTinyRows * kTinyContext};
+  return text::record(BuiltRecipe(kTextModel, "gpt"), settings);
 }
 
 TinyTraining::TinyTraining(const Program& program) {

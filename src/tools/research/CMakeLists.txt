@@ -1,2 +1,2 @@
-scoria_library(research scoria_report scoria_train scoria_fleet)
+scoria_library(research scoria_text)
 scoria_share(templates/*.md)

@@ -3,13 +3,13 @@
 // The verbs of `scoria research`.
 
 #include "base/outcome.h"
-#include "train/settings.h"
+#include "tasks/text/settings.h"
 
 namespace scoria::research {
 
 struct InitOptions {
   std::string folder, tag, device = "auto", rule = "noise";
-  RunRequest request;
+  text::RunRequest request;
   std::optional<int64_t> threads, slots;
   std::optional<double> deadline;
 };

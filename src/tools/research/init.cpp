@@ -7,12 +7,12 @@
 #include "data/prepare.h"
 #include "data/text_reader.h"
 #include "report/escape.h"
+#include "tasks/text/evaluation.h"
+#include "tasks/text/sizing.h"
 #include "tools/research/commands.h"
 #include "tools/research/instructions.h"
 #include "tools/research/referee.h"
 #include "tools/research/summary.h"
-#include "train/evaluation.h"
-#include "train/planning.h"
 
 namespace scoria::research {
 namespace {
@@ -68,7 +68,7 @@ Corpus open_corpus(const std::string& data) {
   return corpus;
 }
 
-Protocol protocol_for(const InitOptions& options, const std::string& device, RunSettings settings) {
+Protocol protocol_for(const InitOptions& options, const std::string& device, text::RunSettings settings) {
   const Corpus corpus = open_corpus(options.request.data);
   if (!options.request.eval_tokens)
     settings.eval_tokens = std::min(settings.eval_tokens, corpus.validation().tokens() / 2);
@@ -81,7 +81,7 @@ Protocol protocol_for(const InitOptions& options, const std::string& device, Run
           .rule = options.rule,
           .vocab = corpus.tokenizer().vocab_size(),
           .seq_len = settings.seq_len,
-          .eval_tokens = evaluated_tokens(settings),
+          .eval_tokens = text::evaluated_tokens(settings),
           .time_budget = settings.time_budget,
           .steps = settings.steps,
           .batch_size = options.request.batch_size.value_or(0),
@@ -90,9 +90,12 @@ Protocol protocol_for(const InitOptions& options, const std::string& device, Run
 }
 
 // The recipe and its headers, with the values of --set as their defaults.
-Files first_files(const Path& recipe, const InitOptions& options, RunSettings settings, Protocol& protocol) {
+Files first_files(const Path& recipe, const InitOptions& options, text::RunSettings settings, Protocol& protocol) {
   settings.vocab = protocol.vocab;
-  const Program program = record_with_batch(BuiltRecipe(recipe), settings, options.request);
+  const BuiltRecipe built(kTextModel, recipe.empty() ? "gpt" : recipe);
+  settings.recipe = built.source();
+  text::adopt_step_size(built, settings, options.request);
+  const Program program = text::record(built, settings);
   Files files;
   for (const auto& [path, text] : settings.recipe.files) {
     const std::string name = path == settings.recipe.path ? kRecipeFile : Path(path).filename().string();
@@ -113,7 +116,7 @@ Files first_files(const Path& recipe, const InitOptions& options, RunSettings se
     });
     if (!is_set) refuse("--set {}: its default was not found in the recipe's text; change it there", hyper.name);
   }
-  if (std::ranges::count(program.hypers, kBatchHyper, &HyperInfo::name) == 0)
+  if (std::ranges::count(program.hypers, text::kBatchHyper, &HyperInfo::name) == 0)
     protocol.total_batch_size = settings.total_batch_size;
   files[kProtocolFile] = protocol.text();
   return files;
@@ -135,7 +138,7 @@ Outcome init(const InitOptions& options) {
   const std::string branch = branch_for(options.tag), device = resolved_device(options.device);
   Target target;
   if (device != "cpu") target.gpu.emplace();
-  const RunSettings settings = choose_settings(options.request, target);
+  const text::RunSettings settings = text::choose_settings(options.request, target);
   Protocol protocol = protocol_for(options, device, settings);
   // The recipe of a workspace whose baseline failed may have been repaired in place.
   const Path earlier = Path(options.folder) / kRecipeFile;

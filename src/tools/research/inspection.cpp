@@ -7,9 +7,9 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/text_reader.h"
+#include "tasks/text/audit.h"
+#include "tasks/text/sizing.h"
 #include "tools/research/source.h"
-#include "train/audit.h"
-#include "train/recipe.h"
 
 namespace scoria::research {
 namespace {
@@ -39,15 +39,20 @@ std::string line_named_in(const std::string& message, const Path& source) {
   throw Crash(kind, message.substr(0, end), line_named_in(message, source) + more);
 }
 
-Program record(const Path& source, RunSettings& settings, double most_seconds) {
+Program record(const Path& source, text::RunSettings& settings, const text::RunRequest& request, double most_seconds) {
   // Their faults are the machine's.
   compiler_path();
   const TemporaryDirectory room(scoria_home() / "work");
   const char* kind = "compile-error";
   try {
-    const BuiltRecipe recipe(source / kRecipeFile, most_seconds);
+    const BuiltRecipe recipe(kTextModel, source / kRecipeFile, most_seconds);
     kind = "error";
-    return recipe.record(settings);
+    settings.recipe = recipe.source();
+    // The recipe's own step size stays in its hyperparameters, so this is not set.
+    text::RunSettings sized = settings;
+    text::adopt_step_size(recipe, sized, request);
+    sized.hypers.clear();
+    return text::record(recipe, sized);
   } catch (const Error& error) {
     const std::string_view message = error.what();
     const bool timed_out = message.find(" timed out") != std::string_view::npos;
@@ -60,7 +65,7 @@ Program record(const Path& source, RunSettings& settings, double most_seconds) {
 }
 
 std::string digest_of(Program program) {
-  const auto batch = std::ranges::find(program.hypers, kBatchHyper, &HyperInfo::name);
+  const auto batch = std::ranges::find(program.hypers, text::kBatchHyper, &HyperInfo::name);
   const std::string tokens = batch != program.hypers.end() ? batch->value : "";
   program.hypers.clear();
   program.files.clear();
@@ -78,16 +83,18 @@ RecipeFacts inspect(const Path& source, const Protocol& protocol) {
           protocol.changes_in(std::filesystem::exists(protocol_file) ? read_text(protocol_file) : "");
       !changes.empty())
     throw Crash("refused", fmt::format("it changes the protocol, which is fixed: in {}, {}", kProtocolFile, changes));
-  // Two rows and two micro-batches, so that an edit which touches either shows in the digest.
-  RunSettings settings{.precision = protocol.precision == "fp32" ? "fp32" : "bf16",
-                       .small_run = protocol.is_on_cpu(),
-                       .vocab = protocol.vocab,
-                       .seq_len = protocol.seq_len,
-                       .batch_size = 2,
-                       .total_batch_size = 4 * protocol.seq_len};
-  const Program program =
-      record(source, settings, protocol.deadline > 0 ? std::min(protocol.deadline, kMostSeconds) : kMostSeconds);
-  if (const std::string fault = find_training_in_evaluation(program); !fault.empty()) crash("refused", fault, source);
+  // At the sizes that its runs will have.
+  text::RunRequest request{.precision = protocol.precision == "fp32" ? "fp32" : "bf16", .seq_len = protocol.seq_len};
+  if (protocol.batch_size > 0) request.batch_size = protocol.batch_size;
+  if (protocol.total_batch_size > 0) request.total_batch_size = protocol.total_batch_size;
+  Target target;
+  if (!protocol.is_on_cpu()) target.gpu.emplace();
+  text::RunSettings settings = text::choose_settings(request, target);
+  settings.vocab = protocol.vocab;
+  const Program program = record(source, settings, request,
+                                 protocol.deadline > 0 ? std::min(protocol.deadline, kMostSeconds) : kMostSeconds);
+  if (const std::string fault = text::find_training_in_evaluation(program); !fault.empty())
+    crash("refused", fault, source);
   for (const HyperInfo& hyper : program.hypers) {
     if (std::ranges::count(kProtocolNames, lower_case(hyper.name)) > 0)
       throw Crash("refused",

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "fleet/messages.h"
 #include "report/escape.h"
-#include "train/settings.h"
+#include "tasks/text/settings.h"
 
 namespace scoria::research {
 namespace {
@@ -91,8 +91,8 @@ std::vector<std::string> Laboratory::train_arguments(const Experiment& experimen
   if (protocol_.batch_size > 0) add("--batch-size", protocol_.batch_size);
   if (protocol_.total_batch_size > 0) add("--total-batch-size", protocol_.total_batch_size);
   // On a CPU, --batch-size would otherwise overrule the recipe.
-  if (const std::string tokens = value_of(experiment.recipe, kBatchHyper); !tokens.empty())
-    add("--set", fmt::format("{}={}", kBatchHyper, tokens));
+  if (const std::string tokens = value_of(experiment.recipe, text::kBatchHyper); !tokens.empty())
+    add("--set", fmt::format("{}={}", text::kBatchHyper, tokens));
   if (experiment.audits) arguments.emplace_back("--audit");
   return arguments;
 }

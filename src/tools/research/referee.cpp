@@ -5,10 +5,10 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "tasks/text/run_folder.h"
+#include "tasks/text/settings.h"
 #include "tools/research/instructions.h"
 #include "tools/research/page.h"
-#include "train/checkpoint.h"
-#include "train/settings.h"
 
 namespace scoria::research {
 namespace {
@@ -90,8 +90,10 @@ class Referee::Match {
     const Protocol& protocol = workspace().history().protocol;
     experiment_ = {.round = round_.number, .source = workspace().freeze(round_)};
     round_.recipe = experiment_.recipe = inspect(experiment_.source, protocol);
-    if (protocol.steps > 0 && value_of(round_.recipe, kBatchHyper) != value_of(incumbent_.recipe, kBatchHyper))
-      throw Crash("refused", fmt::format("it changes the protocol, which fixes the steps and so {} too", kBatchHyper));
+    if (protocol.steps > 0 &&
+        value_of(round_.recipe, text::kBatchHyper) != value_of(incumbent_.recipe, text::kBatchHyper))
+      throw Crash("refused",
+                  fmt::format("it changes the protocol, which fixes the steps and so {} too", text::kBatchHyper));
   }
 
   void judge_same(const std::vector<Run>& rivals) {
@@ -280,7 +282,7 @@ void Referee::score_hidden() const {
   const auto scores = [&](const Round& round) {
     std::vector<double> values;
     for (const Run& run : runs_of(round)) {
-      if (std::filesystem::exists(checkpoint_file(workspace_.records() / run.folder)))
+      if (std::filesystem::exists(text::checkpoint_file(workspace_.records() / run.folder)))
         values.push_back(laboratory_.score(run, Part::second_half));
     }
     if (values.empty()) fail("round {}: its checkpoints have been removed, so it cannot be scored", round.number);

@@ -2,10 +2,10 @@
 
 #include "base/console.h"
 #include "data/text_reader.h"
+#include "tasks/text/settings.h"
 #include "tools/research/inspection.h"
 #include "tools/research/optimizer.h"
 #include "tools/research/proposer.h"
-#include "train/settings.h"
 
 namespace scoria::research {
 namespace {
@@ -30,7 +30,7 @@ class HyperSearch final : public Proposer {
     const History& history = workspace.history();
     const Path source = workspace.freeze(history.best());
     for (const HyperInfo& hyper : history.best().recipe.hypers) {
-      if (!is_searchable(hyper) || (hyper.name == kBatchHyper && is_batch_fixed(history.protocol))) continue;
+      if (!is_searchable(hyper) || (hyper.name == text::kBatchHyper && is_batch_fixed(history.protocol))) continue;
       if (declaring_file(source, hyper.name).empty()) {
         warn("{} is left out of the search, since its default was not found in the text", hyper.name);
       } else {

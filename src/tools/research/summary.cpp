@@ -5,8 +5,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "report/escape.h"
+#include "tasks/text/run_folder.h"
 #include "tools/research/page.h"
-#include "train/checkpoint.h"
 
 namespace scoria::research {
 namespace {
@@ -72,7 +72,7 @@ std::string model_of(const Workspace& workspace) {
   for (const Run& run : workspace.history().runs) {
     const Path folder = workspace.records() / run.folder;
     if (run.program == workspace.history().best().recipe.program && !run.was_stopped &&
-        std::filesystem::exists(checkpoint_file(folder)))
+        std::filesystem::exists(text::checkpoint_file(folder)))
       return folder;
   }
   return "";

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/console.h"
-#include "train/checkpoint.h"
+#include "tasks/text/run_folder.h"
 
 namespace scoria::research {
 namespace {
@@ -222,7 +222,7 @@ void Workspace::remove_unused_checkpoints() const {
       if (kept.contains(run)) continue;
       // A killed run may leave half a checkpoint under a longer name.
       for (const auto& file : fs::directory_iterator(run, error)) {
-        if (file.path().string().starts_with(checkpoint_file(run).string())) fs::remove(file, error);
+        if (file.path().string().starts_with(text::checkpoint_file(run).string())) fs::remove(file, error);
       }
     }
   }

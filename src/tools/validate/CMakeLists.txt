@@ -1,2 +1,2 @@
-scoria_library(validate scoria_pretrain)
+scoria_library(validate scoria_torchtitan)
 scoria_share(suites/*)

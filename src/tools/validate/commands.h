@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/outcome.h"
-#include "pretrain/config.h"
+#include "interop/torchtitan/config.h"
 
 namespace scoria::validate {
 
@@ -12,7 +12,7 @@ struct Options {
   std::string device = "auto", precision = "fp32", size = "auto";
   int64_t ranks = 8;
   std::optional<double> timeout;
-  std::vector<pretrain::Override> overrides;
+  std::vector<torchtitan::Override> overrides;
 };
 
 Outcome list_flavors(const Options& options);

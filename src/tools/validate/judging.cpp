@@ -1,9 +1,9 @@
 #include "tools/validate/judging.h"
 
 #include "base/console.h"
-#include "pretrain/checkpoints.h"
+#include "interop/torchtitan/step_folders.h"
 #include "report/escape.h"
-#include "train/checkpoint.h"
+#include "tasks/text/run_folder.h"
 
 namespace scoria::validate {
 namespace {
@@ -21,10 +21,10 @@ void compare(const Case& next, const Task& actual, const Task& expected, const s
              Comparison& comparison) {
   if (!next.flavor->rec.empty()) return compare_rec(actual, expected, comparison);
   if (next.first_steps != nullptr) {
-    comparison.compare_recipe(which + "the last step",
-                              {gradients_of(actual, 0), checkpoint_file(actual.folder), actual.results.back()},
-                              {gradients_of(expected, 0), checkpoint_file(expected.folder), expected.results.back()},
-                              checkpoint_file(next.first_steps->folder));
+    comparison.compare_recipe(
+        which + "the last step", {gradients_of(actual, 0), text::checkpoint_file(actual.folder), actual.results.back()},
+        {gradients_of(expected, 0), text::checkpoint_file(expected.folder), expected.results.back()},
+        text::checkpoint_file(next.first_steps->folder));
     return;
   }
   for (size_t run = 0; run < next.flavor->runs.size(); ++run) {
@@ -33,9 +33,9 @@ void compare(const Case& next, const Task& actual, const Task& expected, const s
     comparison.compare_results(subject, actual.results[run], expected.results[run]);
   }
   if (next.checkpoints.empty()) return;
-  const auto saved = pretrain::checkpoints_in(actual.folder / next.checkpoints);
+  const auto saved = torchtitan::checkpoints_in(actual.folder / next.checkpoints);
   if (saved.empty()) return comparison.complain(which + "no checkpoint was saved");
-  for (const auto& [step, checkpoint] : pretrain::checkpoints_in(expected.folder / next.checkpoints)) {
+  for (const auto& [step, checkpoint] : torchtitan::checkpoints_in(expected.folder / next.checkpoints)) {
     if (!saved.contains(step)) return comparison.complain(fmt::format("{}step {} was not saved", which, step));
     comparison.compare_weights(fmt::format("{}step {}", which, step), saved.at(step), checkpoint);
   }

@@ -9,7 +9,7 @@
 #include "base/interrupts.h"
 #include "base/outputs.h"
 #include "base/text.h"
-#include "pretrain/job.h"
+#include "interop/torchtitan/job.h"
 #include "report/escape.h"
 #include "tools/validate/judging.h"
 
@@ -17,8 +17,8 @@ namespace scoria::validate {
 namespace {
 
 namespace fs = std::filesystem;
-using pretrain::Job;
-using pretrain::Override;
+using torchtitan::Job;
+using torchtitan::Override;
 
 constexpr double kRunSeconds = 1800;
 // A folder that has it holds a validation which was cut short, and may be run again.
@@ -48,11 +48,10 @@ Overrides on_one_device(Overrides overrides, const Job& job) {
   overrides.push_back({"activation_checkpoint.mode", "none"});
   overrides.push_back({"training.global_batch_size", std::to_string(job.rows_in_step())});
   if (job.config.flag("validation.enable"))
-    overrides.push_back({"validation.local_batch_size",
-                         std::to_string(job.batch_ranks() * job.config.integer("validation.local_batch_size"))});
-  if (!job.layout.float8) return overrides;
+    overrides.push_back({"validation.local_batch_size", std::to_string(job.batch("validation").rows)});
+  if (job.spec.distribution.float8.scaling.empty()) return overrides;
   // A scale is that of a whole micro-batch.
-  const int64_t rows = job.rows_in_step() / job.micro_steps / job.layout.pipeline.micro_batches;
+  const int64_t rows = job.batch("training").rows / job.spec.distribution.micro_batches;
   overrides.insert(overrides.end(),
                    {{"training.local_batch_size", std::to_string(rows)}, {"quantize.linear.float8.emulate", "true"}});
   return overrides;
@@ -91,7 +90,7 @@ class Validator {
     if (suite_.flavors.empty()) refuse("--exclude {}: that leaves no flavor to run", one_line(options_.excluded));
     // A fault of the root file or the recipe is no flavor's.
     if (options_.recipe.empty()) const Job root({root_, options_.overrides}, std::nullopt);
-    if (!options_.recipe.empty()) const BuiltRecipe recipe{Path(options_.recipe)};
+    if (!options_.recipe.empty()) const BuiltRecipe recipe(kTextModel, options_.recipe);
     for (const Flavor& flavor : suite_.flavors)
       prepare(cases_.emplace_back(Case{&flavor, {.name = flavor.name, .ngpu = flavor.ranks}}));
     make_directories(out_);
@@ -137,7 +136,7 @@ class Validator {
         if (job.config.flag("memory_estimation.enable"))
           job.config.reject("memory_estimation.enable", "that trains nothing; give the flavor estimates_memory = true");
         alone.push_back(on_one_device(all, job));
-        next.has_float8 |= job.layout.float8.has_value();
+        next.has_float8 |= !job.spec.distribution.float8.scaling.empty();
         if (job.config.flag("checkpoint.enable")) next.checkpoints = job.config.text("checkpoint.folder");
       }
     } catch (const Error& error) {

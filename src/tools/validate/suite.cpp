@@ -24,7 +24,7 @@ std::vector<std::string> words_in(const std::string& line) {
 
 Overrides overrides_in(const std::string& line) {
   std::vector<std::string> words = words_in(line);
-  Overrides overrides = pretrain::take_overrides(words);
+  Overrides overrides = torchtitan::take_overrides(words);
   if (!words.empty()) refuse("'{}' is no override; expected --section.key VALUE", one_line(words[0]));
   return overrides;
 }

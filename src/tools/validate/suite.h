@@ -4,7 +4,7 @@
 
 namespace scoria::validate {
 
-using Overrides = std::vector<pretrain::Override>;
+using Overrides = std::vector<torchtitan::Override>;
 
 // Runs that follow each other in one folder. In a value, {out} stands for that, and {suite} for the suite file's.
 struct Flavor {

@@ -15,10 +15,11 @@ Program attention_with_a_sink(int64_t positions) {
   Recorder recorder({});
   recorder.record("main", [&] {
     const auto heads = [&](const char* name, int64_t count, int64_t size) {
-      return recorder.input(name, {2, positions, count, size}, DType::f32);
+      return recorder.input(name, {2, positions, count, size}, DType::f32, {AxisRole::batch, AxisRole::position});
     };
     const Tensor q = heads("q", 2, 60), k = heads("k", 1, 60), v = heads("v", 1, 72);
-    const Tensor starts = recorder.input("starts", {2, positions}, DType::f32) > 0.8;
+    const Tensor starts =
+        recorder.input("starts", {2, positions}, DType::f32, {AxisRole::batch, AxisRole::position}) > 0.8;
     const auto [out, logsumexp] = attention_with_logsumexp(q, k, v, {.causal = true, .document_starts = starts});
     const Tensor loss = (out * sigmoid(logsumexp).transpose(1, 2).unsqueeze(-1) * heads("weights", 2, 72)).sum();
     recorder.output("logsumexp", logsumexp);

@@ -1,0 +1,1 @@
+scoria_library(huggingface scoria_text)

@@ -1,0 +1,1 @@
+scoria_library(milabench scoria_train)

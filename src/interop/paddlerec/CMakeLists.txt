@@ -1,0 +1,1 @@
+scoria_library(paddlerec scoria_rows)

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/outcome.h"
+#include "train/run_spec.h"
+
+namespace scoria::paddlerec {
+
+// What train, infer and plan share.
+struct ModelOptions {
+  std::string config;
+  std::vector<std::string> overrides;
+  std::string device = "auto", precision = "auto";
+  int threads = 0;
+  int64_t top_n = 20;
+};
+
+struct InferOptions {
+  std::string predictions, report;
+};
+
+struct PlanOptions {
+  std::string target, emit, bundle;
+  int ranks = 1;
+};
+
+struct ConvertOptions {
+  std::vector<std::string> files;
+  std::string test, out, label, positive, like, delimiter, decimal, columns;
+  std::vector<std::string> dense, sparse, ignored, missing;
+};
+
+// The value of --device that the flag and runner.use_gpu come to. Refuses use_gpu=True if no GPU is usable.
+std::string chosen_device(const ModelOptions& options);
+
+// All ranks call these two together.
+Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes);
+Outcome infer(const ModelOptions& model, const InferOptions& options);
+
+Outcome plan(const ModelOptions& model, const PlanOptions& options);
+Outcome convert(const ConvertOptions& options);
+
+}  // namespace scoria::paddlerec

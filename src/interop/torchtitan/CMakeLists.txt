@@ -1,0 +1,1 @@
+scoria_library(torchtitan scoria_huggingface)

@@ -1,1 +1,0 @@
-scoria_library(pretrain scoria_report scoria_train)

@@ -1,1 +1,0 @@
-scoria_library(rec scoria_report scoria_train)

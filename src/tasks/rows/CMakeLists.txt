@@ -1,0 +1,1 @@
+scoria_library(rows scoria_train)

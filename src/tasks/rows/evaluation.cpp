@@ -1,0 +1,167 @@
+#include "tasks/rows/evaluation.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "data/text_reader.h"
+#include "tasks/rows/batch_inputs.h"
+
+namespace scoria::rows {
+
+std::string metric_name(const std::string& metric, const RowShape& shape, size_t task) {
+  return shape.labels.size() == 1 ? metric : metric + "_" + shape.labels[task];
+}
+
+std::vector<size_t> logged_tasks(const RowShape& shape) {
+  std::vector<size_t> tasks(shape.labels.size());
+  std::iota(tasks.begin(), tasks.end(), 0);
+  std::ranges::sort(tasks, {}, [&](size_t task) { return shape.labels[task]; });
+  return tasks;
+}
+
+void set_metric(Json& result, const std::string& metric, const RowShape& shape,
+                const std::function<std::optional<double>(size_t task)>& value_of) {
+  result[metric] = nullptr;
+  double sum = 0, defined = 0;
+  for (const size_t task : logged_tasks(shape)) {
+    const std::optional<double> value = value_of(task);
+    result[metric_name(metric, shape, task)] = value ? Json(*value) : Json();
+    sum += value.value_or(0);
+    defined += value ? 1 : 0;
+  }
+  if (defined > 0) result[metric] = sum / defined;
+}
+
+Json Pace::take() {
+  const Pace past = std::exchange(*this, {});
+  const double seconds = past.clock_.seconds();
+  return {{"reading_seconds", past.reading_seconds_ / past.batches_},
+          {"batch_seconds", seconds / past.batches_},
+          {"batch_samples", past.samples_ / past.batches_},
+          {"samples_per_second", past.samples_ / seconds}};
+}
+
+Evaluation::Evaluation(const Setup& setup, Part part, Session& session, const Options& options)
+    : setup_(setup),
+      session_(session),
+      options_(options),
+      has_labels_(setup.rows(part).needs_labels),
+      source_(setup.open(part)),
+      tasks_(has_labels_ ? setup.shape().labels.size() : 0) {
+  const Stopwatch clock;
+  Pace pace;
+  RowBatch batch;
+  for (int64_t number = 0;; ++number) {
+    const Stopwatch reading;
+    if (!source_->next(batch)) break;
+    pace.count_batch(batch.count, reading.seconds());
+    feed_batch(batch, setup.settings.sizes.infer_batch, session, "evaluate");
+    session.run("evaluate");
+    setup.shape().is_retrieval() ? score_retrieval(batch) : score_ranking(batch);
+    samples_ += batch.count;
+    if (options.events != nullptr && number % setup.settings.told_every == 0)
+      options.events->emit(
+          "scoring",
+          {{"epoch", options.epoch}, {"batch", number}, {"metrics", running_metrics(false)}, {"pace", pace.take()}});
+  }
+  if (samples_ == 0) refuse("{}: there are no rows to score", setup.rows(part).files[0].string());
+  source_.reset();
+  sum_up(clock.seconds());
+  if (options.events != nullptr)
+    options.events->emit("scored",
+                         {{"epoch", options.epoch}, {"metrics", running_metrics(true)}, {"seconds", clock.seconds()}});
+}
+
+template <class T>
+std::vector<T> Evaluation::output(const char* name) const {
+  const Slot& slot = session_.plan().functions.at("evaluate").outputs.at(name);
+  std::vector<T> values(product(slot.shape));
+  session_.read(slot, values.data(), slot.bytes());
+  return values;
+}
+
+template <class T>
+void Evaluation::write_predictions(const std::vector<T>& values, int64_t rows) const {
+  if (options_.predictions == nullptr) return;
+  const int64_t width = std::ssize(values) / setup_.settings.sizes.infer_batch;
+  std::string text;
+  for (int64_t row = 0; row < rows; ++row)
+    fmt::format_to(std::back_inserter(text), "{}\n", fmt::join(std::span(values).subspan(row * width, width), "\t"));
+  options_.predictions->write(text);
+}
+
+void Evaluation::fail_at(int64_t row) const {
+  fail(
+      "the model's result for sample {} is not a finite score or a probability ({}); its weights or the row's values "
+      "are too large",
+      samples_ + row + 1, source_->place());
+}
+
+void Evaluation::score_ranking(const RowBatch& batch) {
+  const std::vector<float> probabilities = output<float>("probabilities");
+  const int64_t width = std::ssize(setup_.shape().labels);
+  for (int64_t i = 0; i < batch.count * width; ++i) {
+    if (!is_probability(probabilities[i])) fail_at(i / width);
+    if (has_labels_) tasks_[i % width].add(probabilities[i], batch.labels[i] > 0);
+  }
+  write_predictions(probabilities, batch.count);
+}
+
+void Evaluation::score_retrieval(const RowBatch& batch) {
+  const std::vector<int32_t> items = output<int32_t>("items");
+  const std::vector<float> scores = output<float>("scores");
+  const int64_t width = std::ssize(items) / setup_.settings.sizes.infer_batch;
+  for (int64_t row = 0; row < batch.count; ++row) {
+    if (!std::isfinite(scores[row * width])) fail_at(row);
+    best_scores_ += scores[row * width];
+    if (has_labels_) retrieval_.add(std::span(items).subspan(row * width, width), batch.wanted[row]);
+  }
+  write_predictions(items, batch.count);
+}
+
+Json Evaluation::running_metrics(bool is_last) {
+  Json metrics = Json::object();
+  if (!has_labels_) return metrics;
+  const RowShape& shape = setup_.shape();
+  if (shape.is_retrieval()) {
+    for (const auto& [name, sum] :
+         {std::pair{"recall", retrieval_.recall}, {"ndcg", retrieval_.ndcg}, {"hitrate", retrieval_.hits}})
+      metrics[fmt::format("{}@{}", name, setup_.settings.sizes.top_n)] = retrieval_.mean(sum);
+    return metrics;
+  }
+  for (const size_t task : logged_tasks(shape))
+    metrics[metric_name("auc", shape, task)] =
+        (is_last ? tasks_[task].roc.area() : tasks_[task].running.value()).value_or(0);
+  if (setup_.model.logs_accuracy) metrics["accuracy"] = tasks_[0].accuracy();
+  if (setup_.model.loss_name == "log_loss") metrics["log_loss"] = tasks_[0].log_loss();
+  return metrics;
+}
+
+void Evaluation::sum_up(double seconds) {
+  const RowShape& shape = setup_.shape();
+  result_ = {{"auc", nullptr}, {"loss", nullptr}};
+  if (shape.is_retrieval()) result_["mean_best_score"] = best_scores_ / static_cast<double>(samples_);
+  if (has_labels_ && shape.is_retrieval()) {
+    result_.update({{"top_n", setup_.settings.sizes.top_n},
+                    {"recall", retrieval_.mean(retrieval_.recall)},
+                    {"ndcg", retrieval_.mean(retrieval_.ndcg)},
+                    {"ndcg_of_hits", retrieval_.mean(retrieval_.ndcg_of_hits)},
+                    {"hit_rate", retrieval_.mean(retrieval_.hits)}});
+  } else if (has_labels_) {
+    set_metric(result_, "auc", shape, [&](size_t task) { return tasks_[task].roc.area(); });
+    set_metric(result_, "loss", shape, [&](size_t task) { return tasks_[task].log_loss(); });
+    set_metric(result_, "accuracy", shape, [&](size_t task) { return tasks_[task].accuracy(); });
+    set_metric(result_, "calibration", shape, [&](size_t task) { return tasks_[task].calibration(); });
+    set_metric(result_, "calibration_error", shape, [&](size_t task) { return tasks_[task].calibration_error(); });
+  }
+  for (size_t task = 0; task < tasks_.size(); ++task) {
+    if (!tasks_[task].roc.area())
+      warn_once(fmt::format("slot {}: all scored rows have one label, so there is no AUC", shape.labels[task]));
+  }
+  result_.update({{"samples", samples_}, {"samples_per_second", static_cast<double>(samples_) / seconds}});
+}
+
+}  // namespace scoria::rows

@@ -1,0 +1,61 @@
+#pragma once
+
+#include "tasks/rows/checkpoints.h"
+#include "tasks/rows/evaluation.h"
+#include "tasks/rows/training_data.h"
+#include "train/trainer.h"
+
+namespace scoria::rows {
+
+// Trains a model on rows, an epoch at a time. All ranks call each method together.
+class Training final : Task {
+ public:
+  // Of `identity`, the model, the settings and the encoding are kept with the checkpoints.
+  Training(const Setup& setup, TrainingData& data, Trainer& trainer, SavedRun identity);
+
+  // At most one of these two, first.
+  void start_from(const Path& weights);
+  void resume(const Path& checkpoint, SavedRun saved);
+  Outcome run();
+
+ private:
+  bool begin_step() override;
+  bool feed(int32_t micro_step) override;
+  void before_update() override;
+  std::string count(const Step& step, Json& event) override;
+  void end_step() override;
+  Snapshot snapshot(bool is_last) override;
+
+  int64_t epoch() const { return std::ssize(run_.epochs); }
+  bool has_stalled() const {
+    return settings_.patience > 0 && run_.best_epoch >= 0 && epoch() - 1 - run_.best_epoch >= settings_.patience;
+  }
+  const Path& folder() const { return trainer_.spec().saving.folder; }
+  [[noreturn]] void refuse_changed_rows() const;
+  void skip_trained_batches();
+  Trainer::Ending run_epoch();
+  void set_adam_input(const std::string& function);
+  void settle();
+  Json running_metrics() const;
+  void end_epoch();
+  Snapshot snapshot_named(const std::string& name);
+  Outcome stop();
+  Outcome conclude(const char* status, std::string error);
+
+  const Setup& setup_;
+  const Settings& settings_;
+  TrainingData& data_;
+  Trainer& trainer_;
+  std::vector<float> probabilities_;
+  SavedRun run_;
+  int64_t sequence_ = 0;  // The highest in the folder.
+  bool has_published_ = false;
+  std::unique_ptr<BatchSource> source_;
+  RowBatch batch_;
+  std::optional<Error> bad_row_;
+  Stopwatch clock_;
+  Pace pace_;
+  std::vector<double> losses_, grad_norms_;
+};
+
+}  // namespace scoria::rows

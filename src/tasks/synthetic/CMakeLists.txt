@@ -1,0 +1,1 @@
+scoria_library(synthetic scoria_train)

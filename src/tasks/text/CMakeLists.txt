@@ -1,0 +1,1 @@
+scoria_library(text scoria_train)

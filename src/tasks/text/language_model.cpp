@@ -1,0 +1,184 @@
+#include "tasks/text/language_model.h"
+
+#include <scoria/recipe.h>
+
+#include "engine/graph/build.h"
+#include "engine/graph/convolution.h"
+#include "engine/graph/verify.h"
+
+namespace scoria::text {
+namespace {
+
+struct RecordedSizes {
+  Use use;
+  int vocab;
+  BatchShape trained, scored;
+  int64_t accumulation;
+};
+
+class LanguageModel {
+ public:
+  LanguageModel(ModelRecorder& recorder, const Recipe& recipe, const RecordedSizes& sizes)
+      : recorder_(recorder), recipe_(recipe), sizes_(sizes) {}
+
+  void record() {
+    if (sizes_.use == Use::sampling) {
+      if (recipe_.decode != nullptr) return record_for_evaluation("decode", [&] { decode(); });
+      return record_for_evaluation("next_token", [&] { next_token(); });
+    }
+    if (sizes_.use == Use::training) {
+      recorder_.record_clocked("micro_step", [&] { micro_step(); });
+      if (recipe_.step == nullptr) recorder_.record_update([&](Params params) { recipe_.update(params, clock()); });
+    }
+    recorder_.set_context_length(sizes_.scored.length);
+    record_for_evaluation("evaluate", [&] { evaluate(); });
+    if (sizes_.use == Use::scoring && recipe_.eval_weight != nullptr)
+      recorder_.record("export", [&] { export_weights(); });
+  }
+
+ private:
+  void record_for_evaluation(const std::string& name, const std::function<void()>& body) {
+    recorder_.record(
+        name,
+        [&] {
+          recorder_.substitute_parameters(recipe_.eval_weight);
+          counter("seed");
+          body();
+        },
+        /*training=*/false);
+  }
+
+  Tensor counter(const char* name) { return recorder_.input(name, {}, DType::i32); }
+  Tensor ids(const char* name, BatchShape shape) {
+    return recorder_.input(name, {shape.rows, shape.length}, DType::i32, {AxisRole::batch, AxisRole::position});
+  }
+  Clock clock() { return {counter("step"), recorder_.input("progress", {}, DType::f32)}; }
+
+  Tensor checked(Tensor logits, const Dims& tokens, const char* function) const {
+    const Dims expected{tokens[0], tokens[1], sizes_.vocab};
+    if (dims_of(logits) != expected) {
+      reject("{} must give logits of shape {}, not {}", function, to_string(expected), to_string(dims_of(logits)));
+    }
+    return logits.to(DType::f32, trainer_site());
+  }
+
+  Tensor logits_of(Tensor tokens) const {
+    const Tensor logits = checked(recipe_.forward(Scope(), tokens, sizes_.vocab), dims_of(tokens), "forward");
+    const At at(trainer_site());
+    return mark(logits, {Marker::transient, /*is_logits=*/true});
+  }
+
+  std::vector<Param> parameters() const {
+    std::vector<Param> params;
+    for (int i = 0; i < std::ssize(recorder_.program().state); ++i) {
+      if (recorder_.program().state[i].kind == StateKind::parameter) params.emplace_back(i, Tensor());
+    }
+    return params;
+  }
+
+  void micro_step() {
+    const Tensor tokens = ids("tokens", sizes_.trained), targets = ids("targets", sizes_.trained);
+    const Tensor logits =
+        recipe_.step == nullptr
+            ? logits_of(tokens)
+            : checked(recipe_.step(Scope(), tokens, targets, sizes_.vocab, clock()), dims_of(tokens), "step");
+    const Tensor loss = cross_entropy(logits, targets, Reduction::mean, trainer_site());
+    recorder_.output("loss", loss);
+    if (parameters().empty()) refuse("the recipe declares no parameter");
+    if (recipe_.step == nullptr)
+      recorder_.add_gradients(recipe_.loss != nullptr ? recipe_.loss(logits, targets) : loss, sizes_.accumulation,
+                              /*of_all=*/true);
+  }
+
+  void evaluate() {
+    const Tensor logits = logits_of(ids("tokens", sizes_.scored));
+    recorder_.output("losses", cross_entropy(logits, ids("targets", sizes_.scored), Reduction::none, trainer_site()));
+  }
+
+  // The row is picked by a masked sum, which can be taken a block of logits at a time.
+  void next_token() {
+    const Tensor logits = logits_of(ids("tokens", {1, context_length()}));
+    const At at(trainer_site());
+    recorder_.output("logits",
+                     where((arange(context_length()) == counter("position")).unsqueeze(-1), logits, 0).sum({0, 1}));
+  }
+
+  void decode() {
+    const Tensor logits =
+        recipe_.decode(Scope(), recorder_.input("token", {1, 1}, DType::i32), counter("position"), sizes_.vocab);
+    recorder_.output("logits", checked(logits, {1, 1}, "decode").flatten());
+  }
+
+  void export_weights() {
+    std::vector<std::pair<Param, Tensor>> weights;
+    for (const Param p : parameters()) weights.emplace_back(p, recipe_.eval_weight(p));
+    for (const auto& [p, weight] : weights) p.assign(weight);
+  }
+
+  ModelRecorder& recorder_;
+  const Recipe& recipe_;
+  RecordedSizes sizes_;
+};
+
+}  // namespace
+
+std::string record_here(ModelRecorder& recorder, const void* definition, std::string_view sizes) {
+  const auto& recipe = *static_cast<const Recipe*>(definition);
+  recorder.check_settings();
+  if (recipe.forward == nullptr || (recipe.update == nullptr) == (recipe.step == nullptr))
+    refuse("SCORIA_RECIPE needs a forward function, and either an update or a .step");
+  if (recipe.step != nullptr && recorder.options().precision == DType::f16)
+    refuse("--precision fp16 needs its loss scaled, and a recipe with a .step takes its own gradients; use bf16");
+  LanguageModel(recorder, recipe, from_bytes<RecordedSizes>(sizes)).record();
+  recorder.check_settings();
+  return to_bytes(std::monostate());
+}
+
+Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, bool keeps_gradients,
+               std::optional<BatchShape> scored) {
+  const BatchShape trained{settings.batch_size, settings.seq_len};
+  std::monostate nothing;
+  Program program = recipe.record(
+      settings.model(keeps_gradients),
+      RecordedSizes{use, static_cast<int>(settings.vocab), trained, scored.value_or(trained), settings.accumulation()},
+      nothing);
+  if (use == Use::training) require_functions(program, {"micro_step"});
+  require_functions(program, {"init", "init_state",
+                              use != Use::sampling                ? "evaluate"
+                              : program.find("decode") != nullptr ? "decode"
+                                                                  : "next_token"});
+  return program;
+}
+
+const std::vector<std::string>& training_functions() {
+  static const std::vector<std::string> names{"init", "init_state", "micro_step", "update", "evaluate"};
+  return names;
+}
+
+int depth_of(const Program& program) {
+  for (const HyperInfo& hyper : program.hypers) {
+    if (hyper.name == "depth" && hyper.type == "int") return std::stoi(hyper.value);
+  }
+  return count_blocks(program);
+}
+
+double flops_per_token(const Program& program) {
+  const Function& forward = *program.find("evaluate");
+  double flops = 0;
+  for (const Node& node : forward.nodes) {
+    if (node.is<ops::Convolution>()) flops += 3 * convolution_of(forward, node).flops();
+    if (!node.is<ops::Matmul>() && !node.is<ops::Attention>()) continue;
+    const Dims& second = forward.nodes[node.inputs[1]].shape;
+    const bool is_matmul = node.is<ops::Matmul>();
+    // Attention has a product as large as its result, and one as large as its queries.
+    const int64_t elements = node.elements() + (is_matmul ? 0 : forward.nodes[node.inputs[0]].elements());
+    const int64_t depth = is_matmul ? product(second, node.as<ops::Matmul>().batch_axes,
+                                              node.as<ops::Matmul>().batch_axes + node.as<ops::Matmul>().inner_axes)
+                          : node.attention().window >= 0 ? node.attention().window
+                                                         : second[1];
+    flops += 6 * static_cast<double>(elements) * static_cast<double>(depth);
+  }
+  return flops / static_cast<double>(forward.nodes[forward.outputs.at("losses")].elements());
+}
+
+}  // namespace scoria::text

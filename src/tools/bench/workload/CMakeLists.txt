@@ -1,1 +1,0 @@
-scoria_library(workload scoria_bench scoria_train)

@@ -1,0 +1,134 @@
+#include "train/recording.h"
+
+#include <cfloat>
+
+#include "engine/graph/build.h"
+
+namespace scoria {
+namespace {
+
+// The rule of PyTorch's GradScaler.
+constexpr double kFirstScale = 65536;
+constexpr int kStepsBetweenDoublings = 2000;
+
+Scope scale_name() { return Scope() / std::string(kLossScale).c_str(); }
+Tensor loss_scale() { return state(scale_name(), {}, constant(kFirstScale)); }
+
+}  // namespace
+
+void ModelRecorder::record_clocked(const std::string& name, const std::function<void()>& body, bool training) {
+  record(
+      name,
+      [&] {
+        for (const char* counter : {"seed", "step"}) input(counter, {}, DType::i32);
+        micro_batch();
+        input("progress", {}, DType::f32);
+        body();
+      },
+      training);
+}
+
+Tensor ModelRecorder::temporary_of(int parameter, std::string_view prefix) {
+  const StateInfo of = program().state[parameter];
+  return read(declare({{std::string(prefix) + of.name, DType::f32, of.shape},
+                       StateKind::temporary,
+                       parameter,
+                       /*is_gradient_sum=*/prefix == kGradientPrefix},
+                      zeros));
+}
+
+void ModelRecorder::keep_gradient(Param p, Tensor gradient) {
+  assign(temporary_of(p.index(), kAppliedPrefix), gradient);
+}
+
+int64_t ModelRecorder::add_gradients(Tensor loss, int64_t micro_batches, bool of_all) {
+  const At at(trainer_site());
+  const Tensor objective =
+      (options().precision == DType::f16 ? loss * loss_scale() : loss) / static_cast<double>(micro_batches);
+  std::set<int> reached;
+  const std::vector<NodeId>& of_nodes = gradients_of(objective);
+  for (size_t id = 0; id < of_nodes.size(); ++id) {
+    if (function().nodes[id].is<ops::State>() && of_nodes[id] != kNoNode) reached.insert(function().nodes[id].state());
+  }
+  int64_t elements = 0;
+  for (const Param p : gradients(objective)) {
+    if (!of_all && !reached.contains(p.index())) continue;
+    const Tensor sum = temporary_of(trained_.emplace_back(p.index()), kGradientPrefix);
+    assign(sum, sum + p.grad());
+    elements += p.shape().numel();
+  }
+  if (trained_.empty()) reject("the loss depends on no parameter");
+  return elements;
+}
+
+void ModelRecorder::record_update(const std::function<void(Params)>& update) {
+  const auto update_and_keep = [&](Params params) {
+    update(params);
+    const At at(trainer_site());
+    for (const Param p : params) {
+      if (options().keeps_gradients) keep_gradient(p, p.grad());
+    }
+  };
+  record_clocked("update", [&] {
+    std::vector<Param> params;
+    params.reserve(trained_.size());
+    for (const int parameter : trained_) params.emplace_back(parameter, temporary_of(parameter, kGradientPrefix));
+    if (options().precision == DType::f16) {
+      update_unless_overflowed(params, update_and_keep);
+    } else {
+      update_and_keep(make_params(params));
+    }
+    const At at(trainer_site());
+    for (const int parameter : trained_) assign(temporary_of(parameter, kGradientPrefix), full({}, 0.0));
+  });
+}
+
+// If a gradient is not finite, all that `update` assigns keeps its old value, and the scale halves.
+void ModelRecorder::update_unless_overflowed(const std::vector<Param>& scaled,
+                                             const std::function<void(Params)>& update) {
+  const Tensor scale = loss_scale();
+  Tensor total = full({}, 0.0);
+  std::vector<Param> params;
+  for (const Param& p : scaled) {
+    total += abs(p.grad()).sum();
+    params.emplace_back(p.index(), p.grad() * (1 / scale));
+  }
+  const Tensor is_finite = total <= FLT_MAX;
+  update(make_params(params));
+
+  const std::map<int, NodeId> assigned = function().assignments;
+  for (const auto& [index, node] : assigned) {
+    const StateInfo& info = program().state[index];
+    const Tensor before = add_node(ops::State{index}, info.dtype, info.shape, {});
+    assign(read(index), where(is_finite, read(index), before));
+  }
+
+  const Tensor streak = state(scale_name() / "streak", {}, zeros, DType::i32);
+  const Tensor doubles = streak + 1 >= kStepsBetweenDoublings;
+  assign(scale, scale * where(is_finite, where(doubles, 2.0, 1.0), 0.5));
+  assign(streak, where(is_finite & !doubles, streak + 1, 0));
+  report("loss_scale", scale);
+}
+
+Program ModelRecorder::finish() {
+  record_initializer("init", StateKind::parameter);
+  record_initializer("init_state", StateKind::saved);
+  if (program().find("micro_step") != nullptr) program().training_function = "micro_step";
+  return program();
+}
+
+int count_blocks(const Program& program) {
+  int blocks = 0;
+  for (const Function& function : program.functions) {
+    for (const Node& node : function.nodes) blocks = std::max(blocks, node.origin.block + 1);
+  }
+  return blocks;
+}
+
+int64_t count_parameters(const Program& program) {
+  int64_t count = 0;
+  for (const StateInfo& state : program.state) count += state.kind == StateKind::parameter ? product(state.shape) : 0;
+  return count;
+}
+
+}  // namespace scoria
