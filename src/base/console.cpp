@@ -29,7 +29,7 @@ void close_progress() {
 void print_result(std::string_view text) {
   end_progress();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    fail("cannot write to standard output: {}", system_error_text());
+    fail_to_store("cannot write to standard output: {}", system_error_text());
   }
 }
 

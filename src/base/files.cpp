@@ -27,7 +27,9 @@ Descriptor open_to_read(const Path& path) {
   return file;
 }
 
-[[noreturn]] void fail_to_write(const Path& path) { fail("{}: cannot write: {}", path.string(), system_error_text()); }
+[[noreturn]] void fail_to_write(const Path& path) {
+  fail_to_store("{}: cannot write: {}", path.string(), system_error_text());
+}
 
 void write_at(int descriptor, uint64_t offset, std::string_view bytes, const Path& path) {
   while (!bytes.empty()) {
@@ -121,7 +123,13 @@ void append_to_file(const Path& path, std::string_view text) { write_at(open_to_
 void make_directories(const Path& path) {
   std::error_code error;
   if (!path.empty()) std::filesystem::create_directories(path, error);
-  if (error) fail("{}: cannot create the folder: {}", path.string(), error.message());
+  if (error) fail_to_store("{}: cannot create the folder: {}", path.string(), error.message());
+}
+
+bool is_disk_full(const Path& path) {
+  constexpr uint64_t kLeastFreeBytes = 64 << 10;
+  std::error_code error;
+  return std::filesystem::space(path, error).available < kLeastFreeBytes && !error;
 }
 
 AtomicFile::AtomicFile(Path path)
@@ -199,7 +207,8 @@ TemporaryDirectory::TemporaryDirectory(const Path& parent) {
   const std::string stem = fmt::format("scoria-{}-", digest(host_name()).substr(0, 4));
   remove_abandoned(parent, stem);
   std::string name = (parent / (stem + "XXXXXX")).string();
-  if (::mkdtemp(name.data()) == nullptr) fail("{}: cannot create a folder: {}", parent.string(), system_error_text());
+  if (::mkdtemp(name.data()) == nullptr)
+    fail_to_store("{}: cannot create a folder: {}", parent.string(), system_error_text());
   path_ = name;
   lock_ = locked_folder(path_);
 }

@@ -37,6 +37,8 @@ std::string read_tail(const Path& path, uint64_t bytes);
 Descriptor open_to_append(const Path& path);
 void append_to_file(const Path& path, std::string_view text);
 void make_directories(const Path& path);
+// Whether the disk that holds it has next to no room.
+bool is_disk_full(const Path& path);
 
 // Writes beside `path` and renames on commit, so that readers, a crash or a full disk never see part of a file.
 class AtomicFile {

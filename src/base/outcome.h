@@ -10,6 +10,7 @@ namespace scoria {
 struct Outcome {
   std::string text, json;
   std::string error;  // If set, the command has failed all the same.
+  Cause cause = Cause::other;
 
   // A report that cannot be written fails the command, but its results are still shown.
   template <class Write>

@@ -16,7 +16,7 @@ void ReportingCommand::declare(Flags& flags) {
 ExitStatus ReportingCommand::run() {
   const Outcome outcome = produce();
   if (!outcome.json.empty()) print_result(as_json_ ? outcome.json + "\n" : outcome.text);
-  if (!outcome.error.empty()) fail("{}", outcome.error);
+  if (!outcome.error.empty()) throw Error(ExitStatus::failed, outcome.error, outcome.cause);
   return ExitStatus::passed;
 }
 

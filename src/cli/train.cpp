@@ -51,7 +51,8 @@ class Train final : public ReportingCommand {
   }
 
   std::unique_ptr<Device> open_own_device() const {
-    return open_rank_device(device_.device, checked_threads(device_.threads));
+    const int threads = checked_threads(device_.threads);
+    return blaming(Cause::machine, [&] { return open_rank_device(device_.device, threads); });
   }
   bool estimates_memory() const {
     return job_.is_given(options_.request) && open_job(job_.ranks()).config.flag("memory_estimation.enable");

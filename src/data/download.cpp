@@ -102,7 +102,7 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
     Progress& progress;
     int error = 0;
   } sink{{std::fopen(part.c_str(), "abe"), std::fclose}, progress};
-  if (!sink.file) fail("{}: cannot write: {}", part.string(), system_error_text());
+  if (!sink.file) fail_to_store("{}: cannot write: {}", part.string(), system_error_text());
   const curl_write_callback write = [](char* data, size_t, size_t size, void* context) -> size_t {
     Sink& to = *static_cast<Sink*>(context);
     to.progress.bytes += static_cast<int64_t>(size);
@@ -133,7 +133,8 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
   if (certificates || fs::exists(own_certificates))
     set(CURLOPT_CAINFO, certificates.value_or(own_certificates).c_str());
   const CURLcode code = libcurl().perform(curl.get());
-  if (sink.error != 0) fail("{}: cannot write: {}", part.string(), std::generic_category().message(sink.error));
+  if (sink.error != 0)
+    fail_to_store("{}: cannot write: {}", part.string(), std::generic_category().message(sink.error));
   long status = 0;
   libcurl().get(curl.get(), CURLINFO_RESPONSE_CODE, &status);
   if (is_whole_shard(part)) return {};

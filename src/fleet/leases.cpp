@@ -98,7 +98,7 @@ void set_quarantine(const std::string& key, const std::string& reason) {
   // The file stays, since only its owner could remove it.
   const Path file = lock_directory() / (key + ".quarantine");
   if (!write_note(open_shared(file), reason.empty() ? "" : fmt::format("{}: {}", utc_text(unix_time()), reason)))
-    fail("{}: cannot write: {}", file.string(), system_error_text());
+    fail_to_store("{}: cannot write: {}", file.string(), system_error_text());
 }
 
 Leases::Leases(const Slots& slots)

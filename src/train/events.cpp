@@ -79,7 +79,7 @@ void EventStream::emit(const char* kind, const Json& fields) {
       if (::write(file_.get(), text.data(), text.size()) == std::ssize(text)) return;
       const std::string cause = system_error_text();
       std::ignore = ::ftruncate(file_.get(), end);
-      fail("{}: cannot write: {}", path_.string(), cause);
+      fail_to_store("{}: cannot write: {}", path_.string(), cause);
     });
   }
   const Plotted plotted = view_(event);

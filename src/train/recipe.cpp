@@ -33,6 +33,10 @@ bool is_library_header(const Path& file) {
                              [&](const std::string& folder) { return !folder.empty() && lies_in(folder, file); });
 }
 
+Cause cause_of(const ProcessResult& child, const Path& work) {
+  return child.timed_out ? Cause::timeout : is_disk_full(work) ? Cause::storage : Cause::other;
+}
+
 struct RecordingRequest {
   std::string task, file;
   RecordingOptions options;
@@ -126,8 +130,11 @@ void BuiltRecipe::compile(const Path& file, const Path& folder, const char* list
                             share_directory() / "include", listing, "-MT", "recipe", "-MF", work_ / "headers"});
   command.unset = private_variables();
   const ProcessResult result = run_process(command, std::min(kCompileSeconds, most_seconds_));
-  if (result.exit_code < 0) fail("{}: the compiler {}", name_, result.ending());
-  if (!result.succeeded()) refuse("{}", first_error(result.errors));
+  if (result.exit_code < 0)
+    throw Error(ExitStatus::failed, fmt::format("{}: the compiler {}", name_, result.ending()),
+                cause_of(result, work_.path()));
+  if (!result.succeeded())
+    throw Error(ExitStatus::bad_input, first_error(result.errors), cause_of(result, work_.path()));
 }
 
 std::pair<std::string, std::string> BuiltRecipe::ask(const RecordingOptions& options,
@@ -144,7 +151,9 @@ std::pair<std::string, std::string> BuiltRecipe::ask(const RecordingOptions& opt
   const std::string answer = read_file(work_ / "answer");
   if (answer.starts_with(kRefused)) refuse("{}", answer.substr(1));
   if (!result.succeeded() || !answer.starts_with(kAnswered))
-    refuse("{}: the recipe {} while it was being recorded", name_, result.ending());
+    throw Error(ExitStatus::bad_input,
+                fmt::format("{}: the recipe {} while it was being recorded", name_, result.ending()),
+                cause_of(result, work_.path()));
   return from_bytes<std::pair<std::string, std::string>>(std::string_view(answer).substr(1), "the recorded program");
 }
 

@@ -227,7 +227,7 @@ void Trainer::commit(bool waits) {
     saved_step_ = saved->step;
     return events_.emit("checkpoint", {{"step", saved_step_}, {"path", saved->path.string()}});
   }
-  events_.try_to_write([&] { fail("step {} was not saved: {}", saved->step, saved->failure); });
+  events_.try_to_write([&] { fail_to_store("step {} was not saved: {}", saved->step, saved->failure); });
 }
 
 Json Trainer::described(Json fields) const {
@@ -257,7 +257,7 @@ Outcome Trainer::outcome(std::string text, const Json& result, std::string error
     error += (error.empty() ? "" : "\n") + std::string(unwritten->what());
     if (writer_) error += fmt::format("\nThe checkpoint holds step {}.", saved_step_);
   }
-  return {std::move(text), to_text(result), std::move(error)};
+  return {std::move(text), to_text(result), std::move(error), events_.write_error() ? Cause::storage : Cause::other};
 }
 
 }  // namespace scoria

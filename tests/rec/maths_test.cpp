@@ -131,7 +131,7 @@ TEST(Retrieval, GivesWhatAFullSortGives) {
 
 TEST(Layers, ATruncatedNormalHasItsBoundsAndDeviation) {
   Recorder recorder({});
-  recorder.record("declare", [] { param(Scope() / "w", {40000}, truncated_normal(3)); });
+  recorder.record("declare", [] { param(Scope() / "w", {40000}, rec::truncated_normal(3)); });
   recorder.record_initializer("init", StateKind::parameter);
   Interpreter interpreter(recorder.program());
   interpreter.run("init", {});

@@ -12,6 +12,7 @@
 #include "engine/device/watchdog.h"
 #include "engine/device/world.h"
 #include "fleet/launcher.h"
+#include "fleet/scheduler.h"
 
 #if __has_feature(thread_sanitizer)
 // These are not instrumented, so their own synchronisation goes unseen.
@@ -105,6 +106,7 @@ class RankEnding {
 
 int run_to_the_end(const std::function<ExitStatus()>& work) {
   RankFailure failure;
+  Cause cause = Cause::other;
   try {
     // mpirun kills its ranks a second after a SIGTERM, too soon for a checkpoint, but passes this one on.
     if (launched_rank()) (void)std::signal(SIGUSR1, [](int) { (void)std::raise(SIGTERM); });
@@ -114,12 +116,13 @@ int run_to_the_end(const std::function<ExitStatus()>& work) {
     failure = {.is_stall = true, .message = stall.what()};
   } catch (const Error& error) {
     failure = {.status = error.status(), .message = error.what()};
+    cause = error.cause();
   } catch (const std::bad_alloc&) {
     failure.message = "out of memory";
   } catch (const std::exception& error) {
     failure.message = error.what();
   }
-  return RankEnding::after_failure(failure);
+  return with_cause(RankEnding::after_failure(failure), cause);
 }
 
 }  // namespace scoria

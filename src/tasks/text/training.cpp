@@ -319,7 +319,7 @@ Outcome train(const TrainOptions& options, Device& device) {
     settings.data = options.request.data;
   }
   require_replaceable(options.spec.sinks.gradients, "gradients", {settings.init});
-  const Corpus corpus = open_corpus(settings);
+  const Corpus corpus = blaming(Cause::machine, [&] { return open_corpus(settings); });
   settings.data = corpus.folder();
   settings.corpus_digest = corpus.digest();
   settings.vocab = corpus.tokenizer().vocab_size();

@@ -30,36 +30,36 @@ Json with_masked_texts(Json value, const Secrets& secrets) {
 
 }  // namespace
 
-BenchProcess::BenchProcess(const Bench& bench, EventFile events, Command command)
+BenchProcess::BenchProcess(const Bench& bench, EventFile events)
     : bench_(bench), events_(std::move(events)), secrets_(bench.secrets()), log_(log_beside(events_), kLineEndings) {
   if (!bench.pattern.empty()) pattern_.emplace(bench.pattern);
+}
+
+BenchProcess::~BenchProcess() { secrets_.mask_file(log_beside(events_)); }
+
+Child BenchProcess::child(Command command, const SlotNumbers& slots) {
   command.log = log_beside(events_);
   command.grace_seconds = kGraceSeconds;
   write_file(command.log, "", /*durable=*/false);
   events_.add("start", {{"command", with_masked_texts(command.arguments, secrets_)}, {"time", unix_time()}});
-  try {
-    process_.emplace(command, bench.most_seconds);
-  } catch (const BadCommand& error) {
-    end_in_error(error.what(), 1);
-  }
-}
-
-BenchProcess::~BenchProcess() {
-  process_.reset();
-  secrets_.mask_file(log_beside(events_));
-}
-
-void BenchProcess::follow() {
-  if (!process_) return;
-  const std::optional<ProcessResult> result = process_->poll();
-  read_log(/*is_whole=*/result.has_value());
-  if (!result) return;
-  process_.reset();
-  end(*result);
+  is_running_ = true;
+  const auto watch = [this](Process& process) {
+    const bool was_stopped = is_stopped_;
+    read_log(/*is_whole=*/false);
+    if (is_stopped_ && !was_stopped) process.stop();
+    return is_stopped_;
+  };
+  const auto ended = [this](const Ending& ending) {
+    is_running_ = false;
+    read_log(/*is_whole=*/true);
+    ending.has_started ? end(ending) : end_in_error(ending.errors, 1);
+    return std::nullopt;
+  };
+  return {.command = std::move(command), .timeout = bench_.most_seconds, .part = slots, .watch = watch, .ended = ended};
 }
 
 void BenchProcess::add_samples(const Json& by_gpu) const {
-  if (process_) events_.add("data", {{"task", "main"}, {"gpudata", by_gpu}});
+  if (is_running_) events_.add("data", {{"task", "main"}, {"gpudata", by_gpu}});
 }
 
 void BenchProcess::read_log(bool is_whole) {
@@ -105,7 +105,6 @@ void BenchProcess::take_rate(const Json& values) {
   }
   events_.add("data", event);
   is_stopped_ = ++rates_ >= bench_.observations && is_outside;
-  if (is_stopped_ && process_) process_->stop();
 }
 
 void BenchProcess::end(const ProcessResult& result) {

@@ -3,7 +3,7 @@
 #include <regex>
 
 #include "base/line_follower.h"
-#include "fleet/process.h"
+#include "fleet/scheduler.h"
 #include "interop/milabench/event_file.h"
 #include "interop/milabench/suite.h"
 #include "report/secrets.h"
@@ -15,18 +15,16 @@ using namespace milabench;
 // One process of a bench. What it prints goes to a log, and from there into events.
 class BenchProcess {
  public:
-  // It is stopped on destruction, and its file then has no end.
-  BenchProcess(const Bench& bench, EventFile events, Command command);
+  // If it is stopped before it ends, its file has no end.
+  BenchProcess(const Bench& bench, EventFile events);
   ~BenchProcess();
   BenchProcess(const BenchProcess&) = delete;
   BenchProcess& operator=(const BenchProcess&) = delete;
 
-  // Never waits.
-  void follow();
+  // For a scheduler, which must be done with it before this is destroyed.
+  Child child(Command command, const SlotNumbers& slots);
   void add_samples(const Json& by_gpu) const;
 
-  // Null once it has ended.
-  Process* running() { return process_ ? &*process_ : nullptr; }
   int64_t rates() const { return rates_; }
 
  private:
@@ -41,12 +39,11 @@ class BenchProcess {
   EventFile events_;
   Secrets secrets_;
   std::optional<std::regex> pattern_;
-  std::optional<Process> process_;
   LineFollower log_;
   std::string said_error_, skipped_;
   int64_t rates_ = 0, warmup_rates_ = 0;
   Json last_warmup_;
-  bool is_stopped_ = false, has_nan_loss_ = false;
+  bool is_running_ = false, is_stopped_ = false, has_nan_loss_ = false;
 };
 
 }  // namespace scoria::bench

@@ -7,7 +7,7 @@
 #include "base/environment.h"
 #include "base/interrupts.h"
 #include "base/text.h"
-#include "fleet/leases.h"
+#include "fleet/scheduler.h"
 #include "interop/milabench/results.h"
 #include "report/escape.h"
 #include "tools/bench/bench_process.h"
@@ -54,7 +54,6 @@ class Runner {
       : order_(order),
         slots_(slots),
         numbers_(chosen_slots(slots)),
-        leases_(slots),
         folder_(std::move(folder)),
         seconds_(seconds),
         meta_(describe_system(slots, numbers_)) {
@@ -85,7 +84,7 @@ class Runner {
   // A quarantined GPU is measured too: that is how one is tested.
   void take_lease() {
     const LeaseRequest request{numbers_, static_cast<int>(numbers_.size()), "scoria bench run", /*takes_all=*/true};
-    lease_ = leases_.take(request, [&] {
+    lease_ = Scheduler(slots_).take(request, [&] {
       if (clock_.seconds() >= seconds_) fail("the time limit passed while other jobs held the devices");
     });
   }
@@ -140,46 +139,40 @@ class Runner {
     command.arguments.insert(command.arguments.end(), bench.arguments.begin(), bench.arguments.end());
     // Otherwise Python would hold its rates back until it ends.
     command.environment.try_emplace("PYTHONUNBUFFERED", "1");
-    leases_.lend(lease_.value(), command);
-    slots_.confine(part.slots, command);
     return command;
   }
 
   // False if it was cut short.
   bool run_turn(const Turn& turn, double seconds, const std::string& title) const {
     std::list<BenchProcess> processes;
+    Scheduler scheduler(slots_);
     for (const Part& part : turn.parts) {
       if (turn.bench->machines == 1) {
-        processes.emplace_back(*turn.bench, begin_file(part), command_of(*turn.bench, part, seconds));
+        scheduler.start(processes.emplace_back(*turn.bench, begin_file(part))
+                            .child(command_of(*turn.bench, part, seconds), part.slots),
+                        lease_);
       } else {
         begin_file(part).add("message", {{"message", "skipped: it needs several machines"}});
       }
     }
-    for (double next_sample = 0; may_go_on();) {
-      std::vector<Process*> running;
+    for (double next_sample = 0; !scheduler.is_idle() && may_go_on();) {
       int64_t rates = turn.bench->observations;
-      for (BenchProcess& process : processes) {
-        process.follow();
-        if (process.running() != nullptr) running.push_back(process.running());
-        rates = std::min(rates, process.rates());
-      }
-      if (running.empty()) return true;
+      for (const BenchProcess& process : processes) rates = std::min(rates, process.rates());
       if (progress_redraws()) show_progress(fmt::format("{}: {} of {} rates", title, rates, turn.bench->observations));
       if (slots_.are_gpus() && clock_.seconds() >= next_sample) {
         const Json samples = sample_gpus(slots_, numbers_);
         for (const BenchProcess& process : processes) process.add_samples(samples);
         next_sample = clock_.seconds() + kSampleSeconds;
       }
-      Process::await_any(running, kPollSeconds);
+      scheduler.wait(kPollSeconds);
     }
-    return false;
+    return scheduler.is_idle();
   }
 
   const RunOrder& order_;
   const Slots& slots_;
   SlotNumbers numbers_;
-  Leases leases_;
-  std::optional<Lease> lease_;
+  std::shared_ptr<const Lease> lease_;
   Path folder_;
   double seconds_;
   Json meta_;

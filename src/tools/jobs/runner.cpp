@@ -10,25 +10,16 @@
 #include "base/hash.h"
 #include "base/interrupts.h"
 #include "base/text.h"
-#include "fleet/gpu_check.h"
+#include "fleet/scheduler.h"
 #include "report/escape.h"
 #include "report/secrets.h"
 
 namespace scoria::jobs {
 namespace {
 
-constexpr uint64_t kExaminedBytes = 1 << 20, kLeastFreeBytes = 64 << 10;
+constexpr uint64_t kExaminedBytes = 1 << 20;
 
 int slots_wanted(const Job& job, const Slots& slots) { return slots.are_gpus() ? job.gpus : std::max(job.gpus, 1); }
-
-// A job that holds its lease: it runs, or its GPUs are being checked.
-struct Active {
-  int task;
-  Lease lease;
-  Attempt attempt;
-  std::unique_ptr<Process> process;
-  std::optional<ProcessResult> ending;  // Of the job, once `process` is the check.
-};
 
 class Runner {
  public:
@@ -38,34 +29,27 @@ class Runner {
         slots_(slots),
         results_(results),
         on_result_(on_result),
-        leases_(slots),
+        scheduler_(slots),
         backlog_(assignment.tasks) {}
 
   void run() {
     while (interrupt_received() == 0) {
-      const bool is_queueing = start_what_can();
-      if (active_.empty() && !backlog_.has_ready()) return;
-      std::vector<Process*> processes;
-      for (const Active& active : active_) processes.push_back(active.process.get());
-      Process::await_any(processes, is_queueing ? leases_.patience() : INFINITY);
-      active_.remove_if([&](Active& active) { return advance(active); });
+      start_what_can();
+      if (scheduler_.is_idle() && !backlog_.has_ready()) return;
+      scheduler_.wait(INFINITY);
     }
-    leases_.leave_queue();
-    // How these end says nothing of them, so they have no result, and run again on resuming.
-    for (const Active& active : active_) active.process->stop();
-    for (const Active& active : active_) {
-      active.process->wait();
-      mask_log(active);
-    }
+    // These have no result, and run again on resuming.
+    scheduler_.stop();
+    for (const auto& [task, attempt] : active_) mask_log(task, attempt);
   }
 
  private:
   const Job& job_of(int task) const { return work_.list.jobs[work_.members[task]]; }
   int lanes_of(int task) const { return work_.tasks[task].lanes_taken(slots_.lanes()); }
 
-  void mask_log(const Active& active) const {
-    const Job& ended = job_of(active.task);
-    Secrets::credentials(ended.environment).with_flags(ended.arguments).mask_file(work_.folder / active.attempt.log);
+  void mask_log(int task, const Attempt& attempt) const {
+    const Job& ended = job_of(task);
+    Secrets::credentials(ended.environment).with_flags(ended.arguments).mask_file(work_.folder / attempt.log);
   }
 
   Path resource_file(const Job& job) {
@@ -116,8 +100,7 @@ class Runner {
         .blocker_class = has_failed ? obstacle->failure_class : obstacle->blocker_class};
   }
 
-  // Gives true if the next job waits for slots that others hold.
-  bool start_what_can() {
+  void start_what_can() {
     while (backlog_.has_ready() && interrupt_received() == 0) {
       const int task = backlog_.first();
       const Job& job = job_of(task);
@@ -128,116 +111,97 @@ class Runner {
       } else if (std::optional<JobResult> skip = skip_of(job, request.among)) {
         backlog_.take_first();
         settle(task, std::move(*skip));
-      } else if (lanes_used_ + lanes_of(task) > slots_.lanes()) {
-        break;
-      } else if (std::optional<Lease> lease = leases_.try_take(request)) {
-        backlog_.take_first();
-        start(task, std::move(*lease));
-      } else if (leases_.can_grant(request)) {
-        return true;
-      } else {
-        backlog_.take_first();
-        settle(task, unrunnable(task, "too many GPUs are quarantined; scoria jobs slots says why"));
+      } else if (!try_to_start(task, request)) {
+        return;
       }
     }
-    leases_.leave_queue();
-    return false;
   }
 
-  void start(int task, Lease lease) {
+  // False if it must wait.
+  bool try_to_start(int task, const LeaseRequest& request) {
+    std::string obstacle;
+    try {
+      const Scheduler::Start start = scheduler_.try_start(request, lanes_of(task), [&] { return child_of(task); });
+      if (start == Scheduler::Start::no_lane || start == Scheduler::Start::queued) return false;
+      if (start == Scheduler::Start::never) obstacle = "too many GPUs are quarantined; scoria jobs slots says why";
+    } catch (const Error& error) {
+      active_.erase(task);
+      obstacle = error.what();
+    }
+    backlog_.take_first();
+    if (!obstacle.empty()) settle(task, unrunnable(task, obstacle));
+    return true;
+  }
+
+  Child child_of(int task) {
     const Job& job = job_of(task);
     const size_t number = attempts_[task].size() + 1;
-    Active active{task,
-                  std::move(lease),
-                  {.started = unix_time(), .log = fmt::format("logs/{}.{}.log", file_name_for(job.name), number)}};
-    for (const int slot : active.lease.slots()) active.attempt.slots.push_back(slots_[slot].name);
+    active_[task] = {.started = unix_time(), .log = fmt::format("logs/{}.{}.log", file_name_for(job.name), number)};
     Command command{job.arguments, job.environment, job.directory};
     for (const auto& [name, value] : job.matrix_variables) command.environment[name] = value;
     command.environment["SCORIA_JOB"] = job.name;
     command.environment["SCORIA_ATTEMPT"] = std::to_string(number);
-    command.log = work_.folder / active.attempt.log;
+    command.log = work_.folder / active_[task].log;
     command.grace_seconds = kGraceSeconds;
-    leases_.lend(active.lease, command);
     std::error_code ignored;
     std::filesystem::remove(command.log, ignored);
-    try {
-      if (!job.resource_spec.empty())
-        command.arguments.insert(command.arguments.end(), {"--resource-spec-file", resource_file(job)});
-      active.process = std::make_unique<Process>(command, job.timeout);
-    } catch (const BadCommand& error) {
-      active.attempt.ending = "could not start";
-      describe_failure(error.what(), directory_of(job), active.attempt);
-      return conclude(active);
-    } catch (const Error& error) {
-      return settle(task, unrunnable(task, error.what()));
-    }
-    lanes_used_ += lanes_of(task);
-    active_.push_back(std::move(active));
+    if (!job.resource_spec.empty())
+      command.arguments.insert(command.arguments.end(), {"--resource-spec-file", resource_file(job)});
+    return {.command = command,
+            .timeout = job.timeout,
+            .examined_as = job.name,
+            .ended = [this, task](const Ending& ending) {
+              conclude(task, attempt_of(task, ending));
+              return std::nullopt;
+            }};
   }
 
   static Path directory_of(const Job& job) {
     return job.directory.empty() ? std::filesystem::current_path() : job.directory;
   }
 
-  // Gives true when it is done with its lease.
-  bool advance(Active& active) {
-    if (interrupt_received() != 0) return false;
-    std::optional<ProcessResult> result = active.process->poll();
-    if (!result) return false;
-    const Job& job = job_of(active.task);
-    const ProcessResult* check = active.ending ? &*result : nullptr;
-    if (!active.ending) {
-      Attempt& attempt = active.attempt;
-      attempt.seconds = active.process->seconds();
-      attempt.passed = result->succeeded();
-      attempt.timed_out = result->timed_out;
-      attempt.ending = result->ending();
-      active.ending = result;
-      mask_log(active);
-      if (!attempt.passed) {
-        describe_failure(job.secrets().masked(read_tail(work_.folder / attempt.log, kExaminedBytes)), directory_of(job),
-                         attempt);
-        active.process = start_gpu_check(leases_, slots_, active.lease);
-        if (active.process) return false;
-      }
-    }
-    active.attempt.gpu_fault = one_line(quarantine_sick_gpus(slots_, active.lease, job.name, *active.ending, check));
-    lanes_used_ -= lanes_of(active.task);
-    conclude(active);
-    return true;
+  Attempt attempt_of(int task, const Ending& ending) {
+    const Job& job = job_of(task);
+    Attempt attempt = active_.extract(task).mapped();
+    attempt.slots = ending.slots;
+    attempt.seconds = ending.seconds;
+    attempt.passed = ending.succeeded();
+    attempt.timed_out = ending.timed_out;
+    attempt.ending = ending.has_started ? ending.ending() : "could not start";
+    attempt.gpu_fault = one_line(ending.gpu_fault);
+    if (ending.has_started) mask_log(task, attempt);
+    if (!attempt.passed)
+      describe_failure(ending.has_started ? job.secrets().masked(read_tail(work_.folder / attempt.log, kExaminedBytes))
+                                          : ending.errors,
+                       directory_of(job), attempt);
+    return attempt;
   }
 
-  bool is_disk_full() const {
-    std::error_code error;
-    return std::filesystem::space(work_.folder, error).available < kLeastFreeBytes && !error;
-  }
-
-  void conclude(const Active& active) {
-    const Job& job = job_of(active.task);
-    std::vector<Attempt>& attempts = attempts_[active.task];
-    const Attempt& last = attempts.emplace_back(active.attempt);
-    if (!last.passed && is_disk_full())
-      return settle(active.task, unrunnable(active.task, "the disk that holds its log is full"));
+  void conclude(int task, const Attempt& attempt) {
+    const Job& job = job_of(task);
+    std::vector<Attempt>& attempts = attempts_[task];
+    const Attempt& last = attempts.emplace_back(attempt);
+    if (!last.passed && is_disk_full(work_.folder))
+      return settle(task, unrunnable(task, "the disk that holds its log is full"));
     // A sick GPU costs the job none of its retries.
     const auto own = std::ranges::count(attempts, "", &Attempt::gpu_fault);
-    if (!last.passed && (own <= job.retries || !last.gpu_fault.empty())) return backlog_.put_back(active.task);
+    if (!last.passed && (own <= job.retries || !last.gpu_fault.empty())) return backlog_.put_back(task);
     const bool has_skipped_itself = last.passed && !job.skip_marker.empty() &&
                                     read_tail(work_.folder / last.log, 4096).find(job.skip_marker) != std::string::npos;
-    settle(active.task, has_skipped_itself ? JobResult{job.name, kSkipped, "", "it skipped itself", attempts}
-                                           : judged(job, attempts, work_.baseline));
+    settle(task, has_skipped_itself ? JobResult{job.name, kSkipped, "", "it skipped itself", attempts}
+                                    : judged(job, attempts, work_.baseline));
   }
 
   const Assignment& work_;
   const Slots& slots_;
   Results& results_;
   const std::function<void(const JobResult&)>& on_result_;
-  Leases leases_;
+  Scheduler scheduler_;
   Backlog backlog_;
   std::map<int, std::vector<Attempt>> attempts_;  // So far, by task.
   std::map<int, const JobResult*> obstacles_;     // By barrier.
   std::optional<TemporaryDirectory> resource_files_;
-  std::list<Active> active_;
-  int lanes_used_ = 0;
+  std::map<int, Attempt> active_;  // By task.
 };
 
 }  // namespace

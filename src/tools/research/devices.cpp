@@ -8,12 +8,10 @@
 #include "base/text.h"
 #include "engine/device/device.h"
 #include "engine/device/gpu/driver.h"
-#include "fleet/gpu_check.h"
 
 namespace scoria::research {
 namespace {
 
-// A GPU that is being reset fails its check for some seconds.
 constexpr double kResetSeconds = 10;
 
 std::string kind_of(const Gpu& card) { return gpu::kind_of(card.vendor); }
@@ -34,25 +32,6 @@ Slots slots_for(const std::string& device, std::optional<int64_t> count) {
   if (!has_gpus && kind != "auto" && kind != "cpu")
     refuse("--device {}: there is no such GPU; see scoria doctor", device);
   return {std::move(machine), has_gpus ? count : count.value_or(1)};
-}
-
-Lease take_lease(Leases& leases, const SlotNumbers& among, const Workspace& workspace) {
-  std::optional<Lease> lease =
-      leases.take({among, 1, "research in " + workspace.root().string()}, [&] { workspace.stop_request().check(); });
-  if (!lease) throw Stopped();
-  return std::move(*lease);
-}
-
-std::string examine_gpu(const Leases& leases, const Slots& slots, const Lease& lease, const Workspace& workspace,
-                        const ProcessResult& failure) {
-  std::optional<ProcessResult> found;
-  for (const double delay : {0.0, kResetSeconds}) {
-    if (failure.is_stuck || (found && found->succeeded())) break;
-    workspace.stop_request().pause(delay);
-    if (const std::unique_ptr<Process> check = start_gpu_check(leases, slots, lease))
-      found = workspace.stop_request().wait_for(*check);
-  }
-  return quarantine_sick_gpus(slots, lease, "research", failure, found ? &*found : nullptr);
 }
 
 }  // namespace
@@ -102,25 +81,35 @@ uint64_t Devices::memory_bytes() const {
 }
 
 Devices::Ending Devices::run(const Task& task) const {
-  Ending ending;
   const Stopwatch clock;
-  Leases leases(slots_);
-  const Lease lease = take_lease(leases, usable_, workspace_);
-  ending.waited_seconds = clock.seconds();
+  const StopRequest& stop = workspace_.stop_request();
+  Scheduler scheduler(slots_);
+  std::shared_ptr<const Lease> lease =
+      scheduler.take({usable_, 1, "research in " + workspace_.root().string()}, [&] { stop.check(); });
+  if (!lease) throw Stopped();
+  Ending result{{}, clock.seconds()};
   Command command{.arguments = {program_path()}, .log = task.log};
   for (const auto* words : {&task.arguments, &flags_})
     command.arguments.insert(command.arguments.end(), words->begin(), words->end());
-  leases.lend(lease, command);
-  Process process(command, task.deadline);
-  static_cast<ProcessResult&>(ending) = workspace_.stop_request().wait_for(process, [&] {
-    if (ending.was_ended || !task.should_end || !task.should_end()) return;
-    ending.was_ended = true;
+  const auto watch = [&, has_told = false](Process& process) mutable {
+    if (has_told || !task.should_end || !task.should_end()) return has_told;
     process.send_signal(SIGTERM);
-  });
-  ending.seconds = process.seconds();
-  if (are_gpus() && !ending.succeeded() && !ending.was_ended)
-    ending.gpu_fault = examine_gpu(leases, slots_, lease, workspace_, ending);
-  return ending;
+    return has_told = true;
+  };
+  const auto ended = [&](const scoria::Ending& ending) {
+    static_cast<scoria::Ending&>(result) = ending;
+    return std::nullopt;
+  };
+  scheduler.start({.command = command,
+                   .timeout = task.deadline,
+                   .is_scoria = true,
+                   .examined_as = "research",
+                   .reset_seconds = kResetSeconds,
+                   .watch = watch,
+                   .ended = ended},
+                  std::move(lease));
+  for (; !scheduler.is_idle(); scheduler.wait(0.1)) stop.check();
+  return result;
 }
 
 void in_parallel(int count, const std::function<void(int)>& work) {

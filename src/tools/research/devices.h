@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "fleet/slots.h"
+#include "fleet/scheduler.h"
 #include "tools/research/workspace.h"
 
 namespace scoria::research {
@@ -29,10 +29,8 @@ class Devices {
     Path log;                          // Empty captures the output.
     std::function<bool()> should_end;  // Asked now and then. If true, the command gets SIGTERM.
   };
-  struct Ending : ProcessResult {
-    double seconds = 0, waited_seconds = 0;
-    bool was_ended = false;
-    std::string gpu_fault;  // Why its GPU is now quarantined.
+  struct Ending : scoria::Ending {
+    double waited_seconds = 0;
   };
   // Waits for a lease, and after a failure has the GPU examined. Any thread may call it.
   Ending run(const Task& task) const;

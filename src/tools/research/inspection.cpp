@@ -54,13 +54,10 @@ Program record(const Path& source, text::RunSettings& settings, const text::RunR
     sized.hypers.clear();
     return text::record(recipe, sized);
   } catch (const Error& error) {
-    const std::string_view message = error.what();
-    const bool timed_out = message.find(" timed out") != std::string_view::npos;
-    if ((error.status() != ExitStatus::bad_input && !timed_out) ||
-        message.find("No space left") != std::string_view::npos)
-      throw;
-    crash(timed_out ? "timeout" : kind, fmt::format("{}{}", message, timed_out ? "; is there an endless loop?" : ""),
-          source);
+    const bool timed_out = error.cause() == Cause::timeout;
+    if ((error.status() != ExitStatus::bad_input && !timed_out) || error.cause() == Cause::storage) throw;
+    crash(timed_out ? "timeout" : kind,
+          fmt::format("{}{}", error.what(), timed_out ? "; is there an endless loop?" : ""), source);
   }
 }
 

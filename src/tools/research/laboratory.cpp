@@ -159,8 +159,9 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
   const std::string log = without_folder(read_tail(log_file, 1 << 14), experiment.source);
   // The last, since a recipe may print such lines too.
   const std::string error(trimmed(one_line(error_in(log.substr(log.rfind("\nerror: ") + 1)))));
-  if (error.find("cannot write") != std::string::npos || error.find("No space left") != std::string::npos)
-    fail("{}", error);
+  if (ending.cause == Cause::storage ||
+      (!ending.succeeded() && (is_disk_full(workspace_.records()) || is_disk_full(scoria_home()))))
+    fail_to_store("{}", error.empty() ? "the disk is full" : error);
   if (!status.empty() && result.at("conditions").at("corpus") != protocol_.corpus)
     fail("{}: the corpus has changed during the campaign", protocol_.data);
   if (status == "passed") {
@@ -185,8 +186,7 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
     if (devices_.are_gpus()) return reason;
     throw Crash("timeout", reason, lines_that_matter(log));
   }
-  const bool is_of_machine = error.starts_with("--device") || error.starts_with(protocol_.data);
-  if (ending.exit_code == static_cast<int>(ExitStatus::bad_input) && !is_of_machine)
+  if (ending.exit_code == static_cast<int>(ExitStatus::bad_input) && ending.cause != Cause::machine)
     throw Crash("error", error, lines_that_matter(log));
   ending.errors = lines_that_matter(log);
   return error.empty() ? "the trainer " + ending.ending() : error;

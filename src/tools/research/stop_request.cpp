@@ -11,11 +11,10 @@ void StopRequest::check() const {
   if (std::error_code error; interrupt_received() != 0 || std::filesystem::exists(file_, error)) throw Stopped();
 }
 
-ProcessResult StopRequest::wait_for(Process& process, const std::function<void()>& meanwhile) const {
+ProcessResult StopRequest::wait_for(Process& process) const {
   for (;; Process::await_any(std::array{&process}, 0.1)) {
     check();
     if (std::optional<ProcessResult> result = process.poll()) return std::move(*result);
-    if (meanwhile) meanwhile();
   }
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "base/error.h"
 #include "fleet/process.h"
 
@@ -23,8 +21,7 @@ class StopRequest {
   // These throw Stopped once it is made, or after a signal.
   void check() const;
   void pause(double seconds) const;
-  // It calls `meanwhile` ten times a second.
-  ProcessResult wait_for(Process& process, const std::function<void()>& meanwhile = {}) const;
+  ProcessResult wait_for(Process& process) const;
 
  private:
   Path file_;
