@@ -9,7 +9,7 @@ usage() {
 usage: ./x run [ARGS...]   build, then run `scoria ARGS...`; with none, train for a minute on the starter corpus
        ./x build           build the program as build/scoria
        ./x test [--full]   build and run the tests; --full adds ASan, UBSan, TSan and more emulated GPUs
-       ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy
+       ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy; --full also compiles each file alone
        ./x fuzz [SECONDS]  fuzz each parser with libFuzzer; with no time, a short seeded run
        ./x package         build a conda package and a relocatable archive under dist/
        ./x kit TARGET      build dist/scoria-kit-TARGET.tgz, which proves and times Scoria where there is no compiler
@@ -100,7 +100,7 @@ lint() {
     return
   fi
   clang-format --dry-run --Werror "${sources[@]}"
-  shellcheck x .ci/run examples/*.sh templates/*.sh tools/*.sh tests/*/*.sh
+  shellcheck x .ci/run examples/*.sh templates/*.sh tools/*.sh tests/*/*.sh tests/*/*/*.sh
   ruff check --quiet .
   ruff format --check --quiet .
   mypy --no-error-summary bench
@@ -114,6 +114,7 @@ lint() {
     if [[ $file == *.cpp && $included != *"/$file\""* ]]; then units+=("$file"); fi
   done
   printf '%s\0' "${units[@]}" | xargs -0 -n 1 -P "$(nproc)" clang-tidy -p build --quiet
+  if [[ ${1:-} == --full ]]; then tools/compile-alone.sh build; fi
 }
 
 # kit TARGET FLAGS...

@@ -1,5 +1,5 @@
-# scoria_add_folder(TARGET FOLDER): the folder's .cpp files, compiled as one unit. Most of a short file's time goes to
-# the headers that all of them share. In return, the private names of a folder's files must differ.
+# scoria_add_folder(TARGET FOLDER): the folder's .cpp files, compiled as one unit, since most of a short file's time goes
+# to the headers that all of them share. Each also compiles alone, which `./x lint --full` checks.
 function(scoria_add_folder target folder)
   cmake_path(ABSOLUTE_PATH folder NORMALIZE)
   file(GLOB sources CONFIGURE_DEPENDS "${folder}/*.cpp")

@@ -5,26 +5,26 @@
 
 #include "common/matmul.h"
 
-// As engine/compiler/scans.h has them.
-struct ScanAxis {
+// As engine/compiler/correlations.h has them.
+struct CorrelationAxis {
   int count, taps;
   int source_extent, first_source, source_step;
   int result_extent, first_result, result_step;
   int kernel_extent, first_tap, tap_step;
 };
 
-struct Scan {
+struct Correlation {
   int batch, groups, reads, writes;
   long weight_group, weight_read, weight_write;
-  ScanAxis down, across;
+  CorrelationAxis down, across;
 
   constexpr unsigned pixels() const { return batch * down.count * across.count; }
   constexpr unsigned taps() const { return down.taps * across.taps; }
   constexpr long weights() const { return long{groups} * writes * taps() * reads; }
 };
 
-// One of a scan's results.
-template <Scan S>
+// One of a correlation's results.
+template <Correlation S>
 struct Pixel {
   int image, row, column;
 
@@ -49,12 +49,12 @@ struct Pixel {
   }
 };
 
-template <ScanAxis Axis>
+template <CorrelationAxis Axis>
 constexpr bool is_in_source(int position) {
   return static_cast<unsigned>(position) < Axis.source_extent;
 }
 
-template <Scan S>
+template <Correlation S>
 constexpr long source_offset(int image, int row, int column) {
   return long{(static_cast<unsigned>(image) * S.down.source_extent + row) * S.across.source_extent + column} *
          (S.groups * S.reads);
@@ -73,7 +73,7 @@ INLINE void for_own_number(const Call& call, Visit visit) {
 }
 
 // Where the weight has element `number` of [groups, writes, taps, reads].
-template <Scan S, class Number>
+template <Correlation S, class Number>
 constexpr long weight_offset(Number number) {
   const Number line = number / S.reads / S.taps();
   const int tap = number / S.reads % S.taps();
@@ -82,15 +82,15 @@ constexpr long weight_offset(Number number) {
          tap % S.across.taps * S.across.tap_step;
 }
 
-// Copies a scan's weights to the scratch, in the order in which it reads them.
-template <class T, Scan S, int Threads>
+// Copies a correlation's weights to the scratch, in the order in which it reads them.
+template <class T, Correlation S, int Threads>
 INLINE void arrange_weights(const Call& call) {
   for_own_number<S.weights(), Threads>(
       call, [&](auto number) INLINED { call.operand<T>(3)[number] = call.operand<T>(1)[weight_offset<S>(number)]; });
 }
 
 // The scratch holds the parts of a weight gradient, each arranged as above.
-template <Scan S, int Splits, bool Accumulate, int Threads>
+template <Correlation S, int Splits, bool Accumulate, int Threads>
 INLINE void add_weight_parts(const Call& call) {
   for_own_number<S.weights(), Threads>(call, [&](auto number) INLINED {
     float sum = 0;
@@ -102,8 +102,8 @@ INLINE void add_weight_parts(const Call& call) {
   });
 }
 
-// For a scan with no taps.
-template <class Out, Scan S, int Vector, int Threads>
+// For a correlation with no taps.
+template <class Out, Correlation S, int Vector, int Threads>
 INLINE void clear_results(const Call& call) {
   constexpr unsigned kVectors = S.groups * S.writes / Vector;
   for_own_number<long{S.pixels()} * kVectors, Threads>(call, [&](auto number) INLINED {
@@ -114,7 +114,7 @@ INLINE void clear_results(const Call& call) {
 
 // A run of a pixel's window, from element `first` of [taps, reads] on. `shared` is a part of `first` that the wave
 // shares, and that leaves less than Span to the rest.
-template <class Windows, Scan S, int Vector, int Span, class T>
+template <class Windows, Correlation S, int Vector, int Span, class T>
 INLINE auto read_window(T* source, Pixel<S> pixel, bool exists, unsigned shared, unsigned first) {
   constexpr unsigned kDepth = S.taps() * S.reads;
   return read_pieces<typename Windows::Element, Windows::kRun, Vector>([&](int piece) INLINED {
@@ -128,7 +128,7 @@ INLINE auto read_window(T* source, Pixel<S> pixel, bool exists, unsigned shared,
 }
 
 // For each group, result[pixels, writes] = windows[pixels, taps * reads] times the arranged weights.
-template <class T, class Out, Scan S, Product P, ProductTile Shape>
+template <class T, class Out, Correlation S, Product P, ProductTile Shape>
 INLINE void convolve(const Call& call) {
   using Loop = DoubleBuffer<T, T, P, Shape>;
   using Order = TileOrder<P, Shape>;
@@ -161,7 +161,7 @@ INLINE void convolve(const Call& call) {
 }
 
 // For each group, parts[split][writes, taps * reads] = d_y[pixels, writes] transposed, times the windows.
-template <class T, Scan S, Product P, ProductTile Shape>
+template <class T, Correlation S, Product P, ProductTile Shape>
 INLINE void weight_parts(const Call& call) {
   using Loop = DoubleBuffer<T, T, P, Shape>;
   using Order = TileOrder<P, Shape>;

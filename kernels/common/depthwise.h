@@ -13,7 +13,7 @@ INLINE F<Vector> read_or_zeros(T* row, int column) {
 }
 
 // Reads one row of the windows of Run results, each pixel once, and calls visit(result, tap, values) for each use.
-template <Scan S, int Vector, int Run, class T, class Visit>
+template <Correlation S, int Vector, int Run, class T, class Visit>
 INLINE void for_window_row(T* source, Pixel<S> first, int row, Visit visit) {
   T* line = source + source_offset<S>(first.image, row, 0);
   UNROLL
@@ -27,10 +27,10 @@ INLINE void for_window_row(T* source, Pixel<S> first, int row, Visit visit) {
   }
 }
 
-template <Scan S, int Run>
+template <Correlation S, int Run>
 constexpr unsigned kRunsInRow = ceil_div(S.across.count, Run);
 
-template <Scan S, int Run>
+template <Correlation S, int Run>
 constexpr Pixel<S> first_of_run(unsigned run) {
   const unsigned line = run / kRunsInRow<S, Run>;
   return {static_cast<int>(line / S.down.count), static_cast<int>(line % S.down.count),
@@ -38,7 +38,7 @@ constexpr Pixel<S> first_of_run(unsigned run) {
 }
 
 // The scratch has the weights as [taps, channels].
-template <class T, class Out, Scan S, int Vector, int Run, int Threads>
+template <class T, class Out, Correlation S, int Vector, int Run, int Threads>
 INLINE void depthwise(const Call& call) {
   constexpr unsigned kVectors = S.groups / Vector;
   for_own_number<long{S.batch} * S.down.count * kRunsInRow<S, Run> * kVectors, Threads>(call, [&](auto number) INLINED {
@@ -64,7 +64,7 @@ INLINE void depthwise(const Call& call) {
 }
 
 // A thread sums one row of taps over one part of the runs. `add_weight_parts` follows.
-template <class T, Scan S, int Vector, int Run, int Splits, int Threads>
+template <class T, Correlation S, int Vector, int Run, int Splits, int Threads>
 INLINE void depthwise_weight_parts(const Call& call) {
   constexpr unsigned kVectors = S.groups / Vector, kRuns = S.batch * S.down.count * kRunsInRow<S, Run>;
   constexpr unsigned kShare = ceil_div(kRuns, Splits);

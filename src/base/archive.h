@@ -14,7 +14,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 class Archive {
  public:
@@ -110,4 +110,4 @@ T from_bytes(std::string_view bytes, const char* subject = "a message") {
   return value;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 std::mutex console_mutex;
@@ -58,4 +58,4 @@ void end_progress() {
   close_progress();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-namespace scoria {
+namespace scoria::inline base {
 
 // A result, on standard output. Fails if it cannot be written.
 void print_result(std::string_view text);
@@ -40,4 +40,4 @@ bool progress_redraws();
 void show_progress(std::string_view line);
 void end_progress();
 
-}  // namespace scoria
+}  // namespace scoria::inline base

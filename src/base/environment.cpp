@@ -14,7 +14,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 // An installed program is in PREFIX/bin; a built one is in the prefix itself.
@@ -135,4 +135,4 @@ double scaled_timeout(double seconds) {
   return seconds * scale;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

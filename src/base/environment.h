@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // As in "0.1.0".
 std::string release_version();
@@ -42,4 +42,4 @@ Path compiler_path();
 // `seconds` times SCORIA_TIMEOUT_SCALE.
 double scaled_timeout(double seconds);
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-namespace scoria {
+namespace scoria::inline base {
 
 enum class ExitStatus { passed = 0, failed = 1, bad_input = 2 };
 
@@ -55,4 +55,4 @@ auto blaming(Cause cause, Work work) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -18,7 +18,7 @@
 #include "base/hash.h"
 #include "base/host.h"
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 Descriptor open_to_read(const Path& path) {
@@ -240,4 +240,4 @@ FileLock::FileLock(const Path& path, Mode mode)
 
 FileLock::~FileLock() { ::close(descriptor_); }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <utility>
 
-namespace scoria {
+namespace scoria::inline base {
 
 using Path = std::filesystem::path;
 
@@ -116,4 +116,4 @@ class FileLock {
   bool held_ = false;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline base

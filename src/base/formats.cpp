@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 void StoredFormat::check(const Path& place, int64_t found) const {
   if (found > number) {
@@ -27,4 +27,4 @@ std::string StoredFormat::stamped(const Json& record) const {
   return to_text(stored) + "\n";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "base/json.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 struct StoredFormat {
   const char* noun;
@@ -31,4 +31,4 @@ constexpr std::array kStoredFormats{kCorpusFormat,  kCheckpointFormat, kRunForma
                                     kColumnsFormat, kWorkspaceFormat,  kJobsRunFormat,
                                     kHistoryFormat, kBenchRunFormat,   kValidationFormat};
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 std::string hexadecimal(XXH128_hash_t hash) { return fmt::format("{:016x}{:016x}", hash.high64, hash.low64); }
@@ -25,4 +25,4 @@ void Digest::add(std::string_view bytes) { XXH3_128bits_update(state_.get(), byt
 
 std::string Digest::finish() const { return hexadecimal(XXH3_128bits_digest(state_.get())); }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -7,7 +7,7 @@
 
 struct XXH3_state_s;
 
-namespace scoria {
+namespace scoria::inline base {
 
 // XXH3: detects damage and names cache entries. It is no defence against forgery.
 uint64_t hash64(std::string_view bytes);
@@ -28,4 +28,4 @@ class Digest {
   std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -13,7 +13,7 @@
 #include "base/system_text.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 // The number at `position` among a file's words. "max" and -1, which mean no limit, give nothing.
@@ -97,4 +97,4 @@ double unix_time() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

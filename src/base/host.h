@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // `root` stands for "/", so that tests can supply /proc and /sys.
 
@@ -31,4 +31,4 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline base

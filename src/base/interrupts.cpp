@@ -4,7 +4,7 @@
 #include <csignal>
 #include <initializer_list>
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 std::atomic<int> received = 0;
@@ -20,4 +20,4 @@ void catch_interrupts() {
 
 int interrupt_received() { return received; }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -6,7 +6,7 @@
 
 #include "base/limits.h"
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 void check_json_limits(std::string_view text, size_t most_keys) {
@@ -56,4 +56,4 @@ std::string cause_of(const Json::exception& error) {
   return std::string(text.substr(text.find(' ') + 1, 200));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

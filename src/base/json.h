@@ -35,7 +35,7 @@ struct nlohmann::adl_serializer<Integer> {
   }
 };
 
-namespace scoria {
+namespace scoria::inline base {
 
 // Keeps keys in the order they were added.
 using Json = nlohmann::ordered_json;
@@ -55,4 +55,4 @@ SortedJson try_parse_sorted_json(std::string_view text);
 // Without the library's code for it.
 std::string cause_of(const Json::exception& error);
 
-}  // namespace scoria
+}  // namespace scoria::inline base

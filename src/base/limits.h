@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-namespace scoria {
+namespace scoria::inline base {
 
 // Files that are read whole, once they are decompressed.
 constexpr size_t kMostSettingsBytes = 32 << 20;
@@ -22,4 +22,4 @@ constexpr size_t kDeepestJson = 64;
 // An object that keeps its keys' order takes quadratic time to fill.
 constexpr size_t kMostOrderedKeys = 10000;
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -5,7 +5,7 @@
 
 #include <array>
 
-namespace scoria {
+namespace scoria::inline base {
 
 std::optional<std::string> LineFollower::next() {
   for (size_t searched = 0;;) {
@@ -30,4 +30,4 @@ bool LineFollower::read_more() {
   return true;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // Gives each line of a growing file once. The file need not be there yet.
 class LineFollower {
@@ -30,4 +30,4 @@ class LineFollower {
   int64_t offset_ = 0;  // Of the end of text_, in the file.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -5,7 +5,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 Module::Module(const Path& library) : library_(library), handle_(::dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (handle_ == nullptr) fail("cannot load a library: {}", ::dlerror());
@@ -27,4 +27,4 @@ void* Module::require(const std::string& symbol) const {
 
 void* Module::find(const std::string& symbol) const { return ::dlsym(handle_, symbol.c_str()); }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

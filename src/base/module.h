@@ -4,7 +4,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // A loaded shared library. It stays loaded until the program ends.
 class Module {
@@ -29,4 +29,4 @@ class Module {
   void* handle_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline base

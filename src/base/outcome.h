@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // What a command has to show: `text` for people, or with --json the one object.
 struct Outcome {
@@ -23,4 +23,4 @@ struct Outcome {
   }
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 bool is_overwriting_allowed = false;
@@ -86,4 +86,4 @@ Path keep_aside(const Path& path) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // What --overwrite sets.
 void allow_overwriting();
@@ -31,4 +31,4 @@ void renew_output(const Path& file, std::string_view role, const std::function<v
 // Renames a file or folder to NAME.earlier-N, with the least N that is free, and gives that.
 Path keep_aside(const Path& path);
 
-}  // namespace scoria
+}  // namespace scoria::inline base

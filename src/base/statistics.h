@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline base {
 
 // Both are NaN for no values.
 
@@ -19,4 +19,4 @@ inline double median_of(std::vector<double> values) {
   return values.empty() ? NAN : std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

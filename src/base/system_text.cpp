@@ -10,7 +10,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 std::string system_text(const Path& file) {
   if (copy_forbids(file, S_IROTH)) return "";
@@ -49,4 +49,4 @@ bool copy_forbids(const Path& file, mode_t wanted) {
   return (status.st_mode >> shift & wanted) != wanted;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -10,7 +10,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline base {
 
 // Without the white space and NULs round it. Empty if it cannot be read.
 std::string system_text(const Path& file);
@@ -23,4 +23,4 @@ std::map<std::string, uint64_t> system_fields(const Path& file);
 // `wanted` has the bits for others, such as S_IROTH.
 bool copy_forbids(const Path& file, mode_t wanted);
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -9,7 +9,7 @@
 #include <map>
 #include <numeric>
 
-namespace scoria {
+namespace scoria::inline base {
 namespace {
 
 size_t edit_distance(std::string_view a, std::string_view b) {
@@ -109,4 +109,4 @@ std::string closest_match(std::string_view word, const std::vector<std::string>&
   return best;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline base {
 
 // 1234567 as "1,234,567".
 std::string with_commas(int64_t value);
@@ -42,4 +42,4 @@ std::optional<Integer> whole_number(std::string_view text, int base = 10) {
 // The choice within a few typing errors of `word`, or an empty string.
 std::string closest_match(std::string_view word, const std::vector<std::string>& choices);
 
-}  // namespace scoria
+}  // namespace scoria::inline base

@@ -4,7 +4,7 @@
 #include "cli/common.h"
 #include "tools/bench/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class BenchRun final : public ReportingCommand {
@@ -79,4 +79,4 @@ std::vector<CommandEntry> bench_commands() {
   return commands;
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -7,7 +7,7 @@
 #include "tasks/synthetic/commands.h"
 #include "train/agreement.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Workload final : public ReportingCommand {
@@ -104,4 +104,4 @@ void add_workload_commands(std::vector<CommandEntry>& commands) {
   commands.push_back({"workload", "Time, describe or plan one workload", std::make_unique<Workload>()});
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -2,9 +2,9 @@
 
 #include "cli/flags.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 // `bench workload`, and the child process that records for it.
 void add_workload_commands(std::vector<CommandEntry>& commands);
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "tools/doctor/self_test.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Check final : public CliCommand {
@@ -22,4 +22,4 @@ class Check final : public CliCommand {
 
 std::unique_ptr<CliCommand> check_command() { return std::make_unique<Check>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -1,6 +1,6 @@
 #include "cli/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 std::vector<CommandEntry> all_commands() {
   std::vector<CommandEntry> commands;
@@ -29,4 +29,4 @@ std::vector<CommandEntry> all_commands() {
   return commands;
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

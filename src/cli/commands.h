@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "cli/flags.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 std::vector<CommandEntry> all_commands();
 
@@ -32,4 +32,4 @@ std::unique_ptr<CliCommand> check_command();
 std::unique_ptr<CliCommand> machine_command();
 std::unique_ptr<CliCommand> probe_command();
 
-}  // namespace scoria
+}  // namespace scoria::cli

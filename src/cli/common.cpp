@@ -6,7 +6,7 @@
 #include "fleet/ranks.h"
 #include "train/agreement.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 void ReportingCommand::declare(Flags& flags) {
   declare_own(flags);
@@ -86,4 +86,4 @@ void declare_run_request(Flags& flags, text::RunRequest& request) {
                "upstream has autoresearch's constants and quirks");
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -9,7 +9,7 @@
 #include "engine/device/device.h"
 #include "tasks/text/settings.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 // A command that shows one outcome, as text or with --json as an object.
 class ReportingCommand : public CliCommand {
@@ -58,4 +58,4 @@ void declare_run_sizes(Flags& flags, text::RunRequest& request);
 // Those, and the rest of a run.
 void declare_run_request(Flags& flags, text::RunRequest& request);
 
-}  // namespace scoria
+}  // namespace scoria::cli

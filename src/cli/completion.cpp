@@ -2,7 +2,7 @@
 #include "base/environment.h"
 #include "cli/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Completion final : public CliCommand {
@@ -41,4 +41,4 @@ class Complete final : public CliCommand {
 std::unique_ptr<CliCommand> completion_command() { return std::make_unique<Completion>(); }
 std::unique_ptr<CliCommand> complete_command() { return std::make_unique<Complete>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -2,7 +2,7 @@
 
 #include "cli/common.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Doctor final : public ReportingCommand {
@@ -42,4 +42,4 @@ class Doctor final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> doctor_command() { return std::make_unique<Doctor>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

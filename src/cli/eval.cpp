@@ -2,7 +2,7 @@
 #include "interop/torchtitan/step_folders.h"
 #include "tasks/text/trained_model.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Eval final : public ReportingCommand {
@@ -31,4 +31,4 @@ class Eval final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> eval_command() { return std::make_unique<Eval>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

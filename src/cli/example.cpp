@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "cli/common.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 // Under share_directory(), in order.
@@ -51,4 +51,4 @@ class Example final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> example_command() { return std::make_unique<Example>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -3,7 +3,7 @@
 #include "interop/torchtitan/step_folders.h"
 #include "tasks/text/trained_model.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Export final : public ReportingCommand {
@@ -31,4 +31,4 @@ class Export final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> export_command() { return std::make_unique<Export>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -9,7 +9,7 @@
 #include "cli/version.h"
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 constexpr std::string_view kExampleLabel = "Example: ";
@@ -177,4 +177,4 @@ ExitStatus dispatch(int argc, char** argv, const std::vector<CommandEntry>& comm
   return chosen->run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

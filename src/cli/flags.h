@@ -12,7 +12,7 @@ namespace CLI {
 class App;
 }
 
-namespace scoria {
+namespace scoria::cli {
 
 // The flags of one command. It hides CLI11, which takes many seconds to compile, from the commands' files.
 // A name without dashes is a positional argument. T is std::string, int64_t or double, or std::optional of one of
@@ -64,4 +64,4 @@ std::vector<std::string> completions(const std::vector<std::string>& words, cons
 // Parses the arguments and runs the command that they name.
 ExitStatus dispatch(int argc, char** argv, const std::vector<CommandEntry>& commands);
 
-}  // namespace scoria
+}  // namespace scoria::cli

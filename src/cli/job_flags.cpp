@@ -3,7 +3,7 @@
 #include "base/console.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
   flags.option("--ngpu", ranks_, help_of_ngpu);
@@ -68,4 +68,4 @@ void refuse_for_job(bool is_set, const char* flag, const char* instead) {
   if (is_set) refuse("{} is for recipes; a job has {}", flag, instead);
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -3,7 +3,7 @@
 #include "cli/common.h"
 #include "interop/torchtitan/job.h"
 
-namespace scoria {
+namespace scoria::cli {
 
 // What `train` and `plan` take besides a recipe's flags: --ngpu, and a job file's overrides.
 class JobFlags {
@@ -30,4 +30,4 @@ class JobFlags {
 
 void refuse_for_job(bool is_set, const char* flag, const char* instead);
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -1,7 +1,7 @@
 #include "cli/common.h"
 #include "tools/jobs/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 constexpr int64_t kMostSlots = 4096;
@@ -116,4 +116,4 @@ std::vector<CommandEntry> jobs_commands() {
   return commands;
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -1,7 +1,7 @@
 #include "cli/common.h"
 #include "tools/kit/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class KitMake final : public CliCommand {
@@ -54,4 +54,4 @@ std::vector<CommandEntry> kit_commands() {
   return commands;
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

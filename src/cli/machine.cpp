@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class MachineCommand final : public CliCommand {
@@ -20,4 +20,4 @@ class MachineCommand final : public CliCommand {
 
 std::unique_ptr<CliCommand> machine_command() { return std::make_unique<MachineCommand>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "engine/device/world_ending.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 // Otherwise the next file opened would take a closed stream's place, and get its messages. Writes to these still fail.
@@ -24,7 +24,7 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace scoria
+}  // namespace scoria::cli
 
 // NOLINTNEXTLINE(bugprone-exception-escape): only printing the error itself can still throw.
-int main(int argc, char** argv) { return scoria::run(argc, argv); }
+int main(int argc, char** argv) { return scoria::cli::run(argc, argv); }

@@ -11,7 +11,7 @@
 #include "tools/doctor/self_test.h"
 #include "train/bundle.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class PlanCommand final : public ReportingCommand {
@@ -86,4 +86,4 @@ class PlanCommand final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> plan_command() { return std::make_unique<PlanCommand>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

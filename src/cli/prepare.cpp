@@ -7,7 +7,7 @@
 #include "cli/common.h"
 #include "data/download.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Prepare final : public ReportingCommand {
@@ -96,4 +96,4 @@ class Prepare final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> prepare_command() { return std::make_unique<Prepare>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

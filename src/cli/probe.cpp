@@ -2,7 +2,7 @@
 
 #include "cli/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Probe final : public CliCommand {
@@ -26,4 +26,4 @@ class Probe final : public CliCommand {
 
 std::unique_ptr<CliCommand> probe_command() { return std::make_unique<Probe>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

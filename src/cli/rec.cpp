@@ -3,7 +3,7 @@
 #include "fleet/ranks.h"
 #include "interop/paddlerec/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 // A command that works on a config's model.
@@ -172,4 +172,4 @@ std::vector<CommandEntry> rec_commands() {
   return commands;
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -3,7 +3,7 @@
 #include "tasks/synthetic/recording.h"
 #include "tasks/text/language_model.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Record final : public CliCommand {
@@ -26,4 +26,4 @@ class Record final : public CliCommand {
 
 std::unique_ptr<CliCommand> record_command() { return std::make_unique<Record>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

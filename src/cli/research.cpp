@@ -1,7 +1,7 @@
 #include "cli/common.h"
 #include "tools/research/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 void declare_folder(Flags& flags, std::string& folder) {
@@ -158,4 +158,4 @@ std::vector<CommandEntry> research_commands() {
   return commands;
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -3,7 +3,7 @@
 #include "interop/torchtitan/step_folders.h"
 #include "tasks/text/trained_model.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Sample final : public ReportingCommand {
@@ -39,4 +39,4 @@ class Sample final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> sample_command() { return std::make_unique<Sample>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -4,7 +4,7 @@
 #include "data/prepare.h"
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Tokenize final : public ReportingCommand {
@@ -35,4 +35,4 @@ class Tokenize final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> tokenize_command() { return std::make_unique<Tokenize>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

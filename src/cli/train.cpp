@@ -4,7 +4,7 @@
 #include "interop/torchtitan/commands.h"
 #include "tasks/text/training.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Train final : public ReportingCommand {
@@ -110,4 +110,4 @@ class Train final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> train_command() { return std::make_unique<Train>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -1,7 +1,7 @@
 #include "cli/commands.h"
 #include "engine/device/gpu/trial_process.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Trial final : public CliCommand {
@@ -19,4 +19,4 @@ class Trial final : public CliCommand {
 
 std::unique_ptr<CliCommand> trial_command() { return std::make_unique<Trial>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -1,7 +1,7 @@
 #include "cli/common.h"
 #include "tools/validate/commands.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 class Validate final : public ReportingCommand {
@@ -58,4 +58,4 @@ class Validate final : public ReportingCommand {
 
 std::unique_ptr<CliCommand> validate_command() { return std::make_unique<Validate>(); }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -9,7 +9,7 @@
 #include "fleet/ranks.h"
 #include "report/table.h"
 
-namespace scoria {
+namespace scoria::cli {
 namespace {
 
 // Links are followed, since the real name has the whole version.
@@ -55,4 +55,4 @@ std::string version_text() {
   return fmt::format("scoria {}\n{}", release_version(), table.text());
 }
 
-}  // namespace scoria
+}  // namespace scoria::cli

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
@@ -33,4 +33,4 @@ std::string to_base64(std::string_view bytes) {
   return text.append((4 - text.size() % 4) % 4, '=');
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

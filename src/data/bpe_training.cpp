@@ -3,7 +3,7 @@
 #include <queue>
 #include <utility>
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 class Learner {
@@ -89,4 +89,4 @@ std::vector<std::string> learn_tokens(const TextMap<int64_t>& piece_counts, int 
   return Learner(piece_counts).learn(count);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

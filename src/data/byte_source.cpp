@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr size_t kBlockBytes = 1 << 20;
@@ -137,4 +137,4 @@ std::unique_ptr<ByteSource> open_bytes(const Path& file) {
   return source;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

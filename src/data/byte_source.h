@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // A file's bytes, a block at a time. gzip and zstd are recognised by their contents and decompressed.
 class ByteSource {
@@ -20,4 +20,4 @@ class ByteSource {
 bool begins_as_zstd(std::string_view bytes);
 std::unique_ptr<ByteSource> open_bytes(const Path& file);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -7,7 +7,7 @@
 #include "base/formats.h"
 #include "base/hash.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr std::string_view kMagic = "SCORIACP";
@@ -179,4 +179,4 @@ Corpus::Corpus(const Path& folder) : folder_(std::filesystem::absolute(folder).l
   file->release_pages();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "data/tokenizer.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 enum class Role : uint8_t { training, validation };
 
@@ -105,4 +105,4 @@ Path corpus_file(const Path& folder);
 // Whole or not.
 bool begins_as_corpus(const Path& file);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -14,7 +14,7 @@
 #include "data/text_reader.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 using SplitFiles = std::vector<Path> DatasetFiles::*;
@@ -171,4 +171,4 @@ std::vector<Path> without_files(std::vector<Path> files, const std::vector<Path>
   return files;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

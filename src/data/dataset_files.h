@@ -4,7 +4,7 @@
 
 #include "data/documents.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct DatasetFiles {
   std::vector<Path> training, validation, test;
@@ -20,4 +20,4 @@ std::vector<Path> validation_files(const Path& path, const DatasetFiles& files);
 // By where the files lie, however they are named.
 std::vector<Path> without_files(std::vector<Path> files, const std::vector<Path>& unwanted);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

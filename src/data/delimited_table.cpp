@@ -11,7 +11,7 @@
 #include "data/text_reader.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr std::string_view kDelimiters = ",;\t|";
@@ -274,4 +274,4 @@ std::unique_ptr<TableFile> open_delimited(const Path& file, const std::string& c
       file, names.empty() ? find_header(file, column, delimiter) : given_header(file, names, delimiter));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -16,7 +16,7 @@
 #include "data/text_reader.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -221,4 +221,4 @@ bool read_documents(const Path& file, const ReadOptions& options, const std::fun
   return chunks.wants_more();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -6,7 +6,7 @@
 
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // Up to 128 documents of valid UTF-8, none empty, all from one file or one Parquet row group.
 using Chunk = std::vector<std::string>;
@@ -25,4 +25,4 @@ bool is_plain_text(const Path& file);
 // Stops when `take` returns false, and then returns false too.
 bool read_documents(const Path& file, const ReadOptions& options, const std::function<bool(Chunk)>& take);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

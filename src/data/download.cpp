@@ -15,7 +15,7 @@
 #include "base/module.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -219,4 +219,4 @@ std::vector<Path> download_shards(const DownloadOptions& options) {
   return shards;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 constexpr int kValidationShard = 6542;
 
@@ -24,4 +24,4 @@ struct DownloadOptions {
 // Returns the training shards and then the validation shard. What has arrived is kept if another shard fails.
 std::vector<Path> download_shards(const DownloadOptions& options);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

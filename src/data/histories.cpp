@@ -12,7 +12,7 @@
 #include "data/text_reader.h"
 #include "data/written_number.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 // As in PaddleRec, a sample has at least this many earlier items.
@@ -201,4 +201,4 @@ std::unique_ptr<BatchSource> Interactions::sample(uint64_t seed, int64_t batches
   return std::make_unique<HistorySampler>(options_, histories_, seed, batches);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -9,7 +9,7 @@
 #include "data/huggingface_text.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 // Printable Latin-1 bytes stand for themselves; the others take the code points from 256 on.
@@ -254,4 +254,4 @@ Vocabulary vocabulary_from_huggingface(const TokenizerSource& source) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

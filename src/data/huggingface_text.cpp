@@ -12,7 +12,7 @@
 #include "data/pattern.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 using Normalizer = std::function<std::string(const std::string&)>;
@@ -286,4 +286,4 @@ std::function<void(std::string_view, const PieceSink&)> make_splitter(const Sort
   return Splitter(file, added);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

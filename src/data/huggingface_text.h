@@ -6,7 +6,7 @@
 
 #include "data/vocabulary.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct AddedToken {
   std::string content;
@@ -23,4 +23,4 @@ bool has_byte_level_alphabet(const nlohmann::json& file);
 std::function<void(std::string_view, const PieceSink&)> make_splitter(const nlohmann::json& file,
                                                                       const std::vector<AddedToken>& added);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr std::string_view kJsonBlanks = " \t\f\v\n\x1a";  // The last is DOS's end-of-file mark.
@@ -112,4 +112,4 @@ bool JsonRecords::has_more() {
   return !block_.empty();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

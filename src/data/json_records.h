@@ -2,7 +2,7 @@
 
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // The lines of a JSON Lines file, or the elements of a file that is one array. It holds only one at a time.
 class JsonRecords {
@@ -31,4 +31,4 @@ class JsonRecords {
   bool is_array_ = false, is_closed_ = false;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline data

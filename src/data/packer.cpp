@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr size_t kLeastPoolSize = 1000;
@@ -83,4 +83,4 @@ void Packer::restore(std::string_view position) {
   for (const int64_t arrival : pooled) add_to_pool(arrival);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -10,7 +10,7 @@
 
 #include "data/corpus.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // Of a split's documents. None is in both halves.
 enum class Part : uint8_t { whole, first_half, second_half };
@@ -48,4 +48,4 @@ class Packer {
   std::set<std::pair<int64_t, int64_t>> pool_;  // Length and arrival number.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline data

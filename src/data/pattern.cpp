@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 std::string error_text(int code) {
@@ -64,4 +64,4 @@ std::optional<Pattern::Match> Pattern::find(std::string_view text, size_t from) 
   return Match{bounds[0], bounds[1]};
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

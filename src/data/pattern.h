@@ -7,7 +7,7 @@
 
 struct pcre2_real_code_8;
 
-namespace scoria {
+namespace scoria::inline data {
 
 // A regular expression over UTF-8, read as tokenizers' own engines read it. Safe from any thread.
 class Pattern {
@@ -32,4 +32,4 @@ class Pattern {
   std::shared_ptr<pcre2_real_code_8> code_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -17,7 +17,7 @@
 #include "data/text_reader.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 // The tokenizer learns from this much in all.
@@ -304,4 +304,4 @@ Path cached_corpus(PrepareOptions options) {
   return prepared_once(options, files.size() == 1 ? name : fmt::format("{} and {} more", name, files.size() - 1));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

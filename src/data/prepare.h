@@ -5,7 +5,7 @@
 
 #include "data/corpus.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // The splits that a corpus gets.
 enum class Splits : uint8_t { both, training_only, validation_only };
@@ -43,4 +43,4 @@ Path starter_corpus();
 // changed.
 Path cached_corpus(PrepareOptions options);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

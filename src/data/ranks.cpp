@@ -10,7 +10,7 @@
 #include "data/pattern.h"
 #include "data/vocabulary.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 // Finding a token's merges takes quadratic time.
@@ -191,4 +191,4 @@ std::string ranks_as_huggingface(const TokenizerSource& source) {
       .dump();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

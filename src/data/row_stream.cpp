@@ -11,7 +11,7 @@
 #include "data/table_file.h"
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -215,4 +215,4 @@ std::optional<RowFormat> first_format(const RowOptions& options) {
 
 std::unique_ptr<BatchSource> stream_rows(RowOptions options) { return std::make_unique<RowStream>(std::move(options)); }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

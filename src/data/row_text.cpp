@@ -11,7 +11,7 @@
 #include "data/unicode.h"
 #include "data/written_number.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr std::string_view kDensePrefix = "dense_feature:";
@@ -284,4 +284,4 @@ int32_t checked_id(std::string_view text, std::string_view slot, const RowOption
          slot, quoted_excerpt(text), limit - 1, limit);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

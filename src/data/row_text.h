@@ -7,7 +7,7 @@
 
 #include "data/rows.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 enum class RowFormat : uint8_t { slots, criteo, numbers };
 
@@ -40,4 +40,4 @@ ParsedRows parse_rows(const TextBlock& block, const RowOptions& options);
 // Refuses one that is out of range, unless it may be hashed. The caller adds the place.
 int32_t checked_id(std::string_view text, std::string_view slot, const RowOptions& options);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -9,7 +9,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // What a model takes of each row.
 struct RowShape {
@@ -85,4 +85,4 @@ class Interactions {
   std::vector<std::vector<int32_t>> histories_;  // Those that are long enough.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline data

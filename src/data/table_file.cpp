@@ -15,7 +15,7 @@
 #include "data/text_reader.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 bool starts_with(const Path& file, std::string_view magic) {
@@ -115,4 +115,4 @@ void require_regular_file(const Path& file) {
 
 bool is_parquet(const Path& file) { return starts_with(file, "PAR1"); }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

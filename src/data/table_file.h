@@ -12,7 +12,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 class TableFile {
  public:
@@ -61,4 +61,4 @@ std::unique_ptr<TableFile> open_delimited(const Path& file, const std::string& c
 void require_regular_file(const Path& file);
 bool is_parquet(const Path& file);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 using namespace std::string_view_literals;
@@ -170,4 +170,4 @@ SortedJson read_json(const Path& file, size_t most_bytes) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

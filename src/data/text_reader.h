@@ -6,7 +6,7 @@
 #include "base/limits.h"
 #include "data/byte_source.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 enum class LineEnds : uint8_t { unified, as_saved };
 
@@ -65,4 +65,4 @@ SortedJson read_json(const Path& file, size_t most_bytes = kMostSettingsBytes);
 void warn_about(const Path& file, const std::string& fault);
 void warn_once(const std::string& message);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-namespace scoria {
+namespace scoria::inline data {
 
 Framing framing_of(const Tokenizer& tokenizer) {
   const Vocabulary& vocabulary = tokenizer.vocabulary();
@@ -29,4 +29,4 @@ void TokenStream::read(int64_t position, std::span<int32_t> ids) const {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

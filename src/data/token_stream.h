@@ -2,7 +2,7 @@
 
 #include "data/corpus.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // The tokens before and after each document. Either may be kNoToken.
 struct Framing {
@@ -33,4 +33,4 @@ class TokenStream {
   Framing framing_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline data

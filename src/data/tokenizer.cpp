@@ -11,7 +11,7 @@
 #include "data/tokenizer_files.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr size_t kMostKnownPieces = 1 << 17;
@@ -188,4 +188,4 @@ std::vector<int32_t> Encoder::merge(std::string_view piece) {
   return ids;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "data/vocabulary.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 enum class ByteCounting {
   exact,
@@ -61,4 +61,4 @@ class Encoder {
   bool has_warned_ = false;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline data

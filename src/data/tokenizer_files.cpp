@@ -7,7 +7,7 @@
 #include "data/sentencepiece/sentencepiece.h"
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 constexpr int64_t kLlama3Ranks = 128000, kLlama4Ranks = 200000;
@@ -132,4 +132,4 @@ TokenizerSource read_tokenizer(const Path& file) {
   return source;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "data/vocabulary.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // These lie beside a tokenizer.json, and travel with it unchanged.
 constexpr std::array kTokenizerCompanions{"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
@@ -19,4 +19,4 @@ TokenizerSource read_lone_tokenizer(const Path& file);
 // With all that its folder says of it.
 TokenizerSource read_tokenizer(const Path& file);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 toml::table read_toml(const Path& file) {
   constexpr int kMostKeyParts = 4000;
@@ -27,4 +27,4 @@ toml::table read_toml(const Path& file) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -18,9 +18,9 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 // However the file was saved. A syntax error is refused with its line.
 toml::table read_toml(const Path& file);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

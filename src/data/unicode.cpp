@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace scoria {
+namespace scoria::inline data {
 
 // Table 3-7 of the Unicode standard.
 int character_length(std::string_view text) {
@@ -66,4 +66,4 @@ void append_utf8(std::string& text, char32_t code_point) {
               bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(code_point), bytes.data()));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

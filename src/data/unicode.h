@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace scoria {
+namespace scoria::inline data {
 
 // The length of the UTF-8 character that `text` begins with. If there is none, minus the length of the longest start
 // of one, or -1.
@@ -23,4 +23,4 @@ std::u32string code_points(std::string_view text);
 std::string_view first_code_points(std::string_view text, size_t count, size_t& kept);
 void append_utf8(std::string& text, char32_t code_point);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

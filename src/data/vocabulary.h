@@ -11,7 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct TextHash {
   using is_transparent = void;
@@ -80,4 +80,4 @@ std::string ranks_as_huggingface(const TokenizerSource& source);
 // Bytes in the alphabet of Hugging Face's byte-level tokenizers.
 std::string byte_level_text(std::string_view bytes);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

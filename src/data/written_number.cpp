@@ -4,7 +4,7 @@
 #include <charconv>
 #include <string>
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 size_t leading_digits(std::string_view text) { return std::min(text.find_first_not_of("0123456789"), text.size()); }
@@ -50,4 +50,4 @@ std::optional<double> written_number(std::string_view text, char mark) {
   return plain_number(plain);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

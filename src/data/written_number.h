@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-namespace scoria {
+namespace scoria::inline data {
 
 // As programs write it. One beyond a double's range becomes infinite or 0.
 std::optional<double> plain_number(std::string_view text);
@@ -12,4 +12,4 @@ std::optional<double> plain_number(std::string_view text);
 // may part groups of three digits. "nan" and "inf" are numbers too.
 std::optional<double> written_number(std::string_view text, char mark);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

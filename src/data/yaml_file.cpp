@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/text_reader.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 // Aliases can make a small file stand for a huge one, or an endless one.
@@ -97,4 +97,4 @@ std::map<std::string, YamlValue> read_flat_yaml(const Path& file) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

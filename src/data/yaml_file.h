@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct YamlValue {
   std::string text;  // Empty for null. A list's entries are joined by commas.
@@ -22,4 +22,4 @@ std::map<std::string, YamlValue> read_flat_yaml(const Path& file);
 // YAML 1.1's words, as Python's parser has them, and the 1 and 0 that Python takes for them.
 std::optional<bool> yaml_truth(const std::string& text);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

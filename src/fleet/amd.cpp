@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 using Fields = std::map<std::string, uint64_t>;
@@ -200,4 +200,4 @@ std::vector<Gpu> read_amd_gpus(Machine& machine) {
   return gpus;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -2,7 +2,7 @@
 
 #include "fleet/machine.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // KFD's readable nodes in their order, and then the cards that have none. Fills in the machine's other facts.
 std::vector<Gpu> read_amd_gpus(Machine& machine);
@@ -18,4 +18,4 @@ const std::map<std::string, Path>& amd_cards();
 // "gfx90a" for 9, 0 and 10.
 std::string gfx_name(uint64_t major, uint64_t minor, uint64_t step);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

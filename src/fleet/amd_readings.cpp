@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "fleet/amd.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 using Readings = std::map<std::string, double>;
@@ -69,4 +69,4 @@ std::map<std::string, double> amd_readings(const Gpu& gpu) {
   return readings;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // A caller that reads a pipe to its end would otherwise wait for the work.
@@ -58,4 +58,4 @@ void run_detached(const Path& log, std::span<const int> kept_descriptors, const 
   fail("cannot start a process: {}", system_error_text());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

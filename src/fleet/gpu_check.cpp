@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/json.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // The probes have their own deadlines, which come well before this.
@@ -70,4 +70,4 @@ std::string quarantine_sick_gpus(const Slots& slots, const Lease& lease, const s
   return reason;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

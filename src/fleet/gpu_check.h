@@ -6,7 +6,7 @@
 
 #include "fleet/leases.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // Null if the lease has no GPU, or with a warning if the check cannot start.
 std::unique_ptr<Process> start_gpu_check(const Leases& leases, const Slots& slots, const Lease& lease);
@@ -16,4 +16,4 @@ std::unique_ptr<Process> start_gpu_check(const Leases& leases, const Slots& slot
 std::string quarantine_sick_gpus(const Slots& slots, const Lease& lease, const std::string& job_name,
                                  const ProcessResult& job, const ProcessResult* check);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -7,7 +7,7 @@
 #include "fleet/runtime_variables.h"
 #include "fleet/system_files.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 const char* control_file(Vendor vendor) { return vendor == Vendor::amd ? "kfd" : "nvidiactl"; }
 
@@ -63,4 +63,4 @@ std::string access_obstacle(Vendor vendor) {
   return "";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 enum class Vendor : uint8_t { amd, nvidia };
 
@@ -29,4 +29,4 @@ std::string group_name(int64_t number);
 // What keeps this process from such a GPU, with the remedy. Empty if the machine has none or nothing is seen to.
 std::string access_obstacle(Vendor vendor);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -21,7 +21,7 @@
 
 #include "base/host.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // Freeing a large GPU allocation takes seconds. Longer than this, and the process is caught in its driver.
@@ -209,4 +209,4 @@ void keep(const KeeperPlan& plan) {
   __builtin_unreachable();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

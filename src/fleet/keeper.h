@@ -7,7 +7,7 @@
 
 #include <span>
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // All is prepared before the fork, since a copy of a process with threads must not allocate.
 struct KeeperPlan {
@@ -33,4 +33,4 @@ struct KeeperReport {
 // For a process that was just forked, with all signals blocked.
 [[noreturn]] void keep(const KeeperPlan& plan);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

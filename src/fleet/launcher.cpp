@@ -12,7 +12,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 constexpr const char* kClaimVariable = "SCORIA_RANK_OF";
@@ -88,4 +88,4 @@ bool tell_supervisor(Verdict verdict) {
   return supervisor_line >= 0 && ::send(supervisor_line, &verdict, sizeof verdict, MSG_NOSIGNAL) > 0;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

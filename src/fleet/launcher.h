@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 struct LaunchedRank {
   int rank = 0, count = 1;
@@ -34,4 +34,4 @@ void connect_to_supervisor();
 // False under any other launcher.
 bool tell_supervisor(Verdict verdict);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

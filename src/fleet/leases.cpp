@@ -18,7 +18,7 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // Times are in microseconds.
@@ -222,4 +222,4 @@ std::string Leases::holder_of(int slot) const {
   return "";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -7,7 +7,7 @@
 
 #include "fleet/slots.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // SCORIA_LOCK_DIR, or /var/tmp/scoria-locks.
 Path lock_directory();
@@ -75,4 +75,4 @@ class Leases {
   SlotNumbers queued_for_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -8,7 +8,7 @@
 #include "fleet/process.h"
 #include "fleet/visibility.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceFile, access, group)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuLink, is_fabric, weight)
@@ -71,4 +71,4 @@ void read_machine_in_this_process(bool with_readings) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -5,7 +5,7 @@
 #include "fleet/gpus.h"
 #include "fleet/system_files.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 struct GpuLink {
   bool is_fabric = false;  // xGMI or NVLink.
@@ -58,4 +58,4 @@ Machine read_machine(bool with_readings, double timeout_seconds = 30);
 // What that child does: `scoria machine`.
 void read_machine_in_this_process(bool with_readings);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

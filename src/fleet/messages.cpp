@@ -4,7 +4,7 @@
 
 #include "base/console.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // A library may have left its own line open.
 void tell_parent(const char* key, const Json& value) { print_result("\n" + to_text({{key, value}}) + "\n"); }
@@ -25,4 +25,4 @@ std::string error_in(const std::string& messages) {
   return start == std::string::npos ? "" : messages.substr(start + kLabel.size() - 1, 600);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -7,7 +7,7 @@
 
 #include "base/json.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 void tell_parent(const char* key, const Json& value);
 
@@ -17,4 +17,4 @@ std::vector<Json> messages_in(const std::string& output);
 // What follows "error: " in the first line that begins so, to the end of the messages. Empty if there is none.
 std::string error_in(const std::string& messages);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/module.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 Module load_nvml() {
@@ -119,4 +119,4 @@ std::map<std::string, double> Nvml::readings(const Gpu& gpu) const {
   return readings;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

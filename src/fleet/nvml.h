@@ -3,7 +3,7 @@
 #include "fleet/machine.h"
 #include "fleet/nvml_api.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 class Nvml : NvmlApi {
  public:
@@ -22,4 +22,4 @@ class Nvml : NvmlApi {
   std::map<std::string, void*> handles_;  // By key.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -2,7 +2,7 @@
 
 // Our declarations of NVML. tests/peers/check_gpu_headers.py compares them with NVIDIA's header.
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 struct NvmlPci {
   char unused_1[16];
@@ -55,4 +55,4 @@ struct NvmlApi {
   const char* (*ErrorString)(int) = nullptr;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

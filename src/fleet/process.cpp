@@ -18,7 +18,7 @@
 #include "base/error.h"
 #include "fleet/keeper.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 std::vector<std::string> merged_environment(const Command& command) {
@@ -198,4 +198,4 @@ std::vector<ProcessResult> run_processes(const std::vector<Command>& commands, d
   return results;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

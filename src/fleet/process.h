@@ -12,7 +12,7 @@
 #include "base/files.h"
 #include "base/host.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 struct Command {
   std::vector<std::string> arguments;              // The first is the program. No shell reads them.
@@ -84,4 +84,4 @@ inline ProcessResult run_process(const Command& command, double timeout_seconds)
 std::vector<ProcessResult> run_processes(const std::vector<Command>& commands, double timeout_seconds,
                                          size_t most_at_once);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

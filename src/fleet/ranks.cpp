@@ -14,7 +14,7 @@
 #include "fleet/leases.h"
 #include "fleet/supervisor.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // A shell's, and mpirun's, status for a process that a signal ended is this plus the signal.
@@ -146,4 +146,4 @@ ExitStatus run_local_ranks(const LocalRanks& ranks, const Path& program) {
   return run_job(command);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

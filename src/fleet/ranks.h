@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // From the environment alone: started by mpirun or Slurm as one of several. A rank's own children are not.
 bool is_launched_rank();
@@ -28,4 +28,4 @@ std::optional<Path> find_mpirun();
 // Before MPI is loaded: tells it where an archive has been unpacked.
 void point_mpi_at_toolchain();
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "fleet/amd.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 using Value = const std::string&;
@@ -145,4 +145,4 @@ std::vector<VariableFault> variable_faults(Vendor vendor) {
   return faults;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -9,7 +9,7 @@
 
 #include "fleet/gpus.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // Nothing only if it is unset.
 std::optional<std::string> raw_variable(const std::string& name);
@@ -33,4 +33,4 @@ std::vector<VariableFault> variable_faults(Vendor vendor);
 // The target that a value of HSA_OVERRIDE_GFX_VERSION names, or an empty one for 0.0.0. Nothing if it is malformed.
 std::optional<std::string> gfx_override(const std::string& value);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

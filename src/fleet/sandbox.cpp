@@ -14,7 +14,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 constexpr rlim_t kMostBytesWritten = rlim_t{1} << 30;
@@ -99,4 +99,4 @@ void enter_sandbox(int answer) {
   filter.load();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

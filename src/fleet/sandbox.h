@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // For Command::unset: every variable but those that say where programs, libraries and headers are.
 std::vector<std::string> private_variables();
@@ -12,4 +12,4 @@ std::vector<std::string> private_variables();
 // system call fails, so it can reach no file, socket or other process. It must end by _exit.
 void enter_sandbox(int answer);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -6,7 +6,7 @@
 #include "base/interrupts.h"
 #include "fleet/gpu_check.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // A child that has the variable adds ten times the cause to its exit status. Unlike a file, that works on a full disk.
@@ -128,4 +128,4 @@ void Scheduler::stop() {
   running_.clear();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -6,7 +6,7 @@
 
 #include "fleet/leases.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 struct Ending : ProcessResult {
   double seconds = 0;
@@ -81,4 +81,4 @@ class Scheduler {
 // The exit code for scoria's own process. Only under a scheduler does it differ from `code`.
 int with_cause(int code, Cause cause);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

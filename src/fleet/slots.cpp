@@ -12,7 +12,7 @@
 #include "base/text.h"
 #include "fleet/visibility.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 // Added to a link's weight.
@@ -197,4 +197,4 @@ Machine machine_for_jobs(const std::string& device) {
   return machine;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

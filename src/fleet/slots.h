@@ -3,7 +3,7 @@
 #include "fleet/machine.h"
 #include "fleet/process.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // What one job can have to itself: a GPU, or on a machine with none, a set of cores.
 struct JobSlot {
@@ -68,4 +68,4 @@ Machine machine_for_jobs(const std::string& device);
 // Hides the GPUs that the pod's file does not list, if there is one.
 void keep_to_pod(Machine& machine);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

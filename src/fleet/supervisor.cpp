@@ -11,7 +11,7 @@
 #include <cstring>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 void send_streams(const Descriptor& socket, int rank) {
@@ -86,4 +86,4 @@ void Supervisor::pass_on(int signal) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

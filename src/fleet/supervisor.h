@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "fleet/launcher.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // A direct line to local ranks. Through mpirun, a signal would kill them within a second, and its banners would mix
 // with their messages.
@@ -48,4 +48,4 @@ class Supervisor {
   std::optional<int> lost_rank_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

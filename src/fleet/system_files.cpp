@@ -8,7 +8,7 @@
 #include "base/environment.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 Path system_root() { return environment_variable("SCORIA_SYSROOT").value_or("/"); }
 
@@ -64,4 +64,4 @@ DeviceFile device_file(const std::string& name) {
   return {errno == EPERM ? missing : denied, status.st_gid};
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -9,7 +9,7 @@
 
 #include "base/system_text.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 Path system_root();
 bool is_there(const Path& path);
@@ -29,4 +29,4 @@ struct DeviceFile {
 // `name` is as in "dri/renderD128".
 DeviceFile device_file(const std::string& name);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

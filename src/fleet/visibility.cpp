@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "fleet/runtime_variables.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 namespace {
 
 using List = std::vector<Gpu*>;
@@ -177,4 +177,4 @@ void show_only(const std::vector<const Gpu*>& gpus, const Machine& machine, Comm
   command.environment[kCuda] = "";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

@@ -6,7 +6,7 @@
 #include "fleet/machine.h"
 #include "fleet/process.h"
 
-namespace scoria {
+namespace scoria::inline fleet {
 
 // Sorts one vendor's GPUs into the machine's visible and hidden ones, by this process's environment.
 void add_visible(Machine& machine, std::vector<Gpu> gpus);
@@ -14,4 +14,4 @@ void add_visible(Machine& machine, std::vector<Gpu> gpus);
 // Makes the command see these GPUs alone, in this order. They are of one vendor.
 void show_only(const std::vector<const Gpu*>& gpus, const Machine& machine, Command& command);
 
-}  // namespace scoria
+}  // namespace scoria::inline fleet

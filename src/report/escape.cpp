@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "data/unicode.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 bool is_plain(char letter, std::string_view also) {
@@ -91,4 +91,4 @@ std::string file_name_for(std::string_view text) {
   return name == text ? name : fmt::format("{}+{:016x}", name, hash64(text));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

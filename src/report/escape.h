@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 // Valid UTF-8 without a terminal's escape sequences. Other control characters, but for tab and newline, become U+FFFD.
 std::string printable(std::string_view text);
@@ -25,4 +25,4 @@ std::string shell_word(std::string_view text);
 // Short, with no slash, and different for different texts.
 std::string file_name_for(std::string_view text);
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "report/escape.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 constexpr const char* kStyle = R"(
@@ -105,4 +105,4 @@ std::string legend_html(const std::vector<std::pair<Tone, std::string>>& entries
   return html + "</p>\n";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 // `title` is text, and `body` is HTML.
 std::string html_page(const std::string& title, const std::string& body);
@@ -28,4 +28,4 @@ struct TimelineBar {
 std::string timeline_html(std::vector<std::string> lanes, const std::vector<TimelineBar>& bars);
 std::string legend_html(const std::vector<std::pair<Tone, std::string>>& entries);
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

@@ -6,7 +6,7 @@
 
 #include "report/escape.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 using enum JunitCase::Kind;
@@ -40,4 +40,4 @@ std::string junit_xml(const std::string& suite, const std::vector<JunitCase>& ca
   return xml + "</testsuite>\n</testsuites>\n";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

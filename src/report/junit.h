@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 struct JunitCase {
   enum class Kind : uint8_t { passed, failure, error, skipped };
@@ -18,4 +18,4 @@ struct JunitCase {
 
 std::string junit_xml(const std::string& suite, const std::vector<JunitCase>& cases, double seconds);
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

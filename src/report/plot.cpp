@@ -8,7 +8,7 @@
 
 #include "report/escape.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 constexpr double kWidth = 640, kHeight = 340, kLeft = 66, kRight = 630, kTop = 10, kBottom = 298;
@@ -128,4 +128,4 @@ std::string Plot::html() const {
                      marks, legend_html(legend));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

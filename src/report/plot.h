@@ -6,7 +6,7 @@
 
 #include "report/html.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 struct Series {
   enum class Form : uint8_t { line, faint_line, dots, band };
@@ -32,4 +32,4 @@ struct Plot {
   std::string html() const;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

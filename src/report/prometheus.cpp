@@ -4,7 +4,7 @@
 
 #include "report/escape.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 std::string labels_text(const Metrics::Labels& labels) {
@@ -34,4 +34,4 @@ std::string Metrics::text() const {
   return text;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

@@ -3,7 +3,7 @@
 #include <map>
 #include <string>
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 // Gauges in Prometheus's text format.
 class Metrics {
@@ -22,4 +22,4 @@ class Metrics {
   std::map<std::string, Gauge> gauges_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

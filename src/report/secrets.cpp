@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "data/base64.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 // Shorter values, such as 1 or false, are in every log by chance.
@@ -146,4 +146,4 @@ void Secrets::mask_file(const Path& file) const {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

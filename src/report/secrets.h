@@ -8,7 +8,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 class Secrets {
  public:
@@ -35,4 +35,4 @@ class Secrets {
   std::vector<std::string> short_passwords_;  // Found only as whole words.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

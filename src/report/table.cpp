@@ -7,7 +7,7 @@
 #include "data/unicode.h"
 #include "report/escape.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 std::string Table::text(const Columns& columns) const {
   // One long cell must not push every row's other cells out of sight.
@@ -61,4 +61,4 @@ std::string Table::html_of_markup() const {
   return result + "</table>\n";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

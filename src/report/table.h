@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 // Cells are plain text, which each form escapes.
 struct Table {
@@ -23,4 +23,4 @@ struct Table {
   std::string html_of_markup() const;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

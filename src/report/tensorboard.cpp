@@ -8,7 +8,7 @@
 
 #include "base/host.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 namespace {
 
 // A field's number and its kind of value, from TensorFlow's event.proto and summary.proto.
@@ -60,4 +60,4 @@ void TensorBoardFile::append(const std::string& fields) const {
   append_to_file(path_, with_checksum(raw<uint64_t>(event.size())) + with_checksum(event));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline reporting {
 
 using Scalars = std::vector<std::pair<std::string, double>>;
 
@@ -24,4 +24,4 @@ class TensorBoardFile {
 // Castagnoli's, which the records carry.
 uint32_t crc32c(std::string_view bytes);
 
-}  // namespace scoria
+}  // namespace scoria::inline reporting

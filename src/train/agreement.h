@@ -6,7 +6,7 @@
 
 #include "engine/device/world.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 inline bool is_first_rank() { return World::current().rank() == 0; }
 inline int64_t least_of_ranks(int64_t own) { return std::ranges::min(World::current().all_gather(own)); }
@@ -32,4 +32,4 @@ inline void on_first_rank(const std::function<void()>& work) {
     refuse("{}", obstacle);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -10,7 +10,7 @@
 #include "engine/compiler/kernel_cache.h"
 #include "fleet/process.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -67,4 +67,4 @@ void write_bundle(const Path& folder, const std::vector<KernelSource>& kernels, 
   note("{}: a bundle of {}; run bin/scoria in it", folder.string(), format_bytes(bytes));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -5,7 +5,7 @@
 #include "base/formats.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 constexpr const char *kFormatKey = "scoria.format", *kApiKey = "scoria.recipe_api", *kRecordKey = "scoria.run";
@@ -78,4 +78,4 @@ void load_state(const StoredTensors& tensors, const Program& program, const Shar
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -8,7 +8,7 @@
 #include "base/json.h"
 #include "train/stored_tensors.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 constexpr const char* kCheckpointRecord = "checkpoint.json";
 
@@ -45,4 +45,4 @@ std::vector<TensorSource> own_tensors(const Program& program, const Shards& shar
 void load_state(const StoredTensors& tensors, const Program& program, const Shards& shards, Session& session,
                 const StateFilter& is_wanted);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

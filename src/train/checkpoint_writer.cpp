@@ -5,7 +5,7 @@
 
 #include "train/agreement.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 namespace fs = std::filesystem;
 
@@ -103,4 +103,4 @@ void CheckpointWriter::publish(const Path& checkpoint) {
   pending_->publish(checkpoint);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

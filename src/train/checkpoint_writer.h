@@ -5,7 +5,7 @@
 #include "train/checkpoint.h"
 #include "train/run_spec.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // What a task wants saved. The two hooks run on the first rank, once every rank has written its part.
 struct Snapshot {
@@ -64,4 +64,4 @@ inline Path partial_folder_of(Path checkpoint) { return checkpoint.concat(".part
 void publish_folder(const Path& checkpoint);
 void discard_folder(const Path& checkpoint);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

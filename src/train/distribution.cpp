@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "train/recording.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 // As in torchao, whose kernels need it.
@@ -71,4 +71,4 @@ std::string description_of(const Mesh& mesh) {
   return parts.empty() ? "1 rank" : fmt::format("{} ranks: {}", mesh.size(), fmt::join(parts, " x "));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

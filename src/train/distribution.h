@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "engine/compiler/parallel/layout.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // Which layers round their operands to 8 bits, and how.
 struct Float8Choice {
@@ -48,4 +48,4 @@ std::string float8_on(const Layout& layout, const Target& target);
 // "8 ranks: replicate 2 x shard 4".
 std::string description_of(const Mesh& mesh);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

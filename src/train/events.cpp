@@ -8,7 +8,7 @@
 #include "base/outputs.h"
 #include "train/agreement.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 // More than any event.
@@ -97,4 +97,4 @@ bool EventStream::try_to_write(const std::function<void()>& write) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

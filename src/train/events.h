@@ -5,7 +5,7 @@
 #include "report/tensorboard.h"
 #include "train/run_spec.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // Numbers for TensorBoard.
 struct Plotted {
@@ -46,4 +46,4 @@ class EventStream {
   std::optional<Error> write_error_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline train

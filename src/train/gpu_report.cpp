@@ -11,7 +11,7 @@
 #include "engine/compiler/toolchain.h"
 #include "report/table.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 // One kernel, with its part in a step.
@@ -160,4 +160,4 @@ GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<s
   return report;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "engine/compiler/gpu/candidates.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 constexpr std::string_view kEmittedRole = "emitted plan";
 
@@ -21,4 +21,4 @@ struct GpuReport {
 GpuReport report_on_gpu(const Plan& plan, const Target& target, const std::map<std::string, int64_t>& repeats,
                         double tokens, const Path& emit);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

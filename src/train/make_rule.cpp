@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 std::vector<std::string> prerequisites(std::string_view rule) {
   const size_t colon = rule.find(':');
@@ -23,4 +23,4 @@ std::vector<std::string> prerequisites(std::string_view rule) {
   return names;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

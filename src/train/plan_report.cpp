@@ -12,7 +12,7 @@
 #include "train/recording.h"
 #include "train/run_spec.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 void emit_plan(const Program& program, const Plan& plan, const Target& target, const Path& folder) {
@@ -167,4 +167,4 @@ PlanReport describe_plan(const PlannedRun& any_rank, const StepShape& step, cons
   return shown;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -4,7 +4,7 @@
 #include "base/outcome.h"
 #include "train/planning.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // What one step of a plan does.
 struct StepShape {
@@ -27,4 +27,4 @@ struct PlanReport {
 PlanReport describe_plan(const PlannedRun& any_rank, const StepShape& step, const Target& target, int64_t bytes,
                          const Path& emit);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -10,7 +10,7 @@
 #include "engine/compiler/parallel/collectives.h"
 #include "train/agreement.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 PlannedRun plan_rank(Program program, const Layout& layout, int rank, const Target& target,
                      std::vector<std::string> functions) {
@@ -60,4 +60,4 @@ Plan with_kernels_compiled(Plan plan, const Device& device) {
   return plan;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

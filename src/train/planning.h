@@ -3,7 +3,7 @@
 #include "train/distribution.h"
 #include "train/stored_tensors.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 struct PlannedRun {
   Program program;  // Whole, as it was recorded.
@@ -32,4 +32,4 @@ PlannedRun plan_within(int64_t bytes, int64_t batch, const Target& target,
 // A node's ranks need mostly the same kernels, so they take turns, and the later ones find those in the cache.
 Plan with_kernels_compiled(Plan plan, const Device& device);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

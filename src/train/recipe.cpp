@@ -14,7 +14,7 @@
 #include "fleet/sandbox.h"
 #include "train/make_rule.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 constexpr double kCompileSeconds = 300, kRecordSeconds = 120;
@@ -173,4 +173,4 @@ void record_for_parent(const Path& module, const Path& folder, std::span<const T
   ::_exit(is_written ? 0 : 1);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "train/recording.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 struct RecipeSource {
   std::string path;                          // Of the main file, absolute.
@@ -56,4 +56,4 @@ class BuiltRecipe {
 // What that child does, in the sandbox of fleet/sandbox.h. It ends the process.
 void record_for_parent(const Path& module, const Path& folder, std::span<const TaskRecorder> tasks);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

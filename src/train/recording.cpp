@@ -4,7 +4,7 @@
 
 #include "engine/graph/build.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 // The rule of PyTorch's GradScaler.
@@ -131,4 +131,4 @@ int64_t count_parameters(const Program& program) {
   return count;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

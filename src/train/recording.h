@@ -3,7 +3,7 @@
 #include "engine/graph/recorder.h"
 #include "train/registry.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // The functions that the trainer runs, if the model has them. Each takes i32 scalars `seed`; the last two also `step`
 // and `micro_batch`, and the f32 `progress`. Their scalar outputs are "loss", and what the model reports.
@@ -54,4 +54,4 @@ struct TaskRecorder {
 int count_blocks(const Program& program);
 int64_t count_parameters(const Program& program);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "data/row_text.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 std::vector<std::string> stock_models(const ModelKind& kind) {
   std::vector<std::string> names;
@@ -34,4 +34,4 @@ std::string fault_of_model_name(const ModelKind& kind, const std::string& name) 
                      near.empty() ? "" : "; did you mean '" + near + "'?", fmt::join(stock, ", "));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -7,7 +7,7 @@
 
 #include "base/files.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // What tells one task's models from another's, up to their recording.
 struct ModelKind {
@@ -28,4 +28,4 @@ Path stock_module(const ModelKind& kind, const std::string& name);
 // Why a name is neither a stock model's nor a .cpp file's. Empty if it is one.
 std::string fault_of_model_name(const ModelKind& kind, const std::string& name);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

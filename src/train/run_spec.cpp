@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 const char* name_of_precision(DType operands) {
   return operands == DType::bf16 ? "bf16" : operands == DType::f16 ? "fp16" : "fp32";
@@ -30,4 +30,4 @@ std::map<std::string, std::string> parse_sets(const std::vector<std::string>& se
   return hypers;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

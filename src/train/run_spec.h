@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "train/distribution.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // With neither steps nor seconds, the run lasts as long as its task has data.
 struct Budget {
@@ -63,4 +63,4 @@ void check_range(const char* flag, std::optional<int64_t> value, int64_t least, 
 // The values of --set, by name. The last of a name counts.
 std::map<std::string, std::string> parse_sets(const std::vector<std::string>& sets);
 
-}  // namespace scoria
+}  // namespace scoria::inline train

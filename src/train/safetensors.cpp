@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "base/limits.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 // The checksum is the digest of the file with the checksum's own digits as zeros. It comes first in the header.
@@ -166,4 +166,4 @@ void SafetensorsFile::read(const std::string& name, int64_t first, int64_t count
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "engine/runtime/session.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 using Metadata = std::map<std::string, std::string>;
 
@@ -60,4 +60,4 @@ class SafetensorsFile {
   mutable bool is_verified_ = false;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline train

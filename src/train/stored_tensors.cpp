@@ -11,7 +11,7 @@
 #include "data/text_reader.h"
 #include "engine/compiler/strides.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -155,4 +155,4 @@ void StoredTensors::load(const Slot& slot, const Shards& shards, Session& sessio
   session.write(slot, read(slot, shard.start).data(), slot.bytes());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -5,7 +5,7 @@
 #include "engine/compiler/parallel/layout.h"
 #include "train/safetensors.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // By the state's name. State without an entry is whole.
 using Shards = std::map<std::string, Shard>;
@@ -49,4 +49,4 @@ class StoredTensors {
   std::map<std::string, Tensor> tensors_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -7,7 +7,7 @@
 #include "base/json.h"
 #include "report/table.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 std::vector<LaunchTiming>* Trace::begin_step() {
   timings_.clear();
@@ -69,4 +69,4 @@ void Trace::write(const Path& file) const {
   write_file(file, to_text({{"traceEvents", events}}));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

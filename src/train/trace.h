@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "engine/runtime/session.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 // Time by kernel, over all steps but the first of several, which also pays for touching memory.
 class Trace {
@@ -28,4 +28,4 @@ class Trace {
   int64_t steps_ = 0;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline train

@@ -7,7 +7,7 @@
 #include "train/agreement.h"
 #include "train/recording.h"
 
-namespace scoria {
+namespace scoria::inline train {
 namespace {
 
 constexpr std::string_view kGradientsRole = "gradients";
@@ -260,4 +260,4 @@ Outcome Trainer::outcome(std::string text, const Json& result, std::string error
   return {std::move(text), to_text(result), std::move(error), events_.write_error() ? Cause::storage : Cause::other};
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline train

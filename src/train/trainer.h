@@ -8,7 +8,7 @@
 #include "train/planning.h"
 #include "train/trace.h"
 
-namespace scoria {
+namespace scoria::inline train {
 
 struct Step {
   double loss = 0;  // The mean over the micro-batches.
@@ -123,4 +123,4 @@ class Trainer {
   std::string fault_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline train

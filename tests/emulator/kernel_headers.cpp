@@ -86,8 +86,8 @@ constexpr Attention kAttention{1, 100, 100, 2, 1, 0, 50, false, true, true, true
 constexpr AttentionTile kTile{8, 16, 32, 32, 1, 0, 2, true, false, 1 << 16};
 constexpr Product kProduct{1, 100, 104, 600, 0, 0, kAlongDepth, kAlongLines, 8, false, true};
 constexpr Product kWeightGradient{1, 100, 104, 640, 0, 0, kWholeSteps, kWholeSteps, 8, true, true};
-constexpr ScanAxis kAxis{10, 3, 10, -1, 1, 10, 0, 1, 3, 0, 1};
-constexpr Scan kScan{2, 8, 8, 8, 576, 9, 72, kAxis, kAxis};
+constexpr CorrelationAxis kAxis{10, 3, 10, -1, 1, 10, 0, 1, 3, 0, 1};
+constexpr Correlation kCorrelation{2, 8, 8, 8, 576, 9, 72, kAxis, kAxis};
 constexpr Convolution kConvolution{2, 64, 64, 8, {10, 3, 1, 1}, {10, 3, 1, 1}};
 constexpr Scatter kScatter{100, 8, 10, 4, 128, 64, 2, 3, true};
 
@@ -115,13 +115,13 @@ KERNEL(everything, 128, 1) {
   plain_matmul<F16, F16, float, kProduct, 128>(call, epilogue);
   if constexpr (sizeof(Unit<E4m3>::Element) == 1)
     transpose_operand<E4m3, Transposition{1, 100, 608, kAlongLines, 0, 128}, 128>(call);
-  arrange_weights<Bf16, kScan, 128>(call);
-  clear_results<F16, kScan, 8, 128>(call);
-  convolve<Bf16, Bf16, kScan, kProduct, ProductTile{64, 64, 32, 2, 2, 1, 1}>(call);
-  weight_parts<Bf16, kScan, kProduct, ProductTile{64, 64, 32, 2, 2, 2, 1}>(call);
-  add_weight_parts<kScan, 2, true, 128>(call);
-  depthwise<Bf16, float, kScan, 4, 5, 128>(call);
-  depthwise_weight_parts<F16, kScan, 4, 5, 2, 128>(call);
+  arrange_weights<Bf16, kCorrelation, 128>(call);
+  clear_results<F16, kCorrelation, 8, 128>(call);
+  convolve<Bf16, Bf16, kCorrelation, kProduct, ProductTile{64, 64, 32, 2, 2, 1, 1}>(call);
+  weight_parts<Bf16, kCorrelation, kProduct, ProductTile{64, 64, 32, 2, 2, 2, 1}>(call);
+  add_weight_parts<kCorrelation, 2, true, 128>(call);
+  depthwise<Bf16, float, kCorrelation, 4, 5, 128>(call);
+  depthwise_weight_parts<F16, kCorrelation, 4, 5, 2, 128>(call);
   plain_convolution<Bf16, Bf16, kConvolution, 128>(call);
   plain_input_gradient<float, float, kConvolution, 128>(call);
   plain_weight_gradient<F16, kConvolution, true, 4, 128>(call);

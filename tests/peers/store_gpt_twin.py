@@ -1,4 +1,4 @@
-"""Trains a tiny GPT in PyTorch, in fp64, and stores in tests/train/twin what a test holds the stock recipe to."""
+"""Trains a tiny GPT in PyTorch, in fp64, and stores in tests/tasks/text/twin what a test holds the stock recipe to."""
 
 import json
 import sys

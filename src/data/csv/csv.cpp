@@ -9,7 +9,7 @@
 #include <map>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 using arrow::Status;
@@ -82,4 +82,4 @@ void scoria_parse_csv(CsvRequest& request) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct CsvRequest {
   std::string_view text;
@@ -24,4 +24,4 @@ struct CsvRequest {
 
 extern "C" __attribute__((visibility("default"))) void scoria_parse_csv(CsvRequest& request);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -6,7 +6,7 @@
 
 #include <array>
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 bool read_row_group(parquet::ByteArrayReader& reader, const ParquetRequest& request) {
@@ -56,4 +56,4 @@ void scoria_read_parquet(ParquetRequest& request) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

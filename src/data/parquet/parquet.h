@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct ParquetRequest {
   std::string file, column;
@@ -38,4 +38,4 @@ struct ParquetTableRequest {
 
 extern "C" __attribute__((visibility("default"))) void scoria_read_parquet_table(ParquetTableRequest& request);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

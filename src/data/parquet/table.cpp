@@ -6,7 +6,7 @@
 
 #include "data/parquet/parquet.h"
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 arrow::Status read_rows(const arrow::RecordBatch& batch, const ParquetTableRequest& request) {
@@ -62,4 +62,4 @@ void scoria_read_parquet_table(ParquetTableRequest& request) {
   if (!cause.empty()) request.error = "cannot be read as Parquet: " + cause.substr(0, cause.find('\n'));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
-namespace scoria {
+namespace scoria::inline data {
 namespace {
 
 using nlohmann::json;
@@ -115,4 +115,4 @@ void scoria_read_sentencepiece(SentencePieceRequest& request) try {
   request.error = "this SentencePiece model has a piece that is not UTF-8";
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline data

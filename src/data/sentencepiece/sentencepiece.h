@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-namespace scoria {
+namespace scoria::inline data {
 
 struct SentencePieceRequest {
   std::string_view model;
@@ -18,4 +18,4 @@ struct SentencePieceRequest {
 
 extern "C" __attribute__((visibility("default"))) void scoria_read_sentencepiece(SentencePieceRequest& request);
 
-}  // namespace scoria
+}  // namespace scoria::inline data

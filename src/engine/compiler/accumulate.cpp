@@ -4,7 +4,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 class Accumulator {
@@ -103,4 +103,4 @@ class Accumulator {
 
 Function accumulate_in_place(const Function& function) { return Accumulator(function).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -6,7 +6,7 @@
 #include "engine/compiler/roles.h"
 #include "engine/compiler/unroll.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Matmuls on fewer rows spend their time reading weights.
@@ -145,4 +145,4 @@ Function block_batch(const Function& function, const Target& target) {
   return unroll(function, region);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

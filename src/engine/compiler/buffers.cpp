@@ -5,7 +5,7 @@
 #include "engine/compiler/parallel/collectives.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 class BufferAssigner {
@@ -117,4 +117,4 @@ Storage assign_buffers(const Program& program, const Function& function, Fused& 
   return BufferAssigner(program, function, fused).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

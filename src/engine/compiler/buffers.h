@@ -5,7 +5,7 @@
 
 #include "engine/compiler/fusion.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct Buffer {
   enum class Kind : uint8_t { workspace, row_scratch, state, input, output };
@@ -30,4 +30,4 @@ Storage assign_buffers(const Program& program, const Function& function, Fused& 
 // Whether the statement reads each element of the buffer only to write the same element of its own.
 bool reads_in_step(const Statement& statement, int buffer, const Storage& storage);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -5,7 +5,7 @@
 
 #include "engine/compiler/expressions.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 constexpr int64_t kLongChain = 14;
@@ -146,4 +146,4 @@ GeneratedKernel generate_kernel(const Function& function, const std::vector<bool
   return RowWriter(function, stored, storage, group).write(lanes);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -3,7 +3,7 @@
 #include "engine/compiler/grouping.h"
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct BufferOffset {
   int buffer;
@@ -22,4 +22,4 @@ struct GeneratedKernel {
 GeneratedKernel generate_kernel(const Function& function, const std::vector<bool>& stored, const Storage& storage,
                                 const Group& group, int lanes);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

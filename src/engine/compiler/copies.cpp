@@ -6,7 +6,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/compiler/strides.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 Function insert_copies(const Function& function) {
   Rewriter out(function);
@@ -36,4 +36,4 @@ Function insert_copies(const Function& function) {
   return result;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

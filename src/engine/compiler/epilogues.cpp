@@ -7,7 +7,7 @@
 
 #include "engine/compiler/gpu/product_tiles.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Whether each vector of the product can be taken through the statements on its own. They make a result of each of its
@@ -233,4 +233,4 @@ void EpilogueFinder::take_rows(std::vector<OpenGroup>& groups, std::vector<OpenG
   std::ranges::move(launch, std::back_inserter(groups));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

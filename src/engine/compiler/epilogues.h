@@ -6,7 +6,7 @@
 
 #include "engine/compiler/open_group.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 class EpilogueFinder {
  public:
@@ -31,4 +31,4 @@ class EpilogueFinder {
   std::vector<int> readers_;  // Statements, by buffer.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

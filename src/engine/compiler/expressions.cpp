@@ -8,7 +8,7 @@
 #include "engine/compiler/strides.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 std::string converted(const std::string& x, DType from, DType to) {
@@ -195,4 +195,4 @@ std::string ExpressionWriter::compute(NodeId id, const Index& index) {
   return takes_half_vectors(node, index) ? half_vectors(node, index) : input(node, 0, index);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

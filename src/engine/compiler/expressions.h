@@ -9,7 +9,7 @@
 #include "engine/compiler/codegen.h"
 #include "engine/compiler/index.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 const char* stored_type(DType dtype);
 // In registers, every float is f32, and a boolean is an i32 of all ones or all zeros.
@@ -93,4 +93,4 @@ class ExpressionWriter {
   int names_ = 0;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

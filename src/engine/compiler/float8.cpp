@@ -11,7 +11,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 using Kind = LinearProduct::Kind;
@@ -226,4 +226,4 @@ Function use_float8(const Function& function, const Float8Options& options, DTyp
   return Quantizer(function, options, options.is_native_on(target) ? std::nullopt : std::optional(wide)).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -7,7 +7,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct Float8Options {
   enum class Scaling : uint8_t {
@@ -28,4 +28,4 @@ struct Float8Options {
 // scales the results back. To emulate, it widens the operands again, which is exact. The function must be simplified.
 Function use_float8(const Function& function, const Float8Options& options, DType precision, const Target& target);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

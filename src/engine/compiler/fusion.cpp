@@ -7,7 +7,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/rules.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Cheaper to compute again than to store.
@@ -214,4 +214,4 @@ class Fuser {
 
 Fused fuse(const Function& function, bool for_gpu) { return Fuser(function, for_gpu).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -8,7 +8,7 @@
 
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // An access has the locality L if, with both tensors cut into L equal parts, each part touches only its own
 // counterpart. That then holds for every divisor of L too.
@@ -55,4 +55,4 @@ inline ReductionExtents reduction_extents(const Node& node, const Node& input) {
           product(input.shape, op.last, input.rank())};
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -6,7 +6,7 @@
 
 #include "engine/compiler/epilogues.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 constexpr size_t kMostStatements = 32;
@@ -184,4 +184,4 @@ std::vector<Group> group_statements(const Function& function, const std::vector<
   return result;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -8,7 +8,7 @@
 #include "engine/compiler/fusion.h"
 #include "engine/compiler/gpu/architecture.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // A kernel with this many independent rows can be shared among threads.
 constexpr int64_t kEnoughRows = 32;
@@ -36,4 +36,4 @@ struct Group {
 std::vector<Group> group_statements(const Function& function, const std::vector<Statement>& statements,
                                     Storage& storage, const std::optional<gpu::Architecture>& gpu);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

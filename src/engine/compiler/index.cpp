@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 Index Index::variable(const std::string& name, int64_t count) {
   Index index;
@@ -136,4 +136,4 @@ std::string Index::text() const {
   return constant_ == 0 ? text : fmt::format("{} + {}", text, constant_);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -5,7 +5,7 @@
 
 #include "engine/graph/types.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // An element's position as a function of a kernel's loop variables: a constant plus multiples of atoms. It knows each
 // atom's range, and so drops the divisions and remainders that views cause wherever they cannot matter.
@@ -53,4 +53,4 @@ class Index {
   int64_t constant_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

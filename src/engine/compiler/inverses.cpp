@@ -14,7 +14,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 struct Inverse {
@@ -96,4 +96,4 @@ Function recover_inputs(const Function& function) {
   return prune(out.finish());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

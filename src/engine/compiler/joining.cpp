@@ -12,7 +12,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Between the first and the last Ai. It bounds how long their readers wait, and keeps the pass linear.
@@ -167,4 +167,4 @@ class Joiner {
 
 Function join_products(const Function& function) { return Joiner(function).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -12,7 +12,7 @@
 #include "engine/compiler/gpu/float8_unit.h"
 #include "engine/compiler/toolchain.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 constexpr double kCompileSeconds = 900;
@@ -181,4 +181,4 @@ void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target
   if (target.gpu && !target.gpu->is_amd()) gpu::add_cubins(copies, *target.gpu, jobs);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

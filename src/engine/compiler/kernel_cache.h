@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Compiled kernels under scoria_home(). A library holds a batch of them and is named by the digest of its bytes. Each
 // kernel has an entry, named by its key, that holds its library's name. Files appear only by renaming, so processes can
@@ -29,4 +29,4 @@ Path bundled_kernels();
 // Does as find_or_compile, and then copies the kernels into such a cache, with cubins if it can make them.
 void copy_kernels(const std::vector<KernelSource>& kernels, const Target& target, int jobs, const Path& folder);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

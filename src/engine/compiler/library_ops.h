@@ -9,7 +9,7 @@
 
 #include "engine/graph/ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Element (b, i, j) is at b * batch + i * row + j * column. Any stride may be 0.
 struct MatrixLayout {
@@ -170,4 +170,4 @@ template <class Kind>
 constexpr bool kHasOwnKernels =
     !std::is_same_v<Kind, GeneratedOp> && !std::is_same_v<Kind, CollectiveOp> && !std::is_same_v<Kind, WaitOp>;
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

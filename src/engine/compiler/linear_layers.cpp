@@ -6,7 +6,7 @@
 
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 using Kind = LinearProduct::Kind;
@@ -65,4 +65,4 @@ class Finder {
 
 std::map<NodeId, LinearProduct> find_linear_products(const Function& function) { return Finder(function).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

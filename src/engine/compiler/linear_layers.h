@@ -7,7 +7,7 @@
 
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct LinearProduct {
   enum class Kind : uint8_t { output, input_gradient, weight_gradient };
@@ -21,4 +21,4 @@ struct LinearProduct {
 // By matmul.
 std::map<NodeId, LinearProduct> find_linear_products(const Function& function);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -11,7 +11,7 @@
 #include "engine/compiler/strides.h"
 #include "engine/graph/convolution.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // No access is wider than eight elements, or sixteen of one byte.
@@ -182,4 +182,4 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   return result;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -4,7 +4,7 @@
 
 #include "engine/compiler/codegen.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // A launch whose operands are not yet placed in the arena.
 struct UnplacedLaunch {
@@ -21,4 +21,4 @@ constexpr int kNoBuffer = -1;
 UnplacedLaunch lower_library_call(const Function& function, const Statement& statement, const Storage& storage,
                                   bool for_gpu);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "engine/graph/types.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Calls start(i) and end(i) for each buffer in the order of time.
@@ -90,4 +90,4 @@ void verify_placement(const std::vector<Lifetime>& buffers, int64_t bytes) {
   walk(buffers, start, [&](size_t i) { alive.erase(buffers[i].offset); });
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // A cache line; on a GPU, what the vendors' libraries expect of an allocation.
 constexpr int64_t kAlignment = 64, kGpuAlignment = 256;
@@ -20,4 +20,4 @@ int64_t place_buffers(std::vector<Lifetime>& buffers);
 // Fails if two buffers that are alive together overlap, or one lies outside `bytes`.
 void verify_placement(const std::vector<Lifetime>& buffers, int64_t bytes);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

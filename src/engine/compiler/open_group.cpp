@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 void merge(Localities& into, const Localities& from) {
@@ -44,4 +44,4 @@ void absorb(OpenGroup& into, const OpenGroup& from) {
   merge(into.writes, from.writes);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

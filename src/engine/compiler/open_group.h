@@ -4,7 +4,7 @@
 
 #include "engine/compiler/grouping.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct OpenGroup {
   Group group;
@@ -21,4 +21,4 @@ OpenGroup group_of(const Statement& statement, const Storage& storage);
 Relation relate(const OpenGroup& earlier, const OpenGroup& later);
 void absorb(OpenGroup& into, const OpenGroup& from);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

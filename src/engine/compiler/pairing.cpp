@@ -16,7 +16,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Of the nodes that follow the halves. It keeps the pass linear.
@@ -173,4 +173,4 @@ class Pairer {
 
 Function pair_columns(const Function& function) { return Pairer(function).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

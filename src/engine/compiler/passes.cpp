@@ -3,7 +3,7 @@
 #include "base/environment.h"
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // A CPU works on blocks that stay in its caches, so there rounding would only add work. f16 lacks the range.
@@ -42,4 +42,4 @@ Function optimize(const Program& program, const Function& function, const Target
   return insert_copies(split_reductions(result, target.gpu.has_value()));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -4,7 +4,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Drops what no output or assignment needs.
 Function prune(const Function& function);
@@ -57,4 +57,4 @@ Function insert_copies(const Function& function);
 Function choose_types(const Function& function, DType precision, const Target& target);
 Function optimize(const Program& program, const Function& function, const Target& target);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

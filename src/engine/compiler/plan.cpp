@@ -16,7 +16,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/compiler/traffic.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 struct LoweredFunction {
@@ -212,4 +212,4 @@ Plan compile(const Program& program, const Target& target, const std::vector<std
   return planner.finish();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -12,7 +12,7 @@
 #include "engine/compiler/library_ops.h"
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // What the compiler needs to know of a device.
 struct Target {
@@ -108,4 +108,4 @@ struct Plan {
 // It allocates no tensor and starts no compiler.
 Plan compile(const Program& program, const Target& target, const std::vector<std::string>& functions = {});
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

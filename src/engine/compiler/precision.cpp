@@ -2,7 +2,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 bool is_log_sum(const Function& function, NodeId id) {
@@ -98,4 +98,4 @@ Function use_stored_operands(const Function& function) {
   return prune(out.finish());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

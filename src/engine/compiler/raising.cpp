@@ -11,7 +11,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // In nodes. It keeps the pass linear.
@@ -67,4 +67,4 @@ Function raise_epilogues(const Function& function) {
   return out.finish();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

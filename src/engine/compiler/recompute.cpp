@@ -13,7 +13,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // A result whose backward reader comes within so many library operations is simply kept.
@@ -226,4 +226,4 @@ class Recomputer {
 
 Function recompute(const Function& function) { return Recomputer(function).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

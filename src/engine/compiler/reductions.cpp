@@ -5,7 +5,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // How many elements each result of the first half should combine; 1 to leave the reduction whole.
@@ -42,4 +42,4 @@ Function split_reductions(const Function& function, bool for_gpu) {
   return out.finish();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -14,7 +14,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 bool keeps_each_element(const Node& node, const Node& input) {
@@ -101,4 +101,4 @@ Function round_residuals(const Function& function) {
   return out.finish();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

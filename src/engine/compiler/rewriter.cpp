@@ -4,7 +4,7 @@
 
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 Node Rewriter::translated(NodeId old) const {
   Node node = source_.nodes[old];
@@ -117,4 +117,4 @@ NodeId base_of(const Function& function, NodeId id) {
   return id;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

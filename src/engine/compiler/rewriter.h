@@ -5,7 +5,7 @@
 
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Builds a new function from an old one. Ids are the new function's, unless named `old`.
 class Rewriter {
@@ -62,4 +62,4 @@ bool is_narrow_layer(const Function& function, const Node& node);
 // The node behind any views.
 NodeId base_of(const Function& function, NodeId id);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -2,7 +2,7 @@
 
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // These ops mix neighbouring positions, so they cannot work on a part of the sequence. Their results still have one.
@@ -75,4 +75,4 @@ std::set<int> find_batch_state(const Program& program) {
   return found;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

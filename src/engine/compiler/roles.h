@@ -6,7 +6,7 @@
 
 #include "engine/compiler/split.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Null if no input has such an axis.
 const InputInfo* first_input_with(const Function& function, AxisRole role);
@@ -22,4 +22,4 @@ Function with_positions_marked(Function function);
 // The caches that are given a row for each of the batch's.
 std::set<int> find_batch_state(const Program& program);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -16,7 +16,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Every family's usual tiles are this wide.
@@ -156,4 +156,4 @@ class Segmenter {
 
 Function reduce_by_segments(const Function& function) { return Segmenter(function).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

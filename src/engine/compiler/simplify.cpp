@@ -5,7 +5,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // An earlier node with the same value, if the node changes nothing.
@@ -51,4 +51,4 @@ Function simplify(const Function& function) {
   return prune(out.finish());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -7,7 +7,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // In nodes. It keeps the pass linear.
@@ -54,4 +54,4 @@ Function sink_matmuls(const Function& function) {
   return out.finish();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

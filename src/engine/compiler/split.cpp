@@ -2,7 +2,7 @@
 
 #include "engine/graph/rules.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 std::optional<Split> SplitRules::reshaped(const Dims& from, Split split, const Dims& to) const {
   int64_t outer = product(from, 0, split.axis) * split.outer;
@@ -31,4 +31,4 @@ std::optional<Split> SplitRules::of_input(const Node& node, size_t input, Split 
   return std::nullopt;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

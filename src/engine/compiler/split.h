@@ -6,7 +6,7 @@
 
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // The cut dimension lies in `axis`, whose extent is outer * (the dimension's) * inner.
 // A negative axis means that the node sums over it, so that each block gives a term of the whole result.
@@ -35,4 +35,4 @@ class SplitRules {
   int64_t extent_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -1,6 +1,6 @@
 #include "engine/compiler/strides.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // The same elements in the same order, under another shape.
@@ -66,4 +66,4 @@ std::optional<Strided> operand_layout(const Function& function, const Node& node
   return merged && merged->strides.back() == 1 ? merged : std::nullopt;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

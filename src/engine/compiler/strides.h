@@ -4,7 +4,7 @@
 
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Where a view's elements lie in the dense tensor behind it, in elements.
 struct Strided {
@@ -20,4 +20,4 @@ Strided through_view(const Node& view, const Node& input, const Strided& of_inpu
 // (batch, position, head, channel) for heads, and one for what must be dense. None if strides cannot describe it.
 std::optional<Strided> operand_layout(const Function& function, const Node& node, size_t input);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

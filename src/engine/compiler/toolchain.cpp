@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 std::vector<std::string> kernel_flags(const Target& target) {
@@ -97,4 +97,4 @@ std::string kernel_key(const KernelSource& kernel, const Target& target) {
                             digest_of_headers(kernel_preamble(target, kernel.header)), kernel_definition(kernel, "")));
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -6,7 +6,7 @@
 #include "engine/compiler/plan.h"
 #include "fleet/process.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Builds a shared library, with `flags` besides those that every module has.
 Command module_build_command(const Path& source, const Path& library, const std::vector<std::string>& flags);
@@ -23,4 +23,4 @@ std::string kernel_extension(const Target& target);
 // A digest of the flags, the definition and the headers that it reaches. SCORIA_CXX is not part of it.
 std::string kernel_key(const KernelSource& kernel, const Target& target);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

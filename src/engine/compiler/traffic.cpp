@@ -5,7 +5,7 @@
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 int64_t elements_written(const Function& function, const Statement& statement, int64_t of_buffer) {
@@ -50,4 +50,4 @@ int64_t bytes_moved(const Function& function, const Group& group, const Storage&
   return bytes;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -5,7 +5,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/rewriter.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 class Unroller {
@@ -170,4 +170,4 @@ class Unroller {
 
 Function unroll(const Function& function, const Region& region) { return Unroller(function, region).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -2,7 +2,7 @@
 
 #include "engine/compiler/split.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Nodes that run a block of one dimension at a time.
 struct Region {
@@ -16,4 +16,4 @@ struct Region {
 // mean, the region is run in several sweeps.
 Function unroll(const Function& function, const Region& region);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

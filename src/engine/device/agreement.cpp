@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "engine/device/world.h"
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 using Kind = CollectiveKind;
@@ -146,4 +146,4 @@ std::vector<PlannedCollective> collectives_of(const FunctionPlan& function, int 
   return collectives;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -6,7 +6,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline device {
 
 class World;
 
@@ -30,4 +30,4 @@ struct PlannedCollective {
 // In the order of their starts. Fails if one is not waited for, or `rank` has no part in it.
 std::vector<PlannedCollective> collectives_of(const FunctionPlan& function, int rank);
 
-}  // namespace scoria
+}  // namespace scoria::inline device

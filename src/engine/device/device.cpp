@@ -7,7 +7,7 @@
 #include "engine/device/gpu/gpu_device.h"
 #include "fleet/leases.h"
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 // Of the GPUs like the best one, whose kind decides a run's defaults: a sound one first, and then one that no job
@@ -85,4 +85,4 @@ std::unique_ptr<Device> open_device(const std::string& name, int threads) {
   return cpu::make_device(cpu::chosen_isa(), threads > 0 ? threads : usable_cpus());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -8,7 +8,12 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::gpu {
+struct GpuInfo;
+struct Survey;
+}  // namespace scoria::gpu
+
+namespace scoria::inline device {
 
 struct LoadFacts {
   int kernels_compiled = 0;  // That were missing from the cache.
@@ -61,11 +66,6 @@ class Device {
   virtual double seconds_of(const std::function<void()>& work) = 0;
 };
 
-namespace gpu {
-struct GpuInfo;
-struct Survey;
-}  // namespace gpu
-
 // `name` is a value of --device. Nothing stands for the CPU; `auto` refuses to pass over the discrete GPUs,
 // where `any` says why it does.
 std::optional<gpu::GpuInfo> gpu_named(const std::string& name);
@@ -76,4 +76,4 @@ void require_no_quarantine(const gpu::GpuInfo& gpu);
 // `threads` is 0 for all that the process may use.
 std::unique_ptr<Device> open_device(const std::string& name, int threads);
 
-}  // namespace scoria
+}  // namespace scoria::inline device

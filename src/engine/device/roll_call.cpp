@@ -4,7 +4,7 @@
 
 #include "base/host.h"
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 // A note's first character.
@@ -74,4 +74,4 @@ void RollCall::announce(RankFailure own) {
     listen();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "engine/device/mpi/transport.h"
 
-namespace scoria {
+namespace scoria::inline device {
 
 // A wait has timed out. The message names the ranks to blame, and not the one that noticed.
 struct Stall : Error {
@@ -48,4 +48,4 @@ class RollCall {
   std::map<int, RankFailure> failures_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -6,7 +6,7 @@
 #include "base/console.h"
 #include "fleet/launcher.h"
 
-namespace scoria {
+namespace scoria::inline device {
 
 Watchdog::Watchdog(double seconds, std::string message, ExitStatus status) {
   // The clock counts nanoseconds in 64 bits.
@@ -29,4 +29,4 @@ Watchdog::~Watchdog() {
   thread_.join();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-namespace scoria {
+namespace scoria::inline device {
 
 // Ends the process unless it is destroyed in time, for the calls into libraries that cannot be polled.
 class Watchdog {
@@ -24,4 +24,4 @@ class Watchdog {
   std::thread thread_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline device

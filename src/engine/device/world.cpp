@@ -22,7 +22,7 @@
 #include <sanitizer/lsan_interface.h>
 #endif
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 constexpr double kDefaultTimeoutSeconds = 300;
@@ -207,4 +207,4 @@ std::string World::cause_of_timeout() {
       limit);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

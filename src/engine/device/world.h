@@ -9,7 +9,7 @@
 #include "base/archive.h"
 #include "engine/device/device.h"
 
-namespace scoria {
+namespace scoria::inline device {
 
 class Transport;
 class RollCall;
@@ -95,4 +95,4 @@ class World {
 // one rank it is open_device.
 std::unique_ptr<Device> open_rank_device(const std::string& name, int threads);
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -7,7 +7,7 @@
 #include "engine/device/gpu/gpu_device.h"
 #include "engine/device/world.h"
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 // Those of the best one's vendor, less integrated ones beside discrete ones. Empty stands for the CPU.
@@ -73,4 +73,4 @@ std::unique_ptr<Device> open_rank_device(const std::string& name, int threads) {
   return cpu::make_device(isa, common_threads(world, threads > 0 ? threads : std::max(world.own_cpus(), 1)), &world);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -23,7 +23,7 @@ extern "C" __attribute__((visibility("default"))) const char* __tsan_default_sup
 }
 #endif
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 // How long a failed rank waits for another to speak for it, and end the job.
@@ -125,4 +125,4 @@ int run_to_the_end(const std::function<ExitStatus()>& work) {
   return with_cause(RankEnding::after_failure(failure), cause);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

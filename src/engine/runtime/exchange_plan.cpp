@@ -1,6 +1,6 @@
 #include "engine/runtime/exchange_plan.h"
 
-namespace scoria {
+namespace scoria::inline runtime {
 
 using Kind = CollectiveKind;
 
@@ -24,4 +24,4 @@ double bus_gigabytes(Kind kind, int ranks, int64_t elements) {
   return share * 4e-9 * static_cast<double>(elements);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline runtime

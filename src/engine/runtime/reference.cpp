@@ -3,7 +3,7 @@
 #include <cmath>
 #include <random>
 
-namespace scoria {
+namespace scoria::inline runtime {
 
 Values random_values(const TensorInfo& info, unsigned seed) {
   std::mt19937 random(seed);
@@ -82,4 +82,4 @@ std::map<std::string, double> Reference::errors_of(Session& session) const {
   return errors;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline runtime

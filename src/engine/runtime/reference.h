@@ -5,7 +5,7 @@
 #include "engine/graph/interpreter.h"
 #include "engine/runtime/session.h"
 
-namespace scoria {
+namespace scoria::inline runtime {
 
 // Floats lie between -1 and 1, and integers between 0 and 4. All are exact in their type.
 Values random_values(const TensorInfo& info, unsigned seed);
@@ -36,4 +36,4 @@ class Reference {
   std::vector<Call> calls_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline runtime

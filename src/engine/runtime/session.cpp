@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "engine/device/world.h"
 
-namespace scoria {
+namespace scoria::inline runtime {
 namespace {
 
 void check_range(const Slot& slot, int64_t bytes, int64_t start) {
@@ -72,4 +72,4 @@ void Session::run(const std::string& function, std::vector<LaunchTiming>* timing
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline runtime

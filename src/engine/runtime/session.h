@@ -7,7 +7,7 @@
 #include "base/host.h"
 #include "engine/device/device.h"
 
-namespace scoria {
+namespace scoria::inline runtime {
 
 struct LaunchTiming {
   const Launch* launch;
@@ -60,4 +60,4 @@ class Session {
   Stopwatch clock_;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline runtime

@@ -6,7 +6,7 @@
 #include "tools/doctor/checks.h"
 #include "tools/doctor/standards.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 using enum Severity;
@@ -157,4 +157,4 @@ void check_health(Examination& examination) {
                      "sudo reboot");
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -14,7 +14,7 @@
 #include "tools/doctor/checks.h"
 #include "tools/doctor/standards.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 using enum Severity;
@@ -132,4 +132,4 @@ void check_host(Examination& examination, const DoctorOptions& options) {
   check_dropped_kernels(examination);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -7,7 +7,7 @@
 #include "base/text.h"
 #include "tools/doctor/checks.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 using enum Severity;
@@ -201,4 +201,4 @@ class SetupCheck {
 
 void check_setup(Examination& examination, const DoctorOptions& options) { SetupCheck(examination, options).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

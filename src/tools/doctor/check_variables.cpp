@@ -1,7 +1,7 @@
 #include "fleet/runtime_variables.h"
 #include "tools/doctor/checks.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 void check_variables(Examination& examination, const DoctorOptions& options) {
   for (const Vendor vendor : {Vendor::amd, Vendor::nvidia}) {
@@ -16,4 +16,4 @@ void check_variables(Examination& examination, const DoctorOptions& options) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -5,7 +5,7 @@
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/examination.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 // Level 0: whether this process can reach the GPUs, and sees those that it should.
 void check_setup(Examination& examination, const DoctorOptions& options);
@@ -16,4 +16,4 @@ void check_host(Examination& examination, const DoctorOptions& options);
 // Level 0: sensors, error counters, links and quarantines.
 void check_health(Examination& examination);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -9,7 +9,7 @@
 #include "report/escape.h"
 #include "tools/doctor/prober.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // Beyond the ranks' own timeout, which names them, for starting and for reporting.
@@ -89,4 +89,4 @@ void probe_all_collectives(Examination& examination, const std::vector<Subject*>
   examination.find("collective_failed", Severity::error, all, where + " failed: " + error_of(child), kLinkAdvice);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

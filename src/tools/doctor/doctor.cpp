@@ -13,7 +13,7 @@
 #include "tools/doctor/prober.h"
 #include "tools/doctor/self_test_report.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // A timer rewrites it every few minutes, often with no home to remember it in, so it is known by its first line.
@@ -160,4 +160,4 @@ Outcome examine(const DoctorOptions& options) {
   return outcome;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -6,7 +6,7 @@
 
 #include "base/outcome.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 struct DoctorOptions {
   std::string device = "auto";
@@ -21,4 +21,4 @@ struct DoctorOptions {
 
 Outcome examine(const DoctorOptions& options);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 std::string Subject::name() const { return is_cpu() ? "the CPU" : fmt::format("{} ({})", device, gpu.key); }
 
@@ -66,4 +66,4 @@ std::string reset_advice(const Subject& subject) {
                      subject.gpu.address);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

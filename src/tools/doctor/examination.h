@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "fleet/machine.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 // A device to examine: a visible GPU, or the CPU, whose key is "cpu".
 struct Subject {
@@ -61,4 +61,4 @@ std::string names_of(const Subjects& subjects);
 // For a GPU that has failed a check.
 std::string reset_advice(const Subject& subject);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

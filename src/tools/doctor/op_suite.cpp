@@ -7,7 +7,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/graph/recorder.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 Tensor input(const std::string& name, const Dims& shape, DType dtype = DType::f32) {
@@ -72,7 +72,7 @@ Program bf16_convolutions() {
   return recorder.program();
 }
 
-// With one row, the input gradient has only two scans.
+// With one row, the input gradient has only two correlations.
 Program f32_convolution() {
   Recorder recorder({});
   record_convolution(recorder, {3, 1, 25, 6}, {10, 3, 3, 3}, {.stride = 2, .padding = 1, .groups = 2});
@@ -272,4 +272,4 @@ const std::vector<OpCheck>& op_suite() {
   return checks;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

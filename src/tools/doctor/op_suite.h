@@ -2,7 +2,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 struct OpCheck {
   std::string name;
@@ -16,4 +16,4 @@ struct OpCheck {
 // Small programs that between them reach every kind of kernel, and each way of reading operands.
 const std::vector<OpCheck>& op_suite();
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

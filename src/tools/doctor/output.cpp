@@ -11,7 +11,7 @@
 #include "report/prometheus.h"
 #include "report/table.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 constexpr const char* kUnknown = "unknown";
@@ -216,4 +216,4 @@ std::string metrics_of(const Examination& examination, bool is_ok) {
   return metrics.text();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

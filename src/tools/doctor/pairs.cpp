@@ -9,7 +9,7 @@
 #include "report/escape.h"
 #include "tools/doctor/prober.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // Each costs a whole deadline.
@@ -113,4 +113,4 @@ std::map<const Subject*, double> probe_all_pairs(Examination& examination, const
   return Pairs(examination, gpus, timeout_seconds).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -10,7 +10,7 @@
 #include "fleet/messages.h"
 #include "fleet/system_files.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 void tell_gpu(const gpu::GpuInfo& gpu) {
@@ -127,4 +127,4 @@ std::vector<KernelSource> probe_kernels(const Target& target) {
   return kernels;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -20,7 +20,7 @@
 #include "base/json.h"
 #include "engine/runtime/session.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 struct ProbeOptions {
   std::string kind;
@@ -59,4 +59,4 @@ Plan burn_in_plan(const Target& target, bool is_large);
 // The size of the last matmul that is timed, as in AMD's acceptance test.
 constexpr int64_t kFullGemm = 4000;
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

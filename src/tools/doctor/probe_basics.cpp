@@ -9,7 +9,7 @@
 #include "fleet/messages.h"
 #include "tools/doctor/probe.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 constexpr int64_t kSize = 512, kSmall = 32;
@@ -104,4 +104,4 @@ void probe_basics(Device& device) {
   check_rounding(session);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

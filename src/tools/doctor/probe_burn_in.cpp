@@ -10,7 +10,7 @@
 #include "tools/doctor/probe.h"
 #include "tools/doctor/tiny_training.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // A large round is long enough for the work to outweigh reading its state back.
@@ -114,4 +114,4 @@ void probe_burn_in(Device& device, double seconds, bool is_large) {
   tell_parent("measured", {{"burn_in_rounds", rounds}, {"burn_in_steps_per_second", rate}});
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

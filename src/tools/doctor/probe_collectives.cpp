@@ -11,7 +11,7 @@
 #include "fleet/ranks.h"
 #include "tools/doctor/probe.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 using Kind = CollectiveKind;
@@ -152,4 +152,4 @@ void probe_collectives(const ProbeOptions& options) {
   }
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -9,7 +9,7 @@
 #include "fleet/messages.h"
 #include "tools/doctor/probe.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // Blocks of two fixed sizes, 256 MB and 2 MB, so that the kernels do not depend on how much is free.
@@ -91,4 +91,4 @@ void probe_memory(Device& device, int64_t bytes) {
   tell_parent("measured", {{"memory_tested_mb", tested >> 20}});
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -7,7 +7,7 @@
 #include "fleet/messages.h"
 #include "tools/doctor/probe.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 constexpr int64_t kMostBytes = 32 << 20;
@@ -62,4 +62,4 @@ void probe_peers(const std::vector<std::string>& devices) {
     probe_pair(from, gpu_named(devices[number]).value(), number);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -10,7 +10,7 @@
 #include "fleet/messages.h"
 #include "tools/doctor/probe.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 constexpr double kLongestRun = 0.25;
@@ -123,4 +123,4 @@ void probe_speed(Device& device, const std::string& name) {
               {{kGemm.name, rate}, {"gemm_size", size}, {"peak_tflops", device.measured_flops(DType::f32) / 1e12}});
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -12,7 +12,7 @@
 #include "tools/doctor/probe.h"
 #include "tools/doctor/standards.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 constexpr double kQuickSeconds = 120, kLongSeconds = 600, kBurnInSeconds = 600;
@@ -268,4 +268,4 @@ void add_unlisted_gpus(Examination& examination, const DoctorOptions& options) {
 
 void probe_subjects(Examination& examination, const DoctorOptions& options) { Prober(examination, options).run(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -6,7 +6,7 @@
 #include "tools/doctor/doctor.h"
 #include "tools/doctor/examination.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 // Adds the GPUs that a runtime has, of vendors for which the kernel lists none, as under a simulator.
 void add_unlisted_gpus(Examination& examination, const DoctorOptions& options);
@@ -26,4 +26,4 @@ std::map<const Subject*, double> probe_all_pairs(Examination& examination, const
 void probe_all_collectives(Examination& examination, const std::vector<Subject*>& ranks, double timeout_seconds,
                            int64_t memory_mb);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

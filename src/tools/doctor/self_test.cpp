@@ -12,7 +12,7 @@
 #include "tools/doctor/op_suite.h"
 #include "tools/doctor/tiny_training.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 struct TrainingCheck {
@@ -121,4 +121,4 @@ std::vector<KernelSource> self_test_kernels(const Target& target) {
   return kernels;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -2,7 +2,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 struct CheckResult {
   std::string name;
@@ -24,4 +24,4 @@ void check_in_this_process(const std::string& device, const std::string& name);
 // All that the checks can need.
 std::vector<KernelSource> self_test_kernels(const Target& target);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

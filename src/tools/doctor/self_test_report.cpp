@@ -12,7 +12,7 @@
 #include "report/table.h"
 #include "tools/doctor/prober.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // It names no user, host or home folder, so that it can be posted as it is.
@@ -100,4 +100,4 @@ std::string run_self_test(Examination& examination, const Subject& subject, cons
   return fmt::format("\n# Self-test on {}\n\n{}", subject.device, results);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -4,7 +4,7 @@
 #include "tools/doctor/examination.h"
 #include "tools/doctor/self_test.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 Json json_of(const CheckResult& check);
 // A table of such objects, and their faults.
@@ -16,4 +16,4 @@ std::vector<std::string> chosen_checks(const DoctorOptions& options);
 // Runs them on the subject and writes the report. Adds their keys to `json`, and gives the text for a terminal.
 std::string run_self_test(Examination& examination, const Subject& subject, const DoctorOptions& options, Json& json);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -6,7 +6,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 // From AMD's system acceptance guide of July 2026: one die of an MI250, and an MI300X.
@@ -88,4 +88,4 @@ void compare_with_standard(Examination& examination, const Subject& subject) {
                      "Compare it with a machine of the same kind.");
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

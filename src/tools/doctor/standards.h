@@ -4,7 +4,7 @@
 
 #include "tools/doctor/examination.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 constexpr double kShareOfTwins = 0.9;
 
@@ -26,4 +26,4 @@ void compare_twins(Examination& examination, const std::map<const Subject*, Rate
 // Compares the measurements with the acceptance figures, or else with a share of the peak.
 void compare_with_standard(Examination& examination, const Subject& subject);
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

@@ -6,7 +6,7 @@
 
 #include "tasks/text/language_model.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 namespace {
 
 constexpr int64_t kTinyRows = 2, kTinyContext = 32, kSteps = 3;
@@ -92,4 +92,4 @@ TinyTraining::Errors TinyTraining::errors_of(Session& session) const {
   return errors;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

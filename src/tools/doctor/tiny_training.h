@@ -2,7 +2,7 @@
 
 #include "engine/runtime/reference.h"
 
-namespace scoria {
+namespace scoria::inline doctor {
 
 constexpr int64_t kTinyVocab = 64;
 
@@ -35,4 +35,4 @@ class TinyTraining {
   std::map<std::string, std::string_view> kinds_;  // Of each piece of state.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline doctor

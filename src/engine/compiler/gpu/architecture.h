@@ -7,7 +7,7 @@
 
 #include "engine/compiler/gpu/cards.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 struct Target;
 }
 

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 const char* name_of(CollectiveKind kind) {
   constexpr std::array kNames{"all_reduce", "all_reduce_max", "all_gather", "reduce_scatter",
@@ -50,4 +50,4 @@ int64_t communicator_bytes(const Plan& plan, const Target& target) {
   return target.gpu ? communicator_bytes(groups_of(plan).size()) : 0;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -6,7 +6,7 @@
 
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 const char* name_of(CollectiveKind kind);
 inline CollectiveKind kind_of_collective(const Node& node) { return node.as<ops::Collective>().kind; }
@@ -23,4 +23,4 @@ int64_t communicator_bytes(size_t groups);
 // To be set aside beside the arena. 0 on a CPU.
 int64_t communicator_bytes(const Plan& plan, const Target& target);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -2,7 +2,7 @@
 
 #include <array>
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 constexpr int kPositions = 1, kPositionsOfLogSum = 2;
@@ -147,4 +147,4 @@ std::vector<NodeId> ContextAttention::on_ring(const Node& attention) {
           out_.concat({merged[0][1], merged[1][1]}, kPositionsOfLogSum)};
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

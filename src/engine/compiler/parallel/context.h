@@ -4,7 +4,7 @@
 
 #include "engine/compiler/parallel/placement.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 class ContextAttention {
  public:
@@ -36,4 +36,4 @@ class ContextAttention {
   int64_t chunk_ = 0;  // Its positions.
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -5,7 +5,7 @@
 #include "engine/compiler/parallel/rank_passes.h"
 #include "engine/compiler/passes.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Leaves each sharded gradient sum assigned only what the function adds to it.
@@ -238,4 +238,4 @@ Function gather_weights(const Program& program, const Function& function, const 
   return WeightGatherer(program, summed, storage).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

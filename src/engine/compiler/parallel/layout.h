@@ -12,7 +12,7 @@
 #include "engine/compiler/parallel/schedule.h"
 #include "engine/compiler/plan.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Ranks are numbered in this order of axes, with `tensor` varying fastest.
 struct Mesh {
@@ -79,4 +79,4 @@ struct RankProgram {
 RankProgram partition(const Program& program, const std::vector<std::string>& functions, const Layout& layout, int rank,
                       const Target& target);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

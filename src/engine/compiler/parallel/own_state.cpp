@@ -3,7 +3,7 @@
 #include "engine/compiler/parallel/rank_passes.h"
 #include "engine/compiler/passes.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // In place of the member that has a node's value.
@@ -77,4 +77,4 @@ Function keep_own_state(const Function& function, const std::vector<int>& owners
   return members.group.size == 1 ? function : OwnState(function, owners, members).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -7,7 +7,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/roles.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 class Partitioner {
@@ -134,4 +134,4 @@ RankProgram partition(const Program& program, const std::vector<std::string>& fu
   return partitioner.finish();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -1,6 +1,6 @@
 #include "engine/compiler/parallel/placement.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 class Redistribution {
@@ -111,4 +111,4 @@ NodeId redistribute(RankRewriter& out, const Membership& members, NodeId x, cons
   return to.is_sharded() ? Redistribution(out, members, whole, to).take_part(x) : x;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -5,7 +5,7 @@
 #include "engine/compiler/parallel/rank_rewriter.h"
 #include "engine/compiler/split.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct Placement {
   enum class Kind : uint8_t {
@@ -45,4 +45,4 @@ struct Membership {
 NodeId redistribute(RankRewriter& out, const Membership& members, NodeId x, const Dims& whole, const Placement& from,
                     const Placement& to);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

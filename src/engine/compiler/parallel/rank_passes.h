@@ -5,7 +5,7 @@
 #include "engine/compiler/parallel/layout.h"
 #include "engine/compiler/parallel/placement.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // The backward pass computes the chosen blocks again from their inputs.
 Function recompute_blocks(const Function& function, const Recomputation& recomputation);
@@ -31,4 +31,4 @@ struct ShardedStorage {
 // stored. It also does what accumulate_in_place does.
 Function gather_weights(const Program& program, const Function& function, const ShardedStorage& storage);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 NodeId RankRewriter::filled(DType dtype, const Dims& shape, double value) {
   return shape.empty() ? constant(dtype, value) : make(ops::Broadcast{}, dtype, shape, {constant(dtype, value)});
@@ -65,4 +65,4 @@ NodeId RankRewriter::receive(const Node& like, int from, int to) {
   return make(ops::Collective{CollectiveKind::receive, {from, to - from, 2}}, like.dtype, like.shape, {});
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -4,7 +4,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/graph/scalar_ops.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 // Adds the nodes that the passes across ranks are made of. They all get the origin that was last set.
 class RankRewriter : public Rewriter {
@@ -29,4 +29,4 @@ class RankRewriter : public Rewriter {
   NodeId receive(const Node& like, int from, int to);
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

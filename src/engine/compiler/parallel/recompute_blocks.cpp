@@ -3,7 +3,7 @@
 #include "engine/compiler/parallel/rank_passes.h"
 #include "engine/compiler/passes.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 class BlockRecomputer {
@@ -74,4 +74,4 @@ Function recompute_blocks(const Function& function, const Recomputation& recompu
   return recomputation.every_nth_block == 0 ? function : BlockRecomputer(function, recomputation).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

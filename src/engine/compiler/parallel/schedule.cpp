@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "engine/graph/graph.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 using Kind = Action::Kind;
@@ -191,4 +191,4 @@ int Pipeline::rank_of_stage(int stage) const {
   return schedule.empty() ? 0 : static_cast<int>(std::ranges::find_if(schedule, has_it) - schedule.begin());
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

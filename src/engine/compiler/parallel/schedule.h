@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct Action {
   enum class Kind : uint8_t { forward, input_gradient, weight_gradient };
@@ -50,4 +50,4 @@ struct Pipeline {
   int rank_of_stage(int stage) const;
 };
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

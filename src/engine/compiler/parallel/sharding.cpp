@@ -6,7 +6,7 @@
 #include "engine/compiler/parallel/context.h"
 #include "engine/compiler/passes.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 Placement sharded(Split split, int64_t units) { return {Placement::Kind::sharded, split, units}; }
@@ -399,4 +399,4 @@ Function shard(const Function& function, const Sharding& sharding) {
   return sharding.members.group.size == 1 ? function : Sharder(function, sharding).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

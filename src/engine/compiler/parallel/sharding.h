@@ -6,7 +6,7 @@
 
 #include "engine/compiler/parallel/placement.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 
 struct Sharding {
   Membership members;
@@ -22,4 +22,4 @@ struct Sharding {
 // Outputs come out replicated.
 Function shard(const Function& function, const Sharding& sharding);
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -6,7 +6,7 @@
 #include "engine/compiler/parallel/rank_passes.h"
 #include "engine/compiler/passes.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Numbers the actions on one micro-batch, so that each needs only lower ones: forward through the stages, and then for
@@ -228,4 +228,4 @@ Function run_in_stages(const Program& program, const Function& function, const P
   return members.group.size == 1 ? function : StageCutter(program, function, pipeline, stages, members).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -17,7 +17,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/compiler/split.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 constexpr int kHeadsAxis = 2;
@@ -136,4 +136,4 @@ std::vector<int> choose_tensor_axes(const Program& program, const Function& func
   return AxisFinder(program, function, degree).run();
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

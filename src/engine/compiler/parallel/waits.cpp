@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
 // Nothing reads what a send gives, so without a limit all that was sent would be kept to the function's end.
@@ -48,4 +48,4 @@ void insert_waits(std::vector<UnplacedLaunch>& launches) {
   launches = std::move(ordered);
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

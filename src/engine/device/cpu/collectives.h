@@ -11,7 +11,7 @@
 #include "engine/compiler/plan.h"
 #include "engine/device/cpu/thread_pool.h"
 
-namespace scoria {
+namespace scoria::inline device {
 class World;
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "engine/compiler/scans.h"
+#include "engine/compiler/correlations.h"
 #include "engine/device/cpu/kernels.h"
 
 namespace scoria::cpu {
@@ -14,19 +14,25 @@ constexpr int64_t kBlockBytesOfThread = 512 << 10, kFewestRowsOfThread = 192;
 template <class Element>
 class WindowProduct {
  public:
-  WindowProduct(const ConvolutionOp& op, const Scan& scan, Workshop& workshop)
-      : op_(op), scan_(scan), workshop_(&workshop), is_of_weight_(op.shape.role == ConvolutionRole::weight_gradient) {
-    const int64_t depth = scan.depth(), row_bytes = scan.groups * std::max<int64_t>(depth, 1) * size_of(op.operands);
+  WindowProduct(const ConvolutionOp& op, const Correlation& correlation, Workshop& workshop)
+      : op_(op),
+        correlation_(correlation),
+        workshop_(&workshop),
+        is_of_weight_(op.shape.role == ConvolutionRole::weight_gradient) {
+    const int64_t depth = correlation.depth(),
+                  row_bytes = correlation.groups * std::max<int64_t>(depth, 1) * size_of(op.operands);
     const int64_t most = std::max(kBlockBytesOfThread / row_bytes, kFewestRowsOfThread) * workshop.pool.threads();
-    block_ = ceil_div(scan.pixels(), ceil_div(scan.pixels(), most));
+    block_ = ceil_div(correlation.pixels(), ceil_div(correlation.pixels(), most));
     ScratchLayout layout;
     windows_ = layout.take_bytes(block_ * row_bytes);
-    weights_ = layout.take_bytes(scan.groups * scan.writes * depth * size_of(is_of_weight_ ? DType::f32 : op.operands));
-    results_ = layout.take_bytes(is_of_weight_ ? 0 : block_ * scan.groups * scan.writes * size_of(op.output));
+    weights_ = layout.take_bytes(correlation.groups * correlation.writes * depth *
+                                 size_of(is_of_weight_ ? DType::f32 : op.operands));
+    results_ =
+        layout.take_bytes(is_of_weight_ ? 0 : block_ * correlation.groups * correlation.writes * size_of(op.output));
     workshop.reserve_shared(layout.words());
     if (depth == 0) return;
     whole_ = prepare_matmul(product_of(block_), workshop);
-    if (scan.pixels() % block_ != 0) rest_ = prepare_matmul(product_of(scan.pixels() % block_), workshop);
+    if (correlation.pixels() % block_ != 0) rest_ = prepare_matmul(product_of(correlation.pixels() % block_), workshop);
   }
 
   void operator()(void* const* operands) const {
@@ -38,11 +44,13 @@ class WindowProduct {
       auto* arranged = reinterpret_cast<Element*>(shared + weights_);
       for_each_weight([&](int64_t own, int64_t given) { arranged[own] = static_cast<Element*>(operands[1])[given]; });
     }
-    for (int64_t first = 0; first < scan_.pixels(); first += block_) {
-      const int64_t count = std::min(block_, scan_.pixels() - first);
+    for (int64_t first = 0; first < correlation_.pixels(); first += block_) {
+      const int64_t count = std::min(block_, correlation_.pixels() - first);
       const Kernel& multiply = count == block_ ? whole_ : rest_;
       const auto* source = static_cast<const Element*>(operands[is_of_weight_ ? 1 : 0]);
-      in_shares(count, [&](int64_t i) { gather(source, first + i, windows + i * scan_.groups * scan_.depth()); });
+      in_shares(count, [&](int64_t i) {
+        gather(source, first + i, windows + i * correlation_.groups * correlation_.depth());
+      });
       if (is_of_weight_) {
         void* const product[]{static_cast<Element*>(operands[0]) + first * op_.shape.outputs, windows,
                               shared + weights_};
@@ -63,7 +71,7 @@ class WindowProduct {
  private:
   // Windows are [pixels, groups, taps, reads], and weights or their sums [groups, writes, taps, reads].
   MatmulOp product_of(int64_t pixels) const {
-    const int64_t depth = scan_.depth(), groups = scan_.groups, writes = scan_.writes;
+    const int64_t depth = correlation_.depth(), groups = correlation_.groups, writes = correlation_.writes;
     const MatrixLayout windows{depth, groups * depth, 1};
     if (!is_of_weight_)
       return {groups, pixels, writes, depth, op_.operands, windows, {writes * depth, 1, depth}, op_.output};
@@ -81,25 +89,27 @@ class WindowProduct {
   // Calls visit(offset as arranged, offset as given).
   template <class Visit>
   void for_each_weight(Visit visit) const {
-    in_shares(scan_.groups * scan_.writes, [&](int64_t line) {
-      const int64_t first = line / scan_.writes * scan_.weight_group + line % scan_.writes * scan_.weight_write;
-      for (int64_t tap = 0; tap < scan_.taps(); ++tap) {
-        const int64_t own = (line * scan_.taps() + tap) * scan_.reads, given = first + scan_.weight_tap(tap);
-        for (int64_t c = 0; c < scan_.reads; ++c) visit(own + c, given + c * scan_.weight_read);
+    in_shares(correlation_.groups * correlation_.writes, [&](int64_t line) {
+      const int64_t first = line / correlation_.writes * correlation_.weight_group +
+                            line % correlation_.writes * correlation_.weight_write;
+      for (int64_t tap = 0; tap < correlation_.taps(); ++tap) {
+        const int64_t own = (line * correlation_.taps() + tap) * correlation_.reads,
+                      given = first + correlation_.weight_tap(tap);
+        for (int64_t c = 0; c < correlation_.reads; ++c) visit(own + c, given + c * correlation_.weight_read);
       }
     });
   }
 
   void gather(const Element* source, int64_t pixel, Element* to) const {
-    const ScanAxis &down = scan_.down, &across = scan_.across;
-    const int64_t line = pixel / across.count, reads = scan_.reads, channels = scan_.groups * reads;
+    const CorrelationAxis &down = correlation_.down, &across = correlation_.across;
+    const int64_t line = pixel / across.count, reads = correlation_.reads, channels = correlation_.groups * reads;
     const int64_t top = down.first_source + line % down.count * down.source_step;
     const int64_t left = across.first_source + pixel % across.count * across.source_step;
     const int64_t first = std::clamp<int64_t>(-left, 0, across.taps);
     const int64_t end = std::clamp(across.source_extent - left, first, across.taps);
     // With one group, a row of a window is one piece of the source.
-    const int64_t piece = scan_.groups == 1 ? end - first : 1;
-    for (int64_t group = 0; group < scan_.groups; ++group) {
+    const int64_t piece = correlation_.groups == 1 ? end - first : 1;
+    for (int64_t group = 0; group < correlation_.groups; ++group) {
       for (int64_t row = top; row < top + down.taps; ++row, to += across.taps * reads) {
         const bool is_inside = row >= 0 && row < down.source_extent;
         if (!is_inside || end - first < across.taps) std::fill_n(to, across.taps * reads, 0);
@@ -112,15 +122,15 @@ class WindowProduct {
 
   // Row i of a block of `count`, whose results are [groups, count, writes].
   void place(const Word* results, int64_t first, int64_t count, int64_t i, char* result) const {
-    const int64_t bytes = scan_.writes * size_of(op_.output);
-    char* to = result + scan_.result_pixel(first + i) * scan_.groups * bytes;
-    if (scan_.taps() == 0) return static_cast<void>(std::memset(to, 0, scan_.groups * bytes));
-    for (int64_t group = 0; group < scan_.groups; ++group)
+    const int64_t bytes = correlation_.writes * size_of(op_.output);
+    char* to = result + correlation_.result_pixel(first + i) * correlation_.groups * bytes;
+    if (correlation_.taps() == 0) return static_cast<void>(std::memset(to, 0, correlation_.groups * bytes));
+    for (int64_t group = 0; group < correlation_.groups; ++group)
       std::memcpy(to + group * bytes, reinterpret_cast<const char*>(results) + (group * count + i) * bytes, bytes);
   }
 
   ConvolutionOp op_;
-  Scan scan_;
+  Correlation correlation_;
   Workshop* workshop_;
   bool is_of_weight_;
   int64_t block_;  // Pixels.
@@ -131,12 +141,12 @@ class WindowProduct {
 }  // namespace
 
 Kernel prepare_convolution(const ConvolutionOp& op, Workshop& workshop) {
-  std::vector<Kernel> scans;
-  for (const Scan& scan : scans_of(op.shape)) {
-    scans.push_back(op.operands == DType::f32 ? Kernel(WindowProduct<uint32_t>(op, scan, workshop))
-                                              : Kernel(WindowProduct<uint16_t>(op, scan, workshop)));
+  std::vector<Kernel> correlations;
+  for (const Correlation& correlation : correlations_of(op.shape)) {
+    correlations.push_back(op.operands == DType::f32 ? Kernel(WindowProduct<uint32_t>(op, correlation, workshop))
+                                                     : Kernel(WindowProduct<uint16_t>(op, correlation, workshop)));
   }
-  return in_turn(std::move(scans));
+  return in_turn(std::move(correlations));
 }
 
 }  // namespace scoria::cpu

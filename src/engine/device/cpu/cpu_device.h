@@ -3,7 +3,7 @@
 #include "engine/device/cpu/simd.h"
 #include "engine/device/device.h"
 
-namespace scoria {
+namespace scoria::inline device {
 class World;
 }
 

@@ -2,7 +2,7 @@
 // weights over that.
 #include <algorithm>
 
-#include "engine/compiler/scans.h"
+#include "engine/compiler/correlations.h"
 #include "engine/device/cpu/kernels.h"
 
 namespace scoria::cpu {
@@ -13,41 +13,42 @@ constexpr int64_t kBandCells = (256 << 10) / (kCell * sizeof(float));
 
 class Depthwise {
  public:
-  Depthwise(const ConvolutionOp& op, const Scan& scan, Workshop& workshop)
+  Depthwise(const ConvolutionOp& op, const Correlation& correlation, Workshop& workshop)
       : op_(op),
-        scan_(scan),
+        correlation_(correlation),
         workshop_(&workshop),
         simd_(workshop.isa.f32),
         is_of_weight_(op.shape.role == ConvolutionRole::weight_gradient),
-        blocks_(ceil_div(scan.groups, kCell)),
-        width_(span(scan.across, scan.across.count)) {
-    const int64_t most = std::max<int64_t>(kBandCells / (std::max<int64_t>(width_, 1) * scan.down.source_step), 1);
-    bands_ = ceil_div(scan.down.count, most);
-    band_ = ceil_div(scan.down.count, bands_);
-    bands_ = ceil_div(scan.down.count, band_);
-    parts_ = std::min(scan.batch * bands_, ceil_div(4 * int64_t{workshop.pool.threads()}, blocks_));
+        blocks_(ceil_div(correlation.groups, kCell)),
+        width_(span(correlation.across, correlation.across.count)) {
+    const int64_t most =
+        std::max<int64_t>(kBandCells / (std::max<int64_t>(width_, 1) * correlation.down.source_step), 1);
+    bands_ = ceil_div(correlation.down.count, most);
+    band_ = ceil_div(correlation.down.count, bands_);
+    bands_ = ceil_div(correlation.down.count, band_);
+    parts_ = std::min(correlation.batch * bands_, ceil_div(4 * int64_t{workshop.pool.threads()}, blocks_));
     ScratchLayout layout;
-    source_ = layout.take(span(scan.down, band_) * width_ * kCell);
-    weights_ = layout.take(scan.taps() * kCell);
-    results_ = layout.take(band_ * scan.across.count * kCell);
+    source_ = layout.take(span(correlation.down, band_) * width_ * kCell);
+    weights_ = layout.take(correlation.taps() * kCell);
+    results_ = layout.take(band_ * correlation.across.count * kCell);
     workshop.reserve_scratch(layout.words());
-    if (is_of_weight_) workshop.reserve_shared(parts_ * blocks_ * scan.taps() * kCell);
+    if (is_of_weight_) workshop.reserve_shared(parts_ * blocks_ * correlation.taps() * kCell);
   }
 
   void operator()(void* const* operands) const {
     workshop_->pool.parallel_for(parts_ * blocks_, [&](int64_t task, int thread) {
       auto* scratch = reinterpret_cast<float*>(workshop_->scratch(thread));
-      const int64_t channel = task % blocks_ * kCell, part = task / blocks_, all = scan_.batch * bands_;
-      Band band{.channel = channel, .channels = std::min(kCell, scan_.groups - channel)};
+      const int64_t channel = task % blocks_ * kCell, part = task / blocks_, all = correlation_.batch * bands_;
+      Band band{.channel = channel, .channels = std::min(kCell, correlation_.groups - channel)};
       if (is_of_weight_) {
-        std::fill_n(sums_of(task), scan_.taps() * kCell, 0);
+        std::fill_n(sums_of(task), correlation_.taps() * kCell, 0);
       } else {
         read_weights(operands[1], band, scratch + weights_);
       }
       for (int64_t i = part_start(all, part, parts_); i < part_start(all, part + 1, parts_); ++i) {
         band.image = i / bands_;
         band.row = i % bands_ * band_;
-        band.rows = std::min(band_, scan_.down.count - band.row);
+        band.rows = std::min(band_, correlation_.down.count - band.row);
         read_source(operands[is_of_weight_ ? 1 : 0], band, scratch + source_);
         is_of_weight_ ? add_to_sums(operands[0], band, scratch, sums_of(task)) : convolve(band, scratch, operands[2]);
       }
@@ -62,31 +63,32 @@ class Depthwise {
   };
 
   // Of the source, for so many results.
-  static int64_t span(const ScanAxis& axis, int64_t count) { return (count - 1) * axis.source_step + axis.taps; }
+  static int64_t span(const CorrelationAxis& axis, int64_t count) { return (count - 1) * axis.source_step + axis.taps; }
 
   float* sums_of(int64_t task) const {
-    return reinterpret_cast<float*>(workshop_->shared()) + task * scan_.taps() * kCell;
+    return reinterpret_cast<float*>(workshop_->shared()) + task * correlation_.taps() * kCell;
   }
 
   void read_cell(const void* tensor, int64_t pixel, const Band& band, float* cell) const {
-    const char* from = static_cast<const char*>(tensor) + (pixel * scan_.groups + band.channel) * size_of(op_.operands);
+    const char* from =
+        static_cast<const char*>(tensor) + (pixel * correlation_.groups + band.channel) * size_of(op_.operands);
     simd_.convert(from, op_.operands, cell, DType::f32, band.channels);
     std::fill(cell + band.channels, cell + kCell, 0);
   }
 
   void read_weights(const void* weights, const Band& band, float* cells) const {
-    for (int64_t tap = 0; tap < scan_.taps(); ++tap) {
-      const int64_t first = band.channel * scan_.weight_group + scan_.weight_tap(tap);
+    for (int64_t tap = 0; tap < correlation_.taps(); ++tap) {
+      const int64_t first = band.channel * correlation_.weight_group + correlation_.weight_tap(tap);
       for (int64_t c = 0; c < kCell; ++c) {
         const double weight =
-            c < band.channels ? load_element(op_.operands, weights, first + c * scan_.weight_group) : 0;
+            c < band.channels ? load_element(op_.operands, weights, first + c * correlation_.weight_group) : 0;
         cells[tap * kCell + c] = static_cast<float>(weight);
       }
     }
   }
 
   void read_source(const void* source, const Band& band, float* cell) const {
-    const ScanAxis &down = scan_.down, &across = scan_.across;
+    const CorrelationAxis &down = correlation_.down, &across = correlation_.across;
     const int64_t top = down.first_source + band.row * down.source_step;
     for (int64_t row = top; row < top + span(down, band.rows); ++row) {
       for (int64_t column = across.first_source; column < across.first_source + width_; ++column, cell += kCell) {
@@ -100,8 +102,8 @@ class Depthwise {
   }
 
   void convolve(const Band& band, float* scratch, void* result) const {
-    const ScanAxis &down = scan_.down, &across = scan_.across;
-    const int64_t pixel_bytes = scan_.groups * size_of(op_.output);
+    const CorrelationAxis &down = correlation_.down, &across = correlation_.across;
+    const int64_t pixel_bytes = correlation_.groups * size_of(op_.output);
     for (int64_t row = 0; row < band.rows; ++row) {
       simd_.slide({.count = across.count,
                    .rows = down.taps,
@@ -112,7 +114,7 @@ class Depthwise {
                    .column = 1,
                    .fixed = scratch + weights_,
                    .sums = scratch + results_});
-      const int64_t first = scan_.result_pixel((band.image * down.count + band.row + row) * across.count);
+      const int64_t first = correlation_.result_pixel((band.image * down.count + band.row + row) * across.count);
       char* to = static_cast<char*>(result) + first * pixel_bytes + band.channel * size_of(op_.output);
       for (int64_t i = 0; i < across.count; ++i, to += across.result_step * pixel_bytes)
         simd_.convert(scratch + results_ + i * kCell, DType::f32, to, op_.output, band.channels);
@@ -121,7 +123,7 @@ class Depthwise {
 
   // Here the gradient of the results takes the weights' part, and slides by a tap at a time.
   void add_to_sums(const void* d_y, const Band& band, float* scratch, float* sums) const {
-    const ScanAxis &down = scan_.down, &across = scan_.across;
+    const CorrelationAxis &down = correlation_.down, &across = correlation_.across;
     const int64_t first = (band.image * down.count + band.row) * across.count;
     for (int64_t i = 0; i < band.rows * across.count; ++i)
       read_cell(d_y, first + i, band, scratch + results_ + i * kCell);
@@ -143,17 +145,17 @@ class Depthwise {
     workshop_->pool.parallel_for(blocks_, [&](int64_t block, int) {
       float* total = sums_of(block);
       for (int64_t part = 1; part < parts_; ++part)
-        std::transform(total, total + scan_.taps() * kCell, sums_of(part * blocks_ + block), total, std::plus());
-      for (int64_t c = 0; c < std::min(kCell, scan_.groups - block * kCell); ++c) {
-        float* to = result + (block * kCell + c) * scan_.taps();
-        for (int64_t tap = 0; tap < scan_.taps(); ++tap)
+        std::transform(total, total + correlation_.taps() * kCell, sums_of(part * blocks_ + block), total, std::plus());
+      for (int64_t c = 0; c < std::min(kCell, correlation_.groups - block * kCell); ++c) {
+        float* to = result + (block * kCell + c) * correlation_.taps();
+        for (int64_t tap = 0; tap < correlation_.taps(); ++tap)
           to[tap] = total[tap * kCell + c] + (op_.accumulate ? to[tap] : 0);
       }
     });
   }
 
   ConvolutionOp op_;
-  Scan scan_;
+  Correlation correlation_;
   Workshop* workshop_;
   Simd simd_;
   bool is_of_weight_;
@@ -167,9 +169,10 @@ class Depthwise {
 }  // namespace
 
 Kernel prepare_depthwise(const ConvolutionOp& op, Workshop& workshop) {
-  std::vector<Kernel> scans;
-  for (const Scan& scan : scans_of(op.shape)) scans.emplace_back(Depthwise(op, scan, workshop));
-  return in_turn(std::move(scans));
+  std::vector<Kernel> correlations;
+  for (const Correlation& correlation : correlations_of(op.shape))
+    correlations.emplace_back(Depthwise(op, correlation, workshop));
+  return in_turn(std::move(correlations));
 }
 
 }  // namespace scoria::cpu

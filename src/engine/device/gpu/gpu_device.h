@@ -3,7 +3,7 @@
 #include "engine/device/device.h"
 #include "engine/device/gpu/driver.h"
 
-namespace scoria {
+namespace scoria::inline device {
 class World;
 }
 

@@ -8,7 +8,7 @@
 #include <list>
 #include <stdexcept>
 
-namespace scoria {
+namespace scoria::inline device {
 namespace {
 
 // MPI counts in int.
@@ -102,4 +102,4 @@ class Mpi final : public Transport {
 
 Transport* scoria_join_ranks() { return new Mpi(); }
 
-}  // namespace scoria
+}  // namespace scoria::inline device

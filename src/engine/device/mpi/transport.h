@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace scoria {
+namespace scoria::inline device {
 
 // Messages on their way. Its capacity is kept, so that using it again allocates nothing.
 using Requests = std::vector<void*>;
@@ -49,4 +49,4 @@ class Transport {
 // Waits until all ranks have called it. Failures, here and later, are std::runtime_error.
 extern "C" __attribute__((visibility("default"))) Transport* scoria_join_ranks();
 
-}  // namespace scoria
+}  // namespace scoria::inline device

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "data/rows.h"
-#include "rec/fixture.h"
+#include "interop/paddlerec/fixture.h"
 
 namespace scoria {
 namespace {

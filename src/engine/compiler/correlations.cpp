@@ -1,13 +1,13 @@
-#include "engine/compiler/scans.h"
+#include "engine/compiler/correlations.h"
 
 #include <algorithm>
 
 #include "engine/graph/types.h"
 
-namespace scoria {
+namespace scoria::inline compiler {
 namespace {
 
-ScanAxis forward(const Window& window) {
+CorrelationAxis forward(const Window& window) {
   return {.count = window.positions(),
           .taps = window.taps,
           .source_extent = window.extent,
@@ -22,7 +22,7 @@ ScanAxis forward(const Window& window) {
 }
 
 // The positions first, first + stride and so on are read by every stride-th tap, and by the last of those first.
-ScanAxis backward(const Window& window, int64_t first) {
+CorrelationAxis backward(const Window& window, int64_t first) {
   const int64_t lowest_tap = (first + window.padding) % window.stride;
   const int64_t taps = ceil_div(window.taps - lowest_tap, window.stride);
   return {.count = ceil_div(window.extent - first, window.stride),
@@ -40,21 +40,21 @@ ScanAxis backward(const Window& window, int64_t first) {
 
 }  // namespace
 
-std::vector<Scan> scans_of(const ConvolutionShape& shape) {
+std::vector<Correlation> correlations_of(const ConvolutionShape& shape) {
   const int64_t channels = shape.channels / shape.groups, outputs = shape.outputs / shape.groups;
   const int64_t of_channel = shape.taps(), of_output = channels * of_channel, of_group = outputs * of_output;
   if (shape.role != ConvolutionRole::input_gradient) {
     return {{shape.batch, shape.groups, channels, outputs, of_group, of_channel, of_output, forward(shape.down),
              forward(shape.across)}};
   }
-  std::vector<Scan> scans;
+  std::vector<Correlation> correlations;
   for (int64_t row = 0; row < std::min(shape.down.stride, shape.down.extent); ++row) {
     for (int64_t column = 0; column < std::min(shape.across.stride, shape.across.extent); ++column) {
-      scans.push_back({shape.batch, shape.groups, outputs, channels, of_group, of_output, of_channel,
-                       backward(shape.down, row), backward(shape.across, column)});
+      correlations.push_back({shape.batch, shape.groups, outputs, channels, of_group, of_output, of_channel,
+                              backward(shape.down, row), backward(shape.across, column)});
     }
   }
-  return scans;
+  return correlations;
 }
 
-}  // namespace scoria
+}  // namespace scoria::inline compiler

@@ -5,8 +5,8 @@
 #include <random>
 #include <set>
 
-#include "jobs/fixture.h"
 #include "support/emulation.h"
+#include "tools/jobs/fixture.h"
 
 namespace scoria {
 namespace {

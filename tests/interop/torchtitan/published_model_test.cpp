@@ -1,5 +1,5 @@
 // A whole Llama that transformers made, with its own results. tests/peers/store_llama.py stores them.
-#include "pretrain/fixture.h"
+#include "interop/torchtitan/fixture.h"
 
 namespace scoria {
 namespace {
@@ -10,7 +10,7 @@ using testing::HasSubstr;
 class PublishedModel : public JobRuns {
  protected:
   void SetUp() override {
-    fs::copy(source_directory() / "tests/pretrain/llama", folder_.path(), fs::copy_options::recursive);
+    fs::copy(source_directory() / "tests/interop/torchtitan/llama", folder_.path(), fs::copy_options::recursive);
     expected_ = parse_json(read_file(folder_ / "expected.json"));
     write_file(folder_ / "job.toml",
                "training = { steps = 4, seq_len = 24, local_batch_size = 2 }\noptimizer = { lr = 0.01 }\n"

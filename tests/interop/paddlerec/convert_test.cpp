@@ -8,7 +8,7 @@
 #include "interop/paddlerec/columns.h"
 #include "interop/paddlerec/commands.h"
 #include "interop/paddlerec/distinct_values.h"
-#include "rec/fixture.h"
+#include "interop/paddlerec/fixture.h"
 
 namespace scoria {
 namespace {

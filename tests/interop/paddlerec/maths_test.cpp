@@ -6,7 +6,7 @@
 #include "engine/graph/build.h"
 #include "engine/nn/sparse_adam.h"
 #include "engine/runtime/reference.h"
-#include "rec/fixture.h"
+#include "interop/paddlerec/fixture.h"
 #include "support/programs.h"
 #include "tasks/rows/metrics.h"
 #include "tasks/rows/retrieval.h"

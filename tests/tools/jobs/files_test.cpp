@@ -1,7 +1,7 @@
 // Jobs files and CTest folders.
 #include "base/environment.h"
-#include "jobs/fixture.h"
 #include "support/text.h"
+#include "tools/jobs/fixture.h"
 #include "tools/jobs/job.h"
 
 namespace scoria {

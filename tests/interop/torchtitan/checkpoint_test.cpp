@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "base/environment.h"
+#include "interop/torchtitan/fixture.h"
 #include "interop/torchtitan/step_folders.h"
-#include "pretrain/fixture.h"
 
 namespace scoria {
 namespace {

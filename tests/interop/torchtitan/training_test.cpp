@@ -1,7 +1,7 @@
 #include <set>
 
 #include "data/token_stream.h"
-#include "pretrain/fixture.h"
+#include "interop/torchtitan/fixture.h"
 #include "report/tensorboard.h"
 #include "support/hosts.h"
 

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "fleet/system_files.h"
-#include "jobs/fixture.h"
 #include "support/text.h"
+#include "tools/jobs/fixture.h"
 
 namespace scoria {
 namespace {

@@ -1,6 +1,6 @@
 #include <csignal>
 
-#include "rec/fixture.h"
+#include "interop/paddlerec/fixture.h"
 
 namespace scoria {
 namespace {

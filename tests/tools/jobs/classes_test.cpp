@@ -1,7 +1,7 @@
 // Whose fault a failure is.
 #include "base/environment.h"
-#include "jobs/fixture.h"
 #include "tools/jobs/failures.h"
+#include "tools/jobs/fixture.h"
 
 namespace scoria {
 namespace {

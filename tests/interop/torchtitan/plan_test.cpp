@@ -1,4 +1,4 @@
-#include "pretrain/fixture.h"
+#include "interop/torchtitan/fixture.h"
 
 namespace scoria {
 namespace {

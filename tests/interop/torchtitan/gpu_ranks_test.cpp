@@ -1,8 +1,8 @@
 // Jobs of several GPUs: their plans, and small ones on the emulator.
 #include "engine/compiler/parallel/collectives.h"
 #include "engine/device/agreement.h"
+#include "interop/torchtitan/fixture.h"
 #include "interop/torchtitan/job.h"
-#include "pretrain/fixture.h"
 
 namespace scoria {
 namespace {

@@ -1,6 +1,6 @@
 // Weights are used only as they were meant, and a config acts as it does in PaddleRec.
 #include "interop/paddlerec/config.h"
-#include "rec/fixture.h"
+#include "interop/paddlerec/fixture.h"
 
 namespace scoria {
 namespace {

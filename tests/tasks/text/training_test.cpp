@@ -55,7 +55,7 @@ TEST_F(Training, LearnsAndPrintsAutoresearchsLines) {
 
 // tests/peers/store_gpt_twin.py stores these. The model has a window, shared key heads and a table of values.
 TEST_F(Training, HasTheLossesAndGradientsOfPyTorch) {
-  const Path twin = source_directory() / "tests/train/twin";
+  const Path twin = source_directory() / "tests/tasks/text/twin";
   result_of(scoria_command({"prepare", twin / "text.jsonl", "--vocab-size", "260", "--out", folder_ / "bytes"}));
   const Json result = train("run", {"--set", "depth=2", "aspect_ratio=16", "head_dim=16", "kv_heads=1", "--seq-len",
                                     "16", "--steps", "6", "--eval-tokens", "16", "--data", folder_ / "bytes", "--init",

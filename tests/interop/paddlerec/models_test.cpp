@@ -1,5 +1,5 @@
 // The seven models: on PaddleRec's samples, on emulated GPUs, and compiled for real ones.
-#include "rec/fixture.h"
+#include "interop/paddlerec/fixture.h"
 
 namespace scoria {
 namespace {
@@ -92,7 +92,7 @@ INSTANTIATE_TEST_SUITE_P(Rec, EveryModel,
 
 // tests/peers/store_rec_twin.py has made the folder.
 TEST_F(RecRuns, DeepFmHasTheLossesAndGradientsOfItsTwinInPyTorch) {
-  std::filesystem::copy(source_directory() / "tests/rec/twin", folder_ / "twin");
+  std::filesystem::copy(source_directory() / "tests/interop/paddlerec/twin", folder_ / "twin");
   const Json result = result_of(rec("train -m twin/config.yaml --precision fp32 --save-gradients gradients"));
   const std::vector<double> losses = Json::parse(read_file(folder_ / "twin/losses.json"));
   ASSERT_EQ(losses.size(), 20);

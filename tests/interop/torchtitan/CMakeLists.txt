@@ -1,0 +1,1 @@
+scoria_tests(torchtitan scoria_torchtitan)

@@ -1,1 +1,0 @@
-scoria_tests(pretrain scoria_torchtitan)

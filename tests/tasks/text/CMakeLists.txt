@@ -1,0 +1,1 @@
+scoria_tests(text scoria_text)

@@ -1,1 +1,0 @@
-scoria_tests(train scoria_text)
