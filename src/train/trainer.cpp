@@ -227,7 +227,8 @@ void Trainer::commit(bool waits) {
     saved_step_ = saved->step;
     return events_.emit("checkpoint", {{"step", saved_step_}, {"path", saved->path.string()}});
   }
-  events_.try_to_write([&] { fail_to_store("step {} was not saved: {}", saved->step, saved->failure); });
+  events_.try_to_write(
+      [&] { fail_to_store("step {} was not saved in {}: {}", saved->step, saved->path.string(), saved->failure); });
 }
 
 Json Trainer::described(Json fields) const {

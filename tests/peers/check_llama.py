@@ -141,7 +141,7 @@ def training(_args, work):
         print(f"  loss {losses[0]:.3f} to {losses[-1]:.3f}")
         check(f"{what}, losses", worst(ours["losses"], losses), 1e-4)
         check(f"{what}, gradient norms", worst(ours["grad_norms"], norms), 1e-4)
-        saved = load_file(next((out / "gradients").iterdir()))
+        saved = load_file(out / "gradients/gradients.safetensors")
         check(f"{what}, gradients", max(((saved[k] - g).norm() / g.norm()).item() for k, g in gradients.items()), 1e-4)
         scoria("export", out, "--out", out / "last")
         check_logits(what, out / "last", work, sampled=out)

@@ -57,14 +57,19 @@ int Runs::line_in_recipe(const std::string& text) {
   return 1 + static_cast<int>(std::ranges::count(stock_recipe().substr(0, stock_recipe().find(text)), '\n'));
 }
 
-std::vector<Json> Runs::events(const std::string& run, const std::string& kind) const {
+std::vector<Json> events_in(const Path& run, const std::string& kind) {
   std::vector<Json> found;
-  if (!std::filesystem::exists(folder_ / run / "events.jsonl")) return found;
-  std::istringstream lines(read_file(folder_ / run / "events.jsonl"));
+  if (!std::filesystem::exists(run / "events.jsonl")) return found;
+  std::istringstream lines(read_file(run / "events.jsonl"));
   for (std::string line; std::getline(lines, line) && !lines.eof();) {
     if (const Json event = Json::parse(line); event["event"] == kind) found.push_back(event);
   }
   return found;
+}
+
+bool is_plotted(const Path& folder, float value) {
+  const std::string file = read_file(*std::filesystem::directory_iterator(folder));
+  return file.find(std::string_view(reinterpret_cast<const char*>(&value), sizeof value)) != std::string::npos;
 }
 
 NamedValues Runs::tensors_in(const Path& file) {

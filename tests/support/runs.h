@@ -7,7 +7,9 @@
 
 namespace scoria {
 
-using Arguments = std::vector<std::string>;
+std::vector<Json> events_in(const Path& run, const std::string& kind);
+// Whether a TensorBoard file in the folder has this number.
+bool is_plotted(const Path& folder, float value);
 
 // Runs the program on a small corpus, with a small context. Later flags replace the usual ones.
 class Runs : public testing::Test {
@@ -27,7 +29,9 @@ class Runs : public testing::Test {
   static int line_in_recipe(const std::string& text);
 
   Path checkpoint(const std::string& run) const { return folder_ / run / "checkpoint.safetensors"; }
-  std::vector<Json> events(const std::string& run, const std::string& kind) const;
+  std::vector<Json> events(const std::string& run, const std::string& kind) const {
+    return events_in(folder_ / run, kind);
+  }
   static NamedValues tensors_in(const Path& file);
 
   TemporaryDirectory folder_;

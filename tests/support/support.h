@@ -14,6 +14,8 @@
 
 namespace scoria {
 
+using Arguments = std::vector<std::string>;
+
 Path source_directory();
 // A file or folder under SCORIA_TEST_DATA, or nothing if that is unset.
 std::optional<Path> test_data(const Path& name);

@@ -52,6 +52,17 @@ TEST_F(Rec, ItPrintsPaddleRecsLinesAndScoresEveryRowInOrder) {
               HasSubstr("had read 30 batches of epoch 0, but the data now has 5"));
 }
 
+TEST_F(Rec, ItHasEventsTensorBoardAndCheckpointsInTheBackground) {
+  const Json waiting = result_of(small("train", "waiting"));
+  const Json result = result_of(small("train", "out", "runner.use_visual=True runner.async_checkpoints=True"));
+  EXPECT_EQ(result["losses"], waiting["losses"]);
+  for (const int epoch : {0, 1}) EXPECT_TRUE(model_file("out", epoch) == model_file("waiting", epoch)) << epoch;
+  const std::vector<Json> steps = events_in(folder_ / "out", "step");
+  ASSERT_FALSE(steps.empty());
+  EXPECT_EQ(events_in(folder_ / "out", "checkpoint").size(), 2);
+  EXPECT_TRUE(is_plotted(folder_ / "out/tb", steps.back().at("loss")));
+}
+
 TEST_F(Rec, AShortBatchTrainsAsItsRowsAloneWould) {
   put_config(slot_rows(5), "dlrm");
   const std::string words =
@@ -84,7 +95,7 @@ TEST_F(Rec, ConfigsAreCheckedAndTheirFaultsNamed) {
   EXPECT_THAT(refusal(with_words("runner.epochs")), HasSubstr("expected KEY=VALUE"));
   put_config(slot_rows(4), "xdeepfm");
   EXPECT_THAT(refusal(rec("train -m xdeepfm/config.yaml")),
-              AllOf(HasSubstr("'xdeepfm'"), HasSubstr("dnn, wide_deep, deepfm, dcn_v2, dlrm, mmoe, mind")));
+              AllOf(HasSubstr("'xdeepfm'"), HasSubstr("dcn_v2, deepfm, dlrm, dnn, mind, mmoe, wide_deep")));
   EXPECT_EQ(result_of(rec("train -m xdeepfm/config.yaml -o runner.model=deepfm"))["model"], "deepfm");
   EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml")), HasSubstr("it holds the model deepfm, not dnn"));
   result_of(with_words("H.fc_sizes=[8,8]"));
@@ -157,7 +168,7 @@ TEST_F(Rec, SavingHarmsNothingThatIsThere) {
   const std::string with_files = "train -m dnn/config.yaml -o H.sparse_feature_number=100000";
   put_config(slot_rows(4));
   const ProcessResult full = attempt(with_little_disk(rec(with_files), 1000));
-  EXPECT_THAT(full.errors, HasSubstr("out/0 was not saved"));
+  EXPECT_THAT(full.errors, HasSubstr("was not saved in out/0"));
   EXPECT_TRUE(full.exit_code == 1 && model_file("out", 0) == before);
   // A shorter run that overwrites leaves later epochs of the first behind.
   result_of(small("train", "out", "runner.epochs=1 --overwrite"));

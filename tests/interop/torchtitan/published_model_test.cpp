@@ -48,7 +48,7 @@ TEST_F(PublishedModel, HasTheLossesAndGradientsOfTransformers) {
   const Json result = result_of(tune("--save-gradients ours"));
   EXPECT_THAT(result["losses"], IsWithin(1e-4, expected_["losses"]));
   EXPECT_THAT(result["grad_norms"], IsWithin(1e-4, expected_["grad_norms"]));
-  NamedValues ours = tensors_in(folder_ / "ours/rank-00000-of-00001.safetensors");
+  NamedValues ours = tensors_in(folder_ / "ours/gradients.safetensors");
   const NamedValues theirs = tensors_in(folder_ / "gradients.safetensors");
   ASSERT_EQ(theirs.size(), 21);
   for (const auto& [name, gradient] : theirs)

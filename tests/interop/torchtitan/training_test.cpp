@@ -107,6 +107,7 @@ TEST_F(JobRuns, GradientsHaveOneScaleUnderEveryKindOfDataParallelism) {
     NamedValues whole;
     const std::set<Path> files(std::filesystem::directory_iterator(folder_ / run), {});
     for (const Path& file : files) {
+      if (file.filename() == "inputs") continue;
       for (const auto& [name, rows] : tensors_in(file)) whole[name].insert(whole[name].end(), rows.begin(), rows.end());
     }
     return whole;

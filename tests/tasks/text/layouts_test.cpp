@@ -1,4 +1,6 @@
 // Any recipe, under any layout, against one device.
+#include <csignal>
+
 #include "base/text.h"
 #include "engine/runtime/reference.h"
 #include "support/emulation.h"
@@ -89,8 +91,8 @@ class Layouts : public Runs {
   }
 
   // Two micro-batches a step.
-  Arguments model(const std::string& name) const {
-    const Arguments sizes{"--steps", "4", "--batch-size", "2", "--total-batch-size", "128", "--precision", "fp32"};
+  Arguments model(const std::string& name, const std::string& steps = "4") const {
+    const Arguments sizes{"--steps", steps, "--batch-size", "2", "--total-batch-size", "128"};
     if (name != "gpt") return joined({written(name == "mixer" ? kMixer : kWaveNet)}, sizes);
     // Adam would turn a gradient that is only rounding, as the scalars' first is, into a whole step.
     return joined({edited_recipe("+ 1e-10));", "+ 1e-4));"), "--set", "aspect_ratio=32", "head_dim=16"}, sizes);
@@ -139,6 +141,56 @@ TEST_F(Layouts, ARunResumesUnderAnotherLayoutAndKeepsItsFloat8) {
       result_of(scoria_command(joined({"train", "--resume", "--out", folder_ / "run"}, degrees("pipeline=2"))));
   EXPECT_EQ(resumed["float8"], "emulated");
   EXPECT_NEAR(resumed["losses"][3], unbroken["losses"][3], 2e-5);
+}
+
+// Every extent is 32, so only its role tells the sequence from the width, and the logits from another product.
+TEST_F(Layouts, AxesOfOneExtentAreToldApart) {
+  const std::string square = replace_all(replace_all(kMixer, "h, 48", "h, 32"), "s.blocks(3)", "s.blocks(2)");
+  expect_alike({written(square), "--steps", "4", "--seq-len", "32", "--batch-size", "32", "--total-batch-size", "1024"},
+               degrees("context=2"));
+}
+
+TEST_F(Layouts, ARecipeIsRecordedOnlyAtTheSizesAskedFor) {
+  Arguments arguments = model("mixer");
+  written(replace_all(kMixer, "// PLACEMENTS", "x = x.view({2, 32, 32});"));
+  EXPECT_EQ(train("run", joined(arguments, {"--seq-len", "32"}))["status"], "passed");
+}
+
+TEST_F(Layouts, ShardsAreSavedInTheBackgroundAndOutliveAKill) {
+  const Arguments endless = model("mixer", "1000000"), sharded = joined(endless, degrees("shard=2"));
+  Process process(
+      train_command("run", joined(sharded, {"--checkpoint-every", "0", "--checkpoint.async_mode", "async"})), 300);
+  ASSERT_TRUE(eventually([&] { return events("run", "checkpoint").size() >= 3; }));
+  process.send_signal(SIGKILL);
+  process.wait();
+  ASSERT_TRUE(eventually([&] { return FileLock(folder_ / "run/.lock", FileLock::Mode::try_once).held(); }));
+  EXPECT_FALSE(std::filesystem::exists(checkpoint("run")));
+  const std::string last = std::to_string(events("run", "step").size() + 2);
+  const Json resumed = train("run", joined(sharded, {"--resume", "--stop-after", last}));
+  EXPECT_EQ(events("run", "start").size(), 2);
+  EXPECT_GE(events("run", "start").back()["step"], 3);
+  EXPECT_EQ(resumed["losses"], train("whole", joined(sharded, {"--stop-after", last}))["losses"]);
+  EXPECT_TRUE(tensors_in(checkpoint("run")) == tensors_in(checkpoint("whole")));
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "run/checkpoint.shards"));
+}
+
+TEST_F(Layouts, AllRanksSkipAStepThatOverflowsInFp16) {
+  const Arguments arguments = joined(model("wavenet", "12"), {"--precision", "fp16"});
+  written(replace_all(kWaveNet, "return cross_entropy", "return 256 * cross_entropy"));
+  const Json wide = train("wide", {arguments.begin(), arguments.end() - 2});
+  const auto scales = [&](const std::string& run) {
+    Values values;
+    for (const Json& event : events(run, "step")) values.push_back(event["reported"].at("loss_scale"));
+    return values;
+  };
+  const Json alone = train("alone", arguments), spread = train("spread", joined(arguments, degrees("pipeline=2")));
+  EXPECT_EQ(scales("alone").at(0), 65536);
+  EXPECT_EQ(scales("alone").at(1), 32768);
+  EXPECT_GT(scales("alone").back(), 256);
+  EXPECT_EQ(scales("spread"), scales("alone"));
+  EXPECT_NEAR(alone["losses"][0], wide["losses"][0], 0.05);
+  EXPECT_LT(alone["losses"][11], wide["losses"][0].get<double>() - 0.2);
+  EXPECT_NEAR(spread["losses"][11], alone["losses"][11], 0.05);
 }
 
 TEST_F(Layouts, ARankOfTheStockGptHoldsHalfOfItsBlocks) {
@@ -203,8 +255,7 @@ TEST_F(Layouts, WhatARecipeCannotTakeIsRefused) {
 TEST_F(Layouts, TensorBoardGetsTheEventsNumbers) {
   train("run", joined(model("wavenet"), {"--metrics.enable_tensorboard"}));
   const std::string file = read_file(*std::filesystem::directory_iterator(folder_ / "run/tb"));
-  const auto loss = events("run", "step").at(3).at("loss").get<float>();
-  EXPECT_THAT(file, HasSubstr(std::string(reinterpret_cast<const char*>(&loss), sizeof loss)));
+  EXPECT_TRUE(is_plotted(folder_ / "run/tb", events("run", "step").at(3).at("loss")));
   EXPECT_THAT(file, testing::AllOf(HasSubstr("reported/norm"), HasSubstr("val_bpb")));
 }
 

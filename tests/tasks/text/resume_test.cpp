@@ -98,7 +98,7 @@ TEST_F(Resuming, ARunIsNeverOverwrittenOrChanged) {
   EXPECT_THAT(run_scoria({"train", "--resume", "--out", folder_ / "rum"}).errors,
               HasSubstr("rum: there is no checkpoint to resume; check --out"));
   const FileLock lock(folder_ / "run/.lock");
-  EXPECT_THAT(try_train("run", {"--resume"}).errors, HasSubstr("another process is training here"));
+  EXPECT_THAT(try_train("run", {"--resume"}).errors, HasSubstr("another run is saving here"));
   EXPECT_EQ(read_file(checkpoint("run")), saved);
 }
 

@@ -5,12 +5,12 @@
 #include "base/text.h"
 #include "interop/milabench/suite.h"
 #include "support/machines.h"
+#include "support/runs.h"
 
 namespace scoria {
 namespace {
 
 using testing::HasSubstr;
-using Arguments = std::vector<std::string>;
 
 bool is_thorough() { return is_full_run() && !kIsSanitized; }
 
@@ -114,12 +114,14 @@ TEST(Workloads, AnOverflowHalvesTheLossScaleAndSkipsTheUpdate) {
   put(folder / "steep.cpp", R"(#include <scoria/workload.h>
     using namespace scoria;
     void workload(Scope root) {
-      milabench::count_items(1, "steps");
-      milabench::train([&] { return 3 * matmul(full({1, 1}, 1.0), param(root / "w", {1, 1}, ones)).sum(); },
-                   [](Params params) { milabench::sgd(params, 1.0 / 12); });
+      bench::count_items(1, "steps");
+      bench::train([&] { return 3 * matmul(full({1, 1}, 1.0), param(root / "w", {1, 1}, ones)).sum(); },
+                   [](Params params) { bench::sgd(params, 1.0 / 12); });
     }
     SCORIA_WORKLOAD(workload);)");
-  const std::vector<Json> events = events_of({folder / "steep.cpp", "--precision", "fp16", "--observations", "2"});
+  const std::vector<Json> events =
+      events_of({folder / "steep.cpp", "--precision", "fp16", "--observations", "2", "--out", folder / "run"});
+  EXPECT_THAT(series(events_in(folder / "run", "step"), "loss"), testing::ElementsAre(3, 3, 3, 2.25, 1.5));
   EXPECT_THAT(series(events, "loss_scale"), testing::ElementsAre(65536, 32768, 16384, 16384, 16384));
   EXPECT_THAT(series(events, "loss"), testing::ElementsAre(3, 3, 3, 2.25, 1.5));
 }

@@ -7,8 +7,6 @@ namespace scoria {
 // Runs `scoria jobs` in a folder of its own, on a machine with no GPU unless a test gives it some.
 class Jobs : public testing::Test {
  protected:
-  using Arguments = std::vector<std::string>;
-
   void use_gpus(const std::vector<SyntheticGpu>& gpus) { machine_.emplace(gpus); }
 
   Command jobs(Arguments arguments, const std::string& home = "home") const {

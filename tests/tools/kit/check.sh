@@ -3,7 +3,7 @@
 # toolchain hidden.
 set -euo pipefail
 
-root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../../.." && pwd)
 "$root/x" kit cpu
 archive=$root/dist/scoria-kit-cpu.tgz
 if (($(stat -c %s "$archive") > 25000000)); then

@@ -155,14 +155,12 @@ TEST_F(Recovery, TheStatusOfAKilledCampaignIsReadOnAFullDisk) {
 
 TEST_F(Recovery, ARoundIsBlamedOnItsLastErrorAndNotOnWhatTheRecipePrints) {
   init();
-  // A round first records two rows, to inspect the recipe. Only the trainer asks for more.
   edit(kLoss);
   edit({"<stdlib.h>", "<stdio.h>"});
-  const Json round =
-      try_edit({"  return boost",
-                R"(  if (tokens.size(0) > 2) fputs("error: No space left for ideas\n", stderr), __builtin_trap();
+  const Json round = try_edit({"  return boost",
+                               R"(  fputs("error: No space left for ideas\n", stderr), __builtin_trap();
   return boost)"},
-               1);
+                              1);
   EXPECT_EQ(verdict(round), "crash error");
   EXPECT_THAT(round["reason"].get<std::string>(), testing::StartsWith("train.cpp: the recipe was ended by signal"));
 }

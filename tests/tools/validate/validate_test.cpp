@@ -16,7 +16,6 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Not;
 using testing::SizeIs;
-using Arguments = std::vector<std::string>;
 
 MATCHER(HasPassed, "") { return arg["status"] == "passed"; }
 
