@@ -1,5 +1,7 @@
 #include "cli/job_flags.h"
 
+#include <fmt/ranges.h>
+
 #include "base/console.h"
 #include "base/text.h"
 

@@ -125,7 +125,7 @@ std::vector<Reader> settings_readers() {
         "rate_pattern: '([0-9.]+) it/s'\n"
         "  plan: {method: njobs, n: 1}\n  env: {A: b}\n"},
        [](const Path& file) {
-         for (const bool is_tiny : {true, false}) bench::choose_benches(file, {}, is_tiny);
+         for (const bool is_tiny : {true, false}) milabench::choose_benches(file, {}, is_tiny);
        }},
       {"validate-suite",
        "suite.toml",

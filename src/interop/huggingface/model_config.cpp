@@ -6,6 +6,7 @@
 #include "data/text_reader.h"
 #include "interop/huggingface/architecture.h"
 #include "report/escape.h"
+#include "base/error.h"
 
 namespace scoria::huggingface {
 namespace {

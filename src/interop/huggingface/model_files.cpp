@@ -2,6 +2,7 @@
 
 #include "data/text_reader.h"
 #include "data/tokenizer_files.h"
+#include "base/error.h"
 
 namespace scoria::huggingface {
 namespace {

@@ -3,6 +3,7 @@
 #include "base/outcome.h"
 #include "data/packer.h"
 #include "tasks/text/settings.h"
+#include "engine/device/device.h"
 
 namespace scoria::text {
 
