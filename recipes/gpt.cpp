@@ -36,8 +36,8 @@ int width() { return query_heads() * head_dim; }
 bool has_value_table(int layer) { return (depth - 1 - layer) % 2 == 0; }
 
 int64_t window(int layer) {
-  const int length = static_cast<int>(__builtin_strlen(window_pattern));
-  require(length > 0 && __builtin_strspn(window_pattern, "SLsl") == static_cast<unsigned>(length),
+  const int length = static_cast<int>(std::strlen(window_pattern));
+  require(length > 0 && std::strspn(window_pattern, "SLsl") == static_cast<unsigned>(length),
           "window_pattern must be made of the letters S and L");
   const char letter = window_pattern[layer % length];
   const bool whole = layer == depth - 1 || letter == 'L' || letter == 'l';
@@ -62,7 +62,7 @@ Tensor attend(Scope s, Tensor x, Tensor tokens, int vocab) {
   const Tensor k = rms_norm(rotate(split_heads(linear(s / "k", x, key_width))));
   Tensor v = split_heads(linear(s / "v", x, key_width));
   if (has_value_table(s.index())) {
-    const double bound = __builtin_sqrt(3.0 / width());
+    const double bound = std::sqrt(3.0 / width());
     const Tensor values =
         embedding(s / "ve", tokens, vocab, key_width, {.init = uniform(-bound, bound), .dtype = compute_type()});
     // Starts at 1, since the gate's weights start at 0.
@@ -147,7 +147,7 @@ void muon(Param p, Tensor lr, Tensor momentum, Tensor decay) {
   const Tensor direction = even_out_lines(p, orthogonalize(lerp(g, velocity, momentum)));
   const Tensor w = p.value();
   const double aspect = static_cast<double>(w.size(0)) / static_cast<double>(w.size(1));
-  lr *= __builtin_sqrt(aspect > 1 ? aspect : 1);
+  lr *= std::sqrt(aspect > 1 ? aspect : 1);
   // Cautious decay: only where it pulls the same way as the update.
   p.assign(w - lr * direction - where(direction * w >= 0, lr * decay * w, 0));
 }
@@ -164,7 +164,7 @@ Tensor lr_multiplier(Tensor progress) {
 void update(Params params, Clock clock) {
   const Tensor lrm = lr_multiplier(clock.progress);
   report("lrm", lrm);
-  const double width_scale = __builtin_sqrt(768.0 / width());  // The rates were tuned at width 768.
+  const double width_scale = std::sqrt(768.0 / width());  // The rates were tuned at width 768.
   for (const Param p : params.matching("wte|*.ve")) {
     adamw(p, clock, lrm * (embedding_lr * width_scale), adam_beta1, adam_beta2);
   }

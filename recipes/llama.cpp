@@ -28,7 +28,7 @@ struct LlamaNetwork {
   }
 
   Tensor project(Scope s, Tensor x, int outputs, double deviation, bool is_adapted = true) const {
-    const double scale = 1 / __builtin_sqrt(static_cast<double>(x.size(-1)));
+    const double scale = 1 / std::sqrt(x.size(-1));
     const Tensor y = linear(x, weight(s, {outputs, x.size(-1)}, normal(0, by_fan_in ? scale : deviation)));
     if (rank == 0 || !is_adapted) return y;
     const Tensor low = linear(s / "lora_A.weight", x, rank, {.init = uniform(-scale, scale)});
@@ -53,7 +53,7 @@ struct LlamaNetwork {
   template <class Mix>
   Tensor blocks(Scope s, Tensor x, Tensor positions, Mix mix) const {
     for (const Scope layer : s.blocks("model.layers", layers)) {
-      const double of_depth = 0.02 / __builtin_sqrt(2 * (layer.index() + 1));
+      const double of_depth = 0.02 / std::sqrt(2 * (layer.index() + 1));
       const Scope a = layer / "self_attn", mlp = layer / "mlp";
       Tensor h = normalize(layer / "input_layernorm", x);
       const auto into_heads = [&](const char* name, int count, bool is_adapted = true) {
@@ -120,7 +120,7 @@ LlamaNetwork chosen() {
 Tensor output_weights(Scope name, const Shape& shape) {
   Tensor x = randn(name, shape);
   repeat(2, [&](int) { x = where(abs(x) > 3, randn(name, shape), x); });
-  return clamp(x, -3, 3) / __builtin_sqrt(dim);
+  return clamp(x, -3, 3) / std::sqrt(dim);
 }
 
 template <class Mix>
@@ -143,11 +143,11 @@ Tensor decode(Scope s, Tensor token, Tensor position, int vocab) {
   const Tensor slots = arange(context_length());
   const auto remember = [&](Scope name, Tensor x) {
     const Tensor past = cache(name, {kv_heads, context_length(), head_dim});
-    return assign(past, where((slots == position).unsqueeze(1), x.view({kv_heads, 1, head_dim}), past));
+    return assign(past, past.index_copy(1, position, x.view({kv_heads, 1, head_dim})));
   };
   return network(s, token, position, vocab, [&](Scope layer, Tensor q, Tensor k, Tensor v) {
     const Tensor scores = matmul(q.view({kv_heads, -1, head_dim}), remember(layer / "keys", k).t());
-    const Tensor weights = softmax(where(slots <= position, scores / __builtin_sqrt(head_dim), -1e30), -1);
+    const Tensor weights = softmax(where(slots <= position, scores / std::sqrt(head_dim), -1e30), -1);
     return matmul(weights, remember(layer / "values", v)).view(q.shape());
   });
 }
@@ -157,7 +157,7 @@ Tensor decode(Scope s, Tensor token, Tensor position, int vocab) {
 // `step` counts from 1.
 Tensor lr_factor(Tensor step) {
   const Tensor progress = clamp((step - (warmup_steps + stable_steps)) / maximum(decay_steps, 1), 0, 1);
-  const auto is = [](const char* name) { return __builtin_strcmp(decay_type, name) == 0; };
+  const auto is = [](const char* name) { return std::strcmp(decay_type, name) == 0; };
   const Tensor left = is("cosine") ? 0.5 * (1 + cos(kPi * progress)) : 1 - (is("sqrt") ? sqrt(progress) : progress);
   return where(step <= warmup_steps, step / maximum(warmup_steps, 1), min_lr_factor + (1 - min_lr_factor) * left);
 }

@@ -29,7 +29,8 @@ struct LayerOptions {
   // By default a linear layer is uniform with deviation 1 / sqrt(inputs), and an embedding is standard normal.
   Init init{Init::Kind::custom};
   DType dtype = DType::f32;
-  bool bias = false;  // For linear: "<name>.bias", starting at zero.
+  bool bias = false;    // For linear: "<name>.bias", starting at zero.
+  bool sparse = false;  // For an embedding: its gradient is only the rows that were read. See Param::sparse_grad.
 };
 // x times the transpose of weight [outputs, inputs].
 Tensor linear(Tensor x, Tensor weight, Site site = {});

@@ -1,6 +1,7 @@
 #pragma once
 
 // Optimizers, as PyTorch's. They are ordinary graph code, so any model may call them, or write its own.
+// Of a sparse table, only the rows that the step has read change, with their moments.
 
 #include <scoria/state.h>
 

@@ -4,6 +4,10 @@
 
 #include <scoria/model.h>
 #include <scoria/nn.h>
+// A recipe whose own names clash with these is compiled without them.
+#ifndef SCORIA_FEWER_NAMES
+#include <scoria/functions.h>
+#endif
 
 namespace scoria {
 
@@ -27,6 +31,14 @@ struct Recipe {
   Tensor (*eval_weight)(Param param) = nullptr;
   // Logits [1, 1, vocab] after one more token [1, 1] at the scalar `position`, with the past kept in caches.
   Tensor (*decode)(Scope root, Tensor token, Tensor position, int vocab) = nullptr;
+
+  struct Phase {
+    double until = 1;              // The progress at which the next begins.
+    int64_t seq_len = 0;           // At most the run's, which 0 stands for.
+    int64_t total_batch_size = 0;  // Tokens in a step, rounded to whole rows. 0: the run's.
+  };
+  // `forward`, `loss` and `update` are recorded for each, and may ask which by phase().
+  std::vector<Phase> (*phases)() = nullptr;
 };
 
 }  // namespace scoria

@@ -2,7 +2,7 @@
 
 // Attention with a bias or dropout, and sorting, composed from the operations of tensor.h.
 
-#include <scoria/nn.h>
+#include <scoria/recipe.h>
 
 #pragma GCC visibility push(default)
 namespace scoria {
@@ -18,10 +18,10 @@ struct BiasedAttentionOptions {
 Tensor biased_attention(Scope name, Tensor q, Tensor k, Tensor v, const BiasedAttentionOptions& options = {},
                         Site site = {});
 
-// The positions that sort the last axis of `keys` upwards, as i32. Equal keys keep their order, and NaNs come last.
-// Every pair is compared, in no extra memory, which suits rows of up to some thousands.
-Tensor argsort(Tensor keys, Site site = {});
-// Where each key lands in that order: the inverse of argsort's permutation.
+#ifdef SCORIA_FEWER_NAMES
+Tensor argsort(Tensor x, int axis = -1, bool descending = false, Site site = {});
+#endif
+// Where each key lands when the last axis is sorted: the inverse of argsort's permutation.
 Tensor sorted_places(Tensor keys, Site site = {});
 
 // Rows of x [..., rows, width] by index [..., count]. An index out of range reads zeros. Unlike gather's, the gradient

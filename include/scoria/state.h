@@ -15,6 +15,11 @@ class Scope {
   Scope() = default;
   Scope operator/(const char* part) const;
   Scope operator/(int index) const;
+  template <class String>
+    requires requires(String text) { text.c_str(); }
+  Scope operator/(const String& part) const {
+    return *this / part.c_str();
+  }
   const char* name() const;
   // The number that ends the name, as for a block.
   int index() const { return index_; }
@@ -50,6 +55,9 @@ struct Init {
   enum class Kind { constant, uniform, normal, custom, parameter, truncated_normal } kind = Kind::constant;
   double a = 0, b = 0;
   Tensor (*function)(Scope name, const Shape& shape) = nullptr;
+
+  // `ones({2, 3})` and `zeros({2, 3})` are tensors.
+  Tensor operator()(const Shape& shape, DType dtype = DType::f32, Site site = {}) const;
 };
 constexpr Init constant(double value) { return {Init::Kind::constant, value}; }
 constexpr Init uniform(double low, double high) { return {Init::Kind::uniform, low, high}; }
@@ -81,10 +89,18 @@ Tensor randn(Scope name, const Shape& shape, Site site = {});
 // Shows a scalar in the events of each step. "lrm" also appears in the progress line.
 void report(const char* name, Tensor value, Site site = {});
 
-// Records `body(i)` for i = 0 .. count - 1, each seeing the assignments of the one before.
+namespace recording {
+void repeat(int count, void (*call)(void* body, Tensor index), void* body, Site site);
+}  // namespace recording
+// Runs `body(i)` for i = 0 .. count - 1, each seeing the assignments of the one before. A body that takes an int is
+// recorded that many times. One that takes a Tensor is recorded once, as a loop, and passes values on only as state.
 template <class Body>
-void repeat(int count, Body body) {
-  for (int i = 0; i < count; ++i) body(i);
+void repeat(int count, Body body, Site site = {}) {
+  if constexpr (requires { body(count); }) {
+    for (int i = 0; i < count; ++i) body(i);
+  } else {
+    recording::repeat(count, [](void* erased, Tensor index) { (*static_cast<Body*>(erased))(index); }, &body, site);
+  }
 }
 
 bool training();
@@ -101,13 +117,25 @@ T sized(const T& small, const T& full_size) {
 // A trainable tensor and its gradient.
 class Param {
  public:
-  Param(int state, Tensor gradient) : state_(state), gradient_(gradient) {}
+  // With `ids`, the gradient is a row for each, and equal ids add up.
+  Param(int state, Tensor gradient, Tensor ids = {}) : state_(state), gradient_(gradient), ids_(ids) {}
   const char* name() const;
   // Its place among all state.
   int index() const { return state_; }
   Shape shape() const;
   Tensor value() const;
+  // Of the parameter's shape, even if it is sparse.
   Tensor grad(Site site = {}) const;
+  // As for an embedding with `.sparse`.
+  bool is_sparse() const { return ids_.defined(); }
+  struct Rows {
+    Tensor ids, rows;
+  };
+  // Each row that was looked up, once. The other places have the id -1, and zeros.
+  Rows sparse_grad(Site site = {}) const;
+  // The gradient as it is held: dense, or with repeated ids.
+  Rows held_grad() const { return {ids_, gradient_}; }
+  Param scaled(const Operand& factor) const { return {state_, gradient_ * factor, ids_}; }
   // Optimizer state named "<param>.<part>", by default of the parameter's shape.
   Tensor state(const char* part, Init init = zeros, DType dtype = DType::f32, Site site = {}) const;
   Tensor state(const char* part, const Shape& extents, Init init = zeros, Site site = {}) const;
@@ -115,7 +143,7 @@ class Param {
 
  private:
   int state_;
-  Tensor gradient_;
+  Tensor gradient_, ids_;
 };
 
 class Params {

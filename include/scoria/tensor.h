@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace scoria {
@@ -49,6 +50,16 @@ class Shape {
   const int64_t* begin() const { return extents_; }
   const int64_t* end() const { return extents_ + rank_; }
 
+  // For `std::cout << x.shape()`.
+  template <class Stream>
+    requires requires(Stream stream) { stream.flush(); }
+  friend Stream& operator<<(Stream& stream, const Shape& shape) {
+    stream << "[";
+    for (int axis = 0; axis < shape.rank_; ++axis) stream << (axis > 0 ? ", " : "") << shape.extents_[axis];
+    stream << "]";
+    return stream;
+  }
+
  private:
   int64_t extents_[kMaxRank] = {};
   int rank_ = 0;
@@ -62,6 +73,7 @@ struct Axes : Shape {
 };
 
 struct Halves;
+struct Operand;
 
 // A cheap handle, valid within the function that is being recorded.
 class Tensor {
@@ -110,6 +122,169 @@ class Tensor {
   Tensor amax(const Axes& axes = {}, bool keepdim = false, Site site = {}) const;
   Tensor amin(const Axes& axes = {}, bool keepdim = false, Site site = {}) const;
   Tensor argmax(int axis, bool keepdim = false, Site site = {}) const;
+  Tensor std(const Axes& axes = {}, bool unbiased = true, bool keepdim = false, Site site = {}) const;
+
+  struct Selected;
+  // A std::vector that `auto [a, b] =` also takes apart, into N.
+  template <int N>
+  struct Pieces;
+  // `auto [q, k, v] = x.chunk<3>(-1);` or `x.split({64, 16, 16}, -1)`.
+  template <int N>
+  Pieces<N> chunk(int axis, Site site = {}) const;
+  template <int N>
+  Pieces<N> split(const int64_t (&sizes)[N], int axis = 0, Site site = {}) const;
+
+  // Rows by their numbers, which may count from the end.
+  Tensor operator[](Tensor rows) const;
+  Tensor view_as(Tensor other, Site site = {}) const { return reshape(other.shape(), site); }
+  Tensor reshape_as(Tensor other, Site site = {}) const { return reshape(other.shape(), site); }
+  Tensor expand_as(Tensor other, Site site = {}) const { return expand(other.shape(), site); }
+  Tensor type_as(Tensor other, Site site = {}) const { return to(other.dtype(), site); }
+  Tensor bfloat16(Site site = {}) const { return to(DType::bf16, site); }
+  Tensor half(Site site = {}) const { return to(DType::f16, site); }
+  Tensor mT(Site site = {}) const { return t(site); }  // NOLINT(readability-identifier-naming)
+  Tensor repeat(const Shape& counts, Site site = {}) const { return tile(counts, site); }
+  Tensor where(Tensor condition, const Operand& otherwise) const;
+  // The compiler chooses the layouts, and no tensor is ever changed.
+  Tensor contiguous() const { return *this; }
+  Tensor clone() const { return *this; }
+
+  // Each of these is the function of its name, with this tensor first. Most are in functions.h.
+  Tensor abs(Site site = {}) const;
+  Tensor sign(Site site = {}) const;
+  Tensor floor(Site site = {}) const;
+  Tensor square(Site site = {}) const;
+  Tensor sqrt(Site site = {}) const;
+  Tensor rsqrt(Site site = {}) const;
+  Tensor exp(Site site = {}) const;
+  Tensor log(Site site = {}) const;
+  Tensor sin(Site site = {}) const;
+  Tensor cos(Site site = {}) const;
+  Tensor tanh(Site site = {}) const;
+  Tensor sigmoid(Site site = {}) const;
+  Tensor erf(Site site = {}) const;
+  Tensor relu(Site site = {}) const;
+  Tensor silu(Site site = {}) const;
+  Tensor gelu(Site site = {}) const;
+  Tensor neg(Site site = {}) const;
+  Tensor reciprocal(Site site = {}) const;
+  Tensor ceil(Site site = {}) const;
+  Tensor trunc(Site site = {}) const;
+  Tensor round(Site site = {}) const;
+  Tensor exp2(Site site = {}) const;
+  Tensor expm1(Site site = {}) const;
+  Tensor log1p(Site site = {}) const;
+  Tensor log2(Site site = {}) const;
+  Tensor log10(Site site = {}) const;
+  Tensor tan(Site site = {}) const;
+  Tensor softplus(Site site = {}) const;
+  Tensor logsigmoid(Site site = {}) const;
+  Tensor mish(Site site = {}) const;
+  Tensor gelu_tanh(Site site = {}) const;
+  Tensor leaky_relu(double slope = 0.01, Site site = {}) const;
+  Tensor elu(double alpha = 1, Site site = {}) const;
+  Tensor isnan(Site site = {}) const;
+  Tensor isinf(Site site = {}) const;
+  Tensor isfinite(Site site = {}) const;
+  Tensor logical_not(Site site = {}) const;
+  Tensor nan_to_num(double nan = 0, Site site = {}) const;
+  Tensor pow(const Operand& other) const;
+  Tensor maximum(const Operand& other) const;
+  Tensor minimum(const Operand& other) const;
+  Tensor floor_divide(const Operand& other) const;
+  Tensor remainder(const Operand& other) const;
+  Tensor add(const Operand& other) const;
+  Tensor sub(const Operand& other) const;
+  Tensor mul(const Operand& other) const;
+  Tensor div(const Operand& other) const;
+  Tensor eq(const Operand& other) const;
+  Tensor ne(const Operand& other) const;
+  Tensor lt(const Operand& other) const;
+  Tensor le(const Operand& other) const;
+  Tensor gt(const Operand& other) const;
+  Tensor ge(const Operand& other) const;
+  Tensor fmod(const Operand& other) const;
+  Tensor clamp_min(const Operand& other) const;
+  Tensor clamp_max(const Operand& other) const;
+  Tensor clamp(const Operand& low, const Operand& high) const;
+  Tensor lerp(Tensor end, const Operand& weight) const;
+  Tensor logaddexp(Tensor other, Site site = {}) const;
+  Tensor logical_and(Tensor other, Site site = {}) const;
+  Tensor logical_or(Tensor other, Site site = {}) const;
+  Tensor logical_xor(Tensor other, Site site = {}) const;
+  Tensor masked_fill(Tensor mask, const Operand& value) const;
+  Tensor addcmul(Tensor a, Tensor b, double value = 1, Site site = {}) const;
+  Tensor addcdiv(Tensor a, Tensor b, double value = 1, Site site = {}) const;
+
+  Tensor max(Site site = {}) const;
+  Tensor min(Site site = {}) const;
+  Selected max(int axis, bool keepdim = false, Site site = {}) const;
+  Selected min(int axis, bool keepdim = false, Site site = {}) const;
+  Tensor argmin(int axis, bool keepdim = false, Site site = {}) const;
+  Tensor any(const Axes& axes = {}, bool keepdim = false, Site site = {}) const;
+  Tensor all(const Axes& axes = {}, bool keepdim = false, Site site = {}) const;
+  Tensor prod(int axis, bool keepdim = false, Site site = {}) const;
+  Tensor var(const Axes& axes = {}, bool unbiased = true, bool keepdim = false, Site site = {}) const;
+  Tensor norm(const Axes& axes = {}, bool keepdim = false, Site site = {}) const;
+  Tensor logsumexp(int axis, bool keepdim = false, Site site = {}) const;
+  Tensor softmax(int axis, Site site = {}) const;
+  Tensor log_softmax(int axis, Site site = {}) const;
+  Tensor normalize(int axis, double epsilon = 1e-12, Site site = {}) const;
+
+  Tensor cumsum(int axis, Site site = {}) const;
+  Tensor cumprod(int axis, Site site = {}) const;
+  Selected cummax(int axis, Site site = {}) const;
+  Selected cummin(int axis, Site site = {}) const;
+  Tensor logcumsumexp(int axis, Site site = {}) const;
+  Tensor argsort(int axis = -1, bool descending = false, Site site = {}) const;
+  Selected sort(int axis = -1, bool descending = false, Site site = {}) const;
+  Selected topk(int64_t k, int axis = -1, bool largest = true, Site site = {}) const;
+
+  Pieces<2> chunk(int count, int axis = 0, Site site = {}) const;
+  Pieces<2> split(int64_t size, int axis = 0, Site site = {}) const;
+  Pieces<2> split_with_sizes(const std::vector<int64_t>& sizes, int axis = 0, Site site = {}) const;
+  Pieces<2> unbind(int axis = 0, Site site = {}) const;
+  Tensor slice(int axis, int64_t start = 0, int64_t end = INT64_MAX, int64_t step = 1, Site site = {}) const;
+  Tensor movedim(int from, int to, Site site = {}) const;
+  Tensor flip(const Axes& axes, Site site = {}) const;
+  Tensor roll(int64_t shift, int axis, Site site = {}) const;
+  Tensor tile(const Shape& counts, Site site = {}) const;
+  Tensor repeat_interleave(int64_t count, int axis, Site site = {}) const;
+  Tensor tril(int64_t offset = 0, Site site = {}) const;
+  Tensor triu(int64_t offset = 0, Site site = {}) const;
+  Tensor diagonal(int first = 0, int second = 1, Site site = {}) const;
+  Tensor diag_embed(Site site = {}) const;
+
+  Tensor gather(int axis, Tensor index, Site site = {}) const;
+  Tensor index_select(int axis, Tensor index, Site site = {}) const;
+  Tensor take_along_dim(Tensor index, int axis, Site site = {}) const;
+  Tensor index_add(int axis, Tensor index, Tensor source, Site site = {}) const;
+  Tensor index_copy(int axis, Tensor index, Tensor source, Site site = {}) const;
+  Tensor scatter(int axis, Tensor index, const Operand& source) const;
+  Tensor scatter_add(int axis, Tensor index, Tensor source, Site site = {}) const;
+  Tensor bincount(int64_t length, Site site = {}) const;
+
+  Tensor matmul(Tensor other, Site site = {}) const;
+  Tensor mm(Tensor other, Site site = {}) const;
+  Tensor bmm(Tensor other, Site site = {}) const;
+  Tensor dot(Tensor other, Site site = {}) const;
+  Tensor outer(Tensor other, Site site = {}) const;
+  Tensor addmm(Tensor a, Tensor b, double beta = 1, double alpha = 1, Site site = {}) const;
+  Tensor baddbmm(Tensor a, Tensor b, double beta = 1, double alpha = 1, Site site = {}) const;
+
+  // A recipe runs once, before any value is known.
+#define SCORIA_INSTEAD(advice) __attribute__((unavailable(advice)))
+  SCORIA_INSTEAD("a tensor has no value yet; choose with where(condition, a, b), or stop with require() on shapes")
+  explicit operator bool() const;
+  SCORIA_INSTEAD("a tensor has no value yet; compute with it as it is, or see it with report() or inspect()")
+  double item() const;
+  SCORIA_INSTEAD("shapes are fixed; keep the mask and use where(), or take a fixed number with topk()")
+  Tensor nonzero() const;
+  SCORIA_INSTEAD("shapes are fixed; keep the mask and use where(), or take a fixed number with topk()")
+  Tensor masked_select(Tensor mask) const;
+  SCORIA_INSTEAD("the trainer does that; in a .step, call gradients(loss)")
+  void backward() const;
+#undef SCORIA_INSTEAD
 
  private:
   int node_ = -1;
@@ -119,6 +294,29 @@ class Tensor {
 struct Halves {
   Tensor low, high;
 };
+
+struct Tensor::Selected {
+  Tensor values, indices;
+};
+
+template <int N>
+struct Tensor::Pieces : std::vector<Tensor> {
+  template <std::size_t I>
+  Tensor get(Site site = {}) const {
+    require(size() == N, "there are not as many pieces as names for them", site);
+    return (*this)[I];
+  }
+};
+
+template <int N>
+Tensor::Pieces<N> Tensor::chunk(int axis, Site site) const {
+  return {chunk(N, axis, site)};
+}
+
+template <int N>
+Tensor::Pieces<N> Tensor::split(const int64_t (&sizes)[N], int axis, Site site) const {
+  return {split_with_sizes({sizes, sizes + N}, axis, site)};
+}
 
 template <class T>
 class Hyper;
@@ -153,7 +351,7 @@ Tensor full(const Shape& shape, Number value);
 Tensor arange(int64_t count, Site site = {});  // 0, 1, ... as i32.
 Tensor zeros_like(Tensor x, Site site = {});
 
-// Element-wise operations broadcast as in PyTorch. `/` always gives floats. `&`, `|` and `!` take booleans.
+// Element-wise operations broadcast as in PyTorch. `/` always gives floats. `&` and `|` take booleans or integers.
 #define SCORIA_OPERATOR(symbol)                       \
   Tensor operator symbol(Tensor a, const Operand& b); \
   Tensor operator symbol(Number a, Tensor b);
@@ -211,6 +409,7 @@ inline Tensor mean(Tensor x, const Axes& axes = {}, bool keepdim = false, Site s
 }
 
 Tensor cat(std::initializer_list<Tensor> pieces, int axis = 0, Site site = {});
+Tensor cat(const std::vector<Tensor>& pieces, int axis = 0, Site site = {});
 Tensor cat(const Tensor* pieces, int count, int axis, Site site = {});
 // Rows of `table`, in the shape of `ids`. An id out of range reads zeros, here and in gather.
 Tensor embedding(Tensor ids, Tensor table, Site site = {});
@@ -248,3 +447,10 @@ Tensor transient(Tensor x, Site site = {});
 
 }  // namespace scoria
 #pragma GCC visibility pop
+
+template <int N>
+struct std::tuple_size<scoria::Tensor::Pieces<N>> : std::integral_constant<std::size_t, N> {};
+template <std::size_t I, int N>
+struct std::tuple_element<I, scoria::Tensor::Pieces<N>> {
+  using type = scoria::Tensor;  // NOLINT(readability-identifier-naming)
+};

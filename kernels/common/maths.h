@@ -21,6 +21,16 @@ VECTOR V<T, N> floor_divide(V<T, N> a, V<T, N> b) {
   return (b == 0) | (b == -1) ? a * b : quotient + ((quotient * safe != a) & ((a ^ b) < 0));
 }
 
+// By more places than there are, or by a negative number, all bits are shifted out.
+VECTOR V<T, N> shift_left(V<T, N> a, V<T, N> b) {
+  constexpr T kLast = 8 * sizeof(T) - 1;
+  return (b & kLast) == b ? a << (b & kLast) : V<T, N>(0);
+}
+VECTOR V<T, N> shift_right(V<T, N> a, V<T, N> b) {
+  constexpr T kLast = 8 * sizeof(T) - 1;
+  return a >> ((b & kLast) == b ? b : V<T, N>(kLast));
+}
+
 // Totals are folded in halves, so their order is fixed.
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define REDUCTION(Name, start, combined)             \
@@ -60,6 +70,11 @@ LANES F<N> exponential(F<N> x) {
   const F<N> rest = reduce_exponential(limit(x, -87.0f, 89.0f), exponent);
   return bits<float>(exponent + (126 << 23)) * (2.0f * rest + 2.0f);
 }
+LANES F<N> exponential_less_one(F<N> x) {
+  I<N> exponent;
+  const F<N> rest = reduce_exponential(limit(x, -1.0f, 1.0f), exponent);
+  return absolute(x) < 0.34f ? rest : exponential(x) - 1.0f;
+}
 LANES F<N> hyperbolic_tangent(F<N> x) {
   I<N> exponent;
   const F<N> rest = reduce_exponential(limit(x + x, -20.0f, 20.0f), exponent);
@@ -84,6 +99,11 @@ INLINE V<T, N> positive_logarithm(F<N> x) {
 LANES F<N> logarithm(F<N> x) {
   const F<N> special = x == 0 ? F<N>(-kInfinity) : x < 0 ? F<N>(kNan) : x;
   return (x > 0) & (x < kInfinity) ? positive_logarithm<float>(x) : special;
+}
+// 1 + x is rounded, and the quotient undoes that (Goldberg, 1991).
+LANES F<N> logarithm_of_one_plus(F<N> x) {
+  const F<N> sum = 1.0f + x;
+  return (sum == 1.0f) | (x == kInfinity) ? x : logarithm(sum) * (x / (sum - 1.0f));
 }
 LANES F<N> power(F<N> base, F<N> y) {
   const F<N> size = absolute(base);

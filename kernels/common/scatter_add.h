@@ -3,8 +3,8 @@
 // table[ids[i]] += rows[i], with no atomics: ids are sorted in chunks, and then one workgroup sums all that a part of
 // a table row receives. Entries of the table: ids, rows, table, scratch.
 
-#include "common/call.h"
 #include "common/maths.h"
+#include "common/sort.h"
 
 struct Scatter {
   long count, width, table_rows;
@@ -31,9 +31,6 @@ INLINE F<N> load_row(const Call& call, long row, long column) {
   return load<N, N>(call.operand<float>(1) + row * S.width + column);
 }
 
-// An id, and then its position, so that sorting keeps equal ids in order.
-using Key = unsigned long;
-
 template <Scatter S>
 INLINE void sort_ids(const Call& call) {
   using Keys = Key[S.chunk];
@@ -41,29 +38,8 @@ INLINE void sort_ids(const Call& call) {
   const long first = long{call.group} * S.chunk;
   for (int i = thread_index(); i < S.chunk; i += S.threads)
     keys[i] = first + i < S.count ? (Key{call.operand<unsigned>(0)[first + i]} << 32) | (first + i) : ~Key{0};
-  barrier();
-  // A bitonic network.
-  _Pragma("nounroll") for (unsigned length = 2; length <= S.chunk; length *= 2) {
-    _Pragma("nounroll") for (unsigned distance = length / 2; distance > 0; distance /= 2) {
-      for (unsigned pair = thread_index(); pair < S.chunk / 2; pair += S.threads) {
-        const unsigned low = 2 * pair - (pair & (distance - 1));
-        const Key a = keys[low], b = keys[low + distance];
-        if ((a > b) != ((low & length) == 0)) continue;
-        keys[low] = b;
-        keys[low + distance] = a;
-      }
-      barrier();
-    }
-  }
+  sort_keys<S.chunk, S.threads>(keys);
   for (int i = thread_index(); i < S.chunk; i += S.threads) call.operand<Key>(S.scratch)[first + i] = keys[i];
-}
-
-template <Scatter S>
-INLINE int keys_below(const Key* keys, Key limit) {
-  int count = 0;
-  UNROLL
-  for (int half = S.chunk / 2; half > 0; half /= 2) count += keys[count + half - 1] < limit ? half : 0;
-  return count + (keys[count] < limit ? 1 : 0);
 }
 
 // Workgroups go by table row, or by id where ids are fewer; the first of equal ids then does the work.
@@ -86,8 +62,8 @@ INLINE void add_sorted_rows(const Call& call) {
   for (long first = 0; first < S.chunks(); first += S.threads) {
     const int chunks = min<long>(S.chunks() - first, S.threads);
     if (static_cast<int>(thread_index()) < chunks) {
-      memory.begins[thread_index()] = keys_below<S>(keys_of(first + thread_index()), Key{id} << 32);
-      memory.ends[thread_index()] = keys_below<S>(keys_of(first + thread_index()), Key{id + 1} << 32);
+      memory.begins[thread_index()] = keys_below<S.chunk>(keys_of(first + thread_index()), Key{id} << 32);
+      memory.ends[thread_index()] = keys_below<S.chunk>(keys_of(first + thread_index()), Key{id + 1} << 32);
     }
     barrier();
     for (int c = 0; !kByRow && c < chunks && (first + c) * S.chunk <= owner; ++c) {
@@ -132,7 +108,7 @@ INLINE void find_first_sorted(const Call& call) {
   const Key id = call.operand<unsigned>(0)[position];
   // Its own chunk has one, if no earlier chunk does.
   for (const Key* keys = call.operand<Key>(S.scratch);; keys += S.chunk) {
-    const Key found = keys[min(keys_below<S>(keys, id << 32), S.chunk - 1)];
+    const Key found = keys[min(keys_below<S.chunk>(keys, id << 32), S.chunk - 1)];
     if (found >> 32 != id && keys < call.operand<Key>(S.scratch) + position / S.chunk * S.chunk) continue;
     call.operand<int>(1)[position] = static_cast<int>(found);
     return;

@@ -39,11 +39,7 @@ inline Tensor column(Tensor x, int index) { return x.narrow(1, index, 1); }
 inline Tensor advantages_of(Tensor rewards, Tensor values, Tensor last_value, Tensor goes_on, double lambda) {
   const int64_t times = rewards.size(1);
   const Tensor surprises = rewards + goes_on * cat({values, last_value}, 1).narrow(1, 1, times) - values;
-  // A surprise counts towards each earlier time, by the product of the factors between them.
-  const Tensor t = arange(times), from = t.view({-1, 1, 1}), to = t.view({-1, 1});
-  const Tensor logs = log(maximum(goes_on * lambda, 1e-30)).view({-1, 1, 1, times});
-  const Tensor weights = exp(where((t >= from) & (t < to), logs, 0).sum(-1));
-  return where(t >= to, weights * surprises.unsqueeze(1), 0).sum(-1);
+  return linear_scan(goes_on * lambda, surprises, 1, /*reverse=*/true);
 }
 
 // PPO's loss (Schulman et al., 2017), for a batch that was drawn under the old policy and values.

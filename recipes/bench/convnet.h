@@ -35,7 +35,7 @@ void for_each_block(const std::vector<Stage>& stages, Body body) {
 }
 
 // He's initial weights, for a convolution before a ReLU.
-inline Init by_fan_out(int outputs, int kernel) { return normal(0, __builtin_sqrt(2.0 / outputs) / kernel); }
+inline Init by_fan_out(int outputs, int kernel) { return normal(0, std::sqrt(2.0 / outputs) / kernel); }
 
 // With PyTorch's names.
 inline Tensor affine(Scope s, Tensor x, int64_t outputs, Init init) {

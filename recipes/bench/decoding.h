@@ -25,10 +25,10 @@ struct KvCache {
   Tensor of_token(Scope layer, Tensor position, Tensor q, Tensor k, Tensor v) const {
     const Tensor slots = arange(length);
     const auto remember = [&](Scope name, Tensor x) {
-      return assign(past(name, x), where((slots == position).unsqueeze(1), x.transpose(1, 2), past(name, x)));
+      return assign(past(name, x), past(name, x).index_copy(2, position, x.transpose(1, 2)));
     };
     const Tensor scores = matmul(q.view({k.size(0), k.size(2), -1, k.size(3)}), remember(layer / "keys", k).t());
-    const Tensor weights = softmax(where(slots <= position, scores / __builtin_sqrt(k.size(3)), -1e30), -1);
+    const Tensor weights = softmax(where(slots <= position, scores / std::sqrt(k.size(3)), -1e30), -1);
     return matmul(weights, remember(layer / "values", v)).view(q.shape());
   }
 

@@ -68,7 +68,7 @@ Tensor attend_to_pixels(const Layers& nn, Scope s, Tensor x) {
   const int64_t width = x.size(-1);
   const Tensor y = group_norm(s / "group_norm", x, kGroups, nn.epsilon).flatten(1, 2);
   const Tensor q = nn.affine(s / "to_q", y, width), k = nn.affine(s / "to_k", y, width);
-  const Tensor v = nn.affine(s / "to_v", y, width), weights = softmax(matmul(q, k.t()) / __builtin_sqrt(width), -1);
+  const Tensor v = nn.affine(s / "to_v", y, width), weights = softmax(matmul(q, k.t()) / std::sqrt(width), -1);
   return x + nn.affine(s / "to_out.0", matmul(weights, v), width).reshape(x.shape());
 }
 
@@ -97,7 +97,7 @@ constexpr Layers kUnet{DType::f32, 1e-5};
 
 Tensor embed_time(Scope s, Tensor timesteps) {
   const int half = kUnetWidths[0] / 2;
-  const Tensor angles = timesteps.unsqueeze(1) * exp(arange(half) * (-__builtin_log(10000) / half));
+  const Tensor angles = timesteps.unsqueeze(1) * exp(arange(half) * (-std::log(10000) / half));
   const Tensor hidden = silu(kUnet.affine(s / "linear_1", cat({cos(angles), sin(angles)}, 1), 8 * half));
   return kUnet.affine(s / "linear_2", hidden, 8 * half);
 }
@@ -159,7 +159,7 @@ Tensor predict_noise(Scope s, Tensor x, Tensor timesteps, Tensor text) {
 
 // The square root of the variance that each timestep adds rises in a straight line.
 Tensor add_noise(Tensor latents, Tensor noise, Tensor timesteps) {
-  const double first = __builtin_sqrt(0.00085), last = __builtin_sqrt(0.012);
+  const double first = std::sqrt(0.00085), last = std::sqrt(0.012);
   const Tensor each = arange(kTimesteps), added = square(first + each * ((last - first) / (kTimesteps - 1)));
   const Tensor kept = exp(where(each <= timesteps.unsqueeze(1), log(1 - added), 0).sum(1)).reshape({-1, 1, 1, 1});
   return sqrt(kept) * latents + sqrt(1 - kept) * noise;

@@ -84,7 +84,7 @@ Tensor feed_forward(Scope layer, Tensor x) {
 // With stochastic depth, the branch is computed only for a random part of each image's crops.
 Tensor add_branch(Scope layer, Tensor x, Tensor (*branch)(Scope, Tensor), const char* gain_name, double drop) {
   const Tensor gain = param(layer / gain_name / "lambda1", {dim}, constant(layer_scale));
-  const int64_t crops = x.size(1), kept = __builtin_fmax(1, __builtin_round(crops * (1 - drop)));
+  const int64_t crops = x.size(1), kept = std::fmax(1, std::round(crops * (1 - drop)));
   if (kept == crops) return x + gain * branch(layer, x);
   const auto pick = [](Tensor from, Tensor index) {
     return gather(from, 1, index.unsqueeze(2).unsqueeze(3).expand({-1, -1, from.size(2), dim}));
@@ -147,7 +147,7 @@ Tensor spread_loss(Tensor x) {
 }
 
 Tensor distillation_loss(Scope root, int64_t batch) {
-  const int64_t patches = global_grid * global_grid, masked = __builtin_round(kMaskedShare * patches);
+  const int64_t patches = global_grid * global_grid, masked = std::round(kMaskedShare * patches);
   const Tensor large =
       random_normal("global_crops", {batch, kGlobalCrops, 3, global_grid * patch, global_grid * patch});
   const Tensor small = random_normal("local_crops", {batch, local_crops, 3, local_grid * patch, local_grid * patch});

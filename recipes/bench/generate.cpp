@@ -15,9 +15,7 @@ const Hyper<int> length{"length", sized(24, 400)};  // With the prompt.
 const Hyper<int> top_k{"top_k", 10};
 
 Tensor keep_likeliest(Tensor logits) {
-  Tensor least = logits.amax(-1, true);
-  repeat(top_k - 1, [&](int) { least = where(logits < least, logits, -1e30).amax(-1, true); });
-  return where(logits >= least, logits, -1e30);
+  return where(logits >= topk(logits, top_k).values.narrow(-1, -1, 1), logits, -1e30);
 }
 
 void workload(Scope root) {

@@ -16,7 +16,7 @@ inline Tensor across_batch(Tensor own, int64_t molecules, int64_t each) {
 
 // PyTorch's Linear, with its initial weights.
 inline Tensor affine(Scope s, Tensor x, int64_t outputs) {
-  const double bound = 1 / __builtin_sqrt(x.size(-1));
+  const double bound = 1 / std::sqrt(x.size(-1));
   const Tensor product = linear(s / "weight", x, outputs, {.init = uniform(-bound, bound)});
   return product + param(s / "bias", {outputs}, uniform(-bound, bound));
 }

@@ -41,9 +41,9 @@ Transition hop(Tensor now, Tensor actions) {
 
 Tensor network(Scope s, Tensor x, int outputs, double last_gain) {
   const auto dense = [&](int number, int count, double gain) {
-    return linear(s / number, x, count, {.init = normal(0, gain / __builtin_sqrt(x.size(-1))), .bias = true});
+    return linear(s / number, x, count, {.init = normal(0, gain / std::sqrt(x.size(-1))), .bias = true});
   };
-  for (int number = 0; number < 2; ++number) x = tanh(dense(number, width, __builtin_sqrt(2)));
+  for (int number = 0; number < 2; ++number) x = tanh(dense(number, width, std::sqrt(2)));
   return dense(2, outputs, last_gain);
 }
 
@@ -69,7 +69,7 @@ void workload(Scope root) {
     // Scaled, so that the values stay near the size that the critic starts with.
     const Tensor row =
         cat({seen, actions, log_density(noise), value_of(seen), 0.05 * step.reward, where(step.is_over, 0.0, 0.99)}, 1);
-    assign(history(), where(arange(horizon).unsqueeze(1) == time, row.unsqueeze(1), history()));
+    assign(history(), history().index_copy(1, time, row.unsqueeze(1)));
   });
 
   stage("judge", 1, [&](Tensor) {
@@ -80,7 +80,7 @@ void workload(Scope root) {
   });
 
   stage("learn", updates, [&](Tensor number) {
-    const Tensor chosen = where(arange(updates).unsqueeze(1) == number, order(), 0).sum(0);
+    const Tensor chosen = order()[number];
     const Tensor rows = embedding(chosen, history().flatten(0, 1)), seen = rows.narrow(1, 0, kNumbers);
     const Tensor noise = (rows.narrow(1, kNumbers, kActions) - mean_action(seen)) / exp(log_spread());
     const Experience old{column(rows, density), column(rows, value), embedding(chosen, advantages())};

@@ -34,7 +34,7 @@ Tensor forward(Scope root, Tensor x) {
     const int stride = at.stage > 0 && at.layer == 0 ? 2 : 1;
     x = bottleneck(root / "resnet.encoder.stages" / at.stage / "layers" / at.layer, x, at.width, stride);
   });
-  const double bound = 1 / __builtin_sqrt(x.size(-1));
+  const double bound = 1 / std::sqrt(x.size(-1));
   return affine(root / "classifier.1", x.mean({1, 2}), count_classes(), uniform(-bound, bound));
 }
 

@@ -75,7 +75,7 @@ void workload(Scope root) {
   const auto kept = [&](const char* name) { return cache(root / name, {batch, response}); };
   const auto append = [&](Tensor so_far, Tensor position, Tensor x) {
     const Tensor logits = logits_of(policy, x.select(1, x.size(1) - 1));
-    assign(tokens(), where(arange(length) == position, sample(root, logits), so_far));
+    assign(tokens(), so_far.index_copy(1, position, sample(root, logits)));
   };
 
   stage("prompt", 1, [&](Tensor) {
@@ -85,7 +85,7 @@ void workload(Scope root) {
   });
 
   stage("decode", response - 1, [&](Tensor done) {
-    const Tensor position = prompt + done, last = where(arange(length) == position, tokens(), 0).sum(1, true);
+    const Tensor position = prompt + done, last = tokens().index_select(1, position);
     const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) { return past.of_token(layer, position, q, k, v); };
     append(tokens(), position + 1, read(policy, last, position, mix));
   });

@@ -14,14 +14,14 @@ const Hyper<double> lr{"lr", sized(3e-3, 1e-3)};
 constexpr int kBuckets = 32;
 constexpr double kFarthest = 128;
 
-Init for_inputs(double count) { return normal(0, 1 / __builtin_sqrt(count)); }
+Init for_inputs(double count) { return normal(0, 1 / std::sqrt(count)); }
 
 Tensor normalize(Scope s, Tensor x) { return rms_norm(s, x, 1e-6); }
 
 // Half of the buckets hold one distance each, and the rest widen geometrically.
 Tensor bucket_of(Tensor distance, int buckets) {
   const int exact = buckets / 2;
-  const Tensor share = log(maximum(distance, exact) / exact) / __builtin_log(kFarthest / exact);
+  const Tensor share = log(maximum(distance, exact) / exact) / std::log(kFarthest / exact);
   constexpr double kRoundingSlack = 1e-4;  // Some distances lie exactly on a border.
   const Tensor wide = exact + floor(share * (buckets - exact) + kRoundingSlack).to(DType::i32);
   return where(distance < exact, distance, minimum(wide, buckets - 1));
@@ -84,7 +84,7 @@ void workload(Scope root) {
         const Tensor encoded = stack(root / "encoder", embedding(tokens, table));
         const Tensor previous = cat({full({batch, 1}, 0), labels.narrow(1, 0, length - 1)}, 1);
         const Tensor decoded = stack(root / "decoder", embedding(previous, table), encoded);
-        const Tensor logits = linear(decoded / __builtin_sqrt(dim), table);
+        const Tensor logits = linear(decoded / std::sqrt(dim), table);
         expose("logits", logits);
         return cross_entropy(transient(logits), labels);
       },

@@ -13,7 +13,7 @@ inline Scope teacher() { return Scope() / "teacher"; }
 
 // Random for the student, and the same for the teacher. The student must be recorded first.
 constexpr Init kTwinWeights = computed([](Scope name, const Shape& shape) {
-  const bool is_teacher = __builtin_strncmp(name.name(), kTeacherPrefix, kTeacherPrefixLength) == 0;
+  const bool is_teacher = std::strncmp(name.name(), kTeacherPrefix, kTeacherPrefixLength) == 0;
   return is_teacher ? param(Scope() / (name.name() + kTeacherPrefixLength), shape, zeros) : 0.02 * randn(name, shape);
 });
 

@@ -26,7 +26,7 @@ constexpr MaskKind kMasks[] = {{8, 6 / 14.0, 5 / 14.0, 0.24, 0.47}, {2, 12 / 14.
 constexpr int kMaskCount = 2;
 
 int64_t patch_count() { return times * grid * grid; }
-int64_t share_of(int64_t count, double share) { return __builtin_fmax(1, __builtin_round(share * count)); }
+int64_t share_of(int64_t count, double share) { return std::fmax(1, std::round(share * count)); }
 
 // The numbers of the patches, [clips, count] each.
 struct Mask {

@@ -19,9 +19,9 @@ Tensor decode(Scope s, Tensor token, Tensor position, int vocab) {
   const Tensor slots = arange(context_length());
   const auto remembered = [&](const char* name) {
     const Tensor past = cache(s / name / "past", {context_length(), kWidth});
-    return assign(past, where((slots == position).unsqueeze(1), linear(s / name, x, kWidth)[0], past));
+    return assign(past, past.index_copy(0, position, linear(s / name, x, kWidth)[0]));
   };
-  const Tensor scores = matmul(linear(s / "q", x, kWidth), remembered("k").t()) / __builtin_sqrt(kWidth);
+  const Tensor scores = matmul(linear(s / "q", x, kWidth), remembered("k").t()) / std::sqrt(kWidth);
   const Tensor weights = softmax(where(slots <= position, scores, -1e30), -1);
   return linear(s / "head", x + matmul(weights, remembered("v")), vocab);
 }

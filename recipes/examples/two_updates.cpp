@@ -9,12 +9,13 @@ Tensor forward(Scope s, Tensor tokens, int vocab) {
 }
 
 Tensor step(Scope s, Tensor tokens, Tensor targets, int vocab, Clock /*clock*/) {
-  Tensor first_logits;
-  repeat(updates, [&](int round) {
+  const auto descend = [&] {
     const Tensor logits = transient(forward(s, tokens, vocab));
-    if (round == 0) first_logits = logits;
     for (const Param p : gradients(cross_entropy(logits, targets))) p.assign(p.value() - p.grad());
-  });
+    return logits;
+  };
+  const Tensor first_logits = descend();
+  repeat(updates - 1, [&](Tensor /*round*/) { descend(); });
   return first_logits;
 }
 

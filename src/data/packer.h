@@ -26,6 +26,8 @@ class Packer {
 
   // Fills `inputs.size() / seq_len` rows. The sequence of rows does not depend on how many a call takes.
   void next_batch(std::span<int32_t> inputs, std::span<int32_t> targets);
+  // For the rows from here on.
+  void set_length(int64_t seq_len) { row_.resize(seq_len + 1); }
   // From 1: the pass over the split that the latest chunk came from.
   int64_t epoch() const;
 

@@ -39,9 +39,9 @@ std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<
   std::map<std::string, Row> rows;
   const std::optional<gpu::Card>& card = target.gpu->card;
   for (const auto& [name, function] : plan.functions) {
-    const int64_t count = repeats.contains(name) ? repeats.at(name) : 0;
-    const auto times = static_cast<double>(count);
     for (const Launch& launch : function.launches) {
+      const int64_t count = repeats.contains(name) ? repeats.at(name) * launch.repeats : 0;
+      const auto times = static_cast<double>(count);
       const std::vector<gpu::Candidate> candidates = gpu::candidates_for(launch, *target.gpu);
       for (const gpu::Stage& stage : stages_of(launch, plan, target)) {
         Row& row = rows.try_emplace(kernel_definition(stage.kernel, ""), Row{stage.name, stage.kernel}).first->second;

@@ -22,9 +22,10 @@ void emit_plan(const Program& program, const Plan& plan, const Target& target, c
     graphs += to_string(optimize(program, *program.find(name), target));
     launches += name + ":\n";
     for (const Launch& launch : function.launches) {
-      launches +=
-          fmt::format("  {}{} ({}) at {}\n", launch.instances > 1 ? fmt::format("{} times ", launch.instances) : "",
-                      launch.name, launch.place, fmt::join(launch.operands, ", "));
+      launches += fmt::format("  {}{}{} ({}) at {}\n",
+                              launch.repeats > 1 ? fmt::format("in each of {} turns: ", launch.repeats) : "",
+                              launch.instances > 1 ? fmt::format("{} times ", launch.instances) : "", launch.name,
+                              launch.place, fmt::join(launch.operands, ", "));
     }
   }
   write_output(folder / "graphs.txt", kEmittedRole, graphs);
@@ -80,9 +81,10 @@ PlanReport describe_rank(const PlannedRun& run, const StepShape& step, const Tar
       if (is_communication(launch.op)) continue;
       const int64_t count = target.gpu ? std::ssize(stages_of(launch, plan, target)) : 1;
       launches += count;
-      launches_per_step += repeats.at(name) * count;
-      flops += static_cast<double>(repeats.at(name)) * launch.flops;
-      bytes_moved += repeats.at(name) * launch.bytes_moved;
+      const int64_t runs = repeats.at(name) * launch.repeats;
+      launches_per_step += runs * count;
+      flops += static_cast<double>(runs) * launch.flops;
+      bytes_moved += runs * launch.bytes_moved;
     }
   }
   const int64_t reserved = communicator_bytes(plan, target);

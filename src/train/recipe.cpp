@@ -12,6 +12,7 @@
 #include "engine/compiler/toolchain.h"
 #include "engine/graph/verify.h"
 #include "fleet/sandbox.h"
+#include "train/compile_errors.h"
 #include "train/make_rule.h"
 
 namespace scoria::inline train {
@@ -56,19 +57,6 @@ std::string answer_to(const RecordingRequest& request, const Path& module, std::
 
 // An answer begins with one of these.
 constexpr char kAnswered = '+', kRefused = '-';
-
-// Later errors mostly follow from the first.
-std::string first_error(const std::string& diagnostics) {
-  std::istringstream lines(diagnostics);
-  std::string line, included_from;
-  while (std::getline(lines, line)) {
-    const size_t label = line.find("error: ");
-    if (label != std::string::npos) return line.erase(label, 7) + included_from;
-    if (line.starts_with("In file included") && included_from.empty())
-      included_from = "\n" + line.substr(0, line.size() - 1);
-  }
-  return diagnostics;
-}
 
 }  // namespace
 
@@ -123,18 +111,22 @@ void BuiltRecipe::compile(const Path& file, const Path& folder, const char* list
   module_ = work_ / "recipe.so";
   // Hidden visibility binds the recipe to its own functions, whatever else has their names. Assembly could take in any
   // file, unlisted, by .incbin; the one line of it in <iostream> is there only for __ELF__.
-  Command command =
-      module_build_command(file, module_,
-                           {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-U__ELF__", "-fno-caret-diagnostics",
-                            "-fno-crash-diagnostics", "-Werror=return-type", "-iquote", folder, "-isystem",
-                            share_directory() / "include", listing, "-MT", "recipe", "-MF", work_ / "headers"});
+  Command command = module_build_command(
+      file, module_,
+      {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-U__ELF__", "-fno-caret-diagnostics",
+       "-fno-crash-diagnostics", "-ferror-limit=50", "-Werror=return-type", "-iquote", folder, "-isystem",
+       share_directory() / "include", listing, "-MT", "recipe", "-MF", work_ / "headers"});
   command.unset = private_variables();
   const ProcessResult result = run_process(command, std::min(kCompileSeconds, most_seconds_));
   if (result.exit_code < 0)
     throw Error(ExitStatus::failed, fmt::format("{}: the compiler {}", name_, result.ending()),
                 cause_of(result, work_.path()));
-  if (!result.succeeded())
-    throw Error(ExitStatus::bad_input, first_error(result.errors), cause_of(result, work_.path()));
+  if (result.succeeded()) return;
+  // A recipe may have a `softplus` or a `gamma` of its own, and must not depend on which names a release has added.
+  command.arguments.emplace_back("-DSCORIA_FEWER_NAMES");
+  if (run_process(command, std::min(kCompileSeconds, most_seconds_)).succeeded()) return;
+  throw Error(ExitStatus::bad_input, explain_compile_errors(result.errors, share_directory() / "include/scoria"),
+              cause_of(result, work_.path()));
 }
 
 std::pair<std::string, std::string> BuiltRecipe::ask(const RecordingOptions& options,

@@ -41,8 +41,23 @@ void ModelRecorder::keep_gradient(Param p, Tensor gradient) {
   assign(temporary_of(p.index(), kAppliedPrefix), gradient);
 }
 
+// Each micro-batch has a place of its own, which the next step's overwrites.
+ModelRecorder::Trained ModelRecorder::store_rows(Param p, int64_t micro_batches) {
+  const auto store = [&](const char* part, Tensor value) {
+    Dims shape = dims_of(value);
+    shape.insert(shape.begin(), micro_batches);
+    const std::string name = fmt::format("{}{}.{}.{}", kGradientPrefix, p.name(), part, phase());
+    const int state = declare({{name, value.dtype(), shape}, StateKind::temporary, p.index()}, zeros);
+    assign(read(state), copy_at(read(state), 0, remainder(micro_batch(), micro_batches), value.unsqueeze(0)));
+    return state;
+  };
+  return {p.index(), store("rows", p.held_grad().rows), store("ids", p.held_grad().ids)};
+}
+
 int64_t ModelRecorder::add_gradients(Tensor loss, int64_t micro_batches, bool of_all) {
   const At at(trainer_site());
+  loss = with_added_losses(loss);
+  trained_.clear();
   const Tensor objective =
       (options().precision == DType::f16 ? loss * loss_scale() : loss) / static_cast<double>(micro_batches);
   std::set<int> reached;
@@ -53,15 +68,20 @@ int64_t ModelRecorder::add_gradients(Tensor loss, int64_t micro_batches, bool of
   int64_t elements = 0;
   for (const Param p : gradients(objective)) {
     if (!of_all && !reached.contains(p.index())) continue;
-    const Tensor sum = temporary_of(trained_.emplace_back(p.index()), kGradientPrefix);
-    assign(sum, sum + p.grad());
     elements += p.shape().numel();
+    if (p.is_sparse()) {
+      trained_.push_back(store_rows(p, micro_batches));
+      continue;
+    }
+    const Tensor sum = temporary_of(p.index(), kGradientPrefix);
+    trained_.push_back({p.index(), state_of(sum)});
+    assign(sum, sum + p.grad());
   }
   if (trained_.empty()) reject("the loss depends on no parameter");
   return elements;
 }
 
-void ModelRecorder::record_update(const std::function<void(Params)>& update) {
+void ModelRecorder::record_update(const std::function<void(Params)>& update, const std::string& name) {
   const auto update_and_keep = [&](Params params) {
     update(params);
     const At at(trainer_site());
@@ -69,17 +89,21 @@ void ModelRecorder::record_update(const std::function<void(Params)>& update) {
       if (options().keeps_gradients) keep_gradient(p, p.grad());
     }
   };
-  record_clocked("update", [&] {
+  record_clocked(name, [&] {
     std::vector<Param> params;
     params.reserve(trained_.size());
-    for (const int parameter : trained_) params.emplace_back(parameter, temporary_of(parameter, kGradientPrefix));
+    for (const auto& [parameter, gradient, ids] : trained_)
+      params.push_back(ids == kNoState ? Param(parameter, read(gradient))
+                                       : Param(parameter, read(gradient).flatten(0, 1), read(ids).flatten()));
     if (options().precision == DType::f16) {
       update_unless_overflowed(params, update_and_keep);
     } else {
       update_and_keep(make_params(params));
     }
     const At at(trainer_site());
-    for (const int parameter : trained_) assign(temporary_of(parameter, kGradientPrefix), full({}, 0.0));
+    for (const Trained& trained : trained_) {
+      if (trained.ids == kNoState) assign(read(trained.gradient), full({}, 0.0));
+    }
   });
 }
 
@@ -90,8 +114,8 @@ void ModelRecorder::update_unless_overflowed(const std::vector<Param>& scaled,
   Tensor total = full({}, 0.0);
   std::vector<Param> params;
   for (const Param& p : scaled) {
-    total += abs(p.grad()).sum();
-    params.emplace_back(p.index(), p.grad() * (1 / scale));
+    total += abs(p.held_grad().rows).sum();
+    params.push_back(p.scaled(1 / scale));
   }
   const Tensor is_finite = total <= FLT_MAX;
   update(make_params(params));

@@ -30,7 +30,7 @@ class ModelRecorder : public Recorder {
   // loss does not depend on. In an fp16 run the loss is scaled. Gives the number of elements.
   int64_t add_gradients(Tensor loss, int64_t micro_batches, bool of_all);
   // For those sums. In an fp16 run, a step whose gradients have overflowed changes nothing.
-  void record_update(const std::function<void(Params)>& update);
+  void record_update(const std::function<void(Params)>& update, const std::string& name = "update");
   // As the state "applied.<parameter>".
   void keep_gradient(Param p, Tensor gradient);
   // Adds the initializers.
@@ -41,7 +41,13 @@ class ModelRecorder : public Recorder {
   void update_unless_overflowed(const std::vector<Param>& scaled, const std::function<void(Params)>& update);
 
   std::string file_;
-  std::vector<int> trained_;
+  struct Trained {
+    int parameter;
+    int gradient, ids = kNoState;  // Their states; `ids` if it is sparse.
+  };
+  Trained store_rows(Param p, int64_t micro_batches);
+
+  std::vector<Trained> trained_;
 };
 
 // A task's side of recording: from a model's definition and the bytes of the sizes that were asked for, to those of

@@ -11,6 +11,8 @@ namespace scoria::inline train {
 namespace {
 
 constexpr std::string_view kGradientsRole = "gradients";
+// Seconds of training that may be repeated to explain a failure, beyond the interval between checkpoints.
+constexpr double kLongestReplay = 30;
 
 // Before the plan takes its memory.
 RunSpec checked(RunSpec spec) {
@@ -29,9 +31,11 @@ Trainer::Trainer(RunSpec spec, PlannedRun planned, Device& device, View view)
     : spec_(checked(std::move(spec))),
       device_(device),
       program_(std::move(planned.program)),
+      of_rank_(std::move(planned.of_rank)),
       shards_(std::move(planned.shards)),
       layout_(std::move(planned.layout)),
-      session_(with_kernels_compiled(std::move(planned.plan), device), device),
+      session_(std::in_place, with_kernels_compiled(std::move(planned.plan), device), device),
+      planned_bytes_(device_bytes(session_->plan())),
       events_(std::move(view)) {}
 
 double Trainer::fraction_done() const {
@@ -74,12 +78,15 @@ Trainer::Ending Trainer::run_steps(Task& task) {
   };
   while (fraction_done() < 1) {
     if (was_interrupted_) return leave(Ending::stopped);
+    progress_ = progresses_[steps_] = fraction_done();
+    progresses_.erase(progresses_.begin(), progresses_.lower_bound(writer_ ? saved_step_ : steps_));
     if (!task.begin_step()) break;
     const std::optional<Step> step =
         steps_ < spec_.budget.stop_after.value_or(INT64_MAX) ? run_step(task) : std::nullopt;
     if (!step) return leave(Ending::stopped);
     World::current().set_timeout(spec_.timeouts.between_steps);
     if (!spec_.sinks.gradients.empty() && !std::exchange(has_saved_gradients_, true)) save_gradients();
+    reported_ = step->reported;
     Json event{{"step", steps_},
                {"progress", fraction_done()},
                {"loss", step->loss},
@@ -117,18 +124,86 @@ void Trainer::end_step(Task& task) {
 }
 
 void Trainer::run_seeded(const std::string& function) {
-  session_.set_scalar(function, "seed", static_cast<int32_t>(spec_.seed));
+  session_->set_scalar(function, "seed", static_cast<int32_t>(spec_.seed));
   run(function);
 }
 
 void Trainer::run_clocked(const std::string& function, double weight) {
-  session_.set_scalar(function, "step", static_cast<int32_t>(steps_));
-  session_.set_scalar(function, "progress", static_cast<float>(fraction_done()));
+  session_->set_scalar(function, "step", static_cast<int32_t>(steps_));
+  session_->set_scalar(function, "progress", static_cast<float>(progress_));
   run_seeded(function);
-  for (const auto& [name, slot] : session_.plan().functions.at(function).outputs) {
+  for (const auto& [name, slot] : session_->plan().functions.at(function).outputs) {
     if (slot.shape.empty())
-      session_.read_later(slot, &readings_.emplace_back(Reading{name, weight}).value, sizeof(float));
+      session_->read_later(slot, &readings_.emplace_back(Reading{name, weight}).value, sizeof(float));
   }
+}
+
+std::string Trainer::in_phase(const std::string& function) const {
+  const std::string name = program_.in_phase(function, phase_);
+  return checked_.contains(name) ? checked_.at(name).function().name : name;
+}
+
+void Trainer::run_in_step(const std::string& function, double weight) {
+  run_clocked(in_phase(function), weight);
+  const auto checked = checked_.find(program_.in_phase(function, phase_));
+  if (checked == checked_.end() || !finding_.empty()) return;
+  const Slot& slot = session_->plan().functions.at(in_phase(function)).outputs.at(CheckedFunction::kOutput);
+  std::vector<float> ranges(product(slot.shape));
+  session_->read(slot, ranges.data(), slot.bytes());
+  // Ranks may have run different parts, so the finding of the first that has one counts.
+  for (const std::string& found : World::current().all_gather(checked->second.explain(ranges))) {
+    if (finding_.empty() && !found.empty()) finding_ = fmt::format("In step {}:\n{}", steps_, found);
+  }
+}
+
+// A gradient that is not finite shows in the loss only a step later, so two are checked.
+std::string Trainer::replay_with_checks(Task& task) {
+  const int64_t failed = steps_;
+  std::map<std::string, CheckedFunction> checks;
+  Program& planned = of_rank_ ? *of_rank_ : program_;
+  std::vector<std::string> functions;
+  for (const auto& [name, function] : session_->plan().functions) {
+    functions.push_back(name);
+    if (!name.starts_with("micro_step") && !name.starts_with("update")) continue;
+    planned.functions.push_back(checks.try_emplace(name, planned, name).first->second.function());
+    functions.push_back(planned.functions.back().name);
+  }
+  Plan plan = compile(planned, device_.target(), functions);
+  plan.keeps_state_on_host = session_->plan().keeps_state_on_host;
+  session_.emplace(with_kernels_compiled(std::move(plan), device_), device_);
+  for (steps_ = task.rewind().value_or(INT64_MAX); steps_ <= failed && finding_.empty() && progresses_.contains(steps_);
+       ++steps_) {
+    if (steps_ + 1 >= failed) checked_.merge(checks);
+    progress_ = progresses_.at(steps_);
+    if (!task.begin_step() || !run_step(task) || was_interrupted_) break;
+  }
+  return finding_;
+}
+
+std::string Trainer::find_non_finite(Task& task) {
+  commit();
+  if (unsaved_seconds_ > (std::isfinite(spec_.saving.every_seconds) ? spec_.saving.every_seconds : 0) + kLongestReplay)
+    return "The last checkpoint is too old to repeat the steps since. With a shorter --checkpoint-every, the cause is "
+           "named.";
+  if (is_first_rank()) note("repeating step {} with every value checked", steps_);
+  const int64_t failed = steps_;
+  std::string found;
+  const std::string obstacle = failure_of([&] { found = replay_with_checks(task); });
+  steps_ = failed;
+  return obstacle.empty() ? found : "The step could not be repeated with checks: " + obstacle;
+}
+
+void Trainer::save_inspected(const Path& file) {
+  std::vector<TensorSource> tensors;
+  for (const char* function : {"micro_step", "update"}) {
+    const auto planned = session_->plan().functions.find(in_phase(function));
+    if (reported_.is_null() || planned == session_->plan().functions.end()) continue;
+    for (const auto& [name, slot] : planned->second.outputs) {
+      if (name.starts_with(kInspectPrefix))
+        tensors.emplace_back(source_of(*session_, slot)).name = name.substr(kInspectPrefix.size());
+    }
+  }
+  if (is_first_rank() && !tensors.empty()) events_.try_to_write([&] { write_safetensors(file, tensors, {}); });
 }
 
 std::optional<Step> Trainer::run_step(Task& task) {
@@ -136,18 +211,22 @@ std::optional<Step> Trainer::run_step(Task& task) {
   readings_.clear();
   const int64_t every = spec_.sinks.trace_every;
   timings_ = every > 0 && (steps_ + 1) % every == 0 ? trace_.begin_step() : nullptr;
-  for (int32_t micro_step = 0; micro_step < spec_.micro_steps; ++micro_step) {
+  const std::vector<PhaseInfo>& phases = program_.phases;
+  for (phase_ = 0; phase_ + 1 < phases.size() && progress_ >= phases[phase_].until;) ++phase_;
+  const int64_t micro_steps =
+      phases.empty() ? spec_.micro_steps : phases[phase_].micro_batches / layout_.pipeline.micro_batches;
+  for (int32_t micro_step = 0; micro_step < micro_steps; ++micro_step) {
     if (!task.feed(micro_step)) {
-      session_.wait();
+      session_->wait();
       return std::nullopt;
     }
-    session_.set_scalar("micro_step", "micro_batch", micro_step);
-    run_clocked("micro_step", 1 / static_cast<double>(spec_.micro_steps));
+    session_->set_scalar(in_phase("micro_step"), "micro_batch", micro_step);
+    run_in_step("micro_step", 1 / static_cast<double>(micro_steps));
   }
   task.before_update();
-  if (program_.find("update") != nullptr) run_clocked("update", 1);
+  if (program_.find("update") != nullptr) run_in_step("update", 1);
   // The step's only wait. Weights that a diverged step has spoilt are never saved.
-  session_.wait();
+  session_->wait();
   Step step;
   for (const auto& [name, weight, value] : readings_) {
     if (name.starts_with(kReportPrefix)) {
@@ -175,7 +254,7 @@ void Trainer::save_gradients() {
   if (spec_.sinks.gradients_in_one_file && is_first_rank())
     draft.emplace(std::filesystem::absolute(place).parent_path());
   const Path folder = of_first_rank(draft ? draft->path() : place);
-  std::vector<TensorSource> tensors = own_tensors(program_, shards_, session_, [](const StateInfo& state) {
+  std::vector<TensorSource> tensors = own_tensors(program_, shards_, *session_, [](const StateInfo& state) {
     return state.kind == StateKind::temporary && state.name.starts_with(kAppliedPrefix);
   });
   Shards renamed;
@@ -191,8 +270,8 @@ void Trainer::save_gradients() {
   if (!is_first_rank()) return;
   tensors.clear();
   if (!draft) {
-    for (const auto& [name, slot] : session_.plan().functions.at("micro_step").inputs)
-      tensors.push_back(source_of(session_, slot));
+    for (const auto& [name, slot] : session_->plan().functions.at(in_phase("micro_step")).inputs)
+      tensors.push_back(source_of(*session_, slot));
     return write_safetensors(folder / "inputs" / "inputs.safetensors", tensors, {});
   }
   const StoredTensors parts(folder);
@@ -205,7 +284,7 @@ void Trainer::save(Snapshot snapshot, bool may_overlap) {
   commit();
   std::vector<std::vector<TensorSource>> parts;
   for (const Snapshot::Part& part : snapshot.parts) {
-    for (TensorSource& tensor : parts.emplace_back(own_tensors(program_, shards_, session_, part.has))) {
+    for (TensorSource& tensor : parts.emplace_back(own_tensors(program_, shards_, *session_, part.has))) {
       if (snapshot.float_type && is_float(tensor.dtype)) tensor = converted(tensor, *snapshot.float_type);
     }
   }
@@ -248,7 +327,8 @@ Json Trainer::conclude(const char* status, Json fields) {
   if (spec_.sinks.trace_every > 0 && spec_.sinks.traces.empty()) note("{}", trace_.table());
   fields.update({{"status", status},
                  {"num_steps", steps_},
-                 {"peak_memory_mb", static_cast<double>(most_of_ranks(device_bytes(session_.plan()))) * 0x1p-20}});
+                 {"peak_memory_mb", static_cast<double>(most_of_ranks(planned_bytes_)) * 0x1p-20}});
+  if (!fault_.empty()) fields["reported"] = reported_;
   events_.emit("end", fields = described(fields));
   return fields;
 }

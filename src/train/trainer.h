@@ -5,6 +5,7 @@
 #include "base/outcome.h"
 #include "train/checkpoint_writer.h"
 #include "train/events.h"
+#include "train/non_finite.h"
 #include "train/planning.h"
 #include "train/trace.h"
 
@@ -32,6 +33,8 @@ class Task {
   virtual std::string count(const Step& step, Json& event) = 0;
   // Once the step is counted, and before any checkpoint of it.
   virtual void end_step() {}
+  // Puts the data and the state back to the last checkpoint, and gives its step. Nothing if it cannot.
+  virtual std::optional<int64_t> rewind() { return std::nullopt; }
   virtual Snapshot snapshot(bool /*is_last*/) { fail("internal error: this task has no checkpoints"); }
 };
 
@@ -49,7 +52,7 @@ class Trainer {
   const Shards& shards() const { return shards_; }
   const Layout& layout() const { return layout_; }
   Device& device() const { return device_; }
-  Session& session() { return session_; }
+  Session& session() { return *session_; }
   EventStream& events() { return events_; }
   const Trace& trace() const { return trace_; }
   // Whether the first rank has all of the state.
@@ -57,6 +60,9 @@ class Trainer {
   int64_t steps_done() const { return steps_; }
   double timed_seconds() const { return seconds_; }
   double fraction_done() const;
+  // Of the step under way, and the name of a function there.
+  size_t phase() const { return phase_; }
+  std::string in_phase(const std::string& function) const;
   // On any rank, by the end of the last step.
   bool was_interrupted() const { return was_interrupted_; }
   // Why it diverged.
@@ -67,7 +73,7 @@ class Trainer {
   // First values for all state, with the parameters from `weights` if there are any.
   void initialize(const StoredTensors* weights = nullptr);
   void load(const StoredTensors& tensors, const StateFilter& is_wanted) {
-    load_state(tensors, program_, shards_, session_, is_wanted);
+    load_state(tensors, program_, shards_, *session_, is_wanted);
   }
   // From a checkpoint.
   void continue_from(int64_t steps, double seconds = 0);
@@ -76,10 +82,16 @@ class Trainer {
 
   // Until the budget or the data runs out. Each step runs `micro_step` so many times, and then `update`.
   Ending run_steps(Task& task);
-  void run(const std::string& function) { session_.run(function, timings_); }
+  void run(const std::string& function) { session_->run(function, timings_); }
   void run_seeded(const std::string& function);
   // Within a step. Also asks for the function's loss and reports, each of which will count `weight` times.
   void run_clocked(const std::string& function, double weight);
+
+  // After a step whose loss was not finite: trains again from the last checkpoint, with every value checked in the last
+  // two steps, and names the operations that began it. It needs a session of its own, so only conclude may follow.
+  std::string find_non_finite(Task& task);
+  // What the last step gave to inspect(), if it asked to keep that.
+  void save_inspected(const Path& file);
 
   // A failure draws a warning, and at the end an error.
   void save(Snapshot snapshot, bool may_overlap = false);
@@ -105,13 +117,17 @@ class Trainer {
   std::optional<Step> run_step(Task& task);
   void end_step(Task& task);
   void save_gradients();
+  void run_in_step(const std::string& function, double weight);
+  std::string replay_with_checks(Task& task);
 
   RunSpec spec_;
   Device& device_;
   Program program_;
+  std::optional<Program> of_rank_;
   Shards shards_;
   Layout layout_;
-  Session session_;
+  std::optional<Session> session_;
+  int64_t planned_bytes_;
   EventStream events_;
   std::optional<CheckpointWriter> writer_;
   Trace trace_;
@@ -121,6 +137,14 @@ class Trainer {
   double seconds_ = 0, unsaved_seconds_ = 0;
   bool was_interrupted_ = false, has_saved_gradients_ = false;
   std::string fault_;
+  Json reported_;  // In the last step that ran.
+  size_t phase_ = 0;
+  double progress_ = 0;  // Of the step under way.
+  std::map<int64_t, double>
+      progresses_;  // By step, since the last checkpoint. With a time budget, nothing else gives them.
+  std::map<std::string, CheckedFunction>
+      checked_;  // While steps are repeated, these run in place of those of their names.
+  std::string finding_;
 };
 
 }  // namespace scoria::inline train

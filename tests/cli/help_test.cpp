@@ -102,7 +102,8 @@ TEST(Manual, TheApiReferenceHasEveryFunction) {
   const std::string page = read_file(source_directory() / "docs/recipe-api.md");
   const std::regex declaration(R"(\n(?:inline |  )?Tensor (?!operator)(\w+)\()");
   int count = 0;
-  for (const char* header : {"tensor.h", "state.h", "nn.h", "convolution.h", "sequences.h", "segments.h", "vision.h"}) {
+  for (const char* header : {"tensor.h", "state.h", "nn.h", "functions.h", "optim.h", "convolution.h", "sequences.h",
+                             "segments.h", "vision.h"}) {
     const std::string text = read_file(source_directory() / "include/scoria" / header);
     for (std::sregex_iterator match(text.begin(), text.end(), declaration), end; match != end; ++match, ++count) {
       const std::string name = (*match)[1];

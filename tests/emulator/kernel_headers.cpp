@@ -140,6 +140,13 @@ KERNEL(everything, 128, 1) {
   plain_scatter_add<kScatter>(call);
   find_first_sorted<kScatter>(call);
   plain_first_occurrence<kScatter>(call);
+  constexpr Sort kSort{3, 100, 7, 64, 64, true, true};
+  sort_chunks<kSort>(call);
+  place_sorted<kSort>(call);
+  plain_argsort<kSort>(call);
+  scan<float, Scan{6, 100, 3, ScanKind::linear, true, 4, 16}>(call);
+  copy_slices<short, IndexCopy{2, 3, 9, 5, 64, 8}>(call);
+  plain_index_copy<short, IndexCopy{2, 3, 9, 5, 64, 8}>(call);
   fill<Bool>(call);
   fill<E5m2>(call);
   compare<float>(call);

@@ -85,6 +85,9 @@ TEST_P(EveryFamily, OtherKernelsMatchTheInterpreter) {
   EXPECT_THAT(methods_in(self_test("embedding", emulating(GetParam()))), Contains(HasSubstr("sorted")));
   EXPECT_THAT(methods_in(self_test("table-update", emulating(GetParam()))),
               Contains(HasSubstr("first_occurrence [2100]: sorted")));
+  EXPECT_THAT(methods_in(self_test("sequences", emulating(GetParam()))),
+              testing::IsSupersetOf(
+                  {HasSubstr("counting"), HasSubstr("bitonic"), HasSubstr("linear_scan"), HasSubstr("by slice")}));
   EXPECT_EQ(self_test("generated", emulating(GetParam())).size(), 1);
 }
 

@@ -5,6 +5,7 @@
 #include "engine/compiler/rewriter.h"
 #include "engine/compiler/roles.h"
 #include "engine/compiler/unroll.h"
+#include "engine/graph/loop_body.h"
 
 namespace scoria::inline compiler {
 namespace {
@@ -31,6 +32,9 @@ Region batch_region(const Function& function, const Target& target) {
   // An image shrinks on its way, and the layers with the fewest rows have the most weights.
   for (const Node& node : function.nodes) {
     if (node.is_convolution(ConvolutionRole::output)) rows = std::min(rows, product(node.shape, 1, 3));
+    // A turn of a loop reads all of its weights for one position of each row.
+    if (node.is<ops::Loop>() && std::ranges::any_of(body_of(node.as<ops::Loop>()).nodes, &Node::is_plain_matmul))
+      rows = 1;
   }
   return empty_region(function, first->shape[0], target.batch_block_rows / rows);
 }

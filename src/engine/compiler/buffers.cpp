@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/compiler/loops.h"
 #include "engine/compiler/parallel/collectives.h"
 #include "engine/compiler/rewriter.h"
 
@@ -55,6 +56,11 @@ class BufferAssigner {
     if (node.is<ops::AttentionBackward>()) {
       const auto like_input = [&](int i) { return workspace(node.dtype, function_.nodes[node.inputs[i]].shape); };
       results_[id] = {own, like_input(1), like_input(2)};
+    }
+    if (node.is<ops::Loop>()) {
+      results_[id] = {own};
+      for (const TensorInfo& result : results_of_loop(node))
+        results_[id].push_back(workspace(result.dtype, result.shape));
     }
     return own;
   }

@@ -130,6 +130,39 @@ struct FirstOccurrenceOp {
   auto operator<=>(const FirstOccurrenceOp&) const = default;
 };
 
+// For each row, the positions of its first `count` keys in sorted order, as ops::Argsort has it.
+// Operands: keys (dense [rows, length]), positions (i32 [rows, count]), and on a GPU a scratch.
+struct ArgsortOp {
+  int64_t rows = 0, length = 0, count = 0;
+  bool is_float = false, descends = false;
+
+  double plain_work() const { return static_cast<double>(rows * length) * static_cast<double>(length); }
+  int64_t trial_ids() const { return length; }
+  auto operator<=>(const ArgsortOp&) const = default;
+};
+
+// ops::Scan along the middle axis of dense [outer, length, inner]. Operands: x, the factors if it is linear, the
+// result.
+struct ScanOp {
+  int64_t outer = 0, length = 0, inner = 0;
+  ScanKind kind = ScanKind::sum;
+  bool is_reversed = false;
+  DType dtype = DType::f32;
+
+  auto operator<=>(const ScanOp&) const = default;
+};
+
+// destination[:, ids[i], :] = source[:, i, :], in the order of i. Ids outside the destination are skipped.
+// Operands: ids (i32 [count]), source (dense [outer, count, inner]), destination (dense [outer, length, inner]).
+struct IndexCopyOp {
+  int64_t outer = 0, count = 0, length = 0, inner = 0;
+  int64_t element_bytes = 4;
+
+  double plain_work() const { return static_cast<double>(outer * length * inner) * static_cast<double>(count); }
+  int64_t trial_ids() const { return length + 1; }
+  auto operator<=>(const IndexCopyOp&) const = default;
+};
+
 // Where the part of one of `members` begins, when they share `units` out as evenly as can be.
 constexpr int64_t part_start(int64_t units, int64_t member, int64_t members) { return units * member / members; }
 
@@ -163,7 +196,7 @@ struct GeneratedOp {
 };
 
 using Operation = std::variant<GeneratedOp, MatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
-                               CollectiveOp, WaitOp>;
+                               ArgsortOp, ScanOp, IndexCopyOp, CollectiveOp, WaitOp>;
 
 // Whether each device has kernels of its own for it.
 template <class Kind>

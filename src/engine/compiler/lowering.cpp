@@ -131,6 +131,34 @@ void describe(const ops::FirstOccurrence&, const Function&, const Node& node, co
   launch.name = "first_occurrence " + to_string(node.shape);
 }
 
+void describe(const ops::Argsort& op, const Function& function, const Node& node, const std::vector<Strided>&,
+              Launch& launch) {
+  const Node& keys = function.nodes[node.inputs[0]];
+  launch.op = ArgsortOp{node.elements() / node.shape.back(), keys.shape.back(), node.shape.back(), is_float(keys.dtype),
+                        op.descends};
+  launch.name = fmt::format("argsort {} first {}", to_string(keys.shape), node.shape.back());
+}
+
+void describe(const ops::Scan& op, const Function&, const Node& node, const std::vector<Strided>&, Launch& launch) {
+  constexpr std::array kNames{"cumsum", "cummax", "linear_scan"};
+  launch.op = ScanOp{product(node.shape, 0, op.axis),
+                     node.shape[op.axis],
+                     product(node.shape, op.axis + 1, node.rank()),
+                     op.kind,
+                     op.is_reversed,
+                     node.dtype};
+  launch.name = fmt::format("{} {} axis {}{}", kNames.at(static_cast<size_t>(op.kind)), to_string(node.shape), op.axis,
+                            op.is_reversed ? " reversed" : "");
+}
+
+void describe(const ops::IndexCopy& op, const Function& function, const Node& node, const std::vector<Strided>&,
+              Launch& launch) {
+  const Dims& source = function.nodes[node.inputs[1]].shape;
+  launch.op = IndexCopyOp{product(source, 0, op.axis), source[op.axis], node.shape[op.axis],
+                          product(source, op.axis + 1, node.rank()), size_of(node.dtype)};
+  launch.name = fmt::format("index_copy {} into {}", to_string(source), to_string(node.shape));
+}
+
 UnplacedLaunch lower_collective(const Function& function, const Node& node, UnplacedLaunch lowered) {
   const CollectiveOp op = collective_of(function, node);
   if (op.kind == CollectiveKind::send) lowered.operands.pop_back();
@@ -170,10 +198,15 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   result.operands.erase(first_optional, result.operands.end());
   for (const int buffer : statement.writes) result.operands.push_back({buffer, 0});
   if (node.is<ops::Collective>()) return lower_collective(function, node, std::move(result));
+  if (node.is<ops::Loop>()) {
+    result.launch.op = GeneratedOp{-1};
+    result.loop = statement.target;
+    return result;
+  }
   std::visit(
       [&]<class Kind>(const Kind& op) {
         if constexpr (Kind::kInfo.family == ops::library && !std::is_same_v<Kind, ops::Collective> &&
-                      !std::is_same_v<Kind, ops::Result>)
+                      !std::is_same_v<Kind, ops::Result> && !std::is_same_v<Kind, ops::Loop>)
           describe(op, function, node, layouts, result.launch);
       },
       node.op);

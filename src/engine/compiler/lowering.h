@@ -12,6 +12,7 @@ struct UnplacedLaunch {
   std::vector<BufferOffset> operands;
   std::set<int> written;  // Buffers.
   std::set<int> pieces;   // Those of them of which it writes only a part that no other launch does.
+  NodeId loop = kNoNode;  // If it only stands for that node's launches, until the function's order is settled.
 };
 
 void note_writes(UnplacedLaunch& launch, const Group& group, const Storage& storage);

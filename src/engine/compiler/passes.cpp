@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/error.h"
+#include "engine/compiler/loops.h"
 
 namespace scoria::inline compiler {
 namespace {
@@ -39,7 +40,7 @@ Function optimize(const Program& program, const Function& function, const Target
     result = block_batch(block_transients(std::move(result), program.precision, target), target);
     result = accumulate_in_place(target.gpu ? recompute(arrange_matmuls(result)) : result);
   }
-  return insert_copies(split_reductions(result, target.gpu.has_value()));
+  return insert_copies(split_reductions(merge_loops(result), target.gpu.has_value()));
 }
 
 }  // namespace scoria::inline compiler

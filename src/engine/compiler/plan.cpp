@@ -3,12 +3,14 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <unordered_map>
 
 #include "engine/compiler/gpu/candidates.h"
 #include "engine/compiler/gpu/codegen.h"
 #include "engine/compiler/gpu/merging.h"
+#include "engine/compiler/loops.h"
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/memory.h"
 #include "engine/compiler/parallel/waits.h"
@@ -23,6 +25,7 @@ struct LoweredFunction {
   std::string name;
   std::vector<Buffer> buffers;
   std::vector<UnplacedLaunch> launches;
+  std::vector<PlannedLoop> loops;
 };
 
 void allow_tf32(Launch& launch) {
@@ -45,27 +48,8 @@ class Planner {
 
   void add(const Function& recorded) {
     const Function function = optimize(program_, recorded, target_);
-    Fused fused = fuse(function, for_gpu_);
-    Storage storage = assign_buffers(program_, function, fused);
-    LoweredFunction lowered{.name = function.name};
-    const std::vector<Group> groups = group_statements(function, fused.statements, storage, target_.gpu);
-    for (auto group = groups.begin(); group != groups.end();) {
-      lowered.launches.push_back(lower(function, fused, storage, *group));
-      const std::span<const Group> of_rows(
-          group + 1, std::find_if_not(group + 1, groups.end(), std::mem_fn(&Group::is_row_epilogue)));
-      if (!of_rows.empty()) {
-        for (const Group* left : gpu::add_row_epilogues(lowered.launches.back(), function, fused.stored, storage,
-                                                        of_rows, target_.gpu->wave))
-          lowered.launches.push_back(lower(function, fused, storage, *left));
-      }
-      group += 1 + std::ssize(of_rows);
-    }
-    for (UnplacedLaunch& launch : lowered.launches) describe_operands(launch, storage.buffers);
-    insert_waits(lowered.launches);
-    if (for_gpu_) gpu::merge_launches(lowered.launches, storage.buffers, busiest_bytes_);
-    for (UnplacedLaunch& launch : lowered.launches) add_scratch(launch, storage.buffers);
-    lowered.buffers = std::move(storage.buffers);
-    lowered_.push_back(std::move(lowered));
+    LoweredFunction& lowered = lowered_.emplace_back(lower_function(program_, function));
+    for (UnplacedLaunch& launch : lowered.launches) add_scratch(launch, lowered.buffers);
     FunctionPlan& planned = plan_.functions[function.name];
     for (const TensorInfo& input : function.inputs) planned.inputs[input.name] = {input};
     for (const auto& [name, id] : function.outputs)
@@ -99,6 +83,65 @@ class Planner {
   }
 
  private:
+  LoweredFunction lower_function(const Program& program, const Function& function) {
+    Fused fused = fuse(function, for_gpu_);
+    Storage storage = assign_buffers(program, function, fused);
+    LoweredFunction lowered{.name = function.name};
+    const std::vector<Group> groups = group_statements(function, fused.statements, storage, target_.gpu);
+    for (auto group = groups.begin(); group != groups.end();) {
+      lowered.launches.push_back(lower(function, fused, storage, *group));
+      const std::span<const Group> of_rows(
+          group + 1, std::find_if_not(group + 1, groups.end(), std::mem_fn(&Group::is_row_epilogue)));
+      if (!of_rows.empty()) {
+        for (const Group* left : gpu::add_row_epilogues(lowered.launches.back(), function, fused.stored, storage,
+                                                        of_rows, target_.gpu->wave))
+          lowered.launches.push_back(lower(function, fused, storage, *left));
+      }
+      group += 1 + std::ssize(of_rows);
+    }
+    for (UnplacedLaunch& launch : lowered.launches) describe_operands(launch, storage.buffers);
+    insert_waits(lowered.launches);
+    if (for_gpu_) gpu::merge_launches(lowered.launches, storage.buffers, busiest_bytes_);
+    lowered.buffers = std::move(storage.buffers);
+    for (UnplacedLaunch& launch : std::exchange(lowered.launches, {})) {
+      if (launch.loop == kNoNode) {
+        lowered.launches.push_back(std::move(launch));
+      } else {
+        add_loop(program_of_loop(program, function, function.nodes[launch.loop], target_), launch.operands,
+                 function.nodes[launch.loop].as<ops::Loop>().count, lowered);
+      }
+    }
+    return lowered;
+  }
+
+  // The first of the loop's state lies in `operands`.
+  void add_loop(const Program& loop, const std::vector<BufferOffset>& operands, int64_t count, LoweredFunction& into) {
+    std::vector<int> buffers;
+    for (size_t i = 0; i < loop.state.size(); ++i) {
+      buffers.push_back(i < operands.size() ? operands[i].buffer : static_cast<int>(into.buffers.size()));
+      if (i >= operands.size())
+        into.buffers.push_back({.dtype = loop.state[i].dtype, .elements = product(loop.state[i].shape)});
+    }
+    for (const bool is_turn : {false, true}) {
+      LoweredFunction part = lower_function(loop, optimize(loop, loop.functions[is_turn ? 1 : 0], target_));
+      buffers.resize(loop.state.size());
+      for (const Buffer& buffer : std::span(part.buffers).subspan(buffers.size())) {
+        buffers.push_back(static_cast<int>(into.buffers.size()));
+        into.buffers.push_back(buffer);
+      }
+      const int64_t first = std::ssize(into.launches);
+      if (is_turn) into.loops.push_back({first, first + std::ssize(part.launches), count});
+      for (const PlannedLoop& inner : part.loops)
+        into.loops.push_back({first + inner.first, first + inner.end, inner.count});
+      for (UnplacedLaunch& next : part.launches) {
+        for (BufferOffset& operand : next.operands)
+          operand.buffer = operand.buffer == kNoBuffer ? kNoBuffer : buffers[operand.buffer];
+        next.launch.repeats *= is_turn ? count : 1;
+        into.launches.push_back(std::move(next));
+      }
+    }
+  }
+
   UnplacedLaunch lower(const Function& function, const Fused& fused, Storage& storage, const Group& group) {
     const Statement& largest = **std::ranges::max_element(group.statements, {}, &Statement::work);
     const Statement& main = group.is_library() ? *group.statements[0] : largest;
@@ -175,9 +218,17 @@ class Planner {
         lifetimes[lifetime_of[operand.buffer]].last = time;
       }
     }
+    // What passes into or out of a loop is needed in every turn.
+    for (const PlannedLoop& loop : std::views::reverse(function.loops)) {
+      for (Lifetime& life : lifetimes) {
+        if (life.first < loop.first && life.last >= loop.first) life.last = std::max(life.last, loop.end - 1);
+        if (life.first < loop.end && life.last >= loop.end) life.first = std::min(life.first, loop.first);
+      }
+    }
     const int64_t bytes = place_buffers(lifetimes);
     verify_placement(lifetimes, bytes);
     FunctionPlan& planned = plan_.functions[function.name];
+    planned.loops = function.loops;
     const auto offset_of = [&](int id) {
       const Buffer& buffer = function.buffers[id];
       if (buffer.kind == Buffer::Kind::workspace) return workspace + lifetimes[lifetime_of[id]].offset;
@@ -202,7 +253,25 @@ class Planner {
   std::unordered_map<std::string, int> kernel_numbers_;
 };
 
+void run_range(const FunctionPlan& function, int64_t first, int64_t end, size_t next_loop,
+               const std::function<void(int64_t)>& visit) {
+  for (int64_t i = first; i < end;) {
+    while (next_loop < function.loops.size() && function.loops[next_loop].first < i) ++next_loop;
+    if (next_loop == function.loops.size() || function.loops[next_loop].first > i) {
+      visit(i++);
+      continue;
+    }
+    const PlannedLoop& loop = function.loops[next_loop];
+    for (int64_t turn = 0; turn < loop.count; ++turn) run_range(function, loop.first, loop.end, next_loop + 1, visit);
+    i = loop.end;
+  }
+}
+
 }  // namespace
+
+void FunctionPlan::for_each_run(const std::function<void(int64_t)>& visit) const {
+  run_range(*this, 0, std::ssize(launches), 0, visit);
+}
 
 Plan compile(const Program& program, const Target& target, const std::vector<std::string>& functions) {
   Planner planner(program, target);

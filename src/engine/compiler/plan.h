@@ -79,7 +79,8 @@ struct Launch {
   std::string name;                // What it computes, with shapes. Equal work has equal names.
   std::string place;               // The recipe's line.
   Origin origin;
-  double flops = 0;  // Of products and attention, counting only what the mask keeps.
+  int64_t repeats = 1;  // In one call of its function: the turns of the loops around it.
+  double flops = 0;     // Of products and attention, counting only what the mask keeps.
   int64_t bytes_moved = 0;
   int64_t shared_bytes = 0;  // Left out of those: operands of a matmul that another instance reads at the same time.
 };
@@ -88,9 +89,18 @@ struct Slot : TensorInfo {
   int64_t offset = 0;
 };
 
+// The launches [first, end) run `count` times.
+struct PlannedLoop {
+  int64_t first = 0, end = 0, count = 1;
+};
+
 struct FunctionPlan {
   std::map<std::string, Slot> inputs, outputs;
   std::vector<Launch> launches;
+  std::vector<PlannedLoop> loops;  // By their first launch. One that lies in another begins later than that.
+
+  // Calls `visit` with the number of each launch, as often and in the order that they run.
+  void for_each_run(const std::function<void(int64_t)>& visit) const;
 };
 
 // Everything lies in one arena: state, then inputs and outputs, then the workspace that the functions share.

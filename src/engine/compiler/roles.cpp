@@ -9,7 +9,7 @@ namespace {
 bool keeps_positions(const Function& function, const Node& node, size_t input) {
   if (node.is<ops::Result>()) return function.nodes[node.inputs[0]].is<ops::AttentionBackward>();
   if (node.is<ops::Convolution>()) return input == 0 && !node.is_convolution(ConvolutionRole::weight_gradient);
-  return node.is<ops::Slice>() || node.is<ops::Concat>() || (node.is_attention() && input == 0);
+  return node.is<ops::Slice>() || node.is<ops::Concat>() || node.is<ops::Scan>() || (node.is_attention() && input == 0);
 }
 
 }  // namespace

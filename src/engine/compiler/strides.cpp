@@ -61,6 +61,7 @@ std::optional<Strided> operand_layout(const Function& function, const Node& node
         x.shape, *layout,
         {product(x.shape, 0, batch), product(x.shape, batch, columns), product(x.shape, columns, x.rank())});
   }
+  if (node.is<ops::Loop>() && layout->offset != 0) return std::nullopt;  // Its body counts on aligned memory.
   const bool is_heads = node.is_attention() && (input < 3 || (input == 5 && node.is<ops::AttentionBackward>()));
   const auto merged = reshaped(x.shape, *layout, is_heads ? x.shape : Dims{x.elements()});
   return merged && merged->strides.back() == 1 ? merged : std::nullopt;

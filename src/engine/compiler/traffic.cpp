@@ -10,7 +10,9 @@ namespace {
 
 int64_t elements_written(const Function& function, const Statement& statement, int64_t of_buffer) {
   const Node& node = function.nodes[statement.target];
-  return node.is<ops::ScatterAdd>() ? std::min(of_buffer, function.nodes[node.inputs[1]].elements()) : of_buffer;
+  return node.is<ops::ScatterAdd>() || node.is<ops::IndexCopy>()
+             ? std::min(of_buffer, function.nodes[node.inputs[1]].elements())
+             : of_buffer;
 }
 
 // Of a stored node, by a library statement.

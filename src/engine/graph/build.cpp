@@ -33,6 +33,8 @@ int Tensor::node() const {
   if (function_ != Recorder::current().function_number()) {
     reject("this tensor comes from another recorded function; keep values between functions with state()");
   }
+  if (Recorder::current().has_expired(node_))
+    reject("this tensor was made in a loop's body; pass it out as a carry, an output or state");
   return node_;
 }
 

@@ -37,5 +37,17 @@ Tensor as_ids(Tensor ids, const char* operation);
 // The shape of the rows that such ids select.
 Dims rows_selected(Dims ids, const Dims& table);
 Tensor scatter(ops::ScatterAdd op, Tensor ids, Tensor rows, const Dims& table);
+// Of a [batch.., m.., k..] and b [batch.., k.., n..].
+Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes);
+// Along the last axis.
+Tensor first_sorted(Tensor keys, int64_t count, bool descends);
+// `factors` only if it is linear.
+Tensor prefix_scan(ops::Scan op, Tensor x, Tensor factors = {});
+// Moved along an axis by one place, up or down, with zeros coming in.
+Tensor shifted(Tensor x, int axis, bool is_down);
+Tensor copy_at(Tensor x, int axis, Tensor ids, Tensor source);
+Tensor slices_at(Tensor x, int axis, Tensor ids);
+// From one axis to another place.
+Tensor with_axis_moved(Tensor x, int from, int to);
 
 }  // namespace scoria

@@ -6,21 +6,35 @@
 
 namespace scoria {
 
-Backward::Backward(Tensor loss)
-    : recorder_(Recorder::current()), gradients_(loss.node() + 1), varies_(loss.node() + 1) {
+namespace {
+
+Tensor seed_of(Tensor loss) {
   if (loss.numel() != 1 || !is_float(loss.dtype())) {
     reject("grad: the loss must be one float, not {}{}; take its mean", name_of(loss.dtype()),
            to_string(dims_of(loss)));
   }
-  for (NodeId id = 0; id <= loss.node(); ++id) {
+  return full(loss.shape(), 1.0);
+}
+
+}  // namespace
+
+Backward::Backward(Tensor loss) : Backward(Seeds{{loss, seed_of(loss)}}) {}
+
+Backward::Backward(const Seeds& seeds) : recorder_(Recorder::current()) {
+  NodeId last = 0;
+  for (const auto& [value, gradient] : seeds) last = std::max(last, value.node());
+  gradients_.resize(last + 1);
+  varies_.resize(last + 1);
+  for (NodeId id = 0; id <= last; ++id) {
     const Node& node = recorder_.function().nodes[id];
     const bool is_leaf = is_stored_source(node.op) || node.is<ops::Mark>();
     varies_[id] = is_float(node.dtype) &&
                   (is_leaf || std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return varies_[input]; }));
   }
   const Origin caller = recorder_.origin();
-  gradients_.back() = full(loss.shape(), 1.0);
-  for (NodeId id = loss.node(); id >= 0; --id) {
+  for (const auto& [value, gradient] : seeds) add_to(gradients_[value.node()], gradient);
+  for (NodeId id = last; id >= 0; --id) {
+    if (!gradients_[id].defined() && !slices_.contains(id) && !of_further_results_.contains(id)) continue;
     const Node node = recorder_.function().nodes[id];
     recorder_.origin() = node.origin;
     recorder_.origin().phase = Phase::backward;

@@ -12,6 +12,9 @@ class Backward {
  public:
   // Records the backward pass of the scalar `loss`.
   explicit Backward(Tensor loss);
+  // That of several tensors, each with its own gradient.
+  using Seeds = std::vector<std::pair<Tensor, Tensor>>;
+  explicit Backward(const Seeds& seeds);
   // For every node up to the loss; kNoNode where that does not depend on it.
   std::vector<NodeId> result() const;
 

@@ -15,6 +15,10 @@ const Function* Program::find(const std::string& name) const {
   return found == functions.end() ? nullptr : &*found;
 }
 
+std::string Program::in_phase(const std::string& function, size_t phase) const {
+  return phase + 1 < phases.size() ? fmt::format("{}.{}", function, phase) : function;
+}
+
 std::string Program::place_of(const Origin& origin) const {
   return origin.file < 0 ? "" : fmt::format("{}:{}", files[origin.file], origin.line);
 }
@@ -36,6 +40,8 @@ template <class T>
 std::string attribute_text(const T& value) {
   if constexpr (std::is_enum_v<T>) {
     return std::to_string(static_cast<int>(value));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return fmt::format("of {} bytes", value.size());
   } else if constexpr (std::is_aggregate_v<T>) {
     std::vector<std::string> fields;
     boost::pfr::for_each_field_with_name(value, [&](std::string_view name, const auto& field) {

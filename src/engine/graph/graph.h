@@ -60,8 +60,8 @@ struct Node {
   bool takes_addend() const {
     return is<ops::Matmul>() || is<ops::ScatterAdd>() || is_convolution(ConvolutionRole::weight_gradient);
   }
-  // The input to which it adds its result.
-  NodeId addend() const { return takes_addend() && inputs.size() > 2 ? inputs[2] : kNoNode; }
+  // The input to which it adds its result, or into which it writes it.
+  NodeId addend() const { return (takes_addend() || is<ops::IndexCopy>()) && inputs.size() > 2 ? inputs[2] : kNoNode; }
   bool is_scatter_max() const { return is<ops::ScatterAdd>() && as<ops::ScatterAdd>().op == ReduceOp::max; }
   bool is_attention() const { return is<ops::Attention>() || is<ops::AttentionBackward>(); }
   // These three are of either direction.
@@ -101,6 +101,8 @@ struct InputInfo : TensorInfo {
 
 // Begins the name of each output that a recipe made with report().
 constexpr std::string_view kReportPrefix = "report.";
+// And of each whose values it keeps with inspect().
+constexpr std::string_view kInspectPrefix = "inspect.";
 
 // Nodes are in an order in which they can run, and passes keep that order as the schedule.
 struct Function {
@@ -126,6 +128,7 @@ struct StateInfo : TensorInfo {
   int parameter = kNoState;  // That optimizer state or a gradient belongs to.
   bool is_gradient_sum = false;
   int tensor_axis = kUnstated;  // Of a parameter, as its recipe states it.
+  bool is_sparse = false;       // A table whose gradient is the rows that were read.
 };
 
 struct HyperInfo {
@@ -133,6 +136,12 @@ struct HyperInfo {
   std::string type;  // "int", "float", "bool" or "text".
   std::string value;
   double low = 0, high = 0;
+};
+
+// A part of a run, with functions of its own.
+struct PhaseInfo {
+  double until = 1;           // The run's progress.
+  int64_t micro_batches = 1;  // In a step.
 };
 
 // Named functions over shared, named state.
@@ -143,9 +152,12 @@ struct Program {
   std::vector<HyperInfo> hypers;
   std::vector<std::string> files;
   std::string training_function;  // Whose use of the parameters decides how ranks share them out.
+  std::vector<PhaseInfo> phases;  // Empty if the run has just one.
   bool is_scheduled = false;      // One rank's part, whose nodes may no longer be merged or moved.
 
   const Function* find(const std::string& name) const;
+  // The name of a function in that phase. The last phase has the plain ones.
+  std::string in_phase(const std::string& function, size_t phase) const;
   // "gpt.cpp:12", or empty.
   std::string place_of(const Origin& origin) const;
 };

@@ -3,6 +3,7 @@
 // The primitives, each with its attributes. An op's rules are in one file under ops/; see rules.h.
 
 #include <array>
+#include <string>
 #include <variant>
 
 #include "engine/graph/convolution_shape.h"
@@ -13,6 +14,7 @@ namespace scoria {
 enum class ScalarOp : uint8_t;
 enum class Marker : uint8_t { detach, assigned, transient };
 enum class ReduceOp : uint8_t { sum, max };
+enum class ScanKind : uint8_t { sum, max, linear };
 
 // The ranks first, first + stride, and so on.
 struct RankGroup {
@@ -137,6 +139,33 @@ struct ScatterAdd {
 struct FirstOccurrence {
   static constexpr OpInfo kInfo{"first_occurrence", library};
 };
+// (f32 or i32 keys): the first positions of those that sort the last axis. It is stable, and a NaN is the largest.
+struct Argsort {
+  static constexpr OpInfo kInfo{"argsort", library};
+  bool descends = false;
+};
+// (x), or if it is linear (x, a): h[t] = a[t] h[t - 1] + x[t]. Reversed, it is the adjoint of that, so h[t] =
+// a[t + 1] h[t + 1] + x[t]. A maximum is never reversed.
+struct Scan {
+  static constexpr OpInfo kInfo{"scan", library};
+  ScanKind kind = ScanKind::sum;
+  int64_t axis = 0;
+  bool is_reversed = false;
+};
+// (ids [count], source, destination): the destination, with the source's slices in those places. The last id counts.
+struct IndexCopy {
+  static constexpr OpInfo kInfo{"index_copy", library};
+  int64_t axis = 0;
+};
+// (first carries.., sequences [count, ..].., invariants..): one result of a loop. See engine/graph/loop_body.h.
+struct Loop {
+  static constexpr OpInfo kInfo{"loop", library};
+  std::string body;
+  int64_t count = 1;
+  bool is_reversed = false;
+  int carries = 0, sequences = 0;
+  int output = 0;
+};
 // (q, k, v). Result 1 is the log of the sums. This and its gradient may end with the two bounds of a document mask, as
 // engine/compiler/library_ops.h has them.
 struct Attention {
@@ -167,10 +196,11 @@ struct Result {
 
 }  // namespace ops
 
-using Op = std::variant<ops::Constant, ops::Input, ops::State, ops::Iota, ops::Scalar, ops::Cast, ops::Mark,
-                        ops::Reshape, ops::Permute, ops::Broadcast, ops::Slice, ops::Concat, ops::Take, ops::Gather,
-                        ops::Reduce, ops::Matmul, ops::Convolution, ops::ScatterAdd, ops::FirstOccurrence,
-                        ops::Attention, ops::AttentionBackward, ops::Collective, ops::Result>;
+using Op =
+    std::variant<ops::Constant, ops::Input, ops::State, ops::Iota, ops::Scalar, ops::Cast, ops::Mark, ops::Reshape,
+                 ops::Permute, ops::Broadcast, ops::Slice, ops::Concat, ops::Take, ops::Gather, ops::Reduce,
+                 ops::Matmul, ops::Convolution, ops::ScatterAdd, ops::FirstOccurrence, ops::Argsort, ops::Scan,
+                 ops::IndexCopy, ops::Loop, ops::Attention, ops::AttentionBackward, ops::Collective, ops::Result>;
 
 template <class... Ops>
 const OpInfo& info_of(const std::variant<Ops...>& op) {

@@ -14,6 +14,7 @@ Tensor rand(Scope name, const Shape& shape, Site site) {
   Tensor key = mixed(static_cast<int>(hash64(name.name()) >> 33), Recorder::current().count_draw(name.name()));
   for (const char* input : {"seed", "step"}) key = mixed(key, counter(input));
   key = mixed(key, Recorder::current().micro_batch());
+  for (const Tensor index : Recorder::current().loop_indices()) key = mixed(key, index);
   // An index has 32 bits, so a larger tensor takes a key for each of its rows.
   const int64_t rows = shape.numel() > INT32_MAX ? shape[0] : 1;
   if (rows > 1) key = mixed(key, arange(rows).unsqueeze(1));

@@ -21,6 +21,27 @@ Tensor within_two_deviations(Tensor uniform) {
   return clamp(sign(x) * sqrt(2 * excess / (sqrt(square(shift) + excess) + shift)), -2, 2);
 }
 
+// Takes a table's gradient apart into the lookups' own, so that no tensor of the table's size is ever made.
+Param sparse_gradient(int state, Tensor dense) {
+  const StateInfo info = Recorder::current().program().state[state];
+  const Shape as_rows = to_shape(rows_selected({-1}, info.shape));
+  if (!dense.defined()) return {state, full(to_shape(rows_selected({1}, info.shape)), 0.0), full({1}, -1)};
+  std::vector<Tensor> terms{dense}, ids, rows;
+  while (!terms.empty()) {
+    const Node node = node_of(terms.back());
+    terms.pop_back();
+    if (is_scalar_op(node, ScalarOp::add)) {
+      terms.insert(terms.end(), {input_of(node, 1), input_of(node, 0)});
+    } else if (node.is<ops::ScatterAdd>()) {
+      ids.push_back(input_of(node, 0).flatten());
+      rows.push_back(input_of(node, 1).reshape(as_rows));
+    } else {
+      reject("'{}' is sparse, so it can only be looked up; remove .sparse to use it whole", info.name);
+    }
+  }
+  return {state, cat(rows), cat(ids)};
+}
+
 }  // namespace
 
 Recorder::Recorder(RecordingOptions options)
@@ -54,7 +75,9 @@ void Recorder::record(const std::string& name, const std::function<void()>& body
   training_ = training;
   origin_ = {};
   substitute_ = nullptr;
-  value_of_state_.clear();
+  levels_.assign(1, {});
+  expired_.clear();
+  added_losses_.clear();
   state_of_value_.clear();
   gradients_.clear();
   draws_.clear();
@@ -128,6 +151,17 @@ Tensor Recorder::micro_batch() {
 
 void Recorder::output(const std::string& name, Tensor value) { function().outputs[name] = value.node(); }
 
+void Recorder::add_loss(const std::string& name, Tensor term) {
+  added_losses_.push_back(term);
+  const auto earlier = function().outputs.find(name);
+  output(name, earlier == function().outputs.end() ? term : handle(earlier->second) + term);
+}
+
+Tensor Recorder::with_added_losses(Tensor loss) {
+  for (const Tensor term : std::exchange(added_losses_, {})) loss += term;
+  return loss;
+}
+
 Params Recorder::make_params(std::vector<Param> params) {
   param_lists_.push_back(std::move(params));
   return Params(static_cast<int>(param_lists_.size() - 1));
@@ -172,14 +206,41 @@ StateInfo& Recorder::parameter_named(const std::string& name) {
   return program_.state[found->second];
 }
 
-Tensor Recorder::read(int state) {
-  if (!value_of_state_.contains(state)) {
+NodeId Recorder::value_at(int state, size_t depth) {
+  if (!levels_[depth].values.contains(state)) {
     const StateInfo& info = program_.state[state];
-    const NodeId id = add_node(ops::State{state}, info.dtype, info.shape, {}).node();
-    value_of_state_[state] = id;
-    state_of_value_[id] = state;
+    const Tensor value = depth == 0 ? add_node(ops::State{state}, info.dtype, info.shape, {})
+                                    : mark(handle(value_at(state, depth - 1)), {Marker::assigned});
+    levels_[depth].first_values[state] = levels_[depth].values[state] = value.node();
+    state_of_value_[value.node()] = state;
   }
-  return handle(value_of_state_[state]);
+  return levels_[depth].values[state];
+}
+
+Tensor Recorder::read(int state) {
+  function();
+  return handle(value_at(state, levels_.size() - 1));
+}
+
+void Recorder::enter_loop(Tensor index) { levels_.push_back({index.node()}); }
+
+std::vector<Recorder::CarriedState> Recorder::leave_loop() {
+  std::vector<CarriedState> carried;
+  for (const auto& [state, first] : levels_.back().first_values) {
+    const NodeId last = levels_.back().values.at(state);
+    state_of_value_.erase(first);
+    // What the loop only reads is the value from outside, and passes gradients on to that.
+    if (last == first) function().nodes[first].op = ops::Cast{};
+    if (last != first) carried.push_back({state, first, last});
+  }
+  levels_.pop_back();
+  return carried;
+}
+
+std::vector<Tensor> Recorder::loop_indices() const {
+  std::vector<Tensor> indices;
+  for (size_t depth = 1; depth < levels_.size(); ++depth) indices.push_back(handle(levels_[depth].index));
+  return indices;
 }
 
 int Recorder::state_of(Tensor value) const {
@@ -199,7 +260,8 @@ Tensor Recorder::assign(Tensor target, Tensor value) {
     reject("assign: '{}' is {}, but the value is {}", info.name, to_string(info.shape), to_string(dims_of(value)));
   }
   const Tensor stored = mark(value.to(info.dtype).expand(target.shape()), {Marker::assigned});
-  function().assignments[state] = value_of_state_[state] = stored.node();
+  if (levels_.size() > 1) read(state);
+  function().assignments[state] = levels_.back().values[state] = stored.node();
   state_of_value_[stored.node()] = state;
   return stored;
 }
@@ -220,6 +282,10 @@ std::vector<Param> Recorder::parameter_gradients(Tensor loss) {
   for (int state = 0; state < std::ssize(sums); ++state) {
     const StateInfo& info = program_.state[state];
     if (info.kind != StateKind::parameter) continue;
+    if (info.is_sparse) {
+      params.push_back(sparse_gradient(state, sums[state]));
+      continue;
+    }
     params.emplace_back(state, sums[state].defined() ? sums[state] : full(to_shape(info.shape), 0.0));
   }
   return params;

@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -52,7 +53,13 @@ class Recorder {
   void substitute_parameters(Tensor (*substitute)(Param)) { substitute_ = substitute; }
   Params make_params(std::vector<Param> params);
 
+  // The loss, plus what add_loss was given since the last call.
+  Tensor with_added_losses(Tensor loss);
+  void set_phase(int phase) { phase_ = phase; }
+
   // The rest serves the public API.
+  int phase() const { return phase_; }
+  void add_loss(const std::string& name, Tensor term);
   const RecordingOptions& options() const { return options_; }
   bool training() const { return training_; }
   Function& function();
@@ -62,6 +69,20 @@ class Recorder {
   Tensor add(Node node);
   Tensor handle(NodeId id) const { return {id, function_number_}; }
   int function_number() const { return function_number_; }
+
+  // Between these two, each piece of state that is read has a node that stands for it, as of the loop's turn.
+  void enter_loop(Tensor index);
+  struct CarriedState {
+    int state;
+    NodeId in_turn, next;
+  };
+  // Gives those that were assigned.
+  std::vector<CarriedState> leave_loop();
+  // Of the loops that are open, from the outermost.
+  std::vector<Tensor> loop_indices() const;
+  // For what was computed in a loop that has ended.
+  void expire(NodeId id) { expired_.insert(id); }
+  bool has_expired(NodeId id) const { return expired_.contains(id); }
 
   bool enter(Site site);
   void leave() { site_active_ = false; }
@@ -98,6 +119,13 @@ class Recorder {
 
  private:
   Tensor initial_value(int state);
+  NodeId value_at(int state, size_t depth);
+
+  // The function, or an open loop.
+  struct Level {
+    NodeId index = kNoNode;
+    std::map<int, NodeId> first_values, values;  // By state.
+  };
 
   struct Declaration {
     Init init;
@@ -119,7 +147,10 @@ class Recorder {
   int function_number_ = 0;
   bool training_ = true;
   Tensor (*substitute_)(Param) = nullptr;
-  std::map<int, NodeId> value_of_state_;
+  int phase_ = 0;
+  std::vector<Level> levels_;
+  std::set<NodeId> expired_;
+  std::vector<Tensor> added_losses_;
   std::map<NodeId, int> state_of_value_;
   std::map<NodeId, std::vector<NodeId>> gradients_;
   std::map<std::string, int> draws_;

@@ -3,6 +3,7 @@
 // What the engine needs to know of an op. Each file under ops/ has all of one op's rules, beside the public functions
 // that record it. An op whose file lacks a rule does not compile.
 
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -32,6 +33,10 @@ struct Array {
 };
 using Arrays = std::vector<const Array*>;
 
+// The value of every node. `source` gives those of inputs and state.
+std::vector<Array> evaluate_nodes(const Function& function,
+                                  const std::function<std::vector<double>(const Node&)>& source);
+
 // As in einsum: the result's axis that an input's axis becomes, or a negative name for one that is summed over. Nothing
 // if the op cannot work on a part of that axis.
 using Label = std::optional<int>;
@@ -60,6 +65,7 @@ class RulesOf : public Rules {
   RulesOf(const Function& function, const Node& of) : op(of.as<Kind>()), node(of), function_(function) {}
 
  protected:
+  const Function& function() const { return function_; }
   // Recording a node may move these.
   const Node& in(size_t i) const { return function_.nodes[node.inputs[i]]; }
   const Node& input_behind(const Node& other, size_t i) const { return function_.nodes[other.inputs[i]]; }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <functional>
 #include <numbers>
 
 namespace scoria {
@@ -18,6 +19,10 @@ uint32_t mix(uint32_t x) {
 
 double hash(double key, double counter) {
   return static_cast<int32_t>(mix(mix(bits_of(counter) + 0x9e3779b9U) ^ bits_of(key)));
+}
+
+double bitwise(auto operation, double a, double b) {
+  return static_cast<double>(operation(static_cast<int64_t>(a), static_cast<int64_t>(b)));
 }
 
 // Equal operands share the gradient, as in PyTorch.
@@ -39,7 +44,7 @@ using S = ScalarOp;
 
 // Gradients use the result where they can, so that the operand can be freed early.
 // clang-format off
-constexpr std::array<ScalarOpInfo, 33> kOps{{
+constexpr std::array<ScalarOpInfo, 41> kOps{{
     {S::add, "add", common, 1, "{0} + {1}", VALUE(a + b), SLOPE(g.dy)},
     {S::subtract, "subtract", common, 1, "{0} - {1}", VALUE(a - b), SLOPE(g.operand == 0 ? g.dy : -g.dy)},
     {S::multiply, "multiply", common, 1, "{0} * {1}", VALUE(a * b), SLOPE(g.dy * (g.operand == 0 ? g.b : g.a))},
@@ -53,12 +58,15 @@ constexpr std::array<ScalarOpInfo, 33> kOps{{
     {S::abs, "abs", common, 1, "__builtin_elementwise_abs({0})", VALUE(std::abs(a)), SLOPE(g.dy * sign(g.a))},
     {S::sign, "sign", common, 3, "sign({0})", VALUE((a > 0) - (a < 0)), nullptr},
     {S::floor, "floor", floating, 1, "__builtin_elementwise_floor({0})", VALUE(std::floor(a)), nullptr},
+    {S::round, "round", floating, 1, "__builtin_elementwise_roundeven({0})", VALUE(std::nearbyint(a)), nullptr},
     {S::square, "square", common, 1, "{0} * {0}", VALUE(a * a), SLOPE((g.dy + g.dy) * g.a)},
     {S::sqrt, "sqrt", floating, 6, "__builtin_elementwise_sqrt({0})", VALUE(std::sqrt(a)), SLOPE(0.5 * g.dy / g.y)},
     {S::rsqrt, "rsqrt", floating, 10, "1.0f / __builtin_elementwise_sqrt({0})", VALUE(1 / std::sqrt(a)),
      SLOPE(-0.5 * g.dy * g.y * square(g.y))},
     {S::exp, "exp", floating, 14, "exponential({0})", VALUE(std::exp(a)), SLOPE(g.dy * g.y)},
+    {S::expm1, "expm1", floating, 18, "exponential_less_one({0})", VALUE(std::expm1(a)), SLOPE(g.dy * (g.y + 1))},
     {S::log, "log", floating, 25, "logarithm({0})", VALUE(std::log(a)), SLOPE(g.dy / g.a)},
+    {S::log1p, "log1p", floating, 32, "logarithm_of_one_plus({0})", VALUE(std::log1p(a)), SLOPE(g.dy / (1 + g.a))},
     {S::sin, "sin", floating, 40, "sine({0}, 0)", VALUE(std::sin(a)), SLOPE(g.dy * cos(g.a))},
     {S::cos, "cos", floating, 40, "sine({0}, 1)", VALUE(std::cos(a)), SLOPE(-(g.dy * sin(g.a)))},
     {S::tanh, "tanh", floating, 20, "hyperbolic_tangent({0})", VALUE(std::tanh(a)), SLOPE(g.dy * (1 - square(g.y)))},
@@ -74,6 +82,13 @@ constexpr std::array<ScalarOpInfo, 33> kOps{{
     {S::both, "and", logical, 1, "{0} & {1}", VALUE(a != 0 && b != 0), nullptr},
     {S::either, "or", logical, 1, "{0} | {1}", VALUE(a != 0 || b != 0), nullptr},
     {S::invert, "not", logical, 1, "~{0}", VALUE(a == 0), nullptr},
+    {S::bit_and, "bitwise_and", integral, 1, "{0} & {1}", VALUE(bitwise(std::bit_and(), a, b)), nullptr},
+    {S::bit_or, "bitwise_or", integral, 1, "{0} | {1}", VALUE(bitwise(std::bit_or(), a, b)), nullptr},
+    {S::bit_xor, "bitwise_xor", integral, 1, "{0} ^ {1}", VALUE(bitwise(std::bit_xor(), a, b)), nullptr},
+    {S::shift_left, "shift_left", integral, 3, "shift_left({0}, {1})", VALUE(b < 0 || b > 63 ? 0 : a * std::exp2(b)),
+     nullptr},
+    {S::shift_right, "shift_right", integral, 3, "shift_right({0}, {1})",
+     VALUE(std::floor(a / std::exp2(b < 0 || b > 63 ? 63 : b))), nullptr},
     {S::where, "where", selection, 1, "choose({0}, {1}, {2})", VALUE(a != 0 ? b : c),
      SLOPE(g.operand == 1 ? where(g.a, g.dy, 0) : where(g.a, 0, g.dy))},
     {S::hash, "hash", common, 18, "hash({0}, {1})", VALUE(hash(a, b)), nullptr},

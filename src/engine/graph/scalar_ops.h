@@ -19,11 +19,14 @@ enum class ScalarOp : uint8_t {
   abs,
   sign,
   floor,
+  round,
   square,
   sqrt,
   rsqrt,
   exp,
+  expm1,
   log,
+  log1p,
   sin,
   cos,
   tanh,
@@ -37,6 +40,11 @@ enum class ScalarOp : uint8_t {
   both,
   either,
   invert,
+  bit_and,
+  bit_or,
+  bit_xor,
+  shift_left,
+  shift_right,
   where,
   hash,  // Mixes two i32 into one.
   unit,  // The bits of an i32 as a float strictly between 0 and 1.
@@ -48,6 +56,7 @@ enum class Typing : uint8_t {
   floating,    // f32.
   comparison,  // Compared in the widest; boolean.
   logical,     // Booleans only.
+  integral,    // Integers only; the widest.
   selection,   // A boolean, then as `common`.
   bits,        // One i32; f32.
 };

@@ -46,6 +46,13 @@ Blocks::Iterator Blocks::begin() const {
 
 void Blocks::Iterator::operator++() { recorder().origin().block = ++index < count ? index : kAfterBlocks; }
 
+Tensor Init::operator()(const Shape& shape, DType dtype, Site site) const {
+  const At at(site);
+  if (kind != Kind::constant)
+    reject("only a constant can be called; draw with rand(name, shape) or randn(name, shape)");
+  return full(shape, a).to(dtype);
+}
+
 Tensor param(Scope name, const Shape& shape, Init init, DType dtype, Site site) {
   const At at(site);
   if (!is_float(dtype)) reject("the parameter '{}' must have a float type", name.name());
@@ -104,7 +111,15 @@ Tensor Param::value() const { return recorder().read(state_); }
 Tensor Param::grad(Site site) const {
   const At at(site);
   if (!gradient_.defined()) reject("'{}' has no gradient here", name());
-  return gradient_;
+  return is_sparse() ? scatter({.table = state_}, ids_, gradient_, to_dims(shape())) : gradient_;
+}
+
+// An id's first occurrence gathers the gradients of all.
+Param::Rows Param::sparse_grad(Site site) const {
+  const At at(site);
+  if (!is_sparse()) reject("'{}' has a dense gradient; declare its embedding with {{.sparse = true}}", name());
+  const Tensor first = where((ids_ >= 0) & (ids_ < shape()[0]), first_occurrence(ids_), -1);
+  return {where(first == arange(ids_.numel()), ids_, -1), scatter({}, first, gradient_, dims_of(gradient_))};
 }
 
 Tensor Param::state(const char* part, Init init, DType dtype, Site site) const {
@@ -141,7 +156,7 @@ const Param* Params::end() const { return begin() + recorder().params(list_).siz
 Params gradients(Tensor loss, Site site) {
   const At at(site);
   recorder().matched_params().clear();
-  return recorder().make_params(recorder().parameter_gradients(loss));
+  return recorder().make_params(recorder().parameter_gradients(recorder().with_added_losses(loss)));
 }
 
 }  // namespace scoria

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "engine/graph/loop_body.h"
 #include "engine/graph/rules.h"
 
 namespace scoria {
@@ -41,7 +42,8 @@ class RecordedProgramCheck {
     }
     check_names(program_.functions);
     if (!program_.training_function.empty()) require_functions(program_, {program_.training_function.c_str()});
-    for (const Function& function : program_.functions) check_function(function);
+    for (const Function& function : program_.functions) check_function(function, 0);
+    check_phases();
   }
 
  private:
@@ -78,7 +80,15 @@ class RecordedProgramCheck {
     return table == kNoState || is_below(table, program_.state.size());
   }
 
-  void check_function(const Function& function) {
+  void check_phases() const {
+    for (size_t i = 0; i < program_.phases.size(); ++i) {
+      if (program_.phases[i].micro_batches < 1) fail_as_damaged("a phase has no micro-batch");
+      require_functions(program_, {program_.in_phase("micro_step", i).c_str()});
+    }
+  }
+
+  void check_function(const Function& function, int depth) {
+    if (depth > kDeepestLoop) fail_as_damaged("its loops lie too deep");
     check_tensors(function.inputs);
     for (const InputInfo& input : function.inputs) {
       if (input.roles.size() > input.shape.size() || input.axis_of(AxisRole::batch) > 0 ||
@@ -89,6 +99,7 @@ class RecordedProgramCheck {
       const Node& node = function.nodes[id];
       check_size(node);
       for (const NodeId input : node.inputs) check_reference(input, id);
+      if (node.is<ops::Loop>()) check_function(body_of(node.as<ops::Loop>()), depth + 1);
       if (node.origin.file != -1) check_reference(node.origin.file, program_.files.size());
       if (node.origin.weight != kNoState) check_reference(node.origin.weight, program_.state.size());
       if (node.origin.phase > Phase::weight_gradient || node.origin.block < kAfterBlocks ||

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "engine/graph/recorder.h"
+
 namespace scoria {
 namespace {
 
@@ -94,7 +96,9 @@ Tensor linear(Scope name, Tensor x, int64_t outputs, const LayerOptions& options
 Tensor embedding(Scope name, Tensor ids, int64_t rows, int64_t width, const LayerOptions& options, Site site) {
   const At at(site);
   const Init init = is_default(options.init) ? normal(0, 1) : options.init;
-  return embedding(ids, param(name, {rows, width}, init, options.dtype));
+  const Tensor table = param(name, {rows, width}, init, options.dtype);
+  if (options.sparse) Recorder::current().parameter_named(name.name()).is_sparse = true;
+  return embedding(ids, table);
 }
 
 Tensor scaled_dot_product_attention(Tensor q, Tensor k, Tensor v, const AttentionOptions& options, Site site) {

@@ -41,27 +41,7 @@ Tensor biased_attention(Scope name, Tensor q, Tensor k, Tensor v, const BiasedAt
   return matmul(dropout(name, softmax(scores, -1), options.dropout), v.transpose(1, 2)).transpose(1, 2);
 }
 
-Tensor sorted_places(Tensor keys, Site site) {
-  const At at(site);
-  require(keys.dim() > 0, "a scalar cannot be sorted");
-  if (keys.dtype() == DType::boolean) keys = keys.to(DType::i32);
-  const Tensor own = keys.unsqueeze(-1), other = keys.unsqueeze(-2), positions = arange(keys.size(-1));
-  Tensor is_less = other < own, is_tie = other == own;
-  if (keys.dtype() != DType::i32 && keys.dtype() != DType::i64) {
-    const Tensor is_nan = keys != keys;  // NOLINT(misc-redundant-expression)
-    is_less = is_less | (is_nan.unsqueeze(-2) < is_nan.unsqueeze(-1));
-    is_tie = is_tie | (is_nan.unsqueeze(-2) & is_nan.unsqueeze(-1));
-  }
-  // A comparison of the positions alone would be broadcast over the rows, and so be stored.
-  const Tensor is_earlier_tie = where(is_tie, positions, keys.size(-1)) < positions.unsqueeze(1);
-  return (is_less | is_earlier_tie).sum(-1);
-}
-
-Tensor argsort(Tensor keys, Site site) {
-  const At at(site);
-  const Tensor places = sorted_places(keys), positions = arange(keys.size(-1));
-  return where(places.unsqueeze(-2) == positions.unsqueeze(1), positions, 0).sum(-1);
-}
+Tensor sorted_places(Tensor keys, Site site) { return argsort(argsort(keys, -1, false, site), -1, false, site); }
 
 Tensor take_rows(Tensor x, Tensor index, Site site) {
   const At at(site);

@@ -55,8 +55,6 @@ AdamRule this_step() { return {kBeta1, kBeta2, coefficient(kRate), coefficient(k
 Tensor first_moment(const Param& p) { return p.state("moment1"); }
 Tensor second_moment(const Param& p) { return p.state("moment2"); }
 
-Tensor joined(const std::vector<Tensor>& pieces) { return cat(pieces.data(), static_cast<int>(pieces.size()), 0); }
-
 }  // namespace
 
 std::vector<float> adam_coefficients(double learning_rate, double epsilon, int64_t steps_done, int pending) {
@@ -103,10 +101,8 @@ std::vector<SparseAdam::Gradient> SparseAdam::gradients_of(Tensor loss) const {
     }
     std::vector<Tensor> of_rows;
     for (const Tensor rows : found->second.rows) of_rows.push_back(grad(loss, rows));
-    // An id's first occurrence gathers the gradients of all.
-    const Tensor ids = joined(found->second.ids), first = where(ids >= 0, first_occurrence(ids), -1);
-    const Tensor terms = joined(of_rows);
-    all.push_back({p, scatter({}, first, terms, dims_of(terms)), where(first == arange(ids.numel()), ids, -1)});
+    const auto [ids, rows] = Param(p.index(), cat(of_rows), cat(found->second.ids)).sparse_grad();
+    all.push_back({p, rows, ids});
   }
   return all;
 }
@@ -127,7 +123,7 @@ void SparseAdam::update_rows(const Gradient& gradient) const {
 }
 
 void SparseAdam::step(Tensor loss) {
-  std::vector<Gradient> all = gradients_of(loss);
+  std::vector<Gradient> all = gradients_of(Recorder::current().with_added_losses(loss));
   if (all.empty()) reject("the model declares no parameter");
   Tensor squares = full({}, 0.0);
   for (const Gradient& gradient : all) squares += square(gradient.values).sum();

@@ -42,9 +42,8 @@ Session::Session(Plan plan, Device& device) : plan_(std::move(plan)), device_(&d
   for (const auto& [name, function] : plan_.functions) {
     std::vector<std::function<void()>>& prepared = launches_[name];
     for (const Launch& launch : function.launches) prepared.push_back(loaded_->prepare(launch));
-    functions_[name] = loaded_->repeatable([&prepared] {
-      for (const std::function<void()>& launch : prepared) launch();
-    });
+    functions_[name] = loaded_->repeatable(
+        [&prepared, &function] { function.for_each_run([&](int64_t launch) { prepared[launch](); }); });
   }
 }
 
@@ -66,10 +65,10 @@ void Session::read_later(const Slot& slot, void* data, int64_t bytes, int64_t st
 void Session::run(const std::string& function, std::vector<LaunchTiming>* timings) {
   if (timings == nullptr) return functions_.at(function)();
   const std::vector<std::function<void()>>& launches = launches_.at(function);
-  for (size_t i = 0; i < launches.size(); ++i) {
+  plan_.functions.at(function).for_each_run([&](int64_t i) {
     const double start = clock_.seconds();
     timings->push_back({&plan_.functions.at(function).launches[i], start, device_->seconds_of(launches[i])});
-  }
+  });
 }
 
 }  // namespace scoria::inline runtime

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "data/text_reader.h"
 #include "interop/huggingface/architecture.h"
 #include "report/escape.h"
-#include "base/error.h"
 
 namespace scoria::huggingface {
 namespace {

@@ -1,8 +1,8 @@
 #include "interop/huggingface/model_files.h"
 
+#include "base/error.h"
 #include "data/text_reader.h"
 #include "data/tokenizer_files.h"
-#include "base/error.h"
 
 namespace scoria::huggingface {
 namespace {

@@ -169,7 +169,10 @@ Program Job::record(const text::RunSettings& chosen) const {
   if (config.flag("validation.enable"))
     scored = {batch("validation").rows / spec.distribution.micro_batches, batch("validation").length};
   const std::shared_ptr<const BuiltRecipe> built = recipe ? recipe : std::make_shared<BuiltRecipe>(kTextModel, "llama");
-  return text::record(*built, chosen, text::Use::training, !spec.sinks.gradients.empty(), scored);
+  Program program = text::record(*built, chosen, text::Use::training, !spec.sinks.gradients.empty(), scored);
+  if (!program.phases.empty())
+    config.reject("model.recipe", "it has .phases, but a job's keys fix its sizes; train it without a job file");
+  return program;
 }
 
 PlannedRun Job::plan(Program program, int rank, const Target& target) const {

@@ -8,11 +8,16 @@
 namespace scoria::text {
 
 BatchFeeder::BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part, RowShare share)
-    : packer(split, settings.seq_len, part),
-      tokens(share.micro_batches * settings.batch_size * settings.seq_len),
-      targets(tokens.size()),
-      length_(settings.seq_len),
-      own_rows_(share.own_rows(share.micro_batches * settings.batch_size)) {}
+    : packer(split, settings.seq_len, part), share_(share) {
+  resize(settings.batch_size, settings.seq_len);
+}
+
+void BatchFeeder::resize(int64_t rows, int64_t length) {
+  packer.set_length(length_ = length);
+  tokens.resize(share_.micro_batches * rows * length);
+  targets.resize(tokens.size());
+  own_rows_ = share_.own_rows(share_.micro_batches * rows);
+}
 
 void feed_rows(
     Session& session, const std::string& function, const std::vector<int64_t>& own_rows,

@@ -16,13 +16,16 @@ void feed_rows(Session& session, const std::string& function, const std::vector<
 class BatchFeeder {
  public:
   BatchFeeder(const CorpusSplit& split, const RunSettings& settings, Part part = Part::whole, RowShare share = {});
+  // Of each micro-batch from here on.
+  void resize(int64_t rows, int64_t length);
   void feed(Session& session, const std::string& function);
 
   Packer packer;
   std::vector<int32_t> tokens, targets;  // Of all ranks.
 
  private:
-  int64_t length_;
+  RowShare share_;
+  int64_t length_ = 0;
   std::vector<int64_t> own_rows_;
 };
 

@@ -2,18 +2,24 @@
 
 #include <scoria/recipe.h>
 
+#include "engine/compiler/loops.h"
 #include "engine/graph/build.h"
 #include "engine/graph/convolution.h"
+#include "engine/graph/loop_body.h"
 #include "engine/graph/verify.h"
 
 namespace scoria::text {
 namespace {
+
+// Each is planned and compiled by itself.
+constexpr size_t kMostPhases = 16;
 
 struct RecordedSizes {
   Use use;
   int vocab;
   BatchShape trained, scored;
   int64_t accumulation;
+  BatchUnits units;
 };
 
 class LanguageModel {
@@ -22,14 +28,13 @@ class LanguageModel {
       : recorder_(recorder), recipe_(recipe), sizes_(sizes) {}
 
   void record() {
+    const std::vector<Recipe::Phase> phases = checked_phases();
+    recorder_.set_phase(static_cast<int>(phases.size() - 1));
     if (sizes_.use == Use::sampling) {
       if (recipe_.decode != nullptr) return record_for_evaluation("decode", [&] { decode(); });
       return record_for_evaluation("next_token", [&] { next_token(); });
     }
-    if (sizes_.use == Use::training) {
-      recorder_.record_clocked("micro_step", [&] { micro_step(); });
-      if (recipe_.step == nullptr) recorder_.record_update([&](Params params) { recipe_.update(params, clock()); });
-    }
+    if (sizes_.use == Use::training) record_training(phases);
     recorder_.set_context_length(sizes_.scored.length);
     record_for_evaluation("evaluate", [&] { evaluate(); });
     if (sizes_.use == Use::scoring && recipe_.eval_weight != nullptr)
@@ -37,6 +42,50 @@ class LanguageModel {
   }
 
  private:
+  std::vector<Recipe::Phase> checked_phases() const {
+    if (recipe_.phases == nullptr) return {{}};
+    std::vector<Recipe::Phase> phases = recipe_.phases();
+    if (phases.empty() || phases.size() > kMostPhases) refuse(".phases must give from 1 to {} phases", kMostPhases);
+    double start = 0;
+    for (const Recipe::Phase& phase : phases) {
+      if (!(phase.until >= std::exchange(start, phase.until) && phase.until <= 1))
+        refuse(".phases: each `until` must lie between the one before and 1, but one is {}", phase.until);
+      if (phase.seq_len < 0 || phase.total_batch_size < 0 || phase.total_batch_size > int64_t{1} << 40)
+        refuse(".phases: a phase cannot have seq_len {} and total_batch_size {}", phase.seq_len,
+               phase.total_batch_size);
+    }
+    return phases;
+  }
+
+  // A micro-batch has no more tokens than the run's, and so fits where that does. Gives their number in a step too.
+  std::pair<BatchShape, int64_t> sizes_of(const Recipe::Phase& phase) const {
+    const auto [rows, length] = sizes_.trained;
+    if (phase.seq_len == 0 && phase.total_batch_size == 0) return {sizes_.trained, sizes_.accumulation};
+    const BatchUnits& units = sizes_.units;
+    BatchShape shape{0, phase.seq_len > 0 ? std::min(round_up(phase.seq_len, units.positions), length) : length};
+    const int64_t tokens = phase.total_batch_size > 0 ? phase.total_batch_size : rows * length * sizes_.accumulation;
+    const int64_t unit = units.rows * units.micro_batches * shape.length,
+                  count = std::max<int64_t>((tokens + unit / 2) / unit, 1);
+    int64_t in_one = std::min(count, rows * length / (units.rows * shape.length));
+    while (count % in_one != 0) --in_one;
+    shape.rows = in_one * units.rows;
+    return {shape, count / in_one * units.micro_batches};
+  }
+
+  void record_training(const std::vector<Recipe::Phase>& phases) {
+    Program& program = recorder_.program();
+    for (const Recipe::Phase& phase : phases) {
+      if (recipe_.phases != nullptr) program.phases.push_back({phase.until, sizes_of(phase).second});
+    }
+    for (size_t i = 0; i < phases.size(); ++i) {
+      recorder_.set_phase(static_cast<int>(i));
+      const std::pair<BatchShape, int64_t> sizes = sizes_of(phases[i]);
+      recorder_.record_clocked(program.in_phase("micro_step", i), [&] { micro_step(sizes.first, sizes.second); });
+      if (recipe_.step == nullptr)
+        recorder_.record_update([&](Params params) { recipe_.update(params, clock()); }, program.in_phase("update", i));
+    }
+  }
+
   void record_for_evaluation(const std::string& name, const std::function<void()>& body) {
     recorder_.record(
         name,
@@ -76,8 +125,8 @@ class LanguageModel {
     return params;
   }
 
-  void micro_step() {
-    const Tensor tokens = ids("tokens", sizes_.trained), targets = ids("targets", sizes_.trained);
+  void micro_step(BatchShape shape, int64_t accumulation) {
+    const Tensor tokens = ids("tokens", shape), targets = ids("targets", shape);
     const Tensor logits =
         recipe_.step == nullptr
             ? logits_of(tokens)
@@ -86,7 +135,7 @@ class LanguageModel {
     recorder_.output("loss", loss);
     if (parameters().empty()) refuse("the recipe declares no parameter");
     if (recipe_.step == nullptr)
-      recorder_.add_gradients(recipe_.loss != nullptr ? recipe_.loss(logits, targets) : loss, sizes_.accumulation,
+      recorder_.add_gradients(recipe_.loss != nullptr ? recipe_.loss(logits, targets) : loss, accumulation,
                               /*of_all=*/true);
   }
 
@@ -120,6 +169,27 @@ class LanguageModel {
   RecordedSizes sizes_;
 };
 
+double training_flops(const Function& forward) {
+  double flops = 0;
+  for (const Node& node : forward.nodes) {
+    if (node.origin.phase != Phase::forward) continue;
+    if (const auto* loop = std::get_if<ops::Loop>(&node.op))
+      flops += static_cast<double>(loop->count) * training_flops(body_of(*loop));
+    if (node.is<ops::Convolution>()) flops += 3 * convolution_of(forward, node).flops();
+    if (!node.is<ops::Matmul>() && !node.is<ops::Attention>()) continue;
+    const Dims& second = forward.nodes[node.inputs[1]].shape;
+    const bool is_matmul = node.is<ops::Matmul>();
+    // Attention has a product as large as its result, and one as large as its queries.
+    const int64_t elements = node.elements() + (is_matmul ? 0 : forward.nodes[node.inputs[0]].elements());
+    const int64_t depth = is_matmul ? product(second, node.as<ops::Matmul>().batch_axes,
+                                              node.as<ops::Matmul>().batch_axes + node.as<ops::Matmul>().inner_axes)
+                          : node.attention().window >= 0 ? node.attention().window
+                                                         : second[1];
+    flops += 6 * static_cast<double>(elements) * static_cast<double>(depth);
+  }
+  return flops;
+}
+
 }  // namespace
 
 std::string record_here(ModelRecorder& recorder, const void* definition, std::string_view sizes) {
@@ -135,13 +205,13 @@ std::string record_here(ModelRecorder& recorder, const void* definition, std::st
 }
 
 Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, bool keeps_gradients,
-               std::optional<BatchShape> scored) {
+               std::optional<BatchShape> scored, BatchUnits units) {
   const BatchShape trained{settings.batch_size, settings.seq_len};
   std::monostate nothing;
-  Program program = recipe.record(
-      settings.model(keeps_gradients),
-      RecordedSizes{use, static_cast<int>(settings.vocab), trained, scored.value_or(trained), settings.accumulation()},
-      nothing);
+  Program program = recipe.record(settings.model(keeps_gradients),
+                                  RecordedSizes{use, static_cast<int>(settings.vocab), trained,
+                                                scored.value_or(trained), settings.accumulation(), units},
+                                  nothing);
   if (use == Use::training) require_functions(program, {"micro_step"});
   require_functions(program, {"init", "init_state",
                               use != Use::sampling                ? "evaluate"
@@ -164,21 +234,24 @@ int depth_of(const Program& program) {
 
 double flops_per_token(const Program& program) {
   const Function& forward = *program.find("evaluate");
-  double flops = 0;
-  for (const Node& node : forward.nodes) {
-    if (node.is<ops::Convolution>()) flops += 3 * convolution_of(forward, node).flops();
-    if (!node.is<ops::Matmul>() && !node.is<ops::Attention>()) continue;
-    const Dims& second = forward.nodes[node.inputs[1]].shape;
-    const bool is_matmul = node.is<ops::Matmul>();
-    // Attention has a product as large as its result, and one as large as its queries.
-    const int64_t elements = node.elements() + (is_matmul ? 0 : forward.nodes[node.inputs[0]].elements());
-    const int64_t depth = is_matmul ? product(second, node.as<ops::Matmul>().batch_axes,
-                                              node.as<ops::Matmul>().batch_axes + node.as<ops::Matmul>().inner_axes)
-                          : node.attention().window >= 0 ? node.attention().window
-                                                         : second[1];
-    flops += 6 * static_cast<double>(elements) * static_cast<double>(depth);
+  return training_flops(merge_loops(forward)) /
+         static_cast<double>(forward.nodes[forward.outputs.at("losses")].elements());
+}
+
+std::vector<StepSize> step_sizes(const Program& program, const RunSettings& settings) {
+  if (program.phases.empty())
+    return {{{settings.batch_size, settings.seq_len}, settings.total_batch_size, flops_per_token(program)}};
+  std::vector<StepSize> sizes;
+  for (size_t i = 0; i < program.phases.size(); ++i) {
+    const Function& function = *program.find(program.in_phase("micro_step", i));
+    const auto tokens = std::ranges::find(function.inputs, "tokens", &InputInfo::name);
+    if (tokens == function.inputs.end() || tokens->shape.size() != 2) fail_as_damaged("a phase takes no tokens");
+    const int64_t count = product(tokens->shape);
+    sizes.push_back({{tokens->shape[0], tokens->shape[1]},
+                     count * program.phases[i].micro_batches,
+                     training_flops(merge_loops(function)) / static_cast<double>(count)});
   }
-  return flops / static_cast<double>(forward.nodes[forward.outputs.at("losses")].elements());
+  return sizes;
 }
 
 }  // namespace scoria::text

@@ -19,9 +19,14 @@ struct BatchShape {
   int64_t rows = 0, length = 0;
 };
 
+// What a layout needs a phase's sizes to be multiples of.
+struct BatchUnits {
+  int64_t rows = 1, positions = 1, micro_batches = 1;
+};
+
 // `evaluate` has the training's shape, unless `scored` is given.
 Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use = Use::training,
-               bool keeps_gradients = false, std::optional<BatchShape> scored = {});
+               bool keeps_gradients = false, std::optional<BatchShape> scored = {}, BatchUnits units = {});
 // In its child process.
 std::string record_here(ModelRecorder& recorder, const void* definition, std::string_view sizes);
 
@@ -31,5 +36,13 @@ const std::vector<std::string>& training_functions();
 int depth_of(const Program& program);
 // Six for each multiply-add of the forward matmuls, and attention over its whole window with no causal halving.
 double flops_per_token(const Program& program);
+
+struct StepSize {
+  BatchShape micro_batch;
+  int64_t tokens;
+  double flops_per_token;
+};
+// One for each phase.
+std::vector<StepSize> step_sizes(const Program& program, const RunSettings& settings);
 
 }  // namespace scoria::text

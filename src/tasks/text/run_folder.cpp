@@ -9,7 +9,7 @@ namespace scoria::text {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSettings, recipe, hypers, profile, precision, small_run, vocab, seq_len,
                                    batch_size, total_batch_size, eval_tokens, seed, steps, time_budget, data,
                                    corpus_digest, init, float8)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunProgress, losses, seconds, data_position, device)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunProgress, losses, seconds, data_position, device, phase_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, progress, tokenizer)
 
 namespace {
@@ -20,6 +20,7 @@ RunRecord read_run(const Path& checkpoint) {
   return read_record(checkpoint, "its record cannot be read", [](Json stored) {
     stored.at("settings").emplace("float8", Float8Choice());                                  // That key is optional.
     if (!stored.contains("progress")) stored["progress"] = RunProgress{stored.at("losses")};  // As in a job's.
+    stored.at("progress").emplace("phase_steps", Json::array());
     return std::optional(stored.get<RunRecord>());
   });
 }
@@ -48,7 +49,8 @@ Path choose_run_folder(const Path& out, bool resume) {
 
 void require_no_foreign_results(const Path& folder) {
   if (holds_events(folder / "events.jsonl")) return;
-  for (const char* name : {"events.jsonl", "result.json", "trace.json"}) require_replaceable(folder / name, "run");
+  for (const char* name : {"events.jsonl", "result.json", "trace.json", "inspected.safetensors"})
+    require_replaceable(folder / name, "run");
 }
 
 Json json_of(const RunRecord& record) { return record; }

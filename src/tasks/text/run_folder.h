@@ -15,7 +15,8 @@ struct RunProgress {
   std::vector<double> losses;  // One a step.
   double seconds = 0;          // That count against the budget.
   std::string data_position;
-  std::string device;  // Bits repeat only on the same one.
+  std::string device;                // Bits repeat only on the same one.
+  std::vector<int64_t> phase_steps;  // Done in each of the recipe's phases. Empty if it has none.
 
   int64_t step() const { return std::ssize(losses); }
 };

@@ -63,7 +63,8 @@ PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, RunSpec& s
     while (settings.accumulation() % in_call != 0) --in_call;
     distribution.micro_batches = static_cast<int>(in_call);
     spec.micro_steps = settings.accumulation() / in_call;
-    Program program = record(recipe, settings, Use::training, !spec.sinks.gradients.empty());
+    Program program = record(recipe, settings, Use::training, !spec.sinks.gradients.empty(), {},
+                             {distribution.batch_ranks(), mesh.context > 1 ? 2 * mesh.context : 1, in_call});
     // The state alone is known at once, and planning a huge model takes a while.
     int64_t state_bytes = 0;
     for (const StateInfo& state : program.state) state_bytes += state.bytes();
@@ -87,10 +88,12 @@ PlannedRun plan_run(const BuiltRecipe& recipe, RunSettings& settings, RunSpec& s
 PlanReport describe_run(const PlannedRun& run, const RunSettings& settings, const Target& target, int64_t bytes,
                         const Path& emit) {
   const int in_call = run.layout.pipeline.micro_batches;
+  const StepSize last = step_sizes(run.program, settings).back();
+  const int64_t rows = last.micro_batch.rows * in_call;
   PlanReport shown = describe_plan(run,
-                                   {{{"micro_step", settings.accumulation() / in_call}, {"update", 1}},
-                                    settings.batch_size * in_call,
-                                    static_cast<double>(settings.total_batch_size)},
+                                   {{{"micro_step", last.tokens / last.micro_batch.length / rows}, {"update", 1}},
+                                    rows,
+                                    static_cast<double>(last.tokens)},
                                    target, bytes, emit);
   shown.fields.update({{"flops_per_token", flops_per_token(run.program)}, {"batch_size", settings.batch_size}});
   return shown;

@@ -41,25 +41,26 @@ class PackedText final : Task {
         corpus_(corpus),
         share_(row_share(trainer.layout(), World::current().rank())),
         batches_(corpus.train(), settings_, Part::whole, share_),
-        step_flops_(flops_per_token(program_) * static_cast<double>(settings_.total_batch_size)) {}
+        sizes_(step_sizes(program_, settings_)) {
+    progress_.phase_steps.resize(program_.phases.size());
+  }
 
   Outcome run(const std::optional<RunCheckpoint>& checkpoint) {
     if (progress_.step() > 0) {
       restore(*checkpoint);
     } else {
-      const std::optional<StoredTensors> weights =
-          settings_.init.empty() ? std::nullopt : std::optional<StoredTensors>(settings_.init);
-      trainer_.initialize(weights ? &*weights : nullptr);
+      initialize();
     }
     begin(checkpoint.has_value());
     const Trainer::Ending ending = trainer_.run_steps(*this);
+    trainer_.save_inspected(path_ / "inspected.safetensors");
     if (ending == Trainer::Ending::stopped) return stop();
-    if (ending == Trainer::Ending::diverged) return diverge(trainer_.fault());
     end_progress();
+    if (ending == Trainer::Ending::diverged) return diverge(trainer_.fault());
     trainer_.save_if_new(*this, /*is_last=*/true);
     if (const std::string leak = options_.audits ? find_leak(trainer_.session(), corpus_, settings_) : "";
         !leak.empty())
-      return conclude("failed", {{"reason", leak}, {"refused", true}}, "FAIL\n", "FAIL: " + leak);
+      return conclude("failed", described({{"reason", leak}, {"refused", true}}), "FAIL\n", "FAIL: " + leak);
     const Stopwatch evaluation;
     const auto val_bpb = evaluate(trainer_.session(), corpus_, settings_, options_.held_out, is_interrupted, share_);
     if (!val_bpb) return stop();
@@ -68,6 +69,20 @@ class PackedText final : Task {
   }
 
  private:
+  void initialize() {
+    const std::optional<StoredTensors> weights =
+        settings_.init.empty() ? std::nullopt : std::optional<StoredTensors>(settings_.init);
+    trainer_.initialize(weights ? &*weights : nullptr);
+  }
+
+  std::optional<int64_t> rewind() override {
+    const RunCheckpoint saved(path_);
+    const RunProgress& then = saved.record.progress;
+    batches_.packer.restore(then.step() > 0 ? then.data_position : "0");
+    then.step() > 0 ? trainer_.load(saved.trained(), is_saved) : initialize();
+    return then.step();
+  }
+
   void restore(const RunCheckpoint& checkpoint) {
     trainer_.load(checkpoint.trained(), is_saved);
     trainer_.continue_from(progress_.step(), progress_.seconds);
@@ -111,7 +126,7 @@ class PackedText final : Task {
   }
 
   bool begin_step() override {
-    if (settings_.accumulation() > 1) position_of_step_ = batches_.packer.position();
+    if (settings_.accumulation() > 1 || !program_.phases.empty()) position_of_step_ = batches_.packer.position();
     return true;
   }
 
@@ -120,20 +135,29 @@ class PackedText final : Task {
       batches_.packer.restore(position_of_step_);
       return false;
     }
-    batches_.feed(trainer_.session(), "micro_step");
+    const BatchShape& shape = sizes_[trainer_.phase()].micro_batch;
+    if (micro_step == 0) batches_.resize(shape.rows, shape.length);
+    batches_.feed(trainer_.session(), trainer_.in_phase("micro_step"));
     return true;
   }
 
   std::string count(const Step& step, Json& event) override {
     const double loss = settings_.is_upstream() ? step.last_loss : step.loss;
+    was_finite_ = std::isfinite(loss);
     if (!(loss <= kDivergedLoss)) return fmt::format("the loss is {} at step {}", loss, progress_.step());
+    const StepSize& size = sizes_[trainer_.phase()];
+    const double rate = static_cast<double>(size.tokens) / step.seconds;
+    if (!program_.phases.empty()) {
+      ++progress_.phase_steps[trainer_.phase()];
+      event.update({{"phase", trainer_.phase()}, {"tokens", size.tokens}});
+    }
     progress_.losses.push_back(loss);
     progress_.seconds = trainer_.timed_seconds();
     smoothed_loss_ = 0.9 * smoothed_loss_ + 0.1 * loss;
     event.update({{"loss", loss},
                   {"smoothed_loss", smoothed_loss_ / (1 - std::pow(0.9, progress_.step()))},
-                  {"tokens_per_second", static_cast<double>(settings_.total_batch_size) / step.seconds},
-                  {"mfu_percent", 100 * step_flops_ / step.seconds / peak_flops_},
+                  {"tokens_per_second", rate},
+                  {"mfu_percent", 100 * size.flops_per_token * rate / peak_flops_},
                   {"epoch", batches_.packer.epoch()},
                   {"remaining_seconds", settings_.steps > 0
                                             ? step.seconds * static_cast<double>(settings_.steps - progress_.step())
@@ -195,7 +219,7 @@ class PackedText final : Task {
   }
 
   Outcome conclude(const char* status, const Json& fields, std::string text, std::string error) {
-    Json result = trainer_.conclude(status, described(fields));
+    Json result = trainer_.conclude(status, fields);
     result["losses"] = progress_.losses;
     World::current().set_timeout(kJoiningSeconds);
     if (!is_first_rank()) return trainer_.outcome("", result, std::move(error));
@@ -214,35 +238,47 @@ class PackedText final : Task {
                                             progress_.step(), shell_word(path_.string()));
     const bool is_error = is_interrupted();
     if (!is_error) note("{}", message);
-    return conclude("stopped", Json::object(), "", is_error ? message : "");
+    return conclude("stopped", described(Json::object()), "", is_error ? message : "");
   }
 
   Outcome diverge(const std::string& cause) {
-    return conclude("failed", {{"reason", cause}}, "FAIL\n",
-                    "FAIL: " + cause + "; lower the learning rates, or check the recipe");
+    // The plan's facts are those of the session that trained.
+    Json fields = described({{"reason", cause}});
+    const std::string found = was_finite_ ? "" : trainer_.find_non_finite(*this);
+    const char* advice = !found.empty()         ? "\n"
+                         : progress_.step() > 0 ? "; lower the learning rates, or check the recipe"
+                                                : "; check the recipe's first weights";
+    if (!found.empty()) fields["cause"] = found;
+    return conclude("failed", fields, "FAIL\n", "FAIL: " + cause + advice + found);
   }
 
   Outcome finish(double val_bpb, double evaluation_seconds) {
     peak_flops_ = std::max(peak_flops_, peak_of_ranks());
-    const auto steps = static_cast<double>(progress_.step()),
-               step_tokens = static_cast<double>(settings_.total_batch_size);
     const auto per_second = [&](double amount) { return progress_.seconds > 0 ? amount / progress_.seconds : 0; };
-    const double timed_steps = steps - static_cast<double>(trainer_.spec().budget.untimed_steps);
-    const double flop_rate = per_second(
-        step_flops_ * (settings_.is_upstream() ? timed_steps + 1 : timed_steps));  // Upstream counts one too many.
+    const auto untimed = static_cast<double>(trainer_.spec().budget.untimed_steps);
+    double tokens = 0, flops = 0;
+    for (size_t i = 0; i < sizes_.size(); ++i) {
+      const auto of_phase = static_cast<double>(sizes_[i].tokens) *
+                            static_cast<double>(program_.phases.empty() ? progress_.step() : progress_.phase_steps[i]);
+      tokens += of_phase;
+      flops += of_phase * sizes_[i].flops_per_token;
+    }
+    const double uncounted = settings_.is_upstream() ? untimed - 1 : untimed;  // Upstream counts one too many.
+    const double flop_rate =
+        per_second(flops - uncounted * static_cast<double>(sizes_[0].tokens) * sizes_[0].flops_per_token);
     Json result{{"val_bpb", val_bpb},
                 {"training_seconds", progress_.seconds},
                 {"total_seconds", clock_.seconds()},
                 {"mfu_percent", 100 * flop_rate / peak_flops_},
-                {"total_tokens_M", 1e-6 * steps * step_tokens},
+                {"total_tokens_M", 1e-6 * tokens},
                 {"num_steps", progress_.step()},
                 {"num_params_M", 1e-6 * static_cast<double>(count_parameters(program_))},
                 {"depth", depth_of(program_)},
-                {"tokens_per_second", per_second(timed_steps * step_tokens)},
+                {"tokens_per_second", per_second(tokens - untimed * static_cast<double>(sizes_[0].tokens))},
                 {"evaluation_seconds", evaluation_seconds},
                 {"peak_rss_mb", static_cast<double>(peak_resident_bytes()) * 0x1p-20}};
     if (settings_.is_upstream()) result["mfu_h100_percent"] = 100 * flop_rate / kH100Flops;
-    return conclude("passed", result, summary(described(result)), "");
+    return conclude("passed", described(result), summary(described(result)), "");
   }
 
   const TrainOptions& options_;
@@ -257,7 +293,9 @@ class PackedText final : Task {
   RowShare share_;
   BatchFeeder batches_;
   std::string position_of_step_;
-  double step_flops_, peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0;
+  std::vector<StepSize> sizes_;
+  bool was_finite_ = true;  // The last loss.
+  double peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0;
 };
 
 bool describes_a_run(const RunRequest& request) {

@@ -2,8 +2,8 @@
 
 #include "base/outcome.h"
 #include "data/packer.h"
-#include "tasks/text/settings.h"
 #include "engine/device/device.h"
+#include "tasks/text/settings.h"
 
 namespace scoria::text {
 

@@ -1,7 +1,7 @@
 #include "tools/doctor/op_suite.h"
 
 #include <scoria/convolution.h>
-#include <scoria/nn.h>
+#include <scoria/functions.h>
 
 #include "engine/compiler/float8.h"
 #include "engine/compiler/passes.h"
@@ -157,6 +157,32 @@ Program table_updates() {
   return recorder.program();
 }
 
+// Rows of up to 64 keys, of one chunk and of several; lines that lie side by side, and apart; a loop with its gradient.
+Program sequences() {
+  Recorder recorder({});
+  recorder.record("sort", [] {
+    output("few", topk(input("scores", {70, 6}), 2).indices);
+    output("ties", argsort(input("ids", {3, 100}, DType::i32)));
+    output("many", topk(input("logits", {2, 2100}), 20).indices);
+  });
+  recorder.record("scan", [] {
+    const Tensor a = input("a", {2, 37, 5}), h = linear_scan(a, input("b", {2, 37, 5}), 1);
+    output("d_a", grad(square(h).sum(), a));
+    output("counts", cumsum(input("ids", {3, 300}, DType::i32), 1));
+    output("records", cummax(h, 1).values);
+  });
+  recorder.record("write", [] {
+    const Tensor past = state(Scope() / "past", {3, 4, 200}, zeros, DType::bf16);
+    assign(past, past.index_copy(1, input("ids", {6}, DType::i32), input("rows", {3, 6, 200})));
+  });
+  recorder.record("loop", [] {
+    const Tensor w = input("w", {8, 8});
+    const auto turn = [&](const auto& h, const auto& x) { return Scanned{{tanh(linear(h[0], w) + x[0])}, {}}; };
+    output("d_w", grad(scan(turn, {zeros({3, 8})}, {input("x", {5, 3, 8})}).carry[0].sum(), w));
+  });
+  return recorder.program();
+}
+
 void output_with_gradient(Tensor x, Tensor y) {
   output("y", y);
   const Shape shape = y.shape();
@@ -267,8 +293,9 @@ const std::vector<OpCheck>& op_suite() {
       {"convolution-fp32", f32_convolution, 2e-6}, {"attention-bf16", bf16_attention, 1e-2},
       {"attention-fp32", f32_attention, 1e-5},     {"document-mask", masked_attention, 1e-2},
       {"wide-heads", wide_attention, 1e-2},        {"embedding-gradient", embedding_gradients, 2e-6},
-      {"table-update", table_updates, 2e-6},       {"generated", generated_kernels, 1e-5},
-      {"row-epilogues", row_epilogues, 1e-2},      {"float8", float8_layers, 1e-3, true}};
+      {"table-update", table_updates, 2e-6},       {"sequences", sequences, 1e-5},
+      {"generated", generated_kernels, 1e-5},      {"row-epilogues", row_epilogues, 1e-2},
+      {"float8", float8_layers, 1e-3, true}};
   return checks;
 }
 

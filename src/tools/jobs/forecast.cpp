@@ -1,7 +1,7 @@
 #include "tools/jobs/forecast.h"
 
-#include <algorithm>
 #include <fmt/format.h>
+#include <algorithm>
 
 #include "base/text.h"
 #include "report/escape.h"

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "report/escape.h"
 #include "report/secrets.h"
+#include "tools/research/inspection.h"
 #include "tools/research/instructions.h"
 #include "tools/research/proposer.h"
 
@@ -15,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kMostFailures = 6;
+constexpr int kMostFailures = 6, kMostRepairs = 2;
 constexpr double kFirstPause = 1, kFirstPauseAtLimit = 4, kLongestPause = 600;
 // Longer than any provider's window for a quota of hours.
 constexpr double kLongestOutage = 12 * 3600;
@@ -48,6 +49,7 @@ class Agent final : public Proposer {
       return_to_branch(folder);
       if (result.succeeded() && files_in(folder) != base.files) {
         has_worked_ = true;
+        let_it_mend(folder, base, idea);
         return idea;
       }
       const std::string said =
@@ -82,14 +84,55 @@ class Agent final : public Proposer {
     }
   }
 
+  // A slip that takes the agent a moment should not cost its idea. What is still broken then is the round's verdict.
+  void let_it_mend(const Path& folder, const Base& base, const std::string& idea) {
+    for (int calls = 0; calls < kMostRepairs && !options_.is_over(); ++calls) {
+      const std::string errors = errors_in(folder);
+      if (errors.empty()) return;
+      const Files broken = files_in(folder);
+      note("the edit does not build, so the agent gets its errors: {}", one_line(errors.substr(0, errors.find('\n'))));
+      const std::string request = fmt::format(
+          "\n# Mend your edit first\n\nYou have made this round's edit, which is in `train.cpp`: {}\nIt does not "
+          "build. Keep the idea, and mend these errors:\n\n{}",
+          one_line(idea), markdown_block(errors));
+      const ProcessResult result = call(folder, new_call_folder(), request);
+      return_to_branch(folder);
+      if (!result.succeeded() || files_in(folder) == base.files) set_files(folder, broken);
+      if (files_in(folder) == broken) return;
+    }
+  }
+
+  std::string errors_in(const Path& folder) const {
+    try {
+      inspect(folder, workspace_.history().protocol);
+    } catch (const Crash& crash) {
+      if (crash.kind == "compile-error" || crash.kind == "error")
+        return fmt::format("{}\n{}", crash.what(), crash.details);
+    }
+    return "";
+  }
+
+  // A worktree has a link to the notes, unless there were none yet or the agent has replaced it. `earlier` is what they
+  // were as the call began. If another lane has written since, both are kept.
+  void bring_notes_back(const Path& folder, const std::string& earlier) const {
+    const auto guard = workspace_.hold();
+    const Path own = folder / kNotesFile, shared = workspace_.root() / kNotesFile;
+    if (!fs::is_regular_file(fs::symlink_status(own))) return;
+    const std::string now = read_tail(shared, UINT32_MAX), written = read_file(own);
+    write_file(shared,
+               now == earlier ? written : now + written.substr(written.starts_with(earlier) ? earlier.size() : 0));
+    fs::remove(own);
+  }
+
   // Agents that know autoresearch make a branch of their own.
   void return_to_branch(const Path& folder) const {
     const auto guard = workspace_.hold();
     if (folder == workspace_.root()) workspace_.repository().attach_to(workspace_.history().branch);
   }
 
-  ProcessResult call(const Path& folder, const Path& records) const {
-    write_file(records / "prompt.md", prompt_for_round(workspace_), false);
+  ProcessResult call(const Path& folder, const Path& records, const std::string& repair = "") const {
+    write_file(records / "prompt.md", prompt_for_round(workspace_) + repair, false);
+    const std::string notes = read_tail(workspace_.root() / kNotesFile, UINT32_MAX);
     // The shell sends the streams to files, where they can be read while it works.
     const std::string streams =
         fmt::format("exec <{} >{} 2>{}\n", shell_word((records / "prompt.md").string()),
@@ -97,6 +140,7 @@ class Agent final : public Proposer {
     Process process({.arguments = {"/bin/sh", "-c", streams + options_.command},
                      .environment = {{"SCORIA_PROMPT_FILE", records / "prompt.md"},
                                      {kIdeaVariable, records / "idea"},
+                                     {"SCORIA_REPAIR", repair.empty() ? "" : "1"},
                                      {"SCORIA_WORKSPACE", workspace_.root()},
                                      {"PWD", folder}},
                      .directory = folder,
@@ -105,6 +149,7 @@ class Agent final : public Proposer {
                     options_.timeout);
     ProcessResult result = workspace_.stop_request().wait_for(process);
     for (const char* name : {"output", "errors", "idea"}) Secrets::credentials().mask_file(records / name);
+    if (folder != workspace_.root()) bring_notes_back(folder, notes);
     result.output = read_tail(records / "output", 1 << 16);
     result.errors += read_tail(records / "errors", 1 << 16);
     return result;

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <ranges>
+
 #include "base/environment.h"
 #include "base/text.h"
 #include "data/text_reader.h"
@@ -14,7 +16,10 @@ namespace {
 
 constexpr const char* kProgramFile = "program.md";
 constexpr std::string_view kUnmeasured = "not measured yet; the first round does that.";
-constexpr size_t kRoundsInPrompt = 100;
+constexpr size_t kRoundsInPrompt = 100, kEarlierFailures = 400;
+constexpr uint64_t kNoteBytes = 12000;
+// Rounds in a row with nothing kept.
+constexpr int64_t kPlateau = 8;
 
 // Replaces each {{name}}, and never looks inside a value.
 std::string filled(const char* file, const std::map<std::string, std::string>& values) {
@@ -77,16 +82,33 @@ void add_measurements(const Path& root, const Round& baseline, const Run& run) {
   write_file(root / kProgramFile, text);
 }
 
+std::string advice_on_plateau(const History& history) {
+  const auto latest = std::views::reverse(history.rounds);
+  const int64_t rounds = std::ranges::find(latest, kKeep, &Round::status) - latest.begin();
+  if (rounds < kPlateau) return "";
+  return fmt::format(
+      "Nothing has been kept for {} rounds, so tuning this design has run out. Change its structure: another kind of "
+      "layer, mixing or optimizer, another shape, or phases. Do not only change numbers.",
+      rounds);
+}
+
 std::string prompt_for_round(const Workspace& workspace) {
   const auto guard = workspace.hold();
   const History& history = workspace.history();
   std::string so_far = standing_text(history) + "\n" + rounds_table(history, kRoundsInPrompt).text();
   for (const Round& round : history.running)
     so_far += fmt::format("Being tried now: {}\n", one_line(round.description));
+  std::vector<std::string> failed;
+  for (const Round& round : std::views::reverse(history.rounds) | std::views::drop(kRoundsInPrompt)) {
+    if (round.status != kKeep && failed.size() < kEarlierFailures) failed.push_back(one_line(round.description));
+  }
+  if (!failed.empty()) so_far += fmt::format("\nEarlier ideas that failed:\n{}\n", fmt::join(failed, "\n"));
   so_far += "\nThe last verdict:\n" + verdict_text(history.rounds.back());
   const Path program = workspace.root() / kProgramFile;
   return filled("round.md", {{"program", std::filesystem::exists(program) ? read_text(program) : ""},
-                             {"history", markdown_block(so_far)}});
+                             {"history", markdown_block(so_far)},
+                             {"notes", markdown_block(printable(read_tail(workspace.root() / kNotesFile, kNoteBytes)))},
+                             {"advice", advice_on_plateau(history)}});
 }
 
 }  // namespace scoria::research

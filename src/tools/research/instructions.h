@@ -13,5 +13,10 @@ void add_measurements(const Path& root, const Round& baseline, const Run& run);
 
 // For one call of `loop --agent`.
 std::string prompt_for_round(const Workspace& workspace);
+// Empty unless many rounds in a row have kept nothing.
+std::string advice_on_plateau(const History& history);
+
+// The agent's own. Each prompt has its end.
+constexpr const char* kNotesFile = "notes.md";
 
 }  // namespace scoria::research

@@ -7,6 +7,7 @@
 #include "fleet/detach.h"
 #include "report/escape.h"
 #include "tools/research/commands.h"
+#include "tools/research/instructions.h"
 #include "tools/research/proposer.h"
 #include "tools/research/referee.h"
 #include "tools/research/summary.h"
@@ -105,6 +106,7 @@ Outcome try_edit(const CampaignOptions& options, const std::string& description,
     }
     referee.play(round);
   });
+  if (const std::string advice = advice_on_plateau(workspace.history()); !advice.empty()) note("{}", advice);
   workspace.unlock();
   note("round {} has begun; if this command is cut off, scoria research wait gives the verdict", round.number);
   return await_verdict(workspace, round.number, timeout);

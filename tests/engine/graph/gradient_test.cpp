@@ -1,4 +1,5 @@
 #include <scoria/convolution.h>
+#include <scoria/functions.h>
 
 #include <set>
 
@@ -15,6 +16,17 @@ struct OpCase {
 };
 
 Tensor ids(const Dims& shape) { return input("ids", shape, DType::i32); }
+
+// Its carries change places, and it reads `w` by a product, by a lookup and as a bias.
+Tensor recurrence(Tensor x, Tensor w, bool reverse) {
+  const auto turn = [&](const std::vector<Tensor>& h, const std::vector<Tensor>& now) {
+    const Tensor next = tanh(linear(h[0], w) + now[0] * w[0] + embedding(now[1] % 3, w));
+    return Scanned{{h[1], next}, {next * h[1]}};
+  };
+  const Scanned result =
+      scan(turn, {x.select(1, 0), ones({x.size(0), 3})}, {x, arange(x.size(1)).unsqueeze(0)}, 1, reverse);
+  return result.outputs[0] + result.carry[0].unsqueeze(1);
+}
 
 #define CASE(name, a_shape, b_shape, ...)                                                                              \
   OpCase {                                                                                                             \
@@ -34,6 +46,18 @@ const std::vector<OpCase> kCases{
     SCALAR("negate_abs", -abs(a)),
     SCALAR("steps", sign(a) * b + floor(3 * a) * b),
     SCALAR("square", square(a)),
+    SCALAR("near_zero", expm1(a) * log1p(b + 1.5) + round(3 * a) * b),
+    SCALAR("bits", a*(((((ids({4}) << 3) ^ 21) | 2) & 29) >> 1) * b),
+    SCALAR("scans", cumsum(a, 1) * cummax(a, 2).values + linear_scan(b, a, 1) + linear_scan(a, b, 2, true)),
+    SCALAR("sorting", sort(a.flatten()).values.view({2, 3, 4}) * topk(b, 1, 0).values),
+    CASE("index_copy", ({2, 4, 3}), ({2, 6, 3}), a.index_copy(1, ids({6}), b) * a),
+    CASE("loop", ({2, 5, 3}), ({3, 3}), recurrence(a, b, false)),
+    CASE("reversed_loop", ({2, 5, 3}), ({3, 3}), recurrence(a, b, true)),
+    CASE("nested_loops", ({2, 2, 3, 3}), ({3, 3}),
+         scan([&](const auto& h, const auto& x) { return Scanned{{recurrence(x[0] + h[0], b, false)}, {}}; }, {a[0]},
+              {a})
+             .carry[0]),
+    CASE("second_derivative_of_loop", ({2, 3, 3}), ({3, 3}), grad(square(recurrence(a, b, false)).sum(), b)),
     SCALAR("sqrt", sqrt(a + 2)),
     SCALAR("rsqrt", rsqrt(a + 2)),
     SCALAR("exp", exp(a)),

@@ -1,6 +1,7 @@
 #include "engine/graph/verify.h"
 
 #include <scoria/convolution.h>
+#include <scoria/functions.h>
 #include <scoria/segments.h>
 
 #include <boost/pfr/core.hpp>
@@ -19,7 +20,10 @@ Program with_every_op() {
     y = conv2d(y, param(Scope() / "filter", {5, 3, 3, 3}, normal(0, 1)), {.padding = 1});
     y = matmul(cat({y, y.narrow(1, 1, 2)}, 1).transpose(1, 3), table.t()).to(DType::bf16);
     const Tensor first = first_occurrence(ids.flatten()).reshape({2, 4});
-    const Tensor loss = gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
+    const auto turn = [](const auto& h, const auto& now) { return Scanned{{h[0] * now[0]}, {}}; };
+    const Tensor last =
+        scan(turn, {table[0]}, {table.cumsum(0).index_copy(0, ids[0].argsort(), table.slice(0, 0, 4))}).carry[0];
+    const Tensor loss = last.sum() + gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
     for (const Param p : gradients(loss)) p.assign(p.grad());
   });
 }
@@ -39,7 +43,7 @@ bool set_attributes(T& part, int value) {
     has_any = true;
   } else if constexpr (std::is_aggregate_v<T>) {
     boost::pfr::for_each_field(part, [&](auto& field) { has_any |= set_attributes(field, value); });
-  } else if constexpr (!std::is_same_v<T, bool> && !std::is_floating_point_v<T>) {
+  } else if constexpr (!std::is_same_v<T, bool> && !std::is_floating_point_v<T> && !std::is_same_v<T, std::string>) {
     part = static_cast<T>(value);
     has_any = true;
   }

@@ -63,6 +63,30 @@ void update(Params params, Clock) {
 SCORIA_RECIPE(forward, update, .loss = loss);
 )";
 
+// Two phases of a recurrence, a scan, a router with a loss of its own and a table that may be sparse.
+constexpr const char* kRecurrent = R"(
+#include <scoria/optim.h>
+#include <scoria/recipe.h>
+using namespace scoria;
+const Hyper<bool> sparse{"sparse", false};
+Tensor forward(Scope s, Tensor tokens, int vocab) {
+  Tensor x = embedding(s / "table", tokens, vocab, 16, {.sparse = sparse});
+  for (const Scope block : s.blocks(2)) {
+    const auto turn = [&](const auto& h, const auto& now) {
+      const Tensor next = tanh(linear(block / "hidden", h[0], 16, {.bias = true}) + now[0]);
+      return Scanned{{next}, {next}};
+    };
+    const Tensor h = scan(turn, {zeros({x.size(0), 16})}, {x}, 1).outputs[0], scores = linear(block / "router", h, 4).softmax(-1);
+    add_loss("balance", square(scores.mean({0, 1})).sum());
+    x += linear_scan(topk(scores, 2).values.sum(-1, true), h, 1) * 0.1;
+  }
+  return linear(s / "head", x, vocab);
+}
+void update(Params params, Clock) { sgd(clip_norm(params, 0.3), phase() == 0 ? 0.5 : 0.2, {.momentum = 0.5}); }
+std::vector<Recipe::Phase> phases() { return {{.until = 0.5, .seq_len = 16}, {}}; }
+SCORIA_RECIPE(forward, update, .phases = phases);
+)";
+
 Arguments joined(Arguments first, const Arguments& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
@@ -93,7 +117,8 @@ class Layouts : public Runs {
   // Two micro-batches a step.
   Arguments model(const std::string& name, const std::string& steps = "4") const {
     const Arguments sizes{"--steps", steps, "--batch-size", "2", "--total-batch-size", "128"};
-    if (name != "gpt") return joined({written(name == "mixer" ? kMixer : kWaveNet)}, sizes);
+    if (name != "gpt")
+      return joined({written(name == "mixer" ? kMixer : name == "wavenet" ? kWaveNet : kRecurrent)}, sizes);
     // Adam would turn a gradient that is only rounding, as the scalars' first is, into a whole step.
     return joined({edited_recipe("+ 1e-10));", "+ 1e-4));"), "--set", "aspect_ratio=32", "head_dim=16"}, sizes);
   }
@@ -120,7 +145,7 @@ TEST_P(EveryLayout, MatchesOneDevice) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Recipes, EveryLayout,
-                         testing::Combine(testing::Values("gpt", "mixer", "wavenet"),
+                         testing::Combine(testing::Values("gpt", "mixer", "wavenet", "recurrent"),
                                           testing::Values("tensor=2", "context=2", "pipeline=2",
                                                           "tensor=2 pipeline=2 replicate=2",
                                                           "tensor=2 context=2 shard=2")),
@@ -191,6 +216,10 @@ TEST_F(Layouts, AllRanksSkipAStepThatOverflowsInFp16) {
   EXPECT_NEAR(alone["losses"][0], wide["losses"][0], 0.05);
   EXPECT_LT(alone["losses"][11], wide["losses"][0].get<double>() - 0.2);
   EXPECT_NEAR(spread["losses"][11], alone["losses"][11], 0.05);
+}
+
+TEST_F(Layouts, RanksShareOutALoopsBatchAndASparseTable) {
+  expect_alike(joined(model("recurrent"), {"--set", "sparse=true"}), degrees("shard=2"));
 }
 
 TEST_F(Layouts, ARankOfTheStockGptHoldsHalfOfItsBlocks) {

@@ -12,11 +12,12 @@ using testing::Not;
 class Loops : public Research {
  protected:
   // An agent whose Nth call runs the Nth script, and saves what it was told as prompt-N.
-  std::string agent(const std::vector<std::string>& scripts) const {
+  std::string agent(const std::vector<std::string>& scripts, const std::string& repair = "true") const {
     std::string text = fmt::format(
-        "at='{}'; n=0; until mkdir \"$at/call-$n\" 2>/dev/null; do n=$((n + 1)); done\n"
+        "at='{}'; if [ \"$SCORIA_REPAIR\" ]; then cat >\"$at/repair\"; {}; exit; fi\nn=0; until mkdir \"$at/call-$n\" "
+        "2>/dev/null; do n=$((n + 1)); done\n"
         "cat >\"$at/prompt-$n\"\ncase $n in\n",
-        folder_.path().string());
+        folder_.path().string(), repair);
     for (size_t i = 0; i < scripts.size(); ++i) text += fmt::format("{}) {};;\n", i, scripts[i]);
     return text + "*) exit 3;;\nesac";
   }
@@ -33,6 +34,22 @@ class Loops : public Research {
     return "until [ -e \"$at/call-1\" ]; do sleep 0.02; done; " + script;
   }
 };
+
+TEST_F(Loops, AnAgentMendsItsSlipKeepsItsNotesAndIsToldOfAPlateau) {
+  init();
+  std::vector<std::string> scripts{"echo 'Rates matter.' >notes.md; sed -i 's/rms_norm/rms_nrom/' train.cpp; " +
+                                   editing(kGain, "a gain")};
+  for (int i = 0; i < 9; ++i) scripts.emplace_back("echo '// A comment.' >>train.cpp; echo comment");
+  const Json end = json_of(
+      research({"loop", "--rounds", "10", "--agent", agent(scripts, editing("rms_nrom", "rms_norm", "mended"))}));
+  EXPECT_EQ(verdicts(end).at(1), "keep gain");
+  EXPECT_EQ(end["rounds"][1]["description"], "a gain");
+  EXPECT_THAT(read_file(folder_ / "repair"),
+              AllOf(HasSubstr("Mend your edit"), HasSubstr("undeclared identifier 'rms_nrom'")));
+  EXPECT_THAT(read_file(folder_ / "prompt-8"),
+              AllOf(HasSubstr("Rates matter."), Not(HasSubstr("Change its structure"))));
+  EXPECT_THAT(read_file(folder_ / "prompt-9"), HasSubstr("Nothing has been kept for 8 rounds"));
+}
 
 TEST_F(Loops, AScriptedAgentGetsTheRightVerdicts) {
   init({"--deadline", "6"});

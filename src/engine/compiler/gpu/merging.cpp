@@ -92,7 +92,7 @@ class Merger {
 
   bool may_move(int64_t from, int64_t to, int64_t limit) const {
     const Launch& launch = launches_[from].launch;
-    if (is_communication(launch.op)) return false;
+    if (is_communication(launch.op) || launches_[from].loop != kNoNode) return false;
     if (launch.bytes_moved > kLargeBytes * launch.instances && from - to > kShortMove) return false;
     int64_t added = 0;
     for (const int buffer : buffers_of(launches_[from])) {

@@ -46,6 +46,10 @@ Tensor cat(std::initializer_list<Tensor> pieces, int axis, Site site) {
   return cat(pieces.begin(), static_cast<int>(pieces.size()), axis, site);
 }
 
+Tensor cat(const std::vector<Tensor>& pieces, int axis, Site site) {
+  return cat(pieces.data(), static_cast<int>(pieces.size()), axis, site);
+}
+
 Tensor cat(const Tensor* pieces, int count, int axis, Site site) {
   const At at(site);
   if (count < 1) reject("cat: there is nothing to join");

@@ -3,6 +3,8 @@
 namespace scoria {
 namespace {
 
+constexpr int64_t kMostCompared = 16;
+
 struct GatherRules final : RulesOf<ops::Gather> {
   using RulesOf::RulesOf;
 
@@ -13,9 +15,16 @@ struct GatherRules final : RulesOf<ops::Gather> {
   Label label(size_t /*input*/, int axis) const override { return only_if(axis != op.axis, axis); }
 
   void differentiate(Backward& backward, Tensor /*y*/, Tensor dy) const override {
-    // A comparison with every position, which fuses into its consumers and needs no scatter.
     backward.give(node, 0, [&] {
       const int axis = static_cast<int>(op.axis);
+      // The inverse of a sort's permutation undoes it. A place past those that were taken reads zeros.
+      if (const Node order = in(1); order.is<ops::Argsort>() && axis == node.rank() - 1 &&
+                                    node.shape[axis] > kMostCompared && input_behind(order, 0).shape == in(0).shape) {
+        const int64_t length = in(0).shape[axis];
+        const Tensor all = first_sorted(input_of(order, 0), length, order.as<ops::Argsort>().descends);
+        return gather(dy, axis, first_sorted(all, length, false));
+      }
+      // A comparison with every position, which fuses into its consumers and needs no scatter.
       Dims line(node.rank(), 1);
       line[axis] = in(0).shape[axis];
       const Tensor index = operand(1), positions = arange(line[axis]).reshape(to_shape(line));

@@ -18,14 +18,6 @@ Tensor swap_groups(Tensor x, int64_t batch_axes, int64_t x_axes) {
   return x.permute(swap_order(x.dim(), batch_axes, x_axes));
 }
 
-Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes) {
-  Dims dims = dims_of(a);
-  const Dims right = dims_of(b);
-  dims.resize(dims.size() - inner_axes);
-  dims.insert(dims.end(), right.begin() + batch_axes + inner_axes, right.end());
-  return add_node(ops::Matmul{batch_axes, inner_axes}, DType::f32, dims, {a.to(DType::f32), b.to(DType::f32)});
-}
-
 struct MatmulRules final : RulesOf<ops::Matmul> {
   using RulesOf::RulesOf;
 
@@ -76,6 +68,14 @@ struct MatmulRules final : RulesOf<ops::Matmul> {
 }  // namespace
 
 SCORIA_RULES(Matmul, MatmulRules)
+
+Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes) {
+  Dims dims = dims_of(a);
+  const Dims right = dims_of(b);
+  dims.resize(dims.size() - inner_axes);
+  dims.insert(dims.end(), right.begin() + batch_axes + inner_axes, right.end());
+  return add_node(ops::Matmul{batch_axes, inner_axes}, DType::f32, dims, {a.to(DType::f32), b.to(DType::f32)});
+}
 
 Tensor matmul(Tensor a, Tensor b, Site site) {
   const At at(site);

@@ -64,6 +64,17 @@ Tensor Tensor::permute(const Axes& axes, Site site) const {
   return std::ranges::is_sorted(order) ? base : add_node(ops::Permute{order}, source.dtype, dims, {base});
 }
 
+Tensor with_axis_moved(Tensor x, int from, int to) {
+  const Dims dims = dims_of(x);
+  Dims order = identity_order(dims.size());
+  from = resolve_axis(from, dims, "movedim");
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + resolve_axis(to, dims, "movedim"), from);
+  Axes axes;
+  for (const int64_t axis : order) axes.push_back(axis);
+  return x.permute(axes);
+}
+
 Tensor Tensor::transpose(int a, int b, Site site) const {
   const At at(site);
   const Dims dims = dims_of(*this);

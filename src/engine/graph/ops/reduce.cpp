@@ -105,7 +105,7 @@ Tensor Tensor::argmax(int axis, bool keepdim, Site site) const {
   line[resolve_axis(axis, dims_of(*this), "argmax")] = size(axis);
   // A NaN is the largest, and the first of equals wins, as in PyTorch.
   const Tensor is_largest = (*this == amax(axis, true)) | (*this != *this);
-  return where(is_largest, arange(size(axis)).reshape(to_shape(line)), size(axis)).amin(axis, keepdim);
+  return scoria::where(is_largest, arange(size(axis)).reshape(to_shape(line)), size(axis)).amin(axis, keepdim);
 }
 
 }  // namespace scoria

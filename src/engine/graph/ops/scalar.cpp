@@ -8,6 +8,8 @@ namespace {
 
 DType type_of(const Operand& x) { return x.is_number ? x.number.dtype : x.tensor.dtype(); }
 
+bool are_booleans(Tensor a, const Operand& b) { return a.dtype() == DType::boolean && type_of(b) == DType::boolean; }
+
 DType widen(DType so_far, DType next) {
   if (is_float(so_far) || is_float(next)) return DType::f32;
   return so_far == DType::i64 || next == DType::i64 ? DType::i64 : DType::i32;
@@ -60,6 +62,8 @@ struct ScalarRules final : RulesOf<ops::Scalar> {
         return is_computed_in(common) && node.dtype == DType::boolean;
       case Typing::logical:
         return common == DType::boolean && node.dtype == common;
+      case Typing::integral:
+        return (common == DType::i32 || common == DType::i64) && node.dtype == common;
       case Typing::bits:
         return common == DType::i32 && node.dtype == DType::f32;
       case Typing::common:
@@ -108,6 +112,8 @@ Tensor apply(ScalarOp op, std::initializer_list<Operand> operands, Site site) {
       reject("{}: needs a boolean, not {}; compare it with something first", info.name, name_of(type_of(x)));
     }
   }
+  if (info.typing == Typing::integral && is_float(common))
+    reject("{}: needs integers or booleans; compare floats with something first", info.name);
   std::vector<Tensor> inputs;
   Dims computed;
   for (const Operand& x : operands) {
@@ -149,8 +155,12 @@ SCORIA_OPERATOR(>=, apply(ScalarOp::less_equal, {b, a}, site))
 SCORIA_OPERATOR(==, apply(ScalarOp::equal, {a, b}, site))
 SCORIA_OPERATOR(!=, apply(ScalarOp::not_equal, {a, b}, site))
 
-Tensor operator&(Tensor a, const Operand& b) { return apply(ScalarOp::both, {a, b}, b.number.site); }
-Tensor operator|(Tensor a, const Operand& b) { return apply(ScalarOp::either, {a, b}, b.number.site); }
+Tensor operator&(Tensor a, const Operand& b) {
+  return apply(are_booleans(a, b) ? ScalarOp::both : ScalarOp::bit_and, {a, b}, b.number.site);
+}
+Tensor operator|(Tensor a, const Operand& b) {
+  return apply(are_booleans(a, b) ? ScalarOp::either : ScalarOp::bit_or, {a, b}, b.number.site);
+}
 // A unary operator cannot learn its caller's line, so it keeps that of the operation before.
 Tensor operator!(Tensor x) { return apply(ScalarOp::invert, {x}, Site(nullptr, 0)); }
 Tensor operator-(Tensor x) { return apply(ScalarOp::negate, {x}, Site(nullptr, 0)); }

@@ -44,6 +44,10 @@ Dims rows_selected(Dims ids, const Dims& table) {
   return ids;
 }
 
+Tensor slices_at(Tensor x, int axis, Tensor ids) {
+  return with_axis_moved(embedding(ids, with_axis_moved(x, axis, 0)), 0, axis);
+}
+
 Tensor embedding(Tensor ids, Tensor table, Site site) {
   const At at(site);
   if (table.dim() == 0) reject("embedding: the table is a scalar");
