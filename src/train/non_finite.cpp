@@ -25,6 +25,19 @@ NodeId largest(Rewriter& out, NodeId x) {
 
 }  // namespace
 
+bool holds_nan(const TensorSource& tensor) {
+  constexpr int64_t kPiece = 1 << 18;
+  const TensorSource wide = converted(tensor, DType::f32);
+  const int64_t elements = product(wide.shape);
+  std::vector<float> values;
+  for (int64_t done = 0; done < elements; done += kPiece) {
+    values.resize(std::min(kPiece, elements - done));
+    wide.read(values.data(), std::ssize(values) * size_of(DType::f32), done * size_of(DType::f32));
+    if (std::ranges::count_if(values, [](float value) { return std::isnan(value); }) > 0) return true;
+  }
+  return false;
+}
+
 CheckedFunction::CheckedFunction(const Program& program, const std::string& name)
     : program_(program), plain_(program.is_scheduled ? *program.find(name) : prune(*program.find(name))) {
   Rewriter out(plain_);

@@ -4,8 +4,11 @@
 #include <span>
 
 #include "engine/graph/graph.h"
+#include "train/safetensors.h"
 
 namespace scoria::inline train {
+
+bool holds_nan(const TensorSource& tensor);
 
 // A function that also gives the least and the largest of each float that it computes, as one more output.
 class CheckedFunction {

@@ -4,6 +4,7 @@
 #include "base/formats.h"
 #include "base/interrupts.h"
 #include "base/outputs.h"
+#include "base/text.h"
 #include "train/agreement.h"
 #include "train/recording.h"
 
@@ -11,8 +12,12 @@ namespace scoria::inline train {
 namespace {
 
 constexpr std::string_view kGradientsRole = "gradients";
-// Seconds of training that may be repeated to explain a failure, beyond the interval between checkpoints.
-constexpr double kLongestReplay = 30;
+
+// The seconds of training that may be repeated to explain a failure. A run that never saves may have a deadline.
+double longest_replay(const Saving& saving) {
+  constexpr double kWithCheckpoints = 600, kWithout = 30;
+  return saving.every_steps > 0 || std::isfinite(saving.every_seconds) ? kWithCheckpoints : kWithout;
+}
 
 // Before the plan takes its memory.
 RunSpec checked(RunSpec spec) {
@@ -78,8 +83,9 @@ Trainer::Ending Trainer::run_steps(Task& task) {
   };
   while (fraction_done() < 1) {
     if (was_interrupted_) return leave(Ending::stopped);
-    progress_ = progresses_[steps_] = fraction_done();
-    progresses_.erase(progresses_.begin(), progresses_.lower_bound(writer_ ? saved_step_ : steps_));
+    progress_ = fraction_done();
+    if (unsaved_seconds_ <= longest_replay(spec_.saving)) progresses_[steps_] = progress_;
+    progresses_.erase(progresses_.begin(), progresses_.lower_bound(saved_step_));
     if (!task.begin_step()) break;
     const std::optional<Step> step =
         steps_ < spec_.budget.stop_after.value_or(INT64_MAX) ? run_step(task) : std::nullopt;
@@ -98,6 +104,7 @@ Trainer::Ending Trainer::run_steps(Task& task) {
     unsaved_seconds_ += step->seconds;
     if (!event.is_null()) events_.emit("step", event);
     end_step(task);
+    if (!fault_.empty()) return leave(Ending::diverged);
     World::current().set_timeout(spec_.timeouts.in_step);
   }
   return leave(Ending::done);
@@ -152,7 +159,7 @@ void Trainer::run_in_step(const std::string& function, double weight) {
   session_->read(slot, ranges.data(), slot.bytes());
   // Ranks may have run different parts, so the finding of the first that has one counts.
   for (const std::string& found : World::current().all_gather(checked->second.explain(ranges))) {
-    if (finding_.empty() && !found.empty()) finding_ = fmt::format("In step {}:\n{}", steps_, found);
+    if (finding_.empty()) finding_ = found;
   }
 }
 
@@ -171,21 +178,22 @@ std::string Trainer::replay_with_checks(Task& task) {
   Plan plan = compile(planned, device_.target(), functions);
   plan.keeps_state_on_host = session_->plan().keeps_state_on_host;
   session_.emplace(with_kernels_compiled(std::move(plan), device_), device_);
-  for (steps_ = task.rewind().value_or(INT64_MAX); steps_ <= failed && finding_.empty() && progresses_.contains(steps_);
-       ++steps_) {
+  task.rewind(saved_path_, saved_step_);
+  for (steps_ = saved_step_; steps_ <= failed && finding_.empty() && progresses_.contains(steps_); ++steps_) {
     if (steps_ + 1 >= failed) checked_.merge(checks);
     progress_ = progresses_.at(steps_);
     if (!task.begin_step() || !run_step(task) || was_interrupted_) break;
   }
-  return finding_;
+  return finding_.empty() || steps_ > failed || !progresses_.contains(failed)
+             ? finding_
+             : "It began in the step before:\n" + finding_;
 }
 
 std::string Trainer::find_non_finite(Task& task) {
   commit();
-  if (unsaved_seconds_ > (std::isfinite(spec_.saving.every_seconds) ? spec_.saving.every_seconds : 0) + kLongestReplay)
-    return "The last checkpoint is too old to repeat the steps since. With a shorter --checkpoint-every, the cause is "
-           "named.";
-  if (is_first_rank()) note("repeating step {} with every value checked", steps_);
+  if (unsaved_seconds_ > longest_replay(spec_.saving))
+    return "The last checkpoint is too old to repeat the steps since. With more frequent ones, the cause is named.";
+  if (is_first_rank()) note("repeating the step with every value checked");
   const int64_t failed = steps_;
   std::string found;
   const std::string obstacle = failure_of([&] { found = replay_with_checks(task); });
@@ -282,6 +290,15 @@ void Trainer::save_gradients() {
 
 void Trainer::save(Snapshot snapshot, bool may_overlap) {
   commit();
+  // A bad gradient spoils the weights a step before the loss shows it. They must not replace sound ones.
+  const std::vector<TensorSource> weights = own_tensors(program_, shards_, *session_, is_parameter);
+  const auto spoilt = std::ranges::find_if(weights, holds_nan);
+  if (const std::string name =
+          std::ranges::max(World::current().all_gather(spoilt == weights.end() ? "" : spoilt->name));
+      !name.empty()) {
+    fault_ = fmt::format("'{}' holds a NaN after {}, so that is not saved", name, count_of(steps_, "step"));
+    return;
+  }
   std::vector<std::vector<TensorSource>> parts;
   for (const Snapshot::Part& part : snapshot.parts) {
     for (TensorSource& tensor : parts.emplace_back(own_tensors(program_, shards_, *session_, part.has))) {
@@ -304,6 +321,7 @@ void Trainer::commit(bool waits) {
   if (!saved) return;
   if (saved->failure.empty()) {
     saved_step_ = saved->step;
+    saved_path_ = saved->path;
     return events_.emit("checkpoint", {{"step", saved_step_}, {"path", saved->path.string()}});
   }
   events_.try_to_write(
@@ -334,6 +352,7 @@ Json Trainer::conclude(const char* status, Json fields) {
 }
 
 Outcome Trainer::outcome(std::string text, const Json& result, std::string error) const {
+  if (error.empty()) error = fault_;
   if (const std::optional<Error>& unwritten = events_.write_error()) {
     error += (error.empty() ? "" : "\n") + std::string(unwritten->what());
     if (writer_) error += fmt::format("\nThe checkpoint holds step {}.", saved_step_);

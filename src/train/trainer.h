@@ -33,8 +33,10 @@ class Task {
   virtual std::string count(const Step& step, Json& event) = 0;
   // Once the step is counted, and before any checkpoint of it.
   virtual void end_step() {}
-  // Puts the data and the state back to the last checkpoint, and gives its step. Nothing if it cannot.
-  virtual std::optional<int64_t> rewind() { return std::nullopt; }
+  // Puts the data and the state back to a checkpoint. Its path is empty if this process began from there.
+  virtual void rewind(const Path& /*checkpoint*/, int64_t /*step*/) {
+    fail("internal error: this task cannot go back");
+  }
   virtual Snapshot snapshot(bool /*is_last*/) { fail("internal error: this task has no checkpoints"); }
 };
 
@@ -138,6 +140,7 @@ class Trainer {
   bool was_interrupted_ = false, has_saved_gradients_ = false;
   std::string fault_;
   Json reported_;  // In the last step that ran.
+  Path saved_path_;
   size_t phase_ = 0;
   double progress_ = 0;  // Of the step under way.
   std::map<int64_t, double>

@@ -59,7 +59,7 @@ class JobTask final : Task {
          with_commas(count_parameters(trainer_.program())), with_commas(settings_.total_batch_size),
          settings_.precision, trainer_.device().description(), description_of(job_.mesh()));
     trainer_.open_outputs([](const std::string& name) { return name.starts_with(kStepPrefix); });
-    restore(start_of(job_));
+    restore(start_ = start_of(job_));
     trainer_.continue_from(first_step_ = progress_.step);
     trainer_.begin({{"total_batch_size", settings_.total_batch_size},
                     {"hyperparameters", text::hyperparameters_of(trainer_.program())}});
@@ -68,8 +68,12 @@ class JobTask final : Task {
       return conclude("passed", "");
     }
     const Trainer::Ending ending = trainer_.run_steps(*this);
-    if (ending == Trainer::Ending::diverged) return conclude("failed", trainer_.fault());
-    trainer_.save_if_new(*this, ending == Trainer::Ending::done);
+    trainer_.save_inspected(Path(config_.text("job.dump_folder")) / "inspected.safetensors");
+    if (ending != Trainer::Ending::diverged) trainer_.save_if_new(*this, ending == Trainer::Ending::done);
+    if (!trainer_.fault().empty()) {
+      const std::string found = trainer_.find_non_finite(*this);
+      return conclude("failed", trainer_.fault() + (found.empty() ? "; lower optimizer.lr" : "\n" + found));
+    }
     if (ending == Trainer::Ending::done) return conclude("passed", "");
     const char* remedy = !job_.saves() ? "--checkpoint.enable would have saved it"
                          : config_.flag("checkpoint.enable")
@@ -119,6 +123,14 @@ class JobTask final : Task {
       warn("{} holds only the model, so the optimizer starts afresh", start.weights.string());
   }
 
+  void rewind(const Path& checkpoint, int64_t step) override {
+    const auto reached = progress_;
+    progress_.data_position = checkpoint.empty() ? 0 : positions_.at(step);
+    checkpoint.empty() ? restore(start_) : trainer_.load(StoredTensors(checkpoint), is_saved);
+    const int64_t position = progress_.data_position;
+    (progress_ = reached).data_position = position;
+  }
+
   void require_fit(const Start& start, const StoredTensors& tensors) const {
     if (start.is_resumed) require_same_recipe(job_, settings_, start);
     if (job_.takes_flavor) require_same_architecture(job_.model, start);
@@ -131,7 +143,7 @@ class JobTask final : Task {
   }
 
   bool feed(int32_t /*micro_step*/) override {
-    progress_.data_position = rows_.feed(progress_.data_position, trainer_.session(), "micro_step");
+    progress_.data_position = rows_.feed(progress_.data_position, trainer_.session(), trainer_.in_phase("micro_step"));
     return true;
   }
 
@@ -139,8 +151,8 @@ class JobTask final : Task {
     // Under a loss scale, a step whose gradients overflow is only skipped.
     const double grad_norm = step.reported.value("grad_norm", 0.0);
     if (!std::isfinite(step.loss) || (!std::isfinite(grad_norm) && !step.reported.contains(kLossScale)))
-      return fmt::format("FAIL: at step {} the loss is {} and the gradient's norm {}; lower optimizer.lr",
-                         progress_.step + 1, step.loss, grad_norm);
+      return fmt::format("FAIL: at step {} the loss is {} and the gradient's norm {}", progress_.step + 1, step.loss,
+                         grad_norm);
     ++progress_.step;
     progress_.losses.push_back(step.loss);
     if (step.reported.contains("grad_norm"))
@@ -165,6 +177,7 @@ class JobTask final : Task {
 
   Snapshot snapshot(bool is_last) override {
     const int64_t step = progress_.step;
+    positions_[step] = progress_.data_position;
     const bool is_model_only = is_last && step > 0 && job_.drops_optimizer_at_end();
     const DType dtype = dtype_to_export(config_.text(is_model_only ? "checkpoint.export_dtype" : "training.dtype"));
     Json record = json_of(progress_, is_model_only);
@@ -237,6 +250,8 @@ class JobTask final : Task {
   text::RunSettings settings_;
   Trainer& trainer_;
   MemoryBefore before_;
+  Start start_;
+  std::map<int64_t, int64_t> positions_;  // In the data, at each step that was saved.
   RowShare share_;
   text::StreamFeeder rows_;
   int64_t validates_every_;

@@ -58,6 +58,7 @@ class PackedText final : Task {
     end_progress();
     if (ending == Trainer::Ending::diverged) return diverge(trainer_.fault());
     trainer_.save_if_new(*this, /*is_last=*/true);
+    if (!trainer_.fault().empty()) return diverge(trainer_.fault());
     if (const std::string leak = options_.audits ? find_leak(trainer_.session(), corpus_, settings_) : "";
         !leak.empty())
       return conclude("failed", described({{"reason", leak}, {"refused", true}}), "FAIL\n", "FAIL: " + leak);
@@ -75,12 +76,11 @@ class PackedText final : Task {
     trainer_.initialize(weights ? &*weights : nullptr);
   }
 
-  std::optional<int64_t> rewind() override {
+  void rewind(const Path& /*checkpoint*/, int64_t /*step*/) override {
     const RunCheckpoint saved(path_);
     const RunProgress& then = saved.record.progress;
     batches_.packer.restore(then.step() > 0 ? then.data_position : "0");
     then.step() > 0 ? trainer_.load(saved.trained(), is_saved) : initialize();
-    return then.step();
   }
 
   void restore(const RunCheckpoint& checkpoint) {
@@ -143,7 +143,7 @@ class PackedText final : Task {
 
   std::string count(const Step& step, Json& event) override {
     const double loss = settings_.is_upstream() ? step.last_loss : step.loss;
-    was_finite_ = std::isfinite(loss);
+    is_only_large_ = std::isfinite(loss) && loss > kDivergedLoss;
     if (!(loss <= kDivergedLoss)) return fmt::format("the loss is {} at step {}", loss, progress_.step());
     const StepSize& size = sizes_[trainer_.phase()];
     const double rate = static_cast<double>(size.tokens) / step.seconds;
@@ -234,6 +234,7 @@ class PackedText final : Task {
 
   Outcome stop() {
     trainer_.save_if_new(*this, /*is_last=*/false);
+    if (!trainer_.fault().empty()) return diverge(trainer_.fault());
     const std::string message = fmt::format("stopped after step {}; continue with: scoria train --resume --out {}",
                                             progress_.step(), shell_word(path_.string()));
     const bool is_error = is_interrupted();
@@ -244,7 +245,7 @@ class PackedText final : Task {
   Outcome diverge(const std::string& cause) {
     // The plan's facts are those of the session that trained.
     Json fields = described({{"reason", cause}});
-    const std::string found = was_finite_ ? "" : trainer_.find_non_finite(*this);
+    const std::string found = is_only_large_ || trainer_.fault().empty() ? "" : trainer_.find_non_finite(*this);
     const char* advice = !found.empty()         ? "\n"
                          : progress_.step() > 0 ? "; lower the learning rates, or check the recipe"
                                                 : "; check the recipe's first weights";
@@ -294,7 +295,7 @@ class PackedText final : Task {
   BatchFeeder batches_;
   std::string position_of_step_;
   std::vector<StepSize> sizes_;
-  bool was_finite_ = true;  // The last loss.
+  bool is_only_large_ = false;  // The loss that ended the run.
   double peak_flops_ = 0, startup_seconds_ = 0, smoothed_loss_ = 0;
 };
 

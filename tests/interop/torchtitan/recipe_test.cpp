@@ -62,6 +62,18 @@ TEST_F(RecipeJobs, ARecipeKeepsItsOwnOptimizerAndIsResumedSampledAndExported) {
               testing::ElementsAre(testing::Key("head"), testing::Key("hidden"), testing::Key("table")));
 }
 
+TEST_F(RecipeJobs, ANanIsTracedFromTheStartOrFromACheckpoint) {
+  const std::string own =
+      naming(replace_all(kBigram, "rate); }",
+                         R"(rate * sqrt(2.5 - assign(state(Scope() / "n", {}), state(Scope() / "n", {}) + 0.5))); })"));
+  const auto cause = HasSubstr("model.cpp:9: sqrt [] made a NaN, from -0.5");
+  EXPECT_THAT(try_job("unsaved", 2, own + " --checkpoint.interval 100").errors,
+              testing::AllOf(HasSubstr("at step 7"), cause));
+  EXPECT_THAT(try_job("run", 2, own + " --checkpoint.interval 3").errors,
+              testing::AllOf(HasSubstr("holds a NaN after 6 steps"), cause));
+  EXPECT_THAT(saved("run"), testing::ElementsAre("step-3"));
+}
+
 TEST_F(RecipeJobs, WhatARecipeCannotTakeIsRefused) {
   EXPECT_THAT(try_job("run", 1, "--set dim=8").errors, HasSubstr("model.recipe"));
   EXPECT_THAT(try_job("run", 1, naming(kBigram) + " --set rat=1").errors, HasSubstr("rate"));

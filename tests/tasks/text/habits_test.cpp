@@ -84,8 +84,10 @@ TEST_F(Habits, AGradientThatFailsLateIsFoundByRepeatingTheSteps) {
     x += sqrt(square(x) * (age != 6));)");
   train("run", {model, "--steps", "20", "--stop-after", "3"});
   const std::string saved = read_file(checkpoint("run"));
-  EXPECT_THAT(try_train("run", {"--resume"}).errors,
-              AllOf(HasSubstr("at step 7\nIn step 6:"), HasSubstr("my.cpp:8: in the backward pass, divide")));
+  EXPECT_THAT(try_train("run", {"--resume"}).errors, AllOf(HasSubstr("at step 7\nIt began in the step before:"),
+                                                           HasSubstr("my.cpp:8: in the backward pass, divide")));
+  EXPECT_THAT(try_train("run", {"--resume", "--stop-after", "7"}).errors,
+              AllOf(HasSubstr("'table' holds a NaN after 7 steps"), HasSubstr("my.cpp:8")));
   EXPECT_EQ(read_file(checkpoint("run")), saved);
   EXPECT_THAT(try_train("ranks", {model, "--steps", "20", "--ngpu", "2"}).errors,
               HasSubstr("my.cpp:8: in the backward pass, divide"));

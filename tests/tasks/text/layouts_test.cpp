@@ -218,6 +218,18 @@ TEST_F(Layouts, AllRanksSkipAStepThatOverflowsInFp16) {
   EXPECT_NEAR(spread["losses"][11], alone["losses"][11], 0.05);
 }
 
+TEST_F(Layouts, LoopsScansAndSparseTablesRunOnEmulatedGpus) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
+  const Arguments arguments = joined(model("recurrent"), {"--set", "sparse=true"});
+  const Json expected = train("cpu", arguments);
+  for (const auto& [gpu, precision] : {std::pair{"gfx942", "fp32"}, {"sm_90", "bf16"}}) {
+    const Json result =
+        result_of(with(train_command(gpu, joined(arguments, {"--precision", precision})), emulating(gpu)));
+    EXPECT_NE(result["device"], "cpu");
+    EXPECT_NEAR(result["losses"][3], expected["losses"][3], precision == std::string("fp32") ? 1e-4 : 2e-2) << gpu;
+  }
+}
+
 TEST_F(Layouts, RanksShareOutALoopsBatchAndASparseTable) {
   expect_alike(joined(model("recurrent"), {"--set", "sparse=true"}), degrees("shard=2"));
 }
