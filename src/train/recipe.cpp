@@ -3,9 +3,11 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <set>
 
 #include "base/console.h"
 #include "base/environment.h"
+#include "base/hash.h"
 #include "base/module.h"
 #include "base/text.h"
 #include "data/text_reader.h"
@@ -36,6 +38,36 @@ bool is_library_header(const Path& file) {
 
 Cause cause_of(const ProcessResult& child, const Path& work) {
   return child.timed_out ? Cause::timeout : is_disk_full(work) ? Cause::storage : Cause::other;
+}
+
+Path public_headers() { return share_directory() / "include/scoria"; }
+
+// Hidden visibility binds the recipe to its own functions, whatever else has their names. Assembly could take in any
+// file, unlisted, by .incbin; the one line of it in <iostream> is there only for __ELF__.
+Command recipe_build_command(const Path& source, const Path& result, std::vector<std::string> flags) {
+  flags.insert(flags.end(), {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-U__ELF__", "-fno-caret-diagnostics",
+                             "-fno-crash-diagnostics", "-ferror-limit=50", "-Werror=return-type", "-isystem",
+                             public_headers().parent_path()});
+  Command command = module_build_command(source, result, flags);
+  command.unset = private_variables();
+  return command;
+}
+
+// Parsing the standard library's headers would be most of the time that a recipe takes to compile.
+Path precompiled_header(const Path& work) {
+  const Path source = public_headers() / "functions.h";
+  std::string key = fmt::format("{} {}", compiler_path().string(), source.string());
+  for (const Path& header : std::set<Path>(std::filesystem::directory_iterator(public_headers()), {}))
+    key += read_file(header);
+  Path cached = scoria_home() / "headers" / (digest(key) + ".pch");
+  std::error_code error;
+  if (std::filesystem::exists(cached, error)) return cached;
+  std::filesystem::create_directories(cached.parent_path(), error);
+  const Command command =
+      recipe_build_command(source, work / "header.pch",
+                           {"-c", "-xc++-header", "-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp"});
+  if (run_process(command, kCompileSeconds).succeeded()) std::filesystem::rename(work / "header.pch", cached, error);
+  return cached;
 }
 
 struct RecordingRequest {
@@ -76,7 +108,8 @@ BuiltRecipe::BuiltRecipe(const ModelKind& kind, const std::string& name, double 
   write_file(copy, fmt::format("#line 1 {}\n{}", to_text(name_), source_.files[source_.path]), false);
   compile(copy, Path(source_.path).parent_path(), "-MMD");
   for (const std::string& header : prerequisites(read_file(work_ / "headers"))) {
-    if (header != copy && std::filesystem::exists(header)) source_.files.emplace(full_path(header), read_text(header));
+    if (header != copy && std::filesystem::exists(header) && !lies_in(public_headers(), header))
+      source_.files.emplace(full_path(header), read_text(header));
   }
 }
 
@@ -109,23 +142,21 @@ BuiltRecipe::BuiltRecipe(const ModelKind& kind, RecipeSource source)
 
 void BuiltRecipe::compile(const Path& file, const Path& folder, const char* listing) {
   module_ = work_ / "recipe.so";
-  // Hidden visibility binds the recipe to its own functions, whatever else has their names. Assembly could take in any
-  // file, unlisted, by .incbin; the one line of it in <iostream> is there only for __ELF__.
-  Command command = module_build_command(
-      file, module_,
-      {"-O0", "-fvisibility=hidden", "-fno-gnu-inline-asm", "-U__ELF__", "-fno-caret-diagnostics",
-       "-fno-crash-diagnostics", "-ferror-limit=50", "-Werror=return-type", "-iquote", folder, "-isystem",
-       share_directory() / "include", listing, "-MT", "recipe", "-MF", work_ / "headers"});
-  command.unset = private_variables();
-  const ProcessResult result = run_process(command, std::min(kCompileSeconds, most_seconds_));
+  // A recipe may have a `softplus` or a `gamma` of its own, and must not depend on which names a release has added. The
+  // last attempt needs nothing of the cache, and its errors are the ones to show.
+  const std::vector<std::vector<std::string>> attempts{
+      {"-include-pch", precompiled_header(work_.path())}, {"-DSCORIA_FEWER_NAMES"}, {}};
+  ProcessResult result;
+  for (std::vector<std::string> flags : attempts) {
+    flags.insert(flags.end(), {"-iquote", folder, listing, "-MT", "recipe", "-MF", work_ / "headers"});
+    result = run_process(recipe_build_command(file, module_, flags), std::min(kCompileSeconds, most_seconds_));
+    if (result.succeeded()) return;
+    if (result.timed_out) break;
+  }
   if (result.exit_code < 0)
     throw Error(ExitStatus::failed, fmt::format("{}: the compiler {}", name_, result.ending()),
                 cause_of(result, work_.path()));
-  if (result.succeeded()) return;
-  // A recipe may have a `softplus` or a `gamma` of its own, and must not depend on which names a release has added.
-  command.arguments.emplace_back("-DSCORIA_FEWER_NAMES");
-  if (run_process(command, std::min(kCompileSeconds, most_seconds_)).succeeded()) return;
-  throw Error(ExitStatus::bad_input, explain_compile_errors(result.errors, share_directory() / "include/scoria"),
+  throw Error(ExitStatus::bad_input, explain_compile_errors(result.errors, public_headers()),
               cause_of(result, work_.path()));
 }
 

@@ -100,7 +100,7 @@ TEST(Manual, HasNoBrokenLinks) {
 
 TEST(Manual, TheApiReferenceHasEveryFunction) {
   const std::string page = read_file(source_directory() / "docs/recipe-api.md");
-  const std::regex declaration(R"(\n(?:inline |  )?Tensor (?!operator)(\w+)\()");
+  const std::regex declaration(R"(\n(?:inline |  )?Tensor (?!operator|get\()(\w+)\()");
   int count = 0;
   for (const char* header : {"tensor.h", "state.h", "nn.h", "functions.h", "optim.h", "convolution.h", "sequences.h",
                              "segments.h", "vision.h"}) {

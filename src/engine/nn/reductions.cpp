@@ -117,6 +117,7 @@ Tensor argsort(Tensor x, int axis, bool descending, Site site) {
 
 Tensor::Selected sort(Tensor x, int axis, bool descending, Site site) {
   const At at(site);
+  require(x.dim() > 0, "a scalar cannot be sorted");
   return topk(x, x.size(axis), axis, descending);
 }
 
