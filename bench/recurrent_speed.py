@@ -8,11 +8,10 @@ from pathlib import Path
 from statistics import median
 
 import torch
+from peers import ROOT, scoria, train
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
-
-from peers import ROOT, scoria, train
 
 Weights = dict[str, Tensor]
 Mix = Callable[[Weights, Tensor], Tensor]
@@ -164,7 +163,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile, which takes minutes")
     args = parser.parse_args()
-    models = {
+    models: dict[str, dict[str, Mix]] = {
         "gru": {"GRU": gru},
         "selective_scan": {"loop": selective_scan(scan_turn), "loop over stored factors": selective_scan(None)},
         "gated_delta": {"loop": gated_delta(delta_in_turn), "chunks": gated_delta(delta_in_chunks)},

@@ -448,9 +448,11 @@ Tensor transient(Tensor x, Site site = {});
 }  // namespace scoria
 #pragma GCC visibility pop
 
+// NOLINTBEGIN(bugprone-std-namespace-modification): structured bindings ask for these two.
 template <int N>
 struct std::tuple_size<scoria::Tensor::Pieces<N>> : std::integral_constant<std::size_t, N> {};
 template <std::size_t I, int N>
 struct std::tuple_element<I, scoria::Tensor::Pieces<N>> {
   using type = scoria::Tensor;  // NOLINT(readability-identifier-naming)
 };
+// NOLINTEND(bugprone-std-namespace-modification)

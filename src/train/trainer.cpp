@@ -71,7 +71,7 @@ void Trainer::begin(Json fields) {
   if (float8_on(layout_, device_.target()) == "emulated")
     note("float8 is emulated here: values are rounded to 8 bits and multiplied in wider ones, so it gains no speed");
   fields["step"] = steps_;
-  events_.emit("start", described(std::move(fields)));
+  events_.emit("start", described(fields));
 }
 
 Trainer::Ending Trainer::run_steps(Task& task) {
@@ -328,7 +328,7 @@ void Trainer::commit(bool waits) {
       [&] { fail_to_store("step {} was not saved in {}: {}", saved->step, saved->path.string(), saved->failure); });
 }
 
-Json Trainer::described(Json fields) const {
+Json Trainer::described(const Json& fields) const {
   Json all{{"format", kRunFormat.number},
            {"device", device_.kind()},
            {"precision", name_of_precision(program_.precision)},

@@ -102,7 +102,7 @@ class Trainer {
   void commit(bool waits = true);
 
   // What every run's first event and result say, beside `fields`.
-  Json described(Json fields) const;
+  Json described(const Json& fields) const;
   // Tells that it has ended, and gives the result.
   Json conclude(const char* status, Json fields);
   // `error`, and after it what could not be written.

@@ -1,4 +1,4 @@
-"""Stores a tiny Llama in tests/interop/torchtitan/llama, with the losses, gradients and text that transformers gets from it."""
+"""Stores a tiny Llama beside the job tests, with the losses, gradients and text that transformers gets from it."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Trains a tiny DeepFM in PyTorch, in fp64, and stores in tests/interop/paddlerec/twin what a test holds Scoria's to."""
+"""Trains a tiny DeepFM in PyTorch, in fp64, and stores beside the rec tests what one of them holds Scoria's to."""
 
 import json
 from pathlib import Path

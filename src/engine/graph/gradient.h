@@ -20,12 +20,12 @@ class Backward {
 
   // The rest is for the ops' rules. This calls `make` only if the input needs a gradient.
   template <class Make>
-  void give(const Node& node, size_t input, Make make) {
+  void give(const Node& node, size_t input, const Make& make) {
     if (varies_[node.inputs[input]]) add_to(gradients_[node.inputs[input]], make());
   }
   // For an operand of a product. A weight's gradient is a phase of its own, which a pipeline may put off.
   template <class Make>
-  void give_factor(const Node& node, size_t input, Make make) {
+  void give_factor(const Node& node, size_t input, const Make& make) {
     Origin& origin = recorder_.origin();
     origin.weight = state_behind(recorder_.handle(node.inputs[input]));
     origin.phase = origin.weight != kNoState ? Phase::weight_gradient : Phase::backward;

@@ -11,7 +11,7 @@ namespace scoria {
 Tensor arange(Number start, Number end, Number step) {
   const At at(start.site);
   const double count = std::ceil((end.value - start.value) / step.value);
-  if (!(count >= 1 && count <= INT32_MAX))
+  if (std::isnan(count) || count < 1 || count > INT32_MAX)
     reject("arange: from {} to {} by {} gives no tensor", start.value, end.value, step.value);
   const Tensor values = arange(static_cast<int64_t>(count)) * step + start;
   return is_float(end.dtype) ? values.to(DType::f32) : values;

@@ -35,7 +35,7 @@ struct SavedRun {
   std::string batches_digest;          // Of those that the epoch under way has trained on.
 };
 
-bool is_checkpoint_name(const std::string& folder);
+bool is_checkpoint_name(const std::string& name);
 bool is_checkpoint_file(const std::string& name);
 // Refuses a folder that is damaged, from a newer release or not ours.
 SavedRun read_saved_run(const Path& checkpoint);

@@ -1,6 +1,7 @@
 #include "tasks/text/language_model.h"
 
 #include <scoria/recipe.h>
+#include <cmath>
 
 #include "engine/compiler/loops.h"
 #include "engine/graph/build.h"
@@ -48,7 +49,7 @@ class LanguageModel {
     if (phases.empty() || phases.size() > kMostPhases) refuse(".phases must give from 1 to {} phases", kMostPhases);
     double start = 0;
     for (const Recipe::Phase& phase : phases) {
-      if (!(phase.until >= std::exchange(start, phase.until) && phase.until <= 1))
+      if (std::isnan(phase.until) || phase.until < std::exchange(start, phase.until) || phase.until > 1)
         refuse(".phases: each `until` must lie between the one before and 1, but one is {}", phase.until);
       if (phase.seq_len < 0 || phase.total_batch_size < 0 || phase.total_batch_size > int64_t{1} << 40)
         refuse(".phases: a phase cannot have seq_len {} and total_batch_size {}", phase.seq_len,

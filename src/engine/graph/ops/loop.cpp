@@ -59,6 +59,7 @@ void replay(const Function& body, std::vector<Tensor>& values) {
   Origin& origin = Recorder::current().origin();
   for (const Node& node : std::span(body.nodes).subspan(values.size())) {
     std::vector<Tensor> inputs;
+    inputs.reserve(node.inputs.size());
     for (const NodeId input : node.inputs) inputs.push_back(values[input]);
     origin.file = node.origin.file;
     origin.line = node.origin.line;
@@ -119,6 +120,7 @@ struct LoopRules final : RulesOf<ops::Loop> {
     const Function body = body_of(op);
     const int inputs = static_cast<int>(node.inputs.size());
     std::vector<Tensor> outside, kept;
+    outside.reserve(inputs);
     for (int i = 0; i < inputs; ++i) outside.push_back(operand(i));
     for (ops::Loop sibling = op; std::ssize(kept) < op.carries;) {
       const Tensor first = outside[kept.size()];

@@ -10,7 +10,7 @@ struct ScanRules final : RulesOf<ops::Scan> {
     const bool is_linear = op.kind == ScanKind::linear;
     return op.kind <= ScanKind::linear && keeps_type(is_linear ? 2 : 1) && is_computed_in(node.dtype) &&
            in(0).shape == node.shape && is_below(op.axis, node.shape.size()) &&
-           !(op.kind == ScanKind::max && op.is_reversed) &&
+           (op.kind != ScanKind::max || !op.is_reversed) &&
            (!is_linear || (node.dtype == DType::f32 && has(in(1), DType::f32, node.shape)));
   }
 
