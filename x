@@ -7,6 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 usage() {
   cat <<'EOF'
 usage: ./x run [ARGS...]   build, then run `scoria ARGS...`; with none, train for a minute on the starter corpus
+       ./x run train fast  train the recipe that learns the most in a fixed time
        ./x build           build the program as build/scoria
        ./x test [--full]   build and run the tests; --full adds ASan, UBSan, TSan and more emulated GPUs
        ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy; --full also compiles each file alone

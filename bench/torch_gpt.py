@@ -112,6 +112,8 @@ def time_steps(args: argparse.Namespace, rows: int) -> dict[str, Any]:
     packed = itertools.islice(batches(Corpus(args.data), 0, rows, args.seq_len), args.steps * count)
     data = [(tokens.to(device), targets.to(device)) for tokens, targets in packed]
     run = TorchRun(args.depth, args.seq_len, args.precision, args.mode != "eager", device=device, vocab=args.vocab_size)
+    if args.mode == "autotuned":
+        run.loss = torch.compile(run.model.loss, mode="max-autotune")
     if args.mode == "flex":
         run.use_flex_attention()
     seconds, losses = [], []
@@ -135,7 +137,7 @@ def main() -> None:
     parser.add_argument("--total-batch-size", type=int, help="tokens in a step (default: one micro-batch)")
     parser.add_argument("--vocab-size", type=int, default=8192)
     parser.add_argument("--precision", choices=["fp32", "bf16"], required=True)
-    parser.add_argument("--mode", choices=["eager", "compiled", "flex"], required=True)
+    parser.add_argument("--mode", choices=["eager", "compiled", "autotuned", "flex"], required=True)
     parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N; ROCm's PyTorch also says cuda")
     args = parser.parse_args()
     torch.set_flush_denormal(True)

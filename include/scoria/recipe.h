@@ -39,6 +39,9 @@ struct Recipe {
   };
   // `forward`, `loss` and `update` are recorded for each, and may ask which by phase().
   std::vector<Phase> (*phases)() = nullptr;
+  // A cheaper estimate of the mean cross-entropy, such as a sampled softmax, to train on and to report in its place.
+  // In a phase where it gives `{}`, and in evaluation, `forward` is used.
+  Tensor (*estimate)(Scope root, Tensor tokens, Tensor targets, int vocab) = nullptr;
 };
 
 }  // namespace scoria

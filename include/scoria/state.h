@@ -127,7 +127,7 @@ class Param {
   // Of the parameter's shape, even if it is sparse.
   Tensor grad(Site site = {}) const;
   // As for an embedding with `.sparse`.
-  bool is_sparse() const { return ids_.defined(); }
+  bool is_sparse() const;
   struct Rows {
     Tensor ids, rows;
   };

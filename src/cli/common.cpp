@@ -43,13 +43,13 @@ int checked_threads(std::optional<int64_t> threads) {
   return static_cast<int>(threads.value_or(0));
 }
 
-void DeviceFlags::declare(Flags& flags, bool takes_fp16) {
+void DeviceFlags::declare(Flags& flags, const std::vector<std::string>& further_precisions) {
   flags.option("--device", device,
                "auto (the best GPU, or the CPU if there is none), cpu, hip:N, cuda:N, or any (the best that works)");
   declare_threads(flags, threads);
   std::vector<std::string> precisions{"auto", "fp32", "bf16"};
-  if (takes_fp16) precisions.emplace_back("fp16");
-  flags.choice("--precision", precision, precisions, "Of matrix products; auto is bf16 where the device has it");
+  precisions.insert(precisions.end(), further_precisions.begin(), further_precisions.end());
+  flags.choice("--precision", precision, precisions, "Of matrix products; auto is the fastest that suits the device");
 }
 
 PlanningTarget::PlanningTarget(const std::string& name, DeviceFlags flags) {

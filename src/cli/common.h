@@ -38,8 +38,8 @@ struct DeviceFlags {
   std::string device = "auto", precision = "auto";
   std::optional<int64_t> threads;
 
-  // Only a language model's training scales its loss, as fp16 needs.
-  void declare(Flags& flags, bool takes_fp16 = false);
+  // Only a language model's training has further precisions: int16, and fp16 with its scaled loss.
+  void declare(Flags& flags, const std::vector<std::string>& further_precisions = {});
   std::unique_ptr<Device> open() const { return open_device(device, checked_threads(threads)); }
 };
 

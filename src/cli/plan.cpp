@@ -17,7 +17,7 @@ namespace {
 class PlanCommand final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, request_);
-    device_.declare(flags, /*takes_fp16=*/true);
+    device_.declare(flags, {"fp16", "int16"});
     job_.declare(flags, "Ranks to plan for (default: one, or as few as the degrees allow)");
     flags.option("--target", target_,
                  "cpu, or a GPU such as gfx1201 or sm_90, which need not be present (default: that of --device)");

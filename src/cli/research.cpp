@@ -34,9 +34,9 @@ class InitWorkspace final : public ReportingCommand {
     text::RunRequest& request = options_.request;
     flags.required("workspace", options_.folder, "A new or empty folder");
     flags.option("--tag", options_.tag, "The branch is autoresearch/TAG (default: today's date)");
-    flags.option("--recipe", request.recipe, "The .cpp file to start from (default: the stock GPT)");
+    flags.option("--recipe", request.recipe, "The .cpp file to start from, or fast (default: the stock GPT)");
     declare_run_sizes(flags, request);
-    device_.declare(flags);
+    device_.declare(flags, {"int16"});
     declare_rule(flags, options_.rule);
     declare_slots(flags, options_.slots);
     flags.duration("--deadline", options_.deadline,

@@ -10,7 +10,7 @@ namespace {
 class Train final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     declare_run_request(flags, options_.request);
-    device_.declare(flags, /*takes_fp16=*/true);
+    device_.declare(flags, {"fp16", "int16"});
     job_.declare(flags, "Start this many ranks here, each on a GPU of its own or else on the CPU");
     flags.option("--out", options_.out, "The run's folder (default: a new one under ./runs)");
     flags.flag("--resume", options_.resume, "Continue the run in --out, or the latest under ./runs");

@@ -106,7 +106,7 @@ PlanReport describe_rank(const PlannedRun& run, const StepShape& step, const Tar
               {"parameters", count_parameters(program)},
               {"batch_size", step.rows},
               {"target", target.name},
-              {"precision", name_of_precision(program.precision)}};
+              {"precision", name_of_precision(program)}};
   const GpuReport of_gpu =
       target.gpu ? report_on_gpu(plan, target, repeats, step.units == "tokens" ? step.items : 0, emit) : GpuReport();
   result.update(of_gpu.fields);
@@ -119,16 +119,16 @@ PlanReport describe_rank(const PlannedRun& run, const StepShape& step, const Tar
   if (collectives > 0)
     traffic = fmt::format("traffic:      {} sent in a step's {} collectives: {}\n", format_bytes(sent),
                           with_commas(collectives), traffic);
-  return {fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
-                      "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} {}, {} "
-                      "launches, {:.1f} GFLOP, {} moved\n{}",
-                      of_gpu.table, target.name, name_of_precision(program.precision),
-                      with_commas(count_parameters(program)), format_bytes(device_bytes(plan)),
-                      format_bytes(plan.state_bytes), plan.keeps_state_on_host ? " besides, on the host" : "", verdict,
-                      result["kernels"].get<int64_t>(), with_commas(launches), step.rows,
-                      with_commas(std::llround(step.items)), one_line(step.units), with_commas(launches_per_step),
-                      1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
-          result};
+  return {
+      fmt::format("{}target:       {}, {}\nparameters:   {}\npeak memory:  {} ({} of state{}){}\nkernels:      {}\n"
+                  "launches:     {} for a micro-batch of {} rows and an update\neach step:    {} {}, {} "
+                  "launches, {:.1f} GFLOP, {} moved\n{}",
+                  of_gpu.table, target.name, name_of_precision(program), with_commas(count_parameters(program)),
+                  format_bytes(device_bytes(plan)), format_bytes(plan.state_bytes),
+                  plan.keeps_state_on_host ? " besides, on the host" : "", verdict, result["kernels"].get<int64_t>(),
+                  with_commas(launches), step.rows, with_commas(std::llround(step.items)), one_line(step.units),
+                  with_commas(launches_per_step), 1e-9 * flops, format_bytes(bytes_moved), traffic + of_gpu.summary),
+      result};
 }
 
 }  // namespace

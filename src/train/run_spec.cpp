@@ -9,7 +9,12 @@ const char* name_of_precision(DType operands) {
   return operands == DType::bf16 ? "bf16" : operands == DType::f16 ? "fp16" : "fp32";
 }
 
+const char* name_of_precision(const Program& program) {
+  return program.int16_functions.empty() ? name_of_precision(program.precision) : "int16";
+}
+
 DType precision_named(const std::string& name, const Target& target) {
+  if (name == "int16" && target.gpu) refuse("--precision int16 is for a CPU; on a GPU, use bf16");
   if (name.empty() || name == "auto") return target.fastest_precision;
   return name == "bf16" ? DType::bf16 : name == "fp16" ? DType::f16 : DType::f32;
 }

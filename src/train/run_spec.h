@@ -55,6 +55,7 @@ struct RunSpec {
 
 // "fp32", "bf16" or "fp16", and back. "auto" is the target's fastest.
 const char* name_of_precision(DType operands);
+const char* name_of_precision(const Program& program);
 DType precision_named(const std::string& name, const Target& target);
 
 // Refuses a value outside [least, most].

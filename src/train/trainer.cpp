@@ -331,7 +331,7 @@ void Trainer::commit(bool waits) {
 Json Trainer::described(const Json& fields) const {
   Json all{{"format", kRunFormat.number},
            {"device", device_.kind()},
-           {"precision", name_of_precision(program_.precision)},
+           {"precision", name_of_precision(program_)},
            {"world_size", World::current().size()},
            {"float8", float8_on(layout_, device_.target())},
            {"seed", spec_.seed},

@@ -49,9 +49,10 @@ struct MatmulOp {
   bool accumulate = false;    // C += A B. Only with an f32 output.
   bool symmetric = false;     // C equals its transpose, so a device may compute half of it.
   std::string epilogue;  // On a GPU: the body of a function that takes each vector of C. See kernels/common/matmul.h.
-  bool keeps_product = true;               // False if only the epilogue reads C.
-  DType right_float8 = DType::e4m3;        // B's type, where `operands` is one of the 8-bit floats.
-  bool is_tf32 = false;                    // On a GPU: f32 operands may keep only 10 bits of their fractions.
+  bool keeps_product = true;         // False if only the epilogue reads C.
+  DType right_float8 = DType::e4m3;  // B's type, where `operands` is one of the 8-bit floats.
+  bool is_tf32 = false;              // On a GPU: f32 operands may keep only 10 bits of their fractions.
+  bool is_int16 = false;             // On a CPU: f32 operands are rounded as engine/device/cpu/int16_product.h says.
   std::vector<RowEpilogue> row_epilogues;  // At most one, and never beside `epilogue`.
 
   auto operator<=>(const MatmulOp&) const = default;

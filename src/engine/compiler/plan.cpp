@@ -38,6 +38,17 @@ void allow_tf32(Launch& launch) {
   mark(std::get_if<ConvolutionOp>(&launch.op));
 }
 
+// In a smaller product, rounding the operands costs as much as it saves.
+void use_int16(Launch& launch) {
+  constexpr int64_t kLeastSide = 64;
+  auto* op = std::get_if<MatmulOp>(&launch.op);
+  if (op == nullptr || op->operands != DType::f32 || op->output != DType::f32 ||
+      std::min({op->m, op->n, op->k}) < kLeastSide)
+    return;
+  op->is_int16 = true;
+  launch.name += " in int16";
+}
+
 class Planner {
  public:
   Planner(const Program& program, const Target& target)
@@ -50,6 +61,9 @@ class Planner {
     const Function function = optimize(program_, recorded, target_);
     LoweredFunction& lowered = lowered_.emplace_back(lower_function(program_, function));
     for (UnplacedLaunch& launch : lowered.launches) add_scratch(launch, lowered.buffers);
+    if (!for_gpu_ && std::ranges::count(program_.int16_functions, function.name) > 0) {
+      for (UnplacedLaunch& next : lowered.launches) use_int16(next.launch);
+    }
     FunctionPlan& planned = plan_.functions[function.name];
     for (const TensorInfo& input : function.inputs) planned.inputs[input.name] = {input};
     for (const auto& [name, id] : function.outputs)

@@ -19,6 +19,7 @@ struct Target {
   std::string name;                         // "x86-64-v4".
   std::vector<std::string> compiler_flags;  // For generated kernels.
   DType fastest_precision = DType::f32;
+  bool is_faster_in_int16 = false;
   int lanes = 1;                 // Floats in a vector.
   int64_t batch_block_rows = 0;  // Run a batch in parts of about this many rows. 0: whole.
   int64_t transient_bytes = 0;   // The size of one block of a transient tensor.

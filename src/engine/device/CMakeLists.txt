@@ -2,8 +2,8 @@ find_package(hwy REQUIRED)
 scoria_library(device scoria_compiler hwy::hwy)
 scoria_add_folder(scoria_device cpu)
 scoria_add_folder(scoria_device gpu)
-# It includes itself, once for each instruction set.
-set_source_files_properties(cpu/simd.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Each includes itself, once for each instruction set.
+set_source_files_properties(cpu/simd.cpp cpu/int16_product.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Loaded on demand: oneDNN is 75 MB, and only AMX and convolutions need it.
 find_package(dnnl REQUIRED)

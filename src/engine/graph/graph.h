@@ -146,7 +146,8 @@ struct PhaseInfo {
 
 // Named functions over shared, named state.
 struct Program {
-  DType precision = DType::f32;  // f32, or bf16 or f16 for the operands of products.
+  DType precision = DType::f32;              // f32, or bf16 or f16 for the operands of products.
+  std::vector<std::string> int16_functions;  // Whose large f32 matmuls a CPU takes in 16-bit integers.
   std::vector<StateInfo> state;
   std::vector<Function> functions;
   std::vector<HyperInfo> hypers;

@@ -12,7 +12,7 @@ void fields(Archive& io, StateInfo& x) {
 }
 void fields(Archive& io, Function& x) { io(x.name, x.nodes, x.inputs, x.outputs, x.assignments); }
 void fields(Archive& io, Program& x) {
-  io(x.precision, x.state, x.functions, x.hypers, x.files, x.training_function, x.phases);
+  io(x.precision, x.int16_functions, x.state, x.functions, x.hypers, x.files, x.training_function, x.phases);
 }
 
 std::string serialize(const Program& program) { return to_bytes(program); }

@@ -108,6 +108,10 @@ const char* Param::name() const {
 Shape Param::shape() const { return to_shape(recorder().program().state[state_].shape); }
 Tensor Param::value() const { return recorder().read(state_); }
 
+bool Param::is_sparse() const {
+  return gradient_.defined() ? ids_.defined() : recorder().program().state[state_].is_sparse;
+}
+
 Tensor Param::grad(Site site) const {
   const At at(site);
   if (!gradient_.defined()) reject("'{}' has no gradient here", name());

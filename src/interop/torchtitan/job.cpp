@@ -140,7 +140,7 @@ bool Job::drops_optimizer_at_end() const {
 
 text::RunSettings Job::settings(const std::string& precision, const Target& target, int32_t bos) const {
   const bool is_wide = precision == "auto" && config.text("training.mixed_precision_param") != "bfloat16";
-  text::RunSettings chosen{.precision = is_wide ? "fp32" : name_of_precision(precision_named(precision, target)),
+  text::RunSettings chosen{.precision = is_wide ? "fp32" : text::chosen_precision(precision, target),
                            .vocab = model.vocab,
                            .seq_len = batch("training").length,
                            .batch_size = batch("training").rows / spec.distribution.micro_batches,

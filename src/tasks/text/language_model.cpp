@@ -128,16 +128,30 @@ class LanguageModel {
 
   void micro_step(BatchShape shape, int64_t accumulation) {
     const Tensor tokens = ids("tokens", shape), targets = ids("targets", shape);
+    if (const Tensor estimate = estimated_loss(tokens, targets); estimate.defined())
+      return train_on(estimate, estimate, accumulation);
     const Tensor logits =
         recipe_.step == nullptr
             ? logits_of(tokens)
             : checked(recipe_.step(Scope(), tokens, targets, sizes_.vocab, clock()), dims_of(tokens), "step");
     const Tensor loss = cross_entropy(logits, targets, Reduction::mean, trainer_site());
-    recorder_.output("loss", loss);
+    train_on(recipe_.loss != nullptr && recipe_.step == nullptr ? recipe_.loss(logits, targets) : loss, loss,
+             accumulation);
+  }
+
+  Tensor estimated_loss(Tensor tokens, Tensor targets) const {
+    if (recipe_.estimate == nullptr) return {};
+    const Tensor loss = recipe_.estimate(Scope(), tokens, targets, sizes_.vocab);
+    if (!loss.defined()) return loss;
+    if (loss.dim() != 0 || !is_float(loss.dtype()))
+      reject(".estimate must give a float scalar, not {} {}", name_of(loss.dtype()), to_string(dims_of(loss)));
+    return loss.to(DType::f32, trainer_site());
+  }
+
+  void train_on(Tensor objective, Tensor reported, int64_t accumulation) {
+    recorder_.output("loss", reported);
     if (parameters().empty()) refuse("the recipe declares no parameter");
-    if (recipe_.step == nullptr)
-      recorder_.add_gradients(recipe_.loss != nullptr ? recipe_.loss(logits, targets) : loss, accumulation,
-                              /*of_all=*/true);
+    if (recipe_.step == nullptr) recorder_.add_gradients(objective, accumulation, /*of_all=*/true);
   }
 
   void evaluate() {
@@ -198,6 +212,8 @@ std::string record_here(ModelRecorder& recorder, const void* definition, std::st
   recorder.check_settings();
   if (recipe.forward == nullptr || (recipe.update == nullptr) == (recipe.step == nullptr))
     refuse("SCORIA_RECIPE needs a forward function, and either an update or a .step");
+  if (recipe.step != nullptr && recipe.estimate != nullptr)
+    refuse("a recipe with a .step takes its own gradients, so it can have no .estimate");
   if (recipe.step != nullptr && recorder.options().precision == DType::f16)
     refuse("--precision fp16 needs its loss scaled, and a recipe with a .step takes its own gradients; use bf16");
   LanguageModel(recorder, recipe, from_bytes<RecordedSizes>(sizes)).record();
@@ -214,6 +230,12 @@ Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, 
                                                 scored.value_or(trained), settings.accumulation(), units},
                                   nothing);
   if (use == Use::training) require_functions(program, {"micro_step"});
+  // Not in evaluation: a scale that positions share would let a token's score depend on later tokens.
+  for (const Function& function : program.functions) {
+    if (settings.precision == "int16" &&
+        (function.name.starts_with("micro_step") || function.name.starts_with("update")))
+      program.int16_functions.push_back(function.name);
+  }
   require_functions(program, {"init", "init_state",
                               use != Use::sampling                ? "evaluate"
                               : program.find("decode") != nullptr ? "decode"

@@ -39,6 +39,11 @@ bool gives_saved_step(const RunSettings& saved, const std::string& tokens, const
 
 }  // namespace
 
+std::string chosen_precision(const std::string& name, const Target& target) {
+  const DType operands = precision_named(name, target);
+  return name == "int16" ? name : name_of_precision(operands);
+}
+
 RunSettings choose_settings(const RunRequest& request, const Target& target) {
   check_request(request);
   RunSettings settings{
@@ -47,7 +52,8 @@ RunSettings choose_settings(const RunRequest& request, const Target& target) {
   settings.float8 = request.float8;
   if (!request.profile.empty()) settings.profile = request.profile;
   if (!request.init.empty()) settings.init = std::filesystem::absolute(request.init);
-  settings.precision = name_of_precision(precision_named(request.precision, target));
+  const bool is_auto = request.precision.empty() || request.precision == "auto";
+  settings.precision = is_auto && target.is_faster_in_int16 ? "int16" : chosen_precision(request.precision, target);
   settings.small_run = !target.gpu && !settings.is_upstream();
 
   const Sizes usual = settings.small_run ? kSmallSizes : kFullSizes;

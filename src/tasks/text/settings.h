@@ -45,6 +45,8 @@ struct RunRequest {
   std::string recipe_name() const { return recipe.empty() ? "gpt" : recipe; }
 };
 
+// What --precision stands for, with auto as the fastest type of operands.
+std::string chosen_precision(const std::string& name, const Target& target);
 // Fills in defaults that fit the device. Leaves recipe, vocabulary and corpus to the caller.
 RunSettings choose_settings(const RunRequest& request, const Target& target);
 void note_small_defaults(const RunSettings& settings, const RunRequest& request);

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "data/prepare.h"
 #include "data/text_reader.h"
+#include "engine/device/device.h"
 #include "report/escape.h"
 #include "tasks/text/evaluation.h"
 #include "tasks/text/sizing.h"
@@ -77,7 +78,7 @@ Protocol protocol_for(const InitOptions& options, const std::string& device, tex
   return {.data = corpus.folder(),
           .corpus = corpus.digest(),
           .device = device,
-          .precision = options.request.precision,
+          .precision = device == "cpu" ? settings.precision : options.request.precision,
           .rule = options.rule,
           .vocab = corpus.tokenizer().vocab_size(),
           .seq_len = settings.seq_len,
@@ -137,7 +138,11 @@ Outcome init(const InitOptions& options) {
   check_folder(options.folder);
   const std::string branch = branch_for(options.tag), device = resolved_device(options.device);
   Target target;
-  if (device != "cpu") target.gpu.emplace();
+  if (device == "cpu") {
+    target = open_device(device, 1)->target();
+  } else {
+    target.gpu.emplace();
+  }
   const text::RunSettings settings = text::choose_settings(options.request, target);
   Protocol protocol = protocol_for(options, device, settings);
   // The recipe of a workspace whose baseline failed may have been repaired in place.
@@ -162,6 +167,7 @@ Outcome init(const InitOptions& options) {
   Outcome outcome = status_of(workspace, false);
   outcome.text += fmt::format("\nIn {}, start an agent as program.md says, or run: scoria research loop --hours 8\n",
                               workspace.root().string());
+  if (recipe.empty()) note("this is autoresearch's GPT; --recipe fast starts from a recipe that learns in less time");
   return outcome;
 }
 

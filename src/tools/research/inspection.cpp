@@ -81,7 +81,8 @@ RecipeFacts inspect(const Path& source, const Protocol& protocol) {
       !changes.empty())
     throw Crash("refused", fmt::format("it changes the protocol, which is fixed: in {}, {}", kProtocolFile, changes));
   // At the sizes that its runs will have.
-  text::RunRequest request{.precision = protocol.precision == "fp32" ? "fp32" : "bf16", .seq_len = protocol.seq_len};
+  text::RunRequest request{.precision = protocol.precision == "auto" ? "bf16" : protocol.precision,
+                           .seq_len = protocol.seq_len};
   if (protocol.batch_size > 0) request.batch_size = protocol.batch_size;
   if (protocol.total_batch_size > 0) request.total_batch_size = protocol.total_batch_size;
   Target target;

@@ -7,6 +7,7 @@
 #include "base/environment.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "engine/device/device.h"
 #include "fleet/messages.h"
 #include "report/escape.h"
 #include "tasks/text/settings.h"
@@ -85,7 +86,10 @@ std::vector<std::string> Laboratory::train_arguments(const Experiment& experimen
   add("--seq-len", protocol_.seq_len);
   add("--eval-tokens", protocol_.eval_tokens);
   protocol_.steps > 0 ? add("--steps", protocol_.steps) : add("--time-budget", protocol_.time_budget);
-  add("--precision", protocol_.precision);
+  // A campaign that stored `auto` for a CPU was measured in floats, and would take int16's speed for a gain.
+  const bool is_floating = protocol_.is_on_cpu() && protocol_.precision == "auto";
+  add("--precision",
+      is_floating ? text::chosen_precision("auto", open_device("cpu", 1)->target()) : protocol_.precision);
   add("--seed", run.seed);
   add("--checkpoint-every", "inf");
   if (protocol_.batch_size > 0) add("--batch-size", protocol_.batch_size);

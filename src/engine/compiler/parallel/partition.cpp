@@ -22,8 +22,11 @@ class Partitioner {
         tensor_(member_of(mesh_.tensor_group(rank))),
         storage_(member_of(mesh_.storage_group(rank))),
         stages_(program.state.size()) {
-    result_.program = {
-        .precision = program.precision, .hypers = program.hypers, .files = program.files, .is_scheduled = true};
+    result_.program = {.precision = program.precision,
+                       .int16_functions = program.int16_functions,
+                       .hypers = program.hypers,
+                       .files = program.files,
+                       .is_scheduled = true};
     const auto trained = [&] { return simplify(*program.find(program.training_function)); };
     if (mesh_.pipeline > 1) stages_ = stages_of_state(program, trained(), layout.pipeline);
     const std::set<int> of_batch = mesh_.replicate == mesh_.size() ? find_batch_state(program) : std::set<int>();

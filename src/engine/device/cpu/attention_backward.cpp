@@ -81,14 +81,20 @@ class AttentionBackward {
     float* floats(int64_t offset) const { return reinterpret_cast<float*>(scratch + offset); }
   };
 
+  // Each share takes neighbouring keys that about as many queries see, and then as few tiles as hold them.
   void share_out_tiles() {
-    std::vector<int64_t> loads(shares_.size());
-    for (int64_t first = 0; first < op_.keys; first += kBackwardKeyTile) {
-      const Interval keys{first, std::min(first + kBackwardKeyTile, op_.keys)};
-      const auto lightest = std::ranges::min_element(loads);
-      for (int64_t key = keys.begin; key < keys.end; ++key)
-        *lightest += Mask(op_).queries_seeing({key, key + 1}).size();
-      shares_[lightest - loads.begin()].push_back(keys);
+    std::vector<int64_t> loads(op_.keys + 1);  // Of the keys before each.
+    for (int64_t key = 0; key < op_.keys; ++key)
+      loads[key + 1] = loads[key] + Mask(op_).queries_seeing({key, key + 1}).size();
+    const int64_t shares = std::ssize(shares_), unit = simd_.columns;
+    for (int64_t share = 0, first = 0; share < shares; ++share) {
+      const int64_t even = std::ranges::lower_bound(loads, loads.back() * (share + 1) / shares) - loads.begin();
+      const int64_t end = share + 1 == shares ? op_.keys : std::min((even + unit / 2) / unit * unit, op_.keys);
+      while (first < end) {
+        const int64_t size = round_up(ceil_div(end - first, ceil_div(end - first, kBackwardKeyTile)), unit);
+        shares_[share].push_back({first, std::min(first + size, end)});
+        first = shares_[share].back().end;
+      }
     }
   }
 

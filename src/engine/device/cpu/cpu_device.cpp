@@ -14,6 +14,7 @@
 #include "engine/device/agreement.h"
 #include "engine/device/cpu/collectives.h"
 #include "engine/device/cpu/kernels.h"
+#include "engine/device/cpu/rounded_weights.h"
 #include "engine/device/world.h"
 
 namespace scoria::cpu {
@@ -59,6 +60,7 @@ class CpuDevice final : public Device {
     return {.name = isa.march,
             .compiler_flags = {"-march=" + isa.march, "-mprefer-vector-width=512"},
             .fastest_precision = isa.bf16.format,
+            .is_faster_in_int16 = isa.name == "avx2",
             .lanes = isa.lanes,
             .batch_block_rows = kRowsForTwoThreads * scale,
             .transient_bytes = kTransientBytesForTwoThreads * scale,
@@ -104,12 +106,13 @@ class CpuDevice final : public Device {
   }
 
   int threads() const { return workshop_.pool.threads(); }
+  Workshop& workshop() { return workshop_; }
   ThreadPool& pool() { return workshop_.pool; }
 
   const Kernel& library_kernel(const MatmulOp& op) {
     Kernel& kernel = matmuls_[op];
     if (!kernel && matmul_choice_ != "onednn") kernel = prepare_thin_matmul(op, workshop_);
-    if (!kernel && uses_onednn(op.operands)) kernel = prepare_onednn_matmul(op, pool());
+    if (!kernel && !op.is_int16 && uses_onednn(op.operands)) kernel = prepare_onednn_matmul(op, pool());
     if (!kernel) kernel = prepare_matmul(op, workshop_);
     return kernel;
   }
@@ -157,7 +160,7 @@ class CpuDevice final : public Device {
 
 class CpuPlan final : public LoadedPlan {
  public:
-  CpuPlan(const Plan& plan, CpuDevice& device) : device_(device) {
+  CpuPlan(const Plan& plan, CpuDevice& device) : device_(device), rounded_weights_(plan, device.workshop().isa) {
     const CachedKernels cached = find_or_compile(plan.kernels, device.target(), usable_cpus());
     facts_.kernels_compiled = cached.compiled;
     for (size_t i = 0; i < plan.kernels.size(); ++i) {
@@ -208,6 +211,7 @@ class CpuPlan final : public LoadedPlan {
   };
 
   Kernel kernel_for(const Launch& launch) {
+    if (Kernel kernel = rounded_weights_.kernel_for(launch, device_.workshop())) return kernel;
     const auto of_library = [&]<class Kind>(const Kind& op) -> Kernel {
       if constexpr (kHasOwnKernels<Kind>) return device_.library_kernel(op);
       return {};
@@ -220,6 +224,7 @@ class CpuPlan final : public LoadedPlan {
   }
 
   CpuDevice& device_;
+  RoundedWeights rounded_weights_;
   HugePages arena_;
   std::vector<Generated> kernels_;
   std::optional<Collectives> collectives_;

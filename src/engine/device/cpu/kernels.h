@@ -56,6 +56,10 @@ class ScratchLayout {
 };
 
 Kernel prepare_matmul(const MatmulOp& op, Workshop& workshop);
+// An int16 product of one batch entry in two parts, so that B can be rounded once for many products.
+int64_t rounded_b_words(const MatmulOp& op, const Isa& isa);
+Kernel prepare_rounding_b(const MatmulOp& op, Workshop& workshop, Word* rounded_b);
+Kernel prepare_matmul_of_rounded(const MatmulOp& op, Workshop& workshop, const Word* rounded_b);
 // Empty unless A has only a few rows, and both operands lie along the depth.
 Kernel prepare_thin_matmul(const MatmulOp& op, Workshop& workshop);
 // Empty if oneDNN does not take the operation.

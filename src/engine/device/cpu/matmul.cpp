@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "engine/device/cpu/int16_product.h"
 #include "engine/device/cpu/kernels.h"
 
 namespace scoria::cpu {
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int64_t kBlockSteps = kMostStripSteps;
 constexpr int64_t kBlockColumns = 256;
+static_assert(kBlockColumns <= kMostInt16Columns);
 constexpr int64_t kPackedRows = 16 * kStripRows;
 // Bounds the f32 sums that wait in scratch for a bf16 result.
 constexpr int64_t kMostWaitingRows = 96 * kStripRows;
@@ -18,8 +20,12 @@ constexpr int64_t kSmallProduct = 1 << 16;
 
 class Matmul {
  public:
-  Matmul(const MatmulOp& op, Workshop& workshop)
-      : op_(op), workshop_(&workshop), simd_(workshop.isa.simd(op.operands)) {
+  Matmul(const MatmulOp& op, Workshop& workshop, const Word* rounded_b = nullptr)
+      : op_(op),
+        workshop_(&workshop),
+        rounded_b_(rounded_b),
+        simd_(workshop.isa.simd(op.operands)),
+        int16_(int16_unit(workshop.isa)) {
     const int64_t steps = simd_.steps(op.k), per_word = simd_.per_word();
     block_depth_ = ceil_div(steps, ceil_div(steps, kBlockSteps)) * per_word;
     const bool has_rows_of_words = op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
@@ -32,7 +38,7 @@ class Matmul {
     right_ = layout.take(kBlockSteps * kBlockColumns);
     left_ = layout.take(kBlockSteps * kPackedRows);
     sums_ = layout.take(sums_wait_ ? blocks_[0].rows * kBlockColumns : 0);
-    workshop.reserve_scratch(layout.words());
+    workshop.reserve_scratch(op.is_int16 ? kInt16ScratchWords : layout.words());
   }
 
   void operator()(void* const* operands) const {
@@ -42,9 +48,13 @@ class Matmul {
       const Lines a{operands[0], op_.operands, op_.a.batch, 0}, b{operands[1], op_.operands, op_.b.batch, 0};
       char* c =
           static_cast<char*>(operands[2]) + ((batch * op_.m + block.row) * op_.n + block.column) * size_of(op_.output);
-      run_task(Lines{a.from(batch, 0).data, op_.operands, op_.a.row, op_.a.column}.from(block.row, 0),
-               Lines{b.from(batch, 0).data, op_.operands, op_.b.column, op_.b.row}.from(block.column, 0), c, block.rows,
-               block.columns, workshop_->scratch(thread));
+      const Lines left = Lines{a.from(batch, 0).data, op_.operands, op_.a.row, op_.a.column}.from(block.row, 0);
+      const Lines right = Lines{b.from(batch, 0).data, op_.operands, op_.b.column, op_.b.row}.from(block.column, 0);
+      if (op_.is_int16) {
+        run_in_int16(left, right, c, block, workshop_->scratch(thread));
+      } else {
+        run_task(left, right, c, block.rows, block.columns, workshop_->scratch(thread));
+      }
       if (is_halved_) op_.output == DType::f32 ? mirror<uint32_t>(c, block) : mirror<uint16_t>(c, block);
     });
   }
@@ -82,13 +92,15 @@ class Matmul {
   // Fewer, larger blocks pack less; their count should divide among the threads.
   void cut_rectangle(int64_t threads) {
     // What fetching an element costs, in multiply-adds.
-    const int64_t right_cost = 16, left_cost = reads_left_in_place_ ? 4 : 16;
+    const int64_t right_cost = rounded_b_ != nullptr ? 4 : 16,
+                  left_cost = reads_left_in_place_ && !op_.is_int16 ? 4 : 16;
+    const int64_t strip_rows = op_.is_int16 ? int16_.floats.columns : kStripRows;
     const int64_t fewest_down = sums_wait_ ? ceil_div(op_.m, kMostWaitingRows) : 1,
                   fewest_across = ceil_div(op_.n, kBlockColumns);
     int64_t best = std::numeric_limits<int64_t>::max(), best_rows = op_.m, best_columns = op_.n;
     for (int64_t down = fewest_down; down < fewest_down + threads; ++down) {
       for (int64_t across = fewest_across; across < fewest_across + threads; ++across) {
-        const int64_t rows = round_up(ceil_div(op_.m, down), kStripRows),
+        const int64_t rows = round_up(ceil_div(op_.m, down), strip_rows),
                       columns = round_up(ceil_div(op_.n, across), simd_.columns);
         const int64_t rounds = ceil_div(op_.batch * ceil_div(op_.m, rows) * ceil_div(op_.n, columns), threads);
         const int64_t cost = rounds * (rows * columns + right_cost * columns + left_cost * rows);
@@ -103,6 +115,14 @@ class Matmul {
         blocks_.push_back({row, column, std::min(best_rows, op_.m - row), std::min(best_columns, op_.n - column)});
       }
     }
+  }
+
+  void run_in_int16(const Lines& a, const Lines& b, char* c, const Block& block, Word* scratch) const {
+    Int16Product product{
+        a, b, block.rows, block.columns, op_.k, reinterpret_cast<float*>(c), op_.n, op_.accumulate, is_halved_};
+    if (rounded_b_ != nullptr)
+      product.rounded_b = rounded_b_ + block.column / int16_.floats.columns * int16_.panel_words(op_.k);
+    int16_.multiply(product, int16_.floats, scratch);
   }
 
   void run_task(const Lines& a, const Lines& b, char* c, int64_t rows, int64_t columns, Word* scratch) const {
@@ -140,7 +160,9 @@ class Matmul {
 
   MatmulOp op_;
   Workshop* workshop_;
+  const Word* rounded_b_;
   Simd simd_;
+  Int16Unit int16_;
   std::vector<Block> blocks_;  // Of one batch entry. The first has the most rows.
   int64_t block_depth_;
   bool reads_left_in_place_, sums_wait_, is_halved_;
@@ -150,5 +172,27 @@ class Matmul {
 }  // namespace
 
 Kernel prepare_matmul(const MatmulOp& op, Workshop& workshop) { return Matmul(op, workshop); }
+
+int64_t rounded_b_words(const MatmulOp& op, const Isa& isa) {
+  const Int16Unit unit = int16_unit(isa);
+  return ceil_div(op.n, unit.floats.columns) * unit.panel_words(op.k);
+}
+
+Kernel prepare_rounding_b(const MatmulOp& op, Workshop& workshop, Word* rounded_b) {
+  workshop.reserve_scratch(kInt16ScratchWords);
+  return [op, rounded_b, &workshop, unit = int16_unit(workshop.isa)](void* const* operands) {
+    constexpr int64_t kColumns = 64;
+    workshop.pool.parallel_for(ceil_div(op.n, kColumns), [&](int64_t task, int thread) {
+      const int64_t first = task * kColumns;
+      unit.round(Lines{operands[1], op.operands, op.b.column, op.b.row}.from(first, 0),
+                 std::min(kColumns, op.n - first), op.k, unit.floats, workshop.scratch(thread),
+                 rounded_b + first / unit.floats.columns * unit.panel_words(op.k));
+    });
+  };
+}
+
+Kernel prepare_matmul_of_rounded(const MatmulOp& op, Workshop& workshop, const Word* rounded_b) {
+  return Matmul(op, workshop, rounded_b);
+}
 
 }  // namespace scoria::cpu
