@@ -1,7 +1,9 @@
 """Tokens a second and peak memory against the fastest of PyTorch's modes and JAX, as medians of interleaved runs."""
 
 import argparse
+import contextlib
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -121,6 +123,7 @@ def main() -> None:
     parser.add_argument("--modes", nargs="+", help="such as eager-fp32, autotuned-bf16 or jax-fp32")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=6, help="timed steps in a run")
+    parser.add_argument("--busy", type=int, default=0, help="processes that spin beside both sides")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--fp32", action="store_true", help="hold both sides to fp32")
     args = parser.parse_args()
@@ -133,8 +136,11 @@ def main() -> None:
     shapes = args.shapes or (on_gpu if gpus else ["default", "small", "large"])
     precisions = ["fp32"] if args.fp32 else ["auto"] if gpus else ["fp32", "auto"]
     modes = args.modes or (FP32_MODES if args.fp32 else GPU_MODES if gpus else candidate_modes())
-    with tempfile.TemporaryDirectory() as data:
+    with tempfile.TemporaryDirectory() as data, contextlib.ExitStack() as spinners:
         scoria("prepare", BOOKS, "--out", data)
+        for _ in range(args.busy):
+            spinner = spinners.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+            spinners.callback(spinner.kill)
         for shape in shapes:
             compare(Path(data), shape, device, precisions, modes, args.rounds, args.steps)
 

@@ -119,8 +119,8 @@ template <class D, class Combine>
 HWY_INLINE hn::Vec<D> fold_each(D d, hn::Vec<D> (&x)[kLanes], Combine combine) {
   HWY_UNROLL(4) for (int64_t count = kLanes / 2; count > 0; count /= 2) {
     HWY_UNROLL(4)
-    for (int64_t i = 0; i < count; ++i) x[i] =
-        combine(hn::ConcatEven(d, x[2 * i + 1], x[2 * i]), hn::ConcatOdd(d, x[2 * i + 1], x[2 * i]));
+    for (int64_t i = 0; i < count; ++i)
+      x[i] = combine(hn::ConcatEven(d, x[2 * i + 1], x[2 * i]), hn::ConcatOdd(d, x[2 * i + 1], x[2 * i]));
   }
   return x[0];
 }
@@ -138,7 +138,7 @@ void round_rows(const Lines& source, int64_t lines, int64_t depth, Panel& panel)
       Sizes sizes{};
       HWY_UNROLL(2)
       for (int64_t k = 0; k < depth; k += 2 * kLanes)
-          sizes.add(hn::LoadU(kFloats, from + k), hn::LoadU(kFloats, from + k + kLanes));
+        sizes.add(hn::LoadU(kFloats, from + k), hn::LoadU(kFloats, from + k + kLanes));
       largest[i] = sizes.largest;
       squares[i] = sizes.squares;
     }
@@ -179,8 +179,8 @@ HWY_INLINE void multiply_tile(const Panel& left, int64_t row, const Panel& right
   HWY_UNROLL(4) for (int i = 0; i < kTileRows; ++i) {
     hwy::Prefetch(c + i * c_row);
     HWY_UNROLL(2)
-    for (int j = 0; j < 2; ++j) sums[i][j] =
-        hn::Add(hn::Set(kWords, left.offsets[row + i]), hn::LoadU(kWords, right.offsets + j * kLanes));
+    for (int j = 0; j < 2; ++j)
+      sums[i][j] = hn::Add(hn::Set(kWords, left.offsets[row + i]), hn::LoadU(kWords, right.offsets + j * kLanes));
   }
   const int32_t *a = left.words + row * kNextRow, *b = right.words;
   for (const int32_t* end = b + turns * 2 * kPanelLines; b != end;) {

@@ -30,6 +30,7 @@ class Matmul {
     block_depth_ = ceil_div(steps, ceil_div(steps, kBlockSteps)) * per_word;
     const bool has_rows_of_words = op.a.column == 1 && op.k % per_word == 0 && op.a.row % per_word == 0;
     reads_left_in_place_ = op.operands == simd_.format && (has_rows_of_words || (op.a.row == 1 && per_word == 1));
+    pairs_across_ = op.a.row == 1 && per_word == 2;
     sums_wait_ = op.output == DType::bf16 && block_depth_ < op.k;
     const int64_t threads = op.batch * op.m * op.n * op.k < kSmallProduct ? 1 : workshop.pool.threads();
     is_halved_ = op.symmetric && op.n >= 2 * threads * simd_.columns;
@@ -94,7 +95,7 @@ class Matmul {
     // What fetching an element costs, in multiply-adds.
     const int64_t right_cost = rounded_b_ != nullptr ? 4 : 16,
                   left_cost = reads_left_in_place_ && !op_.is_int16 ? 4 : 16;
-    const int64_t strip_rows = op_.is_int16 ? int16_.floats.columns : kStripRows;
+    const int64_t strip_rows = op_.is_int16 ? int16_.floats.columns : pairs_across_ ? simd_.columns : kStripRows;
     const int64_t fewest_down = sums_wait_ ? ceil_div(op_.m, kMostWaitingRows) : 1,
                   fewest_across = ceil_div(op_.n, kBlockColumns);
     int64_t best = std::numeric_limits<int64_t>::max(), best_rows = op_.m, best_columns = op_.n;
@@ -125,6 +126,28 @@ class Matmul {
     int16_.multiply(product, int16_.floats, scratch);
   }
 
+  // The rows of A that lie packed, in panels of so many.
+  struct Packed {
+    int64_t begin, end, panel;
+  };
+
+  Packed pack_left(const Lines& a, int64_t row, int64_t rows, int64_t depth, Word* to) const {
+    if (pairs_across_ && rows - row >= simd_.columns) {
+      simd_.pack_right(a.from(row, 0), simd_.columns, depth, to);
+      return {row, row + simd_.columns, simd_.columns};
+    }
+    const int64_t end = std::min(row + kPackedRows, rows);
+    simd_.pack_left(a.from(row, 0), end - row, depth, to);
+    return {row, end, kStripRows};
+  }
+
+  // A part of the next panel's depth, into the second-level cache.
+  void fetch_panel(const Lines& a, int64_t begin, int64_t end) const {
+    for (int64_t depth = begin; depth < end; ++depth) {
+      for (int64_t line = 0; line < simd_.columns; line += 32) __builtin_prefetch(a.from(line, depth).data, 0, 2);
+    }
+  }
+
   void run_task(const Lines& a, const Lines& b, char* c, int64_t rows, int64_t columns, Word* scratch) const {
     float* sums = sums_wait_ ? reinterpret_cast<float*>(scratch + sums_) : reinterpret_cast<float*>(c);
     const int64_t sums_row = sums_wait_ ? kBlockColumns : op_.n;
@@ -135,7 +158,7 @@ class Matmul {
       simd_.pack_right(b.from(0, start), columns, depth, scratch + right_);
       Strip strip{.steps = steps,
                   .left_row = in_place ? a.line_stride / simd_.per_word() : 1,
-                  .left_step = in_place ? a.depth_stride : kStripRows,
+                  .left_step = a.depth_stride,
                   .right = scratch + right_,
                   .right_panel = steps * simd_.columns,
                   .from_row = sums_row,
@@ -143,14 +166,22 @@ class Matmul {
       const bool is_last = start + depth == op_.k;
       strip.to_row = is_last ? op_.n : sums_row;
       strip.to_dtype = is_last ? op_.output : DType::f32;
-      for (int64_t row = 0; row < rows; row += kStripRows) {
-        if (!in_place && row % kPackedRows == 0) {
-          simd_.pack_left(a.from(row, start), std::min(kPackedRows, rows - row), depth, scratch + left_);
+      Packed packed{};
+      for (int64_t row = 0; row < rows; row += strip.rows) {
+        if (in_place) {
+          strip.rows = std::min<int64_t>(kStripRows, rows - row);
+          strip.left = static_cast<const Word*>(a.from(row, start).data);
+        } else {
+          if (row == packed.end) packed = pack_left(a.from(0, start), row, rows, depth, scratch + left_);
+          const int64_t line = (row - packed.begin) % packed.panel;
+          strip.rows = std::min<int64_t>({kStripRows, packed.end - row, packed.panel - line});
+          strip.left = scratch + left_ + (row - packed.begin - line) * steps + line;
+          strip.left_step = packed.panel;
+          if (packed.panel != kStripRows && packed.end < rows)
+            fetch_panel(a.from(packed.end, start), depth * line / packed.panel,
+                        depth * (line + strip.rows) / packed.panel);
         }
-        strip.rows = std::min<int64_t>(kStripRows, rows - row);
         strip.columns = is_halved_ ? std::min(columns, round_up(row + strip.rows, simd_.columns)) : columns;
-        strip.left =
-            in_place ? static_cast<const Word*>(a.from(row, start).data) : scratch + left_ + row % kPackedRows * steps;
         strip.from = start > 0 || op_.accumulate ? sums + row * sums_row : nullptr;
         strip.to = is_last ? static_cast<void*>(c + row * op_.n * size_of(op_.output)) : sums + row * sums_row;
         simd_.multiply(strip);
@@ -166,6 +197,7 @@ class Matmul {
   std::vector<Block> blocks_;  // Of one batch entry. The first has the most rows.
   int64_t block_depth_;
   bool reads_left_in_place_, sums_wait_, is_halved_;
+  bool pairs_across_;  // A's rows lie side by side, and are paired a whole vector at a time, as B's columns are.
   int64_t right_, left_, sums_;  // In a thread's scratch.
 };
 

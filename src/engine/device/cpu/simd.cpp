@@ -268,9 +268,7 @@ constexpr std::array kByRows{multiply_panels<kPairs, kVectors, kLeft, 1>, multip
 template <bool kPairs, int kVectors>
 auto kernel_for(const Strip& strip) {
   if (strip.left_step == 1) return kByRows<kPairs, kVectors, Left::rows>[strip.rows - 1];
-  if constexpr (!kPairs) {
-    if (strip.left_step != kStripRows) return kByRows<false, kVectors, Left::across>[strip.rows - 1];
-  }
+  if (strip.left_step != kStripRows) return kByRows<kPairs, kVectors, Left::across>[strip.rows - 1];
   return kByRows<kPairs, kVectors, Left::packed>[strip.rows - 1];
 }
 

@@ -33,7 +33,7 @@ struct Lines {
 struct Strip {
   int64_t rows, columns, steps;
   const Word* left;
-  // Rows of consecutive words; or as packed, 1 and kStripRows; or, in f32 only, across: 1 and any other step.
+  // Rows of consecutive words; or as packed, 1 and kStripRows; or across: 1 and any other step.
   int64_t left_row, left_step;
   const Word* right;  // Packed.
   int64_t right_panel;

@@ -1,6 +1,11 @@
 #include "engine/device/cpu/thread_pool.h"
 
+#include <linux/futex.h>
 #include <pmmintrin.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <climits>
 
 #include <system_error>
 
@@ -9,10 +14,8 @@
 namespace scoria::cpu {
 namespace {
 
-// Tens of microseconds, about the gap between two launches.
-constexpr int kPauses = 2000;
-// Then about a millisecond in which any other process gets the core first.
-constexpr int kYields = 2000;
+// A few hundred microseconds: longer than most gaps between two launches, and far shorter than a time slice.
+constexpr int kPauses = 12000;
 
 // Denormal operands can cost a hundred cycles each.
 class FlushDenormals {
@@ -26,12 +29,22 @@ class FlushDenormals {
   unsigned saved_ = _mm_getcsr();
 };
 
+}  // namespace
+
+// Not std::atomic's wait, which yields first. Beside a busy process, each yield gives up a whole time slice.
 template <class Ready>
-void spin_until(Ready ready) {
-  for (int i = 0; i < kPauses + kYields && !ready(); ++i) i < kPauses ? _mm_pause() : std::this_thread::yield();
+void ThreadPool::Counter::wait_until(Ready ready) {
+  for (int i = 0; i < kPauses && !ready(value); ++i) _mm_pause();
+  for (int32_t seen = value; !ready(seen); seen = value) {
+    ++sleepers;
+    ::syscall(SYS_futex, &value, FUTEX_WAIT_PRIVATE, seen, nullptr);
+    --sleepers;
+  }
 }
 
-}  // namespace
+void ThreadPool::Counter::wake() {
+  if (sleepers > 0) ::syscall(SYS_futex, &value, FUTEX_WAKE_PRIVATE, INT_MAX);
+}
 
 ThreadPool::ThreadPool(int threads) {
   try {
@@ -45,26 +58,25 @@ ThreadPool::ThreadPool(int threads) {
 ThreadPool::~ThreadPool() { stop(); }
 
 void ThreadPool::stop() {
-  unclaimed_ = -1;
-  unclaimed_.notify_all();
+  unclaimed_.value = -1;
+  unclaimed_.wake();
   for (std::thread& worker : workers_) worker.join();
 }
 
 void ThreadPool::take_tasks(int thread) {
-  for (int32_t left = unclaimed_; left > 0;) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+  for (int32_t left = unclaimed_.value; left > 0;) {
+    if (!unclaimed_.value.compare_exchange_weak(left, left - 1)) continue;
     call_(context_, tasks_ - left, thread);
-    if (--unfinished_ == 0) unfinished_.notify_one();
-    left = unclaimed_;
+    if (--unfinished_.value == 0) unfinished_.wake();
+    left = unclaimed_.value;
   }
 }
 
 void ThreadPool::serve(int thread) {
   const FlushDenormals flush;
-  while (unclaimed_ >= 0) {
+  while (unclaimed_.value >= 0) {
     take_tasks(thread);
-    spin_until([&] { return unclaimed_ != 0; });
-    unclaimed_.wait(0);
+    unclaimed_.wait_until([](int32_t left) { return left != 0; });
   }
 }
 
@@ -76,12 +88,11 @@ void ThreadPool::run(int64_t tasks, const void* context, Call call) {
   }
   call_ = call;
   context_ = context;
-  unfinished_ = tasks_ = static_cast<int32_t>(tasks);
-  unclaimed_ = tasks_;
-  unclaimed_.notify_all();
+  unfinished_.value = tasks_ = static_cast<int32_t>(tasks);
+  unclaimed_.value = tasks_;
+  unclaimed_.wake();
   take_tasks(0);
-  spin_until([&] { return unfinished_ == 0; });
-  for (int32_t left = unfinished_; left != 0; left = unfinished_) unfinished_.wait(left);
+  unfinished_.wait_until([](int32_t left) { return left == 0; });
 }
 
 }  // namespace scoria::cpu

@@ -27,6 +27,14 @@ class ThreadPool {
   }
 
  private:
+  struct alignas(64) Counter {
+    std::atomic<int32_t> value = 0, sleepers = 0;
+
+    template <class Ready>
+    void wait_until(Ready ready);
+    void wake();
+  };
+
   using Call = void (*)(const void* context, int64_t task, int thread);
   void run(int64_t tasks, const void* context, Call call);
   void take_tasks(int thread);
@@ -38,8 +46,8 @@ class ThreadPool {
   const void* context_ = nullptr;
   int32_t tasks_ = 0;
 
-  alignas(64) std::atomic<int32_t> unclaimed_ = 0;  // Negative tells the workers to end.
-  alignas(64) std::atomic<int32_t> unfinished_ = 0;
+  Counter unclaimed_;  // Negative tells the workers to end.
+  Counter unfinished_;
   std::vector<std::thread> workers_;
 };
 
