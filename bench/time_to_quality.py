@@ -5,9 +5,12 @@ Each point is a whole run, whose schedule ends with its budget.
 
 import argparse
 import itertools
+import json
 import math
 import os
+import random
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -24,6 +27,16 @@ FREE_STEPS = 2
 LABELS = {"torch": "gpt.cpp's model in PyTorch", "gpt": "gpt.cpp", "fast": "fast.cpp"}
 
 Curve = dict[float, float]
+
+
+def write_source_code(file: Path) -> Path:
+    """A second kind of text: the Python files of the peers, each once, in a fixed random order."""
+    packages = Path(sysconfig.get_path("purelib"))
+    paths = [path for name in ("torch", "jax", "sympy", "scipy", "numpy") for path in (packages / name).rglob("*.py")]
+    texts = sorted({path.read_text(errors="replace") for path in paths})
+    random.Random(0).shuffle(texts)
+    file.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return file
 
 
 def torch_score(data: Path, seconds: float, seed: int, args: argparse.Namespace) -> float:
@@ -86,7 +99,7 @@ def main() -> None:
     for name, budgets in defaults.items():
         usual = [budget(text) for text in budgets.split()]
         parser.add_argument(f"--{name}", type=budget, nargs="*", default=usual, help=f"SECONDSxSEEDS ({budgets})")
-    parser.add_argument("--text", type=Path, default=BOOKS, help="anything that `scoria prepare` reads")
+    parser.add_argument("--text", choices=["books", "code"], default="books")
     parser.add_argument("--mode", default="compiled-bf16", help="PyTorch's fastest, as train_speed.py finds it")
     parser.add_argument("--eval-tokens", type=int, default=262144)
     parser.add_argument("--plot", type=Path)
@@ -97,11 +110,14 @@ def main() -> None:
     torch.set_flush_denormal(True)
     runs = [(seed, name, seconds) for name in LABELS for seconds, seeds in vars(args)[name] for seed in range(seeds)]
     scores: dict[str, dict[float, list[float]]] = {name: {} for name in LABELS if vars(args)[name]}
-    with tempfile.TemporaryDirectory() as data:
-        scoria("prepare", args.text, "--out", data)
+    with tempfile.TemporaryDirectory() as folder:
+        data = Path(folder, "corpus")
+        scoria(
+            "prepare", BOOKS if args.text == "books" else write_source_code(Path(folder, "code.jsonl")), "--out", data
+        )
         # Seed by seed, so that a machine's drift falls on all sides.
         for seed, name, seconds in sorted(runs):
-            value = score(name, Path(data), seconds, seed + 1, args)
+            value = score(name, data, seconds, seed + 1, args)
             scores[name].setdefault(seconds, []).append(value)
             print(f"{name}, {seconds:g} s, seed {seed + 1}: {value:.4f}", flush=True)
     curves = {name: {seconds: mean(values) for seconds, values in points.items()} for name, points in scores.items()}

@@ -117,7 +117,7 @@ TEST(Completion, OffersCommandsFlagsAndChoices) {
   EXPECT_THAT(offered({"re"}), ElementsAre("research", "rec"));
   EXPECT_THAT(offered({"rec", "c"}), ElementsAre("convert"));
   EXPECT_THAT(offered({"train", "my.cpp", "--time"}), ElementsAre("--time-budget"));
-  EXPECT_THAT(offered({"train", "--precision", ""}), ElementsAre("auto", "fp32", "bf16", "fp16"));
+  EXPECT_THAT(offered({"train", "--precision", ""}), ElementsAre("auto", "fp32", "bf16", "fp16", "int16"));
   EXPECT_THAT(offered({"train", "--out", ""}), IsEmpty());
 }
 

@@ -169,6 +169,7 @@ TEST_F(Faults, WithoutGraphsKernelsAreLaunchedOneByOne) {
 }
 
 TEST_F(Faults, AWrongBestGuessIsCaughtWithNoTimeForTuning) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = planted("amd/amd.h", "return group * Rows + r;", "return (1 - group) * Rows + r;");
   environment["SCORIA_GPU_TUNING_SECONDS"] = "0";
   const Json result = expect_training_goes_on(environment);
@@ -178,6 +179,7 @@ TEST_F(Faults, AWrongBestGuessIsCaughtWithNoTimeForTuning) {
 
 // On the steady clock, the library takes no time and wins every plain product.
 TEST_F(Faults, ATuningThatIsCutShortIsTakenUpAgain) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment hurried = faulty("sm_90", "steady-clock cublaslt-slow-start");
   hurried.insert_or_assign("SCORIA_GPU_TUNING_SECONDS", "1");
   hurried.insert_or_assign("SCORIA_TIMEOUT_SCALE", "1");
@@ -204,6 +206,7 @@ TEST_F(Faults, ATuningThatIsCutShortIsTakenUpAgain) {
 }
 
 TEST_F(Faults, InExclusiveProcessModeMethodsAreStillChecked) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = faulty("sm_90", "cublaslt-wrong");
   environment["EMULATED_GPU_LOCK"] = folder_ / "gpu.lock";
   EXPECT_THAT(list(expect_training_goes_on(environment), "problems"),

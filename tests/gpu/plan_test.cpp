@@ -34,6 +34,7 @@ void expect_no_matmul_is_repeated(const Json& on_gpu, Arguments arguments) {
 }
 
 TEST(FullSize, Depth6OnARadeon) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const Arguments arguments{"--set", "depth=6", "--batch-size", "16", "--seq-len", "2048"};
   const Json result = plan("gfx1201", arguments);
   expect_lean(result, 6, 3000);

@@ -97,6 +97,7 @@ TEST(GpuRanks, AHungGpuIsNamedAndTheCommunicatorsAreAborted) {
 }
 
 TEST(GpuRanks, TheJobEndsEvenIfEveryGpuHangs) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const ProcessResult result = run(members(2, "impatient", "hip"), emulating("gfx1201,hang gfx1201,hang"));
   EXPECT_EQ(result.exit_code, 1);
   EXPECT_THAT(result.errors, HasSubstr("has not finished its work"));

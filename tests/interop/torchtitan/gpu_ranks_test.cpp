@@ -47,6 +47,7 @@ TEST_F(GpuJobs, NoScheduleDeadlocksWithEachRanksCollectivesOnOneStream) {
 
 // The stand-in's sends wait for their receives, and it crashes if two streams have collectives at once.
 TEST_F(GpuJobs, APipelineOfShardsRunsOnOneStreamBesideTheWork) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const std::string flags = "--training.steps 2 --parallelism.pipeline_parallel_degree 2";
   Environment environment = untuned("gfx942 gfx942 gfx942 gfx942");
   environment["EMULATED_GPU_LOG"] = folder_ / "log";
@@ -59,6 +60,7 @@ TEST_F(GpuJobs, APipelineOfShardsRunsOnOneStreamBesideTheWork) {
 
 // Each has 4 MB beside what the runtime and one communicator take.
 TEST_F(GpuJobs, TheMicroBatchLeavesRoomForTheCommunicator) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const Command command = scoria_command(Arguments{
       "train", "--ngpu", "2", "--data", folder_ / "data", "--out", folder_ / "run", "--steps", "1", "--seq-len", "32",
       "--total-batch-size", "4096", "--eval-tokens", "64", "--set", "depth=1", "aspect_ratio=64", "head_dim=32"});

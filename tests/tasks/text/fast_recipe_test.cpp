@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "support/runs.h"
 
 namespace scoria {
@@ -20,7 +21,14 @@ class FastRecipe : public Runs {
 TEST_F(FastRecipe, ItsSampledSoftmaxLearnsWhatTheExactOneDoes) {
   const double sampled = train("sampled", tiny({"--steps", "120"}, {"exact_from=1"}))["val_bpb"];
   const double exact = train("exact", tiny({"--steps", "120"}, {"negatives=0"}))["val_bpb"];
-  EXPECT_NEAR(sampled, exact, 0.03 * exact);
+  // With no regard for the chance that a token is drawn, it must fall much further behind.
+  const std::string recipe = run_process(scoria_command({"example", "fast.cpp"}), 60).output;
+  write_file(folder_ / "biased.cpp",
+             replace_all(recipe, "minimum(weights / priorities[negatives.get()], 1)", "ones({vocab})"), false);
+  Arguments flags = tiny({"--steps", "120"}, {"exact_from=1"});
+  flags[0] = folder_ / "biased.cpp";
+  const double biased = train("biased", flags)["val_bpb"];
+  EXPECT_LT(std::abs(sampled - exact), (biased - exact) / 4) << sampled << " " << exact << " " << biased;
   const std::vector<Json> steps = events("sampled", "step"), exact_steps = events("exact", "step");
   EXPECT_EQ(steps.front()["tokens"], 128);
   EXPECT_EQ(steps.back()["tokens"], 512);

@@ -67,12 +67,14 @@ TEST_F(Probes, ABadBitIsFoundByTheFirstLevelThatReachesIt) {
 }
 
 TEST_F(Probes, ABitThatFlipsOnceIsFoundByTheBurnIn) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(
       expect_pinned(examine({"--level", "3", "--duration", "0.1"}, {"", "flip-in-training=5"}), "silent_corruption", 1),
       HasSubstr("round 2 of the burn-in"));
 }
 
 TEST_F(Probes, AGpuThatRepeatsItsOwnErrorIsOutvoted) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(expect_pinned(examine({"--level", "3", "--duration", "0.1"}, {"sloppy", "", ""}), "silent_corruption", 0),
               HasSubstr("than its twins"));
 }
@@ -88,6 +90,7 @@ TEST_F(Probes, AHungGpuIsAFinding) {
 }
 
 TEST_F(Probes, ASlowGpuIsNamed) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const Json report = examine({"--level", "2"}, {"", "", "slow=1.25"});
   EXPECT_THAT(problem_codes(report), ElementsAre("gpu_slow", "gpu_slow"));
   EXPECT_THAT(report["findings"][0]["message"], HasSubstr("hip:2 (0000:12:00.0) is 20% behind"));
@@ -104,6 +107,7 @@ TEST_F(Probes, AGpuAloneIsHeldToAStandard) {
 
 // NVIDIA/open-gpu-kernel-modules#1257.
 TEST_F(Probes, ACorruptPeerCopyIsPinnedWhereThereAreEnoughGpusToTell) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(expect_pinned(examine({"--level", "2"}, {"", "bad-peer", ""}), "peer_copy_wrong", 1),
               AllOf(HasSubstr("in all 4 bad pairs"), HasSubstr("directly, but not through the host")));
   const Json of_two = finding(examine({"--level", "2"}, {"", "bad-peer"}), "peer_copy_wrong");
@@ -204,6 +208,7 @@ TEST_F(Probes, AWrongLibraryIsAWarningAndNoFaultOfTheGpu) {
 }
 
 TEST_F(Probes, NvidiasGpusAreProbedByUuid) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   const SyntheticMachine machine({});
   for (const char* file : {"dev/nvidiactl", "dev/nvidia0", "dev/nvidia1"}) put(machine / file, "");
   const Json report = machine.json({"doctor", "--level", "2", "--memory", "8"},

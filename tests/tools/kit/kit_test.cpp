@@ -65,6 +65,7 @@ class CpuKit : public Kit {
 };
 
 TEST_F(CpuKit, RunsEveryStageAndReportsWithoutAPathOfTheMachine) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   write_file(folder_ / "job.toml",
              "[model]\ndim = 32\nn_layers = 1\nn_heads = 2\nn_kv_heads = 2\nvocab_size = 300\n[training]\nsteps = "
              "2\nseq_len = 16\n",

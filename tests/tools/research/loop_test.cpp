@@ -93,6 +93,7 @@ TEST_F(Loops, AScriptedAgentGetsTheRightVerdicts) {
 }
 
 TEST_F(Loops, SurviveAnAgentThatCrashesHangsOrMeetsALimit) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   init();
   json_of(research({"report", "--final"}));
   environment_["AGENT_API_KEY"] = "swordfish";

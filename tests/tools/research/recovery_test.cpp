@@ -175,6 +175,7 @@ TEST_F(Recovery, ARunThatHangsEndsAtItsDeadline) {
 }
 
 TEST_F(Recovery, AGpuResetRepeatsTheRun) {
+  if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   use_gpus({{}, {}});
   environment_ = emulating("gfx90a gfx90a", "masks");
   EXPECT_THAT(init()["baseline"]["device"], HasSubstr("gfx90a"));
