@@ -14,7 +14,6 @@ const Hyper<double> softcap{"softcap", 15, {5, 30}};
 const Hyper<int> bigram_bits{"bigram_bits", sized(18, 20), {0, 22}};
 const Hyper<int> trigram_bits{"trigram_bits", sized(18, 20), {0, 22}};
 const Hyper<int> smear_channels{"smear_channels", 16, {0, 64}};
-const Hyper<int> variant{"variant", 0};
 const Hyper<int> key_offset{"key_offset", 1, {0, 1}};
 const Hyper<int> value_tables{"value_tables", 1, {0, 1}};
 

@@ -167,6 +167,7 @@ struct LoopRules final : RulesOf<ops::Loop> {
   void evaluate(const Arrays& x, Array& out) const override {
     const Function body = fitted_body(function(), node);
     std::vector<std::vector<double>> carries;
+    carries.reserve(op.carries);
     for (int i = 0; i < op.carries; ++i) carries.push_back(x[i]->values);
     for (int64_t done = 0; done < op.count; ++done) {
       const int64_t turn = op.is_reversed ? op.count - 1 - done : done;
