@@ -13,7 +13,7 @@ const Hyper<double> rotary_base{"rotary_base", 10000, {100, 1e6}};
 const Hyper<double> softcap{"softcap", 15, {5, 30}};
 const Hyper<int> bigram_bits{"bigram_bits", sized(18, 20), {0, 22}};
 const Hyper<int> trigram_bits{"trigram_bits", sized(18, 20), {0, 22}};
-const Hyper<int> smear_channels{"smear_channels", 16, {0, 64}};
+const Hyper<int> smear_channels{"smear_channels", 0, {0, 64}};
 const Hyper<int> key_offset{"key_offset", 1, {0, 1}};
 const Hyper<int> value_tables{"value_tables", 1, {0, 1}};
 
@@ -38,7 +38,7 @@ const Hyper<double> adam_beta1{"adam_beta1", 0.8, {0.5, 0.95}};
 const Hyper<double> adam_beta2{"adam_beta2", 0.99, {0.9, 0.999}};
 const Hyper<double> warmdown_ratio{"warmdown_ratio", 0.7, {0.1, 1}};
 const Hyper<double> final_lr_fraction{"final_lr_fraction", 0.1, {0, 0.5}};
-const Hyper<double> averaged_share{"averaged_share", 0.03, {0, 0.2}};
+const Hyper<double> averaged_share{"averaged_share", 0, {0, 0.2}};
 
 // ---- Phases ----
 

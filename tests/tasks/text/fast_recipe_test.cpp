@@ -12,7 +12,7 @@ class FastRecipe : public Runs {
   static Arguments tiny(Arguments more, const Arguments& settings = {}) {
     more.insert(more.begin(), "fast");
     more.insert(more.end(), {"--set", "width=64", "key_size=16", "bigram_bits=10", "trigram_bits=10", "negatives=64",
-                             "total_batch_size=512"});
+                             "total_batch_size=512", "smear_channels=16", "averaged_share=0.03"});
     more.insert(more.end(), settings.begin(), settings.end());
     return more;
   }
@@ -76,13 +76,23 @@ using Int16Runs = Runs;
 
 // Its batch runs in two blocks of rows, which share the rounded weights of each step.
 TEST_F(Int16Runs, FollowFp32AndAreTheDefaultOnAvx2Alone) {
-  const auto flags = [](const std::string& precision) {
-    return tiny_gpt({"--steps", "4", "--batch-size", "32", "--threads", "2", "--precision", precision});
+  // The stock optimizer makes whole steps of gradients that are only rounding errors, so two fp32 runs differ as much.
+  write_file(
+      folder_ / "sgd.cpp",
+      replace_all(run_process(scoria_command({"example", "gpt.cpp"}), 60).output, "SCORIA_RECIPE(forward, update",
+                  "#include <scoria/optim.h>\nvoid descend(Params params, Clock) { sgd(params, 0.5); }\n"
+                  "SCORIA_RECIPE(forward, descend"),
+      false);
+  const auto flags = [&](const std::string& precision) {
+    Arguments all = tiny_gpt({"--steps", "4", "--batch-size", "32", "--threads", "2", "--precision", precision});
+    all.insert(all.begin(), folder_ / "sgd.cpp");
+    return all;
   };
   train("fp32", flags("fp32"));
   EXPECT_EQ(train("int16", flags("int16"))["precision"], "int16");
   const std::vector<Json> exact = events("fp32", "step"), rounded = events("int16", "step");
-  for (size_t i = 0; i < 4; ++i) EXPECT_NEAR(rounded[i]["loss"], exact[i]["loss"], 2e-3) << i;
+  for (size_t i = 0; i < 4; ++i) EXPECT_NEAR(rounded[i]["loss"], exact[i]["loss"], 2e-4) << i;
+  EXPECT_LT(exact.back()["loss"], exact.front()["loss"].get<double>() - 0.3);
   EXPECT_NE(rounded.back()["loss"], exact.back()["loss"]);
   for (const auto& [isa, precision] : {std::pair{"avx2", "int16"}, {"sse4", "fp32"}}) {
     if (precision == std::string("int16") && !__builtin_cpu_supports("avx2")) continue;
