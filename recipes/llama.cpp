@@ -9,14 +9,43 @@ constexpr double kPi = 3.141592653589793;
 
 // ---- Network ----
 
+// Turns each pair of a head's channels by an angle that grows with the position. To reach beyond `context`, the pairs
+// that make fewer than `low` turns in it are slowed by `factor`, and those with more than `high` are left alone.
+struct Rotary {
+  double theta = 10000, factor = 1, low = 1, high = 4;
+  int context = 8192;
+  bool yarn = false;      // The blend is linear in the pair's number (Peng et al., 2023). Llama 3.1's is in its turns.
+  bool truncates = true;  // YaRN's blend starts and ends at whole pairs.
+  double gain = 1;        // YaRN's, of queries and keys alike.
+
+  Tensor frequencies(int64_t head_dim) const {
+    const Tensor pairs = arange(head_dim / 2), plain = 1 / pow(theta, 2 * pairs / head_dim);
+    if (factor == 1) return plain;
+    if (!yarn) return lerp(plain / factor, plain, clamp((plain * (context / (2 * kPi)) - low) / (high - low), 0, 1));
+    // Pair i makes context / (2 pi) * theta^(-2 i / head_dim) turns. This solves that for i.
+    const auto size = static_cast<double>(head_dim);
+    const auto pair_of = [&](double turns) {
+      return size / 2 * std::log(context / (2 * kPi * turns)) / std::log(theta);
+    };
+    const double first = std::max(truncates ? std::floor(pair_of(high)) : pair_of(high), 0.0),
+                 last = std::min(truncates ? std::ceil(pair_of(low)) : pair_of(low), size - 1);
+    return lerp(plain, plain / factor, clamp((pairs - first) / (last == first ? 0.001 : last - first), 0, 1));
+  }
+
+  // x is [batch, positions, heads, head_dim].
+  Tensor operator()(Tensor x, Tensor positions) const {
+    const Tensor angle = positions.view({-1, 1, 1}) * frequencies(x.size(-1));
+    const Tensor c = yarn ? gain * cos(angle) : cos(angle), s = yarn ? gain * sin(angle) : sin(angle);
+    const auto [front, back] = x.halves(-1);
+    return cat({front * c - back * s, back * c + front * s}, -1);
+  }
+};
+
 struct LlamaNetwork {
   int dim, layers, heads, kv_heads, head_dim, hidden_dim;
   double norm_eps = 1e-5;
   bool qk_norm = false;
-  double rope_theta = 10000;
-  double rope_factor = 1;  // Llama 3.1 slows the long waves by this much.
-  double rope_low = 1, rope_high = 4;
-  int rope_context = 8192;
+  Rotary rotate;
   DType storage = DType::f32;
   bool by_fan_in = false;  // Layers start with a deviation of 1 / sqrt(inputs), and not with torchtitan's.
   int rank = 0;            // Of low-rank adapters (Hu et al., 2021). With them, all else is frozen.
@@ -36,18 +65,6 @@ struct LlamaNetwork {
   }
 
   Tensor normalize(Scope s, Tensor x) const { return rms_norm(x, norm_eps) * weight(s, {x.size(-1)}, ones); }
-
-  // x is [batch, positions, heads, head_dim].
-  Tensor rotate(Tensor x, Tensor positions) const {
-    Tensor frequency = 1 / pow(rope_theta, 2 * arange(head_dim / 2) / head_dim);
-    if (rope_factor != 1) {
-      const Tensor turns = frequency * (rope_context / (2 * kPi));
-      frequency = lerp(frequency / rope_factor, frequency, clamp((turns - rope_low) / (rope_high - rope_low), 0, 1));
-    }
-    const Tensor angle = positions.view({-1, 1, 1}) * frequency, c = cos(angle), s = sin(angle);
-    const auto [low, high] = x.halves(-1);
-    return cat({low * c - high * s, high * c + low * s}, -1);
-  }
 
   // `mix` takes the layer's scope, q, k and v.
   template <class Mix>
@@ -96,6 +113,9 @@ const Hyper<double> rope_factor{"rope_factor", 1};
 const Hyper<double> rope_low{"rope_low", 1};
 const Hyper<double> rope_high{"rope_high", 4};
 const Hyper<int> rope_context{"rope_context", 8192};
+const Hyper<bool> rope_yarn{"rope_yarn", false};
+const Hyper<bool> rope_truncates{"rope_truncates", true};
+const Hyper<double> rope_gain{"rope_gain", 1};
 
 const Hyper<double> lr{"lr", 8e-4};
 const Hyper<double> beta1{"beta1", 0.9};
@@ -103,6 +123,8 @@ const Hyper<double> beta2{"beta2", 0.95};
 const Hyper<double> eps{"eps", 1e-8};
 const Hyper<double> weight_decay{"weight_decay", 0.1};
 const Hyper<bool> decoupled{"decoupled", true};  // AdamW. Adam adds the decay to the gradient.
+const Hyper<bool> bf16_moments{"bf16_moments", false};
+const Hyper<const char*> param_groups{"param_groups", ""};
 const Hyper<bool> clips{"clips", true};
 const Hyper<double> max_norm{"max_norm", 1};
 const Hyper<int> warmup_steps{"warmup_steps", 2};
@@ -112,8 +134,9 @@ const Hyper<const char*> decay_type{"decay_type", "linear"};
 const Hyper<double> min_lr_factor{"min_lr_factor", 0};
 
 LlamaNetwork chosen() {
-  return {dim,     layers,     heads,       kv_heads, head_dim,  hidden_dim,   norm_eps,
-          qk_norm, rope_theta, rope_factor, rope_low, rope_high, rope_context, bf16_weights ? DType::bf16 : DType::f32};
+  const Rotary rotary{rope_theta, rope_factor, rope_low, rope_high, rope_context, rope_yarn, rope_truncates, rope_gain};
+  return {dim,        layers,   heads,   kv_heads, head_dim,
+          hidden_dim, norm_eps, qk_norm, rotary,   bf16_weights ? DType::bf16 : DType::f32};
 }
 
 // Normal, with what lies beyond three deviations drawn again.
@@ -165,11 +188,11 @@ Tensor lr_factor(Tensor step) {
 // The optimizer and the schedule each count their own steps, since a job may resume one and not the other.
 void update(Params params, Clock /*clock*/) {
   const Tensor done = state(Scope() / "lr_scheduler.step", {}, zeros, DType::i32);
-  const Tensor size = grad_norm(params), rate = lr * lr_factor(assign(done, done + 1));
+  const Tensor size = grad_norm(params), schedule = lr_factor(assign(done, done + 1));
   report("grad_norm", size);
-  report("lr", rate);
-  adam(clips ? clip_norm(params, max_norm, size) : params, rate,
-       {beta1, beta2, eps, weight_decay, decoupled, "optimizer.step"});
+  report("lr", lr * schedule);
+  update_groups(clips ? clip_norm(params, max_norm, size) : params, param_groups, lr, schedule,
+                {beta1, beta2, eps, weight_decay, decoupled, "optimizer.step", bf16_moments});
 }
 
 SCORIA_RECIPE(forward, update, .decode = decode);

@@ -19,9 +19,22 @@ struct AdamOptions {
   double weight_decay = 0;
   bool decoupled = true;          // As in AdamW. Otherwise the decay is added to the gradient.
   const char* counter = nullptr;  // Names the state that counts the steps. By default, "<first parameter>.step".
+  bool bf16_moments = false;      // Otherwise they have their parameter's type.
 };
-// The moments have their parameter's type.
 void adam(Params params, const Operand& rate, const AdamOptions& options = {}, Site site = {});
+
+struct MuonOptions {
+  double momentum = 0.95;
+  double weight_decay = 0.1;
+  bool matches_adamw = false;  // Makes a step as large as AdamW's at the same rate, as "match_rms_adamw" does.
+};
+// For matrices. The orthogonalization runs in compute_type().
+void muon(Params params, const Operand& rate, const MuonOptions& options = {}, Site site = {});
+
+// Updates each parameter as the first group that matches it says: "*norm* weight_decay=0, *_proj.weight name=Muon".
+// `lr` and `options` hold for all that the groups leave open, and `schedule` multiplies every rate.
+void update_groups(Params params, const char* groups, double lr, Tensor schedule, const AdamOptions& options = {},
+                   Site site = {});
 
 // Of all the gradients together.
 Tensor grad_norm(Params params, Site site = {});

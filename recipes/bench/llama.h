@@ -20,8 +20,7 @@ struct Llama : LlamaNetwork {
                      .kv_heads = key_heads,
                      .head_dim = query_heads > 0 ? width / query_heads : 0,
                      .hidden_dim = hidden,
-                     .rope_theta = theta,
-                     .rope_factor = factor,
+                     .rotate = {theta, factor},
                      // The range of fp16 is too small for an optimizer's state.
                      .storage = compute_type() == DType::bf16 ? DType::bf16 : DType::f32,
                      .by_fan_in = true,

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <scoria/state.h>
+#include <scoria/optim.h>
 
 namespace scoria {
 
@@ -21,5 +21,9 @@ struct AdamRule {
     assign(old_square, mean_square);
   }
 };
+
+// The two halves of adam(). The first gives the step's number, from 1.
+Tensor count_adam_step(Params params, const AdamOptions& options);
+void adam_at_step(Params params, Tensor rate, Tensor count, const AdamOptions& options);
 
 }  // namespace scoria

@@ -1,5 +1,7 @@
 #include <scoria/optim.h>
 
+#include <cmath>
+
 #include "engine/graph/build.h"
 #include "engine/nn/adam_rule.h"
 
@@ -20,11 +22,14 @@ void sgd_on_rows(Param p, const Operand& rate, const SgdOptions& options) {
   add_to_rows(p.value(), ids, -(direction * rate));
 }
 
+Tensor moment(Param p, const char* part, const AdamOptions& options) {
+  return p.state(part, zeros, options.bf16_moments ? DType::bf16 : p.value().dtype());
+}
+
 // `kept` is the share of a weight that decoupled decay leaves.
 void adam_on_rows(Param p, const AdamRule& rule, Tensor kept, const AdamOptions& options) {
   const auto [ids, rows] = p.sparse_grad();
-  const Tensor means = p.state("exp_avg", zeros, p.value().dtype()),
-               squares = p.state("exp_avg_sq", zeros, p.value().dtype());
+  const Tensor means = moment(p, "exp_avg", options), squares = moment(p, "exp_avg_sq", options);
   const Tensor w = embedding(ids, p.value()), mean = embedding(ids, means), mean_square = embedding(ids, squares);
   const Tensor g = options.decoupled ? rows : rows + options.weight_decay * w;
   const Tensor to_mean = (1 - rule.beta1) * (g - mean), to_square = (1 - rule.beta2) * (square(g) - mean_square);
@@ -32,6 +37,20 @@ void adam_on_rows(Param p, const AdamRule& rule, Tensor kept, const AdamOptions&
   add_to_rows(squares, ids, to_square);
   add_to_rows(p.value(), ids, (kept - 1) * w - rule.change(mean + to_mean, mean_square + to_square));
 }
+
+// An odd polynomial of a matrix acts on each singular value alone. Scaled by the Frobenius norm they are at most 1, and
+// five rounds of this quintic (Jordan et al., 2024) bring all but the smallest near 1.
+Tensor orthogonalized(Tensor x) {
+  if (x.size(0) > x.size(1)) return orthogonalized(x.t()).t();  // The Gram matrix is taken on the short side.
+  x = (x / maximum(sqrt(square(x).sum()), 1e-7)).to(compute_type());
+  for (int round = 0; round < 5; ++round) {
+    const Tensor gram = matmul(x, x.t());
+    x = (3.4445 * x + matmul(-4.7750 * gram + 2.0315 * matmul(gram, gram), x)).to(compute_type());
+  }
+  return x;
+}
+
+Tensor as_tensor(const Operand& rate) { return rate.is_number ? full({}, rate.number.value) : rate.tensor; }
 
 }  // namespace
 
@@ -51,25 +70,50 @@ void sgd(Params params, const Operand& rate, const SgdOptions& options, Site sit
   }
 }
 
-void adam(Params params, const Operand& rate, const AdamOptions& options, Site site) {
-  const At at(site);
-  if (params.begin() == params.end()) return;
-  // One count for each group of parameters, since a step may update a group many times, or not at all.
+// One count for each group of parameters, since a step may update a group many times, or not at all.
+Tensor count_adam_step(Params params, const AdamOptions& options) {
   const Scope counter =
       options.counter != nullptr ? Scope() / options.counter : Scope() / params.begin()->name() / "step";
-  const Tensor old_count = state(counter, {}, zeros, DType::i32), count = assign(old_count, old_count + 1);
-  const Tensor own_rate = rate.is_number ? full({}, rate.number.value) : rate.tensor;
-  const AdamRule rule{options.beta1, options.beta2, own_rate / (1 - pow(options.beta1, count)),
+  const Tensor old_count = state(counter, {}, zeros, DType::i32);
+  return assign(old_count, old_count + 1);
+}
+
+void adam_at_step(Params params, Tensor rate, Tensor count, const AdamOptions& options) {
+  const AdamRule rule{options.beta1, options.beta2, rate / (1 - pow(options.beta1, count)),
                       rsqrt(1 - pow(options.beta2, count)), full({}, options.epsilon)};
-  const Tensor kept = 1 - own_rate * (options.decoupled ? options.weight_decay : 0.0);
+  const Tensor kept = 1 - rate * (options.decoupled ? options.weight_decay : 0.0);
   for (const Param p : params) {
     if (p.is_sparse()) {
       adam_on_rows(p, rule, kept, options);
       continue;
     }
     const Tensor w = p.value(), g = options.decoupled ? p.grad() : p.grad() + options.weight_decay * w;
-    const Tensor mean = p.state("exp_avg", zeros, w.dtype()), mean_square = p.state("exp_avg_sq", zeros, w.dtype());
+    const Tensor mean = moment(p, "exp_avg", options), mean_square = moment(p, "exp_avg_sq", options);
     rule.apply(p, kept * w, g, mean, mean_square);
+  }
+}
+
+void adam(Params params, const Operand& rate, const AdamOptions& options, Site site) {
+  const At at(site);
+  if (params.begin() == params.end()) return;
+  const Tensor count = count_adam_step(params, options);
+  adam_at_step(params, as_tensor(rate), count, options);
+}
+
+void muon(Params params, const Operand& rate, const MuonOptions& options, Site site) {
+  const At at(site);
+  const Tensor own_rate = as_tensor(rate);
+  for (const Param p : params) {
+    if (p.shape().size() != 2 || p.is_sparse()) reject("Muon is for dense matrices, and '{}' is not one", p.name());
+    const auto rows = static_cast<double>(p.shape()[0]), columns = static_cast<double>(p.shape()[1]);
+    // An orthogonal matrix's elements have a root mean square of 1 / sqrt(its longer side), and AdamW's steps about
+    // 0.2.
+    const double size =
+        options.matches_adamw ? 0.2 * std::sqrt(std::max(rows, columns)) : std::sqrt(std::max(rows / columns, 1.0));
+    const Tensor old_velocity = p.state("momentum_buffer", zeros, p.value().dtype());
+    const Tensor velocity = assign(old_velocity, lerp(old_velocity, p.grad(), 1 - options.momentum));
+    const Tensor direction = orthogonalized(lerp(p.grad(), velocity, options.momentum));
+    p.assign((1 - own_rate * options.weight_decay) * p.value() - own_rate * size * direction);
   }
 }
 

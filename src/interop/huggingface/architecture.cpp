@@ -17,10 +17,18 @@ std::map<std::string, std::string> Architecture::hypers() const {
           {"qk_norm", text(is_qwen)},
           {"tied", text(tied)},
           {"rope_theta", text(rope_theta)},
-          {"rope_factor", text(rope_factor)},
-          {"rope_low", text(rope_low)},
-          {"rope_high", text(rope_high)},
-          {"rope_context", text(rope_context)}};
+          {"rope_factor", text(scaling.factor)},
+          {"rope_low", text(scaling.low)},
+          {"rope_high", text(scaling.high)},
+          {"rope_context", text(scaling.context)},
+          {"rope_yarn", text(scaling.is_yarn)},
+          {"rope_truncates", text(scaling.truncates)},
+          {"rope_gain", text(scaling.gain)}};
+}
+
+int64_t Architecture::reach() const {
+  const double stretched = scaling.is_yarn ? scaling.factor * static_cast<double>(scaling.context) : 0;
+  return std::max(longest_context, static_cast<int64_t>(std::min<double>(stretched, INT32_MAX)));
 }
 
 double Architecture::flops_per_token(int64_t seq_len) const {

@@ -11,6 +11,8 @@
 namespace scoria::huggingface {
 namespace {
 
+constexpr const char* kOriginalContext = "original_max_position_embeddings";
+
 class ConfigReader {
  public:
   explicit ConfigReader(const Path& file) : file_(file) {
@@ -80,12 +82,41 @@ class ConfigReader {
     model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", 10000.0));
     const std::string type = value(rope, "rope_type", value(rope, "type", std::string("default")));
     if (type == "default") return;
-    if (type != "llama3")
-      refuse("{}: its rope_type is '{}'; only default and llama3 are supported", file_.string(), one_line(type));
-    model.rope_factor = value(rope, "factor", 8.0);
-    model.rope_low = value(rope, "low_freq_factor", model.rope_low);
-    model.rope_high = value(rope, "high_freq_factor", model.rope_high);
-    model.rope_context = value(rope, "original_max_position_embeddings", model.rope_context);
+    if (type != "llama3" && type != "yarn")
+      refuse("{}: its rope_type is '{}'; only default, llama3 and yarn are supported", file_.string(), one_line(type));
+    model.scaling = type == "yarn" ? read_yarn(rope, model.longest_context) : read_llama3(rope);
+    const RotaryScaling& scaling = model.scaling;
+    if (model.rope_theta <= 1 || scaling.factor <= 0 || scaling.context < 1 || scaling.context > INT32_MAX)
+      refuse("{}: rope_theta must be above 1, and the scaling's factor and original context positive", file_.string());
+    if (scaling.is_yarn ? scaling.low <= 0 || scaling.high < scaling.low : scaling.high == scaling.low)
+      refuse("{}: its {}", file_.string(),
+             scaling.is_yarn ? "beta_slow must lie between 0 and beta_fast" : "two freq_factor values must differ");
+  }
+
+  RotaryScaling read_llama3(const Json& rope) const {
+    const RotaryScaling usual;
+    return {value(rope, "factor", 8.0), value(rope, "low_freq_factor", usual.low),
+            value(rope, "high_freq_factor", usual.high), value(rope, kOriginalContext, usual.context)};
+  }
+
+  // With transformers' defaults, where a 0 is as good as no value.
+  RotaryScaling read_yarn(const Json& rope, int64_t longest_context) const {
+    const auto nonzero = [&](const char* key, double otherwise) {
+      const double number = value(rope, key, 0.0);
+      return number != 0 ? number : otherwise;
+    };
+    const int64_t context = value(json_, kOriginalContext, value(rope, kOriginalContext, longest_context));
+    const double factor = value(rope, "factor", static_cast<double>(longest_context) / static_cast<double>(context));
+    const auto gain_at = [&](double mscale) { return 1 + 0.1 * mscale * std::log(std::max(factor, 1.0)); };
+    const double own = nonzero("mscale", 0), of_all = nonzero("mscale_all_dim", 0);
+    return {
+        .factor = factor,
+        .low = nonzero("beta_slow", 1),
+        .high = nonzero("beta_fast", 32),
+        .context = context,
+        .is_yarn = true,
+        .truncates = value(rope, "truncate", true),
+        .gain = value(rope, "attention_factor", own != 0 && of_all != 0 ? gain_at(own) / gain_at(of_all) : gain_at(1))};
   }
 
   Path file_;
@@ -109,12 +140,20 @@ Json Architecture::config() const {
             {"tie_word_embeddings", tied},
             {"max_position_embeddings", longest_context},
             {"rope_theta", rope_theta}};
-  if (rope_factor != 1) {
+  if (scaling.is_yarn) {
+    json["rope_scaling"] = {{"rope_type", "yarn"},
+                            {"factor", scaling.factor},
+                            {"beta_slow", scaling.low},
+                            {"beta_fast", scaling.high},
+                            {"truncate", scaling.truncates},
+                            {"attention_factor", scaling.gain},
+                            {kOriginalContext, scaling.context}};
+  } else if (scaling.factor != 1) {
     json["rope_scaling"] = {{"rope_type", "llama3"},
-                            {"factor", rope_factor},
-                            {"low_freq_factor", rope_low},
-                            {"high_freq_factor", rope_high},
-                            {"original_max_position_embeddings", rope_context}};
+                            {"factor", scaling.factor},
+                            {"low_freq_factor", scaling.low},
+                            {"high_freq_factor", scaling.high},
+                            {kOriginalContext, scaling.context}};
   }
   return json;
 }

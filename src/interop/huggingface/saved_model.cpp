@@ -49,7 +49,7 @@ Outcome sample_saved_model(const Path& folder, const SampleOptions& given, const
   RunSettings settings{.hypers = model.hypers(),
                        .precision = is_narrow ? "bf16" : "fp32",
                        .vocab = model.vocab,
-                       .seq_len = std::min(round_up(positions, kCachePositions), model.longest_context),
+                       .seq_len = std::min(round_up(positions, kCachePositions), model.reach()),
                        .batch_size = 1};
   settings.total_batch_size = settings.seq_len;
   settings.hypers["bf16_weights"] = fmt::format("{}", is_narrow);

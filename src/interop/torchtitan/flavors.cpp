@@ -11,7 +11,12 @@ constexpr int64_t kLlamaVocab = 128256, kQwenVocab = 151936;
 
 Architecture llama(int64_t dim, int64_t layers, int64_t heads, int64_t kv_heads, int64_t hidden,
                    int64_t vocab = kLlamaVocab) {
-  return {dim, layers, heads, kv_heads, dim / heads, hidden, vocab, 500000, 1e-5, false, false, /*rope_factor=*/8};
+  return {dim, layers, heads, kv_heads, dim / heads, hidden, vocab, 500000, 1e-5, false, false, {.factor = 8}};
+}
+
+Architecture with_tied_head(Architecture model) {
+  model.tied = true;
+  return model;
 }
 
 Architecture qwen(int64_t dim, int64_t layers, int64_t heads, int64_t hidden, bool tied, int64_t vocab = kQwenVocab) {
@@ -27,6 +32,8 @@ Flavors flavors_of(const std::string& name) {
     return {{"debugmodel", debug},
             {"debugmodel_flex_attn", debug},
             {"debugmodel_varlen_attn", debug},
+            {"1B", with_tied_head(llama(2048, 16, 32, 8, 8192))},
+            {"3B", with_tied_head(llama(3072, 28, 24, 8, 8192))},
             {"8B", small},
             {"8B_flex", small},
             {"8B_varlen", small},

@@ -29,6 +29,8 @@ std::map<std::string, std::string> optimizer_hypers(const JobConfig& config) {
     hypers[name] = config.text(std::string("lr_scheduler.") + name);
   hypers["max_norm"] = config.text("training.max_norm");
   hypers["decoupled"] = fmt::format("{}", config.text("optimizer.name") == "AdamW");
+  hypers["param_groups"] = config.text("optimizer.param_groups");
+  hypers["bf16_moments"] = fmt::format("{}", config.text("optimizer.implementation") == "fused_opt_states_bf16");
   hypers["clips"] = fmt::format("{}", !config.flag("optimizer.early_step_in_backward"));
   const int64_t steps = config.optional_integer("lr_scheduler.total_steps").value_or(config.integer("training.steps")),
                 warmup = std::min(config.integer("lr_scheduler.warmup_steps"), steps);

@@ -64,7 +64,8 @@ const std::vector<Key> kKeys{
     {"optimizer.beta2", real, "0.95", "0|0.999999"},
     {"optimizer.eps", real, "1e-8", "0"},
     {"optimizer.weight_decay", real, "0.1", "0"},
-    {"optimizer.implementation", text, "fused", "fused|foreach|for-loop", noted, "the optimizer is always fused"},
+    {"optimizer.implementation", text, "fused", "fused|foreach|for-loop|fused_opt_states_bf16"},
+    {"optimizer.param_groups", list},
     {"optimizer.early_step_in_backward", flag, "false"},
 
     {"lr_scheduler.warmup_steps", integer, "200", "0"},

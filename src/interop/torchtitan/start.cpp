@@ -80,13 +80,11 @@ void adopt_rotary_scaling(Job& job, const Start& start) {
   const std::optional<Architecture> theirs = architecture_at(start);
   Architecture& model = job.model;
   if (!theirs || !model.config_file.empty()) return;
-  if (theirs->rope_factor != model.rope_factor)
-    job.remarks.push_back(fmt::format("the rotary scaling is that of {}: a factor of {}, where the flavor has {}",
-                                      theirs->config_file.string(), theirs->rope_factor, model.rope_factor));
-  model.rope_factor = theirs->rope_factor;
-  model.rope_low = theirs->rope_low;
-  model.rope_high = theirs->rope_high;
-  model.rope_context = theirs->rope_context;
+  if (theirs->scaling.factor != model.scaling.factor || theirs->scaling.is_yarn)
+    job.remarks.push_back(fmt::format("the rotary scaling is that of {}: a factor of {}{}, where the flavor has {}",
+                                      theirs->config_file.string(), theirs->scaling.factor,
+                                      theirs->scaling.is_yarn ? " by YaRN" : "", model.scaling.factor));
+  model.scaling = theirs->scaling;
   model.longest_context = theirs->longest_context;
 }
 

@@ -187,7 +187,8 @@ void Comparison::compare_weights(const std::string& subject, const Path& actual,
   compare_tensors(start, actual, expected, kNoLeastNorm, [&](const std::string& name, double error) {
     // Adam's moments are means of gradients and of their squares, at weights that have drifted as far as they may.
     const double of_gradient = std::max(limits_.gradient, limits_.weight);
-    if (name.ends_with(".exp_avg")) return check(error, of_gradient, start + " " + name);
+    if (name.ends_with(".exp_avg") || name.ends_with(".momentum_buffer"))
+      return check(error, of_gradient, start + " " + name);
     if (name.ends_with(".exp_avg_sq")) return check(error, 2 * of_gradient, start + " " + name);
     if (name.ends_with(".step")) return check(error, 0, start + " " + name);
     note_error(&Errors::weight, error, start + " " + name);

@@ -63,7 +63,7 @@ TEST_F(JobFiles, JulysSpellingsSetOctobersKeys) {
   EXPECT_TRUE(read.flag("checkpoint.enable"));
   EXPECT_EQ(read.real("lr_scheduler.min_lr_factor"), 0.25);
   EXPECT_EQ(read.text("quantize.linear.float8.filter_fqns"), "output");
-  EXPECT_EQ(architecture_of(read).rope_factor, 8);
+  EXPECT_EQ(architecture_of(read).scaling.factor, 8);
 }
 
 TEST_F(JobFiles, TheKeysOfLaterReleasesAreTaken) {

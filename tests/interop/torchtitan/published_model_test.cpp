@@ -55,6 +55,66 @@ TEST_F(PublishedModel, HasTheLossesAndGradientsOfTransformers) {
     EXPECT_THAT(ours[name], testing::Pointwise(testing::DoubleNear(1e-5), gradient)) << name;
 }
 
+TEST_F(PublishedModel, TrainsSamplesAndExportsWithYarn) {
+  Json config = parse_json(read_file(folder_ / "model/config.json"));
+  const auto scale = [&](const Json& rope) {
+    config["rope_parameters"] = rope;
+    write_file(folder_ / "model/config.json", config.dump(), false);
+  };
+  ASSERT_EQ(expected_["yarn"].size(), 4);
+  for (const Json& theirs : expected_["yarn"]) {
+    SCOPED_TRACE(theirs["rope_parameters"].dump());
+    scale(theirs["rope_parameters"]);
+    const Json result = result_of(tune("--checkpoint.no_enable"));
+    EXPECT_THAT(result["losses"], IsWithin(1e-4, theirs["losses"]));
+    EXPECT_THAT(result["grad_norms"], IsWithin(1e-4, theirs["grad_norms"]));
+    result_of(command("export model --out copy --overwrite"));
+    Command sample = command("sample copy --precision fp32 --tokens 30 --prompt");
+    sample.arguments.push_back(expected_["prompt"]);
+    EXPECT_EQ(result_of(sample)["ids"], theirs["ids"]);
+  }
+  scale({{"rope_type", "yarn"}, {"factor", -2}});
+  EXPECT_THAT(refusal(tune()), HasSubstr("factor and original context positive"));
+  scale({{"rope_type", "yarn"}, {"factor", 2}, {"beta_slow", 40}});
+  EXPECT_THAT(refusal(tune()), HasSubstr("beta_slow must lie between 0 and beta_fast"));
+}
+
+TEST_F(PublishedModel, FollowsPyTorchWithGroupsOfAdamAndMuon) {
+  edit("job.toml", "lr = 0.01",
+       "lr = 0.01, param_groups = ['*norm* name=Adam lr=0.03 beta1=0.5 beta2=0.8 eps=1e-3 weight_decay=0.2', "
+       "'*.mlp.* name=Muon lr=0.05 momentum=0.8 weight_decay=0.5 adjust_lr_fn=original', '*_proj.weight name=Muon']");
+  for (const char* layout : {"", "--ngpu 4 --training.local_batch_size 1 --parallelism.tensor_parallel_degree 2"}) {
+    const Json result = result_of(tune(std::string("--checkpoint.no_enable ") + layout));
+    EXPECT_THAT(result["losses"], IsWithin(1e-4, expected_["groups"]["losses"])) << layout;
+    EXPECT_THAT(result["grad_norms"], IsWithin(1e-4, expected_["groups"]["grad_norms"])) << layout;
+  }
+}
+
+TEST_F(PublishedModel, RefusesAGroupThatItCannotFollow) {
+  for (const auto& [groups, cause] : {std::pair{"*.router.* lr=1", "matches no parameter"},
+                                      {"* lr=1, *norm* lr=2", "that an earlier group has left"},
+                                      {"*norm* name=Muon", "Muon is for dense matrices"},
+                                      {"*norm* name=SGD", "name must be one of AdamW, Adam, Muon"},
+                                      {"*norm* momentum=0.5", "AdamW has no momentum"},
+                                      {"*norm* beta1=1", "beta1 must be a number from 0"},
+                                      {"*norm* lr=nan", "lr must be a number from 0"},
+                                      {"*norm*", "it needs a pattern and then settings"}}) {
+    Command tuning = tune("--optimizer.param_groups");
+    tuning.arguments.emplace_back(groups);
+    EXPECT_THAT(refusal(tuning), HasSubstr(cause));
+  }
+}
+
+TEST_F(PublishedModel, KeepsItsMomentsInBf16AndResumesFromThem) {
+  const std::string narrow = "--optimizer.implementation fused_opt_states_bf16 --checkpoint.enable";
+  result_of(tune(narrow + " --training.steps 2"));
+  const Json result = result_of(tune(narrow));
+  EXPECT_EQ(result["first_step"], 3);
+  EXPECT_THAT(result["losses"], IsWithin(1e-5, expected_["bf16_moments"]["losses"]));
+  EXPECT_THAT(result["grad_norms"], IsWithin(1e-5, expected_["bf16_moments"]["grad_norms"]));
+  EXPECT_THAT(result["grad_norms"], testing::Not(IsWithin(1e-5, expected_["grad_norms"])));
+}
+
 TEST_F(PublishedModel, ScoresAValidationFileToItsLastToken) {
   fs::copy(folder_ / "text.jsonl", folder_ / "scored.jsonl");
   const std::string scoring =
