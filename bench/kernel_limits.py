@@ -12,10 +12,10 @@ from train_speed import SHAPES, WARM_UP
 SHOWN = 12
 
 
-def profile(data: Path, shape: str, bytes_a_second: float) -> None:
+def profile(data: Path, shape: str, precision: str, bytes_a_second: float) -> None:
     depth, seq, batch, total = SHAPES[shape]
     flags = ["--data", data, "--seq-len", seq, "--batch-size", batch, "--total-batch-size", total, "--eval-tokens", seq]
-    flags += ["--steps", WARM_UP + 1, "--set", f"depth={depth}", "--device", "cpu"]
+    flags += ["--steps", WARM_UP + 1, "--set", f"depth={depth}", "--device", "cpu", "--precision", precision]
     with tempfile.TemporaryDirectory() as run:
         peak = scoria("train", *flags, "--trace", "--out", run).result["peak_flops"]
         launches = json.loads(Path(run, "trace.json").read_text())["traceEvents"]
@@ -36,14 +36,15 @@ def profile(data: Path, shape: str, bytes_a_second: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["small", "large"])
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=["default", "small", "large"])
+    parser.add_argument("--precision", default="auto", help="int16 is held to fp32's peak, which it can pass")
     args = parser.parse_args()
     # Of main memory, so a kernel that works in cache can pass 100%.
     bandwidth = 1e9 * scoria("doctor", "--level", 2, "--device", "cpu").result["cpu"]["measurements"]["memory_gbps"]
     with tempfile.TemporaryDirectory() as data:
         scoria("prepare", BOOKS, "--out", data)
         for shape in args.shapes:
-            profile(Path(data), shape, bandwidth)
+            profile(Path(data), shape, args.precision, bandwidth)
 
 
 if __name__ == "__main__":
