@@ -12,20 +12,23 @@ class FastRecipe : public Runs {
   static Arguments tiny(Arguments more, const Arguments& settings = {}) {
     more.insert(more.begin(), "fast");
     more.insert(more.end(), {"--set", "width=64", "key_size=16", "bigram_bits=10", "trigram_bits=10", "negatives=64",
-                             "total_batch_size=512", "smear_channels=16", "averaged_share=0.03"});
+                             "total_batch_size=512"});
     more.insert(more.end(), settings.begin(), settings.end());
     return more;
   }
 };
 
 TEST_F(FastRecipe, ItsSampledSoftmaxLearnsWhatTheExactOneDoes) {
-  const double sampled = train("sampled", tiny({"--steps", "120"}, {"exact_from=1"}))["val_bpb"];
-  const double exact = train("exact", tiny({"--steps", "120"}, {"negatives=0"}))["val_bpb"];
+  const auto with_all_techniques = [](const char* softmax) {
+    return tiny({"--steps", "120"}, {"smear_channels=16", "averaged_share=0.03", softmax});
+  };
+  const double sampled = train("sampled", with_all_techniques("exact_from=1"))["val_bpb"];
+  const double exact = train("exact", with_all_techniques("negatives=0"))["val_bpb"];
   // With no regard for the chance that a token is drawn, it must fall much further behind.
   const std::string recipe = run_process(scoria_command({"example", "fast.cpp"}), 60).output;
   write_file(folder_ / "biased.cpp",
              replace_all(recipe, "minimum(weights / priorities[negatives.get()], 1)", "ones({vocab})"), false);
-  Arguments flags = tiny({"--steps", "120"}, {"exact_from=1"});
+  Arguments flags = with_all_techniques("exact_from=1");
   flags[0] = folder_ / "biased.cpp";
   const double biased = train("biased", flags)["val_bpb"];
   EXPECT_LT(std::abs(sampled - exact), (biased - exact) / 4) << sampled << " " << exact << " " << biased;
@@ -36,6 +39,13 @@ TEST_F(FastRecipe, ItsSampledSoftmaxLearnsWhatTheExactOneDoes) {
   EXPECT_NEAR(steps.front()["loss"], std::log(300.0), 0.1);
   EXPECT_LT(exact_steps.back()["loss"], 0.6 * std::log(300.0));
   EXPECT_NEAR(steps.back()["loss"], exact_steps.back()["loss"], 0.2);
+}
+
+TEST_F(FastRecipe, WithItsOwnTechniquesItLearnsAndResumesExactly) {
+  const Json whole = train("whole", tiny({"--steps", "120"}));
+  EXPECT_LT(events("whole", "step").back()["loss"], 0.6 * std::log(300.0));
+  train("parts", tiny({"--steps", "120", "--stop-after", "50"}));
+  EXPECT_EQ(train("parts", tiny({"--steps", "120", "--resume"}))["val_bpb"], whole["val_bpb"]);
 }
 
 class Estimates : public Runs {
