@@ -36,17 +36,8 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--set", nargs="+", default=[], help="more hyperparameters of the GPT")
     args = parser.parse_args()
-    flags = [
-        "--device",
-        args.device,
-        "--threads",
-        args.threads,
-        "--steps",
-        args.steps,
-        "--eval-tokens",
-        args.eval_tokens,
-    ]
-    flags += ["--seq-len", args.seq_len, "--batch-size", args.batch_size]
+    flags = ["--device", args.device, "--threads", args.threads, "--steps", args.steps]
+    flags += ["--seq-len", args.seq_len, "--batch-size", args.batch_size, "--eval-tokens", args.eval_tokens]
     flags += ["--total-batch-size", args.seq_len * args.batch_size, "--set", *MODELS[args.rounding], *args.set]
     pairs = []
     with tempfile.TemporaryDirectory() as data:
