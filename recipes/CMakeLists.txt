@@ -7,7 +7,8 @@ foreach(file ${stock})
   add_library(${target} MODULE ${file})
   target_include_directories(${target} PRIVATE "${PROJECT_SOURCE_DIR}/include")
   # Unoptimized, as a user's copy is, so that the two give the same constants to the last bit.
-  target_compile_options(${target} PRIVATE -O0 "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/=")
+  target_compile_options(${target} PRIVATE -O0 "-ffile-prefix-map=${CMAKE_CURRENT_SOURCE_DIR}/="
+                                           "-ffile-prefix-map=${PROJECT_SOURCE_DIR}/include/=")
   set_target_properties(${target} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SCORIA_MODULE_DIR}/${folder}" OUTPUT_NAME ${name} PREFIX "")
   scoria_install(${target} lib/scoria/${folder})
   add_dependencies(program ${target})

@@ -28,7 +28,7 @@ struct MuonOptions {
   double weight_decay = 0.1;
   bool matches_adamw = false;  // Makes a step as large as AdamW's at the same rate, as "match_rms_adamw" does.
 };
-// For matrices. The orthogonalization runs in compute_type().
+// For matrices, and for stacks of them such as experts. The orthogonalization runs in compute_type().
 void muon(Params params, const Operand& rate, const MuonOptions& options = {}, Site site = {});
 
 // Updates each parameter as the first group that matches it says: "*norm* weight_decay=0, *_proj.weight name=Muon".

@@ -23,6 +23,7 @@ struct Recipe {
   void (*update)(Params params, Clock clock) = nullptr;
 
   // The scalar to differentiate, in place of the mean cross-entropy. The reported loss stays the cross-entropy.
+  // It may give `{}` to keep that, as after an add_loss that needs the targets.
   Tensor (*loss)(Tensor logits, Tensor targets) = nullptr;
   // Replaces forward, loss and backward on each micro-batch, and changes the parameters itself. Gives the logits
   // that the reported loss comes from. `update` is then null.

@@ -140,17 +140,23 @@ INLINE void apply_epilogue(const Call& call, Epilogue epilogue) {
   });
 }
 
+// Of one line of A with a vector of B's, over that part of the depth.
+template <Product P, class A, class B>
+INLINE F<P.vector> plain_sums(A* a, B* b, long first, long end) {
+  F<P.vector> sum = 0;
+  _Pragma("nounroll") for (long k = first; k < end; ++k) {
+    sum += load<1>(a + k * P.a.depth)[0] *
+           each<P.vector>([&](int l) { return load<1>(b + l * P.b.line + k * P.b.depth)[0]; });
+  }
+  return sum;
+}
+
 // The definition, against which the others are checked.
 template <class A, class B, class Out, Product P, int Threads, class Epilogue>
 INLINE void plain_matmul(const Call& call, Epilogue epilogue) {
   for_own_vector<P, Threads>(call, [&](long row, int column) INLINED {
     A* a = call.operand<A>(0) + row / P.m * P.a_batch + row % P.m * P.a.line;
     B* b = call.operand<B>(1) + row / P.m * P.b_batch + column * P.b.line;
-    F<P.vector> sum = 0;
-    _Pragma("nounroll") for (long k = 0; k < P.k; ++k) {
-      sum += load<1>(a + k * P.a.depth)[0] *
-             each<P.vector>([&](int l) { return load<1>(b + l * P.b.line + k * P.b.depth)[0]; });
-    }
-    finish<Out, P>(call, row, column, sum, epilogue);
+    finish<Out, P>(call, row, column, plain_sums<P>(a, b, 0, P.k), epilogue);
   });
 }

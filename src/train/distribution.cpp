@@ -29,10 +29,13 @@ Layout Distribution::layout_for(const Program& program) const {
                      emulates_float8};
   for (int i = 0; i < std::ssize(program.state); ++i) {
     const StateInfo& state = program.state[i];
-    if (state.kind != StateKind::parameter || state.shape.size() != 2) continue;
+    const size_t rank = state.shape.size();
+    if (state.kind != StateKind::parameter || rank < 2 || state.shape[rank - 2] % kFloat8Multiple != 0 || state.shape[rank - 1] % kFloat8Multiple != 0) continue;
+    if (rank == 3 && float8.has_experts) complete.float8->weights.insert(i);
+    if (rank > 2 || !float8.has_linears) continue;
     const std::string layer = name_of_layer != nullptr ? name_of_layer(state.name) : state.name;
     const auto is_named = [&](const std::string& part) { return layer.find(part) != std::string::npos; };
-    if (state.shape[0] % kFloat8Multiple == 0 && state.shape[1] % kFloat8Multiple == 0 && !layer.empty() &&
+    if (!layer.empty() &&
         std::ranges::none_of(float8.exceptions, is_named))
       complete.float8->weights.insert(i);
   }
@@ -68,7 +71,8 @@ std::string description_of(const Mesh& mesh) {
                                      {"tensor", mesh.tensor}}) {
     if (degree > 1) parts.push_back(fmt::format("{} {}", name, degree));
   }
-  return parts.empty() ? "1 rank" : fmt::format("{} ranks: {}", mesh.size(), fmt::join(parts, " x "));
+  const std::string experts = mesh.expert > 1 ? fmt::format(", with the experts over {}", mesh.expert) : "";
+  return parts.empty() ? "1 rank" : fmt::format("{} ranks: {}{}", mesh.size(), fmt::join(parts, " x "), experts);
 }
 
 }  // namespace scoria::inline train

@@ -11,10 +11,11 @@ namespace scoria::inline train {
 struct Float8Choice {
   std::string scaling;                  // tensorwise, rowwise or rowwise_with_gw_hp. Empty for none.
   std::vector<std::string> exceptions;  // Parts of the layers' names.
+  bool has_linears = true, has_experts = false;  // The scaling and the exceptions are the linear layers'.
 
   bool operator==(const Float8Choice&) const = default;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Float8Choice, scaling, exceptions)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Float8Choice, scaling, exceptions, has_linears, has_experts)
 
 // How a run is spread over ranks. But for float8, none of it changes the results beyond rounding.
 struct Distribution {

@@ -24,7 +24,7 @@ struct Row {
 
 // Every listed card that has a unit for 8-bit floats is published at twice its 16-bit peak with those.
 double peak_flops(const Launch& launch, const gpu::Card& card) {
-  const auto* matmul = std::get_if<MatmulOp>(&launch.op);
+  const MatmulOp* matmul = product_of(launch.op);
   const auto* convolution = std::get_if<ConvolutionOp>(&launch.op);
   const auto* attention = std::get_if<AttentionOp>(&launch.op);
   if (matmul != nullptr && is_float8(matmul->operands)) return 2 * card.bf16_flops;

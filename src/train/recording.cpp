@@ -23,7 +23,9 @@ void ModelRecorder::record_clocked(const std::string& name, const std::function<
         for (const char* counter : {"seed", "step"}) input(counter, {}, DType::i32);
         micro_batch();
         input("progress", {}, DType::f32);
+        has_left_gradients_ = false;
         body();
+        if (!has_left_gradients_) end_step();
       },
       training);
 }
@@ -58,6 +60,7 @@ int64_t ModelRecorder::add_gradients(Tensor loss, int64_t micro_batches, bool of
   const At at(trainer_site());
   loss = with_added_losses(loss);
   trained_.clear();
+  has_left_gradients_ = true;
   const Tensor objective =
       (options().precision == DType::f16 ? loss * loss_scale() : loss) / static_cast<double>(micro_batches);
   std::set<int> reached;

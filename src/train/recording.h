@@ -48,6 +48,7 @@ class ModelRecorder : public Recorder {
   Trained store_rows(Param p, int64_t micro_batches);
 
   std::vector<Trained> trained_;
+  bool has_left_gradients_ = false;  // For an update, which then ends the step.
 };
 
 // A task's side of recording: from a model's definition and the bytes of the sizes that were asked for, to those of

@@ -70,9 +70,9 @@ void write_shards(const Path& path, std::vector<TensorSource> tensors, const Sha
   write_safetensors(path, std::move(tensors), {{"format", "pt"}, {kPartsKey, to_text(parts)}});
 }
 
-StoredTensors::StoredTensors(const Path& path) : path_(path) {
+StoredTensors::StoredTensors(const Path& path, Place (*place_of)(std::string name)) : path_(path) {
   std::error_code error;
-  for (const Path& file : fs::is_directory(path, error) ? files_in(path) : std::set{path}) add_file(file);
+  for (const Path& file : fs::is_directory(path, error) ? files_in(path) : std::set{path}) add_file(file, place_of);
   if (!files_.empty()) return;
   refuse("{}: there are no safetensors files here{}", path.string(),
          fs::exists(path / ".metadata", error) || fs::exists(path / "pytorch_model.bin", error)
@@ -80,19 +80,26 @@ StoredTensors::StoredTensors(const Path& path) : path_(path) {
              : "");
 }
 
-void StoredTensors::add_file(const Path& path) {
+void StoredTensors::add_file(const Path& path, Place (*place_of)(std::string name)) {
   const SafetensorsFile& file = files_.emplace_back(path);
   const bool is_sharded = file.metadata().contains(kPartsKey);
   try {
     const SortedJson parts = parse_sorted_json(is_sharded ? file.metadata().at(kPartsKey) : "{}");
     for (const auto& [name, entry] : file.entries()) {
-      const Dims whole = is_sharded ? parts.at(name).at("whole").get<Dims>() : entry.shape;
-      const Dims start = is_sharded ? parts.at(name).at("start").get<Dims>() : Dims(whole.size());
-      Tensor& tensor = tensors_.try_emplace(name, Tensor{whole}).first->second;
-      if (tensor.whole != whole || start.size() != whole.size() || entry.shape.size() != whole.size() ||
+      Dims whole = is_sharded ? parts.at(name).at("whole").get<Dims>() : entry.shape, shape = entry.shape;
+      Dims start = is_sharded ? parts.at(name).at("start").get<Dims>() : Dims(whole.size());
+      const Place place = place_of != nullptr ? place_of(name) : Place{name};
+      if (place.entry) {
+        whole.insert(whole.begin(), *place.entry + 1);
+        start.insert(start.begin(), *place.entry);
+        shape.insert(shape.begin(), 1);
+      }
+      Tensor& tensor = tensors_.try_emplace(place.name, Tensor{whole}).first->second;
+      if (place.entry && !tensor.whole.empty()) whole[0] = tensor.whole[0] = std::max(whole[0], tensor.whole[0]);
+      if (tensor.whole != whole || start.size() != whole.size() || shape.size() != whole.size() ||
           !is_sound_shape(whole) || !std::ranges::all_of(start, [](int64_t at) { return is_sound_shape({at}); }))
         refuse("{}: '{}' does not fit its parts in the other files", path.string(), name);
-      tensor.parts.push_back({&file, start});
+      tensor.parts.push_back({&file, name, start, shape});
     }
   } catch (const Json::exception&) {
     refuse("{}: damaged: it does not say where its tensors belong", path.string());
@@ -116,12 +123,13 @@ std::string StoredTensors::read(const TensorInfo& wanted, const Dims& start) con
   std::string bytes(wanted.bytes(), '\0');
   int64_t filled = 0;
   for (const Part& part : tensors_.at(wanted.name).parts) {
-    for_each_shared_run(start, wanted.shape, part.start, part.file->entries().at(wanted.name).shape,
+    const int64_t before = filled;
+    for_each_shared_run(start, wanted.shape, part.start, part.shape,
                         [&](int64_t to, int64_t from, int64_t count) {
-                          part.file->read(wanted.name, from, count, wanted.dtype, &bytes[to * size_of(wanted.dtype)]);
+                          part.file->read(part.name, from, count, wanted.dtype, &bytes[to * size_of(wanted.dtype)]);
                           filled += count;
                         });
-    part.file->release_pages();
+    if (filled > before) part.file->release_pages();
   }
   if (filled != product(wanted.shape)) {
     refuse("{}: {}", path_.string(),
@@ -132,15 +140,22 @@ std::string StoredTensors::read(const TensorInfo& wanted, const Dims& start) con
   return bytes;
 }
 
-TensorSource StoredTensors::source(const std::string& name, DType dtype) const {
-  const TensorInfo info{name, dtype, shape_of(name)};
+TensorSource StoredTensors::source(const std::string& name, DType dtype, std::optional<int64_t> entry) const {
+  TensorInfo info{name, dtype, shape_of(name)};
   // A header alone must not be able to ask for the machine's memory.
   int64_t stored_bytes = 0;
-  for (const Part& part : tensors_.at(name).parts) stored_bytes += std::ssize(part.file->entries().at(name).bytes);
+  for (const Part& part : tensors_.at(name).parts) stored_bytes += std::ssize(part.file->entries().at(part.name).bytes);
   if (stored_bytes < product(info.shape))
     refuse("{}: a part of '{}' is missing, so a file must be", path_.string(), name);
-  return {info, [this, info, held = std::make_shared<std::string>()](void* data, int64_t bytes, int64_t start) {
-            if (held->empty()) *held = read(info, Dims(info.shape.size()));
+  Dims first(info.shape.size());
+  TensorInfo shown = info;
+  if (entry) {
+    first.at(0) = *entry;
+    info.shape[0] = 1;
+    shown.shape.erase(shown.shape.begin());
+  }
+  return {shown, [this, info, first, held = std::make_shared<std::string>()](void* data, int64_t bytes, int64_t start) {
+            if (held->empty()) *held = read(info, first);
             held->copy(static_cast<char*>(data), bytes, start);
             if (start + bytes == info.bytes()) std::string().swap(*held);
           }};

@@ -16,32 +16,41 @@ void write_shards(const Path& path, std::vector<TensorSource> tensors, const Sha
 // The tensors of a safetensors file, or of a folder of them. Each may lie in parts, cut in any way.
 class StoredTensors {
  public:
+  // The tensor that one of the files' is, or is an entry of along the first axis.
+  struct Place {
+    std::string name;
+    std::optional<int64_t> entry;
+  };
   // Of a folder with a model.safetensors.index.json, it takes the files which that names.
-  explicit StoredTensors(const Path& path);
+  explicit StoredTensors(const Path& path, Place (*place_of)(std::string name) = nullptr);
+  // The parts point into the files.
+  StoredTensors(StoredTensors&&) = default;
 
   const SafetensorsFile& first_file() const { return files_.front(); }
   std::vector<std::string> names() const;
   const Dims& shape_of(const std::string& name) const;
   // As safetensors names it: "F32".
   const std::string& type_of(const std::string& name) const {
-    return tensors_.at(name).parts.at(0).file->entries().at(name).type;
+    const Part& part = tensors_.at(name).parts.at(0);
+    return part.file->entries().at(part.name).type;
   }
-  // Whole. It is read on first use, and dropped after its last byte.
-  TensorSource source(const std::string& name, DType dtype) const;
+  // Whole, or one entry along the first axis. It is read on first use, and dropped after its last byte.
+  TensorSource source(const std::string& name, DType dtype, std::optional<int64_t> entry = {}) const;
   // Converts between float types. Refuses a tensor that is missing, in part too, or has another shape.
   void load(const Slot& slot, const Shards& shards, Session& session) const;
 
  private:
   struct Part {
     const SafetensorsFile* file;
-    Dims start;
+    std::string name;  // In that file.
+    Dims start, shape;
   };
   struct Tensor {
     Dims whole;
     std::vector<Part> parts;
   };
 
-  void add_file(const Path& path);
+  void add_file(const Path& path, Place (*place_of)(std::string name));
   std::string read(const TensorInfo& wanted, const Dims& start) const;
 
   Path path_;

@@ -299,10 +299,15 @@ void Trainer::save(Snapshot snapshot, bool may_overlap) {
     fault_ = fmt::format("'{}' holds a NaN after {}, so that is not saved", name, count_of(steps_, "step"));
     return;
   }
+  // Running statistics and a router's bias keep their type, as transformers has them.
+  std::set<std::string_view> parameters;
+  for (const StateInfo& state : program_.state) {
+    if (is_parameter(state)) parameters.insert(state.name);
+  }
   std::vector<std::vector<TensorSource>> parts;
   for (const Snapshot::Part& part : snapshot.parts) {
     for (TensorSource& tensor : parts.emplace_back(own_tensors(program_, shards_, *session_, part.has))) {
-      if (snapshot.float_type && is_float(tensor.dtype)) tensor = converted(tensor, *snapshot.float_type);
+      if (snapshot.float_type && parameters.contains(tensor.name)) tensor = converted(tensor, *snapshot.float_type);
     }
   }
   const bool is_async = may_overlap && spec_.saving.is_async;

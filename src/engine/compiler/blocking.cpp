@@ -35,6 +35,11 @@ Region batch_region(const Function& function, const Target& target) {
     // A turn of a loop reads all of its weights for one position of each row.
     if (node.is<ops::Loop>() && std::ranges::any_of(body_of(node.as<ops::Loop>()).nodes, &Node::is_plain_matmul))
       rows = 1;
+    // Each expert meets only its share of a block's rows.
+    if (node.is<ops::ExpertMatmul>() && !node.sums_expert_rows()) {
+      const int64_t of_each = function.nodes[node.inputs[2]].elements() / function.nodes[node.inputs[1]].shape[0];
+      rows = std::min(rows, ceil_div(of_each, first->shape[0]));
+    }
   }
   return empty_region(function, first->shape[0], target.batch_block_rows / rows);
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/compiler/spare_rows.h"
 #include "engine/compiler/strides.h"
 #include "engine/graph/scalar_ops.h"
 
@@ -49,6 +50,15 @@ std::string ExpressionWriter::address(int buffer, const Index& index) {
   const size_t operand =
       find_or_add(kernel_.operands, {buffer, index.constant() * size_of(storage_.buffers[buffer].dtype)});
   return fmt::format("{} + {}", operand_name(operand), (index + Index(-index.constant())).text());
+}
+
+std::string ExpressionWriter::rows_in_use(const Group& group, int64_t rows) {
+  const std::optional<UsedRows> used = used_rows_of(function_, group);
+  if (!used) return "";
+  const std::string last =
+      ExpressionWriter::address(storage_.buffer_of[used->ends], Index(function_.nodes[used->ends].elements() - 1));
+  const int64_t common = std::gcd(rows, used->room), room = used->room / common;
+  return fmt::format("(({})[0] * {}L + {}) / {}", last, rows / common, room - 1, room);
 }
 
 void ExpressionWriter::store(int buffer, const Index& index, const std::string& x, const std::string& condition) {

@@ -60,6 +60,9 @@ class ExpressionWriter {
   // Later reads of the node at this index use the variable.
   void remember(NodeId id, const Index& index, const std::string& name) { known_[{id, lanes_, index.text()}] = name; }
 
+  // How many of a kernel's `rows` hold any that matter. Empty if all do.
+  std::string rows_in_use(const Group& group, int64_t rows);
+
   void store(int buffer, const Index& index, const std::string& x, const std::string& condition = "");
   virtual std::string load(int buffer, const Index& index);
   virtual std::string address(int buffer, const Index& index);

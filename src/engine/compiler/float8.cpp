@@ -25,12 +25,13 @@ struct Treatment {
   DType dtype;
   bool by_lines;
   bool is_weight;
+  bool is_exact = false;  // Its scale need not be a power of two.
 };
 
 Treatment treatment_of(const LinearProduct& product, int operand, Scaling scaling) {
   const bool is_gradient = operand == product.flowing && product.kind != Kind::output;
   const bool is_weight = operand != product.flowing && product.kind != Kind::weight_gradient;
-  if (scaling == Scaling::tensorwise) return {is_gradient ? DType::e5m2 : DType::e4m3, false, is_weight};
+  if (scaling == Scaling::tensorwise) return {is_gradient ? DType::e5m2 : DType::e4m3, false, is_weight, true};
   const bool is_whole = scaling == Scaling::rowwise_with_gw_hp && is_weight && product.kind == Kind::input_gradient;
   return {DType::e4m3, !is_whole, is_weight};
 }
@@ -52,7 +53,7 @@ class Quantizer {
     find_gradients(products);
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const auto found = products.find(id);
-      out_[id] = found != products.end() ? multiply(id, found->second) : out_.keep(id);
+      out_[id] = found != products.end() ? multiply(id, found->second) : is_of_chosen_experts(id) ? multiply_by_experts(id) : out_.keep(id);
     }
     return simplify(out_.finish());
   }
@@ -61,6 +62,41 @@ class Quantizer {
   bool is_chosen(const LinearProduct& product) const {
     const bool stays_wide = options_.scaling == Scaling::rowwise_with_gw_hp && product.kind == Kind::weight_gradient;
     return options_.weights.contains(product.weight) && !stays_wide;
+  }
+
+  bool is_of_chosen_experts(NodeId id) const {
+    const Node& node = function_.nodes[id];
+    if (!node.is<ops::ExpertMatmul>()) return false;
+    if (node.sums_expert_rows()) return options_.weights.contains(node.origin.weight);
+    const Node* weight = &function_.nodes[node.inputs[1]];
+    while (weight->is<ops::Permute>() || weight->is<ops::Cast>()) weight = &function_.nodes[weight->inputs[0]];
+    return weight->is<ops::State>() && options_.weights.contains(weight->state());
+  }
+
+  // Experts are always scaled by lines. For a weight's gradient a line is a channel of all rows, whatever their experts,
+  // so that no layout changes the scales.
+  NodeId multiply_by_experts(NodeId id) {
+    Node node = out_.translated(id);
+    const Node& old = function_.nodes[id];
+    out_.set_origin(node.origin);
+    Dims rows(function_.nodes[old.inputs[2]].rank());
+    std::iota(rows.begin(), rows.end(), 0);
+    std::array<NodeId, 2> units{};
+    for (const int i : {0, 1}) {
+      const bool is_weight = i == 1 && !old.sums_expert_rows();
+      const Dims summed = old.sums_expert_rows() ? rows : Dims{is_weight ? 1 : std::ssize(rows)};
+      // A token's row is rounded once for all of its experts.
+      const Node& x = function_.nodes[old.inputs[i]];
+      const bool is_spread = !is_weight && x.is<ops::Broadcast>() && function_.nodes[x.inputs[0]].rank() > 0 && function_.nodes[x.inputs[0]].shape.back() == x.shape.back();
+      const auto [values, unit] = quantize_below_views(is_spread ? x.inputs[0] : old.inputs[i], summed, {DType::e4m3, true, is_weight});
+      node.inputs[i] = is_spread ? out_.make(x.op, out_.node(values).dtype, x.shape, {values}) : values;
+      units.at(i) = unit;
+    }
+    const int64_t n = node.shape.back();
+    if (old.sums_expert_rows())
+      return times(times(out_.add(node), out_.reshape(units[0], {1, node.shape[1], 1})), out_.reshape(units[1], {1, 1, n}));
+    const NodeId table = out_.reshape(units[1], {out_.node(units[1]).shape[0], n}), product = out_.add(node);
+    return times(times(product, units[0]), out_.make(ops::Take{}, DType::f32, node.shape, {table, node.inputs[2]}));
   }
 
   void find_gradients(const std::map<NodeId, LinearProduct>& products) {
@@ -161,7 +197,7 @@ class Quantizer {
     size = apply(ScalarOp::maximum, {size, number(kLeastSize)});
     const double limit = treatment.dtype == DType::e4m3 ? 448 : 57344;
     const auto [scale, unit] =
-        options_.scaling == Scaling::tensorwise ? exact_scale(limit, size) : power_of_two_scale(limit, size);
+        treatment.is_exact ? exact_scale(limit, size) : power_of_two_scale(limit, size);
     const NodeId values = out_.as(times(x, scale), treatment.dtype);
     return {out_.as(values, widened_.value_or(treatment.dtype)), unit};
   }

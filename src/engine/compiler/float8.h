@@ -16,7 +16,7 @@ struct Float8Options {
     rowwise_with_gw_hp,  // Likewise, but weight gradients stay wide, and input gradients scale the weight as a whole.
   };
   Scaling scaling = Scaling::tensorwise;
-  std::set<int> weights;  // Indices into Program::state.
+  std::set<int> weights;  // Indices into Program::state. Experts' are scaled as `rowwise`, whatever the rest are.
   bool emulates = false;  // Even on a GPU that multiplies 8-bit floats.
 
   bool is_native_on(const Target& target) const {

@@ -53,9 +53,23 @@ struct MatmulOp {
   DType right_float8 = DType::e4m3;  // B's type, where `operands` is one of the 8-bit floats.
   bool is_tf32 = false;              // On a GPU: f32 operands may keep only 10 bits of their fractions.
   bool is_int16 = false;             // On a CPU: f32 operands are rounded as engine/device/cpu/int16_product.h says.
+  bool stays_f32 = false;            // Neither of those two may be chosen.
   std::vector<RowEpilogue> row_epilogues;  // At most one, and never beside `epilogue`.
 
   auto operator<=>(const MatmulOp&) const = default;
+};
+
+// Products whose row counts are data. Operands: A, B, ends (i32 [batch], never falling), C, and on a GPU a scratch.
+// Entry e of the batch has the rows from ends[e - 1] to ends[e] of A and of C, of which there are at most m. With
+// `sums_rows` it has that part of the depth instead, of at most k. The ends alone place those, so their batch stride is 0.
+struct GroupedMatmulOp {
+  static constexpr int kEnds = 2;
+  MatmulOp product;  // With no epilogue.
+  bool sums_rows = false;
+  int64_t usual_rows = 0;  // Of all entries together, for choosing a kernel.
+
+  int64_t most_rows() const { return sums_rows ? product.k : product.m; }
+  auto operator<=>(const GroupedMatmulOp&) const = default;
 };
 
 // Operands: the two of its role and the result, all dense, and on a GPU a scratch. Sums are f32.
@@ -176,6 +190,7 @@ struct CollectiveOp {
   RankGroup group;
   int64_t units = 1, unit_elements = 1;  // The whole has their product. No member's part is empty.
   int ticket = 0;                        // Counts a function's collectives, from 0.
+  int64_t experts = 0;  // Of an all-to-all, whose units are a member's own rows. The ends are its middle operand.
 
   int64_t elements() const { return units * unit_elements; }
   // In elements. `member` may be the group's size.
@@ -196,7 +211,7 @@ struct GeneratedOp {
   auto operator<=>(const GeneratedOp&) const = default;
 };
 
-using Operation = std::variant<GeneratedOp, MatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
+using Operation = std::variant<GeneratedOp, MatmulOp, GroupedMatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
                                ArgsortOp, ScanOp, IndexCopyOp, CollectiveOp, WaitOp>;
 
 // Whether each device has kernels of its own for it.

@@ -19,7 +19,7 @@ class Finder {
     std::vector<NodeId> weight_gradients;
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const Node& node = function_.nodes[id];
-      if (!node.is<ops::Matmul>() || node.as<ops::Matmul>().batch_axes != 0) continue;
+      if (!node.is<ops::Matmul>() || node.stays_f32() || node.as<ops::Matmul>().batch_axes != 0) continue;
       if (node.origin.phase == Phase::weight_gradient) {
         weight_gradients.push_back(id);
       } else {

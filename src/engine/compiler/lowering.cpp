@@ -17,6 +17,12 @@ namespace {
 // No access is wider than eight elements, or sixteen of one byte.
 int64_t alignment_of(const Strided& x, int64_t widest = 8) { return std::gcd(x.offset, widest); }
 
+MatrixLayout matrix_of(const Strided& x, const Node& operand) {
+  return {x.strides[0], x.strides[1], x.strides[2], alignment_of(x, is_float8(operand.dtype) ? 16 : 8)};
+}
+
+char order_of(const MatrixLayout& x) { return x.column == 1 ? 'n' : 't'; }
+
 // A matrix times its transpose, or the square of such a product.
 bool is_symmetric(const Function& function, const Node& node) {
   if (!node.is_plain_matmul() || node.addend() != kNoNode || node.rank() != 2) return false;
@@ -30,26 +36,46 @@ bool is_symmetric(const Function& function, const Node& node) {
 void describe(const ops::Matmul& axes, const Function& function, const Node& node, const std::vector<Strided>& layouts,
               Launch& launch) {
   const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
-  const auto matrix = [&](const Strided& x) {
-    return MatrixLayout{x.strides[0], x.strides[1], x.strides[2], alignment_of(x, is_float8(a.dtype) ? 16 : 8)};
-  };
   MatmulOp op{.batch = product(b.shape, 0, axes.batch_axes),
               .k = product(b.shape, axes.batch_axes, axes.batch_axes + axes.inner_axes),
               .operands = a.dtype,
-              .a = matrix(layouts[0]),
-              .b = matrix(layouts[1]),
+              .a = matrix_of(layouts[0], a),
+              .b = matrix_of(layouts[1], b),
               .output = node.dtype,
               .accumulate = node.addend() != kNoNode,
-              .symmetric = is_symmetric(function, node)};
+              .symmetric = is_symmetric(function, node),
+ .stays_f32 = axes.stays_f32};
   if (is_float8(b.dtype)) op.right_float8 = b.dtype;
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
-  const auto order = [](const MatrixLayout& x) { return x.column == 1 ? 'n' : 't'; };
-  launch.name = fmt::format("matmul {}{} {}{}x{}x{}", order(op.a), order(op.b),
+  launch.name = fmt::format("matmul {}{} {}{}x{}x{}", order_of(op.a), order_of(op.b),
                             op.batch > 1 ? fmt::format("{} of ", op.batch) : "", op.m, op.n, op.k);
   launch.flops = 2.0 * static_cast<double>(node.elements()) * static_cast<double>(op.k);
   if (op.symmetric) launch.name += " symmetric";
   launch.op = op;
+}
+
+void describe(const ops::GroupedMatmul& grouping, const Function& function, const Node& node,
+              const std::vector<Strided>& layouts, Launch& launch) {
+  const Node &a = function.nodes[node.inputs[0]], &b = function.nodes[node.inputs[1]];
+  MatmulOp op{.batch = function.nodes[node.inputs[2]].elements(),
+              .m = a.shape[0],
+              .n = node.shape.back(),
+              .k = a.shape[1],
+              .operands = a.dtype,
+              .a = matrix_of(layouts[0], a),
+              .b = matrix_of(layouts[1], b),
+              .output = node.dtype,
+              .accumulate = node.addend() != kNoNode};
+  if (is_float8(b.dtype)) op.right_float8 = b.dtype;
+  if (grouping.sums_rows) {
+    std::swap(op.m, op.k);
+    std::swap(op.a.row, op.a.column);
+  }
+  launch.name = fmt::format("grouped matmul {}{} {}x{}x{} over {}", order_of(op.a), order_of(op.b), op.m, op.n, op.k,
+                            op.batch);
+  launch.flops = 2.0 * static_cast<double>(grouping.usual_rows) * static_cast<double>(a.shape[1] * op.n);
+  launch.op = GroupedMatmulOp{op, grouping.sums_rows, grouping.usual_rows};
 }
 
 void describe(const ops::Convolution& op, const Function& function, const Node& node,
@@ -206,7 +232,7 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   std::visit(
       [&]<class Kind>(const Kind& op) {
         if constexpr (Kind::kInfo.family == ops::library && !std::is_same_v<Kind, ops::Collective> &&
-                      !std::is_same_v<Kind, ops::Result> && !std::is_same_v<Kind, ops::Loop>)
+                      !std::is_same_v<Kind, ops::Result> && !std::is_same_v<Kind, ops::Loop> && !std::is_same_v<Kind, ops::ExpertMatmul>)
           describe(op, function, node, layouts, result.launch);
       },
       node.op);

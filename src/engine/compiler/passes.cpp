@@ -38,8 +38,9 @@ Function optimize(const Program& program, const Function& function, const Target
     result = choose_types(simplify(result), program.precision, target);
     // Nothing is simplified after this, which would merge what blocking computes twice on purpose.
     result = block_batch(block_transients(std::move(result), program.precision, target), target);
-    result = accumulate_in_place(target.gpu ? recompute(arrange_matmuls(result)) : result);
   }
+  result = group_by_expert(result, program.precision);
+  if (!program.is_scheduled) result = accumulate_in_place(target.gpu ? recompute(arrange_matmuls(result)) : result);
   return insert_copies(split_reductions(merge_loops(result), target.gpu.has_value()));
 }
 

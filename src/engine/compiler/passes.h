@@ -46,6 +46,10 @@ Function block_transients(Function function, DType precision, const Target& targ
 // Does the same for all that depends on the batch.
 Function block_batch(const Function& function, const Target& target);
 
+// Sorts rows by their experts, and makes grouped matmuls of the experts' products. Between ranks, wide rows travel in
+// `precision`.
+Function group_by_expert(const Function& function, DType precision, int rank = 0);
+
 // Adds each term of a sum as soon as it exists, and lets matmuls add into the sum itself.
 Function accumulate_in_place(const Function& function);
 // Splits a reduction with few results in two, so that the first half has rows to share out.

@@ -34,15 +34,15 @@ void allow_tf32(Launch& launch) {
     op->is_tf32 = true;
     launch.name += " in tf32";
   };
-  mark(std::get_if<MatmulOp>(&launch.op));
+  if (MatmulOp* product = product_of(launch.op); product != nullptr && !product->stays_f32) mark(product);
   mark(std::get_if<ConvolutionOp>(&launch.op));
 }
 
 // In a smaller product, rounding the operands costs as much as it saves.
 void use_int16(Launch& launch) {
   constexpr int64_t kLeastSide = 64;
-  auto* op = std::get_if<MatmulOp>(&launch.op);
-  if (op == nullptr || op->operands != DType::f32 || op->output != DType::f32 ||
+  MatmulOp* op = product_of(launch.op);
+  if (op == nullptr || op->stays_f32 || op->operands != DType::f32 || op->output != DType::f32 ||
       std::min({op->m, op->n, op->k}) < kLeastSide)
     return;
   op->is_int16 = true;

@@ -51,6 +51,12 @@ inline bool is_communication(const Operation& op) {
   return std::holds_alternative<CollectiveOp>(op) || std::holds_alternative<WaitOp>(op);
 }
 
+// Of a plain or a grouped matmul. Else null.
+auto* product_of(auto& operation) {
+  auto* grouped = std::get_if<GroupedMatmulOp>(&operation);
+  return grouped != nullptr ? &grouped->product : std::get_if<MatmulOp>(&operation);
+}
+
 inline std::span<const RowEpilogue> row_epilogues_of(const Operation& op) {
   if (const auto* matmul = std::get_if<MatmulOp>(&op)) return matmul->row_epilogues;
   if (const auto* attention = std::get_if<AttentionOp>(&op)) return attention->row_epilogues;

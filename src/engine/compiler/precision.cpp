@@ -10,7 +10,8 @@ bool is_log_sum(const Function& function, NodeId id) {
   return node.is<ops::Result>() && function.nodes[node.inputs[0]].is<ops::Attention>();
 }
 
-bool takes_narrow_operands(const Node& node) { return node.is_product() || node.is_attention(); }
+bool takes_narrow_operands(const Node& node) { return (node.is_product() && !node.stays_f32()) || node.is_attention(); }
+bool is_matmul(const Node& node) { return node.is<ops::Matmul>() || node.is<ops::ExpertMatmul>(); }
 
 bool can_be_narrowed(const Function& function, NodeId id) {
   const DType dtype = function.nodes[id].dtype;
@@ -23,7 +24,7 @@ std::vector<bool> find_summed(const Function& function) {
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& node = function.nodes[id];
     if (!is_scalar_op(node, ScalarOp::add)) continue;
-    const auto is_term = [&](NodeId input) { return function.nodes[input].is<ops::Matmul>() || summed[input]; };
+    const auto is_term = [&](NodeId input) { return is_matmul(function.nodes[input]) || summed[input]; };
     const NodeId a = node.inputs[0], b = node.inputs[1];
     if (is_term(a) && is_term(b)) summed[a] = summed[b] = summed[id] = true;
   }
@@ -57,8 +58,8 @@ Function use_narrow_operands(const Function& function, DType type, bool as_gpu) 
         if (narrow[old.inputs[i]] != kNoNode && !old.takes_log_sum_at(i)) node.inputs[i] = narrow[old.inputs[i]];
       }
       if (old.is<ops::Result>()) node.inputs[0] = computed[old.inputs[0]];
-      const bool stays_wide = old.is<ops::Matmul>()
-                                  ? (wide_sums && summed[id]) || old.origin.phase == Phase::weight_gradient
+      const bool stays_wide = is_matmul(old)
+                                  ? (wide_sums && summed[id]) || old.sums_expert_rows() || old.origin.phase == Phase::weight_gradient
                                   : is_log_sum(function, id) || old.is_convolution(ConvolutionRole::weight_gradient);
       is_rounded = !stays_wide;
       if (is_rounded) node.dtype = held;
@@ -82,7 +83,7 @@ Function use_stored_operands(const Function& function) {
     Node node = out.translated(id);
     if (old.is_product()) {
       const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
-      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) node.inputs = {a, b};
+      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) std::tie(node.inputs[0], node.inputs[1]) = std::pair(a, b);
     }
     if (old.is<ops::ScatterAdd>()) {
       const NodeId rows = narrow[old.inputs[1]];

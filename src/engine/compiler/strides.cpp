@@ -55,12 +55,14 @@ std::optional<Strided> operand_layout(const Function& function, const Node& node
   const auto layout = layout_of(function, node.inputs[input]);
   if (!layout) return std::nullopt;
   if (node.is<ops::Matmul>() && input < 2) {
-    const auto [batch, inner] = node.as<ops::Matmul>();
+    const int64_t batch = node.as<ops::Matmul>().batch_axes, inner = node.as<ops::Matmul>().inner_axes;
     const int64_t columns = input == 0 ? x.rank() - inner : batch + inner;
     return reshaped(
         x.shape, *layout,
         {product(x.shape, 0, batch), product(x.shape, batch, columns), product(x.shape, columns, x.rank())});
   }
+  if (node.is<ops::GroupedMatmul>() && input < 2)
+    return x.rank() == 3 ? layout : Strided{layout->offset, {0, layout->strides[0], layout->strides[1]}};
   if (node.is<ops::Loop>() && layout->offset != 0) return std::nullopt;  // Its body counts on aligned memory.
   const bool is_heads = node.is_attention() && (input < 3 || (input == 5 && node.is<ops::AttentionBackward>()));
   const auto merged = reshaped(x.shape, *layout, is_heads ? x.shape : Dims{x.elements()});

@@ -4,12 +4,15 @@
 
 #include "engine/compiler/lowering.h"
 #include "engine/compiler/rewriter.h"
+#include "engine/compiler/spare_rows.h"
 
 namespace scoria::inline compiler {
 namespace {
 
 int64_t elements_written(const Function& function, const Statement& statement, int64_t of_buffer) {
   const Node& node = function.nodes[statement.target];
+  if (const auto* op = std::get_if<ops::GroupedMatmul>(&node.op); op != nullptr && !op->sums_rows)
+    return op->usual_rows * node.shape.back();
   return node.is<ops::ScatterAdd>() || node.is<ops::IndexCopy>()
              ? std::min(of_buffer, function.nodes[node.inputs[1]].elements())
              : of_buffer;
@@ -20,8 +23,12 @@ int64_t elements_read(const Function& function, const Statement& statement, Node
   const Node& node = function.nodes[statement.target];
   if (stored == node.addend()) return elements_written(function, statement, node.elements());
   int64_t elements = 0;
-  for (const NodeId input : node.inputs)
-    elements += base_of(function, input) == stored ? function.nodes[input].elements() : 0;
+  for (const NodeId input : node.inputs) {
+    const Node& x = function.nodes[input];
+    const bool has_grouped_rows = node.is<ops::GroupedMatmul>() && x.rank() == 2;
+    if (base_of(function, input) == stored)
+      elements += has_grouped_rows ? node.as<ops::GroupedMatmul>().usual_rows * x.shape[1] : x.elements();
+  }
   return elements;
 }
 
@@ -49,7 +56,8 @@ int64_t bytes_moved(const Function& function, const Group& group, const Storage&
       if (buffer.kind != Buffer::Kind::row_scratch) bytes += std::min(buffer.elements, most) * size_of(buffer.dtype);
     }
   }
-  return bytes;
+  const std::optional<UsedRows> used = used_rows_of(function, group);
+  return used ? bytes / used->room * used->usual : bytes;
 }
 
 }  // namespace scoria::inline compiler

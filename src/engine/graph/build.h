@@ -38,7 +38,9 @@ Tensor as_ids(Tensor ids, const char* operation);
 Dims rows_selected(Dims ids, const Dims& table);
 Tensor scatter(ops::ScatterAdd op, Tensor ids, Tensor rows, const Dims& table);
 // Of a [batch.., m.., k..] and b [batch.., k.., n..].
-Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes);
+Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes, bool stays_f32 = false);
+// As ops::ExpertMatmul.
+Tensor multiply_by_experts(Tensor x, Tensor matrices, Tensor ids);
 // Along the last axis.
 Tensor first_sorted(Tensor keys, int64_t count, bool descends);
 // `factors` only if it is linear.

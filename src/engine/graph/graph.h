@@ -34,6 +34,8 @@ struct Node {
   std::vector<NodeId> inputs;
   Origin origin;
   int position_axis = -1;  // Set for the passes across ranks; see engine/compiler/roles.h.
+  // Its first axis has room for all the rows that this rank's experts could get, and only those that they did matter.
+  bool has_spare_rows = false;
 
   template <class Kind>
   bool is() const {
@@ -49,7 +51,9 @@ struct Node {
   int64_t bytes() const { return elements() * size_of(dtype); }
   int state() const { return as<ops::State>().index; }
   bool is_sum() const { return is<ops::Reduce>() && as<ops::Reduce>().op == ReduceOp::sum; }
-  bool is_product() const { return is<ops::Matmul>() || is<ops::Convolution>(); }
+  bool is_product() const { return is<ops::Matmul>() || is<ops::ExpertMatmul>() || is<ops::Convolution>(); }
+  bool stays_f32() const { return is<ops::Matmul>() && as<ops::Matmul>().stays_f32; }
+  bool sums_expert_rows() const { return is<ops::ExpertMatmul>() && as<ops::ExpertMatmul>().sums_rows; }
   // One over a single axis, with no batch.
   bool is_plain_matmul() const {
     return is<ops::Matmul>() && as<ops::Matmul>().batch_axes == 0 && as<ops::Matmul>().inner_axes == 1;
@@ -58,10 +62,13 @@ struct Node {
     return is<ops::Convolution>() && as<ops::Convolution>().role == role;
   }
   bool takes_addend() const {
-    return is<ops::Matmul>() || is<ops::ScatterAdd>() || is_convolution(ConvolutionRole::weight_gradient);
+    return is<ops::Matmul>() || is<ops::GroupedMatmul>() || is<ops::ScatterAdd>() || is_convolution(ConvolutionRole::weight_gradient);
   }
   // The input to which it adds its result, or into which it writes it.
-  NodeId addend() const { return (takes_addend() || is<ops::IndexCopy>()) && inputs.size() > 2 ? inputs[2] : kNoNode; }
+  NodeId addend() const {
+    const size_t place = is<ops::GroupedMatmul>() ? 3 : 2;
+    return (takes_addend() || is<ops::IndexCopy>()) && inputs.size() > place ? inputs[place] : kNoNode;
+  }
   bool is_scatter_max() const { return is<ops::ScatterAdd>() && as<ops::ScatterAdd>().op == ReduceOp::max; }
   bool is_attention() const { return is<ops::Attention>() || is<ops::AttentionBackward>(); }
   // These three are of either direction.
@@ -126,7 +133,7 @@ constexpr int kWhole = -1, kUnstated = -2;
 struct StateInfo : TensorInfo {
   StateKind kind = StateKind::parameter;
   int parameter = kNoState;  // That optimizer state or a gradient belongs to.
-  bool is_gradient_sum = false;
+  bool is_gradient_sum = false;  // Or another sum over a step's micro-batches and ranks, such as a router's counts.
   int tensor_axis = kUnstated;  // Of a parameter, as its recipe states it.
   bool is_sparse = false;       // A table whose gradient is the rows that were read.
 };

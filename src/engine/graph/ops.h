@@ -33,7 +33,13 @@ enum class CollectiveKind : uint8_t {
   shift,           // To the next member, and from the one before, in a ring.
   send,            // From member 0 to member 1 of two, whose stride may be negative. Both operands are the same.
   receive,
+  // Two uneven all-to-alls. The members own equal runs of the experts, and the second input is i32 [members, experts]:
+  // where each expert's rows end on each member.
+  to_experts,    // From rows sorted by expert, to those of this member's experts: by expert, and then by sender.
+  from_experts,  // The way back.
 };
+
+constexpr bool is_all_to_all(CollectiveKind kind) { return kind >= CollectiveKind::to_experts; }
 
 // In place of an index into Program::state.
 constexpr int kNoState = -1;
@@ -122,6 +128,21 @@ struct Reduce {
 struct Matmul {
   static constexpr OpInfo kInfo{"matmul", library};
   int64_t batch_axes = 0, inner_axes = 1;
+  bool stays_f32 = false;  // In every precision, and so do its gradients.
+};
+// (x [rows.., k], w [experts, k, n], ids [rows..]): each row times its expert's matrix. An id out of range is clamped.
+// With `sums_rows`, (x [rows.., m], y [rows.., n], ids): for each expert, the sum over its rows of their outer product.
+struct ExpertMatmul {
+  static constexpr OpInfo kInfo{"expert_matmul", library};
+  bool sums_rows = false;
+  RankGroup owners;  // That share the experts out. The ids count all of them, and the matrices only this rank's.
+};
+// What a pass makes of that: the rows have one axis and are sorted, and the third input is i32 [experts], where each
+// expert's rows end. Rows past the last end are neither read nor written. An addend may follow.
+struct GroupedMatmul {
+  static constexpr OpInfo kInfo{"grouped_matmul", library};
+  bool sums_rows = false;
+  int64_t usual_rows = 0;  // The last end, if the load is even.
 };
 // (its role's two operands, optional addend).
 struct Convolution {
@@ -179,8 +200,7 @@ struct AttentionBackward {
   static constexpr OpInfo kInfo{"attention_backward", library};
   Attention forward;
 };
-// Made only by the passes across ranks. It has one input, or if it receives, none. It gathers and scatters along axis
-// 0.
+// Made only by the passes across ranks. It has one input, but an all-to-all has two and a receive none. It gathers and scatters along axis 0.
 struct Collective {
   static constexpr OpInfo kInfo{"collective", library};
   CollectiveKind kind = CollectiveKind::all_reduce;
@@ -199,7 +219,7 @@ struct Result {
 using Op =
     std::variant<ops::Constant, ops::Input, ops::State, ops::Iota, ops::Scalar, ops::Cast, ops::Mark, ops::Reshape,
                  ops::Permute, ops::Broadcast, ops::Slice, ops::Concat, ops::Take, ops::Gather, ops::Reduce,
-                 ops::Matmul, ops::Convolution, ops::ScatterAdd, ops::FirstOccurrence, ops::Argsort, ops::Scan,
+                 ops::Matmul, ops::ExpertMatmul, ops::GroupedMatmul, ops::Convolution, ops::ScatterAdd, ops::FirstOccurrence, ops::Argsort, ops::Scan,
                  ops::IndexCopy, ops::Loop, ops::Attention, ops::AttentionBackward, ops::Collective, ops::Result>;
 
 template <class... Ops>

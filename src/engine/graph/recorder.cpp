@@ -162,6 +162,10 @@ Tensor Recorder::with_added_losses(Tensor loss) {
   return loss;
 }
 
+void Recorder::end_step() {
+  for (const auto& [name, work] : std::exchange(step_end_, {})) work();
+}
+
 Params Recorder::make_params(std::vector<Param> params) {
   param_lists_.push_back(std::move(params));
   return Params(static_cast<int>(param_lists_.size() - 1));
@@ -199,11 +203,11 @@ int Recorder::declare(const StateInfo& info, Init init) {
   return entry->second;
 }
 
-StateInfo& Recorder::parameter_named(const std::string& name) {
+int Recorder::index_of_parameter(const std::string& name) const {
   const auto found = state_by_name_.find(name);
   if (found == state_by_name_.end() || program_.state[found->second].kind != StateKind::parameter)
     reject("no parameter '{}' has been declared yet", name);
-  return program_.state[found->second];
+  return found->second;
 }
 
 NodeId Recorder::value_at(int state, size_t depth) {

@@ -55,11 +55,15 @@ class Recorder {
 
   // The loss, plus what add_loss was given since the last call.
   Tensor with_added_losses(Tensor loss);
+  // Records the work that layers have left for the end of a step.
+  void end_step();
   void set_phase(int phase) { phase_ = phase; }
 
   // The rest serves the public API.
   int phase() const { return phase_; }
   void add_loss(const std::string& name, Tensor term);
+  // Once for each name, however often it is asked for.
+  void at_end_of_step(const std::string& name, std::function<void()> work) { step_end_[name] = std::move(work); }
   const RecordingOptions& options() const { return options_; }
   bool training() const { return training_; }
   Function& function();
@@ -97,7 +101,8 @@ class Recorder {
   const std::string& interned(int id) const { return names_[id]; }
 
   int declare(const StateInfo& info, Init init);
-  StateInfo& parameter_named(const std::string& name);
+  int index_of_parameter(const std::string& name) const;
+  StateInfo& parameter_named(const std::string& name) { return program_.state[index_of_parameter(name)]; }
   Tensor read(int state);
   Tensor read_parameter(int state);
   // Of what read or assign gave; else kNoState.
@@ -141,6 +146,7 @@ class Recorder {
   std::string bad_hyper_;
   Origin origin_;
   bool site_active_ = false;
+  std::map<std::string, std::function<void()>> step_end_;
 
   // Of the function being recorded.
   std::optional<Function> function_;

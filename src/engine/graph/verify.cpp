@@ -35,8 +35,6 @@ class RecordedProgramCheck {
       const bool has_owner = is_below(state.parameter, program_.state.size());
       if (!has_owner && (state.parameter != -1 || state.is_gradient_sum))
         fail_as_damaged("state belongs to a parameter that is not there");
-      if (state.is_gradient_sum && state.shape != program_.state[state.parameter].shape)
-        fail_as_damaged("a gradient is unlike its parameter");
       if (state.tensor_axis < kUnstated || state.tensor_axis >= std::ssize(state.shape))
         fail_as_damaged("state is cut along an axis that it lacks");
     }

@@ -5,6 +5,8 @@
 
 #include "engine/graph/recorder.h"
 
+#include "engine/nn/layers.h"
+
 namespace scoria {
 namespace {
 
@@ -79,6 +81,11 @@ Tensor dropout(Scope name, Tensor x, double probability, Site site) {
   return where(rand(name, x.shape()) < probability, 0, x / (1 - probability));
 }
 
+Tensor linear_weight(Scope name, const Shape& shape, const LayerOptions& options) {
+  const double bound = std::sqrt(3.0 / static_cast<double>(shape[-1]));
+  return param(name, shape, is_default(options.init) ? uniform(-bound, bound) : options.init, options.dtype);
+}
+
 Tensor linear(Tensor x, Tensor weight, Site site) {
   const At at(site);
   require(weight.dim() == 2, "linear: the weight must be [outputs, inputs]");
@@ -87,9 +94,7 @@ Tensor linear(Tensor x, Tensor weight, Site site) {
 
 Tensor linear(Scope name, Tensor x, int64_t outputs, const LayerOptions& options, Site site) {
   const At at(site);
-  const double bound = std::sqrt(3.0 / static_cast<double>(x.size(-1)));
-  const Init init = is_default(options.init) ? uniform(-bound, bound) : options.init;
-  const Tensor y = linear(x, param(name, {outputs, x.size(-1)}, init, options.dtype));
+  const Tensor y = linear(x, linear_weight(name, {outputs, x.size(-1)}, options));
   return options.bias ? y + param(name / "bias", {outputs}, zeros) : y;
 }
 

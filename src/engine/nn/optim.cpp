@@ -41,8 +41,8 @@ void adam_on_rows(Param p, const AdamRule& rule, Tensor kept, const AdamOptions&
 // An odd polynomial of a matrix acts on each singular value alone. Scaled by the Frobenius norm they are at most 1, and
 // five rounds of this quintic (Jordan et al., 2024) bring all but the smallest near 1.
 Tensor orthogonalized(Tensor x) {
-  if (x.size(0) > x.size(1)) return orthogonalized(x.t()).t();  // The Gram matrix is taken on the short side.
-  x = (x / maximum(sqrt(square(x).sum()), 1e-7)).to(compute_type());
+  if (x.size(-2) > x.size(-1)) return orthogonalized(x.t()).t();  // The Gram matrix is taken on the short side.
+  x = (x / maximum(sqrt(square(x).sum({-2, -1}, /*keepdim=*/x.dim() > 2)), 1e-7)).to(compute_type());
   for (int round = 0; round < 5; ++round) {
     const Tensor gram = matmul(x, x.t());
     x = (3.4445 * x + matmul(-4.7750 * gram + 2.0315 * matmul(gram, gram), x)).to(compute_type());
@@ -104,8 +104,9 @@ void muon(Params params, const Operand& rate, const MuonOptions& options, Site s
   const At at(site);
   const Tensor own_rate = as_tensor(rate);
   for (const Param p : params) {
-    if (p.shape().size() != 2 || p.is_sparse()) reject("Muon is for dense matrices, and '{}' is not one", p.name());
-    const auto rows = static_cast<double>(p.shape()[0]), columns = static_cast<double>(p.shape()[1]);
+    if (p.shape().size() < 2 || p.shape().size() > 3 || p.is_sparse())
+      reject("Muon is for dense matrices, and '{}' is not one", p.name());
+    const auto rows = static_cast<double>(p.shape()[-2]), columns = static_cast<double>(p.shape()[-1]);
     // An orthogonal matrix's elements have a root mean square of 1 / sqrt(its longer side), and AdamW's steps about
     // 0.2.
     const double size =
@@ -119,9 +120,14 @@ void muon(Params params, const Operand& rate, const MuonOptions& options, Site s
 
 Tensor grad_norm(Params params, Site site) {
   const At at(site);
-  Tensor squares = full({}, 0.0);
-  for (const Param p : params) squares += square(p.is_sparse() ? p.sparse_grad().rows : p.grad()).sum();
-  return sqrt(squares);
+  // Experts lie on other ranks than the rest, so each kind's sum crosses its own ranks once.
+  Tensor squares = full({}, 0.0), of_experts;
+  for (const Param p : params) {
+    const Tensor own = square(p.is_sparse() ? p.sparse_grad().rows : p.grad()).sum();
+    Tensor& total = p.shape().size() == 3 ? of_experts : squares;
+    total = total.defined() ? total + own : own;
+  }
+  return sqrt(of_experts.defined() ? squares + of_experts : squares);
 }
 
 Params clip_norm(Params params, double most, Site site) {

@@ -1,4 +1,6 @@
-// Reads and writes Hugging Face's config.json.
+// Reads Hugging Face's config.json.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -11,7 +13,7 @@
 namespace scoria::huggingface {
 namespace {
 
-constexpr const char* kOriginalContext = "original_max_position_embeddings";
+constexpr int64_t kMostLayers = 4096;
 
 class ConfigReader {
  public:
@@ -25,32 +27,41 @@ class ConfigReader {
     } catch (const Json::exception& error) {
       refuse("{}: it is not valid JSON: {}", file.string(), cause_of(error));
     }
+    // Llama 4 is published with a vision model round it.
+    if (value(json_, "model_type", std::string()) == "llama4") {
+      require("quantization_config", nullptr);
+      json_ = value(json_, "text_config", Json::object());
+    }
   }
 
   Architecture read() const {
-    const std::string type = value(json_, "model_type", std::string());
-    for (const char* key : {"num_experts", "num_local_experts", "n_routed_experts"}) {
-      if (value(json_, key, 0) > 0) refuse("{}: {}", file_.string(), kIsMixture);
-    }
-    if (type != "llama" && type != "qwen3")
-      refuse("{}: model_type is '{}'; it must be llama or qwen3", file_.string(), one_line(type));
-    for (const char* key : {"attention_bias", "mlp_bias", "use_sliding_window"}) require(key, false);
+    const Family family = read_family();
+    require("attention_bias", family == Family::gpt_oss);
+    for (const char* key : {"mlp_bias", "use_sliding_window"}) require(key, false);
     require("hidden_act", "silu");
     require("attention_dropout", 0);
     require("partial_rotary_factor", 1);
     require("quantization_config", nullptr);
     Architecture model{size("hidden_size"), size("num_hidden_layers"), size("num_attention_heads")};
-    model.is_qwen = type == "qwen3";
-    model.kv_heads = size("num_key_value_heads", model.heads);
-    model.head_dim = size("head_dim", model.is_qwen ? 128 : model.dim / model.heads);
+    if (model.layers > kMostLayers) refuse("{}: a model may have at most {} layers", file_.string(), kMostLayers);
+    model.family = family;
+    model.qk_norm = family == Family::qwen3 || family == Family::qwen3_moe;
+    const bool is_later = family == Family::gpt_oss || family == Family::llama4;
+    model.kv_heads = size("num_key_value_heads", is_later ? 8 : family == Family::qwen3_moe ? 4 : model.heads);
+    model.head_dim = size("head_dim", family == Family::gpt_oss ? 64 : family == Family::qwen3 || is_later ? 128 : model.dim / model.heads);
     model.hidden_dim = size("intermediate_size");
     model.vocab = size("vocab_size");
-    model.norm_eps = value(json_, "rms_norm_eps", 1e-6);
+    model.norm_eps = value(json_, "rms_norm_eps", is_later ? 1e-5 : 1e-6);
     model.tied = value(json_, "tie_word_embeddings", false);
     model.longest_context = size("max_position_embeddings", model.longest_context);
     model.config_file = file_;
     model.weights_dtype = value(json_, "dtype", value(json_, "torch_dtype", std::string()));
     read_rope(model);
+    if (family == Family::qwen3_moe) read_qwen3_moe(model);
+    if (family == Family::deepseek_v3) read_deepseek(model);
+    if (family == Family::gpt_oss) read_gpt_oss(model);
+    if (family == Family::llama4) read_llama4(model);
+    if (const std::string fault = fault_of(model); !fault.empty()) refuse("{}: {}", file_.string(), fault);
     return model;
   }
 
@@ -76,10 +87,104 @@ class ConfigReader {
       refuse("{}: {} is {}; only {} is supported", file_.string(), key, last_line(to_text(json_[key])), to_text(usual));
   }
 
+  // Where null or 0 means none.
+  int64_t size_or_none(const char* key, int64_t otherwise) const {
+    return !json_.contains(key) ? otherwise : value(json_, key, 0.0) == 0 ? 0 : size(key);
+  }
+
+  Family read_family() const {
+    const std::string type = value(json_, "model_type", std::string());
+    std::vector<std::string> known;
+    for (const FamilyNames& names : kFamilies) {
+      if (type == names.model_type) return static_cast<Family>(known.size());
+      known.emplace_back(names.model_type);
+    }
+    refuse("{}: model_type is '{}'; it must be one of {}", file_.string(), one_line(type), fmt::join(known, ", "));
+  }
+
+  template <class IsFirst>
+  static LayerPattern pattern_of(const Architecture& model, const char* letters, IsFirst is_first) {
+    std::string all;
+    for (int64_t layer = 0; layer < model.layers; ++layer) all += letters[is_first(layer) ? 0 : 1];
+    return {"", all};
+  }
+
+  template <class T>
+  std::vector<T> for_each_layer(const Architecture& model, const char* key) const {
+    std::vector<T> values = value(json_, key, std::vector<T>());
+    if (!values.empty() && std::ssize(values) < model.layers)
+      refuse("{}: {} has {} entries, for {} layers", file_.string(), key, values.size(), model.layers);
+    return values;
+  }
+
+  // transformers takes the count under two names.
+  Experts read_experts(const char* count, const char* width) const {
+    const char* key = json_.contains(count) ? count : json_.contains("num_experts") ? "num_experts" : "num_local_experts";
+    return {size(key), size("num_experts_per_tok"), size(width)};
+  }
+
+  void read_qwen3_moe(Architecture& model) const {
+    model.experts = read_experts("num_experts", "moe_intermediate_size");
+    model.experts.normalizes = value(json_, "norm_topk_prob", false);
+    const std::vector<int64_t> dense = value(json_, "mlp_only_layers", std::vector<int64_t>());
+    model.experts.layers = pattern_of(model, "ED", [&, step = size("decoder_sparse_step", 1)](int64_t layer) {
+      return (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
+    });
+  }
+
+  void read_deepseek(Architecture& model) const {
+    require("moe_layer_freq", 1);
+    require("topk_method", "noaux_tc");
+    require("num_key_value_heads", model.heads);
+    Experts& experts = model.experts = read_experts("n_routed_experts", "moe_intermediate_size");
+    experts.shared = size_or_none("n_shared_experts", 1);
+    experts.sigmoid = value(json_, "scoring_func", std::string()) != "softmax";
+    if (experts.sigmoid) require("scoring_func", "sigmoid");
+    experts.normalizes = value(json_, "norm_topk_prob", !json_.contains("norm_topk_prob"));
+    experts.scale = value(json_, "routed_scaling_factor", 2.5);
+    experts.groups = std::max<int64_t>(size_or_none("n_group", 8), 1);
+    experts.open_groups = std::max<int64_t>(size_or_none("topk_group", 4), 1);
+    experts.layers.start.assign(std::min(size_or_none("first_k_dense_replace", 3), model.layers), 'D');
+    model.head_dim = size("qk_nope_head_dim", 128);
+    model.latent = {size_or_none("q_lora_rank", 1536), size("kv_lora_rank", 512), size("qk_rope_head_dim", 64),
+                    size("v_head_dim", 128), value(json_, "rope_interleave", true)};
+    model.mtp_depth = size_or_none("num_nextn_predict_layers", 0);
+  }
+
+  void read_gpt_oss(Architecture& model) const {
+    require("swiglu_alpha", 1.702);
+    model.experts = read_experts("num_local_experts", "intermediate_size");
+    model.experts.swiglu_limit = value(json_, "swiglu_limit", 7.0);
+    const std::vector<std::string> types = for_each_layer<std::string>(model, "layer_types");
+    model.local = {pattern_of(model, "LG", [&](int64_t layer) {
+                     return types.empty() ? layer % 2 == 0 : types[layer] == "sliding_attention";
+                   }), size("sliding_window", 128)};
+  }
+
+  void read_llama4(Architecture& model) const {
+    model.experts = read_experts("num_local_experts", "intermediate_size");
+    model.experts.normalizes = false;
+    model.hidden_dim = size("intermediate_size_mlp");
+    model.qk_norm = value(json_, "use_qk_norm", true);
+    const Json listed = value(json_, "moe_layers", Json());
+    model.experts.layers = pattern_of(model, "ED", [&, step = size("interleave_moe_layer_step", 1)](int64_t layer) {
+      return listed.is_null() ? (layer + 1) % step == 0 : std::ranges::count(listed, Json(layer)) > 0;
+    });
+    const std::vector<int> rotates = for_each_layer<int>(model, "no_rope_layers");
+    const Json tunes = value(json_, "attn_temperature_tuning", Json(true));
+    model.local = {pattern_of(model, "LG", [&, step = size("no_rope_layer_interval", 4)](int64_t layer) {
+                     return rotates.empty() ? (layer + 1) % step != 0 : rotates[layer] != 0;
+                   }), size_or_none("attention_chunk_size", 8192),
+                   tunes == false || tunes == 0 ? 0 : value(json_, "attn_scale", 0.1), size("floor_scale", 8192)};
+  }
+
   // transformers 5 has all of it under rope_parameters.
   void read_rope(Architecture& model) const {
-    const Json rope = value(json_, "rope_scaling", value(json_, "rope_parameters", Json::object()));
-    model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", 10000.0));
+    const bool is_gpt_oss = model.family == Family::gpt_oss;
+    const Json usual = is_gpt_oss ? Json{{"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {kOriginalContext, 4096}} : Json::object();
+    const Json rope = value(json_, "rope_scaling", value(json_, "rope_parameters", usual));
+    const double theta = is_gpt_oss ? 150000 : model.family == Family::llama4 ? 500000 : 10000;
+    model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", theta));
     const std::string type = value(rope, "rope_type", value(rope, "type", std::string("default")));
     if (type == "default") return;
     if (type != "llama3" && type != "yarn")
@@ -88,9 +193,9 @@ class ConfigReader {
     const RotaryScaling& scaling = model.scaling;
     if (model.rope_theta <= 1 || scaling.factor <= 0 || scaling.context < 1 || scaling.context > INT32_MAX)
       refuse("{}: rope_theta must be above 1, and the scaling's factor and original context positive", file_.string());
-    if (scaling.is_yarn ? scaling.low <= 0 || scaling.high < scaling.low : scaling.high == scaling.low)
-      refuse("{}: its {}", file_.string(),
-             scaling.is_yarn ? "beta_slow must lie between 0 and beta_fast" : "two freq_factor values must differ");
+    if (scaling.is_yarn && (scaling.low <= 0 || scaling.high < scaling.low))
+      refuse("{}: its beta_slow must lie between 0 and beta_fast", file_.string());
+    if (model.family == Family::deepseek_v3) model.scaling.of_all_channels = value(rope, "mscale_all_dim", 0.0);
   }
 
   RotaryScaling read_llama3(const Json& rope) const {
@@ -124,39 +229,6 @@ class ConfigReader {
 };
 
 }  // namespace
-
-Json Architecture::config() const {
-  Json json{{"architectures", {is_qwen ? "Qwen3ForCausalLM" : "LlamaForCausalLM"}},
-            {"model_type", is_qwen ? "qwen3" : "llama"},
-            {"hidden_size", dim},
-            {"num_hidden_layers", layers},
-            {"num_attention_heads", heads},
-            {"num_key_value_heads", kv_heads},
-            {"head_dim", head_dim},
-            {"intermediate_size", hidden_dim},
-            {"vocab_size", vocab},
-            {"hidden_act", "silu"},
-            {"rms_norm_eps", norm_eps},
-            {"tie_word_embeddings", tied},
-            {"max_position_embeddings", longest_context},
-            {"rope_theta", rope_theta}};
-  if (scaling.is_yarn) {
-    json["rope_scaling"] = {{"rope_type", "yarn"},
-                            {"factor", scaling.factor},
-                            {"beta_slow", scaling.low},
-                            {"beta_fast", scaling.high},
-                            {"truncate", scaling.truncates},
-                            {"attention_factor", scaling.gain},
-                            {kOriginalContext, scaling.context}};
-  } else if (scaling.factor != 1) {
-    json["rope_scaling"] = {{"rope_type", "llama3"},
-                            {"factor", scaling.factor},
-                            {"low_freq_factor", scaling.low},
-                            {"high_freq_factor", scaling.high},
-                            {kOriginalContext, scaling.context}};
-  }
-  return json;
-}
 
 Architecture architecture_in(const Path& config_file) { return ConfigReader(config_file).read(); }
 

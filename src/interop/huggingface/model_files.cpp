@@ -31,8 +31,9 @@ Json config_of(const Architecture& model, const Json& source) {
   }
   // Each could contradict the architecture or the weights, or name code that is not there.
   for (const char* key : {"rope_parameters", "partial_rotary_factor", "attention_bias", "attention_dropout", "mlp_bias",
-                          "use_sliding_window", "dtype", "quantization_config", "auto_map"})
-    config.erase(key);
+                          "use_sliding_window", "dtype", "quantization_config", "auto_map", "num_experts", "num_local_experts", "experts_per_token", "num_mtp_layers"}) {
+ if (!own.contains(key)) config.erase(key);
+ }
   if (!own.contains("rope_scaling")) config.erase("rope_scaling");
   return config;
 }
@@ -107,9 +108,7 @@ DType dtype_to_export(const std::string& name) {
 std::vector<Path> write_weights(const StoredTensors& tensors, DType dtype, const Path& folder) {
   std::vector<std::vector<TensorSource>> groups(1);
   int64_t total = 0, in_group = 0;
-  for (const std::string& name : tensors.names()) {
-    if (!name.ends_with(".weight")) continue;
-    const TensorSource tensor = tensors.source(name, dtype);
+  for (const TensorSource& tensor : published_tensors(tensors, dtype)) {
     if (in_group > 0 && in_group + tensor.bytes() > kMostFileBytes) {
       groups.emplace_back();
       in_group = 0;

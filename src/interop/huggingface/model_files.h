@@ -4,7 +4,7 @@
 
 #include "data/tokenizer.h"
 #include "interop/huggingface/architecture.h"
-#include "train/stored_tensors.h"
+#include "interop/huggingface/weight_names.h"
 
 namespace scoria::huggingface {
 

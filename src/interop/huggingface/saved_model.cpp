@@ -39,9 +39,8 @@ std::string role_of_export(const Path& folder) {
 
 Outcome sample_saved_model(const Path& folder, const SampleOptions& given, const std::string& precision,
                            Device& device) {
-  const StoredTensors tensors(folder);
   const Architecture model = architecture_in(folder / "config.json");
-  require_no_spare_weights(model, tensors, folder);
+  const StoredTensors tensors = open_weights(model, folder);
   const Tokenizer tokenizer = Tokenizer::load(folder);
   const SampleOptions options = with_settings(given, ModelSettings(folder));
   const int64_t positions = 1 + std::ssize(tokenizer.encode(options.prompt)) + options.tokens;
@@ -53,17 +52,17 @@ Outcome sample_saved_model(const Path& folder, const SampleOptions& given, const
                        .batch_size = 1};
   settings.total_batch_size = settings.seq_len;
   settings.hypers["bf16_weights"] = fmt::format("{}", is_narrow);
-  const Program program = record(BuiltRecipe(kTextModel, "llama"), settings, Use::sampling);
+  const Program program = record(BuiltRecipe(kTextModel, model.names().recipe), settings, Use::sampling);
   Session session(compile(program, device.target(), sampling_functions()), device);
-  load_state(tensors, program, {}, session, is_parameter);
+  load_state(tensors, program, {}, session, is_saved);
   return sample_text(session, settings, tokenizer, options);
 }
 
 Outcome export_saved_model(const Path& folder, const Path& out) {
   const std::string role = role_of_export(folder);
-  const StoredTensors tensors(folder);
   const Architecture model = architecture_in(folder / "config.json");
-  require_no_spare_weights(model, tensors, folder);
+  const StoredTensors tensors = open_weights(model, folder);
+  if (const std::string obstacle = obstacle_to_export(model); !obstacle.empty()) refuse("{}: {}", folder.string(), obstacle);
   const Tokenizer tokenizer = Tokenizer::load(folder);
   const DType dtype = dtype_to_export(model.weights_dtype);
   const std::vector<Path> earlier = model_files_in(out);

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "data/toml_file.h"
 #include "interop/torchtitan/keys.h"
+#include "interop/torchtitan/named_jobs.h"
 #include "report/escape.h"
 
 namespace scoria::torchtitan {
@@ -119,11 +120,16 @@ std::vector<Override> take_overrides(std::vector<std::string>& words) {
     const std::string& word = words[i];
     const size_t equals = word.find('=');
     std::string name = word.starts_with("--") ? word.substr(0, equals).substr(2) : "";
-    if (name.find('.') == std::string::npos) {
+    std::ranges::replace(name, '-', '_');
+    if (constexpr std::string_view kChoice = "activation-checkpoint:"; word.starts_with(kChoice)) {
+      overrides.push_back({"activation_checkpoint.mode", replace_all(word.substr(kChoice.size()), "-", "_")});
+      overrides.push_back({"activation_checkpoint.selective_ac_option", "op"});
+      continue;
+    }
+    if (name.find('.') == std::string::npos && key_named(name) == nullptr) {
       rest.push_back(word);
       continue;
     }
-    std::ranges::replace(name, '-', '_');
     const size_t last = name.rfind('.') + 1;
     const Key* negated =
         name.compare(last, 3, "no_") == 0 ? key_named(name.substr(0, last) + name.substr(last + 3)) : nullptr;
@@ -156,6 +162,38 @@ JobConfig::JobConfig(const Path& file, const std::vector<Override>& overrides) {
   }
   if (!file.empty()) read_file(file);
   for (const Override& given : overrides) set(given.key, {given.value});
+  if (is_given("job.module") || is_given("job.config")) {
+    if (!file.empty()) refuse("give {} or --module and --config, not both", file.string());
+    for (const Override& given : named_job(text("job.module"), text("job.config"))) {
+      if (!is_given(given.key)) set(given.key, {given.value, text("job.config")});
+    }
+  }
+  count_rows();
+}
+
+// torchtitan now counts batches in tokens, and a pipeline's by their number.
+void JobConfig::count_rows() {
+  constexpr const char *kTokens = "training.num_tokens_per_microbatch_per_dp_rank", *kRows = "training.local_batch_size",
+                       *kCount = "parallelism.num_pp_microbatches", *kEach = "parallelism.pipeline_parallel_microbatch_size";
+  const auto rows_in = [&](const char* key) {
+    const int64_t length = integer("training.seq_len");
+    if (integer(key) == 0 || integer(key) % length != 0) reject(key, "it must be a multiple of the context, which is {}", length);
+    return integer(key) / length;
+  };
+  const auto derive = [&](const char* key, int64_t number, const char* source) {
+    if (is_given(key) && value(key).place.empty() == value(source).place.empty()) reject(source, "{} is given too; keep one", key);
+    if (!is_given(key) || value(source).place.empty()) set(key, {std::to_string(number), value(source).place});
+  };
+  const bool has_pipeline = integer("parallelism.pipeline_parallel_degree") > 1;
+  const int64_t count = has_pipeline ? optional_integer(kCount).value_or(1) : 1;
+  if (optional_integer(kTokens) && (!is_given(kRows) || value(kTokens).place.empty() || !value(kRows).place.empty()))
+    derive(kRows, rows_in(kTokens) * count, kTokens);
+  if (has_pipeline && optional_integer(kCount)) {
+    if (integer(kRows) % count != 0) reject(kCount, "it must divide the local batch of {}", integer(kRows));
+    derive(kEach, integer(kRows) / count, kCount);
+  }
+  if (constexpr const char* kInStep = "training.num_tokens_per_train_step"; integer(kInStep) != -1)
+    derive("training.global_batch_size", rows_in(kInStep), kInStep);
 }
 
 void JobConfig::read_file(const Path& file) {

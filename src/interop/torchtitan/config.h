@@ -22,7 +22,7 @@ std::vector<Override> take_overrides(std::vector<std::string>& words);
 // A job file's values, under its overrides and over the defaults. Each has been checked for its type and range.
 class JobConfig {
  public:
-  // With no file, the overrides alone.
+  // With no file, the overrides alone, over the job that they may name.
   JobConfig(const Path& file, const std::vector<Override>& overrides);
 
   bool flag(std::string_view key) const { return text(key) == "true"; }
@@ -58,6 +58,7 @@ class JobConfig {
   std::string quoted(std::string_view key) const;
   void set(std::string_view name, Value given);
   void read_file(const Path& file);
+  void count_rows();
 
   std::map<std::string, Value, std::less<>> values_;
 };

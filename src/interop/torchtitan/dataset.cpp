@@ -1,12 +1,14 @@
 #include "interop/torchtitan/dataset.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "data/dataset_files.h"
 #include "data/prepare.h"
 #include "data/tokenizer_files.h"
 #include "interop/torchtitan/keys.h"
+#include "report/escape.h"
 
 namespace scoria::torchtitan {
 namespace {
@@ -18,6 +20,8 @@ constexpr int64_t kLongestPiece = 1 << 20;
 // Or so that there are this many pieces to hold some out of.
 constexpr int64_t kPiecesForHoldingOut = 100;
 
+constexpr const char* kMixKey = "training.dataset_mix";
+
 bool is_there(const Path& path) {
   std::error_code error;
   return fs::exists(path, error);
@@ -28,6 +32,28 @@ std::string tokenizer_key(const JobConfig& config) {
 }
 
 bool is_prepared(const Path& path) { return !path.empty() && is_there(corpus_file(path)); }
+
+struct WeightedText {
+  Path path;
+  double weight;
+};
+
+// One entry, with an empty path, if the job names no text.
+std::vector<WeightedText> training_texts(const JobConfig& config) {
+  if (config.text(kMixKey).empty()) return {{config.text("training.dataset_path"), 1}};
+  if (!config.text("training.dataset_path").empty()) config.reject(kMixKey, "training.dataset_path is given too; put it in the mix");
+  std::vector<WeightedText> texts;
+  for (const std::string& entry : config.list(kMixKey)) {
+    const size_t equals = std::min(entry.rfind('='), entry.size() - 1);
+    char* end = nullptr;
+    const double weight = std::strtod(&entry[equals + 1], &end);
+    if (entry[equals] != '=' || *end != '\0' || weight <= 0 || !std::isfinite(weight))
+      config.reject(kMixKey, "'{}' is not PATH=WEIGHT with a positive weight", one_line(entry));
+    texts.push_back({std::string(trimmed(std::string_view(entry).substr(0, equals))), weight});
+    if (!is_there(texts.back().path)) config.reject(kMixKey, "there is no file or folder {}", one_line(texts.back().path.string()));
+  }
+  return texts;
+}
 
 // Empty if there is none. A place that the user chose comes before the model's folder, and the default one after it.
 Path find_tokenizer(const Job& job, DataRule rule) {
@@ -96,8 +122,8 @@ PrepareOptions preparation_of(const std::vector<Path>& files, DataRule rule) {
   return options;
 }
 
-Corpus open_prepared(const JobConfig& config, const std::string& key, const std::optional<Tokenizer>& tokenizer) {
-  Corpus corpus(config.text(key));
+Corpus open_prepared(const JobConfig& config, const std::string& key, const Path& folder, const std::optional<Tokenizer>& tokenizer) {
+  Corpus corpus(folder);
   if (tokenizer && tokenizer->vocabulary().tokens != corpus.tokenizer().vocabulary().tokens)
     config.reject(key,
                   "this corpus has another tokenizer than the model\nPrepare it with --tokenizer and the model's, or "
@@ -125,7 +151,7 @@ Dataset::Dataset(Job& job) {
   if (job.takes_flavor) adopt_rotary_scaling(job, start);
   if (job.takes_flavor) require_same_architecture(job.model, start);
   if (start.loads(config, "dataloader")) rule_ = start.saved->data_rule;
-  const Path text = config.text("training.dataset_path");
+  const Path text = training_texts(config)[0].path;
   if (text.empty() && config.text("training.dataset") != "c4_test") {
     config.reject("training.dataset",
                   "Scoria downloads no data set\nName your copy with --training.dataset_path: text, JSON Lines, "
@@ -142,7 +168,11 @@ Dataset::Dataset(Job& job) {
   const std::optional<Tokenizer> given = file.empty() ? std::nullopt : std::optional(Tokenizer::load(file));
   open_corpora(job, start,
                given && rule_ == DataRule::every_file ? std::optional(Tokenizer(read_lone_tokenizer(file))) : given);
+  open_mix(config);
   choose_tokenizer(given);
+  // A document's last token then predicts its EOS, and no token predicts another document's BOS.
+  if (config.flag("model.mask_documents") && framing_.bos != kNoToken && framing_.eos != kNoToken)
+    relabelling_ = std::exchange(framing_, {framing_.bos, kNoToken});
   settings_ = settings_of(job, start, file, tokenizer());
   if (tokenizer().vocab_size() > job.model.vocab && !job.model.is_debug)
     config.reject("model.flavor", "it has {} tokens, but the tokenizer has {}", job.model.vocab,
@@ -154,7 +184,8 @@ Dataset::Dataset(Job& job) {
 
 void Dataset::open_corpora(Job& job, const Start& start, const std::optional<Tokenizer>& given) {
   const JobConfig& config = job.config;
-  const Path named = config.text("training.dataset_path"), training = named.empty() ? starter_text() : named;
+  const char* key = config.text(kMixKey).empty() ? "training.dataset_path" : kMixKey;
+  const Path named = training_texts(config)[0].path, training = named.empty() ? starter_text() : named;
   const Path validation = config.text("validation.dataset_path");
   const bool validates = config.flag("validation.enable");
   if (named.empty())
@@ -168,7 +199,7 @@ void Dataset::open_corpora(Job& job, const Start& start, const std::optional<Tok
     job.remarks.push_back(
         fmt::format("the training text's held-out documents stand in for {}", config.text("validation.dataset")));
   if (is_prepared(training)) {
-    corpus_ = open_prepared(config, "training.dataset_path", given);
+    corpus_ = open_prepared(config, key, training, given);
   } else {
     if (needs_held_out && rule_ == DataRule::whole_split) {
       if (start.loads(config, "dataloader") && start.saved->data_position > 0)
@@ -183,11 +214,34 @@ void Dataset::open_corpora(Job& job, const Start& start, const std::optional<Tok
     corpus_.emplace(cached_corpus(options));
   }
   if (!validates || needs_held_out) return;
-  validation_ = is_prepared(validation) ? open_prepared(config, "validation.dataset_path", corpus_->tokenizer())
+  validation_ = is_prepared(validation) ? open_prepared(config, "validation.dataset_path", validation, corpus_->tokenizer())
                                         : Corpus(cached_corpus({.validation = text.validation,
                                                                 .splits = Splits::validation_only,
                                                                 .tokenizer = corpus_->tokenizer(),
                                                                 .document_bytes = kLongestPiece}));
+}
+
+void Dataset::open_mix(const JobConfig& config) {
+  if (config.flag("training.shuffle")) shuffle_seed_ = config.integer("dataloader.seed");
+  const std::vector<WeightedText> texts = training_texts(config);
+  weights_ = {texts[0].weight};
+  for (const auto& [path, weight] : std::span(texts).subspan(1)) {
+    weights_.push_back(weight);
+    if (is_prepared(path)) {
+      others_.push_back(open_prepared(config, kMixKey, path, corpus_->tokenizer()));
+      continue;
+    }
+    const JobText text = text_of_job(config, path, config.text("validation.dataset_path"), DataRule::whole_split);
+    PrepareOptions options = preparation_of(text.training, DataRule::whole_split);
+    options.tokenizer = corpus_->tokenizer();
+    others_.emplace_back(cached_corpus(options));
+  }
+}
+
+RowMix Dataset::training() const {
+  std::vector<RowMix::Source> sources{{{corpus_->train(), framing_}, weights_[0]}};
+  for (const Corpus& other : others_) sources.push_back({{other.train(), framing_}, weights_[sources.size()]});
+  return RowMix(sources, shuffle_seed_);
 }
 
 // A corpus may have been prepared from the model's tokenizer.json alone, without the files that name its framing.
@@ -200,9 +254,11 @@ void Dataset::choose_tokenizer(const std::optional<Tokenizer>& given) {
 }
 
 std::string Dataset::digest() const {
-  return framing_ == framing_of(corpus_->tokenizer())
-             ? corpus_->digest()
-             : fmt::format("{} framed by {} and {}", corpus_->digest(), framing_.bos, framing_.eos);
+  std::string text = corpus_->digest();
+  if (framing_ != framing_of(corpus_->tokenizer())) text += fmt::format(" framed by {} and {}", framing_.bos, framing_.eos);
+  for (size_t i = 0; i < others_.size(); ++i)
+    text += fmt::format(" with {} at {}", others_[i].digest(), weights_[i + 1] / weights_[0]);
+  return shuffle_seed_ ? fmt::format("{} shuffled by {}", text, *shuffle_seed_) : text;
 }
 
 }  // namespace scoria::torchtitan

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/token_stream.h"
+#include "data/row_mix.h"
 #include "interop/torchtitan/start.h"
 
 namespace scoria::torchtitan {
@@ -19,17 +19,23 @@ class Dataset {
   std::string digest() const;
   // The token that stands between two documents.
   int32_t document_token() const { return framing_.bos != kNoToken ? framing_.bos : framing_.eos; }
-  TokenStream training() const { return {corpus_->train(), framing_}; }
+  RowMix training() const;
   TokenStream validation() const { return {(validation_ ? validation_ : corpus_)->validation(), framing_}; }
+  // For a StreamFeeder.
+  Framing relabelling() const { return relabelling_; }
 
  private:
   void open_corpora(Job& job, const Start& start, const std::optional<Tokenizer>& given);
+  void open_mix(const JobConfig& config);
   void choose_tokenizer(const std::optional<Tokenizer>& given);
 
   DataRule rule_ = DataRule::whole_split;
   std::optional<Corpus> corpus_, validation_;
   std::optional<Tokenizer> tokenizer_;
-  Framing framing_;
+  std::vector<Corpus> others_;  // Of a mix, after the first.
+  std::vector<double> weights_{1};
+  std::optional<uint64_t> shuffle_seed_;
+  Framing framing_, relabelling_;
   ModelSettings settings_;
 };
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "base/text.h"
 #include "interop/torchtitan/job.h"
@@ -12,7 +13,9 @@ namespace {
 
 constexpr const char *kShardKey = "parallelism.data_parallel_shard_degree",
                      *kTensorKey = "parallelism.tensor_parallel_degree",
-                     *kMicroBatchKey = "parallelism.pipeline_parallel_microbatch_size";
+                     *kExpertKey = "parallelism.expert_parallel_degree",
+ *kExpertTensorKey = "parallelism.expert_tensor_parallel_degree",
+ *kMicroBatchKey = "parallelism.pipeline_parallel_microbatch_size";
 
 std::vector<int64_t> divisors_of(int64_t number) {
   std::vector<int64_t> divisors;
@@ -22,7 +25,7 @@ std::vector<int64_t> divisors_of(int64_t number) {
   return divisors;
 }
 
-Mesh mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
+Mesh dense_mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
   const auto degree = [&](const char* name) {
     return static_cast<int>(config.integer(fmt::format("parallelism.{}_degree", name)));
   };
@@ -32,7 +35,9 @@ Mesh mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
   const int64_t others = int64_t{mesh.pipeline} * mesh.replicate * mesh.context * mesh.tensor;
   const double fewest = static_cast<double>(others) * std::max(mesh.shard, 1);
   if (fewest > 0x1p24) refuse("the degrees multiply to {:.0f} ranks, which no cluster has", fewest);
-  const int64_t ranks = given_ranks.value_or(static_cast<int>(fewest));
+  // The fewest ranks include enough shards for the experts.
+  const int64_t experts = config.integer(kExpertKey), sharing = int64_t{mesh.context} * (config.integer(kExpertTensorKey) > 1 ? 1 : mesh.tensor);
+  const int64_t ranks = given_ranks ? *given_ranks : static_cast<int64_t>(fewest) * (mesh.shard == -1 ? experts / std::gcd(experts, sharing) : 1);
   if (mesh.shard == -1 && ranks % others == 0) mesh.shard = static_cast<int>(ranks / others);
   if (mesh.shard * others == ranks) return mesh;
   std::string remedy = fmt::format("--ngpu {}", mesh.shard == -1 ? round_up(ranks, others) : mesh.shard * others);
@@ -46,7 +51,25 @@ Mesh mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
       mesh.context, mesh.tensor, remedy);
 }
 
+Mesh mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
+  Mesh mesh = dense_mesh_of(config, given_ranks);
+  mesh.expert = static_cast<int>(config.integer(kExpertKey));
+  mesh.has_expert_tensor = config.integer(kExpertTensorKey) > 1;
+  if (mesh.has_expert_tensor && config.integer(kExpertTensorKey) != mesh.tensor)
+    config.reject(kExpertTensorKey, "it must be 1, or the tensor degree of {}", mesh.tensor);
+  if (mesh.expert_ranks() % mesh.expert != 0) {
+    config.reject(kExpertKey, "it does not divide the {} of shard x context{}\nThese would work: {}", count_of(mesh.expert_ranks(), "rank"),
+                  mesh.has_expert_tensor ? "" : " x tensor", fmt::join(divisors_of(mesh.expert_ranks()), ", "));
+  }
+  return mesh;
+}
+
 void check_fit(const JobConfig& config, const Architecture* model, const Mesh& mesh) {
+  if (model != nullptr && mesh.expert > 1 && !model->is_mixture()) config.reject(kExpertKey, "the model has no experts");
+  if (model != nullptr && model->experts.count % mesh.expert != 0) {
+    config.reject(kExpertKey, "it does not divide the model's {} experts\nThese would work: {}", model->experts.count,
+                  fmt::join(divisors_of(std::gcd<int64_t>(model->experts.count, mesh.expert_ranks())), ", "));
+  }
   if (model != nullptr && model->kv_heads % mesh.tensor != 0) {
     config.reject(kTensorKey, "it does not divide the model's {} heads and {} key heads\nThese would work: {}",
                   model->heads, model->kv_heads, fmt::join(divisors_of(model->kv_heads), ", "));
@@ -88,17 +111,23 @@ int count_micro_batches(const JobConfig& config) {
 }
 
 Float8Choice float8_of(const JobConfig& config) {
-  Float8Choice choice;
+  Float8Choice choice{.has_linears = false};
   for (const std::string& converter : config.list("model.converters")) {
+    if (converter == "quantize.grouped_mm.float8") {
+      choice.has_experts = true;
+      if (choice.scaling.empty()) choice.scaling = "rowwise";
+      continue;
+    }
     if (converter != "float8" && converter != "quantize.linear.float8")
-      config.reject("model.converters", "the only converter is quantize.linear.float8");
-    choice = {config.text("quantize.linear.float8.recipe_name"), config.list("quantize.linear.float8.filter_fqns")};
+      config.reject("model.converters", "the converters are quantize.linear.float8 and quantize.grouped_mm.float8");
+    choice = {config.text("quantize.linear.float8.recipe_name"), config.list("quantize.linear.float8.filter_fqns"), true, choice.has_experts};
     if (choice.scaling != "tensorwise" && config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"))
       config.reject("quantize.linear.float8.recipe_name", "enable_fsdp_float8_all_gather needs tensorwise scaling");
     if (std::ranges::count(choice.exceptions, "auto_filter_small_kn") > 0)
       config.reject("quantize.linear.float8.filter_fqns", "name the layers to leave out, such as attention.wk");
   }
-  return choice;
+  std::ranges::replace(choice.exceptions, "lm_head", "output");  // Its later name.
+  return choice.scaling.empty() ? Float8Choice() : choice;
 }
 
 Distribution distribution_on(const Mesh& mesh, const JobConfig& config, std::vector<std::string>& remarks) {

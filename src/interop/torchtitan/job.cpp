@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <cmath>
 
+#include "interop/huggingface/weight_names.h"
 #include "interop/torchtitan/keys.h"
 
 namespace scoria::torchtitan {
@@ -11,6 +12,24 @@ namespace {
 
 constexpr std::array kFlavorKeys{"model.name",    "model.flavor",     "model.dim",      "model.n_layers",
                                  "model.n_heads", "model.n_kv_heads", "model.head_dim", "model.hidden_dim"};
+
+// DeepSeek balances by its bias. transformers gives the other families none, so their exports would route otherwise.
+std::map<std::string, std::string> balance_hypers(const JobConfig& config, const Architecture& model) {
+  const bool has_bias = model.family == Family::deepseek_v3;
+  for (const char* key : {"model.balance_loss", "model.balance_rate"}) {
+    if (!config.text(key).empty() && !model.is_mixture()) config.reject(key, "the model has no experts");
+  }
+  if (!model.is_mixture()) return {};
+  if (config.flag("training.debug_moe_force_load_balance"))
+    config.reject("training.debug_moe_force_load_balance", "tokens always go where the router sends them");
+  if (!has_bias && config.real("model.balance_rate") != 0)
+    config.reject("model.balance_rate", "transformers' {} has no place for the bias; use model.balance_loss", model.names().model_type);
+  const auto chosen = [&](const char* key, const char* usual) { return config.text(key).empty() ? usual : config.text(key); };
+  if (!has_bias) return {{"balance_loss", chosen("model.balance_loss", "0.001")}};
+  return {{"balance_loss", chosen("model.balance_loss", "0")},
+          {"balance_rate", chosen("model.balance_rate", "0.001")},
+          {"mtp_depth", std::to_string(model.mtp_depth)}};
+}
 
 std::string this_minute() {
   const std::time_t now = std::time(nullptr);
@@ -47,7 +66,10 @@ Job::Job(JobConfig given, std::optional<int> ranks)
     : config(std::move(given)), model(architecture_of(config)), remarks(config.check_keys()) {
   if (!config.text("model.recipe").empty()) open_recipe();
   if (!recipe && config.is_given("model.set"))
-    config.reject("model.set", "it is for the hyperparameters of a model.recipe; the Llama has keys of its own");
+    config.reject("model.set", "it is for the hyperparameters of a model.recipe; a stock model has keys of its own");
+  balance_hypers(config, model);  // To refuse before any work.
+  if (config.flag("checkpoint.last_save_in_hf") && !obstacle_to_export(model).empty())
+    config.reject("checkpoint.last_save_in_hf", "{}", obstacle_to_export(model));
   spec.distribution = distribution_of_job(config, takes_flavor ? &model : nullptr, ranks, remarks);
   choose_batches();
   choose_outputs();
@@ -155,6 +177,7 @@ text::RunSettings Job::settings(const std::string& precision, const Target& targ
     if (!recipe || declared_.contains(name)) chosen.hypers[name] = fmt::format("{}", value);
   };
   offer("bf16_weights", config.text("training.dtype") == "bfloat16");
+  for (const auto& [name, value] : balance_hypers(config, model)) offer(name.c_str(), value);
   offer("document_token", model.masks_documents ? bos : -1);
   if (!recipe) return chosen;
   offer(text::kBatchHyper, std::min<int64_t>(chosen.total_batch_size, INT32_MAX));
@@ -170,7 +193,7 @@ Program Job::record(const text::RunSettings& chosen) const {
   std::optional<text::BatchShape> scored;
   if (config.flag("validation.enable"))
     scored = {batch("validation").rows / spec.distribution.micro_batches, batch("validation").length};
-  const std::shared_ptr<const BuiltRecipe> built = recipe ? recipe : std::make_shared<BuiltRecipe>(kTextModel, "llama");
+  const std::shared_ptr<const BuiltRecipe> built = recipe ? recipe : std::make_shared<BuiltRecipe>(kTextModel, model.names().recipe);
   Program program = text::record(*built, chosen, text::Use::training, !spec.sinks.gradients.empty(), scored);
   if (!program.phases.empty())
     config.reject("model.recipe", "it has .phases, but a job's keys fix its sizes; train it without a job file");

@@ -35,7 +35,7 @@ class Job {
 
   JobConfig config;
   Architecture model;
-  std::shared_ptr<const BuiltRecipe> recipe;  // Of model.recipe. Null for the stock Llama.
+  std::shared_ptr<const BuiltRecipe> recipe;  // Of model.recipe. Null for a stock model.
   // Whether the recipe declares all of that one's hyperparameters for its sizes, and for its optimizer and schedule.
   bool takes_flavor = true, takes_optimizer = true;
   RunSpec spec;

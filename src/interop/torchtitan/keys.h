@@ -27,7 +27,7 @@ struct Key {
 };
 
 std::span<const Key> all_keys();
-// Null if there is none. It also takes the spellings of torchtitan 0.1 and 0.2.2.
+// Null if there is none. It also takes the spellings of torchtitan 0.1, of 0.2.2 and of August 2026.
 const Key* key_named(std::string_view name);
 
 }  // namespace scoria::torchtitan

@@ -94,8 +94,10 @@ void require_same_architecture(const Architecture& model, const Start& start) {
   const std::map<std::string, std::string> ours = model.hypers();
   std::vector<std::string> differences;
   for (const auto& [name, value] : theirs->hypers()) {
-    if (value != ours.at(name)) differences.push_back(fmt::format("{} {}, not {}", name, value, ours.at(name)));
+    if (ours.contains(name) && value != ours.at(name)) differences.push_back(fmt::format("{} {}, not {}", name, value, ours.at(name)));
   }
+  if (std::string_view(theirs->names().recipe) != model.names().recipe)
+    differences = {fmt::format("the type {}, not {}", theirs->names().model_type, model.names().model_type)};
   if (differences.empty()) return;
   refuse("{}: it is another model than the job's: it has {}\nGive the job that model, {}.", start.weights.string(),
          fmt::join(differences, "; "),

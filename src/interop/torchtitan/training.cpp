@@ -37,7 +37,7 @@ std::string group_of(const StateInfo& state) {
 }
 
 double flops_per_token(const Job& job, const Program& program) {
-  return job.recipe ? text::flops_per_token(program) : job.model.flops_per_token(job.batch("training").length);
+  return job.recipe || job.model.is_mixture() ? text::flops_per_token(program) : job.model.flops_per_token(job.batch("training").length);
 }
 
 class JobTask final : Task {
@@ -50,7 +50,7 @@ class JobTask final : Task {
         trainer_(trainer),
         before_(before),
         share_(row_share(trainer.layout(), World::current().rank())),
-        rows_(data.training(), job.batch("training"), share_),
+        rows_(data.training(), job.batch("training"), share_, data.relabelling()),
         validates_every_(config_.flag("validation.enable") ? config_.integer("validation.freq") : 0),
         progress_{.corpus = data.digest(), .data_rule = data.rule()} {}
 
@@ -86,8 +86,10 @@ class JobTask final : Task {
   void restore(const Start& start) {
     progress_.initial = start.initial;
     if (start.weights.empty()) return trainer_.initialize();
-    const StoredTensors tensors(start.weights);
-    require_fit(start, tensors);
+    const bool has_our_names = job_.takes_flavor && (!job_.recipe || is_model_folder(start.folder()));
+    if (job_.takes_flavor) require_same_architecture(job_.model, start);
+    const StoredTensors tensors = has_our_names ? open_weights(job_.model, start.weights) : StoredTensors(start.weights);
+    require_fit(start);
     const auto is_wanted = [&](const std::string& group) { return start.loads(config_, group); };
     const std::optional<SavedProgress>& saved = start.saved;
     const bool has_optimizer = saved && !saved->is_model_only;
@@ -113,7 +115,7 @@ class JobTask final : Task {
     }
     if (is_wanted("dataloader") && saved->data_position > 0 && saved->corpus != progress_.corpus)
       refuse(
-          "{}: it was trained on other text, or with other tokenizer files; to go on from the start of this one, add "
+          "{}: it was trained on other text, in another order or mix, or with other tokenizer files; to go on from the start of this one, add "
           "--checkpoint.exclude_from_loading dataloader",
           start.weights.string());
     if (is_wanted("dataloader")) progress_.data_position = saved->data_position;
@@ -131,14 +133,10 @@ class JobTask final : Task {
     (progress_ = reached).data_position = position;
   }
 
-  void require_fit(const Start& start, const StoredTensors& tensors) const {
+  void require_fit(const Start& start) const {
     if (start.is_resumed) require_same_recipe(job_, settings_, start);
-    if (job_.takes_flavor) require_same_architecture(job_.model, start);
-    if (!job_.recipe || is_model_folder(start.folder())) {
-      if (job_.takes_flavor) require_no_spare_weights(job_.model, tensors, start.weights);
-    } else if (!start.is_resumed) {
+    if (job_.recipe && !is_model_folder(start.folder()) && !start.is_resumed)
       text::require_fit_to_start_from(start.weights, trainer_.program(), data_.tokenizer());
-    }
     require_same_tokens(data_.tokenizer(), start);
   }
 
@@ -167,7 +165,7 @@ class JobTask final : Task {
   void end_step() override {
     if (validates_every_ == 0 || (progress_.step != 1 && progress_.step % validates_every_ != 0)) return;
     const Stopwatch watch;
-    const auto [loss, tokens] = text::StreamFeeder(data_.validation(), job_.batch("validation"), share_)
+    const auto [loss, tokens] = text::StreamFeeder(RowMix({{data_.validation()}}), job_.batch("validation"), share_, data_.relabelling())
                                     .score(trainer_, config_.integer("validation.steps"));
     validation_losses_.push_back(loss);
     trainer_.events().emit("validation", {{"step", progress_.step},

@@ -135,8 +135,8 @@ class LanguageModel {
             ? logits_of(tokens)
             : checked(recipe_.step(Scope(), tokens, targets, sizes_.vocab, clock()), dims_of(tokens), "step");
     const Tensor loss = cross_entropy(logits, targets, Reduction::mean, trainer_site());
-    train_on(recipe_.loss != nullptr && recipe_.step == nullptr ? recipe_.loss(logits, targets) : loss, loss,
-             accumulation);
+    const Tensor own = recipe_.loss != nullptr && recipe_.step == nullptr ? recipe_.loss(logits, targets) : Tensor();
+    train_on(own.defined() ? own : loss, loss, accumulation);
   }
 
   Tensor estimated_loss(Tensor tokens, Tensor targets) const {
@@ -191,6 +191,8 @@ double training_flops(const Function& forward) {
     if (const auto* loop = std::get_if<ops::Loop>(&node.op))
       flops += static_cast<double>(loop->count) * training_flops(body_of(*loop));
     if (node.is<ops::Convolution>()) flops += 3 * convolution_of(forward, node).flops();
+    if (node.is<ops::ExpertMatmul>())
+      flops += 6 * static_cast<double>(node.elements() * forward.nodes[node.inputs[0]].shape.back());
     if (!node.is<ops::Matmul>() && !node.is<ops::Attention>()) continue;
     const Dims& second = forward.nodes[node.inputs[1]].shape;
     const bool is_matmul = node.is<ops::Matmul>();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "data/token_stream.h"
+#include "data/row_mix.h"
 #include "tasks/text/language_model.h"
 #include "train/trainer.h"
 
@@ -9,9 +9,9 @@ namespace scoria::text {
 // Cuts a stream into disjoint rows of one token more than the context, and gives a rank its own.
 class StreamFeeder {
  public:
-  // `shape` is that of one call, on all ranks together.
-  StreamFeeder(TokenStream stream, BatchShape shape, RowShare share)
-      : stream_(stream), shape_(shape), own_rows_(share.own_rows(shape.rows)), row_(shape.length + 1) {}
+  // `shape` is that of one call, on all ranks together. Where `relabel` has both, a target that is its BOS becomes its EOS.
+  StreamFeeder(RowMix rows, BatchShape shape, RowShare share, Framing relabel = {})
+      : rows_(std::move(rows)), shape_(shape), relabel_(relabel), own_rows_(share.own_rows(shape.rows)), row_(shape.length + 1), targets_(shape.length) {}
 
   // The rows begin at that token of the stream. Gives the one after them.
   int64_t feed(int64_t position, Session& session, const std::string& function);
@@ -24,10 +24,11 @@ class StreamFeeder {
   Score score(Trainer& trainer, int64_t calls);
 
  private:
-  TokenStream stream_;
+  RowMix rows_;
   BatchShape shape_;
+  Framing relabel_;
   std::vector<int64_t> own_rows_;
-  std::vector<int32_t> row_;
+  std::vector<int32_t> row_, targets_;
 };
 
 }  // namespace scoria::text

@@ -57,6 +57,8 @@ class TeamWriter : Writer {
 
   GeneratedKernel write() {
     const int64_t teams = threads_ / team_;
+    if (const std::string used = rows_in_use(group_, rows_); !used.empty())
+      line("if (long(call.group) * {} >= {}) return;", teams, used);
     // Threads beyond the end repeat the last row, so that all of them reach every barrier.
     line("const Signed own_row = Signed(call.group) * {} + thread_index() / {}, t = thread_index() % {};", teams, team_,
          team_);

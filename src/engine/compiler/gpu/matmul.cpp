@@ -15,46 +15,9 @@ namespace {
 // Of 8-bit operands that are copied for a vendor's library: the bytes that it wants their lines aligned to, and a tile.
 constexpr int64_t kLibraryAlignment = 16, kCopiedTile = 128;
 
-// Of A, B and C.
-std::string types_text(const MatmulOp& op) {
-  if (op.is_tf32) return fmt::format("Tf32, Tf32, {}", stored_type(op.output));
-  return fmt::format("{}, {}, {}", stored_type(op.operands),
-                     stored_type(is_float8(op.operands) ? op.right_float8 : op.operands), stored_type(op.output));
-}
-
-Source source_of(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines) {
-  if (lines == 1) line = 0;
-  if (op.k == 1) depth = line == 1 ? 0 : 1;
-  const bool is_transposed = line == 1 && depth != 1;
-  const int64_t of_start = std::gcd(layout.alignment, op.batch > 1 ? layout.batch : 0);
-  const int64_t vector = is_transposed ? std::gcd(of_start, std::gcd(depth, lines))
-                         : depth == 1  ? std::gcd(of_start, std::gcd(line, op.k))
-                                       : 1;
-  return {line, depth, vector};
-}
-
-Sources sources_of(const MatmulOp& op) {
-  return {source_of(op.a.row, op.a.column, op.a, op, op.m), source_of(op.b.column, op.b.row, op.b, op, op.n)};
-}
-
 int64_t vector_of(const MatmulOp& op) { return std::gcd(op.n, kWidestAccess); }
 
 std::string product_text(const MatmulOp& op) { return product_text(op, sources_of(op)); }
-
-std::vector<ProductTile> tiles_for(const MatmulOp& op, const Architecture& gpu) {
-  std::vector<ProductTile> tiles = native_tiles(op, sources_of(op), gpu);
-  const bool are_far_ahead = !tiles.empty() && !gpu.is_amd();
-  for (const ProductTile& tile : portable_tiles(op, gpu)) {
-    // Each candidate costs NVIDIA's driver a compilation, so only a large and a small one stand behind the others.
-    if (!are_far_ahead || tile.m == 128 || tile.m == 32) tiles.push_back(tile);
-  }
-  for (ProductTile tile : wide_tiles(op, sources_of(op), gpu)) {
-    tile.owns_rows = true;
-    // A ring of two stages, as in a consumer card's memory, would leave no copy on its way.
-    if (tile.loop != MainLoop::multistage || tile.stages > 2) tiles.push_back(tile);
-  }
-  return tiles;
-}
 
 std::string as_function(const std::string& epilogue) {
   return fmt::format("[&](long row, int column, auto product) INLINED {{\n{}  }}", epilogue);
@@ -105,7 +68,7 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
 
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu) {
   std::vector<TileChoice> choices;
-  for (const ProductTile& tile : tiles_for(op, gpu)) choices.push_back(best_split(op, tile, launch.instances, gpu));
+  for (const ProductTile& tile : tiles_for(op, sources_of(op), gpu)) choices.push_back(best_split(op, tile, launch.instances, gpu));
   std::ranges::stable_sort(choices, {}, &TileChoice::cost);
   std::vector<Candidate> candidates;
   for (const TileChoice& choice : choices) {

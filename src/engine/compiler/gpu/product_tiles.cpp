@@ -5,6 +5,7 @@
 #include <bit>
 #include <numeric>
 
+#include "engine/compiler/gpu/codegen.h"
 #include "engine/compiler/gpu/writer.h"
 
 namespace scoria::gpu {
@@ -70,12 +71,27 @@ std::vector<ProductTile> cdna_tiles(const MatmulOp& op, const Sources& sources, 
   return tiles;
 }
 
+Source source_of(int64_t line, int64_t depth, const MatrixLayout& layout, const MatmulOp& op, int64_t lines) {
+  if (lines == 1) line = 0;
+  if (op.k == 1) depth = line == 1 ? 0 : 1;
+  const bool is_transposed = line == 1 && depth != 1;
+  const int64_t of_start = std::gcd(layout.alignment, op.batch > 1 ? layout.batch : 0);
+  const int64_t vector = is_transposed ? std::gcd(of_start, std::gcd(depth, lines))
+                         : depth == 1  ? std::gcd(of_start, std::gcd(line, op.k))
+                                       : 1;
+  return {line, depth, vector};
+}
+
 bool suits_transposing_loads(const Source& x) { return x.is_transposed() && x.vector >= 8; }
 
 // In the units of estimate(), for one compute unit, at the ratio of arithmetic to bandwidth that most cards have.
 double cost_of_byte(const MatmulOp& op) { return op.operands == DType::f32 ? 31.25 : 125; }
 
 }  // namespace
+
+Sources sources_of(const MatmulOp& op) {
+  return {source_of(op.a.row, op.a.column, op.a, op, op.m), source_of(op.b.column, op.b.row, op.b, op, op.n)};
+}
 
 // A wave's share of a tile is bounded by its registers, and the whole by static shared memory: 64 KB on AMD, 48 KB on
 // NVIDIA.
@@ -145,6 +161,21 @@ std::vector<ProductTile> wide_tiles(const MatmulOp& op, const Sources& sources, 
   return {tile};
 }
 
+std::vector<ProductTile> tiles_for(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {
+  std::vector<ProductTile> tiles = native_tiles(op, sources, gpu);
+  const bool are_far_ahead = !tiles.empty() && !gpu.is_amd();
+  for (const ProductTile& tile : portable_tiles(op, gpu)) {
+    // Each candidate costs NVIDIA's driver a compilation, so only a large and a small one stand behind the others.
+    if (!are_far_ahead || tile.m == 128 || tile.m == 32) tiles.push_back(tile);
+  }
+  for (ProductTile tile : wide_tiles(op, sources, gpu)) {
+    tile.owns_rows = true;
+    // A ring of two stages, as in a consumer card's memory, would leave no copy on its way.
+    if (tile.loop != MainLoop::multistage || tile.stages > 2) tiles.push_back(tile);
+  }
+  return tiles;
+}
+
 int64_t tiles_of(const MatmulOp& op, const ProductTile& tile) {
   return op.batch * ceil_div(op.m, tile.m) * ceil_div(op.n, tile.n);
 }
@@ -186,6 +217,12 @@ TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances
 
 std::string name_of(const ProductTile& tile) {
   return fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, facts_of(tile).name);
+}
+
+std::string types_text(const MatmulOp& op) {
+  if (op.is_tf32) return fmt::format("Tf32, Tf32, {}", stored_type(op.output));
+  return fmt::format("{}, {}, {}", stored_type(op.operands),
+                     stored_type(is_float8(op.operands) ? op.right_float8 : op.operands), stored_type(op.output));
 }
 
 std::string source_text(const Source& x, bool ragged_lines, bool ragged_depth) {

@@ -23,6 +23,8 @@ struct Sources {
   Source a, b;
 };
 
+Sources sources_of(const MatmulOp& op);
+
 enum class MainLoop : uint8_t { double_buffer, transposing, multistage, ping_pong };
 
 struct ProductTile {
@@ -55,6 +57,9 @@ int64_t widest_tile(DType operands, DType output, const Architecture& gpu);
 // For a row epilogue that the other tiles are too narrow for. There may be none.
 std::vector<ProductTile> wide_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu);
 
+// All of those that are worth compiling.
+std::vector<ProductTile> tiles_for(const MatmulOp& op, const Sources& sources, const Architecture& gpu);
+
 int64_t tiles_of(const MatmulOp& op, const ProductTile& tile);
 // In multiply-adds of one compute unit. It only ranks the candidates; the GPU times them.
 double estimate(const MatmulOp& op, const ProductTile& tile, int64_t splits, int instances, const Architecture& gpu);
@@ -63,7 +68,8 @@ TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances
 
 // "tile 256x128x64 multistage".
 std::string name_of(const ProductTile& tile);
-// As template arguments of a kernel.
+// As template arguments of a kernel. The types are A's, B's and C's.
+std::string types_text(const MatmulOp& op);
 std::string source_text(const Source& x, bool ragged_lines, bool ragged_depth);
 // Without a tile, nothing is ragged.
 std::string product_text(const MatmulOp& op, const Sources& sources, const ProductTile& tile = {1, 1, 1, 1, 1});

@@ -6,12 +6,16 @@ namespace scoria::inline compiler {
 
 const char* name_of(CollectiveKind kind) {
   constexpr std::array kNames{"all_reduce", "all_reduce_max", "all_gather", "reduce_scatter",
-                              "shift",      "send",           "receive"};
+                              "shift",      "send",           "receive", "all_to_all to experts", "all_to_all from experts"};
   return kNames.at(static_cast<size_t>(kind));
 }
 
 CollectiveOp collective_of(const Function& function, const Node& node) {
   const auto& [kind, group, units, in_place] = node.as<ops::Collective>();
+  if (is_all_to_all(kind)) {
+    const Node& by_token = kind == CollectiveKind::to_experts ? function.nodes[node.inputs[0]] : node;
+    return {kind, node.dtype, group, by_token.shape[0], by_token.shape[1], 0, function.nodes[node.inputs[1]].shape[1]};
+  }
   const Node& whole = kind == CollectiveKind::all_gather || node.inputs.empty() ? node : function.nodes[node.inputs[0]];
   return {kind, node.dtype, group, units, whole.elements() / units};
 }
@@ -24,6 +28,8 @@ int64_t bytes_sent(const CollectiveOp& op) {
       return 2 * of_others;
     case CollectiveKind::all_gather:
     case CollectiveKind::reduce_scatter:
+    case CollectiveKind::to_experts:
+    case CollectiveKind::from_experts:
       return of_others;
     default:
       return op.kind == CollectiveKind::receive ? 0 : bytes;

@@ -14,7 +14,7 @@ inline bool is_in_place(const Node& node) {
   return node.is<ops::Collective>() && node.as<ops::Collective>().is_in_place;
 }
 CollectiveOp collective_of(const Function& function, const Node& node);
-// What one rank sends, if the group forms a ring.
+// What one rank sends, if the group forms a ring, and the experts' load is even.
 int64_t bytes_sent(const CollectiveOp& op);
 
 std::set<RankGroup> groups_of(const Plan& plan);

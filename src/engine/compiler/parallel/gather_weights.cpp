@@ -9,11 +9,11 @@ namespace scoria::inline compiler {
 namespace {
 
 // Leaves each sharded gradient sum assigned only what the function adds to it.
-Function with_bare_terms(const Program& program, const Function& function, const std::vector<Placement>& placements) {
+Function with_bare_terms(const Program& program, const Function& function, const ShardedStorage& storage) {
   const auto is_sum = [&](NodeId id) {
     const Node& node = function.nodes[id];
     return node.is<ops::State>() && program.state[node.state()].is_gradient_sum &&
-           placements[node.state()].is_sharded();
+           storage.state[node.state()].placement.is_sharded();
   };
   Rewriter out(function);
   for (NodeId id = 0; id < count_nodes(function); ++id) {
@@ -35,11 +35,10 @@ class WeightGatherer {
       : program_(program),
         function_(function),
         storage_(storage),
-        members_(storage.members),
         out_(function),
         forms_(function.nodes.size()),
         reads_input_(function.nodes.size()),
-        placements_(function.nodes.size()) {}
+        origins_(function.nodes.size()) {}
 
   Function run() {
     for (NodeId id = 0; id < count_nodes(function_); ++id) classify(id);
@@ -85,7 +84,7 @@ class WeightGatherer {
 
   // A weight is gathered in the narrowest type that it has on the way to its readers.
   Form form_of(const Node& node) const {
-    if (node.is<ops::State>()) return storage_.state[node.state()].is_sharded() ? Form::shard : Form::ordinary;
+    if (node.is<ops::State>()) return storage_.state[node.state()].placement.is_sharded() ? Form::shard : Form::ordinary;
     if (std::ranges::none_of(node.inputs, [&](NodeId input) { return is_stored_cut(input); })) return Form::ordinary;
     if (node.is<ops::Collective>() && kind_of_collective(node) == CollectiveKind::send) return Form::ordinary;
     const Node& first = old(node.inputs[0]);
@@ -94,7 +93,8 @@ class WeightGatherer {
     };
     const bool reads_shard = forms_[node.inputs[0]] == Form::shard;
     if (node.is<ops::Cast>() && reads_shard && size_of(node.dtype) < size_of(first.dtype)) return Form::shard;
-    if (storage_.gathers_float8) {
+    // Experts have a scale for each line.
+    if (storage_.gathers_float8 && first.rank() < 3) {
       if (is_elementwise(node.op) && !is_float8(first.dtype) && std::ranges::all_of(node.inputs, is_local))
         return Form::shard;
       if (reads_shard && node.is<ops::Collective>() && kind_of_collective(node) == CollectiveKind::all_reduce_max)
@@ -113,8 +113,15 @@ class WeightGatherer {
     reads_input_[id] = node.is<ops::Input>() || (node.is<ops::Collective>() && node.inputs.empty()) ||
                        std::ranges::any_of(node.inputs, [&](NodeId input) -> bool { return reads_input_[input]; });
     forms_[id] = form_of(node);
-    if (forms_[id] == Form::shard) placements_[id] = members_.along(old(id).shape, 0);
+    if (node.is<ops::State>()) origins_[id] = &storage_.state[node.state()];
+    for (const NodeId input : node.inputs) {
+      if (forms_[input] == Form::shard) origins_[id] = origins_[input];
+    }
   }
+
+  // Of a shard, or of the maximum of one.
+  const Membership& members_of(NodeId id) const { return origins_[id]->members; }
+  Placement placement_of(NodeId id) const { return members_of(id).along(old(id).shape, origins_[id]->placement.split.axis); }
 
   void find_visits() {
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
@@ -171,7 +178,7 @@ class WeightGatherer {
     if ((old(id).is<ops::State>() || old(id).is<ops::Collective>()) && out_[id] != kNoNode) return out_[id];
     Node node = old(id);
     for (NodeId& input : node.inputs) input = shard_of(input);
-    node.shape = members_.local_shape(node.shape, placements_[id]);
+    node.shape = members_of(id).local_shape(node.shape, placement_of(id));
     return out_[id] = out_.add(node);
   }
 
@@ -181,7 +188,7 @@ class WeightGatherer {
     if (const auto found = wholes_.find(key); found != wholes_.end()) return found->second;
     Node node = old(id);
     if (forms_[id] == Form::shard)
-      return wholes_[key] = redistribute(out_, members_, shard_of(id), node.shape, placements_[id], {});
+      return wholes_[key] = redistribute(out_, members_of(id), shard_of(id), node.shape, placement_of(id), {});
     for (NodeId& input : node.inputs) input = whole(input, visit);
     return wholes_[key] = out_.add(node);
   }
@@ -192,15 +199,15 @@ class WeightGatherer {
     const bool is_largest = forms_[id] == Form::largest;
     for (NodeId& input : node.inputs) input = is_largest ? shard_of(input) : whole(input, visit_);
     const NodeId value = out_.add(node);
-    return out_[id] = is_largest ? out_.collective(CollectiveKind::all_reduce_max, value, members_.group) : value;
+    return out_[id] = is_largest ? out_.collective(CollectiveKind::all_reduce_max, value, members_of(id).group) : value;
   }
 
   void assign(int state) {
     const NodeId id = function_.assignments.at(state);
-    const Placement& stored = storage_.state[state];
+    const auto& [members, stored] = storage_.state[state];
     const bool is_sum = program_.state[state].is_gradient_sum && stored.is_sharded();
     const NodeId value =
-        redistribute(out_, members_, whole(id, visit_), old(id).shape, is_sum ? kPartial : Placement(), stored);
+        redistribute(out_, members, whole(id, visit_), old(id).shape, is_sum ? kPartial : Placement(), stored);
     assignments_[state] = value;
     if (is_sum) open_sums_.push_back({state, value, visit_});
   }
@@ -218,11 +225,10 @@ class WeightGatherer {
   const Program& program_;
   const Function& function_;
   const ShardedStorage& storage_;
-  const Membership& members_;
   RankRewriter out_;
   std::vector<Form> forms_;
   std::vector<bool> reads_input_;  // Or another rank's activations.
-  std::vector<Placement> placements_;
+  std::vector<const ShardedStorage::State*> origins_;
   std::vector<Visit> visits_;
   int64_t visit_ = -1;
   std::map<std::pair<NodeId, int64_t>, NodeId> wholes_;
@@ -233,8 +239,8 @@ class WeightGatherer {
 }  // namespace
 
 Function gather_weights(const Program& program, const Function& function, const ShardedStorage& storage) {
-  if (storage.members.group.size == 1) return accumulate_in_place(function);
-  const Function summed = accumulate_in_place(with_bare_terms(program, function, storage.state));
+  if (std::ranges::none_of(storage.state, &Placement::is_sharded, &ShardedStorage::State::placement)) return accumulate_in_place(function);
+  const Function summed = accumulate_in_place(with_bare_terms(program, function, storage));
   return WeightGatherer(program, summed, storage).run();
 }
 

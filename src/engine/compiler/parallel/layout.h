@@ -17,6 +17,10 @@ namespace scoria::inline compiler {
 // Ranks are numbered in this order of axes, with `tensor` varying fastest.
 struct Mesh {
   int pipeline = 1, replicate = 1, shard = 1, context = 1, tensor = 1;
+  // It adds no ranks. So many neighbours among the shard, context and tensor ranks share the experts out.
+  int expert = 1;
+  // The tensor ranks then do not count among those, and cut each expert as they do a dense layer.
+  bool has_expert_tensor = false;
 
   int size() const { return pipeline * stage_size(); }
   int stage_size() const { return replicate * shard * context * tensor; }
@@ -28,8 +32,14 @@ struct Mesh {
   RankGroup storage_group(int rank) const { return along(rank, tensor, shard * context); }
   RankGroup context_group(int rank) const { return along(rank, tensor, context); }
   RankGroup tensor_group(int rank) const { return along(rank, 1, tensor); }
+  RankGroup expert_group(int rank) const { return along(rank, expert_stride(), expert); }
+  // Those that own the same experts, and share out their storage.
+  RankGroup expert_storage_group(int rank) const { return along(rank, expert_stride() * expert, expert_ranks() / expert); }
+  // What `expert` must divide.
+  int expert_ranks() const { return shard * context * tensor / expert_stride(); }
 
  private:
+  int expert_stride() const { return has_expert_tensor ? tensor : 1; }
   static RankGroup along(int rank, int stride, int size) {
     return {rank - rank / stride % size * stride, stride, size};
   }

@@ -10,6 +10,9 @@ namespace scoria::inline compiler {
 // The backward pass computes the chosen blocks again from their inputs.
 Function recompute_blocks(const Function& function, const Recomputation& recomputation);
 
+// The parameters that hold a matrix for each expert. Refuses those that `degree` ranks cannot share out.
+std::set<int> find_expert_weights(const Program& program, const Function& micro_step, int degree);
+
 // In place of a stage or a member.
 constexpr int kEveryone = -1;
 
@@ -22,8 +25,11 @@ Function run_in_stages(const Program& program, const Function& function, const P
 Function keep_own_state(const Function& function, const std::vector<int>& owners, const Membership& members);
 
 struct ShardedStorage {
-  Membership members;
-  std::vector<Placement> state;
+  struct State {
+    Membership members;
+    Placement placement;
+  };
+  std::vector<State> state;
   bool regathers = true, gathers_float8 = false;
 };
 

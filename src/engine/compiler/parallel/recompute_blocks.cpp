@@ -12,6 +12,9 @@ class BlockRecomputer {
       : function_(function), recomputation_(recomputation), out_(function), facts_(function.nodes.size()) {}
 
   Function run() {
+    for (const Node& node : function_.nodes) {
+      if (node.is<ops::ExpertMatmul>()) facts_[node.inputs[2]].chooses_experts = true;
+    }
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       classify(id);
       Node node = function_.nodes[id];
@@ -25,6 +28,7 @@ class BlockRecomputer {
   struct Facts {
     bool is_backward = false;
     bool reads_batch = false, reads_state = false;  // An activation does both, unlike a mask or a cast weight.
+    bool chooses_experts = false;                   // It is small, and kept rows lie in the order that it gives.
     bool is_repeated = false;
     NodeId repeat = kNoNode;
   };
@@ -47,7 +51,7 @@ class BlockRecomputer {
       facts.reads_state |= facts_[input].reads_state;
     }
     const bool is_chosen = node.origin.block >= 0 && (node.origin.block + 1) % recomputation_.every_nth_block == 0;
-    facts.is_repeated = is_chosen && !facts.is_backward && facts.reads_batch && facts.reads_state &&
+    facts.is_repeated = is_chosen && !facts.is_backward && facts.reads_batch && facts.reads_state && !facts.chooses_experts &&
                         !(recomputation_.keeps_costly && is_costly(node));
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
 #include "engine/compiler/parallel/context.h"
 #include "engine/compiler/passes.h"
 
@@ -155,7 +156,7 @@ class Sharder {
       return redistribute(out_, members_, placed_as(id, {}), node.shape, {}, wanted);
     }
     // A view is cheaper taken of the whole, which other views may share.
-    if (from.is_sharded() && (node.is<ops::Permute>() || node.is<ops::Reshape>()) &&
+    if (from.is_sharded() && is_view(node.op) && !node.is<ops::Slice>() &&
         placement(node.inputs[0]).is_sharded())
       return out_.make(node.op, node.dtype, node.shape, {placed_as(node.inputs[0], {})});
     const bool narrows = from.is_partial() && is_sequence(node) && node.dtype == DType::f32;
@@ -210,6 +211,8 @@ class Sharder {
     const Node& node = old(id);
     if (node.is<ops::Result>()) return visit_result(id);
     if (node.is_attention()) return visit_attention(id);
+    if (node.is<ops::ExpertMatmul>() && sharding_.is_of_experts) return use_own_experts(id);
+    if (node.is<ops::ExpertMatmul>() && sharding_.parts_expert_rows) return use_own_rows(id);
     if (stay_with_rows(id) || keep_partial(id) || look_up_in_part(id) || reduce_maxima(id)) return;
     std::optional<Placement> best;
     std::pair<bool, int64_t> best_claim;
@@ -223,6 +226,30 @@ class Sharder {
     define(id, compute_part(id, *best), best->split.is_partial() ? kPartial : *best,
            best_claim.first && !best->split.is_partial());
     if (gathered_.contains(id) && facts_[id].follows_weight) define(id, placed_as(id, {}), {});
+  }
+
+  // `group_by_expert` makes the exchanges.
+  void use_own_experts(NodeId id) {
+    Node node = old(id);
+    const bool sums_rows = node.sums_expert_rows();
+    const Placement own = members_.along(sums_rows ? node.shape : old(node.inputs[1]).shape, 0);
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      node.inputs[i] = placed_as(node.inputs[i], i == 1 && !sums_rows ? own : Placement());
+    if (sums_rows) node.shape = members_.local_shape(node.shape, own);
+    std::get<ops::ExpertMatmul>(node.op).owners = members_.group;
+    define(id, out_.add(node), sums_rows ? own : Placement(), sums_rows);
+  }
+
+  // The ids alone decide, so that all products of a layer agree. The parts must be equal, as each rank's room is.
+  void use_own_rows(NodeId id) {
+    const NodeId ids = old(id).inputs[2];
+    const auto is_even = [&](const Placement& cut) { return cut.is_sharded() && cut.units % members_.group.size == 0; };
+    Placement rows = settled(ids);
+    for (int axis = 0; axis < old(ids).rank() && !is_even(rows); ++axis) rows = members_.along(old(ids).shape, axis);
+    if (!is_even(rows))
+      refuse("with an expert degree, {} ranks must share out rows of {} evenly", members_.group.size, to_string(old(ids).shape));
+    const Placement cut = *proposal(old(id), 2, rows);
+    define(id, compute_part(id, cut), cut.split.is_partial() ? kPartial : cut);
   }
 
   void replicate(NodeId id) {
@@ -251,7 +278,8 @@ class Sharder {
       linear += is_linear_in(node, i) ? 1 : 0;
     }
     const bool grows = node.is<ops::Broadcast>() || (node.is<ops::Slice>() && !facts_[id].is_term);
-    if (partial == 0 || grows || (partial < linear && !facts_[id].is_term && node.elements() > 1)) return false;
+    const bool may_mix = !sharding_.is_of_experts && (facts_[id].is_term || node.elements() == 1);
+    if (partial == 0 || grows || (partial < linear && !may_mix)) return false;
     for (size_t i = 0; i < node.inputs.size(); ++i)
       node.inputs[i] = placed_as(node.inputs[i], is_linear_in(old(id), i) ? kPartial : Placement());
     define(id, out_.add(node), kPartial);
@@ -266,6 +294,7 @@ class Sharder {
 
   // An id that lies in another member's part is out of range here, and so reads zeros or is skipped.
   bool look_up_in_part(NodeId id) {
+    if (sharding_.is_of_experts) return false;
     Node node = old(id);
     const auto shifted = [&](NodeId ids, const Placement& table) {
       return out_.plus(placed_as(ids, {}), -static_cast<double>(members_.start(table)));

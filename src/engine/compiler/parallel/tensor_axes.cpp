@@ -24,8 +24,8 @@ constexpr int kHeadsAxis = 2;
 
 class AxisFinder {
  public:
-  AxisFinder(const Program& program, const Function& function, int degree)
-      : program_(program), function_(function), degree_(degree), readers_(function.nodes.size()) {
+  AxisFinder(const Program& program, const Function& function, int degree, bool cuts_experts)
+      : program_(program), function_(function), degree_(degree), cuts_experts_(cuts_experts), readers_(function.nodes.size()) {
     for (const StateInfo& state : program.state) axes_.push_back(state.tensor_axis);
     for (NodeId id = 0; id < count_nodes(function); ++id) {
       if (node(id).origin.phase != Phase::forward) continue;
@@ -36,7 +36,7 @@ class AxisFinder {
   std::vector<int> run() {
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       if (node(id).origin.phase != Phase::forward) continue;
-      if (node(id).is<ops::Matmul>()) try_as_column_layer(id);
+      if (is_layer(node(id))) try_as_column_layer(id);
       if (node(id).is<ops::Take>()) try_as_token_table(node(id));
     }
     std::ranges::replace(axes_, kUnstated, kWhole);
@@ -47,6 +47,7 @@ class AxisFinder {
   using Cuts = std::map<int, int>;  // By state.
 
   const Node& node(NodeId id) const { return function_.nodes[id]; }
+  bool is_layer(const Node& x) const { return x.is<ops::Matmul>() || (cuts_experts_ && x.is<ops::ExpertMatmul>()); }
 
   // The parameter and its axis that a cut of this node comes from, through views, casts and lookups.
   std::optional<std::pair<int, int>> source_of(NodeId id, Split split, const SplitRules& rules) const {
@@ -97,7 +98,7 @@ class AxisFinder {
         const std::optional<Split> passed = through(reader, input, split, rules);
         if (!passed || reader.origin.block != node(layer).origin.block) return std::nullopt;
         const bool has_parameter = add_parameters_of(reader, *passed, rules, cuts);
-        if (passed->is_partial() && (!reader.is<ops::Matmul>() || !has_parameter)) return std::nullopt;
+        if (passed->is_partial() && (!is_layer(reader) || !has_parameter)) return std::nullopt;
         if (!passed->is_partial()) reached.emplace(next, *passed);
       }
     }
@@ -126,14 +127,15 @@ class AxisFinder {
   const Program& program_;
   const Function& function_;
   int degree_;
+  bool cuts_experts_;
   std::vector<std::vector<NodeId>> readers_;  // In the forward pass.
   std::vector<int> axes_;
 };
 
 }  // namespace
 
-std::vector<int> choose_tensor_axes(const Program& program, const Function& function, int degree) {
-  return AxisFinder(program, function, degree).run();
+std::vector<int> choose_tensor_axes(const Program& program, const Function& function, int degree, bool cuts_experts) {
+  return AxisFinder(program, function, degree, cuts_experts).run();
 }
 
 }  // namespace scoria::inline compiler

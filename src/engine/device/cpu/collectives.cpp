@@ -5,6 +5,7 @@
 
 #include "engine/device/agreement.h"
 #include "engine/device/cpu/combine.h"
+#include "engine/device/expert_runs.h"
 #include "engine/device/mpi/transport.h"
 #include "engine/device/world.h"
 
@@ -28,10 +29,11 @@ class Collectives::Exchange {
         world_(world),
         input_(arena + launch.operands.front()),
         result_(arena + launch.operands.back()),
+        ends_(reinterpret_cast<const int32_t*>(arena + launch.operands[1])),
         members_(op_.group.size),
         self_(members_ == 1 ? 0 : op_.group.member(world.rank())),
         bytes_(op_.elements() * size_of(op_.dtype)) {
-    requests_.reserve(2 * (members_ + (bytes_ >> 30) * members_));
+    requests_.reserve(2 * (members_ + op_.experts + (bytes_ >> 30) * members_));
     const bool is_all_reduce = op_.kind == Kind::all_reduce || op_.kind == Kind::all_reduce_max;
     if (!is_all_reduce && op_.kind != Kind::reduce_scatter) return;
     combine_ = combiner_for(op_);
@@ -52,6 +54,12 @@ class Collectives::Exchange {
   void start() {
     round_ = Round::first;
     if (combine_ != nullptr) return start_terms();
+    if (is_all_to_all(op_.kind)) {
+      const int kind = static_cast<int>(op_.kind);
+      return for_each_expert_run(
+          op_, ends_, self_, [&](const ExpertRun& run) { send(input_ + run.offset, run.bytes, run.peer, kind); },
+          [&](const ExpertRun& run) { receive(result_ + run.offset, run.bytes, run.peer, kind); });
+    }
     if (op_.kind == Kind::all_gather) {
       pass_parts(input_, static_cast<int>(op_.kind));
       if (input_ != result_ + start_of(self_)) std::memmove(result_ + start_of(self_), input_, bytes_of(self_));
@@ -125,6 +133,7 @@ class Collectives::Exchange {
   World& world_;
   const char* input_;
   char* result_;
+  const int32_t* ends_;  // Of an all-to-all.
   int members_, self_;
   int64_t bytes_;  // Of the whole.
   Requests requests_;

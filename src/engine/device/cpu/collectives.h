@@ -19,7 +19,7 @@ namespace scoria::cpu {
 
 // What a message is for. Its tag holds this, the type, and a number for its group, so that tools can tell them apart.
 struct MessageTag {
-  static constexpr int kKinds = 8, kTypes = 16, kGroups = 251;
+  static constexpr int kKinds = 10, kTypes = 16, kGroups = 199;
   // Beside the kinds of collective: the second half of an all-reduce.
   static constexpr int kSummedPart = kKinds - 1;
 

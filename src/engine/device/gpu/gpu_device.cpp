@@ -116,7 +116,7 @@ class GpuPlan final : public LoadedPlan {
   std::function<void()> prepare(const Launch& launch) override {
     if (std::holds_alternative<WaitOp>(launch.op)) return collectives_->prepare_wait(launch);
     if (std::holds_alternative<CollectiveOp>(launch.op))
-      return collectives_->prepare_start(launch, arena_->at(launch.operands.front()),
+      return collectives_->prepare_start(launch, arena_->at(launch.operands.front()), arena_->at(launch.operands[1]),
                                          arena_->at(launch.operands.back()));
     const auto* generated = std::get_if<GeneratedOp>(&launch.op);
     const Method method =

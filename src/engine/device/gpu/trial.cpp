@@ -1,6 +1,7 @@
 #include "engine/device/gpu/trial.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 #include "base/error.h"
@@ -90,6 +91,16 @@ DocumentBounds made_up_documents(const AttentionOp& op) {
   return bounds;
 }
 
+std::vector<int32_t> made_up_ends(const GroupedMatmulOp& op) {
+  constexpr std::array<int64_t, 5> kShares{7, 0, 4, 9, 5};
+  std::vector<int64_t> sums(op.product.batch);
+  for (size_t i = 0; i < sums.size(); ++i) sums[i] = (i > 0 ? sums[i - 1] : 0) + kShares.at(i % kShares.size());
+  std::vector<int32_t> ends(sums.size());
+  for (size_t i = 0; i < sums.size(); ++i)
+    ends[i] = static_cast<int32_t>(std::min(op.usual_rows, op.most_rows()) * sums[i] / sums.back());
+  return ends;
+}
+
 Trial::Trial(Stream& stream, Launch launch, const Method& plain)
     : stream_(stream), probes_(stream), launch_(std::move(launch)), sampling_(sampling_for(launch_)) {
   int64_t bytes = kGuardBytes;
@@ -148,15 +159,20 @@ void Trial::fill_inputs(Filling filling) {
     probes_.fill(arena_.get(), input, is_spared ? Filling::exact : filling);
   }
   if (const auto* op = std::get_if<AttentionOp>(&launch_.op); op != nullptr && op->has_documents) upload_documents(*op);
+  if (const auto* op = std::get_if<GroupedMatmulOp>(&launch_.op)) {
+    for (size_t first = 0; first < launch_.operands.size(); first += launch_.extents.size())
+      upload(first + GroupedMatmulOp::kEnds, made_up_ends(*op));
+  }
+}
+
+void Trial::upload(size_t operand, const std::vector<int32_t>& values) {
+  stream_.upload(static_cast<char*>(arena_.get()) + launch_.operands[operand], values.data(),
+                 std::ssize(values) * int64_t{sizeof(int32_t)});
 }
 
 // The bounds are the last two of attention's own operands.
 void Trial::upload_documents(const AttentionOp& op) {
   const DocumentBounds bounds = made_up_documents(op);
-  const auto upload = [&](size_t operand, const std::vector<int32_t>& bound) {
-    stream_.upload(static_cast<char*>(arena_.get()) + launch_.operands[operand], bound.data(),
-                   std::ssize(bound) * int64_t{sizeof(int32_t)});
-  };
   for (size_t end = own_operands(launch_); end <= launch_.operands.size(); end += launch_.extents.size()) {
     upload(end - 2, bounds.first_keys);
     upload(end - 1, bounds.last_queries);

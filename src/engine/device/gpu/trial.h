@@ -13,6 +13,8 @@ struct DocumentBounds {
 
 // Each row has short documents, which end within tiles, and then a long one, which spans them. Rows differ.
 DocumentBounds made_up_documents(const AttentionOp& op);
+// Groups of uneven sizes, some of them empty.
+std::vector<int32_t> made_up_ends(const GroupedMatmulOp& op);
 
 // One launch on made-up operands of its real sizes, with what the plain method makes of them.
 //
@@ -35,6 +37,7 @@ class Trial {
   };
 
   void fill_expected(const Result& result);
+  void upload(size_t operand, const std::vector<int32_t>& values);
   void upload_documents(const AttentionOp& op);
   void fill_inputs(Filling filling);
   void reset();

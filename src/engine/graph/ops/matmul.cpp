@@ -44,11 +44,11 @@ struct MatmulRules final : RulesOf<ops::Matmul> {
     const int64_t batch = op.batch_axes, k = op.inner_axes, m = a.dim() - batch - k, n = b.dim() - batch - k;
     backward.give_factor(node, 1, [&] {
       if (!in(1).is<ops::Permute>() || in(1).as<ops::Permute>().order != to_dims(swap_order(b.dim(), batch, n)))
-        return contract(swap_groups(a, batch, m), dy, batch, m);
+        return contract(swap_groups(a, batch, m), dy, batch, m, op.stays_f32);
       // b is a transposed weight: its gradient is made in the weight's own layout, and the two swaps cancel.
-      return swap_groups(contract(swap_groups(dy, batch, m), a, batch, m), batch, n);
+      return swap_groups(contract(swap_groups(dy, batch, m), a, batch, m, op.stays_f32), batch, n);
     });
-    backward.give_factor(node, 0, [&] { return contract(dy, swap_groups(b, batch, k), batch, n); });
+    backward.give_factor(node, 0, [&] { return contract(dy, swap_groups(b, batch, k), batch, n, op.stays_f32); });
   }
 
   void evaluate(const Arrays& x, Array& out) const override {
@@ -69,12 +69,12 @@ struct MatmulRules final : RulesOf<ops::Matmul> {
 
 SCORIA_RULES(Matmul, MatmulRules)
 
-Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes) {
+Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes, bool stays_f32) {
   Dims dims = dims_of(a);
   const Dims right = dims_of(b);
   dims.resize(dims.size() - inner_axes);
   dims.insert(dims.end(), right.begin() + batch_axes + inner_axes, right.end());
-  return add_node(ops::Matmul{batch_axes, inner_axes}, DType::f32, dims, {a.to(DType::f32), b.to(DType::f32)});
+  return add_node(ops::Matmul{batch_axes, inner_axes, stays_f32}, DType::f32, dims, {a.to(DType::f32), b.to(DType::f32)});
 }
 
 Tensor matmul(Tensor a, Tensor b, Site site) {

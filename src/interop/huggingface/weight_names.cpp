@@ -1,0 +1,70 @@
+#include "interop/huggingface/weight_names.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "report/escape.h"
+
+namespace scoria::huggingface {
+namespace {
+
+constexpr std::string_view kExperts = ".mlp.experts.", kBalanceBias = ".e_score_correction_bias";
+
+// "model.layers.0.mlp.experts.7.up_proj.weight" is entry 7 of "model.layers.0.mlp.experts.up_proj.weight".
+StoredTensors::Place place_in_mixture(std::string name) {
+  if (constexpr std::string_view kOfText = "language_model."; name.starts_with(kOfText)) name.erase(0, kOfText.size());
+  const size_t found = name.find(kExperts);
+  if (found == std::string::npos) return {name};
+  const size_t first = found + kExperts.size(), length = name.find('.', first) - first;
+  const std::optional<int> expert = whole_number<int>(name.substr(first, length));
+  if (!expert || *expert < 0) return {name};
+  return {name.erase(first, length + 1), *expert};
+}
+
+bool is_of_model(const std::string& name) {
+  constexpr std::array kEnds{".weight", ".bias", ".sinks", "_proj", "_proj_bias"};
+  return name.ends_with(kBalanceBias) || std::ranges::any_of(kEnds, [&](const char* end) { return name.ends_with(end); });
+}
+
+}  // namespace
+
+StoredTensors open_weights(const Architecture& model, const Path& place) {
+  StoredTensors tensors(place, model.is_mixture() ? place_in_mixture : nullptr);
+  const std::vector<std::string> names = tensors.names();
+  const std::string next_layer = fmt::format("model.layers.{}.", model.layers);
+  const bool predicts_further = std::ranges::binary_search(names, next_layer + "eh_proj.weight");
+  for (const std::string& name : names) {
+    if (!name.starts_with("model.") && !name.starts_with("lm_head.") && model.family == Family::llama4) continue;
+    if ((name.starts_with(next_layer) && !predicts_further) || (name.ends_with(".bias") && model.family != Family::gpt_oss) ||
+        (!model.qk_norm && name.ends_with(".q_norm.weight")))
+      refuse("{}: it is another model, since this one has no place for '{}'", place.string(), one_line(name));
+  }
+  return tensors;
+}
+
+std::vector<TensorSource> published_tensors(const StoredTensors& tensors, DType dtype) {
+  std::vector<TensorSource> published;
+  for (const std::string& name : tensors.names()) {
+    if (!is_of_model(name) || name.starts_with("vision_model.") || name.starts_with("multi_modal_projector.")) continue;
+    const size_t found = name.find(kExperts);
+    if (found == std::string::npos || !name.ends_with(".weight")) {
+      // The bias differs between experts by less than 16 bits would keep.
+      published.push_back(tensors.source(name, name.ends_with(kBalanceBias) ? DType::f32 : dtype));
+      continue;
+    }
+    for (int64_t expert = 0; expert < tensors.shape_of(name)[0]; ++expert) {
+      published.push_back(tensors.source(name, dtype, expert));
+      published.back().name.insert(found + kExperts.size(), fmt::format("{}.", expert));
+    }
+  }
+  return published;
+}
+
+std::string obstacle_to_export(const Architecture& model) {
+  return model.family == Family::deepseek_v3 && !model.experts.sigmoid
+             ? "its router takes a softmax, and transformers' DeepSeek-V3 would take a sigmoid in its place"
+             : "";
+}
+
+}  // namespace scoria::huggingface

@@ -1,0 +1,18 @@
+#pragma once
+
+// A model's tensors have Hugging Face's names, but here the matrices of a layer's experts are one tensor.
+
+#include "interop/huggingface/architecture.h"
+#include "train/stored_tensors.h"
+
+namespace scoria::huggingface {
+
+// Under the names that the model's recipe has. Refuses weights that it has no place for, since loading would pass over
+// them.
+StoredTensors open_weights(const Architecture& model, const Path& place);
+// Without the optimizer's state, and as transformers names them. They read from `tensors`.
+std::vector<TensorSource> published_tensors(const StoredTensors& tensors, DType dtype);
+// Why transformers would compute another model from its export. Empty if it would not.
+std::string obstacle_to_export(const Architecture& model);
+
+}  // namespace scoria::huggingface
