@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iomanip>
+#include <sstream>
 #include <array>
 #include <cmath>
 #include <ctime>
@@ -88,6 +90,13 @@ std::string replace_all(std::string text, std::string_view from, std::string_vie
   for (size_t at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size()))
     text.replace(at, from.size(), to);
   return text;
+}
+
+std::vector<std::string> quoted_words(const std::string& line) {
+  std::istringstream stream(line);
+  std::vector<std::string> words;
+  for (std::string word; stream >> std::quoted(word, '\'');) words.push_back(word);
+  return words;
 }
 
 std::vector<std::string> split(std::string_view text, char separator) {

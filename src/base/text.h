@@ -29,6 +29,8 @@ std::string last_line(std::string_view text);
 std::string lower_case(std::string text);
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
 // An empty text has no parts.
+// Between blanks. One in single quotes may hold blanks.
+std::vector<std::string> quoted_words(const std::string& line);
 std::vector<std::string> split(std::string_view text, char separator);
 
 // Nothing unless all of the text is one.

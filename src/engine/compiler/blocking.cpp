@@ -126,6 +126,21 @@ Function block_transient(const Function& function, NodeId marker, DType precisio
   return unroll(function, region);
 }
 
+Function unroll_batch(const Function& function, Region region) {
+  if (region.block == region.extent) return function;
+  std::vector<NodeId> batched;
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& node = function.nodes[id];
+    if (node.is<ops::Input>() && function.inputs[node.as<ops::Input>().index].axis_of(AxisRole::batch) == 0 &&
+        node.shape[0] == region.extent)
+      batched.push_back(id);
+  }
+  for (const NodeId id : batched) region.splits[id] = Split{};
+  propagate(function, region, [](NodeId) { return true; });
+  for (const NodeId id : batched) region.splits[id].reset();  // They exist whole, and are sliced where they are read.
+  return unroll(function, region);
+}
+
 }  // namespace
 
 Function block_transients(Function function, DType precision, const Target& target) {
@@ -139,19 +154,14 @@ Function block_transients(Function function, DType precision, const Target& targ
 }
 
 Function block_batch(const Function& function, const Target& target) {
-  Region region = batch_region(function, target);
-  if (region.block == region.extent) return function;
-  std::vector<NodeId> batched;
-  for (NodeId id = 0; id < count_nodes(function); ++id) {
-    const Node& node = function.nodes[id];
-    if (node.is<ops::Input>() && function.inputs[node.as<ops::Input>().index].axis_of(AxisRole::batch) == 0 &&
-        node.shape[0] == region.extent)
-      batched.push_back(id);
-  }
-  for (const NodeId id : batched) region.splits[id] = Split{};
-  propagate(function, region, [](NodeId) { return true; });
-  for (const NodeId id : batched) region.splits[id].reset();  // They exist whole, and are sliced where they are read.
-  return unroll(function, region);
+  return unroll_batch(function, batch_region(function, target));
+}
+
+Function halve_batch(const Function& function) {
+  const int64_t rows = first_input_with(function, AxisRole::batch)->shape[0];
+  Region region = empty_region(function, rows, ceil_div(rows, 2));
+  region.marks_halves = true;
+  return unroll_batch(function, region);
 }
 
 }  // namespace scoria::inline compiler

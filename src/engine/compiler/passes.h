@@ -46,6 +46,9 @@ Function block_transients(Function function, DType precision, const Target& targ
 // Does the same for all that depends on the batch.
 Function block_batch(const Function& function, const Target& target);
 
+// And in just two blocks, whose nodes say which they belong to. A batch of one row stays whole.
+Function halve_batch(const Function& function);
+
 // Sorts rows by their experts, and makes grouped matmuls of the experts' products. Between ranks, wide rows travel in
 // `precision`.
 Function group_by_expert(const Function& function, DType precision, int rank = 0);

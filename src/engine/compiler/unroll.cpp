@@ -129,6 +129,7 @@ class Unroller {
       if (needed && !reads_same_block(id, i)) node.inputs[i] = slice(node.inputs[i], *needed);
     }
     if (!split.is_partial()) node.shape = with_extent(node.shape, split, block_length());
+    if (region_.marks_halves) node.origin.half = static_cast<int32_t>(block_);
     if (split.axis == node.position_axis) node.position_axis = -1;  // A block is no whole sequence.
     if (split.is_partial() && is_float(node.dtype)) node.dtype = DType::f32;
     return out_.add(node);

@@ -25,6 +25,7 @@ struct Origin {
   int32_t block = kBeforeBlocks;  // The model's layer.
   Phase phase = Phase::forward;
   int32_t weight = kNoState;  // Whose gradient it is, in that phase.
+  int32_t half = -1;  // Of the batch, where two take turns.
 };
 
 struct Node {

@@ -15,6 +15,7 @@ constexpr const char *kShardKey = "parallelism.data_parallel_shard_degree",
                      *kTensorKey = "parallelism.tensor_parallel_degree",
                      *kExpertKey = "parallelism.expert_parallel_degree",
  *kExpertTensorKey = "parallelism.expert_tensor_parallel_degree",
+ *kOverlapKey = "parallelism.enable_async_tensor_parallel",
  *kMicroBatchKey = "parallelism.pipeline_parallel_microbatch_size";
 
 std::vector<int64_t> divisors_of(int64_t number) {
@@ -130,15 +131,14 @@ Float8Choice float8_of(const JobConfig& config) {
   return choice.scaling.empty() ? Float8Choice() : choice;
 }
 
-Distribution distribution_on(const Mesh& mesh, const JobConfig& config, std::vector<std::string>& remarks) {
-  if (mesh.pipeline > 1 && config.text("parallelism.pipeline_parallel_schedule") == "DualPipeV")
-    remarks.emplace_back("DualPipeV runs as ZBVZeroBubble, which has the same stages");
+Distribution distribution_on(const Mesh& mesh, const JobConfig& config) {
   const std::string& reshards = config.text("parallelism.fsdp_reshard_after_forward");
   const Layout layout{.mesh = mesh,
                       .gathers_logits = config.flag("parallelism.disable_loss_parallel"),
                       .rotates_keys = config.text("parallelism.context_parallel_rotate_method") == "alltoall",
                       // A pipeline would gather again for every micro-batch.
                       .regathers = reshards == "always" || (reshards == "default" && mesh.pipeline == 1),
+                      .overlaps_tensor = config.flag(kOverlapKey),
                       .keeps_state_on_host = config.flag("training.enable_cpu_offload"),
                       .recomputation = recomputation_of(config)};
   return {
@@ -152,11 +152,16 @@ Distribution distribution_on(const Mesh& mesh, const JobConfig& config, std::vec
 
 Distribution distribution_of_job(const JobConfig& config, const Architecture* model, std::optional<int> ranks,
                                  std::vector<std::string>& remarks) {
-  Distribution distribution = distribution_on(mesh_of(config, ranks), config, remarks);
+  Distribution distribution = distribution_on(mesh_of(config, ranks), config);
   check_fit(config, model, distribution.mesh());
   if (model != nullptr) distribution.name_of_layer = torchtitan_name_of_linear;
-  if (distribution.mesh().pipeline == 1) return distribution;
-  distribution.micro_batches = count_micro_batches(config);
+  const Mesh& mesh = distribution.mesh();
+  if (mesh.pipeline > 1) distribution.micro_batches = count_micro_batches(config);
+  if (config.flag(kOverlapKey) && mesh.tensor > 1 && config.integer("training.local_batch_size") == distribution.micro_batches)
+    remarks.push_back(fmt::format("{} has no effect: it needs two rows in a micro-batch, to take turns", kOverlapKey));
+  if (mesh.pipeline == 1) return distribution;
+  if (config.text("parallelism.pipeline_parallel_schedule") == "DualPipeV" && distribution.micro_batches < 2 * mesh.pipeline)
+    remarks.push_back(fmt::format("DualPipeV needs {} micro-batches, so this job runs as ZBVZeroBubble", 2 * mesh.pipeline));
   if (model != nullptr) pipeline_of(config, model->layers, distribution.micro_batches);  // To refuse before any work.
   return distribution;
 }
@@ -175,7 +180,7 @@ RunSpec spec_for_recipe(const JobConfig& config, std::optional<int> ranks, bool 
   Mesh mesh = mesh_of(config, ranks);
   if (!shards_state && !config.is_given(kShardKey) && !config.is_given("parallelism.data_parallel_replicate_degree"))
     std::swap(mesh.shard, mesh.replicate);
-  RunSpec spec{.distribution = distribution_on(mesh, config, remarks)};
+  RunSpec spec{.distribution = distribution_on(mesh, config)};
   if (!config.is_given("activation_checkpoint.mode") && !config.is_given("activation_checkpoint.selective_ac_option"))
     spec.distribution.layout.recomputation = {};
   spec.saving.is_async = config.text("checkpoint.async_mode") != "disabled";

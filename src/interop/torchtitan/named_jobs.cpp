@@ -2,10 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include <iomanip>
-#include <sstream>
-
 #include "base/environment.h"
+#include "base/text.h"
 #include "data/toml_file.h"
 #include "report/escape.h"
 
@@ -31,8 +29,7 @@ std::vector<Override> named_job(const std::string& module, const std::string& co
   if (job == nullptr) refuse("--config {}: {} has {}", one_line(config), module, names_in(*jobs));
   std::vector<std::string> words{"--model.name", module};
   for (; job != nullptr; job = all.at_path((*job)["like"].value_or("")).as_table()) {
-    std::istringstream keys((*job)["keys"].value_or(""));
-    for (std::string word; keys >> std::quoted(word, '\'');) words.push_back(word);
+    for (const std::string& word : quoted_words((*job)["keys"].value_or(""))) words.push_back(word);
   }
   return take_overrides(words);
 }

@@ -42,7 +42,10 @@ class PipelineBuilder {
     if (name_.starts_with("PipelineSchedule"))
       config_.reject(key("schedule"), "it needs a table in {}", key("schedule_csv"));
     if (!fits(pipeline.stages())) config_.reject(key("split_points"), "{}", misfit(pipeline.stages()));
-    pipeline.schedule = make_schedule(kind(), static_cast<int>(ranks_), pipeline.stages(), pipeline.micro_batches);
+    pipeline.schedule = make_schedule(kind(pipeline), static_cast<int>(ranks_), pipeline.stages(), pipeline.micro_batches);
+    for (std::vector<Action>& row : pipeline.schedule) {
+      for (Action& action : row) action.overlaps &= config_.flag(key("expert_parallel_overlap"));
+    }
     return pipeline;
   }
 
@@ -56,7 +59,9 @@ class PipelineBuilder {
     }
   }
 
-  ScheduleKind kind() const {
+  // Too few micro-batches never fill DualPipeV, and the other V then has the same stages.
+  ScheduleKind kind(const Pipeline& pipeline) const {
+    if (name_ == "DualPipeV" && pipeline.micro_batches >= pipeline.stages()) return ScheduleKind::dual_pipe_v;
     if (name_ == "GPipe" || name_ == "LoopedBFS") return ScheduleKind::gpipe;
     if (is_v()) return ScheduleKind::v_zero_bubble;
     return name_ == "InterleavedZeroBubble" ? ScheduleKind::interleaved_zero_bubble : ScheduleKind::one_f_one_b;

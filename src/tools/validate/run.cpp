@@ -34,6 +34,7 @@ bool is_of_layout(const Override& given) {
                                "optimizer.implementation",
                                "training.enable_cpu_offload",
                                "training.global_batch_size",
+                               "training.num_tokens_per_train_step",
                                "quantize.linear.float8.e",
                                "quantize.linear.float8.precompute"};
   return std::ranges::any_of(kStarts, [&](const char* start) { return given.key.starts_with(start); });
@@ -43,14 +44,14 @@ bool is_of_layout(const Override& given) {
 Overrides on_one_device(Overrides overrides, const Job& job) {
   std::erase_if(overrides, is_of_layout);
   for (const char* degree :
-       {"data_parallel_replicate", "data_parallel_shard", "tensor_parallel", "pipeline_parallel", "context_parallel"})
+       {"data_parallel_replicate", "data_parallel_shard", "tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel", "expert_tensor_parallel"})
     overrides.push_back({fmt::format("parallelism.{}_degree", degree), "1"});
   overrides.push_back({"activation_checkpoint.mode", "none"});
   overrides.push_back({"training.global_batch_size", std::to_string(job.rows_in_step())});
   if (job.config.flag("validation.enable"))
     overrides.push_back({"validation.local_batch_size", std::to_string(job.batch("validation").rows)});
-  if (job.spec.distribution.float8.scaling.empty()) return overrides;
-  // A scale is that of a whole micro-batch.
+  if (job.spec.distribution.float8.scaling.empty() && !job.model.is_mixture()) return overrides;
+  // A scale is that of a whole micro-batch, and so is the load in a balance loss.
   const int64_t rows = job.batch("training").rows / job.spec.distribution.micro_batches;
   overrides.insert(overrides.end(),
                    {{"training.local_batch_size", std::to_string(rows)}, {"quantize.linear.float8.emulate", "true"}});

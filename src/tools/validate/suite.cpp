@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <sstream>
 
 #include "base/environment.h"
 #include "base/json.h"
@@ -17,13 +16,8 @@ namespace {
 
 Path stock_folder() { return share_directory() / "suites"; }
 
-std::vector<std::string> words_in(const std::string& line) {
-  std::istringstream stream(line);
-  return {std::istream_iterator<std::string>(stream), {}};
-}
-
 Overrides overrides_in(const std::string& line) {
-  std::vector<std::string> words = words_in(line);
+  std::vector<std::string> words = quoted_words(line);
   Overrides overrides = torchtitan::take_overrides(words);
   if (!words.empty()) refuse("'{}' is no override; expected --section.key VALUE", one_line(words[0]));
   return overrides;
@@ -52,7 +46,7 @@ void set(Flavor& flavor, std::string_view key, const toml::node& node) {
     if (ranks < 1 || ranks > 1024) refuse("ngpu must be from 1 to 1024");
     flavor.ranks = static_cast<int>(ranks);
   } else if (key == "rec") {
-    flavor.rec = words_in(value_of<std::string>(node, key, "text"));
+    flavor.rec = quoted_words(value_of<std::string>(node, key, "text"));
   } else if (key == "tiny") {
     flavor.tiny = overrides_in(value_of<std::string>(node, key, "text"));
   } else if (key == "runs" && node.is_array()) {
@@ -138,14 +132,14 @@ Overrides tiny_sizes() {
 
 std::vector<std::string> rec_arguments(bool is_tiny, const std::vector<std::string>& overrides) {
   const int batch = is_tiny ? 16 : 128;
-  return words_in(fmt::format(
+  return quoted_words(fmt::format(
       "rec train -o runner.epochs=1 runner.batches_per_epoch=20 hyper_parameters.optimizer.learning_rate=1e-4 "
       "runner.train_batch_size={0} runner.infer_batch_size={0} runner.demo_rows={1} {2}",
       batch, 20 * batch - 5, fmt::join(overrides, " ")));
 }
 
 std::vector<std::string> recipe_arguments(const Options& options) {
-  std::vector<std::string> words = words_in(
+  std::vector<std::string> words = quoted_words(
       "--steps 4 --stop-after 3 --seq-len 64 --batch-size 4 --total-batch-size 1024 --eval-tokens 1024 --device cpu "
       "--threads 1");
   words.insert(words.begin(), {"train", std::filesystem::absolute(options.recipe), "--precision", options.precision});

@@ -57,6 +57,7 @@ struct Layout {
   bool gathers_logits = false;  // In place of loss parallelism.
   bool rotates_keys = false;    // Under context parallelism, keys and values go round a ring, and are not gathered.
   bool regathers = true;  // Sharded weights are dropped after each block, and gathered again for its backward pass.
+  bool overlaps_tensor = false;  // Two halves of each micro-batch take turns at their exchanges.
   bool gathers_float8 = false;
   bool keeps_state_on_host = false;
   Pipeline pipeline;

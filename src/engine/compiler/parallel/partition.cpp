@@ -1,6 +1,7 @@
 // Applies the passes for each axis of the mesh, in the order that lets each ignore the later ones.
 #include <algorithm>
 
+#include "engine/compiler/parallel/overlap.h"
 #include "engine/compiler/parallel/rank_passes.h"
 #include "engine/compiler/parallel/sharding.h"
 #include "engine/compiler/parallel/tensor_axes.h"
@@ -111,7 +112,9 @@ class Partitioner {
     if (is_gathering || mesh_.pipeline * mesh_.context * mesh_.tensor * mesh_.expert > 1) target.batch_block_rows = 0;
     // The logits are blocked before they are cut, so that ranks with uneven parts agree on the blocks.
     target.transient_bytes *= layout_.gathers_logits ? 1 : mesh_.tensor;
-    function = shard(block_transients(std::move(function), program_.precision, target),
+    function = block_transients(std::move(function), program_.precision, target);
+    const bool overlaps = layout_.overlaps_tensor && mesh_.tensor > 1;
+    function = shard(overlaps ? halve_batch(function) : function,
                      {.members = tensor_,
                       .state = by_tensor_on_batch_,
                       .sequence_type = program_.precision,
@@ -119,6 +122,7 @@ class Partitioner {
     function = shard(function, {.members = experts_, .state = by_experts_, .is_of_experts = true});
     function = block_batch(recompute_blocks(function, layout_.recomputation), target);
     function = group_by_expert(function, program_.precision, rank_);
+    if (overlaps) function = overlap_halves(function);
     // To copy weights, sharded storage would have to gather them before their turn.
     if (target.gpu) function = recompute(arrange_matmuls(function, /*may_copy_weights=*/storage_.group.size == 1));
     function = run_in_stages(program_, function, layout_.pipeline, stages_, stage_);

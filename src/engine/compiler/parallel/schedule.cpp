@@ -1,6 +1,7 @@
 #include "engine/compiler/parallel/schedule.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <optional>
 #include <set>
@@ -17,7 +18,7 @@ constexpr std::string_view kLetters = "FIW";
 
 // What must be done before it.
 std::vector<Action> needs_of(const Action& action, int stages) {
-  const auto& [stage, kind, micro_batch] = action;
+  const auto& [stage, kind, micro_batch, overlaps] = action;
   if (kind == Kind::weight_gradient) return {{stage, Kind::input_gradient, micro_batch}};
   if (kind == Kind::forward)
     return stage == 0 ? std::vector<Action>() : std::vector{Action{stage - 1, kind, micro_batch}};
@@ -80,6 +81,66 @@ Schedule v_schedule(int ranks, int stages, int micro_batches) {
   return schedule;
 }
 
+// DualPipeV (DeepSeek-AI, 2025). A rank has a stage on the way down the V and one on the way up. Once the pipeline is full,
+// each forward pass of one runs beside a backward pass of the other, so that either computes while the other's rows are
+// with their experts. While it fills and empties, weight gradients are put off into the gaps.
+class DualPipeRow {
+ public:
+  DualPipeRow(int rank, int ranks, int micro_batches) {
+    const int down = rank, up = 2 * ranks - 1 - rank, later = ranks - 1 - rank;
+    for (int i = 0; i < 2 * later; ++i) forward(down);
+    for (int i = 0; i <= rank; ++i) {
+      forward(down);
+      forward(up);
+    }
+    for (int i = 0; i < later; ++i) {
+      backward(up, /*is_whole=*/true);
+      forward(up);
+    }
+    for (int i = 0; i <= micro_batches - 2 * ranks + rank; ++i) {
+      // At the V's turn, the first backward pass need not wait for its partner.
+      both(down, up, /*overlap=*/i > 0 || later > 0);
+      both(up, down);
+    }
+    for (int i = 0; i < later; ++i) {
+      backward(up, /*is_whole=*/true);
+      both(up, down);
+    }
+    // The second half of these leave their weight gradients for later.
+    for (int i = 0; i < 2 * (rank + 1); ++i) backward(i % 2 == 0 ? up : down, /*is_whole=*/i <= rank);
+    for (int i = 0; i < later; ++i) {
+      weight_gradient();
+      backward(down, /*is_whole=*/false);
+    }
+    while (!put_off_.empty()) weight_gradient();
+  }
+
+  std::vector<Action> actions;
+
+ private:
+  void forward(int stage) { actions.push_back({stage, Kind::forward, done_[{stage, Kind::forward}]++}); }
+
+  void backward(int stage, bool is_whole, bool overlaps = false) {
+    const int micro_batch = done_[{stage, Kind::input_gradient}]++;
+    actions.push_back({stage, Kind::input_gradient, micro_batch, overlaps});
+    const Action rest{stage, Kind::weight_gradient, micro_batch};
+    is_whole ? actions.push_back(rest) : put_off_.push_back(rest);
+  }
+
+  void both(int forward_stage, int backward_stage, bool overlap = true) {
+    forward(forward_stage);
+    backward(backward_stage, /*is_whole=*/true, overlap);
+  }
+
+  void weight_gradient() {
+    actions.push_back(put_off_.front());
+    put_off_.pop_front();
+  }
+
+  std::map<std::pair<int, Kind>, int> done_;
+  std::deque<Action> put_off_;
+};
+
 void check_actions(const Schedule& schedule, int stages, int micro_batches) {
   std::set<Action> listed;
   std::map<int, size_t> rank_of_stage;
@@ -111,12 +172,16 @@ std::string Action::text() const {
 
 Schedule make_schedule(ScheduleKind kind, int ranks, int stages, int micro_batches) {
   if (kind == ScheduleKind::v_zero_bubble) return v_schedule(ranks, stages, micro_batches);
+  Schedule schedule;
+  if (kind == ScheduleKind::dual_pipe_v) {
+    for (int rank = 0; rank < ranks; ++rank) schedule.push_back(DualPipeRow(rank, ranks, micro_batches).actions);
+    return schedule;
+  }
   // A round must be long enough for its first micro-batch to come back to rank 0.
   int round = kind == ScheduleKind::gpipe ? micro_batches : std::min(ranks, micro_batches);
   while (micro_batches % round != 0) ++round;
   const int loops = stages / ranks;
   const bool is_split = kind == ScheduleKind::interleaved_zero_bubble;
-  Schedule schedule;
   for (int rank = 0; rank < ranks; ++rank) {
     const int warm_up = (loops - 1) * round + (ranks - 1 - rank) * (loops > 1 && !is_split ? 2 : 1);
     schedule.push_back(looped_row(rank, ranks, stages, micro_batches, round,
@@ -165,9 +230,9 @@ std::vector<TimedAction> simulate(const Schedule& schedule, int stages, int micr
     for (int rank = 0; rank < std::ssize(schedule); ++rank) {
       if (next[rank] == schedule[rank].size()) continue;
       const Action& action = schedule[rank][next[rank]];
-      if (is_ready(action, done, stages)) {
-        timeline.push_back({action, rank, time});
-        ++next[rank];
+      const bool is_pair = next[rank] + 1 < schedule[rank].size() && schedule[rank][next[rank] + 1].overlaps;
+      if (is_ready(action, done, stages) && (!is_pair || is_ready(schedule[rank][next[rank] + 1], done, stages))) {
+        for (int i = 0; i < (is_pair ? 2 : 1); ++i) timeline.push_back({schedule[rank][next[rank]++], rank, time});
       } else {
         stuck += fmt::format("{}{} waits for {}", stuck.empty() ? "" : ", ", action.text(),
                              needs_of(action, stages)[0].text());

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 namespace scoria::inline compiler {
@@ -15,16 +16,22 @@ struct Action {
   Kind kind = Kind::forward;
   int micro_batch = 0;
 
-  auto operator<=>(const Action&) const = default;
+  // It runs together with the action before it, and they take turns at their exchanges.
+  bool overlaps = false;
+
+  auto operator<=>(const Action& other) const {
+    return std::tie(stage, kind, micro_batch) <=> std::tie(other.stage, other.kind, other.micro_batch);
+  }
   // As in a schedule's file: "2F0".
   std::string text() const;
 };
 
 using Schedule = std::vector<std::vector<Action>>;  // By rank.
 
-enum class ScheduleKind : uint8_t { gpipe, one_f_one_b, interleaved_zero_bubble, v_zero_bubble };
+enum class ScheduleKind : uint8_t { gpipe, one_f_one_b, interleaved_zero_bubble, v_zero_bubble, dual_pipe_v };
 
-// With several stages on a rank, gpipe goes breadth first and one_f_one_b interleaves them. A V has two on each rank.
+// With several stages on a rank, gpipe goes breadth first and one_f_one_b interleaves them. A V has two on each rank, and
+// dual_pipe_v needs a micro-batch for each stage.
 Schedule make_schedule(ScheduleKind kind, int ranks, int stages, int micro_batches);
 // A row for each rank, of cells such as 2F0: stage, action and micro-batch. The actions are F, I, W, and B for both.
 Schedule parse_schedule(std::string_view csv);
@@ -32,7 +39,7 @@ Schedule parse_schedule(std::string_view csv);
 struct TimedAction {
   Action action;
   int rank;
-  int start;  // Each takes one unit of time.
+  int start;  // Each takes one unit of time, which those that overlap share.
 };
 
 // In the order of their starts, if each rank runs its next action as soon as it can. Refuses a schedule that lacks or

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "engine/compiler/parallel/overlap.h"
 #include "engine/compiler/parallel/rank_passes.h"
 #include "engine/compiler/passes.h"
 
@@ -52,9 +53,11 @@ class StageCutter {
     for (auto first = timeline.begin(); first != timeline.end();) {
       const auto last =
           std::find_if(first, timeline.end(), [&](const TimedAction& x) { return x.start != first->start; });
+      std::vector<Action> own;
       for (auto timed = first; timed != last; ++timed) {
-        if (timed->rank == members_.member) act(timed->action);
+        if (timed->rank == members_.member) own.push_back(timed->action);
       }
+      act(own);
       for (; first != last; ++first) transfer(*first);
     }
     std::map<std::string, NodeId> outputs;
@@ -150,12 +153,16 @@ class StageCutter {
     return known(id, micro_batch) = out_.add(node);
   }
 
-  void act(const Action& action) {
-    for (const NodeId id : nodes_of_turn_[order_.of(action.stage, action.kind)]) {
+  // None, one, or two that overlap.
+  void act(const std::vector<Action>& actions) {
+    const auto nodes_of = [&](size_t i) {
+      return i < actions.size() ? std::span(nodes_of_turn_[order_.of(actions[i].stage, actions[i].kind)]) : std::span<NodeId>();
+    };
+    take_turns(function_, nodes_of(0), nodes_of(1), [&](int line, NodeId id) {
       out_.set_origin(old(id).origin);
-      const NodeId result = value(id, action.micro_batch);
+      const NodeId result = value(id, actions[line].micro_batch);
       for (const int state : facts_[id].assigned) assignments_[state] = result;
-    }
+    });
   }
 
   void transfer(const TimedAction& timed) {
