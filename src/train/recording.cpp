@@ -43,6 +43,16 @@ void ModelRecorder::keep_gradient(Param p, Tensor gradient) {
   assign(temporary_of(p.index(), kAppliedPrefix), gradient);
 }
 
+// They tell whether two runs sent their tokens to the same experts.
+void ModelRecorder::keep_loads() {
+  for (int index = 0; index < std::ssize(program().state); ++index) {
+    StateInfo info = program().state[index];
+    if (!std::exchange(info.is_gradient_sum, false) || info.name.starts_with(kGradientPrefix)) continue;
+    info.name.insert(0, kAppliedPrefix);
+    assign(read(declare(info, zeros)), read(index));
+  }
+}
+
 // Each micro-batch has a place of its own, which the next step's overwrites.
 ModelRecorder::Trained ModelRecorder::store_rows(Param p, int64_t micro_batches) {
   const auto store = [&](const char* part, Tensor value) {
@@ -93,6 +103,7 @@ void ModelRecorder::record_update(const std::function<void(Params)>& update, con
     }
   };
   record_clocked(name, [&] {
+    if (options().keeps_gradients) keep_loads();
     std::vector<Param> params;
     params.reserve(trained_.size());
     for (const auto& [parameter, gradient, ids] : trained_)

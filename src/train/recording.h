@@ -38,6 +38,7 @@ class ModelRecorder : public Recorder {
 
  private:
   Tensor temporary_of(int parameter, std::string_view prefix);
+  void keep_loads();
   void update_unless_overflowed(const std::vector<Param>& scaled, const std::function<void(Params)>& update);
 
   std::string file_;

@@ -2,6 +2,7 @@
 //
 //   corrupts-gather  in every all-gather of floats, the part of each rank's next member arrives shifted by an element
 //   doubles-sums     every reduce-scatter of floats gives twice its sum
+//   doubles-pairs    only those between two ranks do, as of the experts that four shards hold two ways
 //
 // Processes that never call MPI do not load it on this library's account.
 #define OMPI_SKIP_MPICXX
@@ -41,10 +42,11 @@ Function* real(const char* name) {
 
 bool is_kind(int tag, Kind kind) { return MessageTag::kind(tag) == static_cast<int>(kind); }
 
+const std::string_view fault = std::getenv("MPI_FAULT") != nullptr ? std::getenv("MPI_FAULT") : "";
+
 void watch(const Message& message) {
-  static const std::string_view fault = std::getenv("MPI_FAULT") != nullptr ? std::getenv("MPI_FAULT") : "";
   const bool is_chosen = (fault == "corrupts-gather" && is_kind(message.tag, Kind::all_gather)) ||
-                         (fault == "doubles-sums" && is_kind(message.tag, Kind::reduce_scatter));
+                         (fault.starts_with("doubles-") && is_kind(message.tag, Kind::reduce_scatter));
   if (is_chosen && scoria::is_float(MessageTag::dtype(message.tag))) watched.push_back(message);
 }
 
@@ -81,7 +83,7 @@ void spoil(const MPI_Request* requests, int count) {
     if (is_one) (message.is_sent ? sent : received).push_back(message);
     return is_one;
   });
-  if (received.empty()) return;
+  if (received.empty() || (fault == "doubles-pairs" && received.size() > 1)) return;
   const Message& first = received[0];
   if (is_kind(first.tag, Kind::reduce_scatter)) return double_sum(sent, received);
   std::rotate(first.data, first.data + scoria::size_of(MessageTag::dtype(first.tag)), first.data + first.bytes);

@@ -1,6 +1,7 @@
 #include "tools/doctor/op_suite.h"
 
 #include <scoria/convolution.h>
+#include <scoria/experts.h>
 #include <scoria/functions.h>
 
 #include "engine/compiler/float8.h"
@@ -206,6 +207,25 @@ Program float8_layers() {
   return recorder.program();
 }
 
+// Most rows go to two experts, so that a group spans tiles and another is empty. With few bits, nothing rounds but the sums.
+Program expert_products(DType precision, DType inputs) {
+  Recorder recorder({.precision = precision});
+  recorder.record("both gradients", [&] {
+    const Tensor x = input("x", {2, 170, 80}, inputs), w = param(Scope() / "w", {5, 48, 80}, zeros, inputs);
+    const Tensor ids = input("ids", {2, 170}, DType::i32);
+    const Tensor y = expert_linear(x, w, where(ids == 0, 4, where(ids == 1, 0, 2 + (arange(170) < 3))));
+    const Tensor loss = (y * input("d_y", {2, 170, 48}, inputs)).sum();
+    output("y", y);
+    output("d_x", grad(loss, x));
+    const Tensor sum = sum_so_far(w.shape());
+    assign(sum, sum + grad(loss, w));
+  });
+  return recorder.program();
+}
+Program bf16_experts() { return expert_products(DType::bf16, DType::bf16); }
+Program f32_experts() { return expert_products(DType::f32, DType::f32); }
+Program float8_experts() { return expert_products(DType::f32, DType::e4m3); }
+
 // Of [positions, heads, channels], with any axes before those.
 Tensor rotated(Tensor x) {
   const Tensor angle = arange(x.size(-3)).view({-1, 1, 1}) / (1 + arange(x.size(-1) / 2));
@@ -295,7 +315,8 @@ const std::vector<OpCheck>& op_suite() {
       {"wide-heads", wide_attention, 1e-2},        {"embedding-gradient", embedding_gradients, 2e-6},
       {"table-update", table_updates, 2e-6},       {"sequences", sequences, 1e-5},
       {"generated", generated_kernels, 1e-5},      {"row-epilogues", row_epilogues, 1e-2},
-      {"float8", float8_layers, 1e-3, true}};
+      {"float8", float8_layers, 1e-3, true},
+{"experts-bf16", bf16_experts, 0x1p-8}, {"experts-fp32", f32_experts, 2e-6}, {"experts-8-bit", float8_experts, 1e-3, true}};
   return checks;
 }
 

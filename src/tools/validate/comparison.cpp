@@ -15,6 +15,7 @@ namespace {
 constexpr double kNoLeastNorm = 1e-30;
 // A gradient that cancels, as an expert's gate does at first, is all rounding. It is judged beside the others.
 constexpr double kLeastShare = 1e-2;
+constexpr double kMostBiasError = 0.5;
 
 Values values_of(const StoredTensors& tensors, const std::string& name) {
   static const std::map<std::string, DType> kWholeTypes{
@@ -58,7 +59,7 @@ void Comparison::complain(const std::string& cause) {
 Errors Comparison::tipped_limits() const {
   const Errors wider =
       limits_.gradient < tolerances("bf16", false).gradient ? tolerances("bf16", false) : tolerances("bf16", true);
-  return {limits_.loss, wider.grad_norm, wider.gradient, limits_.weight};
+  return {limits_.loss, wider.grad_norm, wider.gradient, wider.weight};
 }
 
 void Comparison::check(double error, double limit, const std::string& what) {
@@ -87,7 +88,7 @@ void Comparison::compare_results(const std::string& subject, const Json& actual,
   for (const auto& [key, name, kind] : {std::tuple{"losses", "loss", &Errors::loss},
                                         {"grad_norms", "gradient norm", &Errors::grad_norm},
                                         {"validation_losses", "validation loss", &Errors::loss}})
-    compare_series(kind, limits_.*kind, fmt::format("{}: {}", subject, name), actual.at(key), expected.at(key));
+    compare_series(kind, (has_experts_ ? tipped_limits() : limits_).*kind, fmt::format("{}: {}", subject, name), actual.at(key), expected.at(key));
 }
 
 void Comparison::compare_tensors(const std::string& subject, const Path& actual, const Path& expected,
@@ -105,11 +106,22 @@ void Comparison::compare_tensors(const std::string& subject, const Path& actual,
   }
 }
 
+// Rounding can tip a token's choice between two experts, which changes its share of many gradients outright, but hardly
+// the loss. The routers' loads are saved with the gradients, and only if those differ do the wider limits hold. Later steps
+// leave no such record, so their norms and weights always get them.
 void Comparison::compare_gradients(const std::string& subject, const Path& actual, const Path& expected) {
   const std::string start = subject + ": the gradient of";
-  compare_tensors(start, actual, expected, kNoLeastNorm, [&](const std::string& name, double error) {
-    note_error(&Errors::gradient, error, start + " " + name);
-  });
+  std::map<std::string, double> errors;
+  compare_tensors(start, actual, expected, kNoLeastNorm, [&](const std::string& name, double error) { errors[name] = error; });
+  bool has_tipped = false;
+  for (const auto& [name, error] : errors) {
+    has_experts_ |= name.ends_with(".load");
+    has_tipped |= name.ends_with(".load") && error != 0;
+  }
+  for (const auto& [name, error] : errors) {
+    check(error, (has_tipped ? tipped_limits() : limits_).gradient, name.ends_with(".load") ? subject + ": " + name : start + " " + name);
+    worst_.gradient = std::max(worst_.gradient, error);
+  }
 }
 
 // Now and then rounding tips a ReLU, which changes one row's share of a gradient outright, but hardly a loss. So one
@@ -186,12 +198,16 @@ void Comparison::compare_weights(const std::string& subject, const Path& actual,
   const std::string start = subject + ": the saved";
   compare_tensors(start, actual, expected, kNoLeastNorm, [&](const std::string& name, double error) {
     // Adam's moments are means of gradients and of their squares, at weights that have drifted as far as they may.
-    const double of_gradient = std::max(limits_.gradient, limits_.weight);
+    const Errors limits = has_experts_ ? tipped_limits() : limits_;
+    const double of_gradient = std::max(limits.gradient, limits.weight);
     if (name.ends_with(".exp_avg") || name.ends_with(".momentum_buffer"))
       return check(error, of_gradient, start + " " + name);
     if (name.ends_with(".exp_avg_sq")) return check(error, 2 * of_gradient, start + " " + name);
+    // One tipped token can turn the sign of a step, and a router's bias is only a few such steps.
+    if (name.ends_with(".e_score_correction_bias")) return check(error, kMostBiasError, start + " " + name);
     if (name.ends_with(".step")) return check(error, 0, start + " " + name);
-    note_error(&Errors::weight, error, start + " " + name);
+    check(error, limits.weight, start + " " + name);
+    worst_.weight = std::max(worst_.weight, error);
   });
 }
 

@@ -42,7 +42,7 @@ class Comparison {
   const std::string& complaint() const { return complaint_; }
 
  private:
-  // Those of a step or a seed in which rounding has tipped a ReLU.
+  // Those of a step or a seed in which rounding has tipped a ReLU, or a choice of expert.
   Errors tipped_limits() const;
   void check(double error, double limit, const std::string& what);
   void compare_series(double Errors::* kind, double limit, const std::string& what, const Json& actual,
@@ -54,6 +54,7 @@ class Comparison {
 
   Errors limits_, worst_;
   std::string complaint_;
+  bool has_experts_ = false;
   std::optional<size_t> tipped_seed_;
 };
 

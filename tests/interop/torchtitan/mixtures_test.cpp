@@ -35,6 +35,7 @@ TEST_P(EveryMixture, HasTheLossesAndGradientsOfTransformers) {
   expect_curves(result_of(tune(kUnbalanced + std::string("--save-gradients ours"))), expected);
   NamedValues ours = tensors_in(folder_ / "ours/gradients.safetensors");
   const NamedValues theirs = tensors_in(gradients_);
+  EXPECT_GT(std::erase_if(ours, [](const auto& entry) { return entry.first.ends_with(".load"); }), 0);
   ASSERT_EQ(ours.size(), theirs.size());
   for (const auto& [name, gradient] : theirs) EXPECT_THAT(ours[name], Pointwise(DoubleNear(1e-5), gradient)) << name;
 }
