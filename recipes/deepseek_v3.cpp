@@ -29,16 +29,19 @@ Tensor latent_attention(Scope s, Tensor x, const Sequence& sequence) {
   const Tensor of_query =
       query_rank == 0 ? x : normed(s / "q_a_layernorm", project(s / "q_a_proj", x, query_rank, 0.02), kLatentEpsilon);
   const int64_t plain = head_dim, turned = rotary_dim, values = value_dim;
-  const auto [q, q_turned] = project(s / (query_rank == 0 ? "q_proj" : "q_b_proj"), of_query, heads * (plain + turned), 0.02)
-                                 .unflatten(-1, {heads, -1})
-                                 .split({plain, turned}, -1);
-  const auto [latent, k_turned] = project(s / "kv_a_proj_with_mqa", x, key_rank + turned, 0.02).split({key_rank, turned}, -1);
-  const auto [k, v] = project(s / "kv_b_proj", normed(s / "kv_a_layernorm", latent, kLatentEpsilon), heads * (plain + values), 0.02)
-                          .unflatten(-1, {heads, -1})
-                          .split({plain, values}, -1);
+  const auto [q, q_turned] =
+      project(s / (query_rank == 0 ? "q_proj" : "q_b_proj"), of_query, heads * (plain + turned), 0.02)
+          .unflatten(-1, {heads, -1})
+          .split({plain, turned}, -1);
+  const auto [latent, k_turned] =
+      project(s / "kv_a_proj_with_mqa", x, key_rank + turned, 0.02).split({key_rank, turned}, -1);
+  const auto [k, v] =
+      project(s / "kv_b_proj", normed(s / "kv_a_layernorm", latent, kLatentEpsilon), heads * (plain + values), 0.02)
+          .unflatten(-1, {heads, -1})
+          .split({plain, values}, -1);
   const Tensor shared_key = rotate(k_turned.unsqueeze(2), sequence.positions).expand_as(q_turned);
-  const Tensor mixed = sequence.attend(s, cat({q, rotate(q_turned, sequence.positions)}, -1), cat({k, shared_key}, -1), v,
-                                       {.scale = score_gain * score_gain / std::sqrt(plain + turned)});
+  const Tensor mixed = sequence.attend(s, cat({q, rotate(q_turned, sequence.positions)}, -1), cat({k, shared_key}, -1),
+                                       v, {.scale = score_gain * score_gain / std::sqrt(plain + turned)});
   return project(s / "o_proj", mixed.flatten(2), dim, deviation_at(s.index()));
 }
 
@@ -96,7 +99,8 @@ Tensor add_further_tokens(Tensor /*logits*/, Tensor targets) {
     const Tensor next = embedding(where(is_in_document, ahead(trunk.tokens, depth), 0), trunk.table);
     x = cat({normed(layer / "enorm", next), normed(layer / "hnorm", where(is_in_document.unsqueeze(-1), x, 0))}, -1);
     x = normed(layer / "shared_head.norm", block(layer, project(layer / "eh_proj", x, dim, 0.02), trunk.sequence));
-    const Tensor losses = cross_entropy(transient(head(s, x, trunk.table)), where(is_in_document, ahead(targets, depth), -1), Reduction::none);
+    const Tensor losses = cross_entropy(transient(head(s, x, trunk.table)),
+                                        where(is_in_document, ahead(targets, depth), -1), Reduction::none);
     add_loss("mtp_loss", mtp_weight / mtp_depth * losses.mean());
   }
   return {};

@@ -12,7 +12,8 @@ const Hyper<double> swiglu_limit{"swiglu_limit", 7};
 Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
   const double small = deviation_at(s.index());
   const Rotary rotate = rotary();
-  const Tensor q = into_heads(s / "q_proj", x, heads, small, true), k = into_heads(s / "k_proj", x, kv_heads, small, true),
+  const Tensor q = into_heads(s / "q_proj", x, heads, small, true),
+               k = into_heads(s / "k_proj", x, kv_heads, small, true),
                v = into_heads(s / "v_proj", x, kv_heads, small, true);
   const Reach reach{.window = is_marked(attention_layers, s.index(), 'L') ? local_span - 1 : -1,
                     .sinks = weights(s / "sinks", {heads}, small)};
@@ -23,16 +24,19 @@ Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
 // Hugging Face stores these matrices as [experts, inputs, outputs], with each gate beside its linear channel.
 Tensor feed_forward(Scope s, Tensor x) {
   const double small = deviation_at(s.index());
-  const Routing to = route(s / "router", x, experts, active_experts, {.balance_loss = balance_loss, .layer = drawn(small, true)});
+  const Routing to =
+      route(s / "router", x, experts, active_experts, {.balance_loss = balance_loss, .layer = drawn(small, true)});
   const auto bias = [&](const char* name, int64_t outputs) {
     return embedding(to.experts, weights(s / name, {experts, outputs}, small));
   };
   const int64_t both = 2 * int64_t{expert_dim};
-  const Tensor up = expert_linear(to.spread(x), weights(s / "experts.gate_up_proj", {experts, dim, both}, small).t(), to.experts);
+  const Tensor up =
+      expert_linear(to.spread(x), weights(s / "experts.gate_up_proj", {experts, dim, both}, small).t(), to.experts);
   const auto [gate, line] = Rotary::neighbours(up + bias("experts.gate_up_proj_bias", both));
   const Tensor low_gate = minimum(gate, swiglu_limit), share = to.weights.unsqueeze(-1);
   const Tensor h = low_gate * sigmoid(1.702 * low_gate) * (clamp(line, -swiglu_limit, swiglu_limit) + 1);
-  const Tensor down = expert_linear(h * share, weights(s / "experts.down_proj", {experts, expert_dim, dim}, small).t(), to.experts);
+  const Tensor down =
+      expert_linear(h * share, weights(s / "experts.down_proj", {experts, expert_dim, dim}, small).t(), to.experts);
   return down.sum(-2) + (share * bias("experts.down_proj_bias", dim)).sum(-2);
 }
 

@@ -65,11 +65,13 @@ struct LlamaNetwork {
 using namespace decoder;
 
 Tensor network(Scope s, Tensor tokens, const Sequence& sequence, int vocab) {
-  const LlamaNetwork llama{dim, layers, heads, kv_heads, head_dim, hidden_dim, norm_eps, qk_norm, rotary(), weight_type()};
+  const LlamaNetwork llama{dim,        layers,   heads,   kv_heads, head_dim,
+                           hidden_dim, norm_eps, qk_norm, rotary(), weight_type()};
   const Tensor table =
       llama.weight(s / "model.embed_tokens", {vocab, dim}, tied ? computed(output_weights) : normal(0, 1));
   const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) { return sequence.attend(layer, q, k, v); };
-  const Tensor x = llama.normalize(s / "model.norm", llama.blocks(s, embedding(tokens, table), sequence.positions, mix));
+  const Tensor x =
+      llama.normalize(s / "model.norm", llama.blocks(s, embedding(tokens, table), sequence.positions, mix));
   return linear(x, tied ? table : llama.weight(s / "lm_head", {vocab, dim}, computed(output_weights)));
 }
 

@@ -21,7 +21,9 @@ Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
     q = rotate(qk_norm ? rms_norm(q, norm_eps) : q, sequence.positions);
     k = rotate(qk_norm ? rms_norm(k, norm_eps) : k, sequence.positions);
   } else if (temperature_rate != 0) {
-    q *= (1 + temperature_rate * log1p(floor_divide(sequence.positions + 1, temperature_span).to(DType::f32))).unsqueeze(-1).unsqueeze(-1);
+    q *= (1 + temperature_rate * log1p(floor_divide(sequence.positions + 1, temperature_span).to(DType::f32)))
+             .unsqueeze(-1)
+             .unsqueeze(-1);
   }
   const Tensor mixed = sequence.attend(s, q, k, v, {.chunk = is_local ? local_span : 0});
   return project(s / "o_proj", mixed.flatten(2), dim, deviation_at(s.index()));
@@ -34,11 +36,14 @@ Tensor feed_forward(Scope s, Tensor x) {
   const Routing to = route(s / "router", x, experts, active_experts,
                            {.sigmoid = true, .normalizes = false, .balance_loss = balance_loss, .layer = drawn(small)});
   const Init gate_and_up = computed([](Scope name, const Shape& shape) {
-    return randn(name, shape) * where(arange(shape[-1]) < expert_dim, 0.02, deviation_at(std::atoi(name.name() + std::strlen("model.layers."))));
+    return randn(name, shape) * where(arange(shape[-1]) < expert_dim, 0.02,
+                                      deviation_at(std::atoi(name.name() + std::strlen("model.layers."))));
   });
-  const Tensor first = param(s / "experts.gate_up_proj", {experts, dim, 2 * int64_t{expert_dim}}, gate_and_up, weight_type());
+  const Tensor first =
+      param(s / "experts.gate_up_proj", {experts, dim, 2 * int64_t{expert_dim}}, gate_and_up, weight_type());
   const auto [gate, up] = expert_linear(to.spread(x) * to.weights.unsqueeze(-1), first.t(), to.experts).halves(-1);
-  const Tensor down = expert_linear(silu(gate) * up, weights(s / "experts.down_proj", {experts, expert_dim, dim}, small).t(), to.experts);
+  const Tensor down = expert_linear(
+      silu(gate) * up, weights(s / "experts.down_proj", {experts, expert_dim, dim}, small).t(), to.experts);
   return down.sum(-2) + swiglu(s / "shared_expert", x, expert_dim, small, small);
 }
 

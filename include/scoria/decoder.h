@@ -49,7 +49,8 @@ const Hyper<double> min_lr_factor{"min_lr_factor", 0};
 // ---- Layers ----
 
 inline Rotary rotary(bool pairs_neighbours = false) {
-  return {rope_theta, rope_factor, rope_low, rope_high, rope_context, rope_yarn, rope_truncates, rope_gain, pairs_neighbours};
+  return {rope_theta, rope_factor,    rope_low,  rope_high,       rope_context,
+          rope_yarn,  rope_truncates, rope_gain, pairs_neighbours};
 }
 
 inline DType weight_type() { return bf16_weights ? DType::bf16 : DType::f32; }
@@ -96,7 +97,8 @@ struct Sequence {
     if (reach.window >= 0) is_seen = is_seen & (slots >= positions - reach.window);
     if (reach.chunk > 0) is_seen = is_seen & (slots >= positions - positions % reach.chunk);
     const Tensor products = matmul(q.view({groups, -1, q.size(-1)}), remember(layer / "keys", k).t());
-    const Tensor scores = where(is_seen, products * (reach.scale != 0 ? reach.scale : 1 / std::sqrt(q.size(-1))), -1e30);
+    const Tensor scores =
+        where(is_seen, products * (reach.scale != 0 ? reach.scale : 1 / std::sqrt(q.size(-1))), -1e30);
     Tensor out = matmul(softmax(scores, -1), remember(layer / "values", v));
     if (reach.sinks.defined()) out *= sigmoid(logsumexp(scores, -1, true) - reach.sinks.view({groups, -1, 1}));
     return out.view({1, 1, -1, v.size(-1)});
@@ -128,7 +130,8 @@ Tensor decode(Scope s, Tensor token, Tensor position, int vocab) {
 inline Tensor lr_factor(Tensor step) {
   const Tensor progress = clamp((step - (warmup_steps + stable_steps)) / maximum(decay_steps, 1), 0, 1);
   const auto is = [](const char* name) { return std::strcmp(decay_type, name) == 0; };
-  const Tensor left = is("cosine") ? 0.5 * (1 + cos(std::numbers::pi * progress)) : 1 - (is("sqrt") ? sqrt(progress) : progress);
+  const Tensor left =
+      is("cosine") ? 0.5 * (1 + cos(std::numbers::pi * progress)) : 1 - (is("sqrt") ? sqrt(progress) : progress);
   return where(step <= warmup_steps, step / maximum(warmup_steps, 1), min_lr_factor + (1 - min_lr_factor) * left);
 }
 

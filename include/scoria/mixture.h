@@ -50,7 +50,8 @@ inline Tensor swiglu(Scope s, Tensor x, int64_t width, double of_up, double of_d
 inline Tensor swiglu_experts(Scope s, Tensor x, const Routing& to, double of_up, double of_down) {
   const Tensor rows = to.spread(x), gate = expert_linear(s / "gate_proj.weight", rows, to, expert_dim, drawn(0.02)),
                up = expert_linear(s / "up_proj.weight", rows, to, expert_dim, drawn(of_up));
-  return expert_linear(s / "down_proj.weight", silu(gate) * up * to.weights.unsqueeze(-1), to, dim, drawn(of_down)).sum(-2);
+  return expert_linear(s / "down_proj.weight", silu(gate) * up * to.weights.unsqueeze(-1), to, dim, drawn(of_down))
+      .sum(-2);
 }
 
 inline Tensor token_table(Scope s, int vocab, double deviation) {

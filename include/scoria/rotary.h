@@ -21,7 +21,8 @@ struct Rotary {
     if (factor == 1) return plain;
     if (!yarn) {
       const Tensor turns = plain * (context / (2 * std::numbers::pi));
-      return lerp(plain / factor, plain, high == low ? where(turns < low, 0.0, 1.0) : clamp((turns - low) / (high - low), 0, 1));
+      return lerp(plain / factor, plain,
+                  high == low ? where(turns < low, 0.0, 1.0) : clamp((turns - low) / (high - low), 0, 1));
     }
     // Pair i makes context / (2 pi) * theta^(-2 i / head_dim) turns. This solves that for i.
     const auto size = static_cast<double>(head_dim);
@@ -36,7 +37,8 @@ struct Rotary {
   // x is [batch, positions, heads, head_dim], and the positions may have the batch too. The result has the pairs' first
   // channels and then their second ones, an order that a product of queries and keys cannot see.
   Tensor operator()(Tensor x, Tensor positions) const {
-    const Tensor angle = (positions.dim() == 2 ? positions.unsqueeze(-1).unsqueeze(-1) : positions.view({-1, 1, 1})) * frequencies(x.size(-1));
+    const Tensor angle = (positions.dim() == 2 ? positions.unsqueeze(-1).unsqueeze(-1) : positions.view({-1, 1, 1})) *
+                         frequencies(x.size(-1));
     const Tensor c = yarn ? gain * cos(angle) : cos(angle), s = yarn ? gain * sin(angle) : sin(angle);
     const auto [front, back] = pairs_neighbours ? neighbours(x) : x.halves(-1);
     return cat({front * c - back * s, back * c + front * s}, -1);

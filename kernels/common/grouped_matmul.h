@@ -58,12 +58,13 @@ INLINE void multiply_group(const Call& call, auto& memory) {
 
   // With no depth, every load is masked and the sums are zeros.
   Loop loop;
-  loop.sum(memory, {.a = call.operand<A>(0) + long{m} * P.a.line + long{start} * (G.sums_rows ? P.a.depth : P.a.line),
-                    .b = call.operand<B>(1) + long{n} * P.b.line + (G.sums_rows ? start * P.b.depth : group * P.b_batch),
-                    .rows = rows,
-                    .columns = columns,
-                    .depth = depth,
-                    .first_k = static_cast<int>(stagger) < depth ? stagger : 0});
+  loop.sum(memory,
+           {.a = call.operand<A>(0) + long{m} * P.a.line + long{start} * (G.sums_rows ? P.a.depth : P.a.line),
+            .b = call.operand<B>(1) + long{n} * P.b.line + (G.sums_rows ? start * P.b.depth : group * P.b_batch),
+            .rows = rows,
+            .columns = columns,
+            .depth = depth,
+            .first_k = static_cast<int>(stagger) < depth ? stagger : 0});
   const long first_row = (G.sums_rows ? group * P.m : start) + m;
   loop.hand_out(memory.slabs, [&](int i, int j, F<P.vector> sum) INLINED {
     if ((!P.a.ragged_lines || i < rows) && (!P.b.ragged_lines || j < columns))

@@ -43,7 +43,6 @@ INLINE unsigned thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
 INLINE unsigned group_index() { return __nvvm_read_ptx_sreg_ctaid_x(); }
 INLINE unsigned lane_index() { return thread_index() % kWave; }
 INLINE int uniform(int x) { return x; }
-INLINE int uniform(int x) { return x; }
 INLINE unsigned wave_index() { return thread_index() / kWave; }
 
 INLINE void barrier() { __syncthreads(); }

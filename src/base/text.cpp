@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iomanip>
-#include <sstream>
 #include <array>
 #include <cmath>
 #include <ctime>
+#include <iomanip>
 #include <map>
 #include <numeric>
+#include <sstream>
 
 namespace scoria::inline base {
 namespace {

@@ -12,7 +12,8 @@ void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
   flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
                "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
   flags.footer(
-      "--module llama3 --config llama3_8b names one of torchtitan's jobs, in place of a file. --section.key VALUE overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
+      "--module llama3 --config llama3_8b names one of torchtitan's jobs, in place of a file. --section.key VALUE "
+      "overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
       "the keys of layouts, recomputation, float8, TensorBoard and checkpoint.async_mode.");
 }
 
@@ -32,7 +33,9 @@ std::string JobFlags::file(const text::RunRequest& request) const {
 }
 
 bool JobFlags::is_given(const text::RunRequest& request) const {
-  const auto names_job = [](const torchtitan::Override& given) { return given.key == "job.module" || given.key == "job.config"; };
+  const auto names_job = [](const torchtitan::Override& given) {
+    return given.key == "job.module" || given.key == "job.config";
+  };
   if (std::ranges::any_of(overrides_, names_job) && file(request).empty() && !request.recipe.empty())
     refuse("give {} or --module and --config, not both; --model.recipe puts a recipe in a job", request.recipe);
   if (!file(request).empty() || std::ranges::any_of(overrides_, names_job)) return true;

@@ -10,8 +10,8 @@
 namespace scoria::inline data {
 namespace {
 
-// A Feistel network permutes the numbers below a power of four. One that lands at `count` or above goes through it again,
-// which leaves a permutation of those below (Black and Rogaway, 2002).
+// A Feistel network permutes the numbers below a power of four. One that lands at `count` or above goes through it
+// again, which leaves a permutation of those below (Black and Rogaway, 2002).
 int64_t shuffled(int64_t number, int64_t count, const std::string& key) {
   constexpr int kRounds = 4;
   const int half = (std::bit_width(static_cast<uint64_t>(count - 1)) + 1) / 2;
@@ -26,8 +26,8 @@ int64_t shuffled(int64_t number, int64_t count, const std::string& key) {
 
 }  // namespace
 
-// Of the first n rows, a source has floor(n w), where w is its share beside the later sources. Those divide the rest among
-// themselves in the same way, so every stretch of rows is near the weights.
+// Of the first n rows, a source has floor(n w), where w is its share beside the later sources. Those divide the rest
+// among themselves in the same way, so every stretch of rows is near the weights.
 void RowMix::read(int64_t position, std::span<int32_t> row) const {
   if (sources_.size() == 1 && !seed_) return first().read(position, row);
   const int64_t length = std::ssize(row);
@@ -36,7 +36,9 @@ void RowMix::read(int64_t position, std::span<int32_t> row) const {
   for (; source + 1 < sources_.size(); ++source) {
     double rest = 0;
     for (const Source& later : std::span(sources_).subspan(source)) rest += later.weight;
-    const auto own_among = [&](int64_t rows) { return static_cast<int64_t>(static_cast<double>(rows) * sources_[source].weight / rest); };
+    const auto own_among = [&](int64_t rows) {
+      return static_cast<int64_t>(static_cast<double>(rows) * sources_[source].weight / rest);
+    };
     const int64_t before = own_among(number);
     const bool is_own = own_among(number + 1) > before;
     number = is_own ? before : number - before;

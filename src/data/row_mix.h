@@ -15,7 +15,8 @@ class RowMix {
     double weight = 1;  // Positive.
   };
   // With a seed, each pass over a stream has an order of its own.
-  explicit RowMix(std::vector<Source> sources, std::optional<uint64_t> seed = {}) : sources_(std::move(sources)), seed_(seed) {}
+  explicit RowMix(std::vector<Source> sources, std::optional<uint64_t> seed = {})
+      : sources_(std::move(sources)), seed_(seed) {}
 
   const TokenStream& first() const { return sources_[0].stream; }
   // The row that follows `position` tokens of the mix.

@@ -30,14 +30,14 @@ Layout Distribution::layout_for(const Program& program) const {
   for (int i = 0; i < std::ssize(program.state); ++i) {
     const StateInfo& state = program.state[i];
     const size_t rank = state.shape.size();
-    if (state.kind != StateKind::parameter || rank < 2 || state.shape[rank - 2] % kFloat8Multiple != 0 || state.shape[rank - 1] % kFloat8Multiple != 0) continue;
+    if (state.kind != StateKind::parameter || rank < 2 || state.shape[rank - 2] % kFloat8Multiple != 0 ||
+        state.shape[rank - 1] % kFloat8Multiple != 0)
+      continue;
     if (rank == 3 && float8.has_experts) complete.float8->weights.insert(i);
     if (rank > 2 || !float8.has_linears) continue;
     const std::string layer = name_of_layer != nullptr ? name_of_layer(state.name) : state.name;
     const auto is_named = [&](const std::string& part) { return layer.find(part) != std::string::npos; };
-    if (!layer.empty() &&
-        std::ranges::none_of(float8.exceptions, is_named))
-      complete.float8->weights.insert(i);
+    if (!layer.empty() && std::ranges::none_of(float8.exceptions, is_named)) complete.float8->weights.insert(i);
   }
   if (complete.float8->weights.empty())
     refuse("float8 would change no layer: it takes weights whose two sizes are multiples of {}", kFloat8Multiple);

@@ -9,8 +9,8 @@ namespace scoria::inline train {
 
 // Which layers round their operands to 8 bits, and how.
 struct Float8Choice {
-  std::string scaling;                  // tensorwise, rowwise or rowwise_with_gw_hp. Empty for none.
-  std::vector<std::string> exceptions;  // Parts of the layers' names.
+  std::string scaling;                           // tensorwise, rowwise or rowwise_with_gw_hp. Empty for none.
+  std::vector<std::string> exceptions;           // Parts of the layers' names.
   bool has_linears = true, has_experts = false;  // The scaling and the exceptions are the linear layers'.
 
   bool operator==(const Float8Choice&) const = default;

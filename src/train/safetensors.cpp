@@ -150,7 +150,7 @@ void SafetensorsFile::verify() const {
 void SafetensorsFile::read(const std::string& name, int64_t first, int64_t count, DType dtype, void* data) const {
   verify();
   const Entry& entry = entries_.at(name);
-  const auto stored = dtype_named(entry.type);
+  const auto stored = entry.type == "U8" && dtype == kRawByte ? kRawByte : dtype_named(entry.type);
   const bool converts = is_float(dtype) && (entry.type == "F64" || (stored && is_float(*stored)));
   if (stored != dtype && !converts)
     refuse("{}: '{}' is {}, but the model needs {}", path_.string(), name, entry.type, name_of(dtype));

@@ -11,6 +11,9 @@ namespace scoria::inline train {
 
 using Metadata = std::map<std::string, std::string>;
 
+// As this type, an unsigned byte is read as it is.
+constexpr DType kRawByte = DType::boolean;
+
 struct TensorSource : TensorInfo {
   // Called for each piece of its bytes in turn.
   std::function<void(void* data, int64_t bytes, int64_t start)> read;

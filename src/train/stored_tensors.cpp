@@ -121,14 +121,22 @@ const Dims& StoredTensors::shape_of(const std::string& name) const {
 
 std::string StoredTensors::read(const TensorInfo& wanted, const Dims& start) const {
   std::string bytes(wanted.bytes(), '\0');
+  if (const Decoder& decode = tensors_.at(wanted.name).decode) {
+    // One matrix of a stack at a time, which bounds the memory.
+    Dims first = start, shape = wanted.shape;
+    if (shape.size() > 2) shape[0] = 1;
+    for (int64_t done = 0; done < product(wanted.shape); ++first[0]) {
+      for (const float value : decode(first, shape)) store_element(wanted.dtype, bytes.data(), done++, value);
+    }
+    return bytes;
+  }
   int64_t filled = 0;
   for (const Part& part : tensors_.at(wanted.name).parts) {
     const int64_t before = filled;
-    for_each_shared_run(start, wanted.shape, part.start, part.shape,
-                        [&](int64_t to, int64_t from, int64_t count) {
-                          part.file->read(part.name, from, count, wanted.dtype, &bytes[to * size_of(wanted.dtype)]);
-                          filled += count;
-                        });
+    for_each_shared_run(start, wanted.shape, part.start, part.shape, [&](int64_t to, int64_t from, int64_t count) {
+      part.file->read(part.name, from, count, wanted.dtype, &bytes[to * size_of(wanted.dtype)]);
+      filled += count;
+    });
     if (filled > before) part.file->release_pages();
   }
   if (filled != product(wanted.shape)) {
@@ -140,12 +148,19 @@ std::string StoredTensors::read(const TensorInfo& wanted, const Dims& start) con
   return bytes;
 }
 
+void StoredTensors::decode_as(const std::string& name, const Dims& shape, const std::vector<std::string>& coded,
+                              Decoder decode) {
+  Tensor decoded{shape, tensors_.at(coded.at(0)).parts, std::move(decode)};
+  for (const std::string& part : coded) tensors_.erase(part);
+  tensors_[name] = std::move(decoded);
+}
+
 TensorSource StoredTensors::source(const std::string& name, DType dtype, std::optional<int64_t> entry) const {
   TensorInfo info{name, dtype, shape_of(name)};
   // A header alone must not be able to ask for the machine's memory.
   int64_t stored_bytes = 0;
   for (const Part& part : tensors_.at(name).parts) stored_bytes += std::ssize(part.file->entries().at(part.name).bytes);
-  if (stored_bytes < product(info.shape))
+  if (stored_bytes * (tensors_.at(name).decode ? 2 : 1) < product(info.shape))
     refuse("{}: a part of '{}' is missing, so a file must be", path_.string(), name);
   Dims first(info.shape.size());
   TensorInfo shown = info;

@@ -38,6 +38,13 @@ class StoredTensors {
   TensorSource source(const std::string& name, DType dtype, std::optional<int64_t> entry = {}) const;
   // Converts between float types. Refuses a tensor that is missing, in part too, or has another shape.
   void load(const Slot& slot, const Shards& shards, Session& session) const;
+  // The part of that shape which begins at `start`.
+  std::string read(const TensorInfo& wanted, const Dims& start) const;
+
+  // For weights that are stored in a code: gives the values of any one part, as `read` would.
+  using Decoder = std::function<std::vector<float>(const Dims& start, const Dims& shape)>;
+  // The tensor `name` is then what `decode` makes of those that are `coded`, which are no longer listed.
+  void decode_as(const std::string& name, const Dims& shape, const std::vector<std::string>& coded, Decoder decode);
 
  private:
   struct Part {
@@ -48,10 +55,10 @@ class StoredTensors {
   struct Tensor {
     Dims whole;
     std::vector<Part> parts;
+    Decoder decode;
   };
 
   void add_file(const Path& path, Place (*place_of)(std::string name));
-  std::string read(const TensorInfo& wanted, const Dims& start) const;
 
   Path path_;
   std::deque<SafetensorsFile> files_;

@@ -103,7 +103,7 @@ TEST(Manual, TheApiReferenceHasEveryFunction) {
   const std::regex declaration(R"(\n(?:inline |  )?Tensor (?!operator|get\()(\w+)\()");
   int count = 0;
   for (const char* header : {"tensor.h", "state.h", "nn.h", "functions.h", "optim.h", "convolution.h", "sequences.h",
-                             "segments.h", "vision.h"}) {
+                             "segments.h", "vision.h", "experts.h"}) {
     const std::string text = read_file(source_directory() / "include/scoria" / header);
     for (std::sregex_iterator match(text.begin(), text.end(), declaration), end; match != end; ++match, ++count) {
       const std::string name = (*match)[1];

@@ -16,6 +16,8 @@ from safetensors.torch import load_file, save_file
 from store_llama import FOLDER as LLAMA
 from store_llama import LENGTH, PROMPT, ROWS, STEPS, adamw
 from torch.nn.functional import cross_entropy, one_hot
+from transformers.integrations.finegrained_fp8 import Fp8Dequantize
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 from transformers.models.deepseek_v3 import modeling_deepseek_v3
 
 FOLDER = LLAMA.parent / "mixtures"
@@ -235,6 +237,25 @@ def store(family, tokenizer, texts):
     return expected
 
 
+def store_quantized():
+    """Published codes, with the weights that transformers makes of them."""
+    rows, columns = 4, 8
+    fp8 = {
+        f"model.layers.0.{name}.weight": torch.randn(12, 16).to(torch.float8_e4m3fn)
+        for name in ("self_attn.q_proj", "mlp.experts.0.up_proj", "mlp.experts.1.up_proj")
+    }
+    coded, plain = dict(fp8), {}
+    for name, weight in fp8.items():
+        scales = coded[f"{name}_scale_inv"] = torch.rand(12 // rows, 16 // columns)
+        plain[name] = Fp8Dequantize(None)._dequantize_one(weight, scales)
+    name = "model.layers.0.mlp.experts.gate_up_proj"
+    blocks = coded[f"{name}_blocks"] = torch.randint(256, (2, 3, 2, 16), dtype=torch.uint8)
+    scales = coded[f"{name}_scales"] = torch.randint(120, 135, (2, 3, 2), dtype=torch.uint8)
+    plain[name] = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    save_file(coded, FOLDER / "quantized.safetensors")
+    save_file(plain, FOLDER / "widened.safetensors")
+
+
 def check_export(program, work, name, *words):
     def run(*arguments):
         done = subprocess.run([program, *arguments, "--json"], cwd=work, check=True, stdout=subprocess.PIPE)
@@ -278,6 +299,7 @@ def main():
     lines = (LLAMA / "text.jsonl").read_text().splitlines()
     texts = [tokenizer(json.loads(line)["text"])["input_ids"] for line in lines]
     expected = {family: store(family, tokenizer, texts) for family in CONFIGS}
+    store_quantized()
     return (FOLDER / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

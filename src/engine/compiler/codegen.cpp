@@ -30,7 +30,8 @@ class RowWriter : ExpressionWriter {
         try_to_write(*statement, 1, Loads::any);
     }
     const std::string used = rows_in_use(group_, group_.rows);
-    const std::string stop = used.empty() ? "" : fmt::format("  if (const long used = {}; used < end) end = used;\n", used);
+    const std::string stop =
+        used.empty() ? "" : fmt::format("  if (const long used = {}; used < end) end = used;\n", used);
     kernel_.source = {declarations() + stop + "  for (long r = begin; r < end; ++r) {\n" + body_ + "  }\n", group_.rows,
                       group_.work};
     return std::move(kernel_);

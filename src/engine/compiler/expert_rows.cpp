@@ -9,8 +9,8 @@
 // So a node has a plain form, a sorted one or both, and each is made when a reader first asks for it. The sorted form
 // keeps the node's rank, as [rows, 1, 1, channels], so that its op's attributes hold unchanged.
 //
-// If ranks share the experts out, sorting includes the exchange. No row is dropped, so a rank has room for all rows that
-// could choose its experts, and what lies past those that did is never read.
+// If ranks share the experts out, sorting includes the exchange. No row is dropped, so a rank has room for all rows
+// that could choose its experts, and what lies past those that did is never read.
 #include <algorithm>
 #include <map>
 
@@ -58,7 +58,8 @@ class ExpertGrouper {
 
   const Node& old(NodeId id) const { return function_.nodes[id]; }
   bool has_rows(const Node& node, NodeId ids) const {
-    return node.rank() >= old(ids).rank() && std::ranges::equal(old(ids).shape, std::span(node.shape).first(old(ids).rank()));
+    return node.rank() >= old(ids).rank() &&
+           std::ranges::equal(old(ids).shape, std::span(node.shape).first(old(ids).rank()));
   }
   static bool is_lookup(const Node& node, NodeId ids) { return node.is<ops::Take>() && node.inputs[1] == ids; }
 
@@ -156,7 +157,8 @@ class ExpertGrouper {
       return sorting.forms[id] = take(plain(node.inputs[0]), sorted(sorting.ids, sorting));
     if (node.is<ops::Broadcast>())
       return sorting.forms[id] = out_.make(node.op, node.dtype, shape, {operand_among(node.inputs[0], sorting)});
-    return sorting.forms[id] = out_.shaped(exchanged(CollectiveKind::to_experts, gathered(id, sorting), sorting), shape);
+    return sorting.forms[id] =
+               out_.shaped(exchanged(CollectiveKind::to_experts, gathered(id, sorting), sorting), shape);
   }
 
   // A token's choices all read its one row.
@@ -166,9 +168,11 @@ class ExpertGrouper {
     int64_t axes = std::ssize(rows);
     while (axes > 0 && shape[axes - 1] == 1) --axes;
     std::copy_n(rows.begin(), axes, shape.begin());
-    const NodeId whole = shape == old(id).shape ? plain(id) : out_.make(ops::Broadcast{}, old(id).dtype, shape, {plain(id)});
+    const NodeId whole =
+        shape == old(id).shape ? plain(id) : out_.make(ops::Broadcast{}, old(id).dtype, shape, {plain(id)});
     const int64_t count = product(rows, 0, axes);
-    return take(matrix(whole, count), out_.apply(ScalarOp::floor_divide, {sorting.order, number(product(rows) / count)}));
+    return take(matrix(whole, count),
+                out_.apply(ScalarOp::floor_divide, {sorting.order, number(product(rows) / count)}));
   }
 
   // What all rows share stays as it is.
@@ -179,7 +183,8 @@ class ExpertGrouper {
 
   NodeId narrowed(NodeId rows) {
     if (precision_ == DType::f32) return rows;
-    return out_.add({ops::Cast{}, precision_, out_.node(rows).shape, {rows}, out_.node(rows).origin, -1, /*has_spare_rows=*/true});
+    return out_.add(
+        {ops::Cast{}, precision_, out_.node(rows).shape, {rows}, out_.node(rows).origin, -1, /*has_spare_rows=*/true});
   }
 
   NodeId plain(NodeId id) {
@@ -189,8 +194,7 @@ class ExpertGrouper {
       return out_[id] = out_.as(plain(node.inputs[0]), node.dtype);
     Sorting& sorting = *facts_[id].home;
     NodeId rows = matrix(sorting.forms.at(id), sorting.room);
-    if (sorting.owners.size > 1 && node.dtype == DType::f32 && out_.node(rows).shape[1] > 1)
-      rows = narrowed(rows);
+    if (sorting.owners.size > 1 && node.dtype == DType::f32 && out_.node(rows).shape[1] > 1) rows = narrowed(rows);
     rows = take(exchanged(CollectiveKind::from_experts, rows, sorting), sorting.inverse);
     return out_[id] = out_.as(out_.shaped(rows, node.shape), node.dtype);
   }
@@ -201,9 +205,13 @@ class ExpertGrouper {
     Dims column(node.rank(), 1);
     column[0] = sorting.room;
     const NodeId used = take(sorting.ends, number(out_.node(sorting.ends).elements() - 1));
-    const NodeId is_used =
-        out_.make(ops::Scalar{ScalarOp::less}, DType::boolean, column, {out_.shaped(counting(sorting.room), column), used});
-    return out_.make(ops::Scalar{ScalarOp::where}, node.dtype, node.shape, {is_used, x, out_.constant(node.dtype, value)});
+    const NodeId places = counting(sorting.room);
+    const NodeId is_used = out_.make(ops::Scalar{ScalarOp::less}, DType::boolean, {sorting.room}, {places, used});
+    // A lookup of no row stays in the cache, where reading the spare ones would not.
+    const NodeId rows =
+        out_.make(ops::Scalar{ScalarOp::where}, DType::i32, {sorting.room}, {is_used, places, number(-1)});
+    return out_.make(ops::Scalar{ScalarOp::where}, node.dtype, node.shape,
+                     {out_.shaped(is_used, column), take(x, rows), out_.constant(node.dtype, value)});
   }
 
   void multiply(NodeId id) {

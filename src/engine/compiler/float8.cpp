@@ -53,7 +53,9 @@ class Quantizer {
     find_gradients(products);
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
       const auto found = products.find(id);
-      out_[id] = found != products.end() ? multiply(id, found->second) : is_of_chosen_experts(id) ? multiply_by_experts(id) : out_.keep(id);
+      out_[id] = found != products.end()    ? multiply(id, found->second)
+                 : is_of_chosen_experts(id) ? multiply_by_experts(id)
+                                            : out_.keep(id);
     }
     return simplify(out_.finish());
   }
@@ -73,8 +75,8 @@ class Quantizer {
     return weight->is<ops::State>() && options_.weights.contains(weight->state());
   }
 
-  // Experts are always scaled by lines. For a weight's gradient a line is a channel of all rows, whatever their experts,
-  // so that no layout changes the scales.
+  // Experts are always scaled by lines. For a weight's gradient a line is a channel of all rows, whatever their
+  // experts, so that no layout changes the scales.
   NodeId multiply_by_experts(NodeId id) {
     Node node = out_.translated(id);
     const Node& old = function_.nodes[id];
@@ -87,14 +89,17 @@ class Quantizer {
       const Dims summed = old.sums_expert_rows() ? rows : Dims{is_weight ? 1 : std::ssize(rows)};
       // A token's row is rounded once for all of its experts.
       const Node& x = function_.nodes[old.inputs[i]];
-      const bool is_spread = !is_weight && x.is<ops::Broadcast>() && function_.nodes[x.inputs[0]].rank() > 0 && function_.nodes[x.inputs[0]].shape.back() == x.shape.back();
-      const auto [values, unit] = quantize_below_views(is_spread ? x.inputs[0] : old.inputs[i], summed, {DType::e4m3, true, is_weight});
+      const bool is_spread = !is_weight && x.is<ops::Broadcast>() && function_.nodes[x.inputs[0]].rank() > 0 &&
+                             function_.nodes[x.inputs[0]].shape.back() == x.shape.back();
+      const auto [values, unit] =
+          quantize_below_views(is_spread ? x.inputs[0] : old.inputs[i], summed, {DType::e4m3, true, is_weight});
       node.inputs[i] = is_spread ? out_.make(x.op, out_.node(values).dtype, x.shape, {values}) : values;
       units.at(i) = unit;
     }
     const int64_t n = node.shape.back();
     if (old.sums_expert_rows())
-      return times(times(out_.add(node), out_.reshape(units[0], {1, node.shape[1], 1})), out_.reshape(units[1], {1, 1, n}));
+      return times(times(out_.add(node), out_.reshape(units[0], {1, node.shape[1], 1})),
+                   out_.reshape(units[1], {1, 1, n}));
     const NodeId table = out_.reshape(units[1], {out_.node(units[1]).shape[0], n}), product = out_.add(node);
     return times(times(product, units[0]), out_.make(ops::Take{}, DType::f32, node.shape, {table, node.inputs[2]}));
   }
@@ -196,8 +201,7 @@ class Quantizer {
     if (!treatment.by_lines) size = out_.reshape(size, {});
     size = apply(ScalarOp::maximum, {size, number(kLeastSize)});
     const double limit = treatment.dtype == DType::e4m3 ? 448 : 57344;
-    const auto [scale, unit] =
-        treatment.is_exact ? exact_scale(limit, size) : power_of_two_scale(limit, size);
+    const auto [scale, unit] = treatment.is_exact ? exact_scale(limit, size) : power_of_two_scale(limit, size);
     const NodeId values = out_.as(times(x, scale), treatment.dtype);
     return {out_.as(values, widened_.value_or(treatment.dtype)), unit};
   }

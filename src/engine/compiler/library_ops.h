@@ -61,7 +61,8 @@ struct MatmulOp {
 
 // Products whose row counts are data. Operands: A, B, ends (i32 [batch], never falling), C, and on a GPU a scratch.
 // Entry e of the batch has the rows from ends[e - 1] to ends[e] of A and of C, of which there are at most m. With
-// `sums_rows` it has that part of the depth instead, of at most k. The ends alone place those, so their batch stride is 0.
+// `sums_rows` it has that part of the depth instead, of at most k. The ends alone place those, so their batch stride is
+// 0.
 struct GroupedMatmulOp {
   static constexpr int kEnds = 2;
   MatmulOp product;  // With no epilogue.
@@ -211,8 +212,8 @@ struct GeneratedOp {
   auto operator<=>(const GeneratedOp&) const = default;
 };
 
-using Operation = std::variant<GeneratedOp, MatmulOp, GroupedMatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp, FirstOccurrenceOp,
-                               ArgsortOp, ScanOp, IndexCopyOp, CollectiveOp, WaitOp>;
+using Operation = std::variant<GeneratedOp, MatmulOp, GroupedMatmulOp, ConvolutionOp, AttentionOp, ScatterAddOp,
+                               FirstOccurrenceOp, ArgsortOp, ScanOp, IndexCopyOp, CollectiveOp, WaitOp>;
 
 // Whether each device has kernels of its own for it.
 template <class Kind>

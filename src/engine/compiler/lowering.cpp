@@ -44,7 +44,7 @@ void describe(const ops::Matmul& axes, const Function& function, const Node& nod
               .output = node.dtype,
               .accumulate = node.addend() != kNoNode,
               .symmetric = is_symmetric(function, node),
- .stays_f32 = axes.stays_f32};
+              .stays_f32 = axes.stays_f32};
   if (is_float8(b.dtype)) op.right_float8 = b.dtype;
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
@@ -72,8 +72,8 @@ void describe(const ops::GroupedMatmul& grouping, const Function& function, cons
     std::swap(op.m, op.k);
     std::swap(op.a.row, op.a.column);
   }
-  launch.name = fmt::format("grouped matmul {}{} {}x{}x{} over {}", order_of(op.a), order_of(op.b), op.m, op.n, op.k,
-                            op.batch);
+  launch.name =
+      fmt::format("grouped matmul {}{} {}x{}x{} over {}", order_of(op.a), order_of(op.b), op.m, op.n, op.k, op.batch);
   launch.flops = 2.0 * static_cast<double>(grouping.usual_rows) * static_cast<double>(a.shape[1] * op.n);
   launch.op = GroupedMatmulOp{op, grouping.sums_rows, grouping.usual_rows};
 }
@@ -232,7 +232,8 @@ UnplacedLaunch lower_library_call(const Function& function, const Statement& sta
   std::visit(
       [&]<class Kind>(const Kind& op) {
         if constexpr (Kind::kInfo.family == ops::library && !std::is_same_v<Kind, ops::Collective> &&
-                      !std::is_same_v<Kind, ops::Result> && !std::is_same_v<Kind, ops::Loop> && !std::is_same_v<Kind, ops::ExpertMatmul>)
+                      !std::is_same_v<Kind, ops::Result> && !std::is_same_v<Kind, ops::Loop> &&
+                      !std::is_same_v<Kind, ops::ExpertMatmul>)
           describe(op, function, node, layouts, result.launch);
       },
       node.op);

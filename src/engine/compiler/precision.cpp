@@ -58,9 +58,10 @@ Function use_narrow_operands(const Function& function, DType type, bool as_gpu) 
         if (narrow[old.inputs[i]] != kNoNode && !old.takes_log_sum_at(i)) node.inputs[i] = narrow[old.inputs[i]];
       }
       if (old.is<ops::Result>()) node.inputs[0] = computed[old.inputs[0]];
-      const bool stays_wide = is_matmul(old)
-                                  ? (wide_sums && summed[id]) || old.sums_expert_rows() || old.origin.phase == Phase::weight_gradient
-                                  : is_log_sum(function, id) || old.is_convolution(ConvolutionRole::weight_gradient);
+      const bool stays_wide =
+          is_matmul(old)
+              ? (wide_sums && summed[id]) || old.sums_expert_rows() || old.origin.phase == Phase::weight_gradient
+              : is_log_sum(function, id) || old.is_convolution(ConvolutionRole::weight_gradient);
       is_rounded = !stays_wide;
       if (is_rounded) node.dtype = held;
     }
@@ -83,7 +84,8 @@ Function use_stored_operands(const Function& function) {
     Node node = out.translated(id);
     if (old.is_product()) {
       const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
-      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype) std::tie(node.inputs[0], node.inputs[1]) = std::pair(a, b);
+      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype)
+        std::tie(node.inputs[0], node.inputs[1]) = std::pair(a, b);
     }
     if (old.is<ops::ScatterAdd>()) {
       const NodeId rows = narrow[old.inputs[1]];

@@ -24,7 +24,8 @@ bool keeps_each_element(const Node& node, const Node& input) {
 // A product over several axes sums over the batch, whatever its phase says.
 bool makes_activation(const Function& function, const Node& node) {
   if (node.is<ops::Result>()) return function.nodes[node.inputs[0]].is<ops::AttentionBackward>();
-  if (node.origin.phase == Phase::weight_gradient || node.sums_expert_rows() || (node.is<ops::Matmul>() && node.as<ops::Matmul>().inner_axes > 1))
+  if (node.origin.phase == Phase::weight_gradient || node.sums_expert_rows() ||
+      (node.is<ops::Matmul>() && node.as<ops::Matmul>().inner_axes > 1))
     return false;
   return node.is_product() || node.is_attention() || node.is<ops::Take>();
 }

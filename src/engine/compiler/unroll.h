@@ -10,7 +10,7 @@ struct Region {
   int64_t block = 1;                         // The last block may be shorter.
   std::vector<std::optional<Split>> splits;  // By node; none outside the region.
   std::vector<bool> never_kept;              // Computed again where they would have to outlive their block.
-  bool marks_halves = false;  // Sets Origin::half.
+  bool marks_halves = false;                 // Sets Origin::half.
 };
 
 // Repeats the region's nodes for each block. Where a block needs a result of all blocks, such as the count under a

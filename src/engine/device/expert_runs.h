@@ -10,8 +10,8 @@ struct ExpertRun {
   int64_t offset, bytes;
 };
 
-// Calls send(run) for each run of this member's input, and receive(run) for each of its result. Two members list the runs
-// between them in the same order, that of the experts, so messages need no further tag. Empty ones are left out.
+// Calls send(run) for each run of this member's input, and receive(run) for each of its result. Two members list the
+// runs between them in the same order, that of the experts, so messages need no further tag. Empty ones are left out.
 template <class Send, class Receive>
 void for_each_expert_run(const CollectiveOp& op, const int32_t* ends, int self, Send send, Receive receive) {
   const int64_t own = op.experts / op.group.size, row_bytes = op.unit_elements * size_of(op.dtype);
@@ -22,7 +22,8 @@ void for_each_expert_run(const CollectiveOp& op, const int32_t* ends, int self, 
     offset += run.bytes;
   };
   int64_t by_token = 0, by_expert = 0;
-  for (int64_t expert = 0; expert < op.experts; ++expert) visit(self, expert, static_cast<int>(expert / own), true, by_token);
+  for (int64_t expert = 0; expert < op.experts; ++expert)
+    visit(self, expert, static_cast<int>(expert / own), true, by_token);
   for (int64_t expert = self * own; expert < (self + 1) * own; ++expert) {
     for (int sender = 0; sender < op.group.size; ++sender) visit(sender, expert, sender, false, by_expert);
   }

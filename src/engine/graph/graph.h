@@ -25,7 +25,7 @@ struct Origin {
   int32_t block = kBeforeBlocks;  // The model's layer.
   Phase phase = Phase::forward;
   int32_t weight = kNoState;  // Whose gradient it is, in that phase.
-  int32_t half = -1;  // Of the batch, where two take turns.
+  int32_t half = -1;          // Of the batch, where two take turns.
 };
 
 struct Node {
@@ -63,7 +63,8 @@ struct Node {
     return is<ops::Convolution>() && as<ops::Convolution>().role == role;
   }
   bool takes_addend() const {
-    return is<ops::Matmul>() || is<ops::GroupedMatmul>() || is<ops::ScatterAdd>() || is_convolution(ConvolutionRole::weight_gradient);
+    return is<ops::Matmul>() || is<ops::GroupedMatmul>() || is<ops::ScatterAdd>() ||
+           is_convolution(ConvolutionRole::weight_gradient);
   }
   // The input to which it adds its result, or into which it writes it.
   NodeId addend() const {
@@ -133,10 +134,10 @@ constexpr int kWhole = -1, kUnstated = -2;
 
 struct StateInfo : TensorInfo {
   StateKind kind = StateKind::parameter;
-  int parameter = kNoState;  // That optimizer state or a gradient belongs to.
+  int parameter = kNoState;      // That optimizer state or a gradient belongs to.
   bool is_gradient_sum = false;  // Or another sum over a step's micro-batches and ranks, such as a router's counts.
-  int tensor_axis = kUnstated;  // Of a parameter, as its recipe states it.
-  bool is_sparse = false;       // A table whose gradient is the rows that were read.
+  int tensor_axis = kUnstated;   // Of a parameter, as its recipe states it.
+  bool is_sparse = false;        // A table whose gradient is the rows that were read.
 };
 
 struct HyperInfo {

@@ -200,7 +200,8 @@ struct AttentionBackward {
   static constexpr OpInfo kInfo{"attention_backward", library};
   Attention forward;
 };
-// Made only by the passes across ranks. It has one input, but an all-to-all has two and a receive none. It gathers and scatters along axis 0.
+// Made only by the passes across ranks. It has one input, but an all-to-all has two and a receive none. It gathers and
+// scatters along axis 0.
 struct Collective {
   static constexpr OpInfo kInfo{"collective", library};
   CollectiveKind kind = CollectiveKind::all_reduce;
@@ -216,11 +217,11 @@ struct Result {
 
 }  // namespace ops
 
-using Op =
-    std::variant<ops::Constant, ops::Input, ops::State, ops::Iota, ops::Scalar, ops::Cast, ops::Mark, ops::Reshape,
-                 ops::Permute, ops::Broadcast, ops::Slice, ops::Concat, ops::Take, ops::Gather, ops::Reduce,
-                 ops::Matmul, ops::ExpertMatmul, ops::GroupedMatmul, ops::Convolution, ops::ScatterAdd, ops::FirstOccurrence, ops::Argsort, ops::Scan,
-                 ops::IndexCopy, ops::Loop, ops::Attention, ops::AttentionBackward, ops::Collective, ops::Result>;
+using Op = std::variant<ops::Constant, ops::Input, ops::State, ops::Iota, ops::Scalar, ops::Cast, ops::Mark,
+                        ops::Reshape, ops::Permute, ops::Broadcast, ops::Slice, ops::Concat, ops::Take, ops::Gather,
+                        ops::Reduce, ops::Matmul, ops::ExpertMatmul, ops::GroupedMatmul, ops::Convolution,
+                        ops::ScatterAdd, ops::FirstOccurrence, ops::Argsort, ops::Scan, ops::IndexCopy, ops::Loop,
+                        ops::Attention, ops::AttentionBackward, ops::Collective, ops::Result>;
 
 template <class... Ops>
 const OpInfo& info_of(const std::variant<Ops...>& op) {

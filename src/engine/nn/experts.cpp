@@ -33,8 +33,8 @@ Axes inner_axes(Tensor x) {
   return axes;
 }
 
-// The sum over experts of f p, where f is the expert's load beside an even one and p its mean share of the scores (Fedus
-// et al., 2021). It is 1 when both are even, and its gradient lowers the scores of busy experts.
+// The sum over experts of f p, where f is the expert's load beside an even one and p its mean share of the scores
+// (Fedus et al., 2021). It is 1 when both are even, and its gradient lowers the scores of busy experts.
 Tensor balance_loss(Tensor scores, Tensor counts, bool of_each_row) {
   Tensor shares = scores / scores.sum(-1, /*keepdim=*/true);
   if (shares.dim() > 2) shares = shares.mean(inner_axes(shares));
@@ -47,7 +47,9 @@ Tensor balance_bias(Scope name, int64_t experts) { return state(name / "e_score_
 // The counts are summed as gradients are: over a step's micro-batches, and over all ranks.
 void count_load(Scope name, int router, Tensor counts, double rate) {
   Recorder& recorder = Recorder::current();
-  const StateInfo info{{fmt::format("{}.load", name.name()), DType::f32, dims_of(counts)}, StateKind::temporary, router,
+  const StateInfo info{{fmt::format("{}.expert_load", name.name()), DType::f32, dims_of(counts)},
+                       StateKind::temporary,
+                       router,
                        /*is_gradient_sum=*/true};
   const int sum = recorder.declare(info, zeros);
   assign(recorder.read(sum), recorder.read(sum) + counts);
@@ -92,7 +94,8 @@ Routing route(Scope name, Tensor x, int64_t experts, int64_t active, const Route
   if (training()) {
     require(Recorder::current().loop_indices().empty(), "route: a loop cannot count its experts' load; use a C++ loop");
     const Tensor uses = where(chosen.unsqueeze(-1) == arange(experts), 1.0, 0.0), counts = uses.sum(inner_axes(uses));
-    count_load(name, Recorder::current().index_of_parameter((name / "weight").name()), counts.sum(0), options.balance_rate);
+    count_load(name, Recorder::current().index_of_parameter((name / "weight").name()), counts.sum(0),
+               options.balance_rate);
     if (options.balance_loss != 0)
       add_loss("balance_loss", options.balance_loss * balance_loss(scores, counts, options.balances_each_row));
   }
@@ -102,7 +105,8 @@ Routing route(Scope name, Tensor x, int64_t experts, int64_t active, const Route
 Tensor expert_linear(Tensor x, Tensor weights, Tensor ids, Site site) {
   const At at(site);
   require(weights.dim() == 3, "expert_linear: the weights must be [experts, outputs, inputs]");
-  require(ids.dim() > 0 && ids.numel() <= INT32_MAX, "expert_linear: the ids need an axis, and fewer than 2^31 elements");
+  require(ids.dim() > 0 && ids.numel() <= INT32_MAX,
+          "expert_linear: the ids need an axis, and fewer than 2^31 elements");
   if (const Dims needed = rows_selected(dims_of(ids), {1, weights.size(2)}); dims_of(x) != needed) {
     reject("expert_linear: x is {}, but the ids and the weights need {}; see Routing::spread", to_string(dims_of(x)),
            to_string(needed));
@@ -117,7 +121,8 @@ Tensor expert_linear(Tensor x, Tensor weights, Tensor ids, Site site) {
 Tensor expert_linear(Scope name, Tensor x, const Routing& routing, int64_t outputs, const LayerOptions& options,
                      Site site) {
   const At at(site);
-  const Tensor y = expert_linear(x, linear_weight(name, {routing.count, outputs, x.size(-1)}, options), routing.experts);
+  const Tensor y =
+      expert_linear(x, linear_weight(name, {routing.count, outputs, x.size(-1)}, options), routing.experts);
   return options.bias ? y + embedding(routing.experts, param(name / "bias", {routing.count, outputs}, zeros)) : y;
 }
 

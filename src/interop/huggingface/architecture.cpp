@@ -85,7 +85,8 @@ std::string fault_of(const Architecture& model) {
   if (experts.count % experts.groups != 0 || experts.count < 2 * experts.groups)
     return fmt::format("its {} experts do not form {} equal groups of at least two", experts.count, experts.groups);
   if (experts.open_groups > experts.groups || experts.open_groups * (experts.count / experts.groups) < experts.active)
-    return fmt::format("{} of its {} groups cannot give a token {} experts", experts.open_groups, experts.groups, experts.active);
+    return fmt::format("{} of its {} groups cannot give a token {} experts", experts.open_groups, experts.groups,
+                       experts.active);
   return "";
 }
 

@@ -3,8 +3,8 @@
 #include <array>
 #include <map>
 
-#include "base/json.h"
 #include "base/files.h"
+#include "base/json.h"
 
 namespace scoria::huggingface {
 
@@ -73,9 +73,10 @@ struct Architecture {
   int64_t mtp_depth = 0;  // Blocks after the last, which only training uses.
   int64_t longest_context = 131072;
   bool masks_documents = false;
-  bool is_debug = false;      // It may take whatever tokenizer there is.
-  Path config_file;           // Hugging Face's, if it came from one.
-  std::string weights_dtype;  // That file's dtype or torch_dtype, if it has one.
+  bool is_debug = false;                       // It may take whatever tokenizer there is.
+  std::array<int64_t, 2> fp8_block{128, 128};  // That shares a scale, where weights are stored in 8 bits.
+  Path config_file;                            // Hugging Face's, if it came from one.
+  std::string weights_dtype;                   // That file's dtype or torch_dtype, if it has one.
 
   const FamilyNames& names() const { return kFamilies.at(static_cast<size_t>(family)); }
   bool is_mixture() const { return experts.count > 0; }

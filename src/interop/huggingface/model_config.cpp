@@ -41,14 +41,15 @@ class ConfigReader {
     require("hidden_act", "silu");
     require("attention_dropout", 0);
     require("partial_rotary_factor", 1);
-    require("quantization_config", nullptr);
     Architecture model{size("hidden_size"), size("num_hidden_layers"), size("num_attention_heads")};
     if (model.layers > kMostLayers) refuse("{}: a model may have at most {} layers", file_.string(), kMostLayers);
     model.family = family;
     model.qk_norm = family == Family::qwen3 || family == Family::qwen3_moe;
     const bool is_later = family == Family::gpt_oss || family == Family::llama4;
     model.kv_heads = size("num_key_value_heads", is_later ? 8 : family == Family::qwen3_moe ? 4 : model.heads);
-    model.head_dim = size("head_dim", family == Family::gpt_oss ? 64 : family == Family::qwen3 || is_later ? 128 : model.dim / model.heads);
+    model.head_dim = size("head_dim", family == Family::gpt_oss             ? 64
+                                      : family == Family::qwen3 || is_later ? 128
+                                                                            : model.dim / model.heads);
     model.hidden_dim = size("intermediate_size");
     model.vocab = size("vocab_size");
     model.norm_eps = value(json_, "rms_norm_eps", is_later ? 1e-5 : 1e-6);
@@ -57,6 +58,7 @@ class ConfigReader {
     model.config_file = file_;
     model.weights_dtype = value(json_, "dtype", value(json_, "torch_dtype", std::string()));
     read_rope(model);
+    read_quantization(model);
     if (family == Family::qwen3_moe) read_qwen3_moe(model);
     if (family == Family::deepseek_v3) read_deepseek(model);
     if (family == Family::gpt_oss) read_gpt_oss(model);
@@ -92,6 +94,17 @@ class ConfigReader {
     return !json_.contains(key) ? otherwise : value(json_, key, 0.0) == 0 ? 0 : size(key);
   }
 
+  void read_quantization(Architecture& model) const {
+    const Json scheme = value(json_, "quantization_config", Json::object());
+    const std::string method = value(scheme, "quant_method", std::string());
+    if (!scheme.empty() && method != "fp8" && method != "mxfp4")
+      refuse("{}: its quantization_config has the method '{}'; only fp8 and mxfp4 can be read", file_.string(),
+             one_line(method));
+    model.fp8_block = value(scheme, "weight_block_size", model.fp8_block);
+    if (std::ranges::min(model.fp8_block) < 1 || std::ranges::max(model.fp8_block) > INT32_MAX)
+      refuse("{}: weight_block_size must be two positive numbers", file_.string());
+  }
+
   Family read_family() const {
     const std::string type = value(json_, "model_type", std::string());
     std::vector<std::string> known;
@@ -119,7 +132,9 @@ class ConfigReader {
 
   // transformers takes the count under two names.
   Experts read_experts(const char* count, const char* width) const {
-    const char* key = json_.contains(count) ? count : json_.contains("num_experts") ? "num_experts" : "num_local_experts";
+    const char* key = json_.contains(count)           ? count
+                      : json_.contains("num_experts") ? "num_experts"
+                                                      : "num_local_experts";
     return {size(key), size("num_experts_per_tok"), size(width)};
   }
 
@@ -156,9 +171,10 @@ class ConfigReader {
     model.experts = read_experts("num_local_experts", "intermediate_size");
     model.experts.swiglu_limit = value(json_, "swiglu_limit", 7.0);
     const std::vector<std::string> types = for_each_layer<std::string>(model, "layer_types");
-    model.local = {pattern_of(model, "LG", [&](int64_t layer) {
-                     return types.empty() ? layer % 2 == 0 : types[layer] == "sliding_attention";
-                   }), size("sliding_window", 128)};
+    model.local = {
+        pattern_of(model, "LG",
+                   [&](int64_t layer) { return types.empty() ? layer % 2 == 0 : types[layer] == "sliding_attention"; }),
+        size("sliding_window", 128)};
   }
 
   void read_llama4(Architecture& model) const {
@@ -172,16 +188,20 @@ class ConfigReader {
     });
     const std::vector<int> rotates = for_each_layer<int>(model, "no_rope_layers");
     const Json tunes = value(json_, "attn_temperature_tuning", Json(true));
-    model.local = {pattern_of(model, "LG", [&, step = size("no_rope_layer_interval", 4)](int64_t layer) {
-                     return rotates.empty() ? (layer + 1) % step != 0 : rotates[layer] != 0;
-                   }), size_or_none("attention_chunk_size", 8192),
+    model.local = {pattern_of(model, "LG",
+                              [&, step = size("no_rope_layer_interval", 4)](int64_t layer) {
+                                return rotates.empty() ? (layer + 1) % step != 0 : rotates[layer] != 0;
+                              }),
+                   size_or_none("attention_chunk_size", 8192),
                    tunes == false || tunes == 0 ? 0 : value(json_, "attn_scale", 0.1), size("floor_scale", 8192)};
   }
 
   // transformers 5 has all of it under rope_parameters.
   void read_rope(Architecture& model) const {
     const bool is_gpt_oss = model.family == Family::gpt_oss;
-    const Json usual = is_gpt_oss ? Json{{"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {kOriginalContext, 4096}} : Json::object();
+    const Json usual = is_gpt_oss
+                           ? Json{{"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {kOriginalContext, 4096}}
+                           : Json::object();
     const Json rope = value(json_, "rope_scaling", value(json_, "rope_parameters", usual));
     const double theta = is_gpt_oss ? 150000 : model.family == Family::llama4 ? 500000 : 10000;
     model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", theta));

@@ -31,9 +31,10 @@ Json config_of(const Architecture& model, const Json& source) {
   }
   // Each could contradict the architecture or the weights, or name code that is not there.
   for (const char* key : {"rope_parameters", "partial_rotary_factor", "attention_bias", "attention_dropout", "mlp_bias",
-                          "use_sliding_window", "dtype", "quantization_config", "auto_map", "num_experts", "num_local_experts", "experts_per_token", "num_mtp_layers"}) {
- if (!own.contains(key)) config.erase(key);
- }
+                          "use_sliding_window", "dtype", "quantization_config", "auto_map", "num_experts",
+                          "num_local_experts", "experts_per_token", "num_mtp_layers"}) {
+    if (!own.contains(key)) config.erase(key);
+  }
   if (!own.contains("rope_scaling")) config.erase("rope_scaling");
   return config;
 }

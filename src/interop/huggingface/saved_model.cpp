@@ -62,7 +62,8 @@ Outcome export_saved_model(const Path& folder, const Path& out) {
   const std::string role = role_of_export(folder);
   const Architecture model = architecture_in(folder / "config.json");
   const StoredTensors tensors = open_weights(model, folder);
-  if (const std::string obstacle = obstacle_to_export(model); !obstacle.empty()) refuse("{}: {}", folder.string(), obstacle);
+  if (const std::string obstacle = obstacle_to_export(model); !obstacle.empty())
+    refuse("{}: {}", folder.string(), obstacle);
   const Tokenizer tokenizer = Tokenizer::load(folder);
   const DType dtype = dtype_to_export(model.weights_dtype);
   const std::vector<Path> earlier = model_files_in(out);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "interop/huggingface/quantized.h"
 #include "report/escape.h"
 
 namespace scoria::huggingface {
@@ -24,19 +25,23 @@ StoredTensors::Place place_in_mixture(std::string name) {
 
 bool is_of_model(const std::string& name) {
   constexpr std::array kEnds{".weight", ".bias", ".sinks", "_proj", "_proj_bias"};
-  return name.ends_with(kBalanceBias) || std::ranges::any_of(kEnds, [&](const char* end) { return name.ends_with(end); });
+  return name.ends_with(kBalanceBias) ||
+         std::ranges::any_of(kEnds, [&](const char* end) { return name.ends_with(end); });
 }
 
 }  // namespace
 
 StoredTensors open_weights(const Architecture& model, const Path& place) {
-  StoredTensors tensors(place, model.is_mixture() ? place_in_mixture : nullptr);
+  const auto place_of = model.is_mixture() ? place_in_mixture : nullptr;
+  StoredTensors tensors(place, place_of);
+  decode_quantized(model, std::make_shared<StoredTensors>(place, place_of), tensors);
   const std::vector<std::string> names = tensors.names();
   const std::string next_layer = fmt::format("model.layers.{}.", model.layers);
   const bool predicts_further = std::ranges::binary_search(names, next_layer + "eh_proj.weight");
   for (const std::string& name : names) {
     if (!name.starts_with("model.") && !name.starts_with("lm_head.") && model.family == Family::llama4) continue;
-    if ((name.starts_with(next_layer) && !predicts_further) || (name.ends_with(".bias") && model.family != Family::gpt_oss) ||
+    if ((name.starts_with(next_layer) && !predicts_further) ||
+        (name.ends_with(".bias") && model.family != Family::gpt_oss) ||
         (!model.qk_norm && name.ends_with(".q_norm.weight")))
       refuse("{}: it is another model, since this one has no place for '{}'", place.string(), one_line(name));
   }

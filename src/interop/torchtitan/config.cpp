@@ -173,15 +173,18 @@ JobConfig::JobConfig(const Path& file, const std::vector<Override>& overrides) {
 
 // torchtitan now counts batches in tokens, and a pipeline's by their number.
 void JobConfig::count_rows() {
-  constexpr const char *kTokens = "training.num_tokens_per_microbatch_per_dp_rank", *kRows = "training.local_batch_size",
-                       *kCount = "parallelism.num_pp_microbatches", *kEach = "parallelism.pipeline_parallel_microbatch_size";
+  constexpr const char *kTokens = "training.num_tokens_per_microbatch_per_dp_rank",
+                       *kRows = "training.local_batch_size", *kCount = "parallelism.num_pp_microbatches",
+                       *kEach = "parallelism.pipeline_parallel_microbatch_size";
   const auto rows_in = [&](const char* key) {
     const int64_t length = integer("training.seq_len");
-    if (integer(key) == 0 || integer(key) % length != 0) reject(key, "it must be a multiple of the context, which is {}", length);
+    if (integer(key) == 0 || integer(key) % length != 0)
+      reject(key, "it must be a multiple of the context, which is {}", length);
     return integer(key) / length;
   };
   const auto derive = [&](const char* key, int64_t number, const char* source) {
-    if (is_given(key) && value(key).place.empty() == value(source).place.empty()) reject(source, "{} is given too; keep one", key);
+    if (is_given(key) && value(key).place.empty() == value(source).place.empty())
+      reject(source, "{} is given too; keep one", key);
     if (!is_given(key) || value(source).place.empty()) set(key, {std::to_string(number), value(source).place});
   };
   const bool has_pipeline = integer("parallelism.pipeline_parallel_degree") > 1;

@@ -41,7 +41,8 @@ struct WeightedText {
 // One entry, with an empty path, if the job names no text.
 std::vector<WeightedText> training_texts(const JobConfig& config) {
   if (config.text(kMixKey).empty()) return {{config.text("training.dataset_path"), 1}};
-  if (!config.text("training.dataset_path").empty()) config.reject(kMixKey, "training.dataset_path is given too; put it in the mix");
+  if (!config.text("training.dataset_path").empty())
+    config.reject(kMixKey, "training.dataset_path is given too; put it in the mix");
   std::vector<WeightedText> texts;
   for (const std::string& entry : config.list(kMixKey)) {
     const size_t equals = std::min(entry.rfind('='), entry.size() - 1);
@@ -50,7 +51,8 @@ std::vector<WeightedText> training_texts(const JobConfig& config) {
     if (entry[equals] != '=' || *end != '\0' || weight <= 0 || !std::isfinite(weight))
       config.reject(kMixKey, "'{}' is not PATH=WEIGHT with a positive weight", one_line(entry));
     texts.push_back({std::string(trimmed(std::string_view(entry).substr(0, equals))), weight});
-    if (!is_there(texts.back().path)) config.reject(kMixKey, "there is no file or folder {}", one_line(texts.back().path.string()));
+    if (!is_there(texts.back().path))
+      config.reject(kMixKey, "there is no file or folder {}", one_line(texts.back().path.string()));
   }
   return texts;
 }
@@ -122,7 +124,8 @@ PrepareOptions preparation_of(const std::vector<Path>& files, DataRule rule) {
   return options;
 }
 
-Corpus open_prepared(const JobConfig& config, const std::string& key, const Path& folder, const std::optional<Tokenizer>& tokenizer) {
+Corpus open_prepared(const JobConfig& config, const std::string& key, const Path& folder,
+                     const std::optional<Tokenizer>& tokenizer) {
   Corpus corpus(folder);
   if (tokenizer && tokenizer->vocabulary().tokens != corpus.tokenizer().vocabulary().tokens)
     config.reject(key,
@@ -148,7 +151,7 @@ ModelSettings settings_of(const Job& job, const Start& start, const Path& tokeni
 Dataset::Dataset(Job& job) {
   const JobConfig& config = job.config;
   const Start start = start_of(job);
-  if (job.takes_flavor) adopt_rotary_scaling(job, start);
+  if (job.takes_flavor) adopt_from_weights(job, start);
   if (job.takes_flavor) require_same_architecture(job.model, start);
   if (start.loads(config, "dataloader")) rule_ = start.saved->data_rule;
   const Path text = training_texts(config)[0].path;
@@ -214,11 +217,12 @@ void Dataset::open_corpora(Job& job, const Start& start, const std::optional<Tok
     corpus_.emplace(cached_corpus(options));
   }
   if (!validates || needs_held_out) return;
-  validation_ = is_prepared(validation) ? open_prepared(config, "validation.dataset_path", validation, corpus_->tokenizer())
-                                        : Corpus(cached_corpus({.validation = text.validation,
-                                                                .splits = Splits::validation_only,
-                                                                .tokenizer = corpus_->tokenizer(),
-                                                                .document_bytes = kLongestPiece}));
+  validation_ = is_prepared(validation)
+                    ? open_prepared(config, "validation.dataset_path", validation, corpus_->tokenizer())
+                    : Corpus(cached_corpus({.validation = text.validation,
+                                            .splits = Splits::validation_only,
+                                            .tokenizer = corpus_->tokenizer(),
+                                            .document_bytes = kLongestPiece}));
 }
 
 void Dataset::open_mix(const JobConfig& config) {
@@ -255,7 +259,8 @@ void Dataset::choose_tokenizer(const std::optional<Tokenizer>& given) {
 
 std::string Dataset::digest() const {
   std::string text = corpus_->digest();
-  if (framing_ != framing_of(corpus_->tokenizer())) text += fmt::format(" framed by {} and {}", framing_.bos, framing_.eos);
+  if (framing_ != framing_of(corpus_->tokenizer()))
+    text += fmt::format(" framed by {} and {}", framing_.bos, framing_.eos);
   for (size_t i = 0; i < others_.size(); ++i)
     text += fmt::format(" with {} at {}", others_[i].digest(), weights_[i + 1] / weights_[0]);
   return shuffle_seed_ ? fmt::format("{} shuffled by {}", text, *shuffle_seed_) : text;

@@ -14,9 +14,9 @@ namespace {
 constexpr const char *kShardKey = "parallelism.data_parallel_shard_degree",
                      *kTensorKey = "parallelism.tensor_parallel_degree",
                      *kExpertKey = "parallelism.expert_parallel_degree",
- *kExpertTensorKey = "parallelism.expert_tensor_parallel_degree",
- *kOverlapKey = "parallelism.enable_async_tensor_parallel",
- *kMicroBatchKey = "parallelism.pipeline_parallel_microbatch_size";
+                     *kExpertTensorKey = "parallelism.expert_tensor_parallel_degree",
+                     *kOverlapKey = "parallelism.enable_async_tensor_parallel",
+                     *kMicroBatchKey = "parallelism.pipeline_parallel_microbatch_size";
 
 std::vector<int64_t> divisors_of(int64_t number) {
   std::vector<int64_t> divisors;
@@ -37,8 +37,11 @@ Mesh dense_mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
   const double fewest = static_cast<double>(others) * std::max(mesh.shard, 1);
   if (fewest > 0x1p24) refuse("the degrees multiply to {:.0f} ranks, which no cluster has", fewest);
   // The fewest ranks include enough shards for the experts.
-  const int64_t experts = config.integer(kExpertKey), sharing = int64_t{mesh.context} * (config.integer(kExpertTensorKey) > 1 ? 1 : mesh.tensor);
-  const int64_t ranks = given_ranks ? *given_ranks : static_cast<int64_t>(fewest) * (mesh.shard == -1 ? experts / std::gcd(experts, sharing) : 1);
+  const int64_t experts = config.integer(kExpertKey),
+                sharing = int64_t{mesh.context} * (config.integer(kExpertTensorKey) > 1 ? 1 : mesh.tensor);
+  const int64_t ranks =
+      given_ranks ? *given_ranks
+                  : static_cast<int64_t>(fewest) * (mesh.shard == -1 ? experts / std::gcd(experts, sharing) : 1);
   if (mesh.shard == -1 && ranks % others == 0) mesh.shard = static_cast<int>(ranks / others);
   if (mesh.shard * others == ranks) return mesh;
   std::string remedy = fmt::format("--ngpu {}", mesh.shard == -1 ? round_up(ranks, others) : mesh.shard * others);
@@ -59,14 +62,16 @@ Mesh mesh_of(const JobConfig& config, std::optional<int> given_ranks) {
   if (mesh.has_expert_tensor && config.integer(kExpertTensorKey) != mesh.tensor)
     config.reject(kExpertTensorKey, "it must be 1, or the tensor degree of {}", mesh.tensor);
   if (mesh.expert_ranks() % mesh.expert != 0) {
-    config.reject(kExpertKey, "it does not divide the {} of shard x context{}\nThese would work: {}", count_of(mesh.expert_ranks(), "rank"),
-                  mesh.has_expert_tensor ? "" : " x tensor", fmt::join(divisors_of(mesh.expert_ranks()), ", "));
+    config.reject(kExpertKey, "it does not divide the {} of shard x context{}\nThese would work: {}",
+                  count_of(mesh.expert_ranks(), "rank"), mesh.has_expert_tensor ? "" : " x tensor",
+                  fmt::join(divisors_of(mesh.expert_ranks()), ", "));
   }
   return mesh;
 }
 
 void check_fit(const JobConfig& config, const Architecture* model, const Mesh& mesh) {
-  if (model != nullptr && mesh.expert > 1 && !model->is_mixture()) config.reject(kExpertKey, "the model has no experts");
+  if (model != nullptr && mesh.expert > 1 && !model->is_mixture())
+    config.reject(kExpertKey, "the model has no experts");
   if (model != nullptr && model->experts.count % mesh.expert != 0) {
     config.reject(kExpertKey, "it does not divide the model's {} experts\nThese would work: {}", model->experts.count,
                   fmt::join(divisors_of(std::gcd<int64_t>(model->experts.count, mesh.expert_ranks())), ", "));
@@ -121,7 +126,8 @@ Float8Choice float8_of(const JobConfig& config) {
     }
     if (converter != "float8" && converter != "quantize.linear.float8")
       config.reject("model.converters", "the converters are quantize.linear.float8 and quantize.grouped_mm.float8");
-    choice = {config.text("quantize.linear.float8.recipe_name"), config.list("quantize.linear.float8.filter_fqns"), true, choice.has_experts};
+    choice = {config.text("quantize.linear.float8.recipe_name"), config.list("quantize.linear.float8.filter_fqns"),
+              true, choice.has_experts};
     if (choice.scaling != "tensorwise" && config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"))
       config.reject("quantize.linear.float8.recipe_name", "enable_fsdp_float8_all_gather needs tensorwise scaling");
     if (std::ranges::count(choice.exceptions, "auto_filter_small_kn") > 0)
@@ -157,11 +163,14 @@ Distribution distribution_of_job(const JobConfig& config, const Architecture* mo
   if (model != nullptr) distribution.name_of_layer = torchtitan_name_of_linear;
   const Mesh& mesh = distribution.mesh();
   if (mesh.pipeline > 1) distribution.micro_batches = count_micro_batches(config);
-  if (config.flag(kOverlapKey) && mesh.tensor > 1 && config.integer("training.local_batch_size") == distribution.micro_batches)
+  if (config.flag(kOverlapKey) && mesh.tensor > 1 &&
+      config.integer("training.local_batch_size") == distribution.micro_batches)
     remarks.push_back(fmt::format("{} has no effect: it needs two rows in a micro-batch, to take turns", kOverlapKey));
   if (mesh.pipeline == 1) return distribution;
-  if (config.text("parallelism.pipeline_parallel_schedule") == "DualPipeV" && distribution.micro_batches < 2 * mesh.pipeline)
-    remarks.push_back(fmt::format("DualPipeV needs {} micro-batches, so this job runs as ZBVZeroBubble", 2 * mesh.pipeline));
+  if (config.text("parallelism.pipeline_parallel_schedule") == "DualPipeV" &&
+      distribution.micro_batches < 2 * mesh.pipeline)
+    remarks.push_back(
+        fmt::format("DualPipeV needs {} micro-batches, so this job runs as ZBVZeroBubble", 2 * mesh.pipeline));
   if (model != nullptr) pipeline_of(config, model->layers, distribution.micro_batches);  // To refuse before any work.
   return distribution;
 }

@@ -13,7 +13,8 @@ constexpr int64_t kLlamaVocab = 128256, kQwenVocab = 151936;
 
 Architecture llama(int64_t dim, int64_t layers, int64_t heads, int64_t kv_heads, int64_t hidden,
                    int64_t vocab = kLlamaVocab) {
-  return {dim, layers, heads, kv_heads, dim / heads, hidden, vocab, 500000, 1e-5, Family::llama, false, false, {.factor = 8}};
+  return {dim,    layers, heads,         kv_heads, dim / heads, hidden,       vocab,
+          500000, 1e-5,   Family::llama, false,    false,       {.factor = 8}};
 }
 
 Architecture with_tied_head(Architecture model) {
@@ -91,21 +92,25 @@ Flavors flavors_of(const std::string& name) {
   }
   if (name == "deepseek_v3") {
     const LayerPattern after_one{"D", "E"};
-    const Architecture small = deepseek(256, 6, 16, 1024, kDebugVocab, 0, {8, 3, 256, 2, true, true, 1, 1, 1, after_one});
-    return {{"debugmodel", small},
-            {"debugmodel_flex_attn", small},
-            {"16B", deepseek(2048, 27, 16, 10944, 102400, 0, {64, 6, 1408, 2, true, true, 1, 1, 1, after_one})},
-            {"236B", deepseek(5120, 60, 128, 12288, 102400, 1536, {160, 6, 1536, 2, false, false, 16, 8, 3, after_one})},
-            {"671B", deepseek(7168, 61, 128, 18432, 129280, 1536, {256, 8, 2048, 1, true, true, 2.5, 8, 4, {"DDD", "E"}})}};
+    const Architecture small =
+        deepseek(256, 6, 16, 1024, kDebugVocab, 0, {8, 3, 256, 2, true, true, 1, 1, 1, after_one});
+    return {
+        {"debugmodel", small},
+        {"debugmodel_flex_attn", small},
+        {"16B", deepseek(2048, 27, 16, 10944, 102400, 0, {64, 6, 1408, 2, true, true, 1, 1, 1, after_one})},
+        {"236B", deepseek(5120, 60, 128, 12288, 102400, 1536, {160, 6, 1536, 2, false, false, 16, 8, 3, after_one})},
+        {"671B", deepseek(7168, 61, 128, 18432, 129280, 1536, {256, 8, 2048, 1, true, true, 2.5, 8, 4, {"DDD", "E"}})}};
   }
   if (name == "gpt_oss") {
-    return {{"debugmodel", gpt_oss(256, 4, 8, kDebugVocab)}, {"20b", gpt_oss(2880, 24, 32, 201088)}, {"120b", gpt_oss(2880, 36, 128, 201088)}};
+    return {{"debugmodel", gpt_oss(256, 4, 8, kDebugVocab)},
+            {"20b", gpt_oss(2880, 24, 32, 201088)},
+            {"120b", gpt_oss(2880, 36, 128, 201088)}};
   }
   if (name == "llama4") {
     const Architecture large = llama(5120, 48, 40, 8, 16384, 202048), small = llama4(debug, 8, 512, "DE", 16),
                        scout = llama4(large, 16, 8192, "E", 16), maverick = llama4(large, 128, 8192, "DE", 1);
-    return {{"debugmodel", small}, {"debugmodel_irope", with_chunks(small, 256)},
-            {"17bx16e", scout}, {"17bx16e_irope", with_chunks(scout, 8192)},
+    return {{"debugmodel", small},  {"debugmodel_irope", with_chunks(small, 256)},
+            {"17bx16e", scout},     {"17bx16e_irope", with_chunks(scout, 8192)},
             {"17bx128e", maverick}, {"17bx128e_irope", with_chunks(maverick, 8192)}};
   }
   return {{"debugmodel", qwen(256, 8, 16, 3072, true, kDebugVocab)},
@@ -124,7 +129,8 @@ Flavors flavors_of(const std::string& name) {
 Architecture named_flavor(const JobConfig& config) {
   const std::string &name = config.text("model.name"), &flavor = config.text("model.flavor");
   constexpr std::array kModels{"llama3", "qwen3", "deepseek_v3", "gpt_oss", "llama4"};
-  if (std::ranges::count(kModels, name) == 0) config.reject("model.name", "the models are {}", fmt::join(kModels, ", "));
+  if (std::ranges::count(kModels, name) == 0)
+    config.reject("model.name", "the models are {}", fmt::join(kModels, ", "));
   std::vector<std::string> names;
   for (auto [known, model] : flavors_of(name)) {
     names.push_back(known);
@@ -190,13 +196,23 @@ Architecture architecture_of(const JobConfig& config) {
 
 std::string torchtitan_name_of_linear(const std::string& parameter) {
   if (parameter == "lm_head.weight") return "output";
-  static const std::vector<std::pair<std::string, std::string>> kNames{
-      {"q_proj", "attention.wq"}, {"k_proj", "attention.wk"}, {"v_proj", "attention.wv"}, {"o_proj", "attention.wo"},
-      {"q_a_proj", "attention.wq_a"}, {"q_b_proj", "attention.wq_b"}, {"kv_a_proj_with_mqa", "attention.wkv_a"},
-      {"kv_b_proj", "attention.wkv_b"}, {"eh_proj", "eh_proj"}, {"gate_proj", "w1"}, {"down_proj", "w2"}, {"up_proj", "w3"}};
-  const char* of_gated = parameter.find(".shared_expert") != std::string::npos ? "moe.shared_experts." : "feed_forward.";
+  static const std::vector<std::pair<std::string, std::string>> kNames{{"q_proj", "attention.wq"},
+                                                                       {"k_proj", "attention.wk"},
+                                                                       {"v_proj", "attention.wv"},
+                                                                       {"o_proj", "attention.wo"},
+                                                                       {"q_a_proj", "attention.wq_a"},
+                                                                       {"q_b_proj", "attention.wq_b"},
+                                                                       {"kv_a_proj_with_mqa", "attention.wkv_a"},
+                                                                       {"kv_b_proj", "attention.wkv_b"},
+                                                                       {"eh_proj", "eh_proj"},
+                                                                       {"gate_proj", "w1"},
+                                                                       {"down_proj", "w2"},
+                                                                       {"up_proj", "w3"}};
+  const char* of_gated =
+      parameter.find(".shared_expert") != std::string::npos ? "moe.shared_experts." : "feed_forward.";
   for (const auto& [ours, theirs] : kNames) {
-    if (parameter.ends_with("." + ours + ".weight")) return fmt::format("layers.{}.{}{}", split(parameter, '.').at(2), theirs[0] == 'w' ? of_gated : "", theirs);
+    if (parameter.ends_with("." + ours + ".weight"))
+      return fmt::format("layers.{}.{}{}", split(parameter, '.').at(2), theirs[0] == 'w' ? of_gated : "", theirs);
   }
   return "";
 }

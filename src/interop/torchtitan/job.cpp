@@ -23,8 +23,11 @@ std::map<std::string, std::string> balance_hypers(const JobConfig& config, const
   if (config.flag("training.debug_moe_force_load_balance"))
     config.reject("training.debug_moe_force_load_balance", "tokens always go where the router sends them");
   if (!has_bias && config.real("model.balance_rate") != 0)
-    config.reject("model.balance_rate", "transformers' {} has no place for the bias; use model.balance_loss", model.names().model_type);
-  const auto chosen = [&](const char* key, const char* usual) { return config.text(key).empty() ? usual : config.text(key); };
+    config.reject("model.balance_rate", "transformers' {} has no place for the bias; use model.balance_loss",
+                  model.names().model_type);
+  const auto chosen = [&](const char* key, const char* usual) {
+    return config.text(key).empty() ? usual : config.text(key);
+  };
   if (!has_bias) return {{"balance_loss", chosen("model.balance_loss", "0.001")}};
   return {{"balance_loss", chosen("model.balance_loss", "0")},
           {"balance_rate", chosen("model.balance_rate", "0.001")},
@@ -193,7 +196,8 @@ Program Job::record(const text::RunSettings& chosen) const {
   std::optional<text::BatchShape> scored;
   if (config.flag("validation.enable"))
     scored = {batch("validation").rows / spec.distribution.micro_batches, batch("validation").length};
-  const std::shared_ptr<const BuiltRecipe> built = recipe ? recipe : std::make_shared<BuiltRecipe>(kTextModel, model.names().recipe);
+  const std::shared_ptr<const BuiltRecipe> built =
+      recipe ? recipe : std::make_shared<BuiltRecipe>(kTextModel, model.names().recipe);
   Program program = text::record(*built, chosen, text::Use::training, !spec.sinks.gradients.empty(), scored);
   if (!program.phases.empty())
     config.reject("model.recipe", "it has .phases, but a job's keys fix its sizes; train it without a job file");

@@ -10,7 +10,7 @@ namespace {
 using enum Key::Type;
 using enum Key::Use;
 
-constexpr std::string_view                            kNoPython = "Scoria runs no Python", kNoTorchft = "fault tolerance is not supported",
+constexpr std::string_view kNoPython = "Scoria runs no Python", kNoTorchft = "fault tolerance is not supported",
                            kNoSnapshots = "memory is planned ahead; scoria plan shows it",
                            kNoLoader = "text is tokenized before training, and read in place";
 
@@ -154,7 +154,7 @@ const std::vector<Key> kKeys{
     {"checkpoint.initial_load_path", text},
     {"checkpoint.initial_load_model_only", flag, "true"},
     {"checkpoint.initial_load_in_hf", flag, "false"},
-    {"checkpoint.initial_load_in_hf_quantized", flag, "false", "", refused, "quantized weights cannot be read"},
+    {"checkpoint.initial_load_in_hf_quantized", flag, "false", "", silent},
     {"checkpoint.last_save_model_only", flag, "true"},
     {"checkpoint.last_save_in_hf", flag, "false"},
     {"checkpoint.export_dtype", text, "float32", "float32|bfloat16|float16"},

@@ -42,7 +42,8 @@ class PipelineBuilder {
     if (name_.starts_with("PipelineSchedule"))
       config_.reject(key("schedule"), "it needs a table in {}", key("schedule_csv"));
     if (!fits(pipeline.stages())) config_.reject(key("split_points"), "{}", misfit(pipeline.stages()));
-    pipeline.schedule = make_schedule(kind(pipeline), static_cast<int>(ranks_), pipeline.stages(), pipeline.micro_batches);
+    pipeline.schedule =
+        make_schedule(kind(pipeline), static_cast<int>(ranks_), pipeline.stages(), pipeline.micro_batches);
     for (std::vector<Action>& row : pipeline.schedule) {
       for (Action& action : row) action.overlaps &= config_.flag(key("expert_parallel_overlap"));
     }

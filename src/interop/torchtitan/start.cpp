@@ -76,9 +76,10 @@ Start start_of(const Job& job) {
   return start;
 }
 
-void adopt_rotary_scaling(Job& job, const Start& start) {
+void adopt_from_weights(Job& job, const Start& start) {
   const std::optional<Architecture> theirs = architecture_at(start);
   Architecture& model = job.model;
+  if (theirs) model.fp8_block = theirs->fp8_block;
   if (!theirs || !model.config_file.empty()) return;
   if (theirs->scaling.factor != model.scaling.factor || theirs->scaling.is_yarn)
     job.remarks.push_back(fmt::format("the rotary scaling is that of {}: a factor of {}{}, where the flavor has {}",
@@ -94,7 +95,8 @@ void require_same_architecture(const Architecture& model, const Start& start) {
   const std::map<std::string, std::string> ours = model.hypers();
   std::vector<std::string> differences;
   for (const auto& [name, value] : theirs->hypers()) {
-    if (ours.contains(name) && value != ours.at(name)) differences.push_back(fmt::format("{} {}, not {}", name, value, ours.at(name)));
+    if (ours.contains(name) && value != ours.at(name))
+      differences.push_back(fmt::format("{} {}, not {}", name, value, ours.at(name)));
   }
   if (std::string_view(theirs->names().recipe) != model.names().recipe)
     differences = {fmt::format("the type {}, not {}", theirs->names().model_type, model.names().model_type)};

@@ -25,8 +25,9 @@ Path initial_weights(const Job& job);
 // The job's own latest checkpoint comes before its initial weights.
 Start start_of(const Job& job);
 
-// A flavor's name stands for Llama 3 and 3.1 alike, so the weights say how positions are scaled.
-void adopt_rotary_scaling(Job& job, const Start& start);
+// A flavor's name stands for Llama 3 and 3.1 alike, so the weights say how positions are scaled. They also
+// say how they are quantized.
+void adopt_from_weights(Job& job, const Start& start);
 
 // Each refuses with the difference.
 void require_same_architecture(const Architecture& model, const Start& start);

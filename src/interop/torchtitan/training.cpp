@@ -37,7 +37,8 @@ std::string group_of(const StateInfo& state) {
 }
 
 double flops_per_token(const Job& job, const Program& program) {
-  return job.recipe || job.model.is_mixture() ? text::flops_per_token(program) : job.model.flops_per_token(job.batch("training").length);
+  return job.recipe || job.model.is_mixture() ? text::flops_per_token(program)
+                                              : job.model.flops_per_token(job.batch("training").length);
 }
 
 class JobTask final : Task {
@@ -88,7 +89,8 @@ class JobTask final : Task {
     if (start.weights.empty()) return trainer_.initialize();
     const bool has_our_names = job_.takes_flavor && (!job_.recipe || is_model_folder(start.folder()));
     if (job_.takes_flavor) require_same_architecture(job_.model, start);
-    const StoredTensors tensors = has_our_names ? open_weights(job_.model, start.weights) : StoredTensors(start.weights);
+    const StoredTensors tensors =
+        has_our_names ? open_weights(job_.model, start.weights) : StoredTensors(start.weights);
     require_fit(start);
     const auto is_wanted = [&](const std::string& group) { return start.loads(config_, group); };
     const std::optional<SavedProgress>& saved = start.saved;
@@ -115,7 +117,8 @@ class JobTask final : Task {
     }
     if (is_wanted("dataloader") && saved->data_position > 0 && saved->corpus != progress_.corpus)
       refuse(
-          "{}: it was trained on other text, in another order or mix, or with other tokenizer files; to go on from the start of this one, add "
+          "{}: it was trained on other text, in another order or mix, or with other tokenizer files; to go on from the "
+          "start of this one, add "
           "--checkpoint.exclude_from_loading dataloader",
           start.weights.string());
     if (is_wanted("dataloader")) progress_.data_position = saved->data_position;
@@ -165,8 +168,9 @@ class JobTask final : Task {
   void end_step() override {
     if (validates_every_ == 0 || (progress_.step != 1 && progress_.step % validates_every_ != 0)) return;
     const Stopwatch watch;
-    const auto [loss, tokens] = text::StreamFeeder(RowMix({{data_.validation()}}), job_.batch("validation"), share_, data_.relabelling())
-                                    .score(trainer_, config_.integer("validation.steps"));
+    const auto [loss, tokens] =
+        text::StreamFeeder(RowMix({{data_.validation()}}), job_.batch("validation"), share_, data_.relabelling())
+            .score(trainer_, config_.integer("validation.steps"));
     validation_losses_.push_back(loss);
     trainer_.events().emit("validation", {{"step", progress_.step},
                                           {"loss", loss},

@@ -207,19 +207,23 @@ Program float8_layers() {
   return recorder.program();
 }
 
-// Most rows go to two experts, so that a group spans tiles and another is empty. With few bits, nothing rounds but the sums.
+// Most rows go to one expert, so that its group spans tiles, and another is empty. With few bits, nothing rounds but
+// the sums.
 Program expert_products(DType precision, DType inputs) {
   Recorder recorder({.precision = precision});
-  recorder.record("both gradients", [&] {
-    const Tensor x = input("x", {2, 170, 80}, inputs), w = param(Scope() / "w", {5, 48, 80}, zeros, inputs);
-    const Tensor ids = input("ids", {2, 170}, DType::i32);
-    const Tensor y = expert_linear(x, w, where(ids == 0, 4, where(ids == 1, 0, 2 + (arange(170) < 3))));
-    const Tensor loss = (y * input("d_y", {2, 170, 48}, inputs)).sum();
-    output("y", y);
-    output("d_x", grad(loss, x));
-    const Tensor sum = sum_so_far(w.shape());
-    assign(sum, sum + grad(loss, w));
-  });
+  // Positions, outputs and inputs. The second has several tiles across, and whole steps for RDNA4's transposing loads.
+  for (const Dims& size : {Dims{170, 48, 80}, {9, 320, 64}}) {
+    recorder.record(to_string(size), [&] {
+      const Scope name = Scope() / static_cast<int>(size[0]);
+      const Tensor x = input("x", {2, size[0], size[2]}, inputs), w = param(name, {5, size[1], size[2]}, zeros, inputs);
+      const Tensor ids = input("ids", {2, size[0]}, DType::i32);
+      const Tensor y = expert_linear(x, w, where(ids == 0, 4, where(ids == 1, 0, 2 + (arange(size[0]) < 3))));
+      const Tensor loss = (y * input("d_y", {2, size[0], size[1]}, inputs)).sum(), sum = state(name / "sum", w.shape());
+      output("y", y);
+      output("d_x", grad(loss, x));
+      assign(sum, sum + grad(loss, w));
+    });
+  }
   return recorder.program();
 }
 Program bf16_experts() { return expert_products(DType::bf16, DType::bf16); }
@@ -315,8 +319,8 @@ const std::vector<OpCheck>& op_suite() {
       {"wide-heads", wide_attention, 1e-2},        {"embedding-gradient", embedding_gradients, 2e-6},
       {"table-update", table_updates, 2e-6},       {"sequences", sequences, 1e-5},
       {"generated", generated_kernels, 1e-5},      {"row-epilogues", row_epilogues, 1e-2},
-      {"float8", float8_layers, 1e-3, true},
-{"experts-bf16", bf16_experts, 0x1p-8}, {"experts-fp32", f32_experts, 2e-6}, {"experts-8-bit", float8_experts, 1e-3, true}};
+      {"float8", float8_layers, 1e-3, true},       {"experts-bf16", bf16_experts, 0x1p-8},
+      {"experts-fp32", f32_experts, 2e-6},         {"experts-8-bit", float8_experts, 1e-3, true}};
   return checks;
 }
 

@@ -16,6 +16,8 @@ constexpr double kNoLeastNorm = 1e-30;
 // A gradient that cancels, as an expert's gate does at first, is all rounding. It is judged beside the others.
 constexpr double kLeastShare = 1e-2;
 constexpr double kMostBiasError = 0.5;
+// Ends the name of a router's counts, which are saved beside the gradients.
+constexpr std::string_view kExpertLoad = ".expert_load";
 
 Values values_of(const StoredTensors& tensors, const std::string& name) {
   static const std::map<std::string, DType> kWholeTypes{
@@ -32,6 +34,7 @@ std::map<std::string, double> norms_in(const Path& file) {
   const StoredTensors tensors(file);
   std::map<std::string, double> norms;
   for (const std::string& name : tensors.names()) {
+    if (name.ends_with(kExpertLoad)) continue;
     const Values values = values_of(tensors, name);
     norms[name] = std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
   }
@@ -88,7 +91,8 @@ void Comparison::compare_results(const std::string& subject, const Json& actual,
   for (const auto& [key, name, kind] : {std::tuple{"losses", "loss", &Errors::loss},
                                         {"grad_norms", "gradient norm", &Errors::grad_norm},
                                         {"validation_losses", "validation loss", &Errors::loss}})
-    compare_series(kind, (has_experts_ ? tipped_limits() : limits_).*kind, fmt::format("{}: {}", subject, name), actual.at(key), expected.at(key));
+    compare_series(kind, (has_experts_ ? tipped_limits() : limits_).*kind, fmt::format("{}: {}", subject, name),
+                   actual.at(key), expected.at(key));
 }
 
 void Comparison::compare_tensors(const std::string& subject, const Path& actual, const Path& expected,
@@ -107,19 +111,21 @@ void Comparison::compare_tensors(const std::string& subject, const Path& actual,
 }
 
 // Rounding can tip a token's choice between two experts, which changes its share of many gradients outright, but hardly
-// the loss. The routers' loads are saved with the gradients, and only if those differ do the wider limits hold. Later steps
-// leave no such record, so their norms and weights always get them.
+// the loss. The routers' loads are saved with the gradients, and only if those differ do the wider limits hold. Later
+// steps leave no such record, so their norms and weights always get them.
 void Comparison::compare_gradients(const std::string& subject, const Path& actual, const Path& expected) {
   const std::string start = subject + ": the gradient of";
   std::map<std::string, double> errors;
-  compare_tensors(start, actual, expected, kNoLeastNorm, [&](const std::string& name, double error) { errors[name] = error; });
+  compare_tensors(start, actual, expected, kNoLeastNorm,
+                  [&](const std::string& name, double error) { errors[name] = error; });
   bool has_tipped = false;
   for (const auto& [name, error] : errors) {
-    has_experts_ |= name.ends_with(".load");
-    has_tipped |= name.ends_with(".load") && error != 0;
+    has_experts_ |= name.ends_with(kExpertLoad);
+    has_tipped |= name.ends_with(kExpertLoad) && error != 0;
   }
   for (const auto& [name, error] : errors) {
-    check(error, (has_tipped ? tipped_limits() : limits_).gradient, name.ends_with(".load") ? subject + ": " + name : start + " " + name);
+    check(error, (has_tipped ? tipped_limits() : limits_).gradient,
+          name.ends_with(kExpertLoad) ? subject + ": " + name : start + " " + name);
     worst_.gradient = std::max(worst_.gradient, error);
   }
 }

@@ -43,8 +43,8 @@ bool is_of_layout(const Override& given) {
 // The same job on one device, with nothing computed twice.
 Overrides on_one_device(Overrides overrides, const Job& job) {
   std::erase_if(overrides, is_of_layout);
-  for (const char* degree :
-       {"data_parallel_replicate", "data_parallel_shard", "tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel", "expert_tensor_parallel"})
+  for (const char* degree : {"data_parallel_replicate", "data_parallel_shard", "tensor_parallel", "pipeline_parallel",
+                             "context_parallel", "expert_parallel", "expert_tensor_parallel"})
     overrides.push_back({fmt::format("parallelism.{}_degree", degree), "1"});
   overrides.push_back({"activation_checkpoint.mode", "none"});
   overrides.push_back({"training.global_batch_size", std::to_string(job.rows_in_step())});

@@ -1,3 +1,6 @@
+#include <scoria/experts.h>
+#include <scoria/functions.h>
+
 #include <cmath>
 #include <cstdlib>
 
@@ -46,6 +49,24 @@ TEST_P(EveryIsa, MatmulMatchesItsDefinition) {
   check(record_matmuls(DType::f32, false), 1e-6);
   check(record_matmuls(DType::f32, true), 1e-6);
   check(record_matmuls(DType::bf16, false), 0x1p-8);  // One rounding of the result.
+}
+
+// One group is cut into several tasks, one is empty, and the others begin in the middle of a pair of bf16.
+TEST_P(EveryIsa, GroupedMatmulMatchesItsDefinition) {
+  for (const DType precision : {DType::f32, DType::bf16}) {
+    Recorder recorder({.precision = precision});
+    for (const Dims& size : {Dims{3, 1, 1}, {4, 70, 67}, {1301, 7, 10}, {45, 270, 530}}) {
+      recorder.record(to_string(size), [&] {
+        const Tensor x = operand("x", {size[0], size[2]}).detach(), w = operand("w", {4, size[1], size[2]}).detach();
+        const Tensor y = expert_linear(x, w, where(arange(size[0]) % 19 < 17, 3, arange(size[0]) % 2));
+        const Tensor loss = (y * operand("d_y", {size[0], size[1]})).sum();
+        output("y", y);
+        output("d_x", grad(loss, x));
+        output("d_w", grad(loss, w));
+      });
+    }
+    check(recorder.program(), precision == DType::f32 ? 1e-6 : 0x1p-8);
+  }
 }
 
 TEST_P(EveryIsa, SymmetricProductsMatchTheirDefinition) {

@@ -1,4 +1,5 @@
 #include <scoria/convolution.h>
+#include <scoria/experts.h>
 #include <scoria/functions.h>
 
 #include <set>
@@ -35,6 +36,8 @@ Tensor recurrence(Tensor x, Tensor w, bool reverse) {
 #define SCALAR(name, ...) CASE(name, ({2, 3, 4}), ({3, 1}), __VA_ARGS__)
 
 const std::vector<OpCase> kCases{
+    CASE("expert_linear", ({3, 2, 4}), ({4, 5, 4}), expert_linear(a, b, ids({3, 2}) - 1)),
+    CASE("expert_linear_second_order", ({6, 4}), ({3, 4, 2}), grad(square(expert_linear(a, b.t(), ids({6}))).sum(), b)),
     SCALAR("add", a + b),
     SCALAR("subtract", a - b),
     SCALAR("multiply", a* b),
@@ -157,7 +160,8 @@ TEST_P(EveryOp, CompiledMatchesInterpreted) {
 INSTANTIATE_TEST_SUITE_P(Ops, EveryOp, testing::ValuesIn(kCases), [](const auto& test) { return test.param.name; });
 
 TEST(Ops, TheCasesReachEveryPrimitive) {
-  std::set<std::string> seen{"state", "collective"};  // One's gradient is an input's; the other comes later.
+  std::set<std::string> seen{"state", "collective",
+                             "grouped_matmul"};  // One's gradient is an input's; the others come later.
   std::set<ScalarOp> scalar_ops;
   for (const OpCase& op : kCases) {
     const Program program = record_case(op);

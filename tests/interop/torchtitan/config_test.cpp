@@ -78,6 +78,51 @@ TEST_F(JobFiles, TheKeysOfLaterReleasesAreTaken) {
   EXPECT_THAT(refusal("--comm.mode fake_backend"), HasSubstr("scoria plan"));
 }
 
+JobConfig named(const std::string& line) {
+  std::vector<std::string> words = split(line, ' ');
+  return {Path(), take_overrides(words)};
+}
+
+TEST(NamedJobs, TakeTorchtitansPresentOverrides) {
+  const std::string llama = "--module llama3 --config llama3_8b";
+  const Job job(named(llama), 8);
+  EXPECT_EQ(job.model.layers, 32);
+  EXPECT_EQ(job.config.real("optimizer.lr"), 3e-4);
+  EXPECT_EQ(job.rows_in_step() * job.batch("training").length, 8 * 8192);
+  EXPECT_TRUE(job.model.masks_documents);
+  const JobConfig changed = named(llama +
+                                  " --training.max_context_length 1024 --dump_folder here --validator.freq 3 "
+                                  "--parallelism.pipeline_parallel_degree 2 --parallelism.num_pp_microbatches 4 "
+                                  "--training.num_tokens_per_train_step 65536 activation-checkpoint:full");
+  for (const auto& [key, value] : {std::pair{"training.local_batch_size", "32"},
+                                   {"parallelism.pipeline_parallel_microbatch_size", "8"},
+                                   {"training.global_batch_size", "64"},
+                                   {"job.dump_folder", "here"},
+                                   {"validation.freq", "3"},
+                                   {"activation_checkpoint.mode", "full"}})
+    EXPECT_EQ(changed.text(key), value) << key;
+  EXPECT_EQ(named(llama + " --training.local_batch_size 3").integer("training.local_batch_size"), 3);
+  for (const auto& [more, fault] :
+       {std::pair{" --training.max_context_length 1000", "a multiple of the context"},
+        {" --training.local_batch_size 1 --training.num_tokens_per_microbatch_per_dp_rank 8192", "keep one"},
+        {"b", "llama3 has llama3_405b, llama3_70b"},
+        {" --module flux", "one of deepseek_v3, gpt_oss, llama3, qwen3"}})
+    EXPECT_THAT(error_of([&] { named(llama + more); }), HasSubstr(fault));
+}
+
+TEST(NamedJobs, AreAllSound) {
+  int count = 0;
+  for (const std::string& line : split(read_file(source_directory() / "suites/named.jobs.toml"), '\n')) {
+    if (!line.starts_with('[') || line.starts_with("[common")) continue;
+    const std::vector<std::string> names = split(line.substr(1, line.size() - 2), '.');
+    EXPECT_EQ(error_of([&] { Job(named(fmt::format("--module {} --config {}", names[0], names[1])), 256); }),
+              "(no error was thrown)")
+        << line;
+    ++count;
+  }
+  EXPECT_EQ(count, 28);
+}
+
 TEST_F(JobFiles, AllUnknownKeysAreNamedAtOnce) {
   EXPECT_THAT(error_of([&] { config("", "[lora]\nrank = 8\n[training]\nstep = 3"); }),
               AllOf(HasSubstr(":2: unknown key 'lora.rank'"), HasSubstr(":4: unknown key 'training.step'")));
@@ -98,9 +143,8 @@ TEST_F(JobFiles, ABadKeyOrValueIsNamedWithItsLine) {
 }
 
 TEST_F(JobFiles, WhatWouldChangeTheResultIsRefusedAndTheRestIsNoted) {
-  for (const char* overrides :
-       {"--model.name deepseek_v3", "--model.name qwen3 --model.flavor 30B-A3B", "--p.expert_parallel_degree 2"})
-    EXPECT_THAT(refusal(overrides), AllOf(HasSubstr("of experts"), HasSubstr(split(overrides, ' ').back())));
+  EXPECT_THAT(refusal("--p.expert_parallel_degree 2", 2), HasSubstr("the model has no experts"));
+  EXPECT_THAT(refusal("--model.name gpt_oss --debug.moe_force_load_balance"), HasSubstr("where the router sends them"));
   EXPECT_THAT(refusal("--model.converters quantize.linear.mx"), HasSubstr("--model.converters quantize.linear.mx: "));
   EXPECT_THAT(refusal("--fault_tolerance.enable"), HasSubstr("fault_tolerance.enable"));
   EXPECT_THAT(refusal("--checkpoint.keep_latest_k 1"), HasSubstr("keep at least 2"));
@@ -158,21 +202,16 @@ TEST_F(JobFiles, AHuggingFaceConfigComesBackAsItWasWrittenOrIsRefusedByItsKey) {
   }
 }
 
-TEST_F(JobFiles, EveryPublishedFileIsReadOrRefusedForItsExperts) {
+TEST_F(JobFiles, EveryPublishedFileIsRead) {
   const std::optional<Path> folder = test_data("torchtitan");
   if (!folder) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
   std::vector<std::string> read;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(*folder)) {
     const std::string name = entry.path().lexically_relative(*folder);
     if (!name.ends_with(".toml")) continue;
-    const auto open = [&] { return Job({entry, {}}, 64); };
-    if (name.find("deepseek") != std::string::npos || name.find("moe") != std::string::npos) {
-      EXPECT_THAT(error_of(open), HasSubstr("mixture of experts"));
-    } else if (open().mesh().size() == 64) {
-      read.push_back(name);
-    }
+    if (Job({entry, {}}, 64).mesh().size() == 64) read.push_back(name);
   }
-  EXPECT_THAT(read, AllOf(testing::SizeIs(12), Contains("configs-2025-07/llama3/llama3_405b.toml")));
+  EXPECT_THAT(read, AllOf(testing::SizeIs(16), Contains("configs-2025-07/llama3/llama3_405b.toml")));
   const Job table = job("--pp.degree 2 --pp.schedule PipelineScheduleMulti --pp.schedule_csv " +
                             (*folder / "custom_schedule.csv").string(),
                         2);

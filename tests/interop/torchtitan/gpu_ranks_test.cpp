@@ -58,6 +58,17 @@ TEST_F(GpuJobs, APipelineOfShardsRunsOnOneStreamBesideTheWork) {
   EXPECT_THAT(read_file(folder_ / "log"), HasSubstr("overlap"));
 }
 
+TEST_F(GpuJobs, RowsTravelToTheirExpertsAndBack) {
+  const std::string model =
+      "--training.steps 2 --model.name qwen3 --model.flavor debugmodel_moe --model.n_layers 1 --model.head_dim 16 "
+      "--model.num_experts 6 --model.top_k 2 --model.moe_hidden_dim 16 ";
+  const Json result =
+      result_of(with(job("gpus", 2, model + "--parallelism.expert_parallel_degree 2"), untuned("gfx942 gfx942")));
+  EXPECT_EQ(result["device"], "hip");
+  const Json alone = run_job("cpu", 1, model + "--training.local_batch_size 4");
+  for (const char* key : {"losses", "grad_norms"}) EXPECT_THAT(result[key], IsWithin(1e-5, alone[key])) << key;
+}
+
 // Each has 4 MB beside what the runtime and one communicator take.
 TEST_F(GpuJobs, TheMicroBatchLeavesRoomForTheCommunicator) {
   if (!is_full_run()) GTEST_SKIP() << "it needs a full run";

@@ -1,4 +1,5 @@
 // Mixtures of experts that transformers made, with its own results. tests/peers/store_mixtures.py stores them.
+#include "interop/huggingface/weight_names.h"
 #include "interop/torchtitan/published.h"
 
 namespace scoria {
@@ -13,7 +14,8 @@ class Mixture : public PublishedModel {
   // In place of the Llama, with its tokenizer.
   Json use(const std::string& family) {
     const Path stored = source_directory() / "tests/interop/torchtitan/mixtures";
-    std::filesystem::copy(stored / family, folder_ / "model", std::filesystem::copy_options::overwrite_existing | std::filesystem::copy_options::recursive);
+    std::filesystem::copy(stored / family, folder_ / "model",
+                          std::filesystem::copy_options::overwrite_existing | std::filesystem::copy_options::recursive);
     gradients_ = stored / (family + ".gradients.safetensors");
     return parse_json(read_file(stored / "expected.json"))[family];
   }
@@ -35,7 +37,7 @@ TEST_P(EveryMixture, HasTheLossesAndGradientsOfTransformers) {
   expect_curves(result_of(tune(kUnbalanced + std::string("--save-gradients ours"))), expected);
   NamedValues ours = tensors_in(folder_ / "ours/gradients.safetensors");
   const NamedValues theirs = tensors_in(gradients_);
-  EXPECT_GT(std::erase_if(ours, [](const auto& entry) { return entry.first.ends_with(".load"); }), 0);
+  EXPECT_GT(std::erase_if(ours, [](const auto& entry) { return entry.first.ends_with(".expert_load"); }), 0);
   ASSERT_EQ(ours.size(), theirs.size());
   for (const auto& [name, gradient] : theirs) EXPECT_THAT(ours[name], Pointwise(DoubleNear(1e-5), gradient)) << name;
 }
@@ -71,7 +73,8 @@ TEST_F(Mixture, BalancesByALossOverAllRanks) {
 
 TEST_F(Mixture, BalancesByABiasPredictsFurtherAndResumesUnderAnotherExpertDegree) {
   const Json expected = use("deepseek_v3")["balanced"];
-  const std::string all = "--checkpoint.enable --model.balance_loss 0.05 --model.balance_rate 0.02 "
+  const std::string all =
+      "--checkpoint.enable --model.balance_loss 0.05 --model.balance_rate 0.02 "
       "--model.num_mtp_layers 1 --training.global_batch_size 2 --training.local_batch_size 1 ";
   result_of(tune(all + "--training.steps 2 --ngpu 4 --parallelism.tensor_parallel_degree 2 "
                        "--parallelism.expert_parallel_degree 4"));
@@ -90,6 +93,34 @@ TEST_F(Mixture, BalancesByABiasPredictsFurtherAndResumesUnderAnotherExpertDegree
     EXPECT_NEAR(reported["model.layers.1.mlp.gate.least_load"], loads[1], 1e-6);
   }
   EXPECT_EQ(steps, 4);
+}
+
+TEST_F(Mixture, WidensPublishedCodesAsTransformersDoesWholeAndInParts) {
+  use("qwen3_moe");
+  const Path stored = gradients_.parent_path();
+  write_file(folder_ / "model/model.safetensors", read_file(stored / "quantized.safetensors"), false);
+  EXPECT_THAT(refusal(command("export model --out copy")),
+              HasSubstr("_scale_inv' is [2, 3, 2], but its weights need [2, 1, 1]"));
+  edit("model/config.json", "\"vocab_size\"",
+       R"("quantization_config": {"quant_method": "fp8", "weight_block_size": [4, 8]}, "vocab_size")");
+  result_of(command("export model --out copy"));
+  NamedValues widened = tensors_in(stored / "widened.safetensors");
+  EXPECT_EQ(tensors_in(folder_ / "copy/model.safetensors"), widened);
+  EXPECT_FALSE(parse_json(read_file(folder_ / "copy/config.json")).contains("quantization_config"));
+
+  const StoredTensors tensors =
+      huggingface::open_weights(huggingface::architecture_in(folder_ / "model/config.json"), folder_ / "model");
+  for (const std::string name :
+       {"model.layers.0.mlp.experts.up_proj.weight", "model.layers.0.mlp.experts.gate_up_proj"}) {
+    const Dims& shape = tensors.shape_of(name);
+    const std::string all = bytes_of(tensors.source(name, DType::f32)),
+                      part = tensors.read({name, DType::f32, {1, 6, 2}}, {1, 5, 1});
+    for (int64_t i = 0; i < 12; ++i)
+      EXPECT_EQ(load_element(DType::f32, part.data(), i),
+                load_element(DType::f32, all.data(), (shape[1] + 5 + i / 2) * shape[2] + 1 + i % 2));
+  }
+  edit("model/config.json", "\"fp8\"", "\"gptq\"");
+  EXPECT_THAT(refusal(command("export model --out copy")), HasSubstr("only fp8 and mxfp4"));
 }
 
 TEST_F(Mixture, RefusesWhatWouldGiveAnotherModel) {

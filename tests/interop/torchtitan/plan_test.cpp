@@ -1,3 +1,5 @@
+#include <deque>
+
 #include "interop/torchtitan/fixture.h"
 
 namespace scoria {
@@ -33,6 +35,23 @@ class JobPlans : public JobRuns {
     }
     EXPECT_EQ(open, 0);
     return {covered, all};
+  }
+
+  // The share of the collectives of that kind during which a matmul or attention runs.
+  double hidden(const std::string& kind, int ranks, const std::string& more) const {
+    overlapped(kind, ranks, more);
+    std::deque<bool> open;
+    double all = 0, covered = 0;
+    for (const std::string& line : split(read_file(folder_ / "plan/launches.txt"), '\n')) {
+      if (line.starts_with("  " + kind)) open.push_back(false);
+      if (line.starts_with("  matmul") || line.starts_with("  grouped") || line.starts_with("  attention"))
+        std::ranges::fill(open, true);
+      if (!line.starts_with("  wait for " + kind)) continue;
+      ++all;
+      covered += open.front() ? 1 : 0;
+      open.pop_front();
+    }
+    return covered / all;
   }
 };
 
@@ -95,6 +114,50 @@ TEST_F(JobPlans, ExchangesAreUnderWayDuringTheWork) {
       "--parallelism.context_parallel_degree 4 --parallelism.context_parallel_rotate_method alltoall";
   // Two or three calls for each of three turns, in both directions of eight layers.
   EXPECT_GT(overlapped("shift", 4, ring).first, 2 * 3 * 2 * 8);
+}
+
+TEST_F(JobPlans, HalvesOfTheBatchHideTheTensorRanksExchanges) {
+  const std::string tensor =
+      "--parallelism.tensor_parallel_degree 4 --training.local_batch_size 2 --activation_checkpoint.mode none";
+  for (const char* kind : {"all_gather", "reduce_scatter"}) {
+    EXPECT_GT(hidden(kind, 4, tensor + " --parallelism.enable_async_tensor_parallel"), 0.9) << kind;
+    EXPECT_LT(hidden(kind, 4, tensor), 0.5) << kind;
+  }
+}
+
+TEST_F(JobPlans, DualPipeVHidesTheExpertsExchanges) {
+  const std::string experts =
+      "--model.name qwen3 --model.flavor 30B-A3B --parallelism.expert_parallel_degree 2 --training.local_batch_size 16 "
+      "--activation_checkpoint.mode none --parallelism.pipeline_parallel_degree 2 "
+      "--parallelism.pipeline_parallel_schedule DualPipeV";
+  EXPECT_GT(hidden("all_to_all", 4, experts), 0.75);
+  EXPECT_LT(hidden("all_to_all", 4, experts + " --parallelism.no_pipeline_parallel_expert_parallel_overlap"), 0.5);
+}
+
+TEST_F(JobPlans, ExpertsAreSharedOutAndTheirRowsTravelFourTimesALayer) {
+  const std::string model =
+      "--model.name qwen3 --model.flavor 30B-A3B --activation_checkpoint.mode none --model.n_layers 2 ";
+  const Json dense = plan(8, model), planned = plan(8, model + "--parallelism.expert_parallel_degree 8");
+  EXPECT_NEAR(planned["state_mb"], dense["state_mb"], 1);
+  EXPECT_LT(planned["bytes_sent_by_kind"]["all_gather"], 0.5 * dense["bytes_sent_by_kind"]["all_gather"].get<double>());
+  // For each of a token's 8 experts, its 2,048 channels go and come back in both passes, and its weight once each way.
+  constexpr double kOneWay = 2 * (2048.0 * 8) * (2 * 2048 + 1) * 4 * 7 / 8;
+  for (const char* kind : {"all_to_all to experts", "all_to_all from experts"})
+    EXPECT_NEAR(planned["bytes_sent_by_kind"][kind], kOneWay, 1e3) << kind;
+}
+
+TEST_F(JobPlans, TheLargeMixturesFitTheirMachinesWithNoSpills) {
+  if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
+  for (const auto& [words, parameters] : {std::pair{"--module qwen3 --config qwen3_30b_a3b --ngpu 8", 30'532'122'624},
+                                          {"--module deepseek_v3 --config deepseek_v3_671b --ngpu 256 "
+                                           "--training.local_batch_size 1 activation-checkpoint:full",
+                                           671'026'404'352}}) {
+    const Json planned = result_of(scoria_command(
+        split(fmt::format("plan --target gfx942 --parallelism.expert_parallel_degree 8 {}", words), ' ')));
+    EXPECT_EQ(planned["parameters"], parameters);
+    EXPECT_LT(planned["peak_memory_mb"], 96 * 1024);
+    EXPECT_EQ(planned["spills"], 0);
+  }
 }
 
 TEST_F(JobPlans, ThePublishedFilesFitTheirMachines) {

@@ -8,7 +8,8 @@ namespace scoria {
 class PublishedModel : public JobRuns {
  protected:
   void SetUp() override {
-    std::filesystem::copy(source_directory() / "tests/interop/torchtitan/llama", folder_.path(), std::filesystem::copy_options::recursive);
+    std::filesystem::copy(source_directory() / "tests/interop/torchtitan/llama", folder_.path(),
+                          std::filesystem::copy_options::recursive);
     expected_ = parse_json(read_file(folder_ / "expected.json"));
     write_file(folder_ / "job.toml",
                "training = { steps = 4, seq_len = 24, local_batch_size = 2 }\noptimizer = { lr = 0.01 }\n"

@@ -96,6 +96,21 @@ TEST_F(Recipes, TwoUpdatesOnABatchEqualTwoStepsOnIt) {
   EXPECT_LT(relative_error(tensors_in(checkpoint("twice"))["head"], tensors_in(checkpoint("once"))["head"]), 1e-6);
 }
 
+TEST_F(Recipes, AMixtureLearnsRepeatsItsBitsAndTakesAnExpertDegree) {
+  const auto mixture = [&](const std::string& run, Arguments more) {
+    more.insert(more.begin(),
+                {example("experts.cpp"), "--steps", "8", "--seq-len", "16", "--batch-size", "4", "--eval-tokens", "64",
+                 "--precision", "fp32", "--set", "depth=1", "width=32", "experts=6", "active=2"});
+    return train(run, more)["losses"].get<Values>();
+  };
+  const Values alone = mixture("alone", {"--audit"});
+  EXPECT_LT(alone.back(), alone.front() - 0.2);
+  EXPECT_EQ(mixture("again", {}), alone);
+  EXPECT_THAT(
+      mixture("shared", {"--ngpu", "2", "--data-parallel", "shard", "--parallelism.expert_parallel_degree", "2"}),
+      testing::Pointwise(testing::DoubleNear(1e-5), alone));
+}
+
 TEST_F(Recipes, AFaultNamesItsLine) {
   const auto at = [](const std::string& text) {
     return HasSubstr(fmt::format("my recipe.cpp:{}:", line_in_recipe(text)));

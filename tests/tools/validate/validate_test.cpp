@@ -65,7 +65,7 @@ class Validate : public testing::Test {
 TEST_F(Validate, ItListsTorchtitansFlavors) {
   EXPECT_THAT(validate({"--list"}), SizeIs(42));
   EXPECT_THAT(validate({"--list", "--test_suite", "h100"}), SizeIs(4));
-  EXPECT_THAT(validate({"--list", "--test_suite", "models"}), SizeIs(6));
+  EXPECT_THAT(validate({"--list", "--test_suite", "models"}), SizeIs(16));
   EXPECT_THAT(column<std::string>(validate({"--list", "--test", "hsdp+tp"}), "name"), ElementsAre("hsdp+tp"));
   EXPECT_THAT(run_scoria(arguments({"--test_name", "hsdq"})).errors, HasSubstr("did you mean 'hsdp'?"));
   EXPECT_THAT(
@@ -200,8 +200,20 @@ TEST_F(Validate, RecommendationModelsPassUnlessTheirRanksAreFaulty) {
 TEST_F(Validate, EveryFlavorPasses) {
   if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(validate({}), AllOf(SizeIs(42), Each(HasPassed())));
-  for (const char* name : {"h100", "layouts"}) EXPECT_THAT(validate({"--test_suite", name}), Each(HasPassed()));
-  EXPECT_THAT(validate({"--test_suite", "models", "--test_name", "qwen3_fsdp+tp"}), Each(HasPassed()));
+  for (const char* name : {"h100", "layouts", "models"})
+    EXPECT_THAT(validate({"--test_suite", name}), Each(HasPassed()));
+  EXPECT_THAT(validate({"--test_suite", "models", "--precision", "bf16"}), Each(HasPassed()));
+}
+
+TEST_F(Validate, ADoubledGradientOfTheExpertsAloneFailsIt) {
+  for (const char* precision : {"fp32", "bf16"}) {
+    const Arguments chosen{"--test_suite", "models", "--test_name", "deepseek_v3_fsdp+ep+compile",
+                           "--precision",  precision};
+    EXPECT_THAT(validate(chosen), ElementsAre(HasPassed()));
+    EXPECT_THAT(validate(chosen, 1, with_mpi_fault("doubles-pairs"))[0]["reason"].get<std::string>(),
+                HasSubstr("the gradient of model.layers.1.mlp.experts.down_proj.weight is off by 1.0e+00"));
+    if (!is_full_run()) break;
+  }
 }
 
 TEST_F(Validate, APlantedFaultFailsItUnderEveryTolerance) {

@@ -51,7 +51,8 @@ class GroupedCandidates {
   KernelSource tiled(const TileChoice& choice) const {
     const ProductTile& tile = choice.tile;
     const int64_t across = ceil_div(usual_.n, tile.n);
-    const int64_t down = op_.sums_rows ? usual_.batch * ceil_div(usual_.m, tile.m) : op_.product.m / tile.m + usual_.batch;
+    const int64_t down =
+        op_.sums_rows ? usual_.batch * ceil_div(usual_.m, tile.m) : op_.product.m / tile.m + usual_.batch;
     const std::string grouping = grouping_text(kRowsInRun * across);
     const std::string body = fmt::format("  grouped_matmul<{}, {}, {}, {}>(call);\n", types_text(usual_),
                                          product_text(usual_, sources_, tile), tile_text(choice, 1), grouping);

@@ -68,7 +68,8 @@ Candidate tiled(const MatmulOp& op, const Launch& launch, const Architecture& gp
 
 std::vector<Candidate> candidates_for(const MatmulOp& op, const Launch& launch, const Architecture& gpu) {
   std::vector<TileChoice> choices;
-  for (const ProductTile& tile : tiles_for(op, sources_of(op), gpu)) choices.push_back(best_split(op, tile, launch.instances, gpu));
+  for (const ProductTile& tile : tiles_for(op, sources_of(op), gpu))
+    choices.push_back(best_split(op, tile, launch.instances, gpu));
   std::ranges::stable_sort(choices, {}, &TileChoice::cost);
   std::vector<Candidate> candidates;
   for (const TileChoice& choice : choices) {

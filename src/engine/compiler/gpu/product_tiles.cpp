@@ -107,7 +107,11 @@ std::vector<ProductTile> portable_tiles(const MatmulOp& op, const Architecture& 
   // Within NVIDIA's 255 registers, a thread that also holds the next step's tiles has room for 64 sums.
   if (!gpu.is_amd()) return {{128, 128, k, 4, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
   const ProductTile largest = gpu.wave == 64 ? ProductTile{256, 256, k, 2, 4} : ProductTile{256, 128, k, 4, 2};
-  return {largest, {128, 128, k, 2, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
+  std::vector<ProductTile> tiles{largest, {128, 128, k, 2, 2}, {64, 64, 2 * k, 2, 2}, {32, 32, 2 * k, 2, 2}};
+  // RDNA3's operands take twice the registers, which leaves none for checking ragged edges.
+  const bool is_ragged = op.m % largest.m != 0 || op.n % largest.n != 0 || op.k % k != 0;
+  if (gpu.family.name == "rdna3" && is_ragged) tiles.erase(tiles.begin());
+  return tiles;
 }
 
 std::vector<ProductTile> native_tiles(const MatmulOp& op, const Sources& sources, const Architecture& gpu) {

@@ -5,8 +5,15 @@
 namespace scoria::inline compiler {
 
 const char* name_of(CollectiveKind kind) {
-  constexpr std::array kNames{"all_reduce", "all_reduce_max", "all_gather", "reduce_scatter",
-                              "shift",      "send",           "receive", "all_to_all to experts", "all_to_all from experts"};
+  constexpr std::array kNames{"all_reduce",
+                              "all_reduce_max",
+                              "all_gather",
+                              "reduce_scatter",
+                              "shift",
+                              "send",
+                              "receive",
+                              "all_to_all to experts",
+                              "all_to_all from experts"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

@@ -20,7 +20,8 @@ std::set<int> find_expert_weights(const Program& program, const Function& micro_
         continue;
       }
       if (state == kNoState)
-        refuse("{}: with an expert degree, expert_linear needs a parameter as its weights", program.place_of(node.origin));
+        refuse("{}: with an expert degree, expert_linear needs a parameter as its weights",
+               program.place_of(node.origin));
       weights.insert(state);
     }
   }
@@ -30,7 +31,8 @@ std::set<int> find_expert_weights(const Program& program, const Function& micro_
     if (state.shape[0] % degree != 0)
       refuse("the expert degree of {} does not divide the {} experts of '{}'", degree, state.shape[0], state.name);
     if (other_uses.contains(weight))
-      refuse("{}: with an expert degree, only expert_linear may read '{}'", program.place_of(other_uses.at(weight)), state.name);
+      refuse("{}: with an expert degree, only expert_linear may read '{}'", program.place_of(other_uses.at(weight)),
+             state.name);
   }
   return weights;
 }

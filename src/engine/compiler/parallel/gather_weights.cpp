@@ -84,7 +84,8 @@ class WeightGatherer {
 
   // A weight is gathered in the narrowest type that it has on the way to its readers.
   Form form_of(const Node& node) const {
-    if (node.is<ops::State>()) return storage_.state[node.state()].placement.is_sharded() ? Form::shard : Form::ordinary;
+    if (node.is<ops::State>())
+      return storage_.state[node.state()].placement.is_sharded() ? Form::shard : Form::ordinary;
     if (std::ranges::none_of(node.inputs, [&](NodeId input) { return is_stored_cut(input); })) return Form::ordinary;
     if (node.is<ops::Collective>() && kind_of_collective(node) == CollectiveKind::send) return Form::ordinary;
     const Node& first = old(node.inputs[0]);
@@ -121,7 +122,9 @@ class WeightGatherer {
 
   // Of a shard, or of the maximum of one.
   const Membership& members_of(NodeId id) const { return origins_[id]->members; }
-  Placement placement_of(NodeId id) const { return members_of(id).along(old(id).shape, origins_[id]->placement.split.axis); }
+  Placement placement_of(NodeId id) const {
+    return members_of(id).along(old(id).shape, origins_[id]->placement.split.axis);
+  }
 
   void find_visits() {
     for (NodeId id = 0; id < count_nodes(function_); ++id) {
@@ -239,7 +242,8 @@ class WeightGatherer {
 }  // namespace
 
 Function gather_weights(const Program& program, const Function& function, const ShardedStorage& storage) {
-  if (std::ranges::none_of(storage.state, &Placement::is_sharded, &ShardedStorage::State::placement)) return accumulate_in_place(function);
+  if (std::ranges::none_of(storage.state, &Placement::is_sharded, &ShardedStorage::State::placement))
+    return accumulate_in_place(function);
   const Function summed = accumulate_in_place(with_bare_terms(program, function, storage));
   return WeightGatherer(program, summed, storage).run();
 }

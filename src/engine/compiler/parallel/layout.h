@@ -34,7 +34,9 @@ struct Mesh {
   RankGroup tensor_group(int rank) const { return along(rank, 1, tensor); }
   RankGroup expert_group(int rank) const { return along(rank, expert_stride(), expert); }
   // Those that own the same experts, and share out their storage.
-  RankGroup expert_storage_group(int rank) const { return along(rank, expert_stride() * expert, expert_ranks() / expert); }
+  RankGroup expert_storage_group(int rank) const {
+    return along(rank, expert_stride() * expert, expert_ranks() / expert);
+  }
   // What `expert` must divide.
   int expert_ranks() const { return shard * context * tensor / expert_stride(); }
 

@@ -1,7 +1,8 @@
 #pragma once
 
-// Hides exchanges behind work that does not need them. A collective only starts where it stands, and is waited for at its
-// first reader. So two independent lines of work overlap if each gives way to the other whenever it has started one.
+// Hides exchanges behind work that does not need them. A collective only starts where it stands, and is waited for at
+// its first reader. So two independent lines of work overlap if each gives way to the other whenever it has started
+// one.
 
 #include <functional>
 #include <span>

@@ -33,9 +33,11 @@ class Partitioner {
     const auto trained = [&] { return simplify(*program.find(program.training_function)); };
     if (mesh_.pipeline > 1) stages_ = stages_of_state(program, trained(), layout.pipeline);
     const std::set<int> of_batch = mesh_.replicate == mesh_.size() ? find_batch_state(program) : std::set<int>();
-    const std::vector<int> axes = mesh_.tensor > 1 ? choose_tensor_axes(program, trained(), mesh_.tensor, !parts_rows_by_tensor())
-                                                   : std::vector<int>(program.state.size(), kWhole);
-    const std::set<int> of_experts = mesh_.expert > 1 ? find_expert_weights(program, trained(), mesh_.expert) : std::set<int>();
+    const std::vector<int> axes = mesh_.tensor > 1
+                                      ? choose_tensor_axes(program, trained(), mesh_.tensor, !parts_rows_by_tensor())
+                                      : std::vector<int>(program.state.size(), kWhole);
+    const std::set<int> of_experts =
+        mesh_.expert > 1 ? find_expert_weights(program, trained(), mesh_.expert) : std::set<int>();
     for (int i = 0; i < std::ssize(program.state); ++i) {
       const int parameter = program.state[i].parameter >= 0 ? program.state[i].parameter : i;
       place_state(program.state[i], stages_[i], axes[parameter], of_batch.contains(i), of_experts.contains(parameter));
@@ -79,7 +81,8 @@ class Partitioner {
     // Of the groups that overlap, only one kind cuts a piece of state. The other kind must leave it alone.
     const bool is_expert = follows_parameter && has_experts, is_cut = follows_parameter && tensor_axis != kWhole;
     const bool skips_tensor = is_expert && parts_rows_by_tensor();
-    by_tensor_.push_back(skips_tensor ? Placement() : cut(tensor_, is_cut ? tensor_.along(state.shape, tensor_axis) : Placement()));
+    by_tensor_.push_back(skips_tensor ? Placement()
+                                      : cut(tensor_, is_cut ? tensor_.along(state.shape, tensor_axis) : Placement()));
     by_tensor_on_batch_.push_back(skips_tensor && state.is_gradient_sum ? kPartial : by_tensor_.back());
     if (by_tensor_.back().is_sharded()) shard.tensor_axis = tensor_axis;
     by_experts_.push_back(is_expert ? cut(experts_, experts_.along(state.shape, 0)) : Placement());
@@ -101,11 +104,15 @@ class Partitioner {
 
   Function on_batch(Function function) const {
     if (mesh_.tensor > 1) function = with_positions_marked(std::move(function));
-    function = shard(function, {.members = member_of(mesh_.batch_group(rank_)), .state = by_replica_, .cuts = AxisRole::batch, .parts_expert_rows = mesh_.expert > 1});
+    function = shard(function, {.members = member_of(mesh_.batch_group(rank_)),
+                                .state = by_replica_,
+                                .cuts = AxisRole::batch,
+                                .parts_expert_rows = mesh_.expert > 1});
     function = shard(function, {.members = member_of(mesh_.context_group(rank_), /*is_zigzag=*/true),
                                 .state = by_replica_,
                                 .cuts = AxisRole::position,
-                                .rotates_keys = layout_.rotates_keys, .parts_expert_rows = mesh_.expert > 1});
+                                .rotates_keys = layout_.rotates_keys,
+                                .parts_expert_rows = mesh_.expert > 1});
     // Blocks of the batch would each need every exchange again, or else hold all weights at once.
     Target target = target_;
     const bool is_gathering = storage_.group.size > 1 && layout_.regathers;
@@ -114,11 +121,11 @@ class Partitioner {
     target.transient_bytes *= layout_.gathers_logits ? 1 : mesh_.tensor;
     function = block_transients(std::move(function), program_.precision, target);
     const bool overlaps = layout_.overlaps_tensor && mesh_.tensor > 1;
-    function = shard(overlaps ? halve_batch(function) : function,
-                     {.members = tensor_,
-                      .state = by_tensor_on_batch_,
-                      .sequence_type = program_.precision,
-                      .gathers_logits = layout_.gathers_logits, .parts_expert_rows = parts_rows_by_tensor()});
+    function = shard(overlaps ? halve_batch(function) : function, {.members = tensor_,
+                                                                   .state = by_tensor_on_batch_,
+                                                                   .sequence_type = program_.precision,
+                                                                   .gathers_logits = layout_.gathers_logits,
+                                                                   .parts_expert_rows = parts_rows_by_tensor()});
     function = shard(function, {.members = experts_, .state = by_experts_, .is_of_experts = true});
     function = block_batch(recompute_blocks(function, layout_.recomputation), target);
     function = group_by_expert(function, program_.precision, rank_);

@@ -51,8 +51,8 @@ class BlockRecomputer {
       facts.reads_state |= facts_[input].reads_state;
     }
     const bool is_chosen = node.origin.block >= 0 && (node.origin.block + 1) % recomputation_.every_nth_block == 0;
-    facts.is_repeated = is_chosen && !facts.is_backward && facts.reads_batch && facts.reads_state && !facts.chooses_experts &&
-                        !(recomputation_.keeps_costly && is_costly(node));
+    facts.is_repeated = is_chosen && !facts.is_backward && facts.reads_batch && facts.reads_state &&
+                        !facts.chooses_experts && !(recomputation_.keeps_costly && is_costly(node));
   }
 
   // What the backward pass of `block` reads in place of `id`.

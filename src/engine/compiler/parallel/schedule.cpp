@@ -81,9 +81,9 @@ Schedule v_schedule(int ranks, int stages, int micro_batches) {
   return schedule;
 }
 
-// DualPipeV (DeepSeek-AI, 2025). A rank has a stage on the way down the V and one on the way up. Once the pipeline is full,
-// each forward pass of one runs beside a backward pass of the other, so that either computes while the other's rows are
-// with their experts. While it fills and empties, weight gradients are put off into the gaps.
+// DualPipeV (DeepSeek-AI, 2025). A rank has a stage on the way down the V and one on the way up. Once the pipeline is
+// full, each forward pass of one runs beside a backward pass of the other, so that either computes while the other's
+// rows are with their experts. While it fills and empties, weight gradients are put off into the gaps.
 class DualPipeRow {
  public:
   DualPipeRow(int rank, int ranks, int micro_batches) {

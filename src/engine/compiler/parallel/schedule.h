@@ -22,6 +22,7 @@ struct Action {
   auto operator<=>(const Action& other) const {
     return std::tie(stage, kind, micro_batch) <=> std::tie(other.stage, other.kind, other.micro_batch);
   }
+  bool operator==(const Action& other) const { return std::is_eq(*this <=> other); }
   // As in a schedule's file: "2F0".
   std::string text() const;
 };
@@ -30,8 +31,8 @@ using Schedule = std::vector<std::vector<Action>>;  // By rank.
 
 enum class ScheduleKind : uint8_t { gpipe, one_f_one_b, interleaved_zero_bubble, v_zero_bubble, dual_pipe_v };
 
-// With several stages on a rank, gpipe goes breadth first and one_f_one_b interleaves them. A V has two on each rank, and
-// dual_pipe_v needs a micro-batch for each stage.
+// With several stages on a rank, gpipe goes breadth first and one_f_one_b interleaves them. A V has two on each rank,
+// and dual_pipe_v needs a micro-batch for each stage.
 Schedule make_schedule(ScheduleKind kind, int ranks, int stages, int micro_batches);
 // A row for each rank, of cells such as 2F0: stage, action and micro-batch. The actions are F, I, W, and B for both.
 Schedule parse_schedule(std::string_view csv);

@@ -156,8 +156,7 @@ class Sharder {
       return redistribute(out_, members_, placed_as(id, {}), node.shape, {}, wanted);
     }
     // A view is cheaper taken of the whole, which other views may share.
-    if (from.is_sharded() && is_view(node.op) && !node.is<ops::Slice>() &&
-        placement(node.inputs[0]).is_sharded())
+    if (from.is_sharded() && is_view(node.op) && !node.is<ops::Slice>() && placement(node.inputs[0]).is_sharded())
       return out_.make(node.op, node.dtype, node.shape, {placed_as(node.inputs[0], {})});
     const bool narrows = from.is_partial() && is_sequence(node) && node.dtype == DType::f32;
     const NodeId x = narrows ? out_.as(out_[id], *sharding_.sequence_type) : out_[id];
@@ -247,7 +246,8 @@ class Sharder {
     Placement rows = settled(ids);
     for (int axis = 0; axis < old(ids).rank() && !is_even(rows); ++axis) rows = members_.along(old(ids).shape, axis);
     if (!is_even(rows))
-      refuse("with an expert degree, {} ranks must share out rows of {} evenly", members_.group.size, to_string(old(ids).shape));
+      refuse("with an expert degree, {} ranks must share out rows of {} evenly", members_.group.size,
+             to_string(old(ids).shape));
     const Placement cut = *proposal(old(id), 2, rows);
     define(id, compute_part(id, cut), cut.split.is_partial() ? kPartial : cut);
   }

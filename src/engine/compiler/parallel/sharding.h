@@ -19,7 +19,8 @@ struct Sharding {
   bool rotates_keys = false;
   // Rows will travel among these members to their experts, so no two may have the same one.
   bool parts_expert_rows = false;
-  // The group overlaps others, and only experts' state is cut. All else may differ between the members, and is left as it is.
+  // The group overlaps others, and only experts' state is cut. All else may differ between the members, and is left as
+  // it is.
   bool is_of_experts = false;
 };
 

@@ -156,7 +156,8 @@ class StageCutter {
   // None, one, or two that overlap.
   void act(const std::vector<Action>& actions) {
     const auto nodes_of = [&](size_t i) {
-      return i < actions.size() ? std::span(nodes_of_turn_[order_.of(actions[i].stage, actions[i].kind)]) : std::span<NodeId>();
+      return i < actions.size() ? std::span(nodes_of_turn_[order_.of(actions[i].stage, actions[i].kind)])
+                                : std::span<NodeId>();
     };
     take_turns(function_, nodes_of(0), nodes_of(1), [&](int line, NodeId id) {
       out_.set_origin(old(id).origin);

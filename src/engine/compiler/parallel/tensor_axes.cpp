@@ -25,7 +25,11 @@ constexpr int kHeadsAxis = 2;
 class AxisFinder {
  public:
   AxisFinder(const Program& program, const Function& function, int degree, bool cuts_experts)
-      : program_(program), function_(function), degree_(degree), cuts_experts_(cuts_experts), readers_(function.nodes.size()) {
+      : program_(program),
+        function_(function),
+        degree_(degree),
+        cuts_experts_(cuts_experts),
+        readers_(function.nodes.size()) {
     for (const StateInfo& state : program.state) axes_.push_back(state.tensor_axis);
     for (NodeId id = 0; id < count_nodes(function); ++id) {
       if (node(id).origin.phase != Phase::forward) continue;

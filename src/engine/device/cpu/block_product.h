@@ -1,7 +1,7 @@
 #pragma once
 
-// One task's part of a matmul. It packs a block of B that stays in its second-level cache, and passes strips of A's rows
-// over it.
+// One task's part of a matmul. It packs a block of B that stays in its second-level cache, and passes strips of A's
+// rows over it.
 
 #include <algorithm>
 
@@ -58,7 +58,8 @@ class BlockProduct {
     const Lines right =
         Lines{b.from(batch, 0).data, op_.operands, op_.b.column, op_.b.row}.from(block.column, block.first_depth);
     if (!op_.is_int16) return multiply_floats(left, right, c, block, workshop_->scratch(thread));
-    Int16Product product{left, right, block.rows, block.columns, block.depth, reinterpret_cast<float*>(c), op_.n, op_.accumulate, block.is_lower};
+    Int16Product product{left,  right,          block.rows,    block.columns, block.depth, reinterpret_cast<float*>(c),
+                         op_.n, op_.accumulate, block.is_lower};
     if (rounded_b_ != nullptr)
       product.rounded_b = rounded_b_ + block.column / int16_.floats.columns * int16_.panel_words(op_.k);
     int16_.multiply(product, int16_.floats, workshop_->scratch(thread));

@@ -68,6 +68,9 @@ class GroupedMatmul : BlockProduct {
 
 }  // namespace
 
-Kernel prepare(const GroupedMatmulOp& op, Workshop& workshop) { return GroupedMatmul(op, workshop); }
+Kernel prepare(const GroupedMatmulOp& op, Workshop& workshop) {
+  if (Kernel thin = prepare_thin_matmul(op, workshop)) return thin;
+  return GroupedMatmul(op, workshop);
+}
 
 }  // namespace scoria::cpu

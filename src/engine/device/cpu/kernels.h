@@ -62,6 +62,8 @@ Kernel prepare_rounding_b(const MatmulOp& op, Workshop& workshop, Word* rounded_
 Kernel prepare_matmul_of_rounded(const MatmulOp& op, Workshop& workshop, const Word* rounded_b);
 // Empty unless A has only a few rows, and both operands lie along the depth.
 Kernel prepare_thin_matmul(const MatmulOp& op, Workshop& workshop);
+// The same, for no more rows than groups, as when one token is generated.
+Kernel prepare_thin_matmul(const GroupedMatmulOp& grouped, Workshop& workshop);
 // Empty if oneDNN does not take the operation.
 Kernel prepare_onednn_matmul(const MatmulOp& op, ThreadPool& pool);
 // Whether the processor has matrix units, which only oneDNN drives.

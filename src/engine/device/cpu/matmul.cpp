@@ -13,7 +13,8 @@ constexpr int64_t kSmallProduct = 1 << 16;
 
 class Matmul : BlockProduct {
  public:
-  Matmul(const MatmulOp& op, Workshop& workshop, const Word* rounded_b = nullptr) : BlockProduct(op, workshop, rounded_b) {
+  Matmul(const MatmulOp& op, Workshop& workshop, const Word* rounded_b = nullptr)
+      : BlockProduct(op, workshop, rounded_b) {
     const int64_t threads = op.batch * op.m * op.n * op.k < kSmallProduct ? 1 : workshop.pool.threads();
     const bool is_halved = op.symmetric && op.n >= 2 * threads * simd_.columns;
     is_halved ? cut_triangle(threads) : cut_rectangle(threads);
@@ -39,8 +40,8 @@ class Matmul : BlockProduct {
       const int64_t rows = op_.n - first, left = std::max<int64_t>(count - std::ssize(blocks_), 1);
       const double width = static_cast<double>(rows) * (1 - std::sqrt(1 - 1 / static_cast<double>(left)));
       const int64_t panels = std::max<int64_t>(std::lround(width / static_cast<double>(simd_.columns)), 1);
-      blocks_.push_back(
-          {first, first, rows, std::min({left == 1 ? rows : panels * simd_.columns, kBlockColumns, rows}), 0, op_.k, true});
+      blocks_.push_back({first, first, rows, std::min({left == 1 ? rows : panels * simd_.columns, kBlockColumns, rows}),
+                         0, op_.k, true});
     }
   }
 
@@ -79,7 +80,8 @@ class Matmul : BlockProduct {
     }
     for (int64_t column = 0; column < op_.n; column += best_columns) {
       for (int64_t row = 0; row < op_.m; row += best_rows) {
-        blocks_.push_back({row, column, std::min(best_rows, op_.m - row), std::min(best_columns, op_.n - column), 0, op_.k});
+        blocks_.push_back(
+            {row, column, std::min(best_rows, op_.m - row), std::min(best_columns, op_.n - column), 0, op_.k});
       }
     }
   }

@@ -89,8 +89,8 @@ Collectives::Collectives(const Plan& plan, Communicators& communicators) : commu
   }
 }
 
-// The libraries take their counts from the host, which has to wait for the GPU to get them. A layer's exchanges, forward
-// and backward, all read the same ends, so only the first waits.
+// The libraries take their counts from the host, which has to wait for the GPU to get them. A layer's exchanges,
+// forward and backward, all read the same ends, so only the first waits.
 void Collectives::share_ends(const FunctionPlan& function) {
   std::map<int64_t, std::vector<int32_t>*> fetched;  // By offset.
   for (const Launch& launch : function.launches) {
@@ -111,14 +111,21 @@ std::function<void()> Collectives::prepare_wait(const Launch& launch) {
   };
 }
 
-std::function<void()> Collectives::prepare_start(const Launch& launch, const char* input, const char* ends, char* result) {
+std::function<void()> Collectives::prepare_start(const Launch& launch, const char* input, const char* ends,
+                                                 char* result) {
   Stream& stream = communicators_.stream();
   const Communicators::Events& events = *events_.at(&launch);
   const auto& op = std::get<CollectiveOp>(launch.op);
   const int self = op.group.size == 1 ? 0 : op.group.member(communicators_.world().rank());
   const Ends on_host = ends_.contains(&launch) ? ends_.at(&launch) : Ends();
-  const Calls calls{
-      communicators_.ccl(), communicators_.communicator(op.group), communicators_.queue(), op, self, input, result, on_host.copy != nullptr ? on_host.copy->data() : nullptr};
+  const Calls calls{communicators_.ccl(),
+                    communicators_.communicator(op.group),
+                    communicators_.queue(),
+                    op,
+                    self,
+                    input,
+                    result,
+                    on_host.copy != nullptr ? on_host.copy->data() : nullptr};
   return [this, &stream, &events, calls, ends, on_host, is_first = true]() mutable {
     if (on_host.fetches) {
       stream.download(on_host.copy->data(), ends, std::ssize(*on_host.copy) * size_of(DType::i32));

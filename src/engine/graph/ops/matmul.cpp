@@ -74,7 +74,8 @@ Tensor contract(Tensor a, Tensor b, int64_t batch_axes, int64_t inner_axes, bool
   const Dims right = dims_of(b);
   dims.resize(dims.size() - inner_axes);
   dims.insert(dims.end(), right.begin() + batch_axes + inner_axes, right.end());
-  return add_node(ops::Matmul{batch_axes, inner_axes, stays_f32}, DType::f32, dims, {a.to(DType::f32), b.to(DType::f32)});
+  return add_node(ops::Matmul{batch_axes, inner_axes, stays_f32}, DType::f32, dims,
+                  {a.to(DType::f32), b.to(DType::f32)});
 }
 
 Tensor matmul(Tensor a, Tensor b, Site site) {
