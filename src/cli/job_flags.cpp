@@ -11,9 +11,11 @@ void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
   flags.option("--ngpu", ranks_, help_of_ngpu);
   flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
                "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
+  // For the help and completion alone: take_overrides has taken their words before the flags are read.
+  flags.option("--module", unread_, "The family of one of torchtitan's named jobs, such as llama3");
+  flags.option("--config", unread_, "That job, such as llama3_8b. It takes the place of a job file");
   flags.footer(
-      "--module llama3 --config llama3_8b names one of torchtitan's jobs, in place of a file. --section.key VALUE "
-      "overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
+      "--section.key VALUE overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
       "the keys of layouts, recomputation, float8, TensorBoard and checkpoint.async_mode.");
 }
 

@@ -24,7 +24,7 @@ class JobFlags {
   std::string file(const text::RunRequest& request) const;
 
   std::optional<int64_t> ranks_;
-  std::string data_parallel_;
+  std::string data_parallel_, unread_;
   std::vector<torchtitan::Override> overrides_;
 };
 

@@ -51,7 +51,7 @@ TEST_P(EveryFamily, EveryMatmulMethodMatchesTheInterpreter) {
 TEST_P(EveryFamily, EveryGroupedMatmulMethodMatchesTheInterpreter) {
   const char* only = is_full_run() || GetParam() == "gfx942" ? "experts" : "experts-bf16";
   const std::vector<std::string> methods = methods_in(self_test(only, emulating(GetParam())));
-  for (const char* product : {"nt 340x48x80", "nn 340x80x48", "tn 48x80x340"}) {
+  for (const char* product : {"nt 340x48x80", "nn 340x80x48", "tn 80x48x340"}) {
     for (const char* method : {"tile 128x128x", "tile 32x32x", "plain"})
       EXPECT_THAT(methods, Contains(HasSubstr(fmt::format("grouped matmul {} over 5: {}", product, method))));
   }

@@ -175,10 +175,13 @@ class ExpertGrouper {
                 out_.apply(ScalarOp::floor_divide, {sorting.order, number(product(rows) / count)}));
   }
 
+  bool is_shared_by_rows(NodeId id, const Sorting& sorting) const {
+    return old(id).rank() == 0 || product(old(id).shape, 0, old(sorting.ids).rank()) == 1;
+  }
+
   // What all rows share stays as it is.
   NodeId operand_among(NodeId id, Sorting& sorting) {
-    const bool is_shared = old(id).rank() == 0 || product(old(id).shape, 0, old(sorting.ids).rank()) == 1;
-    return is_shared && facts_[id].home != &sorting ? plain(id) : sorted(id, sorting);
+    return is_shared_by_rows(id, sorting) && facts_[id].home != &sorting ? plain(id) : sorted(id, sorting);
   }
 
   NodeId narrowed(NodeId rows) {
@@ -229,11 +232,14 @@ class ExpertGrouper {
     sorting.forms[id] = out_.make(op, node.dtype, sorted_shape(node.shape, sorting), inputs);
   }
 
-  // Not if that would sort another tensor as large, only to put the result back.
+  // Not if that would sort another tensor as large, only to put the result back. Nor is anything fetched for one
+  // number a row, as the router's gradient is: each operand would be an exchange.
   bool stays_sorted(NodeId id, const Sorting& sorting) const {
     const Node& node = old(id);
+    const bool is_wide = node.elements() > old(sorting.ids).elements();
     const auto is_at_hand = [&](NodeId x) {
-      return facts_[x].home == &sorting || old(x).elements() < node.elements() || is_lookup(old(x), sorting.ids);
+      return facts_[x].home == &sorting || is_lookup(old(x), sorting.ids) ||
+             (old(x).elements() < node.elements() && (is_wide || is_shared_by_rows(x, sorting)));
     };
     return treats_rows_alone(node, sorting.ids) &&
            (facts_[id].feeds == sorting.ids || std::ranges::all_of(node.inputs, is_at_hand));

@@ -187,8 +187,9 @@ RunSpec spec_for_recipe(const JobConfig& config, std::optional<int> ranks, bool 
   if (config.is_given(kMicroBatchKey)) config.reject(kMicroBatchKey, "a recipe's micro-batch is its --batch-size");
   remarks = config.check_keys();
   Mesh mesh = mesh_of(config, ranks);
-  if (!shards_state && !config.is_given(kShardKey) && !config.is_given("parallelism.data_parallel_replicate_degree"))
-    std::swap(mesh.shard, mesh.replicate);
+  // The expert axis is made of the ranks that shard.
+  const bool is_chosen = config.is_given(kShardKey) || config.is_given("parallelism.data_parallel_replicate_degree");
+  if (!shards_state && !is_chosen && mesh.expert == 1) std::swap(mesh.shard, mesh.replicate);
   RunSpec spec{.distribution = distribution_on(mesh, config)};
   if (!config.is_given("activation_checkpoint.mode") && !config.is_given("activation_checkpoint.selective_ac_option"))
     spec.distribution.layout.recomputation = {};

@@ -24,8 +24,8 @@ Tensor gated_layer(Tensor x, int64_t experts, int64_t active) {
 Program trained_layer(int64_t experts, DType precision = DType::f32) {
   return record_main(
       [&] {
-        const Tensor x = input("x", {4, 24, 32}).detach(), loss = square(gated_layer(x, experts, 3)).sum();
-        output("d_x", grad(loss, x));
+        const Tensor x = input("x", {4, 24, 32}) + param(Scope() / "positions", {24, 32}, normal(0, 1));
+        const Tensor loss = square(gated_layer(x, experts, 3)).sum();
         for (const Param p : gradients(loss)) output(p.name(), p.grad());
       },
       precision);
@@ -88,7 +88,7 @@ TEST(Experts, EightBitProductsAreNearTheWideOnesAndCompileAsInterpreted) {
   }
   const NamedValues inputs = random_inputs(wide.functions[0], 1);
   NamedValues theirs = exact.run("main", inputs), ours = rounded.run("main", inputs);
-  for (const char* name : {"gate", "up", "down", "d_x"})
+  for (const char* name : {"gate", "up", "down", "positions"})
     EXPECT_THAT(relative_error(ours[name], theirs[name]), testing::AllOf(testing::Gt(0.01), testing::Lt(0.3))) << name;
   // Now and then f32 and the interpreter round a value to neighbouring 8-bit ones.
   expect_compiled_as_interpreted(narrow, *device, device->target(), 5e-3);

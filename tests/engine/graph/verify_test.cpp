@@ -7,6 +7,7 @@
 #include <boost/pfr/core.hpp>
 #include <set>
 
+#include "engine/graph/build.h"
 #include "support/programs.h"
 
 namespace scoria {
@@ -23,7 +24,8 @@ Program with_every_op() {
     const auto turn = [](const auto& h, const auto& now) { return Scanned{{h[0] * now[0]}, {}}; };
     const Tensor last =
         scan(turn, {table[0]}, {table.cumsum(0).index_copy(0, ids[0].argsort(), table.slice(0, 0, 4))}).carry[0];
-    const Tensor loss = last.sum() + gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
+    const Tensor routed = multiply_by_experts(x.flatten(2), param(Scope() / "experts", {9, 6, 5}, normal(0, 1)), ids);
+    const Tensor loss = routed.sum() + last.sum() + gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
     for (const Param p : gradients(loss)) p.assign(p.grad());
   });
 }
@@ -76,7 +78,7 @@ TEST(Verifier, TakesEveryOpAsRecordedAndNoneThatIsAltered) {
       EXPECT_TRUE(is_refused(altered)) << name_of(nodes[id]) << ", attributes of " << value;
     }
   }
-  EXPECT_EQ(seen.size(), std::variant_size_v<Op> - 1) << "all but a collective";
+  EXPECT_EQ(seen.size(), std::variant_size_v<Op> - 2) << "all but a collective and a grouped matmul, which passes make";
 }
 
 TEST(Verifier, RefusesWhatWouldReachOutsideABuffer) {
@@ -89,7 +91,7 @@ TEST(Verifier, RefusesWhatWouldReachOutsideABuffer) {
   EXPECT_TRUE(is_refused(after(+[](ops::Slice& op, Node&) { op.start += 2; })));
   EXPECT_TRUE(is_refused(after(+[](ops::Matmul& op, Node&) { ++op.inner_axes; })));
   EXPECT_TRUE(is_refused(after(+[](ops::Convolution& op, Node&) { ++op.padding_down; })));
-  EXPECT_TRUE(is_refused(after(+[](ops::ScatterAdd& op, Node&) { op.table = 2; })));
+  EXPECT_TRUE(is_refused(after(+[](ops::ScatterAdd& op, Node&) { op.table = 3; })));
   EXPECT_TRUE(is_refused(after(+[](ops::Take&, Node& node) { node.dtype = DType::i64; })));
   Program program = with_every_op();
   program.state[0].shape = {1};

@@ -53,7 +53,9 @@ TEST_F(JobData, AMixKeepsItsWeightsInEveryStretchAndSkipsNothing) {
 }
 
 TEST_F(JobData, AShuffledMixResumesUnderAnotherLayoutButNotWithOtherWeights) {
-  write_file(folder_ / "other.txt", "Salt marsh, and the long grey line of the sea beyond it.\n", false);
+  std::string other;
+  for (int day = 0; day < 200; ++day) other += fmt::format("Day {}: salt marsh, and the grey sea beyond it.\n\n", day);
+  write_file(folder_ / "other.txt", other, false);
   const auto mixed = [&](const std::string& run, int ranks, const char* weight, const std::string& more) {
     return job(run, ranks,
                fmt::format("--checkpoint.enable --training.shuffle --training.dataset_path= "

@@ -11,9 +11,10 @@
 
 namespace scoria::inline compiler {
 
-// Calls visit(line, node) for the nodes of both lines, each in its own order.
+// Calls visit(line, node) for the nodes of both lines, each in its own order. If the second ends first, it goes on with
+// as much of `filler` as the first needs.
 void take_turns(const Function& function, std::span<const NodeId> first, std::span<const NodeId> second,
-                const std::function<void(int line, NodeId)>& visit);
+                const std::function<void(int line, NodeId)>& visit, std::span<const NodeId> filler = {});
 
 // The same for the two halves of the batch that `halve_batch` has made.
 Function overlap_halves(const Function& function);

@@ -153,17 +153,18 @@ class StageCutter {
     return known(id, micro_batch) = out_.add(node);
   }
 
-  // None, one, or two that overlap.
+  // None, one, or a forward pass beside a backward one, whose weight gradients come next and so may start early.
   void act(const std::vector<Action>& actions) {
-    const auto nodes_of = [&](size_t i) {
-      return i < actions.size() ? std::span(nodes_of_turn_[order_.of(actions[i].stage, actions[i].kind)])
-                                : std::span<NodeId>();
+    const auto nodes_of = [&](size_t i, std::optional<Action::Kind> kind = {}) -> std::span<const NodeId> {
+      if (i >= actions.size()) return {};
+      return nodes_of_turn_[order_.of(actions[i].stage, kind.value_or(actions[i].kind))];
     };
-    take_turns(function_, nodes_of(0), nodes_of(1), [&](int line, NodeId id) {
+    const auto visit = [&](int line, NodeId id) {
       out_.set_origin(old(id).origin);
       const NodeId result = value(id, actions[line].micro_batch);
       for (const int state : facts_[id].assigned) assignments_[state] = result;
-    });
+    };
+    take_turns(function_, nodes_of(0), nodes_of(1), visit, nodes_of(1, Action::Kind::weight_gradient));
   }
 
   void transfer(const TimedAction& timed) {

@@ -94,7 +94,7 @@ Collectives::Collectives(const Plan& plan, Communicators& communicators) : commu
 void Collectives::share_ends(const FunctionPlan& function) {
   std::map<int64_t, std::vector<int32_t>*> fetched;  // By offset.
   for (const Launch& launch : function.launches) {
-    for (size_t i = 0; i < launch.operands.size(); ++i) {
+    for (size_t i = 0; i < launch.operands.size() && !launch.extents.empty(); ++i) {
       if (launch.extents[i % launch.extents.size()].use == Extent::Use::written) fetched.erase(launch.operands[i]);
     }
     const auto* op = std::get_if<CollectiveOp>(&launch.op);
