@@ -17,7 +17,7 @@ Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
                v = into_heads(s / "v_proj", x, kv_heads, small, true);
   const Reach reach{.window = is_marked(attention_layers, s.index(), 'L') ? local_span - 1 : -1,
                     .sinks = weights(s / "sinks", {heads}, small)};
-  const Tensor mixed = sequence.attend(s, rotate(q, sequence.positions), rotate(k, sequence.positions), v, reach);
+  const Tensor mixed = sequence.attend(rotate(q, sequence.positions), rotate(k, sequence.positions), v, reach);
   return project(s / "o_proj", mixed.flatten(2), dim, small, true);
 }
 
@@ -50,4 +50,4 @@ Tensor network(Scope s, Tensor tokens, const Sequence& sequence, int vocab) {
   return head(s, normed(s / "model.norm", x), table);
 }
 
-SCORIA_RECIPE(forward<network>, update, .decode = decode<network>);
+SCORIA_RECIPE(forward<network>, update);

@@ -1,4 +1,4 @@
-// Llama 3 and dense Qwen3, with torchtitan's initial weights. A job file sets the values in scoria/decoder.h.
+// Llama 3, Mistral, Qwen2 and dense Qwen3, with torchtitan's initial weights. A job file sets the values in scoria/decoder.h.
 // Names and the rotary layout are Hugging Face's, so weights pass in and out unchanged.
 #include <scoria/recipe.h>
 #include <scoria/rotary.h>
@@ -14,6 +14,7 @@ struct LlamaNetwork {
   bool by_fan_in = false;  // Layers start with a deviation of 1 / sqrt(inputs), and not with torchtitan's.
   int rank = 0;            // Of low-rank adapters (Hu et al., 2021). With them, all else is frozen.
   double alpha = 0;
+  bool has_biases = false;  // Of queries, keys and values.
 
   Tensor weight(Scope s, const Shape& shape, Init init) const {
     const Tensor w = param(s / "weight", shape, init, storage);
@@ -38,7 +39,9 @@ struct LlamaNetwork {
       const Scope a = layer / "self_attn", mlp = layer / "mlp";
       Tensor h = normalize(layer / "input_layernorm", x);
       const auto into_heads = [&](const char* name, int count, bool is_adapted = true) {
-        return project(a / name, h, count * head_dim, 0.02, is_adapted).unflatten(-1, {count, head_dim});
+        Tensor y = project(a / name, h, count * head_dim, 0.02, is_adapted);
+        if (has_biases) y += param(a / name / "bias", {y.size(-1)}, zeros, storage);
+        return y.unflatten(-1, {count, head_dim});
       };
       Tensor q = into_heads("q_proj", heads), k = into_heads("k_proj", kv_heads, false);
       const Tensor v = into_heads("v_proj", kv_heads);
@@ -64,17 +67,20 @@ struct LlamaNetwork {
 
 using namespace decoder;
 
+const Hyper<bool> qkv_bias{"qkv_bias", false};
+const Hyper<int> local_span{"local_span", 0};  // The positions that a query sees, its own among them. 0: all.
+
 Tensor network(Scope s, Tensor tokens, const Sequence& sequence, int vocab) {
-  const LlamaNetwork llama{dim,        layers,   heads,   kv_heads, head_dim,
-                           hidden_dim, norm_eps, qk_norm, rotary(), weight_type()};
+  LlamaNetwork llama{dim, layers, heads, kv_heads, head_dim, hidden_dim, norm_eps, qk_norm, rotary(), weight_type()};
+  llama.has_biases = qkv_bias;
   const Tensor table =
       llama.weight(s / "model.embed_tokens", {vocab, dim}, tied ? computed(output_weights) : normal(0, 1));
-  const auto mix = [&](Scope layer, Tensor q, Tensor k, Tensor v) { return sequence.attend(layer, q, k, v); };
+  const auto mix = [&](Scope, Tensor q, Tensor k, Tensor v) { return sequence.attend(q, k, v, {local_span - 1}); };
   const Tensor x =
       llama.normalize(s / "model.norm", llama.blocks(s, embedding(tokens, table), sequence.positions, mix));
   return linear(x, tied ? table : llama.weight(s / "lm_head", {vocab, dim}, computed(output_weights)));
 }
 
-SCORIA_RECIPE(forward<network>, update, .decode = decode<network>);
+SCORIA_RECIPE(forward<network>, update);
 
 #endif

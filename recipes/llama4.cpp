@@ -25,7 +25,7 @@ Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
              .unsqueeze(-1)
              .unsqueeze(-1);
   }
-  const Tensor mixed = sequence.attend(s, q, k, v, {.chunk = is_local ? local_span : 0});
+  const Tensor mixed = sequence.attend(q, k, v, {.chunk = is_local ? local_span : 0});
   return project(s / "o_proj", mixed.flatten(2), dim, deviation_at(s.index()));
 }
 
@@ -57,4 +57,4 @@ Tensor network(Scope s, Tensor tokens, const Sequence& sequence, int vocab) {
   return head(s, normed(s / "model.norm", x), table);
 }
 
-SCORIA_RECIPE(forward<network>, update, .decode = decode<network>);
+SCORIA_RECIPE(forward<network>, update);

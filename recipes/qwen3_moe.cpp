@@ -12,7 +12,7 @@ Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
   const Tensor q = normed(s / "q_norm", into_heads(s / "q_proj", x, heads, 0.02)),
                k = normed(s / "k_norm", into_heads(s / "k_proj", x, kv_heads, 0.02)),
                v = into_heads(s / "v_proj", x, kv_heads, 0.02);
-  const Tensor mixed = sequence.attend(s, rotate(q, sequence.positions), rotate(k, sequence.positions), v);
+  const Tensor mixed = sequence.attend(rotate(q, sequence.positions), rotate(k, sequence.positions), v);
   return project(s / "o_proj", mixed.flatten(2), dim, small());
 }
 
@@ -33,4 +33,4 @@ Tensor network(Scope s, Tensor tokens, const Sequence& sequence, int vocab) {
   return head(s, normed(s / "model.norm", x), table, normal(0, 0.02));
 }
 
-SCORIA_RECIPE(forward<network>, update, .decode = decode<network>);
+SCORIA_RECIPE(forward<network>, update);

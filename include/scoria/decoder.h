@@ -1,7 +1,7 @@
 #pragma once
 
-// What the models of torchtitan's job files share: the hyperparameters that a job sets, attention with and without a
-// cache, and the optimizer with its schedule. Parameters have Hugging Face's names.
+// What the models of torchtitan's job files share: the hyperparameters that a job sets, layers, attention, and
+// the optimizer with its schedule. Parameters have Hugging Face's names.
 
 #include <scoria/optim.h>
 #include <scoria/recipe.h>
@@ -62,6 +62,40 @@ inline Tensor output_weights(Scope name, const Shape& shape) {
   return clamp(x, -3, 3) / std::sqrt(dim);
 }
 
+inline bool is_marked(const char* pattern, int layer, char letter) {
+  require(*pattern != '\0', "a pattern of layers needs at least one letter");
+  return pattern[layer % std::strlen(pattern)] == letter;
+}
+
+inline LayerOptions drawn(double deviation, bool bias = false) { return {normal(0, deviation), weight_type(), bias}; }
+// For what adds to the residual stream, which grows with the depth.
+inline double deviation_at(int layer) { return 0.02 / std::sqrt(2 * (layer + 1)); }
+
+inline Tensor weights(Scope name, const Shape& shape, double deviation) {
+  return param(name, shape, normal(0, deviation), weight_type());
+}
+
+inline Tensor project(Scope s, Tensor x, int64_t outputs, double deviation, bool bias = false) {
+  const Tensor y = linear(s / "weight", x, outputs, drawn(deviation));
+  return bias ? y + param(s / "bias", {outputs}, zeros, weight_type()) : y;
+}
+
+inline Tensor normed(Scope s, Tensor x, double epsilon = norm_eps) {
+  return rms_norm(x, epsilon) * param(s / "weight", {x.size(-1)}, ones, weight_type());
+}
+
+inline Tensor into_heads(Scope s, Tensor x, int count, double deviation, bool bias = false) {
+  return project(s, x, int64_t{count} * head_dim, deviation, bias).unflatten(-1, {count, head_dim});
+}
+
+inline Tensor token_table(Scope s, int vocab, double deviation) {
+  return weights(s / "model.embed_tokens.weight", {vocab, dim}, tied ? 0.02 : deviation);
+}
+
+inline Tensor head(Scope s, Tensor x, Tensor table, Init init = computed(output_weights)) {
+  return linear(x, tied ? table : param(s / "lm_head.weight", table.shape(), init, weight_type()));
+}
+
 struct Reach {
   int window = -1;   // As for attention().
   int chunk = 0;     // A query sees only its own aligned run of so many positions.
@@ -69,14 +103,11 @@ struct Reach {
   Tensor sinks;      // [heads]: one more score in each softmax, with no value.
 };
 
-// Whole rows of tokens, or one more token whose past is in caches.
 struct Sequence {
   Tensor positions;
   Tensor document_starts;
-  bool is_cached = false;
 
-  Tensor attend(Scope layer, Tensor q, Tensor k, Tensor v, const Reach& reach = {}) const {
-    if (is_cached) return attend_to_cache(layer, q, k, v, reach);
+  Tensor attend(Tensor q, Tensor k, Tensor v, const Reach& reach = {}) const {
     AttentionOptions options{true, reach.window, reach.scale, document_starts};
     if (reach.chunk > 0 && reach.chunk < q.size(1))
       options.document_starts = (positions % reach.chunk == 0).expand({q.size(0), q.size(1)});
@@ -85,43 +116,21 @@ struct Sequence {
     const auto [out, log_sum] = attention_with_logsumexp(q, k, v, options);
     return out * sigmoid(log_sum.t() - reach.sinks).unsqueeze(-1);
   }
-
-  Tensor attend_to_cache(Scope layer, Tensor q, Tensor k, Tensor v, const Reach& reach) const {
-    const int64_t groups = k.size(2);
-    const auto remember = [&](Scope name, Tensor x) {
-      const Tensor past = cache(name, {groups, context_length(), x.size(-1)});
-      return assign(past, past.index_copy(1, positions, x.view({groups, 1, -1})));
-    };
-    const Tensor slots = arange(context_length());
-    Tensor is_seen = slots <= positions;
-    if (reach.window >= 0) is_seen = is_seen & (slots >= positions - reach.window);
-    if (reach.chunk > 0) is_seen = is_seen & (slots >= positions - positions % reach.chunk);
-    const Tensor products = matmul(q.view({groups, -1, q.size(-1)}), remember(layer / "keys", k).t());
-    const Tensor scores =
-        where(is_seen, products * (reach.scale != 0 ? reach.scale : 1 / std::sqrt(q.size(-1))), -1e30);
-    Tensor out = matmul(softmax(scores, -1), remember(layer / "values", v));
-    if (reach.sinks.defined()) out *= sigmoid(logsumexp(scores, -1, true) - reach.sinks.view({groups, -1, 1}));
-    return out.view({1, 1, -1, v.size(-1)});
-  }
 };
 
-// Positions restart with each document.
+// Positions restart with each document, and with each sample of chat data.
 inline Sequence sequence_of(Tensor tokens) {
   const Tensor places = arange(tokens.size(1));
-  if (document_token < 0) return {places};
-  const Tensor starts = tokens == document_token;
+  Tensor starts = sample_starts(tokens);
+  if (!starts.defined() && document_token < 0) return {places};
+  if (!starts.defined()) starts = tokens == document_token;
   return {places - cummax(where(starts, places, 0), 1).values, starts};
 }
 
-// A recipe's two functions, from one that gives the logits.
-using Network = Tensor (*)(Scope root, Tensor tokens, const Sequence& sequence, int vocab);
-template <Network network>
+// A recipe's forward function, from one that is given the sequence.
+template <Tensor (*network)(Scope root, Tensor tokens, const Sequence& sequence, int vocab)>
 Tensor forward(Scope s, Tensor tokens, int vocab) {
   return network(s, tokens, sequence_of(tokens), vocab);
-}
-template <Network network>
-Tensor decode(Scope s, Tensor token, Tensor position, int vocab) {
-  return network(s, token, {.positions = position, .is_cached = true}, vocab);
 }
 
 // ---- Optimizer ----

@@ -103,6 +103,9 @@ void repeat(int count, Body body, Site site = {}) {
   }
 }
 
+// Where chat data packs several samples into each row of `tokens`: booleans that are true where one begins. Else `{}`.
+Tensor sample_starts(Tensor tokens, Site site = {});
+
 bool training();
 int64_t context_length();
 // bf16 in a bf16 run, else f32: for tensors that can do with less precision.

@@ -7,9 +7,10 @@ std::vector<CommandEntry> all_commands() {
   commands.push_back({"prepare", "Turn text into a tokenizer and a token corpus", prepare_command()});
   commands.push_back({"tokenize", "Print a file's token ids", tokenize_command()});
   commands.push_back({"train", "Train a recipe or a job file, on one device or many", train_command()});
+  commands.push_back({"finetune", "Fine-tune a published model on conversations or text", finetune_command()});
   commands.push_back({"plan", "Show the memory and work that training would take", plan_command()});
-  commands.push_back({"eval", "Score a run on validation text", eval_command()});
-  commands.push_back({"sample", "Continue a text with a run's model", sample_command()});
+  commands.push_back({"eval", "Score a model on text, or on multiple-choice questions", eval_command()});
+  commands.push_back({"sample", "Continue a text with a model, or have it answer", sample_command()});
   commands.push_back({"export", "Write a run's weights and tokenizer for other tools", export_command()});
   commands.push_back({"research", "Try edits to a recipe, and keep only real gains", nullptr, research_commands()});
   commands.push_back({"rec", "Train and score recommendation models", nullptr, rec_commands()});

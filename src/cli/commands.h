@@ -11,6 +11,7 @@ std::vector<CommandEntry> all_commands();
 std::unique_ptr<CliCommand> prepare_command();
 std::unique_ptr<CliCommand> tokenize_command();
 std::unique_ptr<CliCommand> train_command();
+std::unique_ptr<CliCommand> finetune_command();
 std::unique_ptr<CliCommand> plan_command();
 std::unique_ptr<CliCommand> eval_command();
 std::unique_ptr<CliCommand> sample_command();

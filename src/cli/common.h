@@ -20,6 +20,7 @@ class ReportingCommand : public CliCommand {
  protected:
   virtual void declare_own(Flags& flags) = 0;
   virtual Outcome produce() = 0;
+  bool prints_json() const { return as_json_; }
 
  private:
   bool as_json_ = false;

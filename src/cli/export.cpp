@@ -1,6 +1,7 @@
-#include "cli/common.h"
+#include "cli/any_model.h"
+#include "interop/huggingface/hub.h"
 #include "interop/huggingface/saved_model.h"
-#include "interop/torchtitan/step_folders.h"
+#include "interop/torchtitan/checkpoint_record.h"
 #include "tasks/text/trained_model.h"
 
 namespace scoria::cli {
@@ -9,7 +10,8 @@ namespace {
 class Export final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.required("run", run_, "A run's folder, or a job's checkpoint");
-    flags.option("--out", out_, "The folder to write (default: export, in the run's)");
+    flags.option("--out", out_, "The folder to write (default: export or adapter, in the run's)");
+    flags.choice("--format", format_, {"model", "peft"}, "The whole model, with any LoRA merged, or only the adapters");
     device_.declare(flags);
     flags.overwrite();
     flags.example("export run --out model");
@@ -17,13 +19,19 @@ class Export final : public ReportingCommand {
 
   Outcome produce() override {
     const Path run_folder = std::filesystem::is_regular_file(run_) ? Path(run_).parent_path() : Path(run_);
-    const Path out = out_.empty() ? run_folder / "export" : Path(out_);
-    const std::optional<Path> saved = torchtitan::find_saved_model(run_);
-    if (saved && !text::holds_recipe(*saved)) return huggingface::export_saved_model(*saved, out);
-    return text::TrainedModel(saved.value_or(run_), device_.precision, *device_.open()).export_to(out);
+    const AnyModel model(run_);
+    if (out_.empty() && !std::filesystem::exists(run_) && model.has_config) refuse("{}: name a folder with --out", run_);
+    const Path out = out_.empty() ? run_folder / (format_ == "peft" ? "adapter" : "export") : Path(out_);
+    if (format_ == "peft") {
+      if (!model.has_config) refuse("{}: peft loads only the adapters of a Hugging Face model, not a recipe's", run_);
+      const std::optional<torchtitan::SavedProgress> saved = torchtitan::progress_in(model.place);
+      return huggingface::export_adapters(model.place, out, huggingface::name_of_model(saved ? saved->initial.value_or("") : ""));
+    }
+    if (model.has_config) return huggingface::export_saved_model(model.place, out);
+    return text::TrainedModel(model.place, device_.precision, *device_.open()).export_to(out);
   }
 
-  std::string run_, out_;
+  std::string run_, out_, format_ = "model";
   DeviceFlags device_;
 };
 

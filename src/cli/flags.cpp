@@ -33,6 +33,10 @@ template void Flags::option(const std::string&, std::optional<int64_t>&, const s
 template void Flags::option(const std::string&, std::optional<double>&, const std::string&);
 template void Flags::option(const std::string&, std::vector<std::string>&, const std::string&);
 
+void Flags::repeated(const std::string& name, std::vector<std::string>& values, const std::string& help) {
+  app_->add_option(name, values, help)->allow_extra_args(false);
+}
+
 void Flags::required(const std::string& name, std::string& value, const std::string& help) {
   app_->add_option(name, value, help)->required();
 }

@@ -23,6 +23,8 @@ class Flags {
 
   template <class T>
   void option(const std::string& name, T& value, const std::string& help);
+  // One value each time that it is given, taken as it stands.
+  void repeated(const std::string& name, std::vector<std::string>& values, const std::string& help);
   void required(const std::string& name, std::string& value, const std::string& help);
   void choice(const std::string& name, std::string& value, const std::vector<std::string>& choices,
               const std::string& help);

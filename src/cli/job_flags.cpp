@@ -7,8 +7,9 @@
 
 namespace scoria::cli {
 
-void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
+void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu, bool offers_recipes) {
   flags.option("--ngpu", ranks_, help_of_ngpu);
+  if (!offers_recipes) return flags.footer("--section.key VALUE sets any key of a job file, as in --optimizer.lr 1e-4.");
   flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
                "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
   // For the help and completion alone: take_overrides has taken their words before the flags are read.
@@ -16,7 +17,7 @@ void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu) {
   flags.option("--config", unread_, "That job, such as llama3_8b. It takes the place of a job file");
   flags.footer(
       "--section.key VALUE overrides a job file's key, as in --parallelism.tensor_parallel_degree 2. A recipe takes "
-      "the keys of layouts, recomputation, float8, TensorBoard and checkpoint.async_mode.");
+      "the keys of layouts, recomputation, float8, LoRA, TensorBoard and checkpoint.async_mode.");
 }
 
 std::optional<int> JobFlags::ranks() const {

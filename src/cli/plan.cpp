@@ -49,6 +49,7 @@ class PlanCommand final : public ReportingCommand {
     request_.precision = device_.precision;
     RunSpec spec = job_.spec(job_.ranks());
     request_.float8 = spec.distribution.float8;
+    request_.adapters = job_.adapters();
     text::RunSettings settings = text::choose_settings(request_, target);
     text::note_small_defaults(settings, request_);
     settings.vocab = request_.data.empty() ? vocab_ : Corpus(request_.data).tokenizer().vocab_size();
@@ -57,8 +58,9 @@ class PlanCommand final : public ReportingCommand {
     const PlannedRun run = text::plan_run(recipe, settings, spec, spec.distribution.mesh().stage_size() - 1, target,
                                           {.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size});
     if (compiles_all) {
+      const Program sampling = text::record(recipe, settings, text::Use::sampling);
       compile_all(
-          {run.plan, compile(text::record(recipe, settings, text::Use::sampling), target, text::sampling_functions()),
+          {run.plan, compile(sampling, target, text::sampling_functions(sampling)),
            compile(text::record(recipe, settings, text::Use::scoring), target, {"export"})},
           target);
     }

@@ -44,7 +44,7 @@ class Prepare final : public ReportingCommand {
     check_range("--download-workers", workers_, 1, 256);
     const auto home = environment_variable("HOME");
     return download_shards({static_cast<int>(shards_.value_or(10)), static_cast<int>(workers_),
-                            environment_variable("HF_ENDPOINT").value_or("https://huggingface.co"),
+                            hub_endpoint(),
                             scoria_home() / "climbmix", home ? Path(*home) / ".cache/autoresearch/data" : Path()});
   }
 

@@ -87,6 +87,7 @@ class Train final : public ReportingCommand {
     check_range("--stop-after", stop_after_, 0, INT32_MAX);
     RunSpec& spec = options_.spec = job_.spec(World::current().size());
     options_.request.float8 = spec.distribution.float8;
+    options_.request.adapters = job_.adapters();
     spec.budget.stop_after = stop_after_;
     spec.saving.every_seconds = checkpoint_seconds_.value_or(60);
     if (!(spec.saving.every_seconds >= 0)) refuse("--checkpoint-every must be a number of seconds, 0 or more");

@@ -95,8 +95,17 @@ std::string without_credentials(const std::string& url) {
   return at == std::string::npos ? url : url.substr(0, start) + url.substr(at + 1);
 }
 
+struct Wanted {
+  std::string url;
+  Path file;
+  // Null if any file is whole that the server has sent to its end.
+  std::function<bool(const Path&)> is_whole;
+  const char *noun, *remedy;
+};
+
 // Adds the rest of the file to `part`.
-Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress) {
+Attempt fetch_rest(const Wanted& wanted, const Path& part, Progress& progress) {
+  const std::string& url = wanted.url;
   struct Sink {
     std::unique_ptr<FILE, int (*)(FILE*)> file;
     Progress& progress;
@@ -137,33 +146,35 @@ Attempt fetch_rest(const std::string& url, const Path& part, Progress& progress)
     fail_to_store("{}: cannot write: {}", part.string(), std::generic_category().message(sink.error));
   long status = 0;
   libcurl().get(curl.get(), CURLINFO_RESPONSE_CODE, &status);
-  if (is_whole_shard(part)) return {};
+  if (wanted.is_whole ? wanted.is_whole(part) : code == CURLE_OK) return {};
   // What was fetched cannot be continued.
   if (code == CURLE_OK || code == CURLE_RANGE_ERROR || status == 416) fs::remove(part);
-  if (code == CURLE_OK) return {"the server sent a file that is not a whole Parquet shard"};
+  if (code == CURLE_OK) return {fmt::format("the server sent a file that is not {}", wanted.noun)};
   if (code != CURLE_HTTP_RETURNED_ERROR) return {libcurl().describe(code)};
   return {fmt::format("HTTP status {}", status), status >= 500 || status == 408 || status == 416 || status == 429,
           seconds_until_allowed(curl.get(), status)};
 }
 
-void download(const std::string& endpoint, const Path& file, Progress& progress) {
-  const std::string url = fmt::format("{}/datasets/karpathy/climbmix-400b-shuffle/resolve/main/{}",
-                                      endpoint.substr(0, endpoint.find_last_not_of('/') + 1), file.filename().string());
-  const Path part = file.string() + ".tmp";
-  if (fs::exists(file)) warn("{}: the shard is cut short, so it is fetched again", file.string());
+void download(const Wanted& wanted, Progress& progress) {
+  const Path &file = wanted.file, part = file.string() + ".tmp";
   for (int tried = 1;; ++tried) {
-    const Attempt attempt = fetch_rest(url, part, progress);
+    const Attempt attempt = fetch_rest(wanted, part, progress);
     if (attempt.fault.empty()) return fs::rename(part, file);
-    if (!attempt.may_retry || tried == kTries) {
-      fail(
-          "cannot download {}: {}\nRun it again to resume, set HF_ENDPOINT to a mirror, or use scoria prepare "
-          "--starter.",
-          without_credentials(url), attempt.fault);
-    }
+    if (!attempt.may_retry || tried == kTries)
+      fail("cannot download {}: {}\n{}", without_credentials(wanted.url), attempt.fault, wanted.remedy);
     const int64_t seconds = std::max<int64_t>(1 << tried, attempt.seconds_to_wait + 1);
     warn("{}: {}; trying again in {} s", file.filename().string(), attempt.fault, seconds);
     std::this_thread::sleep_for(std::chrono::duration<double>(scaled_timeout(static_cast<double>(seconds))));
   }
+}
+
+void download_shard(const std::string& endpoint, const Path& file, Progress& progress) {
+  if (fs::exists(file)) warn("{}: the shard is cut short, so it is fetched again", file.string());
+  download({fmt::format("{}/datasets/karpathy/climbmix-400b-shuffle/resolve/main/{}",
+                        endpoint.substr(0, endpoint.find_last_not_of('/') + 1), file.filename().string()),
+            file, is_whole_shard, "a whole Parquet shard",
+            "Run it again to resume, set HF_ENDPOINT to a mirror, or use scoria prepare --starter."},
+           progress);
 }
 
 void download_all(const std::vector<Path>& files, const DownloadOptions& options) {
@@ -174,7 +185,7 @@ void download_all(const std::vector<Path>& files, const DownloadOptions& options
     worker = std::async(std::launch::async, [&] {
       try {
         for (size_t i = next++; i < files.size() && !progress.has_failed; i = next++, ++progress.finished)
-          download(options.endpoint, files[i], progress);
+          download_shard(options.endpoint, files[i], progress);
       } catch (...) {
         progress.has_failed = true;
         throw;
@@ -198,6 +209,19 @@ void download_all(const std::vector<Path>& files, const DownloadOptions& options
 }
 
 }  // namespace
+
+std::string hub_endpoint() {
+  const std::string endpoint = environment_variable("HF_ENDPOINT").value_or("https://huggingface.co");
+  return endpoint.substr(0, endpoint.find_last_not_of('/') + 1);
+}
+
+void download_file(const std::string& url, const Path& file, int64_t bytes, const char* remedy) {
+  libcurl().start(CURL_GLOBAL_DEFAULT);
+  Wanted wanted{url, file, {}, "of the size that it announced", remedy};
+  if (bytes >= 0) wanted.is_whole = [=](const Path& part) { return std::cmp_equal(fs::file_size(part), bytes); };
+  Progress progress;
+  download(wanted, progress);
+}
 
 std::string shard_name(int index) { return fmt::format("shard_{:05}.parquet", index); }
 

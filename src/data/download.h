@@ -1,6 +1,6 @@
 #pragma once
 
-// The ClimbMix shards that autoresearch trains on.
+// Files from a Hugging Face hub, such as the ClimbMix shards that autoresearch trains on.
 
 #include <string>
 #include <vector>
@@ -8,6 +8,11 @@
 #include "base/files.h"
 
 namespace scoria::inline data {
+
+// HF_ENDPOINT, or the usual one. It has no slash at its end.
+std::string hub_endpoint();
+// Goes on from what an earlier call left. `bytes` is -1 if it is unknown, and `remedy` ends the message of a failure.
+void download_file(const std::string& url, const Path& file, int64_t bytes, const char* remedy);
 
 constexpr int kValidationShard = 6542;
 

@@ -51,13 +51,17 @@ JsonRecords::JsonRecords(const Path& file, TextKind kind) : file_(file), reader_
   at_ += is_closed_ ? 1 : 0;
 }
 
-std::optional<SortedJson> JsonRecords::next() {
+template <class Value>
+std::optional<Value> JsonRecords::next_by(Value (*parse)(std::string_view)) {
   const std::optional<std::string_view> text = is_array_ ? next_element() : next_line();
   if (!text) return std::nullopt;
-  SortedJson record = try_parse_sorted_json(*text);
-  if (record.is_discarded()) record = try_parse_sorted_json(as_standard_json(*text));
+  Value record = parse(*text);
+  if (record.is_discarded()) record = parse(as_standard_json(*text));
   return std::make_optional(std::move(record));
 }
+
+std::optional<SortedJson> JsonRecords::next() { return next_by(try_parse_sorted_json); }
+std::optional<Json> JsonRecords::next_in_order() { return next_by(try_parse_json); }
 
 std::string JsonRecords::place() const { return fmt::format("{}:{}", file_.string(), record_line_); }
 

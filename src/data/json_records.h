@@ -12,11 +12,15 @@ class JsonRecords {
   // Nothing at the end, and a discarded value for one that is not JSON. What Python writes beyond the standard is
   // taken too: NaN and Infinity become null, and half of a surrogate pair U+FFFD.
   std::optional<SortedJson> next();
+  // The same, with each object's keys as they stand.
+  std::optional<Json> next_in_order();
   // The file and the line on which the last one began.
   std::string place() const;
   bool is_array() const { return is_array_; }
 
  private:
+  template <class Value>
+  std::optional<Value> next_by(Value (*parse)(std::string_view));
   std::optional<std::string_view> next_line();
   std::optional<std::string_view> next_element();
   // The next byte that is not blank, which stays unread. 0 at the end.

@@ -8,7 +8,6 @@
 #include "base/hash.h"
 
 namespace scoria::inline data {
-namespace {
 
 // A Feistel network permutes the numbers below a power of four. One that lands at `count` or above goes through it
 // again, which leaves a permutation of those below (Black and Rogaway, 2002).
@@ -23,8 +22,6 @@ int64_t shuffled(int64_t number, int64_t count, const std::string& key) {
   } while (std::cmp_greater_equal(x, count));
   return static_cast<int64_t>(x);
 }
-
-}  // namespace
 
 // Of the first n rows, a source has floor(n w), where w is its share beside the later sources. Those divide the rest
 // among themselves in the same way, so every stretch of rows is near the weights.

@@ -6,6 +6,9 @@
 
 namespace scoria::inline data {
 
+// Where `number` goes in the order of `count` things that the key decides.
+int64_t shuffled(int64_t number, int64_t count, const std::string& key);
+
 // Rows from several streams, each taken in order or shuffled. Any row can be found from its number alone, so that ranks
 // share nothing but that, and a run resumes under any layout.
 class RowMix {

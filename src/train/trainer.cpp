@@ -57,7 +57,11 @@ void Trainer::open_outputs(const std::function<bool(const std::string&)>& is_our
 
 void Trainer::initialize(const StoredTensors* weights) {
   run_seeded("init");
-  if (weights != nullptr) load(*weights, is_parameter);
+  const std::vector<std::string> names = weights != nullptr ? weights->names() : std::vector<std::string>();
+  const auto is_given = [&](const StateInfo& state) {
+    return is_parameter(state) && (!is_adapter(state.name) || std::ranges::binary_search(names, state.name));
+  };
+  if (weights != nullptr) load(*weights, is_given);
   run_seeded("init_state");
 }
 

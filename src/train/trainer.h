@@ -72,7 +72,7 @@ class Trainer {
 
   // Takes the folder of the checkpoints, and opens the sinks. `is_ours` takes a checkpoint's name.
   void open_outputs(const std::function<bool(const std::string&)>& is_ours = {});
-  // First values for all state, with the parameters from `weights` if there are any.
+  // First values for all state, with the parameters from `weights` if there are any. Those may lack adapters.
   void initialize(const StoredTensors* weights = nullptr);
   void load(const StoredTensors& tensors, const StateFilter& is_wanted) {
     load_state(tensors, program_, shards_, *session_, is_wanted);

@@ -7,6 +7,7 @@
 // NOLINTNEXTLINE(bugprone-exception-escape): an exception here should end the test program.
 int main(int argc, char** argv) {
   // Tests share one kernel cache in the build folder, and never touch the user's.
+  ::setenv("HF_HUB_OFFLINE", "1", 1);
   ::setenv("SCORIA_HOME", (scoria::program_path().parent_path() / "test-home").c_str(), 1);
   ::setenv("SCORIA_LOCK_DIR", (scoria::program_path().parent_path() / "test-locks").c_str(), 1);
   // `--device auto` is the CPU, whatever the machine has.

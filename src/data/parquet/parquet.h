@@ -28,6 +28,8 @@ struct ParquetTableRequest {
   std::string file;
   // Without it, only the columns' names are read.
   std::function<void(const std::vector<std::string_view>&)> on_row;
+  // In its place: each row as the JSON of an object, with lists and records, and without nulls. False ends the reading.
+  std::function<bool(std::string_view)> on_record;
 
   // Results.
   std::string error;

@@ -1,8 +1,12 @@
 #include <arrow/array/array_binary.h>
+#include <arrow/array/array_nested.h>
 #include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
+#include <arrow/scalar.h>
 #include <parquet/arrow/reader.h>
 #include <parquet/exception.h>
+
+#include <nlohmann/json.hpp>
 
 #include "data/parquet/parquet.h"
 
@@ -26,6 +30,42 @@ arrow::Status read_rows(const arrow::RecordBatch& batch, const ParquetTableReque
   return arrow::Status::OK();
 }
 
+using Record = nlohmann::ordered_json;
+
+Record record_of(const arrow::Scalar& value) {
+  if (!value.is_valid) return nullptr;
+  if (const auto* text = dynamic_cast<const arrow::BaseBinaryScalar*>(&value)) return text->view();
+  if (const auto* coded = dynamic_cast<const arrow::DictionaryScalar*>(&value))
+    return record_of(**coded->GetEncodedValue());
+  if (const auto* list = dynamic_cast<const arrow::BaseListScalar*>(&value)) {
+    Record items = Record::array();
+    for (int64_t i = 0; i < list->value->length(); ++i) items.push_back(record_of(**list->value->GetScalar(i)));
+    return items;
+  }
+  if (const auto* fields = dynamic_cast<const arrow::StructScalar*>(&value)) {
+    Record object = Record::object();
+    for (int i = 0; i < value.type->num_fields(); ++i) {
+      if (fields->value[i]->is_valid) object[value.type->field(i)->name()] = record_of(*fields->value[i]);
+    }
+    return object;
+  }
+  const Record plain = Record::parse(value.ToString(), nullptr, /*allow_exceptions=*/false);
+  return plain.is_discarded() ? Record(value.ToString()) : plain;
+}
+
+arrow::Status read_records(arrow::RecordBatchReader& reader, const ParquetTableRequest& request) {
+  for (const auto& next : reader) {
+    ARROW_ASSIGN_OR_RAISE(const auto batch, next);
+    ARROW_ASSIGN_OR_RAISE(const auto rows, batch->ToStructArray());
+    for (int64_t i = 0; i < rows->length(); ++i) {
+      ARROW_ASSIGN_OR_RAISE(const auto row, rows->GetScalar(i));
+      if (!request.on_record(record_of(*row).dump(-1, ' ', false, Record::error_handler_t::replace)))
+        return arrow::Status::OK();
+    }
+  }
+  return arrow::Status::OK();
+}
+
 arrow::Status read(ParquetTableRequest& request) {
   parquet::ReaderProperties properties;
   properties.set_page_checksum_verification(true);
@@ -37,6 +77,7 @@ arrow::Status read(ParquetTableRequest& request) {
   ARROW_RETURN_NOT_OK(builder.OpenFile(request.file, /*memory_map=*/false, properties));
   ARROW_ASSIGN_OR_RAISE(const auto file, builder.properties(batches)->Build());
   ARROW_ASSIGN_OR_RAISE(const auto reader, file->GetRecordBatchReader());
+  if (request.on_record) return read_records(*reader, request);
   for (const std::shared_ptr<arrow::Field>& field : reader->schema()->fields()) {
     const arrow::DataType& type = *field->type();
     (arrow::is_nested(type) ? request.left_out : request.columns).push_back(field->name());

@@ -55,7 +55,9 @@ struct MatmulOp {
   bool is_int16 = false;             // On a CPU: f32 operands are rounded as engine/device/cpu/int16_product.h says.
   bool stays_f32 = false;            // Neither of those two may be chosen.
   std::vector<RowEpilogue> row_epilogues;  // At most one, and never beside `epilogue`.
+  bool widens_b = false;                   // On a CPU: B lies in bf16, though the operands are f32.
 
+  DType type_of_b() const { return widens_b ? DType::bf16 : operands; }
   auto operator<=>(const MatmulOp&) const = default;
 };
 

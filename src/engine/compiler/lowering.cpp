@@ -46,6 +46,7 @@ void describe(const ops::Matmul& axes, const Function& function, const Node& nod
               .symmetric = is_symmetric(function, node),
               .stays_f32 = axes.stays_f32};
   if (is_float8(b.dtype)) op.right_float8 = b.dtype;
+  op.widens_b = a.dtype == DType::f32 && b.dtype == DType::bf16;
   op.m = a.elements() / (op.batch * op.k);
   op.n = b.elements() / (op.batch * op.k);
   launch.name = fmt::format("matmul {}{} {}{}x{}x{}", order_of(op.a), order_of(op.b),

@@ -24,7 +24,8 @@ Function choose_types(const Function& function, DType precision, const Target& t
   } else if (precision != DType::f32) {
     result = use_narrow_operands(result, precision, target.gpu.has_value());
   }
-  return target.gpu ? use_stored_operands(result) : result;
+  if (target.gpu) return use_stored_operands(result);
+  return precision == DType::f32 ? use_stored_weights(result) : result;
 }
 
 Function arrange_matmuls(const Function& function, bool may_copy_weights) {

@@ -22,6 +22,8 @@ Function recover_inputs(const Function& function);
 // Lets a matmul read operands that are stored in one 16-bit type as they are. Their products are exact in f32.
 // A scatter reads rows of bf16 likewise.
 Function use_stored_operands(const Function& function);
+// On a CPU, an f32 matmul widens bf16 weights as it reads them, which halves their traffic and makes no copy.
+Function use_stored_weights(const Function& function);
 
 // What copying a weight moves, in elements of 16 bits: it is read in f32, and written.
 constexpr int64_t kCostOfWeightCopy = 3;

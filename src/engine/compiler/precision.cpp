@@ -76,6 +76,24 @@ Function use_narrow_operands(const Function& function, DType type, bool as_gpu) 
   return simplify(out.finish());
 }
 
+Function use_stored_weights(const Function& function) {
+  Rewriter out(function);
+  std::vector<NodeId> narrow(function.nodes.size(), kNoNode);
+  for (NodeId id = 0; id < count_nodes(function); ++id) {
+    const Node& old = function.nodes[id];
+    Node node = out.translated(id);
+    if (old.is<ops::Matmul>() && narrow[old.inputs[1]] != kNoNode) node.inputs[1] = narrow[old.inputs[1]];
+    out[id] = out.add(node);
+    if (old.is<ops::Cast>() && old.dtype == DType::f32 && function.nodes[old.inputs[0]].dtype == DType::bf16 &&
+        function.nodes[base_of(function, old.inputs[0])].is<ops::State>()) {
+      narrow[id] = node.inputs[0];
+    } else if (is_view(old.op) && narrow[old.inputs[0]] != kNoNode) {
+      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape);
+    }
+  }
+  return prune(out.finish());
+}
+
 Function use_stored_operands(const Function& function) {
   Rewriter out(function);
   std::vector<NodeId> narrow(function.nodes.size(), kNoNode);  // The same values in 16 bits.

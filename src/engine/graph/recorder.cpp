@@ -79,6 +79,7 @@ void Recorder::record(const std::string& name, const std::function<void()>& body
   expired_.clear();
   added_losses_.clear();
   state_of_value_.clear();
+  parameter_of_value_.clear();
   gradients_.clear();
   draws_.clear();
   matched_.clear();
@@ -253,7 +254,15 @@ int Recorder::state_of(Tensor value) const {
 }
 
 Tensor Recorder::read_parameter(int state) {
-  return substitute_ != nullptr ? substitute_(Param(state, {})) : read(state);
+  const bool is_frozen = options_.adapters.freezes(program_.state[state].name);
+  const Tensor value = substitute_ != nullptr && !is_frozen ? substitute_(Param(state, {})) : read(state);
+  parameter_of_value_[value.node()] = state;
+  return value;
+}
+
+int Recorder::parameter_of(Tensor value) const {
+  const auto found = parameter_of_value_.find(value.node());
+  return found == parameter_of_value_.end() ? kNoState : found->second;
 }
 
 Tensor Recorder::assign(Tensor target, Tensor value) {
@@ -285,7 +294,7 @@ std::vector<Param> Recorder::parameter_gradients(Tensor loss) {
   std::vector<Param> params;
   for (int state = 0; state < std::ssize(sums); ++state) {
     const StateInfo& info = program_.state[state];
-    if (info.kind != StateKind::parameter) continue;
+    if (info.kind != StateKind::parameter || options_.adapters.freezes(info.name)) continue;
     if (info.is_sparse) {
       params.push_back(sparse_gradient(state, sums[state]));
       continue;

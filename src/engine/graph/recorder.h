@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "engine/graph/adapters.h"
 #include "engine/graph/graph.h"
 
 namespace scoria {
@@ -23,6 +24,8 @@ struct RecordingOptions {
   std::map<std::string, std::string> settings;  // Hyperparameters chosen with --set.
   bool keeps_gradients = false;                 // The update then copies each, as the optimizer sees it.
   bool stores_wide_in_f16 = false;              // Whether compute_type() is then f32.
+  Adapters adapters;
+  bool packs_samples = false;  // A row may hold several, and the input `starts` says where.
 };
 
 // Collects what the public API records on this thread while it lives. Create it before loading a recipe, whose
@@ -107,11 +110,13 @@ class Recorder {
   Tensor read_parameter(int state);
   // Of what read or assign gave; else kNoState.
   int state_of(Tensor value) const;
+  // Of what read_parameter gave; else kNoState.
+  int parameter_of(Tensor value) const;
   Tensor assign(Tensor target, Tensor value);
 
   // By node; kNoNode where the loss does not depend on it.
   const std::vector<NodeId>& gradients_of(Tensor loss);
-  // The gradient of `loss` for each parameter, summed over the values that it has had.
+  // The gradient of `loss` for each parameter that is not frozen, summed over the values that it has had.
   std::vector<Param> parameter_gradients(Tensor loss);
   int count_draw(const std::string& name) { return draws_[name]++; }
   const std::vector<Param>& params(int list) const { return param_lists_[list]; }
@@ -157,7 +162,7 @@ class Recorder {
   std::vector<Level> levels_;
   std::set<NodeId> expired_;
   std::vector<Tensor> added_losses_;
-  std::map<NodeId, int> state_of_value_;
+  std::map<NodeId, int> state_of_value_, parameter_of_value_;
   std::map<NodeId, std::vector<NodeId>> gradients_;
   std::map<std::string, int> draws_;
   std::deque<std::vector<Param>> param_lists_;

@@ -56,6 +56,9 @@ Tensor Init::operator()(const Shape& shape, DType dtype, Site site) const {
 Tensor param(Scope name, const Shape& shape, Init init, DType dtype, Site site) {
   const At at(site);
   if (!is_float(dtype)) reject("the parameter '{}' must have a float type", name.name());
+  // Products would round a matrix to that anyway, and no small updates have to add up in a frozen one.
+  const RecordingOptions& options = recorder().options();
+  if (options.precision == DType::bf16 && options.adapters.freezes(name.name()) && to_dims(shape).size() > 1) dtype = DType::bf16;
   return recorder().read_parameter(declare(name, shape, init, dtype, StateKind::parameter));
 }
 
@@ -92,6 +95,12 @@ void report(const char* name, Tensor value, Site site) {
   const At at(site);
   if (value.numel() != 1) reject("report: '{}' is {}, but must be one number", name, to_string(dims_of(value)));
   recorder().output(std::string(kReportPrefix) + name, value.to(DType::f32).reshape({}));
+}
+
+Tensor sample_starts(Tensor tokens, Site site) {
+  const At at(site);
+  if (!recorder().options().packs_samples) return {};
+  return recorder().input("starts", dims_of(tokens), DType::i32, {AxisRole::batch, AxisRole::position}) > 0;
 }
 
 bool training() { return recorder().training(); }

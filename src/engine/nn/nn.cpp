@@ -89,7 +89,19 @@ Tensor linear_weight(Scope name, const Shape& shape, const LayerOptions& options
 Tensor linear(Tensor x, Tensor weight, Site site) {
   const At at(site);
   require(weight.dim() == 2, "linear: the weight must be [outputs, inputs]");
-  return matmul(x, weight.t());
+  const Tensor y = matmul(x, weight.t());
+  Recorder& recorder = Recorder::current();
+  const Adapters& adapters = recorder.options().adapters;
+  if (adapters.rank == 0 || adapters.are_transposed != node_of(weight).is<ops::Permute>()) return y;
+  const int frozen = recorder.parameter_of(adapters.are_transposed ? input_of(node_of(weight), 0) : weight);
+  if (frozen == kNoState) return y;
+  const std::string name = recorder.program().state[frozen].name, layer = layer_of(name);
+  const int32_t block = recorder.origin().block;
+  if (is_adapter(name) || !adapters.adapts(layer, block != kBeforeBlocks && block != kAfterBlocks)) return y;
+  const double bound = 1 / std::sqrt(x.size(-1));
+  const Tensor in = param(Scope() / (layer + std::string(kAdapterIn)), {adapters.rank, x.size(-1)}, uniform(-bound, bound)),
+               out = param(Scope() / (layer + std::string(kAdapterOut)), {weight.size(0), adapters.rank}, zeros);
+  return y + matmul(matmul(x, in.t()) * adapters.scale(), out.t());
 }
 
 Tensor linear(Scope name, Tensor x, int64_t outputs, const LayerOptions& options, Site site) {

@@ -33,6 +33,18 @@ std::map<std::string, std::string> Architecture::hypers() const {
   set("rope_gain", scaling.gain);
   const std::string feeds = experts.layers.of(layers);
   set("hidden_dim", !is_mixture() || feeds.find('D') != std::string::npos ? hidden_dim : 0);
+  if (std::string_view(names().recipe) == "llama") {
+    set("qkv_bias", has_biases());
+    set("local_span", local.span);
+  }
+  if (family == Family::gpt2) set("most_positions", longest_context);
+  if (family == Family::gemma3) {
+    set("attention_layers", local.layers.of(layers));
+    set("local_span", local.span);
+    set("local_theta", local.theta);
+    set("score_divisor", score_divisor);
+    set("logit_cap", logit_cap);
+  }
   if (!is_mixture()) return all;
   set("experts", experts.count);
   set("active_experts", experts.active);
@@ -78,7 +90,7 @@ double Architecture::flops_per_token(int64_t seq_len) const {
 std::string fault_of(const Architecture& model) {
   const Experts& experts = model.experts;
   const int64_t turned = model.family == Family::deepseek_v3 ? model.latent.rotary_dim : model.head_dim;
-  if (turned % 2 != 0) return fmt::format("its head size of {} must be even", turned);
+  if (turned % 2 != 0 && model.family != Family::gpt2) return fmt::format("its head size of {} must be even", turned);
   if (experts.active > experts.count)
     return fmt::format("a token cannot use {} of its {} experts", experts.active, experts.count);
   if (experts.open_groups == experts.groups) return "";

@@ -10,20 +10,23 @@ namespace scoria::huggingface {
 
 constexpr const char* kOriginalContext = "original_max_position_embeddings";
 
-enum class Family : uint8_t { llama, qwen3, qwen3_moe, deepseek_v3, gpt_oss, llama4 };
+enum class Family : uint8_t { llama, qwen3, qwen3_moe, deepseek_v3, gpt_oss, llama4, qwen2, mistral, gemma3, gpt2 };
 
 struct FamilyNames {
   const char *model_type, *model_class, *recipe;
 };
-constexpr std::array<FamilyNames, 6> kFamilies{{{"llama", "LlamaForCausalLM", "llama"},
+constexpr std::array<FamilyNames, 10> kFamilies{{{"llama", "LlamaForCausalLM", "llama"},
                                                 {"qwen3", "Qwen3ForCausalLM", "llama"},
                                                 {"qwen3_moe", "Qwen3MoeForCausalLM", "qwen3_moe"},
                                                 {"deepseek_v3", "DeepseekV3ForCausalLM", "deepseek_v3"},
                                                 {"gpt_oss", "GptOssForCausalLM", "gpt_oss"},
-                                                {"llama4_text", "Llama4ForCausalLM", "llama4"}}};
+                                                {"llama4_text", "Llama4ForCausalLM", "llama4"},
+{"qwen2", "Qwen2ForCausalLM", "llama"}, {"mistral", "MistralForCausalLM", "llama"}, {"gemma3_text", "Gemma3ForCausalLM", "gemma3"}, {"gpt2", "GPT2LMHeadModel", "gpt2"}}};
 
 // As Rotary in scoria/rotary.h.
 struct RotaryScaling {
+  static constexpr double kSlowsAll = 1e30;  // As `low` and `high`, for linear scaling.
+
   double factor = 1, low = 1, high = 4;
   int64_t context = 8192;
   bool is_yarn = false, truncates = true;
@@ -58,6 +61,7 @@ struct LocalAttention {
   int64_t span = 0;
   double temperature_rate = 0;
   int64_t temperature_span = 8192;
+  double theta = 10000;  // Gemma's local layers have their own, with no scaling.
 };
 
 // A model of one of those recipes.
@@ -72,6 +76,8 @@ struct Architecture {
   LocalAttention local;
   int64_t mtp_depth = 0;  // Blocks after the last, which only training uses.
   int64_t longest_context = 131072;
+  double score_divisor = 0, logit_cap = 0;  // Gemma's.
+  bool has_dropout = false;                 // Which training here leaves out.
   bool masks_documents = false;
   bool is_debug = false;                       // It may take whatever tokenizer there is.
   std::array<int64_t, 2> fp8_block{128, 128};  // That shares a scale, where weights are stored in 8 bits.
@@ -80,6 +86,7 @@ struct Architecture {
 
   const FamilyNames& names() const { return kFamilies.at(static_cast<size_t>(family)); }
   bool is_mixture() const { return experts.count > 0; }
+  bool has_biases() const { return family == Family::gpt_oss || family == Family::qwen2 || family == Family::gpt2; }
   // Those that decide what the weights compute.
   std::map<std::string, std::string> hypers() const;
   // YaRN is turned on by editing a config, which leaves max_position_embeddings as it was.

@@ -27,38 +27,23 @@ class ConfigReader {
     } catch (const Json::exception& error) {
       refuse("{}: it is not valid JSON: {}", file.string(), cause_of(error));
     }
-    // Llama 4 is published with a vision model round it.
-    if (value(json_, "model_type", std::string()) == "llama4") {
+    // Llama 4 and the larger Gemmas are published with a vision model round them.
+    if (const std::string type = value(json_, "model_type", std::string()); type == "llama4" || type == "gemma3") {
       require("quantization_config", nullptr);
       json_ = value(json_, "text_config", Json::object());
+      json_["model_type"] = type + "_text";
     }
   }
 
   Architecture read() const {
     const Family family = read_family();
-    require("attention_bias", family == Family::gpt_oss);
-    for (const char* key : {"mlp_bias", "use_sliding_window"}) require(key, false);
-    require("hidden_act", "silu");
-    require("attention_dropout", 0);
-    require("partial_rotary_factor", 1);
-    Architecture model{size("hidden_size"), size("num_hidden_layers"), size("num_attention_heads")};
+    Architecture model = family == Family::gpt2 ? read_gpt2() : read_rotary_model(family);
     if (model.layers > kMostLayers) refuse("{}: a model may have at most {} layers", file_.string(), kMostLayers);
-    model.family = family;
-    model.qk_norm = family == Family::qwen3 || family == Family::qwen3_moe;
-    const bool is_later = family == Family::gpt_oss || family == Family::llama4;
-    model.kv_heads = size("num_key_value_heads", is_later ? 8 : family == Family::qwen3_moe ? 4 : model.heads);
-    model.head_dim = size("head_dim", family == Family::gpt_oss             ? 64
-                                      : family == Family::qwen3 || is_later ? 128
-                                                                            : model.dim / model.heads);
-    model.hidden_dim = size("intermediate_size");
-    model.vocab = size("vocab_size");
-    model.norm_eps = value(json_, "rms_norm_eps", is_later ? 1e-5 : 1e-6);
-    model.tied = value(json_, "tie_word_embeddings", false);
-    model.longest_context = size("max_position_embeddings", model.longest_context);
     model.config_file = file_;
     model.weights_dtype = value(json_, "dtype", value(json_, "torch_dtype", std::string()));
-    read_rope(model);
     read_quantization(model);
+    if (family == Family::mistral) model.local.span = size_or_none("sliding_window", 4096);
+    if (family == Family::gemma3) read_gemma3(model);
     if (family == Family::qwen3_moe) read_qwen3_moe(model);
     if (family == Family::deepseek_v3) read_deepseek(model);
     if (family == Family::gpt_oss) read_gpt_oss(model);
@@ -68,6 +53,71 @@ class ConfigReader {
   }
 
  private:
+  // A key that is left out has transformers' default for the family.
+  Architecture read_rotary_model(Family family) const {
+    const bool is_gemma = family == Family::gemma3, is_later = family == Family::gpt_oss || family == Family::llama4;
+    require("attention_bias", family == Family::gpt_oss);
+    for (const char* key : {"mlp_bias", "use_sliding_window"}) require(key, false);
+    require(is_gemma ? "hidden_activation" : "hidden_act", is_gemma ? "gelu_pytorch_tanh" : "silu");
+    require("attention_dropout", 0);
+    require("partial_rotary_factor", 1);
+    for (const std::string& type : value(json_, "layer_types", std::vector<std::string>())) {
+      if (!is_gemma && !is_later && type != "full_attention")
+        refuse("{}: layer_types has '{}'; only full_attention is supported", file_.string(), one_line(type));
+    }
+    Architecture model{size("hidden_size"), size("num_hidden_layers"), size("num_attention_heads", is_gemma ? 8 : 0)};
+    model.family = family;
+    model.qk_norm = family == Family::qwen3 || family == Family::qwen3_moe || is_gemma;
+    model.kv_heads = size("num_key_value_heads", is_later || family == Family::mistral    ? 8
+                                                 : is_gemma || family == Family::qwen3_moe ? 4
+                                                                                           : model.heads);
+    model.head_dim = size("head_dim", family == Family::gpt_oss             ? 64
+                                      : is_gemma                            ? 256
+                                      : family == Family::qwen3 || is_later ? 128
+                                                                            : model.dim / model.heads);
+    model.hidden_dim = size("intermediate_size");
+    model.vocab = size("vocab_size", is_gemma ? 262208 : 0);
+    model.norm_eps = value(json_, "rms_norm_eps", is_later ? 1e-5 : 1e-6);
+    model.tied = value(json_, "tie_word_embeddings", is_gemma);
+    model.longest_context = size("max_position_embeddings", model.longest_context);
+    read_rope(model);
+    return model;
+  }
+
+  Architecture read_gpt2() const {
+    if (value(json_, "activation_function", Json()) != "gelu_pytorch_tanh") require("activation_function", "gelu_new");
+    require("scale_attn_weights", true);
+    for (const char* key : {"scale_attn_by_inverse_layer_idx", "add_cross_attention"}) require(key, false);
+    const int64_t dim = size("n_embd"), heads = size("n_head");
+    if (dim % heads != 0) refuse("{}: n_head must divide n_embd", file_.string());
+    Architecture model{dim, size("n_layer"), heads, heads, dim / heads, size("n_inner", 4 * dim), size("vocab_size")};
+    model.family = Family::gpt2;
+    model.norm_eps = value(json_, "layer_norm_epsilon", 1e-5);
+    model.tied = value(json_, "tie_word_embeddings", true);
+    model.longest_context = size("n_positions", 1024);
+    for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"}) model.has_dropout |= value(json_, key, 0.1) != 0;
+    return model;
+  }
+
+  void read_gemma3(Architecture& model) const {
+    require("use_bidirectional_attention", false);
+    require("attn_logit_softcapping", nullptr);
+    const std::vector<std::string> types = for_each_layer<std::string>(model, "layer_types");
+    const int64_t period = size("sliding_window_pattern", size("_sliding_window_pattern", 6));
+    model.local = {pattern_of(model, "LG",
+                              [&](int64_t layer) {
+                                return types.empty() ? (layer + 1) % period != 0 : types[layer] == "sliding_attention";
+                              }),
+                   size("sliding_window", 4096)};
+    const Json rope = value(value(json_, "rope_parameters", Json::object()), "sliding_attention", Json::object());
+    if (value(rope, "rope_type", std::string("default")) != "default")
+      refuse("{}: the rope_type of sliding_attention must be default", file_.string());
+    model.local.theta = value(rope, "rope_theta", value(json_, "rope_local_base_freq", 10000.0));
+    model.score_divisor = value(json_, "query_pre_attn_scalar", 256.0);
+    model.logit_cap = value(json_, "final_logit_softcapping", 0.0);
+    if (model.score_divisor <= 0) refuse("{}: query_pre_attn_scalar must be positive", file_.string());
+  }
+
   template <class T>
   T value(const Json& object, const char* key, const T& otherwise) const {
     try {
@@ -202,14 +252,17 @@ class ConfigReader {
     const Json usual = is_gpt_oss
                            ? Json{{"rope_type", "yarn"}, {"factor", 32}, {"truncate", false}, {kOriginalContext, 4096}}
                            : Json::object();
-    const Json rope = value(json_, "rope_scaling", value(json_, "rope_parameters", usual));
-    const double theta = is_gpt_oss ? 150000 : model.family == Family::llama4 ? 500000 : 10000;
+    const Json all = value(json_, "rope_scaling", value(json_, "rope_parameters", usual));
+    const Json rope = value(all, "full_attention", all);
+    const double theta = is_gpt_oss ? 150000 : model.family == Family::llama4 ? 500000 : model.family == Family::gemma3 ? 1e6 : 10000;
+    if (value(rope, "partial_rotary_factor", 1.0) != 1) refuse("{}: only a partial_rotary_factor of 1 is supported", file_.string());
     model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", theta));
     const std::string type = value(rope, "rope_type", value(rope, "type", std::string("default")));
     if (type == "default") return;
-    if (type != "llama3" && type != "yarn")
-      refuse("{}: its rope_type is '{}'; only default, llama3 and yarn are supported", file_.string(), one_line(type));
+    if (type != "llama3" && type != "yarn" && type != "linear")
+      refuse("{}: its rope_type is '{}'; only default, linear, llama3 and yarn are supported", file_.string(), one_line(type));
     model.scaling = type == "yarn" ? read_yarn(rope, model.longest_context) : read_llama3(rope);
+    if (type == "linear") model.scaling.low = model.scaling.high = RotaryScaling::kSlowsAll;
     const RotaryScaling& scaling = model.scaling;
     if (model.rope_theta <= 1 || scaling.factor <= 0 || scaling.context < 1 || scaling.context > INT32_MAX)
       refuse("{}: rope_theta must be above 1, and the scaling's factor and original context positive", file_.string());

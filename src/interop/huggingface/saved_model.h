@@ -7,9 +7,13 @@
 namespace scoria::huggingface {
 
 // `precision` is a value of --precision.
-Outcome sample_saved_model(const Path& folder, const text::SampleOptions& given, const std::string& precision,
-                           Device& device);
-// As a folder that transformers loads.
+text::StoredModel open_saved_model(const Path& folder, const std::string& precision, const Target& target);
+// A flag comes before the model's own generation settings.
+text::SampleOptions with_settings(text::SampleOptions options, const Path& folder);
+
+// As a folder that transformers loads, with any adapters merged.
 Outcome export_saved_model(const Path& folder, const Path& out);
+// Only a checkpoint's adapters, as a folder that peft loads. `base` names the model that they were trained on.
+Outcome export_adapters(const Path& folder, const Path& out, const std::string& base);
 
 }  // namespace scoria::huggingface

@@ -80,9 +80,33 @@ Json keys_of_mixture(const Architecture& model) {
   return json;
 }
 
+Json keys_of_gemma3(const Architecture& model) {
+  return {{"hidden_activation", "gelu_pytorch_tanh"},
+          {"sliding_window", model.local.span},
+          {"layer_types", by_layer(model, "sliding_attention", "full_attention")},
+          {"rope_local_base_freq", model.local.theta},
+          {"query_pre_attn_scalar", std::llround(model.score_divisor)},
+          {"final_logit_softcapping", model.logit_cap > 0 ? Json(model.logit_cap) : Json()}};
+}
+
+Json config_of_gpt2(const Architecture& model) {
+  return {{"architectures", {model.names().model_class}},
+          {"model_type", model.names().model_type},
+          {"n_embd", model.dim},
+          {"n_layer", model.layers},
+          {"n_head", model.heads},
+          {"n_inner", model.hidden_dim},
+          {"n_positions", model.longest_context},
+          {"n_ctx", model.longest_context},
+          {"vocab_size", model.vocab},
+          {"layer_norm_epsilon", model.norm_eps},
+          {"tie_word_embeddings", model.tied}};
+}
+
 }  // namespace
 
 Json Architecture::config() const {
+  if (family == Family::gpt2) return config_of_gpt2(*this);
   Json json{{"architectures", {names().model_class}},
             {"model_type", names().model_type},
             {"hidden_size", dim},
@@ -105,6 +129,8 @@ Json Architecture::config() const {
                             {"truncate", scaling.truncates},
                             {"attention_factor", scaling.gain},
                             {kOriginalContext, scaling.context}};
+  } else if (scaling.low == RotaryScaling::kSlowsAll) {
+    json["rope_scaling"] = {{"rope_type", "linear"}, {"factor", scaling.factor}};
   } else if (scaling.factor != 1) {
     json["rope_scaling"] = {{"rope_type", "llama3"},
                             {"factor", scaling.factor},
@@ -113,6 +139,11 @@ Json Architecture::config() const {
                             {kOriginalContext, scaling.context}};
   }
   if (scaling.of_all_channels != 0) json["rope_scaling"]["mscale_all_dim"] = scaling.of_all_channels;
+  if (family == Family::mistral) json["sliding_window"] = local.span > 0 ? Json(local.span) : Json();
+  if (family == Family::gemma3) {
+    json.erase("hidden_act");
+    json.update(keys_of_gemma3(*this));
+  }
   if (is_mixture()) json.update(keys_of_mixture(*this));
   return json;
 }

@@ -34,6 +34,8 @@ class JobConfig {
 
   // By the file or an override.
   bool is_given(std::string_view key) const { return value(key).is_given; }
+  // For what only the data can tell.
+  void settle(std::string_view key, int64_t number) { set(key, {std::to_string(number), value(key).place}); }
   // Refuses a key that would change the result and is not honoured. Gives a remark for each that cannot change it.
   std::vector<std::string> check_keys() const;
   // A line for each key.

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/environment.h"
 #include "base/text.h"
 #include "data/dataset_files.h"
 #include "data/prepare.h"
+#include "data/text_reader.h"
 #include "data/tokenizer_files.h"
 #include "interop/torchtitan/keys.h"
 #include "report/escape.h"
@@ -146,7 +148,22 @@ ModelSettings settings_of(const Job& job, const Start& start, const Path& tokeni
   return {};
 }
 
+constexpr const char* kFormatKey = "training.dataset_format";
+
+bool is_chat(const JobConfig& config) {
+  if (config.text(kFormatKey) != "auto") return config.text(kFormatKey) == "chat";
+  const FirstRow first = first_row_of(config);
+  return first.is_conversation && !first.has_text;
+}
+
 }  // namespace
+
+FirstRow first_row_of(const JobConfig& config) {
+  const Path path = config.text("training.dataset_path");
+  if (path.empty() || !is_there(path) || is_prepared(path)) return {};
+  const DatasetFiles files = files_of_dataset(config, "training", path);
+  return data::first_row_of(files.training);
+}
 
 Dataset::Dataset(Job& job) {
   const JobConfig& config = job.config;
@@ -168,19 +185,75 @@ Dataset::Dataset(Job& job) {
           key, "there is no tokenizer.json or tokenizer.model here\nDownload the model's tokenizer to that place.");
     job.remarks.push_back(fmt::format("{} has no tokenizer, so one is learnt from the text", config.text(key)));
   }
-  const std::optional<Tokenizer> given = file.empty() ? std::nullopt : std::optional(Tokenizer::load(file));
-  open_corpora(job, start,
-               given && rule_ == DataRule::every_file ? std::optional(Tokenizer(read_lone_tokenizer(file))) : given);
-  open_mix(config);
-  choose_tokenizer(given);
-  // A document's last token then predicts its EOS, and no token predicts another document's BOS.
-  if (config.flag("model.mask_documents") && framing_.bos != kNoToken && framing_.eos != kNoToken)
-    relabelling_ = std::exchange(framing_, {framing_.bos, kNoToken});
+  job.is_chat = is_chat(config);
+  job.is_chat ? open_chat(job, file) : open_text(job, start, file);
   settings_ = settings_of(job, start, file, tokenizer());
   if (tokenizer().vocab_size() > job.model.vocab && !job.model.is_debug)
     config.reject("model.flavor", "it has {} tokens, but the tokenizer has {}", job.model.vocab,
                   tokenizer().vocab_size());
   job.model.vocab = std::max<int64_t>(job.model.vocab, tokenizer().vocab_size());
+  if (!config.text("training.epochs").empty()) count_steps(job);
+}
+
+void Dataset::count_steps(Job& job) const {
+  int64_t tokens = corpus_ ? training().first().tokens() : 0;
+  for (const Corpus& other : others_) tokens += TokenStream(other.train(), framing_).tokens();
+  const int64_t rows = chat_ ? chat_->rows() : ceil_div(tokens, job.batch("training").length + 1);
+  const double steps = job.config.real("training.epochs") * static_cast<double>(rows) / static_cast<double>(job.rows_in_step());
+  job.config.settle("training.steps", job.spec.budget.steps = std::llround(std::ceil(steps)));
+}
+
+void Dataset::open_chat(Job& job, const Path& tokenizer_file) {
+  constexpr const char* kPlainTemplate =
+      "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n\n{% endfor %}"
+      "{% if add_generation_prompt %}assistant:\n{% endif %}";
+  constexpr int64_t kFittingUnit = 512;
+  const JobConfig& config = job.config;
+  if (!config.text(kMixKey).empty()) config.reject(kMixKey, "chat data is not mixed; put its files in one folder");
+  const Path named = config.text("training.dataset_path"),
+             training = named.empty() ? share_directory() / "examples/chat.jsonl" : named;
+  if (!is_there(training) || is_prepared(training))
+    config.reject("training.dataset_path", "there is no such file or folder of conversations");
+  PrepareOptions of_starter = preparation_of({starter_text()}, DataRule::whole_split);
+  of_starter.vocab_size = static_cast<int>(job.model.vocab);
+  tokenizer_ = tokenizer_file.empty() ? Corpus(cached_corpus(of_starter)).tokenizer() : Tokenizer::load(tokenizer_file);
+  if (const Path file = config.text("model.chat_template"); !file.empty())
+    tokenizer_ = with_template(*tokenizer_, read_text(file));
+  if (job.model.is_debug && template_text_of(*tokenizer_).empty()) tokenizer_ = with_template(*tokenizer_, kPlainTemplate);
+  const Path validation = config.text("validation.dataset_path");
+  const JobText text = text_of_job(config, training, validation, DataRule::whole_split);
+  ChatRows::Options options{job.batch("training").length, job.may_pack()};
+  if (config.flag("training.shuffle")) options.seed = config.integer("dataloader.seed");
+  if (config.flag("training.fit_seq_len")) options.fitting_unit = kFittingUnit;
+  chat_.emplace(text.training, *tokenizer_, options);
+  job.config.settle("training.seq_len", chat_->length());
+  job.remarks.insert(job.remarks.end(), chat_->remarks().begin(), chat_->remarks().end());
+  if (!config.flag("validation.enable")) return;
+  if (text.validation.empty()) config.reject("validation.dataset_path", "it must name other conversations to score");
+  chat_validation_.emplace(text.validation, *tokenizer_, ChatRows::Options{job.batch("validation").length, job.may_pack()});
+  for (const std::string& remark : chat_validation_->remarks()) job.remarks.push_back("validation: " + remark);
+}
+
+std::unique_ptr<text::RowFeeder> Dataset::feeder(const Job& job, const std::string& section, RowShare share) const {
+  const bool trains = section == "training";
+  if (chat_)
+    return std::make_unique<text::ChatFeeder>(trains ? *chat_ : *chat_validation_, job.batch(section), share,
+                                              job.spec.micro_steps);
+  return std::make_unique<text::StreamFeeder>(trains ? training() : RowMix({{validation()}}), job.batch(section), share,
+                                              relabelling_);
+}
+
+void Dataset::open_text(Job& job, const Start& start, const Path& tokenizer_file) {
+  const JobConfig& config = job.config;
+  if (config.is_given("model.chat_template")) config.reject("model.chat_template", "the data is plain text");
+  const std::optional<Tokenizer> given = tokenizer_file.empty() ? std::nullopt : std::optional(Tokenizer::load(tokenizer_file));
+  open_corpora(job, start,
+               given && rule_ == DataRule::every_file ? std::optional(Tokenizer(read_lone_tokenizer(tokenizer_file))) : given);
+  open_mix(config);
+  choose_tokenizer(given);
+  // A document's last token then predicts its EOS, and no token predicts another document's BOS.
+  if (config.flag("model.mask_documents") && framing_.bos != kNoToken && framing_.eos != kNoToken)
+    relabelling_ = std::exchange(framing_, {framing_.bos, kNoToken});
   if (config.flag("validation.enable") && validation().tokens() <= config.integer("validation.seq_len"))
     config.reject("validation.seq_len", "the {} validation tokens do not fill one row", validation().tokens());
 }
@@ -258,6 +331,7 @@ void Dataset::choose_tokenizer(const std::optional<Tokenizer>& given) {
 }
 
 std::string Dataset::digest() const {
+  if (chat_) return chat_->digest();
   std::string text = corpus_->digest();
   if (framing_ != framing_of(corpus_->tokenizer()))
     text += fmt::format(" framed by {} and {}", framing_.bos, framing_.eos);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "data/row_mix.h"
 #include "interop/torchtitan/start.h"
+#include "tasks/text/chat_feeder.h"
 
 namespace scoria::torchtitan {
 
@@ -9,7 +9,7 @@ namespace scoria::torchtitan {
 class Dataset {
  public:
   // Adds to the job's remarks, widens a debug model's vocabulary to its tokenizer's, and gives a named flavor the
-  // rotary scaling of its weights.
+  // rotary scaling of its weights. It also settles the steps of training.epochs, and a fitted context.
   explicit Dataset(Job& job);
 
   const Tokenizer& tokenizer() const { return *tokenizer_; }
@@ -19,18 +19,22 @@ class Dataset {
   std::string digest() const;
   // The token that stands between two documents.
   int32_t document_token() const { return framing_.bos != kNoToken ? framing_.bos : framing_.eos; }
-  RowMix training() const;
-  TokenStream validation() const { return {(validation_ ? validation_ : corpus_)->validation(), framing_}; }
-  // For a StreamFeeder.
-  Framing relabelling() const { return relabelling_; }
+  // `section` is "training" or "validation". It reads from this.
+  std::unique_ptr<text::RowFeeder> feeder(const Job& job, const std::string& section, RowShare share) const;
 
  private:
+  RowMix training() const;
+  TokenStream validation() const { return {(validation_ ? validation_ : corpus_)->validation(), framing_}; }
+  void open_text(Job& job, const Start& start, const Path& tokenizer_file);
+  void open_chat(Job& job, const Path& tokenizer_file);
+  void count_steps(Job& job) const;
   void open_corpora(Job& job, const Start& start, const std::optional<Tokenizer>& given);
   void open_mix(const JobConfig& config);
   void choose_tokenizer(const std::optional<Tokenizer>& given);
 
   DataRule rule_ = DataRule::whole_split;
   std::optional<Corpus> corpus_, validation_;
+  std::optional<ChatRows> chat_, chat_validation_;  // In place of those.
   std::optional<Tokenizer> tokenizer_;
   std::vector<Corpus> others_;  // Of a mix, after the first.
   std::vector<double> weights_{1};
@@ -38,5 +42,8 @@ class Dataset {
   Framing framing_, relabelling_;
   ModelSettings settings_;
 };
+
+// The first row of what training.dataset_path names.
+FirstRow first_row_of(const JobConfig& config);
 
 }  // namespace scoria::torchtitan

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "interop/huggingface/hub.h"
 
 namespace scoria::torchtitan {
 namespace {
@@ -178,7 +179,8 @@ void resize(const JobConfig& config, Architecture& model) {
 }  // namespace
 
 Architecture architecture_of(const JobConfig& config) {
-  const Path flavor = config.text("model.flavor");
+  const std::string& named = config.text("model.flavor");
+  const Path flavor = named.ends_with(".json") ? Path(named) : model_place(named);
   std::error_code error;
   // A folder that happens to be called 8B is no reason to leave the table.
   const bool is_folder = flavor.has_parent_path() && std::filesystem::is_directory(flavor, error);

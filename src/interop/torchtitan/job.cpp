@@ -25,12 +25,15 @@ std::map<std::string, std::string> balance_hypers(const JobConfig& config, const
   if (!has_bias && config.real("model.balance_rate") != 0)
     config.reject("model.balance_rate", "transformers' {} has no place for the bias; use model.balance_loss",
                   model.names().model_type);
+  const bool is_frozen = adapters_of(config).rank > 0;
+  if (is_frozen && config.real("model.balance_rate") != 0)
+    config.reject("model.balance_rate", "with LoRA the bias is frozen too");
   const auto chosen = [&](const char* key, const char* usual) {
     return config.text(key).empty() ? usual : config.text(key);
   };
   if (!has_bias) return {{"balance_loss", chosen("model.balance_loss", "0.001")}};
   return {{"balance_loss", chosen("model.balance_loss", "0")},
-          {"balance_rate", chosen("model.balance_rate", "0.001")},
+          {"balance_rate", chosen("model.balance_rate", is_frozen ? "0" : "0.001")},
           {"mtp_depth", std::to_string(model.mtp_depth)}};
 }
 
@@ -43,6 +46,18 @@ std::string this_minute() {
 
 }  // namespace
 
+Adapters adapters_of(const JobConfig& config) {
+  const std::array keys{"lora.rank", "lora.alpha", "lora.target_modules"};
+  if (std::ranges::count(config.list("model.converters"), "lora") == 0 &&
+      std::ranges::none_of(keys, [&](const char* key) { return config.is_given(key); }))
+    return {};
+  const int64_t rank = config.integer("lora.rank");
+  Adapters adapters{rank, config.text("lora.alpha").empty() ? 2 * static_cast<double>(rank) : config.real("lora.alpha"),
+                    config.list("lora.target_modules")};
+  std::erase(adapters.layers, "all-linear");
+  return adapters;
+}
+
 std::map<std::string, std::string> optimizer_hypers(const JobConfig& config) {
   std::map<std::string, std::string> hypers;
   for (const char* name : {"lr", "beta1", "beta2", "eps", "weight_decay"})
@@ -54,8 +69,11 @@ std::map<std::string, std::string> optimizer_hypers(const JobConfig& config) {
   hypers["param_groups"] = config.text("optimizer.param_groups");
   hypers["bf16_moments"] = fmt::format("{}", config.text("optimizer.implementation") == "fused_opt_states_bf16");
   hypers["clips"] = fmt::format("{}", !config.flag("optimizer.early_step_in_backward"));
-  const int64_t steps = config.optional_integer("lr_scheduler.total_steps").value_or(config.integer("training.steps")),
-                warmup = std::min(config.integer("lr_scheduler.warmup_steps"), steps);
+  const int64_t steps = config.optional_integer("lr_scheduler.total_steps").value_or(config.integer("training.steps"));
+  const bool is_by_ratio = !config.is_given("lr_scheduler.warmup_steps") && config.is_given("lr_scheduler.warmup_ratio");
+  const int64_t warmup =
+      is_by_ratio ? std::llround(std::ceil(static_cast<double>(steps) * config.real("lr_scheduler.warmup_ratio")))
+                  : std::min(config.integer("lr_scheduler.warmup_steps"), steps);
   const double ratio = config.text("lr_scheduler.decay_ratio").empty() ? 1 : config.real("lr_scheduler.decay_ratio");
   // Python rounds a half to the even number.
   const int64_t decay = std::min<int64_t>(std::llrint(static_cast<double>(steps) * ratio), steps - warmup);
@@ -66,7 +84,11 @@ std::map<std::string, std::string> optimizer_hypers(const JobConfig& config) {
 }
 
 Job::Job(JobConfig given, std::optional<int> ranks)
-    : config(std::move(given)), model(architecture_of(config)), remarks(config.check_keys()) {
+    : config(std::move(given)), model(architecture_of(config)), adapters(adapters_of(config)), remarks(config.check_keys()) {
+  adapters.are_transposed = adapters.rank > 0 && model.family == Family::gpt2;
+  if (model.tied && adapters.rank > 0 && adapters.adapts("embed_tokens", /*is_in_block=*/false))
+    config.reject("lora.target_modules", "the head shares that matrix with the embedding, so it could not be merged");
+  if (model.has_dropout) remarks.emplace_back("the model's config.json asks for dropout, and it is trained without");
   if (!config.text("model.recipe").empty()) open_recipe();
   if (!recipe && config.is_given("model.set"))
     config.reject("model.set", "it is for the hyperparameters of a model.recipe; a stock model has keys of its own");
@@ -173,13 +195,16 @@ text::RunSettings Job::settings(const std::string& precision, const Target& targ
                            .batch_size = batch("training").rows / spec.distribution.micro_batches,
                            .total_batch_size = rows_in_step() * batch("training").length,
                            .seed = spec.seed,
-                           .steps = spec.budget.steps};
+                           .steps = spec.budget.steps,
+                           .adapters = adapters,
+                           .packs_samples = is_chat};
   if (takes_flavor) chosen.hypers = model.hypers();
   if (takes_optimizer) chosen.hypers.merge(optimizer_hypers(config));
   const auto offer = [&](const char* name, const auto& value) {
     if (!recipe || declared_.contains(name)) chosen.hypers[name] = fmt::format("{}", value);
   };
-  offer("bf16_weights", config.text("training.dtype") == "bfloat16");
+  // Frozen weights that came in bf16 lose nothing by staying so.
+  offer("bf16_weights", config.text("training.dtype") == "bfloat16" || (adapters.rank > 0 && has_bf16_base));
   for (const auto& [name, value] : balance_hypers(config, model)) offer(name.c_str(), value);
   offer("document_token", model.masks_documents ? bos : -1);
   if (!recipe) return chosen;

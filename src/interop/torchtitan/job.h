@@ -23,6 +23,8 @@ class Job {
   int64_t rows_in_step() const { return spec.micro_steps * batch("training").rows; }
   Path folder(std::string_view key) const { return Path(config.text("job.dump_folder")) / config.text(key); }
   bool saves() const { return !spec.saving.folder.empty(); }
+  // Whether its model keeps the samples of a row apart.
+  bool may_pack() const { return !recipe || declared_.contains("document_token"); }
   // 0 for all.
   int64_t kept_checkpoints() const;
   bool drops_optimizer_at_end() const;
@@ -39,6 +41,9 @@ class Job {
   // Whether the recipe declares all of that one's hyperparameters for its sizes, and for its optimizer and schedule.
   bool takes_flavor = true, takes_optimizer = true;
   RunSpec spec;
+  Adapters adapters;
+  // These two are settled by the data, and by the weights that the job starts from.
+  bool is_chat = false, has_bf16_base = false;
   std::vector<std::string> remarks;  // For the user, once.
 
  private:
@@ -48,6 +53,9 @@ class Job {
 
   std::set<std::string> declared_;  // By that recipe.
 };
+
+// Any key of that section turns LoRA on, as the converter does.
+Adapters adapters_of(const JobConfig& config);
 
 // The hyperparameters of the stock Llama's optimizer and schedule.
 std::map<std::string, std::string> optimizer_hypers(const JobConfig& config);

@@ -70,6 +70,11 @@ const std::vector<Key> kKeys{
     {"model.balance_loss", real, "", "0"},
     {"model.balance_rate", real, "", "0"},
     {"model.mask_documents", flag, "false"},
+    {"model.chat_template", text},
+
+    {"lora.rank", integer, "8", "1|65536"},
+    {"lora.alpha", real, "", "1e-9"},
+    {"lora.target_modules", list},
 
     {"optimizer.name", text, "AdamW", "AdamW|Adam"},
     {"optimizer.lr", real, "8e-4", "0"},
@@ -82,6 +87,7 @@ const std::vector<Key> kKeys{
     {"optimizer.early_step_in_backward", flag, "false"},
 
     {"lr_scheduler.warmup_steps", integer, "200", "0"},
+    {"lr_scheduler.warmup_ratio", real, "", "0|1"},
     {"lr_scheduler.total_steps", integer, "", "1"},
     {"lr_scheduler.decay_ratio", real, "", "0|1"},
     {"lr_scheduler.decay_type", text, "linear", "linear|sqrt|cosine"},
@@ -89,6 +95,7 @@ const std::vector<Key> kKeys{
 
     {"training.dataset", text, "c4_test"},
     {"training.dataset_path", text},
+    {"training.dataset_format", text, "auto", "auto|text|chat"},
     {"training.dataset_mix", list},
     {"training.shuffle", flag, "false"},
     {"dataloader.seed", integer, "42", "0|4294967295"},
@@ -102,6 +109,8 @@ const std::vector<Key> kKeys{
     {"training.num_tokens_per_train_step", integer, "-1", "-1"},
     {"training.disable_cuda_graphs", flag, "false", "", silent},
     {"training.seq_len", integer, "2048", "1|16777216"},
+    {"training.fit_seq_len", flag, "false"},
+    {"training.epochs", real, "", "1e-9|1000000"},
     {"training.max_norm", real, "1", "0"},
     {"training.steps", integer, "10000", "1"},
     {"training.enable_cpu_offload", flag, "false"},

@@ -76,10 +76,21 @@ Start start_of(const Job& job) {
   return start;
 }
 
+Adapters adapters_to_merge(const Job& job, const Start& start) {
+  Adapters theirs = start.saved ? adapters_in(start.weights) : Adapters();
+  if (theirs == job.adapters) return {};
+  if (start.loads(job.config, "optimizer"))
+    refuse("{}: it was trained {}\nGive the job the same keys, or choose another --job.dump_folder.", start.weights.string(),
+           theirs.rank == 0 ? "without LoRA" : fmt::format("with the LoRA keys {}", to_text(theirs)));
+  return theirs;
+}
+
 void adopt_from_weights(Job& job, const Start& start) {
   const std::optional<Architecture> theirs = architecture_at(start);
   Architecture& model = job.model;
   if (theirs) model.fp8_block = theirs->fp8_block;
+  if (theirs && job.adapters.rank > 0 && adapters_to_merge(job, start).rank == 0)
+    job.has_bf16_base = are_in_bf16(StoredTensors(start.weights));
   if (!theirs || !model.config_file.empty()) return;
   if (theirs->scaling.factor != model.scaling.factor || theirs->scaling.is_yarn)
     job.remarks.push_back(fmt::format("the rotary scaling is that of {}: a factor of {}{}, where the flavor has {}",

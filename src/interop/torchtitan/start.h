@@ -25,6 +25,9 @@ Path initial_weights(const Job& job);
 // The job's own latest checkpoint comes before its initial weights.
 Start start_of(const Job& job);
 
+// Those of a checkpoint that the job does not go on training. Refuses to resume with others.
+Adapters adapters_to_merge(const Job& job, const Start& start);
+
 // A flavor's name stands for Llama 3 and 3.1 alike, so the weights say how positions are scaled. They also
 // say how they are quantized.
 void adopt_from_weights(Job& job, const Start& start);

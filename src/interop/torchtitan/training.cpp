@@ -12,7 +12,6 @@
 #include "tasks/text/report.h"
 #include "tasks/text/run_folder.h"
 #include "tasks/text/sizing.h"
-#include "tasks/text/stream_feeder.h"
 #include "train/agreement.h"
 
 namespace scoria::torchtitan {
@@ -41,6 +40,12 @@ double flops_per_token(const Job& job, const Program& program) {
                                               : job.model.flops_per_token(job.batch("training").length);
 }
 
+int64_t count_adapted(const Program& program) {
+  int64_t count = 0;
+  for (const StateInfo& state : program.state) count += is_parameter(state) && is_adapter(state.name) ? product(state.shape) : 0;
+  return count;
+}
+
 class JobTask final : Task {
  public:
   JobTask(const Job& job, const Dataset& data, text::RunSettings settings, Trainer& trainer, MemoryBefore before)
@@ -51,7 +56,7 @@ class JobTask final : Task {
         trainer_(trainer),
         before_(before),
         share_(row_share(trainer.layout(), World::current().rank())),
-        rows_(data.training(), job.batch("training"), share_, data.relabelling()),
+        rows_(data.feeder(job, "training", share_)),
         validates_every_(config_.flag("validation.enable") ? config_.integer("validation.freq") : 0),
         progress_{.corpus = data.digest(), .data_rule = data.rule()} {}
 
@@ -59,6 +64,7 @@ class JobTask final : Task {
     note("{}: {} parameters, {} tokens a step, in {} on {}; {}", config_.text("job.description"),
          with_commas(count_parameters(trainer_.program())), with_commas(settings_.total_batch_size),
          settings_.precision, trainer_.device().description(), description_of(job_.mesh()));
+    if (job_.adapters.rank > 0) note("LoRA trains {} of them", with_commas(count_adapted(trainer_.program())));
     trainer_.open_outputs([](const std::string& name) { return name.starts_with(kStepPrefix); });
     restore(start_ = start_of(job_));
     trainer_.continue_from(first_step_ = progress_.step);
@@ -89,8 +95,9 @@ class JobTask final : Task {
     if (start.weights.empty()) return trainer_.initialize();
     const bool has_our_names = job_.takes_flavor && (!job_.recipe || is_model_folder(start.folder()));
     if (job_.takes_flavor) require_same_architecture(job_.model, start);
-    const StoredTensors tensors =
-        has_our_names ? open_weights(job_.model, start.weights) : StoredTensors(start.weights);
+    const Adapters earlier = adapters_to_merge(job_, start);
+    const StoredTensors tensors = has_our_names ? open_weights(job_.model, start.weights, earlier)
+                                                : merged([&] { return StoredTensors(start.weights); }, earlier);
     require_fit(start);
     const auto is_wanted = [&](const std::string& group) { return start.loads(config_, group); };
     const std::optional<SavedProgress>& saved = start.saved;
@@ -143,8 +150,8 @@ class JobTask final : Task {
     require_same_tokens(data_.tokenizer(), start);
   }
 
-  bool feed(int32_t /*micro_step*/) override {
-    progress_.data_position = rows_.feed(progress_.data_position, trainer_.session(), trainer_.in_phase("micro_step"));
+  bool feed(int32_t micro_step) override {
+    progress_.data_position = rows_->feed(progress_.data_position, micro_step, trainer_, trainer_.in_phase("micro_step"));
     return true;
   }
 
@@ -169,8 +176,7 @@ class JobTask final : Task {
     if (validates_every_ == 0 || (progress_.step != 1 && progress_.step % validates_every_ != 0)) return;
     const Stopwatch watch;
     const auto [loss, tokens] =
-        text::StreamFeeder(RowMix({{data_.validation()}}), job_.batch("validation"), share_, data_.relabelling())
-            .score(trainer_, config_.integer("validation.steps"));
+        data_.feeder(job_, "validation", share_)->score(trainer_, config_.integer("validation.steps"));
     validation_losses_.push_back(loss);
     trainer_.events().emit("validation", {{"step", progress_.step},
                                           {"loss", loss},
@@ -183,6 +189,8 @@ class JobTask final : Task {
     const bool is_model_only = is_last && step > 0 && job_.drops_optimizer_at_end();
     const DType dtype = dtype_to_export(config_.text(is_model_only ? "checkpoint.export_dtype" : "training.dtype"));
     Json record = json_of(progress_, is_model_only);
+    if (job_.adapters.rank > 0 && !(is_model_only && config_.flag("checkpoint.last_save_in_hf")))
+      record["adapters"] = job_.adapters;
     if (job_.recipe) {
       record.update(text::json_of({settings_, {}, data_.tokenizer().stored()}));
       record.erase("progress");
@@ -208,7 +216,7 @@ class JobTask final : Task {
   void describe(const Path& partial, DType dtype, bool is_model_only, Json& record) const {
     if (is_model_only && config_.flag("checkpoint.last_save_in_hf")) {
       const std::vector<Path> shards = model_files_in(partial);
-      write_weights(StoredTensors(partial), dtype, partial);
+      write_weights(merged([&] { return StoredTensors(partial); }, job_.adapters), dtype, partial);
       for (const Path& file : shards) fs::remove(file);
     }
     for (const Path& file : job_.recipe
@@ -255,7 +263,7 @@ class JobTask final : Task {
   Start start_;
   std::map<int64_t, int64_t> positions_;  // In the data, at each step that was saved.
   RowShare share_;
-  text::StreamFeeder rows_;
+  std::unique_ptr<text::RowFeeder> rows_;
   int64_t validates_every_;
   JobProgress progress_;
   std::vector<double> validation_losses_;

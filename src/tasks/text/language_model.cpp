@@ -8,6 +8,7 @@
 #include "engine/graph/convolution.h"
 #include "engine/graph/loop_body.h"
 #include "engine/graph/verify.h"
+#include "tasks/text/incremental.h"
 
 namespace scoria::text {
 namespace {
@@ -21,6 +22,7 @@ struct RecordedSizes {
   BatchShape trained, scored;
   int64_t accumulation;
   BatchUnits units;
+  SamplingSizes sampling;
 };
 
 class LanguageModel {
@@ -31,10 +33,7 @@ class LanguageModel {
   void record() {
     const std::vector<Recipe::Phase> phases = checked_phases();
     recorder_.set_phase(static_cast<int>(phases.size() - 1));
-    if (sizes_.use == Use::sampling) {
-      if (recipe_.decode != nullptr) return record_for_evaluation("decode", [&] { decode(); });
-      return record_for_evaluation("next_token", [&] { next_token(); });
-    }
+    if (sizes_.use == Use::sampling) return record_sampling();
     if (sizes_.use == Use::training) record_training(phases);
     recorder_.set_context_length(sizes_.scored.length);
     record_for_evaluation("evaluate", [&] { evaluate(); });
@@ -87,6 +86,27 @@ class LanguageModel {
     }
   }
 
+  void record_sampling() {
+    if (recipe_.decode != nullptr) return record_for_evaluation("decode", [&] { decode(); });
+    NodeId logits = kNoNode;
+    record_for_evaluation("next_token", [&] { logits = next_token().node(); });
+    std::vector<Function>& functions = recorder_.program().functions;
+    const IncrementalModel model(functions.back(), logits);
+    if (!model.is_possible()) return;
+    functions.pop_back();
+    const auto& [rows, prompts, spans] = sizes_.sampling;
+    const IncrementalModel::CacheSize cache{rows, context_length()};
+    // Nodes keep the lines that they were first recorded at.
+    const auto add = [&](const char* kind, int64_t size, auto body) {
+      record_for_evaluation(fmt::format("{}.{}", kind, size), [&] {
+        const At at(trainer_site());
+        (model.*body)(recorder_, cache, size);
+      });
+    };
+    for (const int64_t length : prompts) add("prefill", length, &IncrementalModel::prefill);
+    for (const int64_t span : spans) add("decode", span, &IncrementalModel::decode);
+  }
+
   void record_for_evaluation(const std::string& name, const std::function<void()>& body) {
     recorder_.record(
         name,
@@ -118,10 +138,13 @@ class LanguageModel {
     return mark(logits, {Marker::transient, /*is_logits=*/true});
   }
 
+  // Without the frozen ones.
   std::vector<Param> parameters() const {
     std::vector<Param> params;
     for (int i = 0; i < std::ssize(recorder_.program().state); ++i) {
-      if (recorder_.program().state[i].kind == StateKind::parameter) params.emplace_back(i, Tensor());
+      const StateInfo& state = recorder_.program().state[i];
+      if (state.kind == StateKind::parameter && !recorder_.options().adapters.freezes(state.name))
+        params.emplace_back(i, Tensor());
     }
     return params;
   }
@@ -134,13 +157,20 @@ class LanguageModel {
         recipe_.step == nullptr
             ? logits_of(tokens)
             : checked(recipe_.step(Scope(), tokens, targets, sizes_.vocab, clock()), dims_of(tokens), "step");
-    const Tensor loss = cross_entropy(logits, targets, Reduction::mean, trainer_site());
+    const Tensor loss = mean_loss(logits, targets);
     const Tensor own = recipe_.loss != nullptr && recipe_.step == nullptr ? recipe_.loss(logits, targets) : Tensor();
     train_on(own.defined() ? own : loss, loss, accumulation);
   }
 
+  // Micro-batches of samples differ in how many targets they have, and each target weighs the same in the step.
+  Tensor mean_loss(Tensor logits, Tensor targets) const {
+    const At at(trainer_site());
+    if (!recorder_.options().packs_samples) return cross_entropy(logits, targets);
+    return cross_entropy(logits, targets, Reduction::sum) / recorder_.input("counted", {}, DType::f32);
+  }
+
   Tensor estimated_loss(Tensor tokens, Tensor targets) const {
-    if (recipe_.estimate == nullptr) return {};
+    if (recipe_.estimate == nullptr || recorder_.options().packs_samples) return {};
     const Tensor loss = recipe_.estimate(Scope(), tokens, targets, sizes_.vocab);
     if (!loss.defined()) return loss;
     if (loss.dim() != 0 || !is_float(loss.dtype()))
@@ -148,9 +178,21 @@ class LanguageModel {
     return loss.to(DType::f32, trainer_site());
   }
 
+  void require_parameters() const {
+    const Adapters& adapters = recorder_.options().adapters;
+    const std::vector<Param> trained = parameters();
+    if (trained.empty() && adapters.rank == 0) refuse("the recipe declares no parameter");
+    for (const std::string& layer : adapters.layers) {
+      const auto is_of_it = [&](Param p) { return Adapters::is_named(p.name(), layer + std::string(kAdapterIn)); };
+      if (std::ranges::none_of(trained, is_of_it))
+        refuse("lora.target_modules: the model has no linear layer whose name ends in '{}'", layer);
+    }
+    if (trained.empty()) refuse("LoRA finds no linear layer in the model's blocks; name some with lora.target_modules");
+  }
+
   void train_on(Tensor objective, Tensor reported, int64_t accumulation) {
     recorder_.output("loss", reported);
-    if (parameters().empty()) refuse("the recipe declares no parameter");
+    require_parameters();
     if (recipe_.step == nullptr) recorder_.add_gradients(objective, accumulation, /*of_all=*/true);
   }
 
@@ -160,11 +202,12 @@ class LanguageModel {
   }
 
   // The row is picked by a masked sum, which can be taken a block of logits at a time.
-  void next_token() {
+  Tensor next_token() {
     const Tensor logits = logits_of(ids("tokens", {1, context_length()}));
     const At at(trainer_site());
     recorder_.output("logits",
                      where((arange(context_length()) == counter("position")).unsqueeze(-1), logits, 0).sum({0, 1}));
+    return logits;
   }
 
   void decode() {
@@ -225,6 +268,7 @@ std::string record_here(ModelRecorder& recorder, const void* definition, std::st
 
 Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, bool keeps_gradients,
                std::optional<BatchShape> scored, BatchUnits units) {
+  if (use == Use::sampling) return record_sampling(recipe, settings, sampling_sizes(settings.seq_len));
   const BatchShape trained{settings.batch_size, settings.seq_len};
   std::monostate nothing;
   Program program = recipe.record(settings.model(keeps_gradients),
@@ -238,11 +282,32 @@ Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, 
         (function.name.starts_with("micro_step") || function.name.starts_with("update")))
       program.int16_functions.push_back(function.name);
   }
-  require_functions(program, {"init", "init_state",
-                              use != Use::sampling                ? "evaluate"
-                              : program.find("decode") != nullptr ? "decode"
-                                                                  : "next_token"});
+  require_functions(program, {"init", "init_state", "evaluate"});
   return program;
+}
+
+SamplingSizes sampling_sizes(int64_t context) {
+  SamplingSizes sizes{.prompts = {context}};
+  for (int64_t span = kLeastSpan; span < context; span *= 2) sizes.spans.push_back(span);
+  sizes.spans.push_back(context);
+  return sizes;
+}
+
+Program record_sampling(const BuiltRecipe& recipe, const RunSettings& settings, const SamplingSizes& sizes) {
+  std::monostate nothing;
+  Program program = recipe.record(
+      settings.model(), RecordedSizes{.use = Use::sampling, .vocab = static_cast<int>(settings.vocab), .sampling = sizes},
+      nothing);
+  if (sampling_functions(program).empty()) fail_as_damaged("it has no function to sample with");
+  return program;
+}
+
+std::vector<std::string> sampling_functions(const Program& program) {
+  std::vector<std::string> names;
+  for (const Function& function : program.functions) {
+    if (!function.name.starts_with("init")) names.push_back(function.name);
+  }
+  return names;
 }
 
 const std::vector<std::string>& training_functions() {

@@ -10,9 +10,16 @@ namespace scoria::text {
 //
 //   evaluate    tokens, targets, seed             "losses" [batch, positions], in nats
 //   export                                        sets the parameters to their eval_weight, if the recipe has that
-//   next_token  tokens [1, positions], position,  "logits" [vocab], of the token after `position`
-//               seed
-//   decode      token [1, 1], position, seed      the same, in place of that if the recipe has a decode
+//   prefill.N   tokens [1, N], position, row      "logits" [1, vocab], of the token after `position`; fills that row's cache
+//   decode.N    tokens [1, rows], position [rows] "logits" [rows, vocab], from the first N positions of the caches
+//
+// In place of those two, a recipe that cannot be made incremental has one of these, which give the same for one row.
+//
+//   next_token  tokens [1, context], position, seed
+//   decode      token [1, 1], position, seed      if the recipe has a decode
+//
+// With packed samples, micro_step and evaluate may also take `starts`. The loss is then a sum over `counted`, the f32
+// number of the step's targets for each of its micro-batches.
 enum class Use : uint8_t { training, scoring, sampling };
 
 struct BatchShape {
@@ -27,6 +34,18 @@ struct BatchUnits {
 // `evaluate` has the training's shape, unless `scored` is given.
 Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use = Use::training,
                bool keeps_gradients = false, std::optional<BatchShape> scored = {}, BatchUnits units = {});
+
+// Each list rises.
+struct SamplingSizes {
+  int64_t rows = 1;
+  std::vector<int64_t> prompts, spans;
+};
+constexpr int64_t kLeastSpan = 256;
+// Those that serve any one prompt. The spans double, so that attention reads at most twice what is filled.
+SamplingSizes sampling_sizes(int64_t context);
+Program record_sampling(const BuiltRecipe& recipe, const RunSettings& settings, const SamplingSizes& sizes);
+std::vector<std::string> sampling_functions(const Program& program);
+
 // In its child process.
 std::string record_here(ModelRecorder& recorder, const void* definition, std::string_view sizes);
 

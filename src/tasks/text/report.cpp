@@ -17,6 +17,7 @@ Json conditions_of(const RunSettings& settings, const Corpus& corpus, Part held_
                              ? Json{{"steps", settings.steps}, {"tokens", settings.steps * settings.total_batch_size}}
                              : Json{{"seconds", settings.time_budget}};
   if (held_out != Part::whole) conditions["held_out"] = name_of(held_out);
+  if (settings.adapters.rank > 0) conditions["lora_rank"] = settings.adapters.rank;
   if (!settings.float8.scaling.empty()) conditions["float8"] = settings.float8.scaling;
   conditions["key"] = digest(to_text(conditions)).substr(0, 16);
   return conditions;

@@ -3,12 +3,13 @@
 #include "base/environment.h"
 #include "base/outputs.h"
 #include "train/events.h"
+#include "train/merging.h"
 
 namespace scoria::text {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunSettings, recipe, hypers, profile, precision, small_run, vocab, seq_len,
                                    batch_size, total_batch_size, eval_tokens, seed, steps, time_budget, data,
-                                   corpus_digest, init, float8)
+                                   corpus_digest, init, float8, adapters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunProgress, losses, seconds, data_position, device, phase_steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RunRecord, settings, progress, tokenizer)
 
@@ -18,7 +19,8 @@ namespace fs = std::filesystem;
 
 RunRecord read_run(const Path& checkpoint) {
   return read_record(checkpoint, "its record cannot be read", [](Json stored) {
-    stored.at("settings").emplace("float8", Float8Choice());                                  // That key is optional.
+    stored.at("settings").emplace("float8", Float8Choice());  // These two keys are optional.
+    stored.at("settings").emplace("adapters", Adapters());
     if (!stored.contains("progress")) stored["progress"] = RunProgress{stored.at("losses")};  // As in a job's.
     stored.at("progress").emplace("phase_steps", Json::array());
     return std::optional(stored.get<RunRecord>());

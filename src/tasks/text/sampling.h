@@ -1,20 +1,24 @@
 #pragma once
 
 #include "base/outcome.h"
-#include "data/tokenizer.h"
-#include "engine/runtime/session.h"
-#include "tasks/text/settings.h"
+#include "tasks/text/stored_model.h"
 
 namespace scoria::text {
 
 struct SampleOptions {
   std::string prompt;
-  int64_t tokens = 100, seed = 42;
+  std::string prompts_file;  // In its place: a row or a line for each.
+  bool is_chat = false;      // A prompt is then a user's message.
+  std::string system;
+  int64_t tokens = 100, seed = 42, batch_size = 16;
   std::optional<int64_t> top_k;
   std::optional<double> top_p;
   std::optional<double> temperature;  // 0 takes the likeliest token.
   double repetition_penalty = 1;      // As in transformers.
+  std::vector<std::string> stops;     // Texts that end a completion, and are no part of it.
   std::string logits_file;            // For those that each token was drawn from.
+  bool streams = false;               // Prints one prompt's text as it grows, and leaves it out of the outcome.
+  bool is_timed = false;
   // With these, the model frames its own text: it may draw special tokens, and ends at one of these. Without them, as
   // for a recipe, it continues one document.
   std::optional<std::vector<int32_t>> end_tokens;
@@ -22,10 +26,7 @@ struct SampleOptions {
 
 // Also refuses a `logits_file` that must not be replaced.
 void check(const SampleOptions& options);
-// What `sample_text` needs planned. A recording has one of them.
-inline std::vector<std::string> sampling_functions() { return {"decode", "next_token"}; }
 
-Outcome sample_text(Session& session, const RunSettings& settings, const Tokenizer& tokenizer,
-                    const SampleOptions& options);
+Outcome sample_text(const StoredModel& model, SampleOptions options, Device& device);
 
 }  // namespace scoria::text

@@ -50,6 +50,7 @@ RunSettings choose_settings(const RunRequest& request, const Target& target) {
       .hypers = parse_sets(request.sets), .seed = request.seed.value_or(42), .steps = request.steps.value_or(0)};
   if (!request.steps) settings.time_budget = request.time_budget.value_or(kTimeBudget);
   settings.float8 = request.float8;
+  settings.adapters = request.adapters;
   if (!request.profile.empty()) settings.profile = request.profile;
   if (!request.init.empty()) settings.init = std::filesystem::absolute(request.init);
   const bool is_auto = request.precision.empty() || request.precision == "auto";
@@ -101,6 +102,8 @@ RunSettings resumed_settings(RunSettings saved, const RunRequest& request) {
     keep("--precision", request.precision, saved.precision);
   if (!request.float8.scaling.empty() && request.float8 != saved.float8)
     refuse("--resume: the run did not begin with these float8 keys; leave them out, or start a new run with --init");
+  if (request.adapters.rank > 0 && request.adapters != saved.adapters)
+    refuse("--resume: the run did not begin with these LoRA keys; leave them out, or start a new run with --init");
   for (const auto& [name, value] : parse_sets(request.sets)) {
     if (name == kBatchHyper && gives_saved_step(saved, value, request)) continue;
     keep("--set " + name, value, saved.hypers.contains(name) ? saved.hypers[name] : "at its default");

@@ -25,11 +25,13 @@ struct RunSettings {
   double time_budget = 0;  // 0 with a step count.
   std::string data, corpus_digest, init;
   Float8Choice float8;
+  Adapters adapters;
+  bool packs_samples = false;  // A job's chat data does. It is not stored.
 
   bool is_upstream() const { return profile == "upstream"; }
   DType dtype() const { return precision_named(precision, {}); }
   RecordingOptions model(bool keeps_gradients = false) const {
-    return {dtype(), seq_len, small_run, hypers, keeps_gradients, /*stores_wide_in_f16=*/true};
+    return {dtype(), seq_len, small_run, hypers, keeps_gradients, /*stores_wide_in_f16=*/true, adapters, packs_samples};
   }
   int64_t accumulation() const { return total_batch_size / (batch_size * seq_len); }
 };
@@ -41,6 +43,7 @@ struct RunRequest {
   std::optional<int64_t> seq_len, batch_size, total_batch_size, eval_tokens, seed, steps;
   std::optional<double> time_budget;
   Float8Choice float8;
+  Adapters adapters;
 
   std::string recipe_name() const { return recipe.empty() ? "gpt" : recipe; }
 };

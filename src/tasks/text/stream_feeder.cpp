@@ -6,8 +6,8 @@
 
 namespace scoria::text {
 
-int64_t StreamFeeder::feed(int64_t position, Session& session, const std::string& function) {
-  feed_rows(session, function, own_rows_, [&](int64_t row) {
+int64_t StreamFeeder::feed(int64_t position, int32_t /*call*/, Trainer& trainer, const std::string& function) {
+  feed_rows(trainer.session(), function, own_rows_, [&](int64_t row) {
     rows_.read(position + row * std::ssize(row_), row_);
     std::ranges::replace_copy(std::span(row_).last(shape_.length), targets_.begin(), relabel_.bos, relabel_.eos);
     return std::pair(std::span(row_).first(shape_.length), std::span(targets_));
@@ -23,7 +23,7 @@ StreamFeeder::Score StreamFeeder::score(Trainer& trainer, int64_t calls) {
       calls > 0 ? calls * std::ssize(losses) : rows_.first().tokens() / std::ssize(row_) * shape_.length + in_last_row;
   double total = 0;
   for (int64_t done = 0, position = 0; done < targets; done += std::ssize(losses)) {
-    position = feed(position, trainer.session(), "evaluate");
+    position = feed(position, 0, trainer, "evaluate");
     trainer.run_seeded("evaluate");
     trainer.session().get_output("evaluate", "losses", losses);
     total = std::accumulate(losses.begin(), losses.begin() + std::min(std::ssize(losses), targets - done), total);

@@ -6,8 +6,24 @@
 
 namespace scoria::text {
 
-// Cuts a stream into disjoint rows of one token more than the context, and gives a rank its own.
-class StreamFeeder {
+// Gives a rank its own rows of a job's data.
+class RowFeeder {
+ public:
+  virtual ~RowFeeder() = default;
+
+  // For that call of a step, whose rows begin at that token of the data. Gives the one after them.
+  virtual int64_t feed(int64_t position, int32_t call, Trainer& trainer, const std::string& function) = 0;
+
+  struct Score {
+    double loss;
+    int64_t tokens;
+  };
+  // By `evaluate`, over so many calls, or if that is negative over all of the data.
+  virtual Score score(Trainer& trainer, int64_t calls) = 0;
+};
+
+// Cuts a stream into disjoint rows of one token more than the context.
+class StreamFeeder final : public RowFeeder {
  public:
   // `shape` is that of one call, on all ranks together. Where `relabel` has both, a target that is its BOS becomes its
   // EOS.
@@ -19,15 +35,8 @@ class StreamFeeder {
         row_(shape.length + 1),
         targets_(shape.length) {}
 
-  // The rows begin at that token of the stream. Gives the one after them.
-  int64_t feed(int64_t position, Session& session, const std::string& function);
-
-  struct Score {
-    double loss;
-    int64_t tokens;
-  };
-  // By `evaluate`, over so many calls, or if that is negative over all of the stream.
-  Score score(Trainer& trainer, int64_t calls);
+  int64_t feed(int64_t position, int32_t call, Trainer& trainer, const std::string& function) override;
+  Score score(Trainer& trainer, int64_t calls) override;
 
  private:
   RowMix rows_;

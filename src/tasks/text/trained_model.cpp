@@ -10,6 +10,7 @@
 #include "tasks/text/initial_weights.h"
 #include "tasks/text/language_model.h"
 #include "tasks/text/report.h"
+#include "train/merging.h"
 
 namespace scoria::text {
 namespace {
@@ -29,6 +30,13 @@ std::map<Path, std::string> headers_to_export(const RecipeSource& recipe, const 
     }
   }
   return headers;
+}
+
+void merge_in_place(const Path& weights, const Adapters& adapters, const Metadata& metadata) {
+  const StoredTensors tensors = merged([&] { return StoredTensors(weights); }, adapters);
+  std::vector<TensorSource> sources;
+  for (const std::string& name : tensors.names()) sources.push_back(tensors.source(name, DType::f32));
+  write_safetensors(weights, sources, metadata);
 }
 
 }  // namespace
@@ -70,10 +78,10 @@ Outcome TrainedModel::evaluate(const Path& data, std::optional<int64_t> eval_tok
           std::isfinite(val_bpb) ? "" : "FAIL: the run has diverged"};
 }
 
-Outcome TrainedModel::sample(const SampleOptions& options) {
-  check(options);
-  Session session = load(Use::sampling, sampling_functions());
-  return sample_text(session, settings_, Tokenizer::from_stored(checkpoint_.record.tokenizer), options);
+StoredModel TrainedModel::stored() const {
+  checkpoint_.trained();
+  return {std::make_shared<BuiltRecipe>(kTextModel, settings_.recipe), settings_,
+          Tokenizer::from_stored(checkpoint_.record.tokenizer), std::make_shared<StoredTensors>(checkpoint_.path)};
 }
 
 Outcome TrainedModel::export_to(const Path& folder) {
@@ -97,6 +105,7 @@ Outcome TrainedModel::export_to(const Path& folder) {
   Metadata metadata = identity_of(tokenizer);
   metadata["format"] = "pt";
   write_safetensors(weights, own_tensors(program_, {}, session, is_parameter), metadata);
+  if (settings_.adapters.rank > 0) merge_in_place(weights, settings_.adapters, metadata);
   Json config{{"vocab_size", settings_.vocab},
               {"bos_token_id", tokenizer.bos()},
               {"seq_len", settings_.seq_len},

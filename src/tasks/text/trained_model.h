@@ -4,9 +4,8 @@
 
 #include "base/outcome.h"
 #include "data/packer.h"
-#include "tasks/text/language_model.h"
 #include "tasks/text/run_folder.h"
-#include "tasks/text/sampling.h"
+#include "tasks/text/stored_model.h"
 
 namespace scoria::text {
 
@@ -17,7 +16,7 @@ class TrainedModel {
 
   // An empty `data` is the run's own corpus.
   Outcome evaluate(const Path& data, std::optional<int64_t> eval_tokens, Part held_out);
-  Outcome sample(const SampleOptions& options);
+  StoredModel stored() const;
   Outcome export_to(const Path& folder);
 
  private:

@@ -52,11 +52,11 @@ class BlockProduct {
 
   // Of that entry of the batch. `c` is the block's first element.
   void multiply(void* const* operands, int64_t batch, const Block& block, char* c, int thread) const {
-    const Lines a{operands[0], op_.operands, op_.a.batch, 0}, b{operands[1], op_.operands, op_.b.batch, 0};
+    const Lines a{operands[0], op_.operands, op_.a.batch, 0}, b{operands[1], op_.type_of_b(), op_.b.batch, 0};
     const Lines left =
         Lines{a.from(batch, 0).data, op_.operands, op_.a.row, op_.a.column}.from(block.row, block.first_depth);
     const Lines right =
-        Lines{b.from(batch, 0).data, op_.operands, op_.b.column, op_.b.row}.from(block.column, block.first_depth);
+        Lines{b.from(batch, 0).data, b.dtype, op_.b.column, op_.b.row}.from(block.column, block.first_depth);
     if (!op_.is_int16) return multiply_floats(left, right, c, block, workshop_->scratch(thread));
     Int16Product product{left,  right,          block.rows,    block.columns, block.depth, reinterpret_cast<float*>(c),
                          op_.n, op_.accumulate, block.is_lower};

@@ -112,7 +112,7 @@ class CpuDevice final : public Device {
   const Kernel& library_kernel(const MatmulOp& op) {
     Kernel& kernel = matmuls_[op];
     if (!kernel && matmul_choice_ != "onednn") kernel = prepare_thin_matmul(op, workshop_);
-    if (!kernel && !op.is_int16 && uses_onednn(op.operands)) kernel = prepare_onednn_matmul(op, pool());
+    if (!kernel && !op.is_int16 && !op.widens_b && uses_onednn(op.operands)) kernel = prepare_onednn_matmul(op, pool());
     if (!kernel) kernel = prepare_matmul(op, workshop_);
     return kernel;
   }

@@ -132,6 +132,17 @@ void pack_transposing(const char* data, int64_t line_bytes, int64_t lines, int64
   }
 }
 
+// A panel's first words each hold two steps in bf16. From the last, so that none is overwritten unread.
+template <int kWidth>
+void widen_pairs(Word* panel, int64_t pairs) {
+  for (int64_t pair = pairs - 1; pair >= 0; --pair) {
+    Word both[kWidth];
+    std::copy_n(panel + pair * kWidth, kWidth, both);
+    for (int i = 0; i < kWidth; ++i) panel[2 * pair * kWidth + i] = both[i] << 16;
+    for (int i = 0; i < kWidth; ++i) panel[(2 * pair + 1) * kWidth + i] = both[i] & 0xffff0000;
+  }
+}
+
 template <class Element, bool kPairs, int kWidth>
 void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* panels) {
   constexpr int kPerWord = kPairs ? 2 : 1;
@@ -145,6 +156,13 @@ void pack_elements(const Lines& source, int64_t lines, int64_t depth, Word* pane
     fast_steps = fast_steps / 4 * 4;
     pack_transposing<kWidth>(static_cast<const char*>(source.data), line_stride * size_of(source.dtype), fast_lines,
                              fast_steps, steps, panels);
+  } else if (depth_stride == 1 && kWidth % 4 == 0) {
+    fast_steps = fast_steps / 8 * 8;
+    for (int64_t line = 0; line < fast_lines; line += kWidth) {
+      pack_transposing<kWidth>(static_cast<const char*>(source.from(line, 0).data), line_stride * 2, kWidth,
+                               fast_steps / 2, steps, panels + line * steps);
+      widen_pairs<kWidth>(panels + line * steps, fast_steps / 2);
+    }
   } else {
     fast_lines = 0;
   }
@@ -293,11 +311,11 @@ void multiply(const Strip& strip) {
 }
 
 // Of one line with kCount others, which are streamed from memory side by side.
-template <class Element, bool kPairs, int kCount>
-HWY_INLINE void dot_some(const Element* left, const Element* right, int64_t stride, int64_t depth, float* sums) {
+template <class OfLeft, class Element, bool kPairs, int kCount>
+HWY_INLINE void dot_some(const OfLeft* left, const Element* right, int64_t stride, int64_t depth, float* sums) {
   constexpr int64_t kStep = kPairs ? 2 * kLanes : kLanes;
-  const auto load = [](const Element* from) HWY_ATTR {
-    if constexpr (sizeof(Element) == sizeof(float) || kPairs) {
+  const auto load = [](const auto* from) HWY_ATTR {
+    if constexpr (sizeof(*from) == sizeof(float) || kPairs) {
       return hn::BitCast(kFloats,
                          hn::LoadU(hn::Repartition<uint8_t, Floats>(), reinterpret_cast<const uint8_t*>(from)));
     } else {
@@ -319,21 +337,22 @@ HWY_INLINE void dot_some(const Element* left, const Element* right, int64_t stri
   }
 }
 
-template <class Element, bool kPairs>
+template <class OfLeft, class Element, bool kPairs>
 void dot_all(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums) {
   constexpr int kAtOnce = 8;
   for (int64_t column = 0; column < columns; column += column + kAtOnce <= columns ? kAtOnce : 1) {
-    const auto dot = column + kAtOnce <= columns ? dot_some<Element, kPairs, kAtOnce> : dot_some<Element, kPairs, 1>;
+    const auto dot = column + kAtOnce <= columns ? dot_some<OfLeft, Element, kPairs, kAtOnce> : dot_some<OfLeft, Element, kPairs, 1>;
     for (int64_t row = 0; row < rows; ++row)
-      dot(static_cast<const Element*>(left.from(row, 0).data), static_cast<const Element*>(right.from(column, 0).data),
+      dot(static_cast<const OfLeft*>(left.from(row, 0).data), static_cast<const Element*>(right.from(column, 0).data),
           right.line_stride, depth, sums + row * columns + column);
   }
 }
 
 template <bool kPairs>
 void dots(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums) {
-  if (left.dtype == DType::f32) return dot_all<float, false>(left, rows, right, columns, depth, sums);
-  dot_all<hwy::bfloat16_t, kPairs>(left, rows, right, columns, depth, sums);
+  if (right.dtype == DType::f32) return dot_all<float, float, false>(left, rows, right, columns, depth, sums);
+  if (left.dtype == DType::f32) return dot_all<float, hwy::bfloat16_t, false>(left, rows, right, columns, depth, sums);
+  dot_all<hwy::bfloat16_t, hwy::bfloat16_t, kPairs>(left, rows, right, columns, depth, sums);
 }
 
 template <bool kPairs>
