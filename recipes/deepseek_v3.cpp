@@ -40,8 +40,8 @@ Tensor latent_attention(Scope s, Tensor x, const Sequence& sequence) {
           .unflatten(-1, {heads, -1})
           .split({plain, values}, -1);
   const Tensor shared_key = rotate(k_turned.unsqueeze(2), sequence.positions).expand_as(q_turned);
-  const Tensor mixed = sequence.attend(cat({q, rotate(q_turned, sequence.positions)}, -1), cat({k, shared_key}, -1),
-                                       v, {.scale = score_gain * score_gain / std::sqrt(plain + turned)});
+  const Tensor mixed = sequence.attend(cat({q, rotate(q_turned, sequence.positions)}, -1), cat({k, shared_key}, -1), v,
+                                       {.scale = score_gain * score_gain / std::sqrt(plain + turned)});
   return project(s / "o_proj", mixed.flatten(2), dim, deviation_at(s.index()));
 }
 

@@ -23,8 +23,9 @@ Tensor self_attention(Scope s, Tensor x, const Sequence& sequence) {
     return rotate(normed_from_one(s / norm, into_heads(s / projection, x, count, 0.02)), sequence.positions);
   };
   const Tensor q = turned("q_proj", "q_norm", heads), k = turned("k_proj", "k_norm", kv_heads);
-  const Tensor mixed = sequence.attend(q, k, into_heads(s / "v_proj", x, kv_heads, 0.02),
-                                       {.window = is_local ? local_span - 1 : -1, .scale = 1 / std::sqrt(score_divisor)});
+  const Tensor mixed =
+      sequence.attend(q, k, into_heads(s / "v_proj", x, kv_heads, 0.02),
+                      {.window = is_local ? local_span - 1 : -1, .scale = 1 / std::sqrt(score_divisor)});
   return project(s / "o_proj", mixed.flatten(2), dim, 0.02);
 }
 

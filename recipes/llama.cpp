@@ -1,5 +1,5 @@
-// Llama 3, Mistral, Qwen2 and dense Qwen3, with torchtitan's initial weights. A job file sets the values in scoria/decoder.h.
-// Names and the rotary layout are Hugging Face's, so weights pass in and out unchanged.
+// Llama 3, Mistral, Qwen2 and dense Qwen3, with torchtitan's initial weights. A job file sets the values in
+// scoria/decoder.h. Names and the rotary layout are Hugging Face's, so weights pass in and out unchanged.
 #include <scoria/recipe.h>
 #include <scoria/rotary.h>
 

@@ -9,8 +9,10 @@ class Eval final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.required("run", run_, "A run's folder, a job's checkpoint, or a Hugging Face model's folder or id");
     flags.option("--text", text_, "Give the loss and perplexity on this file: plain text, or rows with a `text`");
-    flags.option("--choices", choices_, "Give the accuracy on this file's rows, each a question, choices and an answer");
-    flags.option("--seq-len", seq_len_, "For those two, a shorter context than a published model's (default: its own, up to 8192)");
+    flags.option("--choices", choices_,
+                 "Give the accuracy on this file's rows, each a question, choices and an answer");
+    flags.option("--seq-len", seq_len_,
+                 "For those two, a shorter context than a published model's (default: its own, up to 8192)");
     flags.option("--data", data_, "A corpus with the run's tokenizer (default: the run's own)");
     flags.option("--eval-tokens", eval_tokens_, "Validation tokens to score (default: as in the run)");
     declare_held_out(flags, held_out_);

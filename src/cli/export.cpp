@@ -20,12 +20,14 @@ class Export final : public ReportingCommand {
   Outcome produce() override {
     const Path run_folder = std::filesystem::is_regular_file(run_) ? Path(run_).parent_path() : Path(run_);
     const AnyModel model(run_);
-    if (out_.empty() && !std::filesystem::exists(run_) && model.has_config) refuse("{}: name a folder with --out", run_);
+    if (out_.empty() && !std::filesystem::exists(run_) && model.has_config)
+      refuse("{}: name a folder with --out", run_);
     const Path out = out_.empty() ? run_folder / (format_ == "peft" ? "adapter" : "export") : Path(out_);
     if (format_ == "peft") {
       if (!model.has_config) refuse("{}: peft loads only the adapters of a Hugging Face model, not a recipe's", run_);
       const std::optional<torchtitan::SavedProgress> saved = torchtitan::progress_in(model.place);
-      return huggingface::export_adapters(model.place, out, huggingface::name_of_model(saved ? saved->initial.value_or("") : ""));
+      return huggingface::export_adapters(model.place, out,
+                                          huggingface::name_of_model(saved ? saved->initial.value_or("") : ""));
     }
     if (model.has_config) return huggingface::export_saved_model(model.place, out);
     return text::TrainedModel(model.place, device_.precision, *device_.open()).export_to(out);

@@ -68,7 +68,8 @@ class Finetune final : public ReportingCommand {
              {"training.local_batch_size", "2"},
              {"training.shuffle", "true"},
              {"validation.local_batch_size", "2"},
-             {"validation.seq_len", std::to_string(request_.seq_len.value_or(std::min(model.reach(), kLongestContext)))},
+             {"validation.seq_len",
+              std::to_string(request_.seq_len.value_or(std::min(model.reach(), kLongestContext)))},
              {"validation.freq", "100"},
              {"activation_checkpoint.mode", model.dim >= kWidthThatRecomputes ? "full" : "none"}})
       job_.suggest(key, value);

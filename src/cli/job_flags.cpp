@@ -9,7 +9,8 @@ namespace scoria::cli {
 
 void JobFlags::declare(Flags& flags, const std::string& help_of_ngpu, bool offers_recipes) {
   flags.option("--ngpu", ranks_, help_of_ngpu);
-  if (!offers_recipes) return flags.footer("--section.key VALUE sets any key of a job file, as in --optimizer.lr 1e-4.");
+  if (!offers_recipes)
+    return flags.footer("--section.key VALUE sets any key of a job file, as in --optimizer.lr 1e-4.");
   flags.choice("--data-parallel", data_parallel_, {"replicate", "shard"},
                "Whether each of a recipe's data-parallel ranks holds all weights, or a part");
   // For the help and completion alone: take_overrides has taken their words before the flags are read.

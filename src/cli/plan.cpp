@@ -59,10 +59,9 @@ class PlanCommand final : public ReportingCommand {
                                           {.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size});
     if (compiles_all) {
       const Program sampling = text::record(recipe, settings, text::Use::sampling);
-      compile_all(
-          {run.plan, compile(sampling, target, text::sampling_functions(sampling)),
-           compile(text::record(recipe, settings, text::Use::scoring), target, {"export"})},
-          target);
+      compile_all({run.plan, compile(sampling, target, text::sampling_functions(sampling)),
+                   compile(text::record(recipe, settings, text::Use::scoring), target, {"export"})},
+                  target);
     }
     return text::describe_run(run, settings, target, chosen.bytes, emit_).outcome();
   }

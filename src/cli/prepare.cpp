@@ -43,8 +43,7 @@ class Prepare final : public ReportingCommand {
     if (shards_ != -1) check_range("--num-shards", shards_, 1, kValidationShard);
     check_range("--download-workers", workers_, 1, 256);
     const auto home = environment_variable("HOME");
-    return download_shards({static_cast<int>(shards_.value_or(10)), static_cast<int>(workers_),
-                            hub_endpoint(),
+    return download_shards({static_cast<int>(shards_.value_or(10)), static_cast<int>(workers_), hub_endpoint(),
                             scoria_home() / "climbmix", home ? Path(*home) / ".cache/autoresearch/data" : Path()});
   }
 

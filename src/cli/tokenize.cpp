@@ -14,7 +14,8 @@ namespace {
 class Tokenize final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.required("file", file_, "A text file");
-    flags.option("--tokenizer", tokenizer_, "A model's folder or id, a tokenizer.json, or a tiktoken or SentencePiece file");
+    flags.option("--tokenizer", tokenizer_,
+                 "A model's folder or id, a tokenizer.json, or a tiktoken or SentencePiece file");
     flags.option("--pattern", pattern_, "How text is split for a tiktoken file");
     flags.option("--data", data_, "A corpus whose tokenizer to use (default: as for train)");
     flags.flag("--chat", is_chat_, "Show the file's conversations as fine-tuning sees them, with what is learnt in «»");

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <set>
-
 #include "base/error.h"
 #include "base/text.h"
 #include "data/records.h"
@@ -44,7 +42,8 @@ Json turns_of_pair(const Json& record) {
   };
   const auto has_words = [](const Json& text) { return text.is_string() && text != ""; };
   // Alpaca's and Dolly's rows have what an instruction is about in a column of its own.
-  if (const Json& about = first_of(record, {"input", "context"}); has_words(prompt) && has_words(about) && about != prompt)
+  if (const Json& about = first_of(record, {"input", "context"});
+      has_words(prompt) && has_words(about) && about != prompt)
     prompt = prompt.get<std::string>() + "\n\n" + about.get<std::string>();
   if (const Json& system = first_of(record, {"system", "system_prompt"}); has_words(system)) add("system", system);
   add("user", prompt);
@@ -88,7 +87,9 @@ auto in_template(Work work) {
 jinja::Template template_of(const Tokenizer& tokenizer) {
   const std::string text = template_text_of(tokenizer);
   if (text.empty())
-    refuse("the model has no chat template, so it is not one for chat\nName one with --model.chat_template as you fine-tune it.");
+    refuse(
+        "the model has no chat template, so it is not one for chat\nName one with --model.chat_template as you "
+        "fine-tune it.");
   return in_template([&] { return jinja::Template(text); });
 }
 
@@ -154,43 +155,50 @@ std::vector<int32_t> ChatTemplate::prompt(const Json& conversation) {
   return encode(render(conversation, conversation["messages"].size(), /*asks_answer=*/true).text);
 }
 
-// A token that reaches across the end of `start` is not among them.
-size_t ChatTemplate::shared_tokens(std::string_view start, const std::vector<int32_t>& ids) {
-  return std::ranges::mismatch(ids, encode(start)).in1 - ids.begin();
+// A text's last tokens may be others when more follows it, so those are matched by their lengths.
+ChatTemplate::Cut ChatTemplate::cut_after(std::string_view start, const std::vector<int32_t>& ids) {
+  const Vocabulary& vocabulary = tokenizer_.vocabulary();
+  const auto length_of = [&](int32_t id) {
+    return std::ssize(vocabulary.special_names.contains(id) ? vocabulary.special_names.at(id) : vocabulary.tokens[id]);
+  };
+  const std::vector<int32_t> own = encode(start);
+  size_t count = std::ranges::mismatch(ids, own).in1 - ids.begin();
+  int64_t left = 0;
+  for (const int32_t id : std::span(own).subspan(count)) left += length_of(id);
+  while (count < ids.size() && left > 0 && length_of(ids[count]) <= left) left -= length_of(ids[count++]);
+  return {count, std::min(count + (left > 0 ? 1 : 0), ids.size())};
+}
+
+// The part of the text that other words in that message would change.
+std::pair<size_t, size_t> ChatTemplate::bytes_of_content(const Json& conversation, size_t turn,
+                                                         const std::string& whole) const {
+  Json other = conversation;
+  other["messages"][turn]["content"] = "\x01";
+  const std::string changed = render(other, other["messages"].size(), /*asks_answer=*/false).text;
+  const size_t first = std::ranges::mismatch(whole, changed).in1 - whole.begin();
+  const size_t end = whole.rend() - std::mismatch(whole.rbegin(), whole.rend(), changed.rbegin(), changed.rend()).first;
+  return {first, std::max(first, end)};
 }
 
 // A turn begins where the prompt for it ends, and ends where the conversation would if it stopped there. But some
-// templates write the last turn in a way of its own. The turn then begins where other words in it would change the
-// text, and ends at the next of the token that closes it.
+// templates write the last turn in a way of its own. Another turn then has its content, and what closes that before the
+// next one's: the last turn's closing token, or else the first special one.
 std::pair<size_t, size_t> ChatTemplate::tokens_of_turn(const Json& conversation, size_t turn, const std::string& whole,
                                                        const std::vector<int32_t>& ids) {
-  size_t start = 0;
-  if (const std::string asked = turn == 0 ? "" : render(conversation, turn, /*asks_answer=*/true).text;
-      turn > 0 && whole.starts_with(asked)) {
-    start = asked.size();
-  } else {
-    Json other = conversation;
-    other["messages"][turn]["content"] = "\x01";
-    const std::string changed = render(other, other["messages"].size(), /*asks_answer=*/false).text;
-    start = std::ranges::mismatch(whole, changed).in1 - whole.begin();
-  }
-  const size_t first = shared_tokens(std::string_view(whole).substr(0, start), ids);
+  const auto cut_at = [&](size_t byte) { return cut_after(std::string_view(whole).substr(0, byte), ids); };
+  const std::string asked = turn == 0 ? "" : render(conversation, turn, /*asks_answer=*/true).text;
+  const bool is_asked = turn > 0 && whole.starts_with(asked);
+  const size_t first = cut_at(is_asked ? asked.size() : bytes_of_content(conversation, turn, whole).first).before;
   std::string said = render(conversation, turn + 1, /*asks_answer=*/false).text;
   said.erase(said.find_last_not_of(" \n") + 1);
-  if (whole.starts_with(said)) {
-    const std::vector<int32_t> own = encode(said);
-    const auto [next, rest] = std::ranges::mismatch(ids, own);
-    return {first, next - ids.begin() + (rest == own.end() ? 0 : 1)};
-  }
-  // The turn's end and the conversation's may be two tokens.
-  const std::vector<int32_t> own = encode(said);
-  std::set<int32_t> closers{own.back()};
-  for (size_t i = own.size(); i-- > 0 && tokenizer_.vocabulary().special_names.contains(own[i]);) closers.insert(own[i]);
-  for (size_t i = first; i < ids.size(); ++i) {
-    if (closers.contains(ids[i]) && tokenizer_.vocabulary().special_names.contains(ids[i])) return {first, i + 1};
-  }
-  refuse("the end of message {} cannot be found in what the template writes; mark the answers with {{% generation %}}",
-         turn + 1);
+  if (whole.starts_with(said)) return {first, cut_at(said.size()).up_to};
+  const Cut end = cut_at(bytes_of_content(conversation, turn, whole).second),
+            next = cut_at(bytes_of_content(conversation, turn + 1, whole).first);
+  const std::span between = std::span(ids).subspan(end.up_to, std::max(next.before, end.up_to) - end.up_to);
+  const auto is_special = [&](int32_t id) { return tokenizer_.vocabulary().special_names.contains(id); };
+  auto closer = std::ranges::find(between, encode(said).back());
+  if (closer == between.end() || !is_special(*closer)) closer = std::ranges::find_if(between, is_special);
+  return {first, end.up_to + (closer == between.end() ? 0 : closer - between.begin() + 1)};
 }
 
 ChatSample ChatTemplate::sample(const Json& conversation, int64_t most_tokens) {
@@ -202,9 +210,7 @@ ChatSample ChatTemplate::sample(const Json& conversation, int64_t most_tokens) {
   std::vector<std::pair<size_t, size_t>> spans;
   for (const auto& [start, end] : whole.generated) {
     const std::string_view text = whole.text;
-    const size_t shared = shared_tokens(text.substr(0, end), ids);
-    spans.emplace_back(shared_tokens(text.substr(0, start), ids),
-                       shared + (shared < encode(text.substr(0, end)).size() ? 1 : 0));
+    spans.emplace_back(cut_after(text.substr(0, start), ids).before, cut_after(text.substr(0, end), ids).up_to);
   }
   for (size_t turn = 0; turn < messages.size() && whole.generated.empty(); ++turn) {
     if (messages[turn]["role"] == "assistant") spans.push_back(tokens_of_turn(conversation, turn, whole.text, ids));

@@ -37,7 +37,11 @@ class ChatTemplate {
  private:
   jinja::Rendered render(const Json& conversation, size_t turns, bool asks_answer) const;
   std::vector<int32_t> encode(std::string_view text);
-  size_t shared_tokens(std::string_view start, const std::vector<int32_t>& ids);
+  struct Cut {
+    size_t before, up_to;  // The tokens that lie wholly before it, and those with the one that it may go through.
+  };
+  Cut cut_after(std::string_view start, const std::vector<int32_t>& ids);
+  std::pair<size_t, size_t> bytes_of_content(const Json& conversation, size_t turn, const std::string& whole) const;
   std::pair<size_t, size_t> tokens_of_turn(const Json& conversation, size_t turn, const std::string& whole,
                                            const std::vector<int32_t>& ids);
 

@@ -16,7 +16,8 @@ ChatRows::ChatRows(const std::vector<Path>& files, const Tokenizer& tokenizer, c
     : options_(options) {
   read(files, tokenizer);
   if (const int64_t unit = options.fitting_unit; unit > 0) {
-    const int64_t longest = std::ssize(std::ranges::max(samples_, {}, [](auto& one) { return one.ids.size(); }).ids) - 1;
+    const int64_t longest =
+        std::ssize(std::ranges::max(samples_, {}, [](auto& one) { return one.ids.size(); }).ids) - 1;
     options_.length = std::min(options.length, (longest + unit - 1) / unit * unit);
   }
   pack();
@@ -30,8 +31,8 @@ ChatRows::ChatRows(const std::vector<Path>& files, const Tokenizer& tokenizer, c
   digest_ = fmt::format("{} in {} of {}{}", all.finish(), rows(), length(),
                         options.seed ? fmt::format(" shuffled by {}", *options.seed) : "");
   remarks_.insert(remarks_.begin(), fmt::format("{} in {} of {}; {} of their tokens are the assistant's",
-                                                count_of(samples_.size(), "conversation"), count_of(rows(), "row"), length(),
-                                                with_commas(learnt)));
+                                                count_of(samples_.size(), "conversation"), count_of(rows(), "row"),
+                                                length(), with_commas(learnt)));
 }
 
 void ChatRows::read(const std::vector<Path>& files, const Tokenizer& tokenizer) {

@@ -12,8 +12,9 @@ namespace scoria::inline data {
 
 bool holds_records(const Path& file) {
   const std::string name = lower_case(file.filename());
-  return std::ranges::any_of(split(name.substr(std::min(name.find('.'), name.size())), '.'),
-                             [](const std::string& end) { return end == "json" || end == "jsonl" || end == "ndjson"; }) ||
+  return std::ranges::any_of(
+             split(name.substr(std::min(name.find('.'), name.size())), '.'),
+             [](const std::string& end) { return end == "json" || end == "jsonl" || end == "ndjson"; }) ||
          is_parquet(file);
 }
 

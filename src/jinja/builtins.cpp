@@ -73,8 +73,8 @@ Json sort_key(const Json& item, const Json& path, const Json& minds_case) {
 
 Json sorted(Json items, const Json& path, const Json& is_reversed, const Json& minds_case) {
   std::ranges::stable_sort(items.get_ref<Json::array_t&>(), [&](const Json& a, const Json& b) {
-    return is_true(combined(is_true(is_reversed) ? ">" : "<", sort_key(a, path, minds_case),
-                            sort_key(b, path, minds_case)));
+    return is_true(
+        combined(is_true(is_reversed) ? ">" : "<", sort_key(a, path, minds_case), sort_key(b, path, minds_case)));
   });
   return items;
 }
@@ -213,7 +213,8 @@ const std::map<std::string, Builtin> kFilters{
        return sorted(items_of(x), a.get(2, "attribute"), a.get(0, "reverse"), a.get(1, "case_sensitive"));
      }},
     {"dictsort", [](const Json& x, const Arguments& a) {
-       return sorted(pairs_of(x, a), a.get(1, "by") == "value" ? 1 : 0, a.get(2, "reverse"), a.get(0, "case_sensitive"));
+       return sorted(pairs_of(x, a), a.get(1, "by") == "value" ? 1 : 0, a.get(2, "reverse"),
+                     a.get(0, "case_sensitive"));
      }}};
 
 const std::map<std::string, Builtin> kMethods{

@@ -108,7 +108,8 @@ class Lexer {
     const std::string letter(take(1));
     if (letter == "\n") return "";
     if (letter == "'") return letter;
-    const std::string as_json = letter == "x" ? "u00" + std::string(take(2)) : letter + std::string(take(letter == "u" ? 4 : 0));
+    const std::string as_json =
+        letter == "x" ? "u00" + std::string(take(2)) : letter + std::string(take(letter == "u" ? 4 : 0));
     const Json character = try_parse_json("\"\\" + as_json + '"');
     return character.is_string() && letter != "/" ? character.get<std::string>() : "\\" + as_json;
   }

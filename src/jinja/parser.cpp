@@ -179,21 +179,22 @@ class Parser {
   // Takes the operators that bind at least so tightly.
   Node binary(int least) {
     constexpr int kOfNot = 2;
-    static const std::map<std::string, int> kBinding{
-        {"or", 0}, {"and", 1}, {"==", 3}, {"!=", 3}, {"<", 3}, {"<=", 3}, {">", 3},  {">=", 3}, {"in", 3},
-        {"not", 3}, {"+", 4},  {"-", 4},  {"~", 5},  {"*", 6}, {"/", 6},  {"//", 6}, {"%", 6},  {"**", 7}};
+    static const std::map<std::string, int> kBinding{{"or", 0}, {"and", 1}, {"==", 3}, {"!=", 3},  {"<", 3}, {"<=", 3},
+                                                     {">", 3},  {">=", 3},  {"in", 3}, {"not", 3}, {"+", 4}, {"-", 4},
+                                                     {"~", 5},  {"*", 6},   {"/", 6},  {"//", 6},  {"%", 6}, {"**", 7}};
     const Level level(*this);
     Node left = least <= kOfNot && skips("not") ? make(Kind::operation, "not", binary(kOfNot)) : filtered(unary());
-    for (bool has_compared = false; sees({next().text}) && kBinding.contains(next().text); level.deepen()) {
+    std::optional<Node> compared;  // The right side of the last comparison, which a further one has as its left.
+    for (; sees({next().text}) && kBinding.contains(next().text) && kBinding.at(next().text) >= least; level.deepen()) {
       const int binding = kBinding.at(next().text);
-      if (binding < least) break;
-      if (binding == kOfNot + 1 && std::exchange(has_compared, true))
-        refuse("line {}: a chain of comparisons is not supported", next().line);
-      const bool is_negated = skips("not");
+      const bool is_negated = skips("not"), is_chained = binding == kOfNot + 1 && compared;
       if (is_negated && !sees({"in"})) miss("in");
       const std::string sign = tokens_[at_++].text;
-      left = make(Kind::operation, sign, std::move(left), binary(binding + 1));
-      if (is_negated) left = make(Kind::operation, "not", std::move(left));
+      Node node =
+          make(Kind::operation, sign, is_chained ? std::move(*compared) : std::exchange(left, {}), binary(binding + 1));
+      if (binding == kOfNot + 1 && sees({"==", "!=", "<", "<=", ">", ">=", "in", "not"})) compared = node.children[1];
+      if (is_negated) node = make(Kind::operation, "not", std::move(node));
+      left = is_chained ? make(Kind::operation, "and", std::move(left), std::move(node)) : std::move(node);
     }
     return left;
   }

@@ -14,6 +14,14 @@ namespace {
 constexpr int64_t kMostSteps = 20'000'000;
 constexpr int kDeepestWork = 1000;
 
+// The library copies a value by recursion.
+void require_shallow(const Json& value, int depth) {
+  constexpr int kDeepestValue = 200;
+  if (depth > kDeepestValue) refuse("a value is nested too deeply");
+  if (!value.is_structured()) return;
+  for (const Json& item : value) require_shallow(item, depth + 1);
+}
+
 class Renderer {
  public:
   explicit Renderer(const Json& variables) : variables_(variables) {}
@@ -98,8 +106,10 @@ class Renderer {
     Flow flow = Flow::goes_on;
     for (int64_t i = 0; i < count && flow != Flow::breaks; ++i) {
       Json& loop = frames_.emplace_back()["loop"];
-      loop = {{"index", i + 1},  {"index0", i},           {"revindex", count - i}, {"revindex0", count - i - 1},
-              {"first", i == 0}, {"last", i + 1 == count}, {"length", count}};
+      loop = {{"index", i + 1},        {"index0", i},
+              {"revindex", count - i}, {"revindex0", count - i - 1},
+              {"first", i == 0},       {"last", i + 1 == count},
+              {"length", count}};
       if (i > 0) loop["previtem"] = items[i - 1];
       if (i + 1 < count) loop["nextitem"] = items[i + 1];
       bind(node.names, items[i]);
@@ -117,6 +127,7 @@ class Renderer {
 
   // A namespace is shared, so its value is only its number, as a binary one's subtype.
   void assign(const Node& node, const Json& given) {
+    require_shallow(given, 0);
     if (node.text.empty()) return bind(node.names, given);
     const Json& target = variable(node.names[0]);
     if (!target.is_binary()) refuse("'{}' is no namespace", node.names[0]);

@@ -75,10 +75,22 @@ def templates():
     for file in sorted(Path(find_spec("trl").submodule_search_locations[0]).rglob("*.jinja")):
         marks = "endgeneration" in file.read_text()
         for row in rows:
-            ours = run("tokenize", write_rows("row.jsonl", [row]), "--chat", "--tokenizer", SMOL, "--template", file, check=False)
+            ours = run(
+                "tokenize",
+                write_rows("row.jsonl", [row]),
+                "--chat",
+                "--tokenizer",
+                SMOL,
+                "--template",
+                file,
+                check=False,
+            )
             try:
                 theirs = tokenizer.apply_chat_template(
-                    row["messages"], row.get("tools"), chat_template=file.read_text(), return_assistant_tokens_mask=marks
+                    row["messages"],
+                    row.get("tools"),
+                    chat_template=file.read_text(),
+                    return_assistant_tokens_mask=marks,
                 )
             except Exception:  # A template may raise anything.
                 counts["refused by both"] += isinstance(ours, str)
@@ -135,13 +147,27 @@ def training():
             run("export", name, "--format", "peft")
             exports.append(peft.AutoPeftModelForCausalLM.from_pretrained(WORK / name / "adapter", dtype=torch.float32))
         own = transformers.AutoTokenizer.from_pretrained(WORK / name / "export")
-        said = run("sample", name, "--chat", "--prompt", QUESTIONS[2], "--temperature", 0, "--tokens", 12, "--precision", "fp32")
+        said = run(
+            "sample",
+            name,
+            "--chat",
+            "--prompt",
+            QUESTIONS[2],
+            "--temperature",
+            0,
+            "--tokens",
+            12,
+            "--precision",
+            "fp32",
+        )
         assert all(answer(export, own, QUESTIONS[2], 12) == said["ids"] for export in exports)
         print(f"{name}: its exports say {said['text']!r} there too")
 
 
 def answer(model, tokenizer, question, tokens):
-    prompt = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt")
+    prompt = tokenizer.apply_chat_template(
+        [{"role": "user", "content": question}], add_generation_prompt=True, return_tensors="pt"
+    )
     return model.generate(**prompt, do_sample=False, max_new_tokens=tokens)[0, prompt["input_ids"].size(1) :].tolist()
 
 
@@ -153,7 +179,10 @@ def generation():
     print("SmolLM2 answers as in transformers, and ends by", [one["ending"] for one in ours["samples"]])
     ours = run("sample", GPT2, "--prompt", "The lighthouse keeper", *greedy)
     prompt = transformers.AutoTokenizer.from_pretrained(GPT2)("The lighthouse keeper", return_tensors="pt")
-    assert load(GPT2).generate(**prompt, do_sample=False, max_new_tokens=40)[0].tolist() == ours["prompt_ids"] + ours["ids"]
+    assert (
+        load(GPT2).generate(**prompt, do_sample=False, max_new_tokens=40)[0].tolist()
+        == ours["prompt_ids"] + ours["ids"]
+    )
     print("DistilGPT2 goes on as in transformers")
 
 
@@ -161,17 +190,41 @@ def evaluation():
     import lm_eval
 
     pairs = [(messages[0]["content"], messages[1]["content"][5:]) for messages in conversations()[::3]]
-    rows = [{"query": asked, "choices": [pairs[(i + j - i % 3) % 16][1] for j in range(3)], "gold": i % 3} for i, (asked, _) in enumerate(pairs)]
+    rows = [
+        {"query": asked, "choices": [pairs[(i + j - i % 3) % 16][1] for j in range(3)], "gold": i % 3}
+        for i, (asked, _) in enumerate(pairs)
+    ]
     text = [{"text": (ROOT / "docs" / page).read_text()[:1500]} for page in ("data.md", "validate.md")]
 
     def task(name, records, metrics, **keys):
         files = {"data_files": {"test": str(write_rows(f"{name}.jsonl", records))}}
         listed = [{"metric": metric} for metric in metrics]
-        return {"task": name, "dataset_path": "json", "dataset_kwargs": files, "test_split": "test", "metric_list": listed} | keys
+        return {
+            "task": name,
+            "dataset_path": "json",
+            "dataset_kwargs": files,
+            "test_split": "test",
+            "metric_list": listed,
+        } | keys
 
     tasks = [
-        task("choices", rows, ["acc", "acc_norm"], output_type="multiple_choice", doc_to_text="query", doc_to_choice="choices", doc_to_target="gold"),
-        task("text", text, ["word_perplexity", "bits_per_byte"], output_type="loglikelihood_rolling", doc_to_text="", doc_to_target="text"),
+        task(
+            "choices",
+            rows,
+            ["acc", "acc_norm"],
+            output_type="multiple_choice",
+            doc_to_text="query",
+            doc_to_choice="choices",
+            doc_to_target="gold",
+        ),
+        task(
+            "text",
+            text,
+            ["word_perplexity", "bits_per_byte"],
+            output_type="loglikelihood_rolling",
+            doc_to_text="",
+            doc_to_target="text",
+        ),
     ]
     for model in (SMOL, GPT2):
         theirs = lm_eval.simple_evaluate("hf", f"pretrained={model},dtype=float32,max_length=256", tasks, device="cpu")

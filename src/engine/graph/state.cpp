@@ -58,7 +58,8 @@ Tensor param(Scope name, const Shape& shape, Init init, DType dtype, Site site) 
   if (!is_float(dtype)) reject("the parameter '{}' must have a float type", name.name());
   // Products would round a matrix to that anyway, and no small updates have to add up in a frozen one.
   const RecordingOptions& options = recorder().options();
-  if (options.precision == DType::bf16 && options.adapters.freezes(name.name()) && to_dims(shape).size() > 1) dtype = DType::bf16;
+  if (options.precision == DType::bf16 && options.adapters.freezes(name.name()) && to_dims(shape).size() > 1)
+    dtype = DType::bf16;
   return recorder().read_parameter(declare(name, shape, init, dtype, StateKind::parameter));
 }
 

@@ -99,7 +99,8 @@ Tensor linear(Tensor x, Tensor weight, Site site) {
   const int32_t block = recorder.origin().block;
   if (is_adapter(name) || !adapters.adapts(layer, block != kBeforeBlocks && block != kAfterBlocks)) return y;
   const double bound = 1 / std::sqrt(x.size(-1));
-  const Tensor in = param(Scope() / (layer + std::string(kAdapterIn)), {adapters.rank, x.size(-1)}, uniform(-bound, bound)),
+  const Tensor in = param(Scope() / (layer + std::string(kAdapterIn)), {adapters.rank, x.size(-1)},
+                          uniform(-bound, bound)),
                out = param(Scope() / (layer + std::string(kAdapterOut)), {weight.size(0), adapters.rank}, zeros);
   return y + matmul(matmul(x, in.t()) * adapters.scale(), out.t());
 }

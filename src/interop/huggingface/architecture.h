@@ -16,12 +16,15 @@ struct FamilyNames {
   const char *model_type, *model_class, *recipe;
 };
 constexpr std::array<FamilyNames, 10> kFamilies{{{"llama", "LlamaForCausalLM", "llama"},
-                                                {"qwen3", "Qwen3ForCausalLM", "llama"},
-                                                {"qwen3_moe", "Qwen3MoeForCausalLM", "qwen3_moe"},
-                                                {"deepseek_v3", "DeepseekV3ForCausalLM", "deepseek_v3"},
-                                                {"gpt_oss", "GptOssForCausalLM", "gpt_oss"},
-                                                {"llama4_text", "Llama4ForCausalLM", "llama4"},
-{"qwen2", "Qwen2ForCausalLM", "llama"}, {"mistral", "MistralForCausalLM", "llama"}, {"gemma3_text", "Gemma3ForCausalLM", "gemma3"}, {"gpt2", "GPT2LMHeadModel", "gpt2"}}};
+                                                 {"qwen3", "Qwen3ForCausalLM", "llama"},
+                                                 {"qwen3_moe", "Qwen3MoeForCausalLM", "qwen3_moe"},
+                                                 {"deepseek_v3", "DeepseekV3ForCausalLM", "deepseek_v3"},
+                                                 {"gpt_oss", "GptOssForCausalLM", "gpt_oss"},
+                                                 {"llama4_text", "Llama4ForCausalLM", "llama4"},
+                                                 {"qwen2", "Qwen2ForCausalLM", "llama"},
+                                                 {"mistral", "MistralForCausalLM", "llama"},
+                                                 {"gemma3_text", "Gemma3ForCausalLM", "gemma3"},
+                                                 {"gpt2", "GPT2LMHeadModel", "gpt2"}}};
 
 // As Rotary in scoria/rotary.h.
 struct RotaryScaling {

@@ -20,7 +20,8 @@ namespace fs = std::filesystem;
 Path hub_cache() {
   if (const auto own = environment_variable("HF_HUB_CACHE")) return *own;
   if (const auto home = environment_variable("HF_HOME")) return Path(*home) / "hub";
-  const Path caches = environment_variable("XDG_CACHE_HOME").value_or(environment_variable("HOME").value_or(".") + "/.cache");
+  const Path caches =
+      environment_variable("XDG_CACHE_HOME").value_or(environment_variable("HOME").value_or(".") + "/.cache");
   return caches / "huggingface/hub";
 }
 
@@ -33,10 +34,11 @@ std::string checked_hash(const Json& given) {
 }
 
 bool is_wanted(const std::string& name) {
-  constexpr std::array kNames{"config.json", "generation_config.json", "tokenizer.json",
-                              "tokenizer.model", "vocab.json", "merges.txt"};
+  constexpr std::array kNames{
+      "config.json", "generation_config.json", "tokenizer.json", "tokenizer.model", "vocab.json", "merges.txt"};
   return name.find('/') == std::string::npos &&
-         (is_weights_file(name) || std::ranges::count(kNames, name) + std::ranges::count(kTokenizerCompanions, name) > 0);
+         (is_weights_file(name) ||
+          std::ranges::count(kNames, name) + std::ranges::count(kTokenizerCompanions, name) > 0);
 }
 
 // Another tool may have fetched only some of the files.

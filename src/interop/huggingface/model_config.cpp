@@ -68,7 +68,7 @@ class ConfigReader {
     Architecture model{size("hidden_size"), size("num_hidden_layers"), size("num_attention_heads", is_gemma ? 8 : 0)};
     model.family = family;
     model.qk_norm = family == Family::qwen3 || family == Family::qwen3_moe || is_gemma;
-    model.kv_heads = size("num_key_value_heads", is_later || family == Family::mistral    ? 8
+    model.kv_heads = size("num_key_value_heads", is_later || family == Family::mistral     ? 8
                                                  : is_gemma || family == Family::qwen3_moe ? 4
                                                                                            : model.heads);
     model.head_dim = size("head_dim", family == Family::gpt_oss             ? 64
@@ -95,7 +95,8 @@ class ConfigReader {
     model.norm_eps = value(json_, "layer_norm_epsilon", 1e-5);
     model.tied = value(json_, "tie_word_embeddings", true);
     model.longest_context = size("n_positions", 1024);
-    for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"}) model.has_dropout |= value(json_, key, 0.1) != 0;
+    for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"})
+      model.has_dropout |= value(json_, key, 0.1) != 0;
     return model;
   }
 
@@ -254,13 +255,18 @@ class ConfigReader {
                            : Json::object();
     const Json all = value(json_, "rope_scaling", value(json_, "rope_parameters", usual));
     const Json rope = value(all, "full_attention", all);
-    const double theta = is_gpt_oss ? 150000 : model.family == Family::llama4 ? 500000 : model.family == Family::gemma3 ? 1e6 : 10000;
-    if (value(rope, "partial_rotary_factor", 1.0) != 1) refuse("{}: only a partial_rotary_factor of 1 is supported", file_.string());
+    const double theta = is_gpt_oss                       ? 150000
+                         : model.family == Family::llama4 ? 500000
+                         : model.family == Family::gemma3 ? 1e6
+                                                          : 10000;
+    if (value(rope, "partial_rotary_factor", 1.0) != 1)
+      refuse("{}: only a partial_rotary_factor of 1 is supported", file_.string());
     model.rope_theta = value(rope, "rope_theta", value(json_, "rope_theta", theta));
     const std::string type = value(rope, "rope_type", value(rope, "type", std::string("default")));
     if (type == "default") return;
     if (type != "llama3" && type != "yarn" && type != "linear")
-      refuse("{}: its rope_type is '{}'; only default, linear, llama3 and yarn are supported", file_.string(), one_line(type));
+      refuse("{}: its rope_type is '{}'; only default, linear, llama3 and yarn are supported", file_.string(),
+             one_line(type));
     model.scaling = type == "yarn" ? read_yarn(rope, model.longest_context) : read_llama3(rope);
     if (type == "linear") model.scaling.low = model.scaling.high = RotaryScaling::kSlowsAll;
     const RotaryScaling& scaling = model.scaling;

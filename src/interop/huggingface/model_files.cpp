@@ -24,7 +24,8 @@ Json object_in(const Path& file) {
 Json config_of(const Architecture& model, const Json& source) {
   const Json own = model.config();
   const auto agrees = [&](const char* key) { return source.value(key, Json()) == own.value(key, Json()); };
-  const bool is_same_model = agrees("model_type") && agrees("hidden_size") && agrees("num_hidden_layers") && agrees("n_embd") && agrees("n_layer");
+  const bool is_same_model = agrees("model_type") && agrees("hidden_size") && agrees("num_hidden_layers") &&
+                             agrees("n_embd") && agrees("n_layer");
   Json config = own;
   for (const auto& [key, value] : source.items()) {
     if (!own.contains(key) && (is_same_model || key.ends_with("_token_id"))) config[key] = value;

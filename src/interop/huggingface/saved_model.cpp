@@ -91,10 +91,14 @@ Outcome export_adapters(const Path& folder, const Path& out, const std::string& 
     sources.emplace_back(tensors.source(name, DType::f32)).name = "base_model.model." + name;
     layers.insert(name.substr(0, name.size() - kAdapterIn.size()));
   }
-  const Json config{{"peft_type", "LORA"},        {"task_type", "CAUSAL_LM"},
-                    {"base_model_name_or_path", base}, {"r", adapters.rank},
-                    {"lora_alpha", adapters.alpha},    {"lora_dropout", 0.0},
-                    {"bias", "none"},                  {"fan_in_fan_out", adapters.are_transposed},
+  const Json config{{"peft_type", "LORA"},
+                    {"task_type", "CAUSAL_LM"},
+                    {"base_model_name_or_path", base},
+                    {"r", adapters.rank},
+                    {"lora_alpha", adapters.alpha},
+                    {"lora_dropout", 0.0},
+                    {"bias", "none"},
+                    {"fan_in_fan_out", adapters.are_transposed},
                     {"target_modules", layers}};
   const std::string role = role_of_export(folder);
   const std::vector<Path> files{out / "adapter_model.safetensors", out / "adapter_config.json"};

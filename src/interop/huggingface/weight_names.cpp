@@ -25,7 +25,8 @@ StoredTensors::Place place_in_model(std::string name) {
 
 // The first GPT-2s were saved without their head.
 StoredTensors::Place place_in_gpt2(std::string name) {
-  const bool is_bare = name.starts_with("h.") || name.starts_with("wte.") || name.starts_with("wpe.") || name.starts_with("ln_f.");
+  const bool is_bare =
+      name.starts_with("h.") || name.starts_with("wte.") || name.starts_with("wpe.") || name.starts_with("ln_f.");
   return {is_bare ? "transformer." + name : std::move(name)};
 }
 
@@ -48,12 +49,12 @@ StoredTensors open_weights(const Architecture& model, const Path& place, const A
   StoredTensors tensors = merged([&] { return StoredTensors(place, place_of); }, adapters);
   decode_quantized(model, std::make_shared<StoredTensors>(place, place_of), tensors);
   const std::vector<std::string> names = tensors.names();
-  const std::string next_layer = fmt::format("{}.{}.", model.family == Family::gpt2 ? "transformer.h" : "model.layers", model.layers);
+  const std::string next_layer =
+      fmt::format("{}.{}.", model.family == Family::gpt2 ? "transformer.h" : "model.layers", model.layers);
   const bool predicts_further = std::ranges::binary_search(names, next_layer + "eh_proj.weight");
   for (const std::string& name : names) {
     if (is_of_vision(name)) continue;
-    if ((name.starts_with(next_layer) && !predicts_further) ||
-        (name.ends_with(".bias") && !model.has_biases()) ||
+    if ((name.starts_with(next_layer) && !predicts_further) || (name.ends_with(".bias") && !model.has_biases()) ||
         (!model.qk_norm && name.ends_with(".q_norm.weight")))
       refuse("{}: it is another model, since this one has no place for '{}'", place.string(), one_line(name));
   }

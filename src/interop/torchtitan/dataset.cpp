@@ -199,14 +199,12 @@ void Dataset::count_steps(Job& job) const {
   int64_t tokens = corpus_ ? training().first().tokens() : 0;
   for (const Corpus& other : others_) tokens += TokenStream(other.train(), framing_).tokens();
   const int64_t rows = chat_ ? chat_->rows() : ceil_div(tokens, job.batch("training").length + 1);
-  const double steps = job.config.real("training.epochs") * static_cast<double>(rows) / static_cast<double>(job.rows_in_step());
+  const double steps =
+      job.config.real("training.epochs") * static_cast<double>(rows) / static_cast<double>(job.rows_in_step());
   job.config.settle("training.steps", job.spec.budget.steps = std::llround(std::ceil(steps)));
 }
 
 void Dataset::open_chat(Job& job, const Path& tokenizer_file) {
-  constexpr const char* kPlainTemplate =
-      "{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n\n{% endfor %}"
-      "{% if add_generation_prompt %}assistant:\n{% endif %}";
   constexpr int64_t kFittingUnit = 512;
   const JobConfig& config = job.config;
   if (!config.text(kMixKey).empty()) config.reject(kMixKey, "chat data is not mixed; put its files in one folder");
@@ -219,7 +217,8 @@ void Dataset::open_chat(Job& job, const Path& tokenizer_file) {
   tokenizer_ = tokenizer_file.empty() ? Corpus(cached_corpus(of_starter)).tokenizer() : Tokenizer::load(tokenizer_file);
   if (const Path file = config.text("model.chat_template"); !file.empty())
     tokenizer_ = with_template(*tokenizer_, read_text(file));
-  if (job.model.is_debug && template_text_of(*tokenizer_).empty()) tokenizer_ = with_template(*tokenizer_, kPlainTemplate);
+  if (job.model.is_debug && template_text_of(*tokenizer_).empty())
+    tokenizer_ = with_template(*tokenizer_, read_text(share_directory() / "examples/chat.jinja"));
   const Path validation = config.text("validation.dataset_path");
   const JobText text = text_of_job(config, training, validation, DataRule::whole_split);
   ChatRows::Options options{job.batch("training").length, job.may_pack()};
@@ -230,7 +229,8 @@ void Dataset::open_chat(Job& job, const Path& tokenizer_file) {
   job.remarks.insert(job.remarks.end(), chat_->remarks().begin(), chat_->remarks().end());
   if (!config.flag("validation.enable")) return;
   if (text.validation.empty()) config.reject("validation.dataset_path", "it must name other conversations to score");
-  chat_validation_.emplace(text.validation, *tokenizer_, ChatRows::Options{job.batch("validation").length, job.may_pack()});
+  chat_validation_.emplace(text.validation, *tokenizer_,
+                           ChatRows::Options{job.batch("validation").length, job.may_pack()});
   for (const std::string& remark : chat_validation_->remarks()) job.remarks.push_back("validation: " + remark);
 }
 
@@ -246,9 +246,11 @@ std::unique_ptr<text::RowFeeder> Dataset::feeder(const Job& job, const std::stri
 void Dataset::open_text(Job& job, const Start& start, const Path& tokenizer_file) {
   const JobConfig& config = job.config;
   if (config.is_given("model.chat_template")) config.reject("model.chat_template", "the data is plain text");
-  const std::optional<Tokenizer> given = tokenizer_file.empty() ? std::nullopt : std::optional(Tokenizer::load(tokenizer_file));
-  open_corpora(job, start,
-               given && rule_ == DataRule::every_file ? std::optional(Tokenizer(read_lone_tokenizer(tokenizer_file))) : given);
+  const std::optional<Tokenizer> given =
+      tokenizer_file.empty() ? std::nullopt : std::optional(Tokenizer::load(tokenizer_file));
+  open_corpora(
+      job, start,
+      given && rule_ == DataRule::every_file ? std::optional(Tokenizer(read_lone_tokenizer(tokenizer_file))) : given);
   open_mix(config);
   choose_tokenizer(given);
   // A document's last token then predicts its EOS, and no token predicts another document's BOS.

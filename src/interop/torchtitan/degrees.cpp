@@ -126,7 +126,8 @@ Float8Choice float8_of(const JobConfig& config) {
       continue;
     }
     if (converter != "float8" && converter != "quantize.linear.float8")
-      config.reject("model.converters", "the converters are lora, quantize.linear.float8 and quantize.grouped_mm.float8");
+      config.reject("model.converters",
+                    "the converters are lora, quantize.linear.float8 and quantize.grouped_mm.float8");
     choice = {config.text("quantize.linear.float8.recipe_name"), config.list("quantize.linear.float8.filter_fqns"),
               true, choice.has_experts};
     if (choice.scaling != "tensorwise" && config.flag("quantize.linear.float8.enable_fsdp_float8_all_gather"))
@@ -179,7 +180,7 @@ Distribution distribution_of_job(const JobConfig& config, const Architecture* mo
 bool suits_recipes(const std::string& key) {
   constexpr std::array kStarts{"parallelism.",           "activation_checkpoint.",      "quantize.linear.float8.",
                                "model.converters",       "training.enable_cpu_offload", "metrics.enable_tensorboard",
-                               "metrics.save_tb_folder", "checkpoint.async_mode", "lora."};
+                               "metrics.save_tb_folder", "checkpoint.async_mode",       "lora."};
   return std::ranges::any_of(kStarts, [&](const char* start) { return key.starts_with(start); });
 }
 

@@ -70,7 +70,8 @@ std::map<std::string, std::string> optimizer_hypers(const JobConfig& config) {
   hypers["bf16_moments"] = fmt::format("{}", config.text("optimizer.implementation") == "fused_opt_states_bf16");
   hypers["clips"] = fmt::format("{}", !config.flag("optimizer.early_step_in_backward"));
   const int64_t steps = config.optional_integer("lr_scheduler.total_steps").value_or(config.integer("training.steps"));
-  const bool is_by_ratio = !config.is_given("lr_scheduler.warmup_steps") && config.is_given("lr_scheduler.warmup_ratio");
+  const bool is_by_ratio =
+      !config.is_given("lr_scheduler.warmup_steps") && config.is_given("lr_scheduler.warmup_ratio");
   const int64_t warmup =
       is_by_ratio ? std::llround(std::ceil(static_cast<double>(steps) * config.real("lr_scheduler.warmup_ratio")))
                   : std::min(config.integer("lr_scheduler.warmup_steps"), steps);
@@ -84,7 +85,10 @@ std::map<std::string, std::string> optimizer_hypers(const JobConfig& config) {
 }
 
 Job::Job(JobConfig given, std::optional<int> ranks)
-    : config(std::move(given)), model(architecture_of(config)), adapters(adapters_of(config)), remarks(config.check_keys()) {
+    : config(std::move(given)),
+      model(architecture_of(config)),
+      adapters(adapters_of(config)),
+      remarks(config.check_keys()) {
   adapters.are_transposed = adapters.rank > 0 && model.family == Family::gpt2;
   if (model.tied && adapters.rank > 0 && adapters.adapts("embed_tokens", /*is_in_block=*/false))
     config.reject("lora.target_modules", "the head shares that matrix with the embedding, so it could not be merged");

@@ -80,7 +80,8 @@ Adapters adapters_to_merge(const Job& job, const Start& start) {
   Adapters theirs = start.saved ? adapters_in(start.weights) : Adapters();
   if (theirs == job.adapters) return {};
   if (start.loads(job.config, "optimizer"))
-    refuse("{}: it was trained {}\nGive the job the same keys, or choose another --job.dump_folder.", start.weights.string(),
+    refuse("{}: it was trained {}\nGive the job the same keys, or choose another --job.dump_folder.",
+           start.weights.string(),
            theirs.rank == 0 ? "without LoRA" : fmt::format("with the LoRA keys {}", to_text(theirs)));
   return theirs;
 }

@@ -35,14 +35,18 @@ std::string group_of(const StateInfo& state) {
   return is_of_optimizer && !is_parameter(state) ? "optimizer" : "model";
 }
 
+// A frozen matrix has two of the three products.
 double flops_per_token(const Job& job, const Program& program) {
-  return job.recipe || job.model.is_mixture() ? text::flops_per_token(program)
-                                              : job.model.flops_per_token(job.batch("training").length);
+  const double spared = job.adapters.rank > 0 ? 1.0 / 3 : 0;
+  if (job.recipe || job.model.is_mixture() || job.model.family == Family::gpt2)
+    return text::flops_per_token(program) * (1 - spared);
+  return job.model.flops_per_token(job.batch("training").length) - spared * job.model.flops_per_token(0);
 }
 
 int64_t count_adapted(const Program& program) {
   int64_t count = 0;
-  for (const StateInfo& state : program.state) count += is_parameter(state) && is_adapter(state.name) ? product(state.shape) : 0;
+  for (const StateInfo& state : program.state)
+    count += is_parameter(state) && is_adapter(state.name) ? product(state.shape) : 0;
   return count;
 }
 
@@ -151,7 +155,8 @@ class JobTask final : Task {
   }
 
   bool feed(int32_t micro_step) override {
-    progress_.data_position = rows_->feed(progress_.data_position, micro_step, trainer_, trainer_.in_phase("micro_step"));
+    progress_.data_position =
+        rows_->feed(progress_.data_position, micro_step, trainer_, trainer_.in_phase("micro_step"));
     return true;
   }
 

@@ -20,7 +20,9 @@ int32_t draw(std::span<const float> logits, std::span<const int32_t> so_far, con
   std::vector<int32_t> ids(std::min<size_t>(logits.size(), tokenizer.vocab_size()));
   std::iota(ids.begin(), ids.end(), 0);
   if (!options.end_tokens) std::erase_if(ids, [&](int32_t id) { return tokenizer.vocabulary().tokens[id].empty(); });
-  const auto is_likelier = [&](int32_t a, int32_t b) { return scores[a] > scores[b] || (scores[a] == scores[b] && a < b); };
+  const auto is_likelier = [&](int32_t a, int32_t b) {
+    return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
+  };
   const int32_t best = std::ranges::min(ids, is_likelier);
   const double temperature = options.temperature.value_or(1);
   if (temperature == 0) return best;

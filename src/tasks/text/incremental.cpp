@@ -158,7 +158,8 @@ IncrementalModel::IncrementalModel(Function forward, NodeId logits)
 
 // Nothing if the node mixes positions.
 std::optional<Split> IncrementalModel::split_of(const Node& node) const {
-  if (node.is<ops::Result>()) return forward_.nodes[node.inputs[0]].is<ops::Attention>() ? std::optional(Split{2}) : std::nullopt;
+  if (node.is<ops::Result>())
+    return forward_.nodes[node.inputs[0]].is<ops::Attention>() ? std::optional(Split{2}) : std::nullopt;
   if (node.is<ops::Attention>()) {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (splits_[node.inputs[i]] != (i < 3 ? std::optional(kAlongPositions) : std::nullopt)) return std::nullopt;

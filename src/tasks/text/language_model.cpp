@@ -296,8 +296,8 @@ SamplingSizes sampling_sizes(int64_t context) {
 Program record_sampling(const BuiltRecipe& recipe, const RunSettings& settings, const SamplingSizes& sizes) {
   std::monostate nothing;
   Program program = recipe.record(
-      settings.model(), RecordedSizes{.use = Use::sampling, .vocab = static_cast<int>(settings.vocab), .sampling = sizes},
-      nothing);
+      settings.model(),
+      RecordedSizes{.use = Use::sampling, .vocab = static_cast<int>(settings.vocab), .sampling = sizes}, nothing);
   if (sampling_functions(program).empty()) fail_as_damaged("it has no function to sample with");
   return program;
 }

@@ -10,8 +10,9 @@ namespace scoria::text {
 //
 //   evaluate    tokens, targets, seed             "losses" [batch, positions], in nats
 //   export                                        sets the parameters to their eval_weight, if the recipe has that
-//   prefill.N   tokens [1, N], position, row      "logits" [1, vocab], of the token after `position`; fills that row's cache
-//   decode.N    tokens [1, rows], position [rows] "logits" [rows, vocab], from the first N positions of the caches
+//   prefill.N   tokens [1, N], position, row      "logits" [1, vocab], of the token after `position`; fills that row's
+//   cache decode.N    tokens [1, rows], position [rows] "logits" [rows, vocab], from the first N positions of the
+//   caches
 //
 // In place of those two, a recipe that cannot be made incremental has one of these, which give the same for one row.
 //

@@ -71,7 +71,8 @@ void add_windows(const StoredModel& model, const std::string& text, std::vector<
 
 // One more than the runs of blanks, as Python's re.split counts them.
 int64_t count_words(const std::string& text) {
-  constexpr std::u32string_view kSpaces = U" \t\n\v\f\r\x1c\x1d\x1e\x1f\u0085\u00a0\u1680\u2028\u2029\u202f\u205f\u3000";
+  constexpr std::u32string_view kSpaces =
+      U" \t\n\v\f\r\x1c\x1d\x1e\x1f\u0085\u00a0\u1680\u2028\u2029\u202f\u205f\u3000";
   int64_t words = 1;
   for (bool was_space = false; const char32_t letter : code_points(text)) {
     const bool is_space = kSpaces.find(letter) != std::u32string::npos || (letter >= 0x2000 && letter <= 0x200a);
@@ -94,7 +95,8 @@ int64_t right_choice(const Json& answer, const std::vector<std::string>& choices
     return std::min<int64_t>(found - labels.begin(), count - 1);
   const std::string text = answer.is_string() ? answer.get<std::string>() : "";
   const int64_t by_text = answer.is_string() ? std::ranges::find(choices, text) - choices.begin() : count;
-  const int64_t by_place = text.size() == 1 && text[0] >= 'A' ? text[0] - 'A' : whole_number<int64_t>(text).value_or(-1);
+  const int64_t by_place =
+      text.size() == 1 && text[0] >= 'A' ? text[0] - 'A' : whole_number<int64_t>(text).value_or(-1);
   // As in lm-evaluation-harness, a text that is among the choices is that choice.
   if (by_text < count) return by_text;
   if (by_place < 0 || by_place >= count)

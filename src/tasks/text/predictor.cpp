@@ -18,7 +18,8 @@ Predictor::Predictor(const StoredModel& model, const std::vector<int64_t>& promp
     if (longest + added > context_) needed.insert(ceil_div(context_, 2));
     sizes_.prompts.clear();
     for (const int64_t length : needed) {
-      if (sizes_.prompts.empty() || 2 * length <= sizes_.prompts[0]) sizes_.prompts.insert(sizes_.prompts.begin(), length);
+      if (sizes_.prompts.empty() || 2 * length <= sizes_.prompts[0])
+        sizes_.prompts.insert(sizes_.prompts.begin(), length);
     }
     std::erase_if(sizes_.spans, [&](int64_t span) { return span <= shortest && span < context_; });
   }

@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kLogitsRole = "sampled logits";
 
 struct Completion {
-  Json given;  // The prompt's text, or its row.
+  Json given;                // The prompt's text, or its row.
   std::vector<int32_t> ids;  // The prompt's, and then those drawn.
   int64_t prompt_tokens;
   std::string bytes;
@@ -194,7 +194,9 @@ class Sampler {
       note("{:.3f} s for prompts, and {:.3f} s for the tokens after the first", prompt_seconds_, decode_seconds_);
       result.update({{"prompt_seconds", prompt_seconds_}, {"decode_seconds", decode_seconds_}});
     }
-    if (is_one) lines = (streams() ? repair_utf8(all_[0].bytes.substr(all_[0].printed)) : result["text"].get<std::string>()) + "\n";
+    if (is_one)
+      lines =
+          (streams() ? repair_utf8(all_[0].bytes.substr(all_[0].printed)) : result["text"].get<std::string>()) + "\n";
     return {lines, to_text(result)};
   }
 

@@ -8,7 +8,8 @@ namespace scoria::text {
 
 int64_t StoredModel::context_for(int64_t positions) const {
   // Beyond the shortest, it adds at most an eighth.
-  const int64_t unit = std::max<int64_t>(32, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(positions)) / 8));
+  const int64_t unit =
+      std::max<int64_t>(32, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(positions)) / 8));
   return may_shorten ? std::min(round_up(positions, unit), settings.seq_len) : settings.seq_len;
 }
 

@@ -25,7 +25,8 @@ Program with_every_op() {
     const Tensor last =
         scan(turn, {table[0]}, {table.cumsum(0).index_copy(0, ids[0].argsort(), table.slice(0, 0, 4))}).carry[0];
     const Tensor routed = multiply_by_experts(x.flatten(2), param(Scope() / "experts", {9, 6, 5}, normal(0, 1)), ids);
-    const Tensor loss = routed.sum() + last.sum() + gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
+    const Tensor loss =
+        routed.sum() + last.sum() + gather(y.flatten(1), 1, first).amax(0).sum() + segment_max(x, ids, 3).sum();
     for (const Param p : gradients(loss)) p.assign(p.grad());
   });
 }

@@ -63,7 +63,7 @@ class Validate : public testing::Test {
 };
 
 TEST_F(Validate, ItListsTorchtitansFlavors) {
-  EXPECT_THAT(validate({"--list"}), SizeIs(42));
+  EXPECT_THAT(validate({"--list"}), SizeIs(44));
   EXPECT_THAT(validate({"--list", "--test_suite", "h100"}), SizeIs(4));
   EXPECT_THAT(validate({"--list", "--test_suite", "models"}), SizeIs(16));
   EXPECT_THAT(column<std::string>(validate({"--list", "--test", "hsdp+tp"}), "name"), ElementsAre("hsdp+tp"));
@@ -199,7 +199,7 @@ TEST_F(Validate, RecommendationModelsPassUnlessTheirRanksAreFaulty) {
 
 TEST_F(Validate, EveryFlavorPasses) {
   if (!is_full_run() || kIsSanitized) GTEST_SKIP() << "it needs a full run";
-  EXPECT_THAT(validate({}), AllOf(SizeIs(42), Each(HasPassed())));
+  EXPECT_THAT(validate({}), AllOf(SizeIs(44), Each(HasPassed())));
   for (const char* name : {"h100", "layouts", "models"})
     EXPECT_THAT(validate({"--test_suite", name}), Each(HasPassed()));
   EXPECT_THAT(validate({"--test_suite", "models", "--precision", "bf16"}), Each(HasPassed()));

@@ -341,7 +341,8 @@ template <class OfLeft, class Element, bool kPairs>
 void dot_all(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums) {
   constexpr int kAtOnce = 8;
   for (int64_t column = 0; column < columns; column += column + kAtOnce <= columns ? kAtOnce : 1) {
-    const auto dot = column + kAtOnce <= columns ? dot_some<OfLeft, Element, kPairs, kAtOnce> : dot_some<OfLeft, Element, kPairs, 1>;
+    const auto dot =
+        column + kAtOnce <= columns ? dot_some<OfLeft, Element, kPairs, kAtOnce> : dot_some<OfLeft, Element, kPairs, 1>;
     for (int64_t row = 0; row < rows; ++row)
       dot(static_cast<const OfLeft*>(left.from(row, 0).data), static_cast<const Element*>(right.from(column, 0).data),
           right.line_stride, depth, sums + row * columns + column);

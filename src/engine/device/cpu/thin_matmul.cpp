@@ -18,7 +18,8 @@ void multiply_columns(const MatmulOp& op, const Simd& simd, const Lines& a, int6
                       int64_t first, void* c, int64_t row_of_c) {
   const int64_t columns = std::min(kTaskColumns, op.n - first);
   std::array<float, kMostRows * kTaskColumns> sums;
-  simd.dots(a, rows, Lines{b, op.type_of_b(), op.b.column, 1}.from(first, batch * op.b.batch), columns, op.k, sums.data());
+  simd.dots(a, rows, Lines{b, op.type_of_b(), op.b.column, 1}.from(first, batch * op.b.batch), columns, op.k,
+            sums.data());
   for (int64_t row = 0; row < rows; ++row) {
     char* to = static_cast<char*>(c) + ((row_of_c + row) * op.n + first) * size_of(op.output);
     simd.convert(&sums[row * columns], DType::f32, to, op.output, columns);

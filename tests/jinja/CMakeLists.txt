@@ -1,0 +1,1 @@
+scoria_tests(jinja scoria_jinja)
