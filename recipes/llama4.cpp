@@ -36,8 +36,9 @@ Tensor feed_forward(Scope s, Tensor x) {
   const Routing to = route(s / "router", x, experts, active_experts,
                            {.sigmoid = true, .normalizes = false, .balance_loss = balance_loss, .layer = drawn(small)});
   const Init gate_and_up = computed([](Scope name, const Shape& shape) {
-    return randn(name, shape) * where(arange(shape[-1]) < expert_dim, 0.02,
-                                      deviation_at(std::atoi(name.name() + std::strlen("model.layers."))));
+    return randn(name, shape) *
+           where(arange(shape[-1]) < expert_dim, 0.02,
+                 deviation_at(static_cast<int>(std::strtol(name.name() + std::strlen("model.layers."), nullptr, 10))));
   });
   const Tensor first =
       param(s / "experts.gate_up_proj", {experts, dim, 2 * int64_t{expert_dim}}, gate_and_up, weight_type());

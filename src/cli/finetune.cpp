@@ -18,7 +18,7 @@ class Finetune final : public ReportingCommand {
     flags.option("--steps", request_.steps, "Steps, in place of epochs");
     flags.option("--seq-len", request_.seq_len, "The context (default: what the conversations need, up to 2048)");
     flags.option("--seed", request_.seed, "For the adapters' first values (default: 42)");
-    device_.declare(flags);
+    device_.declare(flags, {"fp16", "int16"});
     job_.declare(flags, "Start this many ranks here", /*offers_recipes=*/false);
     flags.overwrite();
     flags.encoding();

@@ -13,6 +13,8 @@ const Json& messages_in(const Json& record) { return first_of(record, {"messages
 const Json& prompt_in(const Json& record) { return first_of(record, {"prompt", "question", "instruction", "input"}); }
 const Json& answer_in(const Json& record) { return first_of(record, {"completion", "answer", "response", "output"}); }
 
+bool has_words(const Json& text) { return text.is_string() && !text.get_ref<const std::string&>().empty(); }
+
 // ShareGPT's files have other words for the keys and the roles.
 Json checked_message(Json message) {
   if (message.is_object() && !message.contains("role") && message.contains("from"))
@@ -20,6 +22,9 @@ Json checked_message(Json message) {
   if (!first_of(message, {"role"}).is_string()) refuse("a message has no role: {}", last_line(to_text(message)));
   const std::string role = lower_case(std::string(trimmed(message["role"].get<std::string>())));
   message["role"] = role == "human" ? "user" : role == "gpt" || role == "model" ? "assistant" : role;
+  // Templates have further roles, but a misspelt assistant would silently not be learnt.
+  if (role != "assistant" && !closest_match(role, {"assistant"}).empty())
+    refuse("a message has the role '{}'; did you mean 'assistant'?", last_line(role));
   const Json& content = first_of(message, {"content"});
   if (content.is_number()) message["content"] = content.dump();
   if (content.is_null() && first_of(message, {"tool_calls"}).is_null())
@@ -40,7 +45,6 @@ Json turns_of_pair(const Json& record) {
     for (const Json& message : said.is_array() ? said : Json::array({{{"role", role}, {"content", said}}}))
       messages.push_back(message);
   };
-  const auto has_words = [](const Json& text) { return text.is_string() && text != ""; };
   // Alpaca's and Dolly's rows have what an instruction is about in a column of its own.
   if (const Json& about = first_of(record, {"input", "context"});
       has_words(prompt) && has_words(about) && about != prompt)
@@ -110,7 +114,8 @@ Json conversation_in(const Json& record) {
   if (messages.empty()) refuse("it has no message");
   for (Json& message : messages) message = checked_message(message);
   const Json& tools = first_of(record, {"tools"});
-  return {{"messages", messages}, {"tools", tools.is_null() || tools == "" ? Json() : as_list(tools, "tools")}};
+  return {{"messages", messages},
+          {"tools", tools.is_null() || (tools.is_string() && !has_words(tools)) ? Json() : as_list(tools, "tools")}};
 }
 
 std::string template_text_of(const Tokenizer& tokenizer) {

@@ -207,7 +207,10 @@ class Reader {
     bos = is_configured ? named("bos_token") : if_special(source_.bos_id);
     eos = is_configured ? named("eos_token") : if_special(source_.eos_id);
     vocabulary_.names_its_framing = bos != kNoToken || eos != kNoToken;
-    vocabulary_.begins_prompts = !is_configured || of_template != kNoToken || field(config_, "add_bos_token") == true;
+    // GPT-2's files leave it to transformers to know that its one special token only ends a text.
+    const bool is_gpt2 = bos != kNoToken && bos == eos && bos == id_of("<|endoftext|>");
+    vocabulary_.begins_prompts =
+        (!is_configured && !is_gpt2) || of_template != kNoToken || field(config_, "add_bos_token") == true;
     if (bos == kNoToken) bos = of_template;
     if (!source_.bos_token.empty()) bos = id_of(source_.bos_token);
     if (!source_.bos_token.empty() && bos == kNoToken) refuse("there is no token '{}'", source_.bos_token);

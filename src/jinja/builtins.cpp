@@ -107,7 +107,7 @@ Json joined(const Json& items, const Json& separator, const Json& path) {
 Json parts_of(const Json& x, const Arguments& a) {
   const Json separator = a.get(0, "sep");
   const bool by_blanks = separator.is_null();
-  if (separator == "") refuse("it splits a text at nothing");
+  if (!by_blanks && !is_true(separator)) refuse("it splits a text at nothing");
   const auto& text = x.get_ref<const std::string&>();
   const auto skip = [&](size_t at) { return by_blanks ? text.find_first_not_of(kBlanks, at) : at; };
   Json parts = Json::array();
@@ -150,8 +150,11 @@ Json indented(const Json& x, const Arguments& a) {
 }
 
 Json as_number(const Json& x, const Arguments& a) {
-  const Json number = x.is_string() ? try_parse_json(text_of(x)) : x;
-  return number.is_number() || number.is_boolean() ? combined("/", number, 1) : a.get(0, "default", 0.0);
+  if (x.is_number() || x.is_boolean()) return combined("/", x, 1);
+  const std::string text = stripped(text_of(x), nullptr);
+  char* end = nullptr;
+  const double number = std::strtod(text.c_str(), &end);
+  return !text.empty() && *end == '\0' ? Json(number) : a.get(0, "default", 0.0);
 }
 
 Json item_at(const Json& items, int index) {

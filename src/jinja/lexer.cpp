@@ -105,7 +105,7 @@ class Lexer {
   }
 
   std::string read_escape() {
-    const std::string letter(take(1));
+    std::string letter(take(1));
     if (letter == "\n") return "";
     if (letter == "'") return letter;
     const std::string as_json =

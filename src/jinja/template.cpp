@@ -78,7 +78,8 @@ class Renderer {
         break;
       default: {
         const std::string text = text_of(value(node.children[0]));
-        if ((out_.text += text).size() > kLongestText) refuse("its text has grown too long");
+        out_.text += text;
+        if (out_.text.size() > kLongestText) refuse("its text has grown too long");
       }
     }
     return Flow::goes_on;
@@ -188,7 +189,7 @@ class Renderer {
     frames_.emplace_back();
     for (size_t i = 0; i < macro.names.size(); ++i)
       bind({macro.names[i]}, arguments.get(i, macro.names[i].c_str(), value(macro.children[i])));
-    const std::string text = captured(macro.children.back());
+    std::string text = captured(macro.children.back());
     frames_.pop_back();
     first_frame_ = outer;
     return text;

@@ -24,7 +24,7 @@ class StoredTensors {
   // Of a folder with a model.safetensors.index.json, it takes the files which that names.
   explicit StoredTensors(const Path& path, Place (*place_of)(std::string name) = nullptr);
   // The parts point into the files.
-  StoredTensors(StoredTensors&&) = default;
+  StoredTensors(StoredTensors&&) noexcept = default;
 
   const SafetensorsFile& first_file() const { return files_.front(); }
   std::vector<std::string> names() const;

@@ -90,10 +90,12 @@ TEST_F(Chat, SamplesArePackedWholeAndWhatIsLeftOutIsCounted) {
 TEST_F(Chat, ABadRowIsRefusedWithItsLine) {
   const std::string good = R"({"prompt": "a", "answer": "b"})"
                            "\n";
-  for (const auto& [row, cause] : {std::pair{R"({"messages": [{"role": "user"}]})", "has no content"},
-                                   {R"({"messages": "hello"})", "must be a list"},
-                                   {R"({"ask": 1, "say": 2})", "its keys are: ask, say"},
-                                   {R"({"prompt": )", "not valid JSON"}})
+  for (const auto& [row, cause] :
+       {std::pair{R"({"messages": [{"role": "user"}]})", "has no content"},
+        {R"({"messages": [{"role": "asistant", "content": "a"}]})", "did you mean 'assistant'"},
+        {R"({"messages": "hello"})", "must be a list"},
+        {R"({"ask": 1, "say": 2})", "its keys are: ask, say"},
+        {R"({"prompt": )", "not valid JSON"}})
     EXPECT_THAT(error_of([&] { rows_of("a.jsonl", good + row); }),
                 testing::AllOf(HasSubstr("a.jsonl:2: "), HasSubstr(cause)));
   EXPECT_THAT(error_of([&] { ChatTemplate(tokenizer("")); }), HasSubstr("has no chat template"));

@@ -51,6 +51,7 @@ TEST(Jinja, RendersAsPythonsDoes) {
            {"{% for k, v in ms[1] | dictsort %}{{ k }}{% endfor %} {{ ' a  b'.split() }} {{ 'a,b,'.split(',', 1) | "
             "join('|') }}",
             "anrole ['a', 'b'] a|b,"},
+           {"{{ '08' | int }} {{ ' 2.5' | int }} {{ 'x' | int }} {{ '1' | float }}", "8 2 0 1.0"},
            {"{{ no is defined }} {{ gone is none }} {{ ms[0].get('n', 3) }} {{ 'a\\'\\u00e9\\n'.rstrip() }}",
             "True False 3 a'é"}})
     EXPECT_EQ(rendered(source).text, text) << source;

@@ -61,7 +61,8 @@ def masks():
 
 
 def templates():
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL)
+    # AutoTokenizer leaves out the splitting of digits that this model's tokenizer.json has.
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(SMOL)
     call = {"type": "function", "id": "call00001", "function": {"name": "tide", "arguments": {"port": "Ys", "n": 2.0}}}
     fields = {"port": {"type": "string", "description": "Où?"}, "n": {"type": "number", "description": "Days"}}
     schema = {"type": "object", "properties": fields, "required": ["port"]}

@@ -84,6 +84,7 @@ class IncrementalModel::Replay {
     if (node.is<ops::Mark>()) return value(node.inputs[0]);
     if (!split || !node.is<ops::Attention>()) return values_[id] = made_again(node, split);
     std::vector<Tensor> operands;
+    operands.reserve(node.inputs.size());
     for (const NodeId input : node.inputs) operands.push_back(part(input, kAlongPositions));
     recorder_.origin() = node.origin;
     const Attended attended = attend_(id, node.attention(), operands);

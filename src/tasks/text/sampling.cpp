@@ -91,6 +91,7 @@ class Sampler {
 
   Outcome run(Device& device) {
     std::vector<int64_t> lengths;
+    lengths.reserve(all_.size());
     for (const Completion& one : all_) lengths.push_back(one.prompt_tokens);
     if (const int64_t longest = std::ranges::max(lengths); longest > model_.settings.seq_len)
       warn("a prompt has {} tokens, of which the model reads the last {}", longest, model_.settings.seq_len);
@@ -109,7 +110,7 @@ class Sampler {
  private:
   struct Slot {
     Completion* completion = nullptr;
-    std::mt19937_64 random;
+    std::optional<std::mt19937_64> random;
   };
 
   bool streams() const { return options_.streams && options_.prompts_file.empty(); }
@@ -143,7 +144,7 @@ class Sampler {
     Completion& one = *slot.completion;
     if (!options_.logits_file.empty())
       saved_logits_.append(reinterpret_cast<const char*>(logits.data()), logits.size_bytes());
-    const int32_t id = draw(logits, one.ids, model_.tokenizer, options_, slot.random);
+    const int32_t id = draw(logits, one.ids, model_.tokenizer, options_, *slot.random);
     one.ids.push_back(id);
     const size_t before = one.bytes.size();
     one.bytes += model_.tokenizer.decode({&id, 1});

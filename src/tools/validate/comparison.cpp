@@ -125,7 +125,7 @@ void Comparison::compare_gradients(const std::string& subject, const Path& actua
   }
   for (const auto& [name, error] : errors) {
     check(error, (has_tipped ? tipped_limits() : limits_).gradient,
-          name.ends_with(kExpertLoad) ? subject + ": " + name : start + " " + name);
+          fmt::format("{} {}", name.ends_with(kExpertLoad) ? subject + ":" : start, name));
     worst_.gradient = std::max(worst_.gradient, error);
   }
 }

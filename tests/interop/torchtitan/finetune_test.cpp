@@ -153,6 +153,14 @@ TEST_F(FineTuning, ScoresAreThoseOfTheSampledLogits) {
   EXPECT_THAT(refusal(command("eval model --choices rows.jsonl")), HasSubstr("rows.jsonl:1: its answer \"C\" is none"));
 }
 
+TEST_F(FineTuning, NothingGoesBeforeAPromptOfGpt2) {
+  use("gpt2");
+  edit("model/tokenizer.json", "<|close|>", "<|endoftext|>");
+  edit("model/config.json", R"("bos_token_id": 1)", R"("bos_token_id": 2)");
+  write_file(folder_ / "model/tokenizer_config.json", "{}", false);
+  EXPECT_EQ(result_of(command("sample model --prompt z --tokens 1"))["prompt_ids"].size(), 1);
+}
+
 TEST_F(FineTuning, AHubIdIsReadFromTheCache) {
   const Path home = folder_ / "hub/models--owner--tiny";
   make_directories(home / "refs");

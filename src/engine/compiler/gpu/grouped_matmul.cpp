@@ -31,6 +31,7 @@ class GroupedCandidates {
       choices.push_back({tile, 1, estimate(usual_, tile, 1, launch_.instances, gpu_)});
     std::ranges::stable_sort(choices, {}, &TileChoice::cost);
     std::vector<Candidate> candidates;
+    candidates.reserve(choices.size() + 1);
     for (const TileChoice& choice : choices) {
       candidates.push_back({.name = name_of(choice.tile),
                             .stages = {stage(tiled(choice))},
