@@ -9,6 +9,7 @@ namespace {
 // A folder may include only itself and folders of a lower rank.
 const std::map<std::string, int> kRanks{{"base", 0},
                                         {"fleet", 1},
+                                        {"jinja", 1},
                                         {"engine/graph", 2},
                                         {"engine/nn", 3},
                                         {"engine/compiler", 4},

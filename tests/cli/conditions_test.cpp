@@ -23,6 +23,7 @@ std::vector<Use> uses() {
   return {{"prepare", "text.txt --vocab-size 272 --document-bytes 64 --out corpus", true},
           {"tokenize", "text.txt --data corpus"},
           {"train", "--resume --out run --data corpus --steps {n}000", true},
+          {"finetune", "published --data text.txt --lora --seq-len 32 --steps {n}0"},
           {"plan", "small_recipe.cpp --emit emitted"},
           {"eval", "run --data corpus"},
           {"sample", "run --tokens 5 --save-logits logits"},
@@ -65,6 +66,7 @@ class Hostile : public Stored, public testing::WithParamInterface<Use> {
     if (!GetParam().is_quick && (!is_full_run() || kIsSanitized)) GTEST_SKIP() << "for the release build of a full run";
     has_own_disk_ = has_own_mounts() && ::mount("none", folder_.path().c_str(), "tmpfs", 0, "size=16m") == 0;
     Stored::SetUp();
+    std::filesystem::copy(source_directory() / "tests/interop/torchtitan/llama/model", folder_ / "published");
   }
 
   void TearDown() override {

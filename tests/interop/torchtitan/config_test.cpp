@@ -124,9 +124,9 @@ TEST(NamedJobs, AreAllSound) {
 }
 
 TEST_F(JobFiles, AllUnknownKeysAreNamedAtOnce) {
-  EXPECT_THAT(error_of([&] { config("", "[lora]\nrank = 8\n[training]\nstep = 3"); }),
-              AllOf(HasSubstr(":2: unknown key 'lora.rank'"), HasSubstr(":4: unknown key 'training.step'")));
-  EXPECT_THAT(refusal("--lora.rank 8 --lora.alpha=2"), AllOf(HasSubstr("lora.rank"), HasSubstr("lora.alpha")));
+  EXPECT_THAT(error_of([&] { config("", "[dora]\nrank = 8\n[training]\nstep = 3"); }),
+              AllOf(HasSubstr(":2: unknown key 'dora.rank'"), HasSubstr(":4: unknown key 'training.step'")));
+  EXPECT_THAT(refusal("--dora.rank 8 --dora.alpha=2"), AllOf(HasSubstr("dora.rank"), HasSubstr("dora.alpha")));
 }
 
 TEST_F(JobFiles, ABadKeyOrValueIsNamedWithItsLine) {
