@@ -24,6 +24,8 @@ dependencies:
   - zlib
   - libcurl
   - xxhash
+  # Exported models
+  - libonnx=1.22
   # Flags and text
   - cli11=2.7
   - nlohmann_json=3.12
@@ -39,6 +41,7 @@ dependencies:
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
+  - onnxruntime-cpp=1.24.*=*cpu
   - libboost-devel
   - ruff
   - mypy

@@ -1,4 +1,4 @@
-"""Fine-tuning and generation with SmolLM2-135M-Instruct, against transformers and peft, all computing in fp32."""
+"""Fine-tuning and generation with SmolLM2-135M-Instruct, against transformers and peft, in fp32."""
 
 import argparse
 import json
@@ -17,18 +17,23 @@ def theirs(task: str, mode: str, *more: object) -> Measured:
     return measure([sys.executable, ROOT / "bench/torch_finetune.py", MODEL, task, mode, *more], TUNED_MALLOC)
 
 
-def tune(method: str, modes: list[str], steps: int) -> None:
+def ours(method: str, precision: str, steps: int) -> Measured:
     with tempfile.TemporaryDirectory() as run:
-        flags = ["--seq-len", LENGTH, "--steps", WARM_UP + steps, "--precision", "fp32", "--checkpoint.no_enable"]
+        flags = ["--seq-len", LENGTH, "--steps", WARM_UP + steps, "--precision", precision, "--checkpoint.no_enable"]
         flags += ["--lora"] * (method == "lora")
-        ours = scoria("finetune", MODEL, "--data", ROOT / "examples/chat.jsonl", "--out", run, *flags)
+        measured = scoria("finetune", MODEL, "--data", ROOT / "examples/chat.jsonl", "--out", run, *flags)
         events = [json.loads(line) for line in Path(run, "events.jsonl").read_text().splitlines()]
-    ours.result["step_seconds"] = [event["seconds"] for event in events if event["event"] == "step"]
-    print(f"{method}, Scoria: {step_seconds(ours):.2f} s a step, {ours.peak_rss_mb:.0f} MB", flush=True)
+    measured.result["step_seconds"] = [event["seconds"] for event in events if event["event"] == "step"]
+    print(f"{method}, {precision}: {step_seconds(measured):.2f} s a step, {measured.peak_rss_mb:.0f} MB", flush=True)
+    return measured
+
+
+def tune(method: str, modes: list[str], steps: int) -> None:
+    own = {precision: step_seconds(ours(method, precision, steps)) for precision in ("fp32", "int16")}
     for mode in modes:
         peer = theirs(method, mode, "--rows", ROWS, "--seq-len", LENGTH, "--steps", WARM_UP + steps)
-        ratio = step_seconds(peer) / step_seconds(ours)
-        print(f"{method}, {mode}: {step_seconds(peer):.2f} s, {peer.peak_rss_mb:.0f} MB; ratio {ratio:.2f}", flush=True)
+        ratios = ", ".join(f"{step_seconds(peer) / seconds:.2f} in {name}" for name, seconds in own.items())
+        print(f"{method}, {mode}: {step_seconds(peer):.2f} s, {peer.peak_rss_mb:.0f} MB; ratios {ratios}", flush=True)
 
 
 def generate(modes: list[str]) -> None:

@@ -23,7 +23,7 @@ dependencies() {
     found=$(installed "$name")
     printf ', "%s >=%s,<%s"' "$name" "$found" "$((${found%%.*} + 1))"
   done
-  for name in clangxx lld fmt libhwy libparquet libprotobuf libsentencepiece libutf8proc pcre2 xxhash yaml-cpp zstd; do
+  for name in clangxx lld fmt libhwy libonnx libparquet libprotobuf libsentencepiece libutf8proc pcre2 xxhash yaml-cpp zstd; do
     found=$(installed "$name")
     printf ', "%s >=%s,%s.*"' "$name" "$found" "$(cut -d. -f1,2 <<<"$found")"
   done

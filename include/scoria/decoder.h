@@ -109,7 +109,7 @@ struct Sequence {
 
   Tensor attend(Tensor q, Tensor k, Tensor v, const Reach& reach = {}) const {
     AttentionOptions options{true, reach.window, reach.scale, document_starts};
-    if (reach.chunk > 0 && reach.chunk < q.size(1))
+    if (reach.chunk > 0 && reach.chunk < context_length())
       options.document_starts = (positions % reach.chunk == 0).expand({q.size(0), q.size(1)});
     if (!reach.sinks.defined()) return attention(q, k, v, options);
     // A sink z takes e^z / (e^z + e^L) of the weight, where e^L is the sum that the keys have.

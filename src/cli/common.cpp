@@ -43,6 +43,11 @@ int checked_threads(std::optional<int64_t> threads) {
   return static_cast<int>(threads.value_or(0));
 }
 
+std::unique_ptr<Device> DeviceFlags::open_for_rank() const {
+  const int count = checked_threads(threads);
+  return blaming(Cause::machine, [&] { return open_rank_device(device, count); });
+}
+
 void DeviceFlags::declare(Flags& flags, const std::vector<std::string>& further_precisions) {
   flags.option("--device", device,
                "auto (the best GPU, or the CPU if there is none), cpu, hip:N, cuda:N, or any (the best that works)");

@@ -42,6 +42,7 @@ struct DeviceFlags {
   // Only a language model's training has further precisions: int16, and fp16 with its scaled loss.
   void declare(Flags& flags, const std::vector<std::string>& further_precisions = {});
   std::unique_ptr<Device> open() const { return open_device(device, checked_threads(threads)); }
+  std::unique_ptr<Device> open_for_rank() const;
 };
 
 // What to plan for: cpu, a GPU by its name, which need not be present, or with no name the device of `flags`.

@@ -81,9 +81,7 @@ class Finetune final : public ReportingCommand {
     return produce_as_rank(job_.ranks(), [&] {
       torchtitan::Job job(job_.config(request_, out_), job_.ranks().value_or(World::current().size()));
       const torchtitan::Dataset data(job);
-      const int threads = checked_threads(device_.threads);
-      return torchtitan::train_job(job, data, device_.precision,
-                                   *blaming(Cause::machine, [&] { return open_rank_device(device_.device, threads); }));
+      return torchtitan::train_job(job, data, device_.precision, *device_.open_for_rank());
     });
   }
 

@@ -58,7 +58,7 @@ class PlanCommand final : public ReportingCommand {
     const PlannedRun run = text::plan_run(recipe, settings, spec, spec.distribution.mesh().stage_size() - 1, target,
                                           {.bytes = chosen.bytes, .may_shrink_batch = !request_.batch_size});
     if (compiles_all) {
-      const Program sampling = text::record(recipe, settings, text::Use::sampling);
+      const Program sampling = text::record_sampling(recipe, settings, text::sampling_sizes(settings.seq_len));
       compile_all({run.plan, compile(sampling, target, text::sampling_functions(sampling)),
                    compile(text::record(recipe, settings, text::Use::scoring), target, {"export"})},
                   target);

@@ -29,9 +29,10 @@ class Tokenize final : public ReportingCommand {
     if (tokenizer_.empty() && !pattern_.empty()) refuse("--pattern goes with --tokenizer");
     if (!is_chat_ && !template_.empty()) refuse("--template goes with --chat");
     const std::string text = is_chat_ ? "" : read_text(file_, kLongestDocument, LineEnds::as_saved, TextKind::data);
-    const Tokenizer tokenizer = !tokenizer_.empty()
-                                    ? Tokenizer::load(huggingface::model_place(tokenizer_), pattern_)
-                                    : Corpus(data_.empty() ? default_corpus() : Path(data_)).tokenizer();
+    const Tokenizer tokenizer =
+        !tokenizer_.empty()
+            ? Tokenizer::load(huggingface::model_place(tokenizer_, huggingface::Fetching::tokenizer), pattern_)
+            : Corpus(data_.empty() ? default_corpus() : Path(data_)).tokenizer();
     if (is_chat_) return conversations(template_.empty() ? tokenizer : with_template(tokenizer, read_text(template_)));
     const std::vector<int32_t> ids = tokenizer.encode(text);
     return {fmt::format("{}\n", fmt::join(ids, " ")), fmt::format("{{\"ids\":[{}]}}", fmt::join(ids, ","))};

@@ -50,10 +50,6 @@ class Train final : public ReportingCommand {
     return produce_as_rank(job_.ranks(), [&] { return job_.is_given(options_.request) ? run_job() : run_recipe(); });
   }
 
-  std::unique_ptr<Device> open_own_device() const {
-    const int threads = checked_threads(device_.threads);
-    return blaming(Cause::machine, [&] { return open_rank_device(device_.device, threads); });
-  }
   bool estimates_memory() const {
     return job_.is_given(options_.request) && open_job(job_.ranks()).config.flag("memory_estimation.enable");
   }
@@ -72,13 +68,13 @@ class Train final : public ReportingCommand {
   Outcome run_job() {
     torchtitan::Job job = open_job(job_.ranks().value_or(World::current().size()));
     if (job.config.flag("memory_estimation.enable")) {
-      const std::unique_ptr<Device> device = open_own_device();
+      const std::unique_ptr<Device> device = device_.open_for_rank();
       return torchtitan::plan_job(job, device_.precision, device->target(),
                                   static_cast<int64_t>(device->available_bytes()), {});
     }
     job.spec.sinks.gradients = gradients_;
     const torchtitan::Dataset data(job);
-    return torchtitan::train_job(job, data, device_.precision, *open_own_device());
+    return torchtitan::train_job(job, data, device_.precision, *device_.open_for_rank());
   }
 
   Outcome run_recipe() {
@@ -93,7 +89,7 @@ class Train final : public ReportingCommand {
     if (!(spec.saving.every_seconds >= 0)) refuse("--checkpoint-every must be a number of seconds, 0 or more");
     spec.sinks.trace_every = traces_ ? 1 : 0;
     spec.sinks.gradients = gradients_;
-    return text::train(options_, *open_own_device());
+    return text::train(options_, *device_.open_for_rank());
   }
 
   text::TrainOptions options_;

@@ -72,8 +72,7 @@ Json special_tokens_of(const Tokenizer& tokenizer) {
     }
   }
   const Vocabulary& vocabulary = tokenizer.vocabulary();
-  const int32_t end = vocabulary.eos != kNoToken ? vocabulary.eos : vocabulary.bos;
-  for (const auto& [key, id] : {std::pair{"bos_token", vocabulary.bos}, {"eos_token", end}}) {
+  for (const auto& [key, id] : {std::pair{"bos_token", vocabulary.bos}, {"eos_token", tokenizer.end_token()}}) {
     if (all.size() < 2 && vocabulary.special_names.contains(id)) all.emplace(key, vocabulary.special_names.at(id));
   }
   return all;
@@ -229,7 +228,7 @@ ChatSample ChatTemplate::sample(const Json& conversation, int64_t most_tokens) {
   const auto is_special = [&](int32_t id) { return vocabulary.special_names.contains(id); };
   if (messages.back()["role"] == "assistant" && !spans.empty() && spans.back().first < ids.size() &&
       std::none_of(ids.begin() + static_cast<int64_t>(spans.back().first), ids.end(), is_special)) {
-    ids.push_back(vocabulary.eos != kNoToken ? vocabulary.eos : vocabulary.bos);
+    ids.push_back(tokenizer_.end_token());
     sample.is_learnt.push_back(true);
   }
   return sample;

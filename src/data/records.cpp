@@ -1,11 +1,8 @@
 #include "data/records.h"
 
-#include "base/environment.h"
 #include "base/error.h"
-#include "base/module.h"
 #include "base/text.h"
 #include "data/json_records.h"
-#include "data/parquet/parquet.h"
 #include "data/table_file.h"
 
 namespace scoria::inline data {
@@ -36,15 +33,11 @@ void for_each_record(const Path& file, const std::function<bool(const Json& reco
     return;
   }
   int64_t row = 0;
-  ParquetTableRequest request{.file = file, .on_record = [&](std::string_view json) {
-                                ++row;
-                                return take(try_parse_json(json),
-                                            [&] { return fmt::format("{}: row {}", file.string(), row); });
-                              }};
-  decltype(&scoria_read_parquet_table) read_table = nullptr;
-  Module(module_directory() / "parquet.so").bind(read_table, "scoria_read_parquet_table");
-  read_table(request);
-  if (!request.error.empty()) refuse("{}: {}", request.file, request.error);
+  const auto take_row = [&](std::string_view json) {
+    ++row;
+    return take(try_parse_json(json), [&] { return fmt::format("{}: row {}", file.string(), row); });
+  };
+  read_parquet_table({.file = file, .on_record = take_row});
 }
 
 const Json& first_of(const Json& record, std::initializer_list<const char*> keys) {

@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/module.h"
 #include "base/text.h"
-#include "data/parquet/parquet.h"
 #include "data/row_text.h"
 #include "data/text_reader.h"
 #include "data/unicode.h"
@@ -27,7 +26,7 @@ bool starts_with(const Path& file, std::string_view magic) {
 class ParquetTable final : public TableFile {
  public:
   explicit ParquetTable(const Path& file) : TableFile(file) {
-    const ParquetTableRequest request = read({file});
+    const ParquetTableRequest request = read_parquet_table({file});
     name_columns(request.columns);
     are_numbers_ = request.are_numbers;
     for (const std::string& name : request.left_out)
@@ -37,25 +36,17 @@ class ParquetTable final : public TableFile {
   void for_each_row(const Visit& visit) const override {
     int64_t number = 0;
     std::vector<std::string_view> cells;
-    read({path(), [&](const std::vector<std::string_view>& stored) {
-            cells.resize(stored.size());
-            std::ranges::transform(stored, cells.begin(), trimmed);
-            visit(cells, ++number);
-          }});
+    read_parquet_table({path(), [&](const std::vector<std::string_view>& stored) {
+                          cells.resize(stored.size());
+                          std::ranges::transform(stored, cells.begin(), trimmed);
+                          visit(cells, ++number);
+                        }});
   }
 
   std::string place(int64_t number) const override { return fmt::format("{}: row {}", path().string(), number); }
   bool is_typed(size_t column) const override { return are_numbers_[column]; }
 
  private:
-  static ParquetTableRequest read(ParquetTableRequest request) {
-    decltype(&scoria_read_parquet_table) read_table = nullptr;
-    Module(module_directory() / "parquet.so").bind(read_table, "scoria_read_parquet_table");
-    read_table(request);
-    if (!request.error.empty()) refuse("{}: {}", request.file, request.error);
-    return request;
-  }
-
   std::vector<bool> are_numbers_;
 };
 
@@ -114,5 +105,13 @@ void require_regular_file(const Path& file) {
 }
 
 bool is_parquet(const Path& file) { return starts_with(file, "PAR1"); }
+
+ParquetTableRequest read_parquet_table(ParquetTableRequest request) {
+  decltype(&scoria_read_parquet_table) read_table = nullptr;
+  Module(module_directory() / "parquet.so").bind(read_table, "scoria_read_parquet_table");
+  read_table(request);
+  if (!request.error.empty()) refuse("{}: {}", request.file, request.error);
+  return request;
+}
 
 }  // namespace scoria::inline data

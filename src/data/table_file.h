@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "data/parquet/parquet.h"
 
 namespace scoria::inline data {
 
@@ -60,5 +61,7 @@ std::unique_ptr<TableFile> open_delimited(const Path& file, const std::string& c
 // Refuses a pipe, which could be read only once.
 void require_regular_file(const Path& file);
 bool is_parquet(const Path& file);
+// Gives the request back with its results, or refuses the file.
+ParquetTableRequest read_parquet_table(ParquetTableRequest request);
 
 }  // namespace scoria::inline data

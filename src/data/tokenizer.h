@@ -31,6 +31,8 @@ class Tokenizer {
   const Vocabulary& vocabulary() const { return *vocabulary_; }
   int vocab_size() const { return static_cast<int>(vocabulary_->tokens.size()); }
   int32_t bos() const { return vocabulary_->bos; }
+  // What follows a document or an answer: EOS, or else BOS.
+  int32_t end_token() const { return vocabulary_->eos != kNoToken ? vocabulary_->eos : bos(); }
   std::string digest() const;
 
   // Adds no BOS. Refuses text that is not UTF-8.

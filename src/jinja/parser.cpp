@@ -240,7 +240,9 @@ class Parser {
   Node with_arguments(Node node) {
     if (!skips("(")) return node;
     separated(")", [&] {
-      if (sees({"="}, 1) || !node.names.empty()) {
+      if (skips("**")) {
+        node.names.emplace_back();
+      } else if (sees({"="}, 1) || !node.names.empty()) {
         node.names.push_back(name());
         expect("=");
       }

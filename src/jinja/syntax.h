@@ -42,7 +42,7 @@ struct Node {
   int line = 0;
   std::string text;
   std::vector<Node> children;
-  std::vector<std::string> names;  // In a call, those of the last arguments.
+  std::vector<std::string> names;  // In a call, those of the last arguments. That of **x is empty.
   Json value;
 };
 

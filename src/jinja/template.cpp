@@ -172,7 +172,7 @@ class Renderer {
     for (size_t i = first; i < plain; ++i) arguments.plain.push_back(value(node.children[i]));
     for (size_t i = plain; i < node.children.size(); ++i) {
       Json given = value(node.children[i]);
-      arguments.named[node.names[i - plain]] = std::move(given);
+      arguments.named.update(node.names[i - plain].empty() ? given : Json{{node.names[i - plain], given}});
     }
     return arguments;
   }

@@ -1,9 +1,5 @@
 #include "data/download.h"
 
-#include <netinet/in.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <cstring>
 #include <deque>
 #include <mutex>
@@ -11,6 +7,7 @@
 
 #include "base/json.h"
 #include "data/parquet_file.h"
+#include "support/loopback_server.h"
 #include "support/support.h"
 #include "support/text.h"
 
@@ -25,27 +22,9 @@ enum class Fault : uint8_t { none, busy, hangs_up, ignores_range, sends_half, li
 // Serves one file under every shard's name, on the loopback interface, behind a redirect.
 class ShardServer {
  public:
-  explicit ShardServer(std::string shard)
-      : shard_(std::move(shard)), socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
-    sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof(address);
-    auto* generic = reinterpret_cast<sockaddr*>(&address);
-    if (::bind(socket_, generic, size) != 0 || ::listen(socket_, 16) != 0 ||
-        ::getsockname(socket_, generic, &size) != 0)
-      fail("cannot listen");
-    url_ = fmt::format("http://127.0.0.1:{}/", ntohs(address.sin_port));
-    thread_ = std::thread([this] {
-      for (int client = ::accept(socket_, nullptr, nullptr); client >= 0; client = ::accept(socket_, nullptr, nullptr))
-        serve(client);
-    });
-  }
-  ~ShardServer() {
-    ::shutdown(socket_, SHUT_RDWR);
-    thread_.join();
-    ::close(socket_);
-  }
+  explicit ShardServer(std::string shard) : shard_(std::move(shard)) {}
 
-  const std::string& url() const { return url_; }
+  const std::string& url() const { return server_.url(); }
   void plan(int shard, std::deque<Fault> faults) {
     const std::scoped_lock lock(mutex_);
     faults_[shard_name(shard)] = std::move(faults);
@@ -55,57 +34,36 @@ class ShardServer {
     const std::scoped_lock lock(mutex_);
     return starts_[shard_name(shard)];
   }
-  std::string requests() {
-    const std::scoped_lock lock(mutex_);
-    return requests_;
-  }
+  std::string requests() { return server_.requests(); }
 
  private:
-  static std::string response(const std::string& status, const std::string& body, size_t sent = SIZE_MAX) {
-    return fmt::format("HTTP/1.1 {}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{}", status, body.size(),
-                       body.substr(0, sent));
-  }
-
   std::string answer(const std::string& request) {
     const std::string name = request.substr(request.find("shard_"), shard_name(0).size());
     if (request.starts_with("GET /datasets/karpathy/climbmix-400b-shuffle/resolve/main/shard_"))
-      return response("302 Found\r\nLocation: /store/" + name, "");
-    if (!request.starts_with("GET /store/") || name == shard_name(5)) return response("404 Not Found", "");
+      return http_response("302 Found\r\nLocation: /store/" + name, "");
+    if (!request.starts_with("GET /store/") || name == shard_name(5)) return http_response("404 Not Found", "");
     const std::scoped_lock lock(mutex_);
     const size_t range = request.find("bytes="),
                  start = range == std::string::npos ? 0 : std::stoul(request.substr(range + 6));
     starts_[name].push_back(start);
     const Fault fault = faults_[name].empty() ? Fault::none : faults_[name].front();
     if (fault != Fault::none) faults_[name].pop_front();
-    if (fault == Fault::busy) return response("503 Service Unavailable", "");
-    if (fault == Fault::limits_rate) return response("429 Too Many\r\nratelimit: \"resolvers\";r=0;t=280", "");
-    if (fault == Fault::asks_to_wait) return response("503 Busy\r\nRetry-After: 90", "");
-    if (fault == Fault::sends_half) return response("200 OK", shard_.substr(0, shard_.size() / 2));
+    if (fault == Fault::busy) return http_response("503 Service Unavailable", "");
+    if (fault == Fault::limits_rate) return http_response("429 Too Many\r\nratelimit: \"resolvers\";r=0;t=280", "");
+    if (fault == Fault::asks_to_wait) return http_response("503 Busy\r\nRetry-After: 90", "");
+    if (fault == Fault::sends_half) return http_response("200 OK", shard_.substr(0, shard_.size() / 2));
     const size_t sent = fault == Fault::hangs_up ? 100 : SIZE_MAX;
-    if (start == 0 || fault == Fault::ignores_range) return response("200 OK", shard_, sent);
-    return response(
+    if (start == 0 || fault == Fault::ignores_range) return http_response("200 OK", shard_, sent);
+    return http_response(
         fmt::format("206 Partial Content\r\nContent-Range: bytes {}-{}/{}", start, shard_.size() - 1, shard_.size()),
         shard_.substr(start), sent);
   }
 
-  void serve(int client) {
-    std::string request;
-    for (char byte = 0; !request.ends_with("\r\n\r\n") && ::read(client, &byte, 1) == 1;) request += byte;
-    const std::string reply = answer(request);
-    {
-      const std::scoped_lock lock(mutex_);
-      requests_ += request;
-    }
-    ::send(client, reply.data(), reply.size(), MSG_NOSIGNAL);
-    ::close(client);
-  }
-
-  std::string shard_, url_, requests_;
-  int socket_;
+  std::string shard_;
   std::mutex mutex_;
   std::map<std::string, std::deque<Fault>> faults_;
   std::map<std::string, std::vector<size_t>> starts_;
-  std::thread thread_;
+  LoopbackServer server_{[this](const std::string& request) { return answer(request); }};
 };
 
 class Download : public testing::Test {

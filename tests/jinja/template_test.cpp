@@ -27,6 +27,7 @@ std::string refusal_of(const std::string& source) {
 TEST(Jinja, RendersAsPythonsDoes) {
   for (const auto& [source, text] : std::initializer_list<std::pair<const char*, const char*>>{
            {"a\n  {% if true %}\n b\n  {% endif %}\nc\n", "a\n b\nc"},
+           {"{{ dict({'a': 1}, **{'b': 2}, c=3) }}", "{'a': 1, 'b': 2, 'c': 3}"},
            {"a \n{{- 1 -}}\n b {#- c #}\n  {%+ if 1 +%}\n{% endif %}", "a1b  \n"},
            {"{{ 1 + 2 * 3 }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 1 / 2 }} {{ 2 ** 3 }} {{ 'a' ~ 1 ~ none }}",
             "7 -4 2 0.5 8 a1None"},

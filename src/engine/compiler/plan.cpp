@@ -42,7 +42,7 @@ void allow_tf32(Launch& launch) {
 void use_int16(Launch& launch) {
   constexpr int64_t kLeastSide = 64;
   MatmulOp* op = product_of(launch.op);
-  if (op == nullptr || op->stays_f32 || op->type_of_b() != DType::f32 || op->output != DType::f32 ||
+  if (op == nullptr || op->stays_f32 || op->operands != DType::f32 || op->output != DType::f32 ||
       std::min({op->m, op->n, op->k}) < kLeastSide)
     return;
   op->is_int16 = true;

@@ -76,47 +76,51 @@ Function use_narrow_operands(const Function& function, DType type, bool as_gpu) 
   return simplify(out.finish());
 }
 
-Function use_stored_weights(const Function& function) {
+namespace {
+
+// `choose` may give a node other inputs from `narrow`, which has the same values in 16 bits for each cast that
+// `widens`, and for the views of it.
+Function skip_widening(const Function& function, const std::function<bool(const Node& cast)>& widens,
+                       const std::function<void(const Rewriter&, const std::vector<NodeId>& narrow, Node&)>& choose) {
   Rewriter out(function);
   std::vector<NodeId> narrow(function.nodes.size(), kNoNode);
   for (NodeId id = 0; id < count_nodes(function); ++id) {
     const Node& old = function.nodes[id];
     Node node = out.translated(id);
-    if (old.is<ops::Matmul>() && narrow[old.inputs[1]] != kNoNode) node.inputs[1] = narrow[old.inputs[1]];
+    std::vector<NodeId> of_inputs;
+    for (const NodeId input : old.inputs) of_inputs.push_back(narrow[input]);
+    choose(out, of_inputs, node);
     out[id] = out.add(node);
-    if (old.is<ops::Cast>() && old.dtype == DType::f32 && function.nodes[old.inputs[0]].dtype == DType::bf16 &&
-        function.nodes[base_of(function, old.inputs[0])].is<ops::State>()) {
+    if (old.is<ops::Cast>() && old.dtype == DType::f32 && widens(old)) {
       narrow[id] = node.inputs[0];
-    } else if (is_view(old.op) && narrow[old.inputs[0]] != kNoNode) {
-      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape);
+    } else if (is_view(old.op) && of_inputs[0] != kNoNode) {
+      narrow[id] = out.derive(old.op, {of_inputs[0]}, old.shape);
     }
   }
   return prune(out.finish());
 }
 
+}  // namespace
+
+Function use_stored_weights(const Function& function) {
+  const auto widens = [&](const Node& cast) {
+    return function.nodes[cast.inputs[0]].dtype == DType::bf16 &&
+           function.nodes[base_of(function, cast.inputs[0])].is<ops::State>();
+  };
+  return skip_widening(function, widens, [](const Rewriter& /*out*/, const std::vector<NodeId>& narrow, Node& node) {
+    if (node.is<ops::Matmul>() && narrow[1] != kNoNode) node.inputs[1] = narrow[1];
+  });
+}
+
 Function use_stored_operands(const Function& function) {
-  Rewriter out(function);
-  std::vector<NodeId> narrow(function.nodes.size(), kNoNode);  // The same values in 16 bits.
-  for (NodeId id = 0; id < count_nodes(function); ++id) {
-    const Node& old = function.nodes[id];
-    Node node = out.translated(id);
-    if (old.is_product()) {
-      const NodeId a = narrow[old.inputs[0]], b = narrow[old.inputs[1]];
-      if (a != kNoNode && b != kNoNode && out.node(a).dtype == out.node(b).dtype)
-        std::tie(node.inputs[0], node.inputs[1]) = std::pair(a, b);
-    }
-    if (old.is<ops::ScatterAdd>()) {
-      const NodeId rows = narrow[old.inputs[1]];
-      if (rows != kNoNode && out.node(rows).dtype == DType::bf16) node.inputs[1] = rows;
-    }
-    out[id] = out.add(node);
-    if (old.is<ops::Cast>() && old.dtype == DType::f32 && size_of(out.node(node.inputs[0]).dtype) == 2) {
-      narrow[id] = node.inputs[0];
-    } else if (is_view(old.op) && narrow[old.inputs[0]] != kNoNode) {
-      narrow[id] = out.derive(old.op, {narrow[old.inputs[0]]}, old.shape);
-    }
-  }
-  return prune(out.finish());
+  const auto widens = [&](const Node& cast) { return size_of(function.nodes[cast.inputs[0]].dtype) == 2; };
+  return skip_widening(function, widens, [](const Rewriter& out, const std::vector<NodeId>& narrow, Node& node) {
+    if (node.is_product() && narrow[0] != kNoNode && narrow[1] != kNoNode &&
+        out.node(narrow[0]).dtype == out.node(narrow[1]).dtype)
+      std::copy_n(narrow.begin(), 2, node.inputs.begin());
+    if (node.is<ops::ScatterAdd>() && narrow[1] != kNoNode && out.node(narrow[1]).dtype == DType::bf16)
+      node.inputs[1] = narrow[1];
+  });
 }
 
 }  // namespace scoria::inline compiler

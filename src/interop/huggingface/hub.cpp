@@ -42,8 +42,9 @@ bool is_wanted(const std::string& name) {
 }
 
 // Another tool may have fetched only some of the files.
-bool is_whole(const Path& snapshot) {
+bool is_whole(const Path& snapshot, Fetching what) {
   if (!is_model_folder(snapshot) || tokenizer_file_in(snapshot).empty()) return false;
+  if (what == Fetching::tokenizer) return true;
   const Path index = snapshot / "model.safetensors.index.json";
   if (!fs::exists(index)) return fs::exists(snapshot / "model.safetensors");
   return std::ranges::all_of(read_json(index).value("weight_map", SortedJson()), [&](const SortedJson& file) {
@@ -51,7 +52,8 @@ bool is_whole(const Path& snapshot) {
   });
 }
 
-Path fetch_model(const std::string& id, const Path& home) {
+Path fetch_model(const std::string& id, const Path& home, Fetching what) {
+  const bool wants_weights = what == Fetching::model;
   const std::string endpoint = hub_endpoint();
   const TemporaryDirectory work;
   const auto ask = [&](const std::string& path) {
@@ -64,9 +66,10 @@ Path fetch_model(const std::string& id, const Path& home) {
   const std::string commit = checked_hash(ask("revision/main").at("sha"));
   Json files = Json::array();
   for (const Json& entry : ask("tree/main")) {
-    if (is_wanted(entry.at("path"))) files.push_back(entry);
+    if (is_wanted(entry.at("path")) && (wants_weights || !is_weights_file(entry["path"]))) files.push_back(entry);
   }
-  if (std::ranges::none_of(files, [](const Json& entry) { return Path(entry["path"]).extension() == ".safetensors"; }))
+  if (wants_weights &&
+      std::ranges::none_of(files, [](const Json& entry) { return Path(entry["path"]).extension() == ".safetensors"; }))
     refuse("{}: the hub has no weights in safetensors for it", id);
   // The smallest first, so that a model of another kind is refused before its weights come.
   std::sort(files.begin(), files.end(), [](const Json& a, const Json& b) { return a.at("size") < b.at("size"); });
@@ -82,7 +85,7 @@ Path fetch_model(const std::string& id, const Path& home) {
                     "Run it again to resume. A gated model needs HF_TOKEN.");
     }
     if (!fs::exists(fs::symlink_status(snapshot / name))) fs::create_symlink("../.." / blob, snapshot / name);
-    if (name == "config.json") architecture_in(snapshot / name);
+    if (name == "config.json" && wants_weights) architecture_in(snapshot / name);
   }
   write_file(home / "refs/main", commit);
   return snapshot;
@@ -90,7 +93,7 @@ Path fetch_model(const std::string& id, const Path& home) {
 
 }  // namespace
 
-Path model_place(const std::string& name) {
+Path model_place(const std::string& name, Fetching what) {
   static const std::regex kId(R"(\w[\w.-]{0,95}/\w[\w.-]{0,95})");
   std::error_code error;
   // Under a folder that is here, it is more likely a slip of the hand.
@@ -98,13 +101,13 @@ Path model_place(const std::string& name) {
   const Path home = hub_cache() / ("models--" + replace_all(name, "/", "--"));
   if (fs::exists(home / "refs/main", error)) {
     Path snapshot = home / "snapshots" / trimmed(read_file(home / "refs/main"));
-    if (is_whole(snapshot)) return snapshot;
+    if (is_whole(snapshot, what)) return snapshot;
   }
   if (const std::string offline = lower_case(environment_variable("HF_HUB_OFFLINE").value_or("0"));
       offline != "0" && offline != "false")
     refuse("{}: it is neither a folder nor whole in Hugging Face's cache, and HF_HUB_OFFLINE is set", name);
   try {
-    return fetch_model(name, home);
+    return fetch_model(name, home, what);
   } catch (const Json::exception& fault) {
     fail("{}: the hub's answer cannot be read: {}", name, cause_of(fault));
   }

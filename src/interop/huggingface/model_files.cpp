@@ -45,9 +45,9 @@ Json tokenizer_config_of(const Tokenizer& tokenizer) {
   Json config{{"tokenizer_class", "PreTrainedTokenizerFast"}};
   const std::map<int32_t, std::string>& names = tokenizer.vocabulary().special_names;
   if (tokenizer.source().companions.contains("special_tokens_map.json") || !names.contains(tokenizer.bos()) ||
-      !names.contains(end_token_of(tokenizer)))
+      !names.contains(tokenizer.end_token()))
     return config;
-  config["eos_token"] = names.at(end_token_of(tokenizer));
+  config["eos_token"] = names.at(tokenizer.end_token());
   if (tokenizer.bos() != tokenizer.vocabulary().eos)
     config.update({{"bos_token", names.at(tokenizer.bos())}, {"add_bos_token", true}});
   return config;
@@ -99,10 +99,6 @@ std::vector<int32_t> ModelSettings::end_tokens() const {
   return ids;
 }
 
-int32_t end_token_of(const Tokenizer& tokenizer) {
-  return tokenizer.vocabulary().eos != kNoToken ? tokenizer.vocabulary().eos : tokenizer.bos();
-}
-
 DType dtype_to_export(const std::string& name) {
   return name == "bfloat16" ? DType::bf16 : name == "float16" ? DType::f16 : DType::f32;
 }
@@ -137,7 +133,7 @@ std::vector<Path> write_description(const Architecture& model, const Tokenizer& 
   Json config = config_of(model, settings.config());
   config["torch_dtype"] = dtype == DType::bf16 ? "bfloat16" : dtype == DType::f16 ? "float16" : "float32";
   config.emplace("bos_token_id", tokenizer.bos());
-  config.emplace("eos_token_id", end_token_of(tokenizer));
+  config.emplace("eos_token_id", tokenizer.end_token());
   std::vector<Path> files = tokenizer.export_to(folder);
   write_json(files.emplace_back(folder / "config.json"), config);
   if (!tokenizer.source().companions.contains("tokenizer_config.json"))

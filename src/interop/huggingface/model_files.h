@@ -34,9 +34,6 @@ class ModelSettings {
   std::string generation_text_;
 };
 
-// The token that follows the text of each document in training.
-int32_t end_token_of(const Tokenizer& tokenizer);
-
 // From "float32", "bfloat16" or "float16".
 DType dtype_to_export(const std::string& name);
 // Each gives the files that it wrote.

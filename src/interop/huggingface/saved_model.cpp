@@ -5,18 +5,14 @@
 #include "tasks/text/trained_model.h"
 
 namespace scoria::huggingface {
-namespace {
 
 namespace fs = std::filesystem;
 using namespace text;
 
-// All checkpoints of a job share one, so that a later export may replace an earlier.
 std::string role_of_export(const Path& folder) {
   const Path whole = fs::canonical(folder);
   return "export of " + (is_checkpoint_folder(folder) ? whole.parent_path() : whole).string();
 }
-
-}  // namespace
 
 StoredModel open_saved_model(const Path& folder, const std::string& precision, const Target& target) {
   const Architecture model = architecture_in(folder / "config.json");

@@ -16,4 +16,7 @@ Outcome export_saved_model(const Path& folder, const Path& out);
 // Only a checkpoint's adapters, as a folder that peft loads. `base` names the model that they were trained on.
 Outcome export_adapters(const Path& folder, const Path& out, const std::string& base);
 
+// For base/outputs.h. All checkpoints of a job share one, so that a later export may replace an earlier.
+std::string role_of_export(const Path& folder);
+
 }  // namespace scoria::huggingface

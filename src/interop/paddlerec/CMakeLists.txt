@@ -1,1 +1,1 @@
-scoria_library(paddlerec scoria_rows)
+scoria_library(paddlerec scoria_rows scoria_onnx)

@@ -43,4 +43,8 @@ Outcome infer(const ModelOptions& model, const InferOptions& options);
 Outcome plan(const ModelOptions& model, const PlanOptions& options);
 Outcome convert(const ConvertOptions& options);
 
+// `place` is a config, a runner.model_save_path or one of its epochs. An empty `out` is onnx, beside the epochs.
+bool is_trained_model(const Path& place);
+Outcome export_onnx(const Path& place, const Path& out);
+
 }  // namespace scoria::paddlerec

@@ -74,7 +74,7 @@ void require_same_encoding(const Json& trained, const Setup& setup, Part part) {
     refuse("{}: dcn_v2's slot text and raw Criteo have different ids; use the format of the training rows", file);
 }
 
-void require_same_meaning(const Path& place, const SavedRun& saved, const Setup& setup, Part part) {
+void require_same_meaning(const Path& place, const SavedRun& saved, const Setup& setup) {
   const Config& config = setup.config;
   if (config.is_stock() && saved.model != config.model())
     refuse("{}: it holds the model {}, not {}", place.string(), saved.model, config.model());
@@ -84,7 +84,6 @@ void require_same_meaning(const Path& place, const SavedRun& saved, const Setup&
   };
   require_same_settings(place, saved, setup, matters,
                         "Give the values that it was trained with, in the config or with -o.");
-  require_same_encoding(saved.encoding, setup, part);
 }
 
 }  // namespace
@@ -127,7 +126,12 @@ ModelOptions completed_by(const SavedRun& saved, ModelOptions options) {
 }
 
 void require_fit_to_score(const Path& place, const SavedRun& saved, const Setup& setup) {
-  require_same_meaning(place, saved, setup, Part::test);
+  require_same_model(place, saved, setup);
+  require_same_encoding(saved.encoding, setup, Part::test);
+}
+
+void require_same_model(const Path& place, const SavedRun& saved, const Setup& setup) {
+  require_same_meaning(place, saved, setup);
   if (saved.settings.value("runner.model", Json()) != deciding_settings(setup)["runner.model"]) {
     refuse("{}: it was trained with another model than {} now holds\nUse {} as it was then, or train again.",
            place.string(), setup.config.model(), saved.model);
@@ -136,7 +140,8 @@ void require_fit_to_score(const Path& place, const SavedRun& saved, const Setup&
 
 // A user's file may have been edited, since that is what a new run is for.
 void require_fit_to_start_from(const Path& place, const SavedRun& saved, const Setup& setup) {
-  require_same_meaning(place, saved, setup, Part::train);
+  require_same_meaning(place, saved, setup);
+  require_same_encoding(saved.encoding, setup, Part::train);
 }
 
 void require_fit_to_resume(const Path& place, const SavedRun& saved, const Setup& setup) {

@@ -16,6 +16,7 @@ Json encoding_of_rows(const Setup& setup, Part part);
 ModelOptions completed_by(const SavedRun& saved, ModelOptions options);
 
 // Each refuses with the differences. `place` is where the run was saved.
+void require_same_model(const Path& place, const SavedRun& saved, const Setup& setup);
 void require_fit_to_score(const Path& place, const SavedRun& saved, const Setup& setup);
 void require_fit_to_start_from(const Path& place, const SavedRun& saved, const Setup& setup);
 void require_fit_to_resume(const Path& place, const SavedRun& saved, const Setup& setup);

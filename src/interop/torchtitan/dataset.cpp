@@ -143,7 +143,7 @@ ModelSettings settings_of(const Job& job, const Start& start, const Path& tokeni
   }
   for (const Path& folder : {start.folder(), job.model.config_file.parent_path()}) {
     ModelSettings settings = folder.empty() ? ModelSettings() : ModelSettings(folder);
-    if (std::ranges::count(settings.end_tokens(), end_token_of(tokenizer)) > 0) return settings;
+    if (std::ranges::count(settings.end_tokens(), tokenizer.end_token()) > 0) return settings;
   }
   return {};
 }

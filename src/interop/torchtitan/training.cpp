@@ -149,8 +149,11 @@ class JobTask final : Task {
 
   void require_fit(const Start& start) const {
     if (start.is_resumed) require_same_recipe(job_, settings_, start);
-    if (job_.recipe && !is_model_folder(start.folder()) && !start.is_resumed)
-      text::require_fit_to_start_from(start.weights, trainer_.program(), data_.tokenizer());
+    if (job_.recipe && !is_model_folder(start.folder()) && !start.is_resumed) {
+      const Adapters merged = adapters_to_merge(job_, start);
+      text::require_fit_to_start_from(start.weights, trainer_.program(), data_.tokenizer(),
+                                      merged.rank > 0 ? merged : job_.adapters);
+    }
     require_same_tokens(data_.tokenizer(), start);
   }
 

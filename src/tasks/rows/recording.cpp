@@ -1,5 +1,6 @@
 #include "tasks/rows/recording.h"
 
+#include <scoria/functions.h>
 #include <scoria/rec.h>
 
 #include "base/text.h"
@@ -86,8 +87,9 @@ class ModelRecording {
   }
 
   Tensor rank() const {
-    const Batch batch{columns_, rows_of("ids", columns_.slots, DType::i32), rows_of("dense", columns_.dense),
-                      rows_of("labels", std::ssize(labels())), rows_of("weights", 1)};
+    Batch batch{columns_, rows_of("ids", columns_.slots, DType::i32), rows_of("dense", columns_.dense),
+                rows_of("labels", std::ssize(labels())), rows_of("weights", 1)};
+    if (sizes_.is_served && columns_.takes_log_of_dense) batch.dense = log1p(batch.dense);
     const Scores scores = model_.rank(Scope(), batch);
     recorder_.output("probabilities", checked(scores.probabilities, dims_of(batch.labels), "probabilities"));
     return scores.losses;

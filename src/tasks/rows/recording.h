@@ -21,6 +21,7 @@ struct ModelSizes {
   bool is_lazy = false;
   double table_deviation = 0;  // 0: each table's own start.
   double clip_norm = -1;       // Negative: the model's own.
+  bool is_served = false;      // Then `evaluate` also does what the reader does to dense values.
 };
 
 struct ModelFacts {

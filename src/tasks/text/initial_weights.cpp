@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "tasks/text/run_folder.h"
+#include "train/merging.h"
 
 namespace scoria::text {
 namespace {
@@ -39,8 +40,17 @@ std::optional<std::string> vocabulary_trained_with(const SafetensorsFile& file) 
 
 Metadata identity_of(const Tokenizer& tokenizer) { return {{kVocabularyKey, vocabulary_digest(tokenizer)}}; }
 
-void require_fit_to_start_from(const Path& weights, const Program& program, const Tokenizer& tokenizer) {
+void require_fit_to_start_from(const Path& weights, const Program& program, const Tokenizer& tokenizer,
+                               const Adapters& adapters) {
   const StoredTensors tensors(weights);
+  const Path checkpoint = checkpoint_of(tensors.first_file());
+  if (const Adapters theirs = checkpoint.empty() ? Adapters() : RunCheckpoint(checkpoint).record.settings.adapters;
+      theirs.rank > 0 && theirs != adapters) {
+    refuse(
+        "{}: it was trained with the LoRA keys {}\nGive the same ones, or start from its export, which has them "
+        "merged.",
+        weights.string(), to_text(theirs));
+  }
   if (const auto theirs = vocabulary_trained_with(tensors.first_file());
       theirs && theirs != vocabulary_digest(tokenizer)) {
     refuse(
@@ -51,7 +61,7 @@ void require_fit_to_start_from(const Path& weights, const Program& program, cons
   std::set<std::string> known;
   for (const StateInfo& state : program.state) known.insert(state.name);
   // A checkpoint also has the state of its optimizer, which may have been another, under each parameter's name.
-  const bool has_optimizer = !checkpoint_of(tensors.first_file()).empty();
+  const bool has_optimizer = !checkpoint.empty();
   for (const std::string& name : tensors.names()) {
     if (known.contains(name) || (has_optimizer && known.contains(name.substr(0, name.rfind('.')))) ||
         name.starts_with(kLossScale))

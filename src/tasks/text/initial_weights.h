@@ -11,6 +11,7 @@ namespace scoria::text {
 Metadata identity_of(const Tokenizer& tokenizer);
 
 // Missing tensors and other shapes are refused later, by loading.
-void require_fit_to_start_from(const Path& weights, const Program& program, const Tokenizer& tokenizer);
+void require_fit_to_start_from(const Path& weights, const Program& program, const Tokenizer& tokenizer,
+                               const Adapters& adapters);
 
 }  // namespace scoria::text

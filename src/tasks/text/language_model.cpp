@@ -16,8 +16,10 @@ namespace {
 // Each is planned and compiled by itself.
 constexpr size_t kMostPhases = 16;
 
+enum class Purpose : uint8_t { training, scoring, sampling, logits };
+
 struct RecordedSizes {
-  Use use;
+  Purpose purpose;
   int vocab;
   BatchShape trained, scored;
   int64_t accumulation;
@@ -33,11 +35,14 @@ class LanguageModel {
   void record() {
     const std::vector<Recipe::Phase> phases = checked_phases();
     recorder_.set_phase(static_cast<int>(phases.size() - 1));
-    if (sizes_.use == Use::sampling) return record_sampling();
-    if (sizes_.use == Use::training) record_training(phases);
+    if (sizes_.purpose == Purpose::sampling) return record_sampling();
+    if (sizes_.purpose == Purpose::logits)
+      return record_for_evaluation("evaluate",
+                                   [&] { recorder_.output("logits", logits_of(ids("input_ids", sizes_.scored))); });
+    if (sizes_.purpose == Purpose::training) record_training(phases);
     recorder_.set_context_length(sizes_.scored.length);
     record_for_evaluation("evaluate", [&] { evaluate(); });
-    if (sizes_.use == Use::scoring && recipe_.eval_weight != nullptr)
+    if (sizes_.purpose == Purpose::scoring && recipe_.eval_weight != nullptr)
       recorder_.record("export", [&] { export_weights(); });
   }
 
@@ -268,13 +273,13 @@ std::string record_here(ModelRecorder& recorder, const void* definition, std::st
 
 Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, bool keeps_gradients,
                std::optional<BatchShape> scored, BatchUnits units) {
-  if (use == Use::sampling) return record_sampling(recipe, settings, sampling_sizes(settings.seq_len));
   const BatchShape trained{settings.batch_size, settings.seq_len};
   std::monostate nothing;
-  Program program = recipe.record(settings.model(keeps_gradients),
-                                  RecordedSizes{use, static_cast<int>(settings.vocab), trained,
-                                                scored.value_or(trained), settings.accumulation(), units},
-                                  nothing);
+  Program program = recipe.record(
+      settings.model(keeps_gradients),
+      RecordedSizes{use == Use::training ? Purpose::training : Purpose::scoring, static_cast<int>(settings.vocab),
+                    trained, scored.value_or(trained), settings.accumulation(), units},
+      nothing);
   if (use == Use::training) require_functions(program, {"micro_step"});
   // Not in evaluation: a scale that positions share would let a token's score depend on later tokens.
   for (const Function& function : program.functions) {
@@ -283,6 +288,15 @@ Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use, 
       program.int16_functions.push_back(function.name);
   }
   require_functions(program, {"init", "init_state", "evaluate"});
+  return program;
+}
+
+Program record_logits(const BuiltRecipe& recipe, const RunSettings& settings, BatchShape shape) {
+  std::monostate nothing;
+  Program program = recipe.record(
+      settings.model(),
+      RecordedSizes{.purpose = Purpose::logits, .vocab = static_cast<int>(settings.vocab), .scored = shape}, nothing);
+  require_functions(program, {"evaluate"});
   return program;
 }
 
@@ -297,7 +311,8 @@ Program record_sampling(const BuiltRecipe& recipe, const RunSettings& settings, 
   std::monostate nothing;
   Program program = recipe.record(
       settings.model(),
-      RecordedSizes{.use = Use::sampling, .vocab = static_cast<int>(settings.vocab), .sampling = sizes}, nothing);
+      RecordedSizes{.purpose = Purpose::sampling, .vocab = static_cast<int>(settings.vocab), .sampling = sizes},
+      nothing);
   if (sampling_functions(program).empty()) fail_as_damaged("it has no function to sample with");
   return program;
 }

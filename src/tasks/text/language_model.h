@@ -10,9 +10,8 @@ namespace scoria::text {
 //
 //   evaluate    tokens, targets, seed             "losses" [batch, positions], in nats
 //   export                                        sets the parameters to their eval_weight, if the recipe has that
-//   prefill.N   tokens [1, N], position, row      "logits" [1, vocab], of the token after `position`; fills that row's
-//   cache decode.N    tokens [1, rows], position [rows] "logits" [rows, vocab], from the first N positions of the
-//   caches
+//   prefill.N   tokens [1, N], position, row      "logits" [1, vocab] of the next token; fills that row's cache
+//   decode.N    tokens [1, rows], position [rows] "logits" [rows, vocab], from the caches' first N positions
 //
 // In place of those two, a recipe that cannot be made incremental has one of these, which give the same for one row.
 //
@@ -21,7 +20,7 @@ namespace scoria::text {
 //
 // With packed samples, micro_step and evaluate may also take `starts`. The loss is then a sum over `counted`, the f32
 // number of the step's targets for each of its micro-batches.
-enum class Use : uint8_t { training, scoring, sampling };
+enum class Use : uint8_t { training, scoring };
 
 struct BatchShape {
   int64_t rows = 0, length = 0;
@@ -35,6 +34,9 @@ struct BatchUnits {
 // `evaluate` has the training's shape, unless `scored` is given.
 Program record(const BuiltRecipe& recipe, const RunSettings& settings, Use use = Use::training,
                bool keeps_gradients = false, std::optional<BatchShape> scored = {}, BatchUnits units = {});
+
+// There `evaluate` takes `input_ids`, and gives all their "logits".
+Program record_logits(const BuiltRecipe& recipe, const RunSettings& settings, BatchShape shape);
 
 // Each list rises.
 struct SamplingSizes {

@@ -226,10 +226,9 @@ void check(const SampleOptions& options) {
 
 Outcome sample_text(const StoredModel& model, SampleOptions options, Device& device) {
   check(options);
-  const Vocabulary& vocabulary = model.tokenizer.vocabulary();
   // A base model's settings may lack the token that its template ends a turn with.
   if (options.is_chat && !options.end_tokens) options.end_tokens.emplace();
-  if (options.is_chat) options.end_tokens->push_back(vocabulary.eos != kNoToken ? vocabulary.eos : vocabulary.bos);
+  if (options.is_chat) options.end_tokens->push_back(model.tokenizer.end_token());
   return Sampler(model, options).run(device);
 }
 

@@ -96,10 +96,7 @@ Outcome TrainedModel::export_to(const Path& folder) {
   std::vector<Path> replaced = files;
   replaced.insert(replaced.end(), {folder / "tokenizer.json", folder / "tokenizer.tiktoken"});
   for (const char* name : kTokenizerCompanions) replaced.push_back(folder / name);
-  // Another run's export may be all that is left of that run. The first loss tells apart runs that had one folder.
-  const std::vector<double>& losses = checkpoint_.record.progress.losses;
-  const std::string role =
-      fmt::format("export of {} from {}", std::filesystem::canonical(run_).string(), losses.empty() ? 0 : losses[0]);
+  const std::string role = role_of_run_export(run_);
   for (const Path& file : replaced) require_replaceable(file, role);
   const Tokenizer tokenizer = Tokenizer::from_stored(checkpoint_.record.tokenizer);
   Metadata metadata = identity_of(tokenizer);
@@ -120,6 +117,12 @@ Outcome TrainedModel::export_to(const Path& folder) {
   for (const Path& file : tokenizer.export_to(folder)) files.push_back(file);
   for (const Path& file : files) remember_output(file, role);
   return outcome_of_export(files);
+}
+
+// Another run's export may be all that is left of that run. The first loss tells apart runs that had one folder.
+std::string role_of_run_export(const Path& run) {
+  const std::vector<double> losses = RunCheckpoint(run).record.progress.losses;
+  return fmt::format("export of {} from {}", std::filesystem::canonical(run).string(), losses.empty() ? 0 : losses[0]);
 }
 
 Outcome outcome_of_export(const std::vector<Path>& files) {

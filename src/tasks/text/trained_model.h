@@ -29,6 +29,8 @@ class TrainedModel {
   Program program_;
 };
 
+// For base/outputs.h.
+std::string role_of_run_export(const Path& run);
 Outcome outcome_of_export(const std::vector<Path>& files);
 
 }  // namespace scoria::text

@@ -374,7 +374,7 @@ Outcome train(const TrainOptions& options, Device& device) {
   if (const std::string fault = options.audits ? find_training_in_evaluation(planned.program) : ""; !fault.empty())
     refuse("{}", fault);
   if (!settings.init.empty() && record.progress.step() == 0)
-    require_fit_to_start_from(settings.init, planned.program, corpus.tokenizer());
+    require_fit_to_start_from(settings.init, planned.program, corpus.tokenizer(), settings.adapters);
   Trainer trainer(spec, std::move(planned), device, progress_view());
   return PackedText(options, trainer, clock, record, corpus).run(checkpoint);
 }

@@ -1,5 +1,11 @@
 // Chat, LoRA and the dense families, against what tests/peers/store_families.py has stored from transformers and peft.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/hash.h"
 #include "interop/torchtitan/published.h"
+#include "support/emulation.h"
+#include "support/loopback_server.h"
 #include "train/stored_tensors.h"
 
 namespace scoria {
@@ -161,19 +167,78 @@ TEST_F(FineTuning, NothingGoesBeforeAPromptOfGpt2) {
   EXPECT_EQ(result_of(command("sample model --prompt z --tokens 1"))["prompt_ids"].size(), 1);
 }
 
-TEST_F(FineTuning, AHubIdIsReadFromTheCache) {
-  const Path home = folder_ / "hub/models--owner--tiny";
-  make_directories(home / "refs");
-  make_directories(home / "snapshots");
-  write_file(home / "refs/main", "abc", false);
-  std::filesystem::copy(folder_ / "model", home / "snapshots/abc");
-  const auto by_id = [&](const std::string& id) {
-    Command sample = command("sample " + id + " --tokens 5");
-    sample.arguments.insert(sample.arguments.begin(), {"env", "HF_HUB_CACHE=" + (folder_ / "hub").string()});
-    return sample;
+TEST_F(FineTuning, AHubIdIsFetchedOnceAndATokenizerComesWithoutTheWeights) {
+  const std::string commit(40, 'c'), files = "/owner/tiny/resolve/" + commit + "/";
+  Json tree = Json::array();
+  for (const Path& file : std::filesystem::directory_iterator(folder_ / "model"))
+    tree.push_back(
+        {{"path", file.filename()}, {"size", file_size(file)}, {"oid", digest(read_file(file)) + "00000000"}});
+  LoopbackServer hub([&](const std::string& request) {
+    const std::string path = split(request, ' ').at(1);
+    if (path == "/api/models/owner/tiny/revision/main") return http_response("200 OK", to_text({{"sha", commit}}));
+    if (path == "/api/models/owner/tiny/tree/main") return http_response("200 OK", to_text(tree));
+    if (!path.starts_with(files)) return http_response("404 Not Found", "");
+    return http_response("200 OK", read_file(folder_ / "model" / path.substr(files.size())));
+  });
+  const auto using_hub = [&](const std::string& words, const char* offline = "0") {
+    return with(command(words), {{"HF_HUB_CACHE", folder_ / "hub"},
+                                 {"HF_ENDPOINT", hub.url()},
+                                 {"HF_HUB_OFFLINE", offline},
+                                 {"no_proxy", "127.0.0.1"}});
   };
-  EXPECT_EQ(result_of(by_id("owner/tiny")), result_of(by_id("model")));
-  EXPECT_THAT(refusal(by_id("owner/other")), HasSubstr("HF_HUB_OFFLINE is set"));
+  EXPECT_EQ(result_of(using_hub("tokenize job.toml --tokenizer owner/tiny")),
+            result_of(command("tokenize job.toml --tokenizer model")));
+  EXPECT_THAT(hub.requests(), testing::Not(HasSubstr("safetensors")));
+  EXPECT_THAT(refusal(using_hub("sample owner/tiny", "1")), HasSubstr("HF_HUB_OFFLINE is set"));
+  const Json expected = result_of(command("sample model --tokens 5"));
+  EXPECT_EQ(result_of(using_hub("sample owner/tiny --tokens 5")), expected);
+  const std::string asked = hub.requests();
+  EXPECT_EQ(result_of(using_hub("sample owner/tiny --tokens 5")), expected);
+  EXPECT_EQ(hub.requests(), asked);
+  EXPECT_THAT(run_process(using_hub("sample owner/other"), 60).errors, HasSubstr("Check the name"));
+}
+
+TEST_F(FineTuning, ATerminalGetsTheSameTextAndNothingOfAStop) {
+  const Descriptor terminal(::posix_openpt(O_RDWR | O_NOCTTY));
+  ASSERT_EQ(::unlockpt(terminal.get()), 0);
+  const std::string words = "sample model --precision fp32 --prompt by --temperature 0.7 --seed 3 --tokens 60";
+  const std::string whole = result_of(command(words))["completion"];
+  Command sample = command(words);
+  const auto pair = std::adjacent_find(whole.begin() + std::ssize(whole) / 2, whole.end(),
+                                       [](char a, char b) { return a >= 'a' && b >= 'a'; });
+  ASSERT_NE(pair, whole.end());
+  sample.arguments.insert(sample.arguments.end(), {"--stop", std::string(pair, pair + 2)});
+  const std::string piped = run_process(sample, 300).output;
+  ASSERT_LT(piped.size(), whole.size() + std::strlen("by\n"));
+  sample.arguments.insert(sample.arguments.begin(), {"sh", "-c", R"(exec "$@" >"$0")", ::ptsname(terminal.get())});
+  ASSERT_EQ(run_process(sample, 300).exit_code, 0);
+  std::string shown;
+  for (char letter = 0; ::read(terminal.get(), &letter, 1) == 1;) shown += letter;
+  EXPECT_EQ(replace_all(shown, "\r\n", "\n"), piped);
+}
+
+TEST_F(FineTuning, EmulatedGpusGenerateAsTheCpuDoes) {
+  use("gemma3");
+  write_file(folder_ / "prompts.txt", "by\nthe tide turns by grey stones\nthe\n", false);
+  const std::string words =
+      "sample model --precision fp32 --tokens 6 --temperature 0 --prompts prompts.txt --batch-size 2";
+  const Json expected = result_of(command(words))["samples"];
+  for (const std::string& target : is_full_run() ? emulated_targets() : std::vector<std::string>{"gfx1100"})
+    EXPECT_EQ(result_of(with(command(words + " --device " + (target.starts_with("gfx") ? "hip:0" : "cuda:0")),
+                             emulating(target)))["samples"],
+              expected)
+        << target;
+}
+
+// Those are the rows that it trains on, so what it scores after a step is the next step's loss.
+TEST_F(FineTuning, ValidationScoresTheLearntTokensOfConversations) {
+  use("qwen2");
+  write_file(folder_ / "same.jsonl", read_file(folder_ / "chat.jsonl"), false);
+  const Json ours =
+      result_of(chat("--validation.dataset_path same.jsonl --validation.freq 1 --validation.local_batch_size 1"));
+  const std::vector<Json> scored = events("run", "validation");
+  ASSERT_EQ(scored.size(), 4);
+  for (int step = 0; step < 3; ++step) EXPECT_NEAR(scored[step]["loss"], ours["losses"][step + 1], 1e-5);
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ class StoredRuns : public Runs {
   }
   std::vector<std::string> sampled_with(const Path& recipe) const {
     const text::RunSettings settings{.hypers = {{"depth", "1"}}, .vocab = 300, .seq_len = 600, .batch_size = 1};
-    return text::sampling_functions(text::record(BuiltRecipe(kTextModel, recipe), settings, text::Use::sampling));
+    return text::sampling_functions(
+        text::record_sampling(BuiltRecipe(kTextModel, recipe), settings, text::sampling_sizes(settings.seq_len)));
   }
 };
 
@@ -36,6 +37,10 @@ TEST_F(StoredRuns, LoraTrainsAnyRecipeAndExportsItMerged) {
   const Json base = train("base", tiny_gpt({"--steps", "3"}));
   const Json tuned = train("tuned", tiny_gpt({"--steps", "6", "--init", checkpoint("base"), "--lora.rank", "4"}));
   EXPECT_LT(tuned["val_bpb"], base["val_bpb"]);
+  EXPECT_THAT(try_train("other", tiny_gpt({"--steps", "1", "--init", checkpoint("tuned"), "--lora.rank", "4",
+                                           "--lora.alpha", "1"}))
+                  .errors,
+              testing::HasSubstr("it was trained with the LoRA keys"));
   NamedValues before = tensors_in(checkpoint("base")), after = tensors_in(checkpoint("tuned"));
   for (const char* frozen : {"wte", "head", "0.up"}) EXPECT_EQ(after.at(frozen), before.at(frozen)) << frozen;
   result_of(scoria_command({"export", folder_ / "tuned", "--out", folder_ / "merged"}));

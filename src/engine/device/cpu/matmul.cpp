@@ -104,7 +104,7 @@ Kernel prepare_rounding_b(const MatmulOp& op, Workshop& workshop, Word* rounded_
     constexpr int64_t kColumns = 64;
     workshop.pool.parallel_for(ceil_div(op.n, kColumns), [&](int64_t task, int thread) {
       const int64_t first = task * kColumns;
-      unit.round(Lines{operands[1], op.operands, op.b.column, op.b.row}.from(first, 0),
+      unit.round(Lines{operands[1], op.type_of_b(), op.b.column, op.b.row}.from(first, 0),
                  std::min(kColumns, op.n - first), op.k, unit.floats, workshop.scratch(thread),
                  rounded_b + first / unit.floats.columns * unit.panel_words(op.k));
     });
