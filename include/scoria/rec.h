@@ -5,6 +5,9 @@
 #include <scoria/model.h>
 #include <scoria/nn.h>
 
+#include <string>
+#include <vector>
+
 #pragma GCC visibility push(default)
 namespace scoria::rec {
 
@@ -18,14 +21,43 @@ struct Columns {
   const char* labels = "click";  // Their names in the data's order, parted by commas.
   bool takes_log_of_dense = false;
   int negatives = 0;  // For retrieval: the items that a batch samples.
+
+  // A slot with a name. A list is filled up with -1 at its end, and a history at its start.
+  struct Field {
+    std::string name;
+    int64_t count = 0;     // Its ids are below this.
+    int length = 1;        // The most that it holds.
+    int target = -1;       // For a history: the field that holds the candidate, such as the next item.
+    int64_t first_id = 0;  // In a converted table, where fields share the ids: its own id 1.
+  };
+  // They take the place of `slots` and `ids`, and lie side by side in Batch::ids. A model always finds them filled in.
+  std::vector<Field> fields;
+  // A line that is not slot text: the names of fields, labels and dense values, parted as its cells are by commas,
+  // spaces or semicolons. Between semicolons a list is one cell. "skip" is passed over, "a+b" fills both, and "slots"
+  // stands for the rest of the line, as slot:value.
+  std::string line;
+  const char* dense_name = "dense_feature";
+  int training_dense = 0;           // So many last dense values may be missing from rows that are scored.
+  bool takes_null_as_zero = false;  // In such a line, and an empty cell too.
+  bool dense_scales_ids = false;    // Each id comes with a value.
+  int window = 0;                   // Above 0, retrieval trains on the words of a text within so many of each other.
+
+  // Of a converted table. A label with a deviation is a number.
+  struct Scale {
+    double mean = 0, deviation = 0;
+  };
+  std::vector<Scale> scales;
+  int64_t training_rows = 0;
+  bool is_table() const { return training_rows > 0; }
 };
 
-// From the keys sparse_inputs_slots, dense_input_dim and sparse_feature_number.
+// From the keys sparse_inputs_slots, dense_input_dim and sparse_feature_number, and those that describe a table.
 Columns slot_columns();
 
 struct EmbeddingOptions {
   Init init = uniform(-1, 1);
-  bool pads = false;  // Id 0 reads zeros, and is not trained.
+  bool pads = false;      // Id 0 reads zeros, and is not trained.
+  bool is_dense = false;  // A parameter like any other: all of it can be read, and its `penalties` apply.
 };
 
 // An embedding table with a sparse gradient: a step works on the rows that it reads.
@@ -36,12 +68,12 @@ class Embedding {
 
   // Rows in the shape of `ids`. An id of -1 reads zeros.
   Tensor operator()(Tensor ids, Site site = {}) const;
-  // All of it, outside training.
+  // All of it. In training, only if it is dense.
   Tensor weights(Site site = {}) const;
 
  private:
   Tensor weights_;
-  bool pads_ = false;
+  bool pads_ = false, is_dense_ = false;
 };
 
 // A last batch is filled up with rows whose weight is 0. A model with no slots or no dense values gets one, of zeros.
@@ -49,12 +81,12 @@ struct Batch {
   Columns columns;
   Tensor ids;      // i32 [rows, slots]
   Tensor dense;    // [rows, dense]
-  Tensor labels;   // [rows, labels], 0 or 1
+  Tensor labels;   // [rows, labels], 0 or 1 unless it is a number
   Tensor weights;  // [rows, 1]
 };
 
 struct Scores {
-  Tensor probabilities;  // [rows, labels]
+  Tensor probabilities;  // [rows, labels]: for a number, its prediction. With no label, [rows, 1] scores.
   Tensor losses;         // [rows]
 };
 
@@ -70,7 +102,8 @@ struct Histories {
 struct Interests {
   Tensor vectors;  // [rows, interests, width]
   Embedding items;
-  Tensor losses;  // [rows], in training
+  Tensor losses;      // [rows], in training
+  Tensor candidates;  // [items, width], if they are not the table's own rows
 };
 
 struct Model {
@@ -83,6 +116,19 @@ struct Model {
   // For the log.
   const char* loss_name = "loss";
   bool logs_accuracy = false;
+  // In place of `columns`, unless the config describes a converted table.
+  Columns (*own_columns)() = nullptr;
+  // The config's optimizer.algorithm prevails.
+  enum class Algorithm { adam, lazy_adam, sgd, adagrad } algorithm = Algorithm::adam;
+  double first_squares = 0;  // Adagrad's.
+  // The gradients of the parameters that match gain l2 times their value, and l1 times its sign.
+  struct Penalty {
+    const char* pattern;
+    double l2 = 0, l1 = 0;
+  };
+  std::vector<Penalty> penalties;
+  // Above 0, scoring takes a running mean of each dense parameter, over about so many epochs of a converted table.
+  double averaged_epochs = 0;
 };
 
 // The widths of layers, from a hyperparameter such as "512,256".

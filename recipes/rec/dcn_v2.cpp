@@ -1,5 +1,5 @@
 // DCN V2 (Wang et al., 2021): layers that cross features explicitly, before a perceptron or beside it.
-#include <scoria/rec.h>
+#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 
@@ -18,10 +18,6 @@ Columns columns() {
   return columns;
 }
 
-Tensor glorot_layer(Scope s, Tensor x, int64_t outputs) {
-  return linear(s, x, outputs, {.init = xavier_uniform(x.size(1), outputs), .bias = true});
-}
-
 // Each expert is U tanh(C tanh(V x)). The gates add up to 1, so one product with all of U sums the experts.
 Tensor mixture(Scope s, Scope gates, Tensor x) {
   const int64_t size = x.size(1), ranks = int64_t{experts} * low_rank;
@@ -35,19 +31,19 @@ Tensor mixture(Scope s, Scope gates, Tensor x) {
 
 Scores forward(Scope s, const Batch& batch) {
   const Embedding table(s / "embedding", batch.columns.ids, width, {truncated_normal(0.1 * inverse_root(width)), true});
-  const Tensor of_dense = glorot_layer(s / "dense_embedding", batch.dense, batch.dense.size(1) * width);
-  const Tensor first = cat({table(batch.ids).flatten(1), of_dense}, 1);
+  const Tensor of_dense = glorot_linear(s / "dense_embedding", batch.dense, batch.dense.size(1) * width);
+  const Tensor first = cat({pooled(table(batch.ids), batch).flatten(1), of_dense}, 1);
 
   Tensor crossed = first;
   for (const Scope layer : s.blocks("cross", cross_num))
     crossed += first * (use_low_rank_mixture ? mixture(layer, s / "gates", crossed)
-                                             : glorot_layer(layer, crossed, first.size(1)));
+                                             : glorot_linear(layer, crossed, first.size(1)));
 
   // PaddleRec drops out both before and after each ReLU.
   const double dropped = 1 - (1 - dropout_rate) * (1 - dropout_rate);
   const Tensor deep = hidden_layers(s / "mlp", is_stacked ? crossed : first, fc_sizes, dropped);
-  return with_log_loss(sigmoid(dense_layer(s / "out", is_stacked ? deep : cat({deep, crossed}, 1), 1)), batch);
+  return with_padded_logits(dense_layer(s / "out", is_stacked ? deep : cat({deep, crossed}, 1), 1), batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .columns = columns, .clip_norm = 10, .decayed = "mlp.*[0-9]", .decay = 1e-7,
-                 .loss_name = "log_loss");
+SCORIA_REC_MODEL(.rank = forward, .clip_norm = 10, .decayed = "mlp.*[0-9]", .decay = 1e-7, .loss_name = "log_loss",
+                 .own_columns = columns);

@@ -1,5 +1,5 @@
 // DeepFM (Guo et al., 2017): a factorization machine and a perceptron on the same fields.
-#include <scoria/rec.h>
+#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 
@@ -14,16 +14,15 @@ Scores forward(Scope s, const Batch& batch) {
   const int64_t dense_count = batch.dense.size(1);
   const Embedding weights(s / "first_order", batch.columns.ids, 1, {init, /*pads=*/true});
   const Tensor of_dense = batch.dense * param(s / "dense_first_order", {dense_count}, init);
-  const Tensor first_order = first_order_scale * weights(batch.ids).sum(1) + of_dense.sum(1, true);
+  const Tensor first_order = first_order_scale * pooled(weights(batch.ids), batch).sum(1) + of_dense.sum(1, true);
 
   // Each dense value scales a vector of its own.
   const Embedding table(s / "embedding", batch.columns.ids, width, {init, /*pads=*/true});
   const Tensor scaled = batch.dense.unsqueeze(2) * param(s / "dense_embedding", {dense_count, width}, init);
-  const Tensor fields = cat({table(batch.ids), scaled}, 1);
-  const Tensor second_order = 0.5 * (square(fields.sum(1)) - square(fields).sum(1)).sum(1, true);
+  const Tensor fields = cat({pooled(table(batch.ids), batch), scaled}, 1);
 
   const Tensor deep = dense_layer(s / "out", hidden_layers(s / "mlp", fields.flatten(1), fc_sizes, dropout_rate), 1);
-  return with_log_loss(sigmoid(first_order + second_order + deep), batch);
+  return with_padded_logits(first_order + pairwise_sum(fields) + deep, batch);
 }
 
 SCORIA_REC_MODEL(.rank = forward);

@@ -1,7 +1,5 @@
 // DLRM (Naumov et al., 2019): the inner products of every two fields, between two perceptrons.
-#include <scoria/rec.h>
-
-#include <vector>
+#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 
@@ -22,15 +20,8 @@ Scores forward(Scope s, const Batch& batch) {
   const Tensor bottom = layers(s / "bottom", batch.dense, bottom_sizes, batch.weights);
   require(bottom.size(1) == width, "the last of bot_layer_sizes must equal sparse_feature_dim");
   const Embedding table(s / "embedding", batch.columns.ids, width, {truncated_normal(1)});
-  const Tensor fields = cat({table(batch.ids), bottom.unsqueeze(1)}, 1);
-  const int64_t count = fields.size(1);
-  const Tensor products = matmul(fields, fields.t()).flatten(1);
-
-  // The products above the diagonal, row by row.
-  std::vector<Tensor> pieces{bottom};
-  for (int64_t row = 0; row + 1 < count; ++row)
-    pieces.push_back(products.narrow(1, row * (count + 1) + 1, count - row - 1));
-  const Tensor top = cat(pieces.data(), static_cast<int>(count), 1);
+  const Tensor fields = cat({pooled(table(batch.ids), batch), bottom.unsqueeze(1)}, 1);
+  const Tensor top = cat({bottom, above_diagonal(matmul(fields, fields.t()))}, 1);
   return with_cross_entropy(layers(s / "top", top, top_sizes, batch.weights), batch);
 }
 

@@ -1,5 +1,5 @@
 // A multilayer perceptron over the slots' embeddings and the dense values.
-#include <scoria/rec.h>
+#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 
@@ -9,7 +9,7 @@ const Hyper<double> dropout_rate{"dropout", 0.0};
 
 Scores forward(Scope s, const Batch& batch) {
   const Embedding table(s / "embedding", batch.columns.ids, width);
-  const Tensor x = cat({table(batch.ids).flatten(1), batch.dense}, 1);
+  const Tensor x = cat({pooled(table(batch.ids), batch).flatten(1), batch.dense}, 1);
   return with_cross_entropy(dense_layer(s / "out", hidden_layers(s / "mlp", x, fc_sizes, dropout_rate), 2), batch);
 }
 

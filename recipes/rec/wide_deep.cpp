@@ -1,5 +1,5 @@
 // Wide & Deep (Cheng et al., 2016). As in PaddleRec, the wide part sees only the dense values.
-#include <scoria/rec.h>
+#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 
@@ -11,9 +11,9 @@ Scores forward(Scope s, const Batch& batch) {
   const Init init = truncated_normal(inverse_root(batch.dense.size(1)));
   const Tensor wide = linear(s / "wide", batch.dense, 1, {.init = init, .bias = true});
   const Embedding table(s / "embedding", batch.columns.ids, width);
-  const Tensor x = cat({table(batch.ids).flatten(1), batch.dense}, 1);
+  const Tensor x = cat({pooled(table(batch.ids), batch).flatten(1), batch.dense}, 1);
   const Tensor deep = dense_layer(s / "out", hidden_layers(s / "mlp", x, fc_sizes, dropout_rate), 1);
-  return with_log_loss(sigmoid(wide + deep), batch);
+  return with_padded_logits(wide + deep, batch);
 }
 
 SCORIA_REC_MODEL(.rank = forward);

@@ -24,7 +24,7 @@ struct StoredFormat {
 };
 
 constexpr StoredFormat kCorpusFormat{"corpus", 1}, kCheckpointFormat{"checkpoint", 1}, kRunFormat{"run folder", 1},
-    kColumnsFormat{"converted table", 1}, kWorkspaceFormat{"workspace", 1}, kJobsRunFormat{"run of jobs", 1},
+    kColumnsFormat{"converted table", 2}, kWorkspaceFormat{"workspace", 1}, kJobsRunFormat{"run of jobs", 1},
     kHistoryFormat{"history", 1}, kBenchRunFormat{"benchmark run", 1}, kValidationFormat{"validation", 1};
 
 constexpr std::array kStoredFormats{kCorpusFormat,  kCheckpointFormat, kRunFormat,

@@ -132,32 +132,71 @@ class PlanModel final : public ModelCommand {
   paddlerec::PlanOptions options_;
 };
 
+void declare_reading(Flags& flags, paddlerec::ConvertOptions& options) {
+  flags.option("--columns", options.columns, "A,B,...: the names, for a table with no header");
+  flags.option("--delimiter", options.delimiter, "One character, or tab (default: guessed)");
+  flags.choice("--decimal", options.decimal, {"point", "comma"}, "What stands before a fraction (default: guessed)");
+  flags.overwrite();
+  flags.encoding();
+}
+
 class Convert final : public ReportingCommand {
   void declare_own(Flags& flags) override {
     flags.option("files", options_.files, "CSV, TSV or Parquet tables with the same columns");
     flags.required("--out", options_.out, "A new or empty folder, for the data and its config.yaml");
-    flags.option("--label", options_.label, "The column to predict");
-    flags.option("--columns", options_.columns, "A,B,...: the names, for a table with no header");
-    flags.option("--positive", options_.positive, "Its value that counts as 1 (default: 1, true or yes)");
+    flags.repeated("--label", options_.labels, "A column to predict: two classes, or a number. It may be repeated");
+    flags.repeated("--positive", options_.positives, "Its value that counts as 1 (default: 1, true or yes)");
     flags.option("--test", options_.test, "A table of test rows (default: every fifth row)");
     flags.option("--dense", options_.dense, "Columns to take as amounts");
     flags.option("--sparse", options_.sparse, "Columns to take as categories");
     flags.option("--ignore", options_.ignored, "Columns to leave out");
+    flags.option("--list", options_.lists, "Columns to take as lists of categories");
     flags.option("--missing", options_.missing, "Further words that stand for a missing number");
-    flags.option("--delimiter", options_.delimiter, "One character, or tab (default: guessed)");
-    flags.choice("--decimal", options_.decimal, {"point", "comma"}, "What stands before a fraction (default: guessed)");
+    flags.option("--time", options_.time, "The column of times: the latest fifth of the rows is tested on");
+    flags.option("--user", options_.user, "The column of users, for --history and as the --group");
+    flags.repeated("--history", options_.histories,
+                   "COLUMN gives each row its user's earlier values there; LIST=COLUMN reads them from LIST");
+    flags.option("--history-length", history_length_, "How many of the latest it keeps (default: 50)");
+    flags.option("--group", options_.group, "The column within whose values rows are ranked, for grouped AUC and NDCG");
+    flags.option("--weight", options_.weight, "The column that says how much each row counts in training");
+    declare_reading(flags, options_);
     flags.option("--like", options_.like, "The folder of an earlier conversion: encodes new rows for its model");
-    flags.overwrite();
-    flags.encoding();
     flags.example("rec convert visits.csv --label bought --positive yes --out visits");
   }
 
   Outcome produce() override {
     catch_interrupts();
+    check_range("--history-length", history_length_, 1, 1000);
+    options_.history_length = static_cast<int>(history_length_.value_or(options_.history_length));
     return paddlerec::convert(options_);
   }
 
   paddlerec::ConvertOptions options_;
+  std::optional<int64_t> history_length_;
+};
+
+class Predict final : public ReportingCommand {
+  void declare_own(Flags& flags) override {
+    flags.required("folder", options_.reading.like, "The folder that rec convert wrote, or a config in it");
+    flags.option("files", options_.reading.files, "CSV, TSV or Parquet tables of new rows");
+    flags.option("--out", options_.out, "The CSV to write (default: predictions.csv)");
+    flags.repeated("--id", options_.ids,
+                   "A column to copy beside the predictions (default: one that told the rows apart)");
+    flags.option("-o,--opt", overrides_, "KEY=VALUE..., as for rec train");
+    device_.declare(flags);
+    declare_reading(flags, options_.reading);
+    flags.example("rec predict visits new.csv --id visit --out scores.csv");
+  }
+
+  Outcome produce() override {
+    if (options_.reading.files.empty()) refuse("name a table, as in scoria rec predict visits new.csv");
+    return paddlerec::predict({"", overrides_, device_.device, device_.precision, checked_threads(device_.threads)},
+                              options_);
+  }
+
+  paddlerec::PredictOptions options_;
+  std::vector<std::string> overrides_;
+  DeviceFlags device_;
 };
 
 }  // namespace
@@ -168,6 +207,7 @@ std::vector<CommandEntry> rec_commands() {
   commands.push_back(
       {"infer", "Score a trained model, and write its predictions and a report", std::make_unique<Infer>()});
   commands.push_back({"convert", "Turn a table into data and a config", std::make_unique<Convert>()});
+  commands.push_back({"predict", "Score the rows of a raw table, into a CSV", std::make_unique<Predict>()});
   commands.push_back({"plan", "Show the memory and work that training would take", std::make_unique<PlanModel>()});
   return commands;
 }

@@ -20,7 +20,7 @@ void declare_slots(Flags& flags, std::optional<int64_t>& slots) {
 void declare_campaign(Flags& flags, research::CampaignOptions& options) {
   declare_folder(flags, options.folder);
   declare_slots(flags, options.slots);
-  flags.option("--data", options.data, "Where the protocol's corpus has moved to");
+  flags.option("--data", options.data, "Where the protocol's corpus or config has moved to");
 }
 
 void declare_timeout(Flags& flags, std::optional<double>& timeout) {
@@ -35,6 +35,8 @@ class InitWorkspace final : public ReportingCommand {
     flags.required("workspace", options_.folder, "A new or empty folder");
     flags.option("--tag", options_.tag, "The branch is autoresearch/TAG (default: today's date)");
     flags.option("--recipe", request.recipe, "The .cpp file to start from, or fast (default: the stock GPT)");
+    flags.option("-m,--config", options_.config, "A recommendation config, whose model is then the recipe");
+    flags.choice("--metric", options_.metric, {"auc", "loss"}, "What judges that model (default: auc)");
     declare_run_sizes(flags, request);
     device_.declare(flags, {"int16"});
     declare_rule(flags, options_.rule);

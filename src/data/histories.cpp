@@ -1,15 +1,18 @@
 // The data of retrieval: what users have chosen, in order.
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <random>
 #include <span>
-#include <unordered_map>
 #include <unordered_set>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
-#include "data/row_text.h"
-#include "data/text_reader.h"
+#include "data/external_sort.h"
+#include "data/row_lines.h"
 #include "data/written_number.h"
 
 namespace scoria::inline data {
@@ -17,52 +20,6 @@ namespace {
 
 // As in PaddleRec, a sample has at least this many earlier items.
 constexpr size_t kShortestHistory = 4;
-
-// The lines of several files that are not blank.
-class Lines {
- public:
-  explicit Lines(const std::vector<Path>& files) : files_(files) {}
-
-  // False at the end. What `read` refuses gains the place.
-  template <class Read>
-  bool read_next(Read read) {
-    while (file_ < files_.size()) {
-      if (!reader_) reader_.emplace(files_[file_]);
-      const std::optional<std::string_view> line = reader_->next_whole_line(kLongestRow);
-      if (line && line_content(*line).empty()) continue;
-      if (line) return read_line(line_content(*line), read);
-      reader_.reset();
-      ++file_;
-    }
-    return false;
-  }
-
-  double fraction_read() const { return static_cast<double>(file_) / static_cast<double>(files_.size()); }
-  std::string place() const {
-    return reader_ ? fmt::format("{}:{}", files_[file_].string(), reader_->line_number()) : files_.back().string();
-  }
-
- private:
-  template <class Read>
-  bool read_line(std::string_view line, Read read) const try {
-    read(line);
-    return true;
-  } catch (const Error& error) {
-    refuse("{}: {}", place(), error.what());
-  }
-
-  const std::vector<Path>& files_;
-  size_t file_ = 0;
-  std::optional<TextReader> reader_;
-};
-
-std::vector<std::string> fields_of(std::string_view line, char separator) {
-  std::string text(line);
-  if (separator == ' ' || text.find(separator) == std::string::npos) std::ranges::replace(text, '\t', separator);
-  std::vector<std::string> fields = split(text, separator);
-  for (std::string& field : fields) field = trimmed(field);
-  return fields;
-}
 
 // Its last items, if it is too long.
 void add_history(std::span<const int32_t> items, size_t length, RowBatch& batch) {
@@ -111,14 +68,13 @@ class HistoryStream final : public BatchSource {
   }
 
   RowOptions options_;
-  Lines lines_;
+  RowLines lines_;
   std::unordered_set<std::string> ignored_;
 };
 
 class HistorySampler final : public BatchSource {
  public:
-  HistorySampler(const RowOptions& options, const std::vector<std::vector<int32_t>>& histories, uint64_t seed,
-                 int64_t batches)
+  HistorySampler(const RowOptions& options, const Interactions& histories, uint64_t seed, int64_t batches)
       : options_(options), histories_(histories), random_(seed), batches_(batches) {}
 
   bool next(RowBatch& batch) override {
@@ -126,11 +82,13 @@ class HistorySampler final : public BatchSource {
     if (done_ == batches_) return false;
     ++done_;
     while (batch.count < options_.batch) {
-      const std::span<const int32_t> items = histories_[random_() % histories_.size()];
-      const size_t cut = kShortestHistory + random_() % (items.size() - kShortestHistory);
-      add_history(items.first(cut), options_.shape.slots, batch);
-      batch.targets.push_back(items[cut]);
-      batch.log_q_of_targets.push_back(log_q(items[cut]));
+      const auto [first, end] = histories_.places_of(random_() % histories_.users());
+      const uint64_t cut = kShortestHistory + random_() % (end - first - kShortestHistory);
+      const std::vector<int32_t> items =
+          histories_.items(first + cut - std::min<uint64_t>(cut, options_.shape.slots), first + cut + 1);
+      add_history(std::span(items).first(items.size() - 1), options_.shape.slots, batch);
+      batch.targets.push_back(items.back());
+      batch.log_q_of_targets.push_back(log_q(items.back()));
     }
     for (std::unordered_set<int32_t> drawn; std::ssize(drawn) < options_.shape.negatives;) {
       const int32_t item = log_uniform_item();
@@ -159,21 +117,14 @@ class HistorySampler final : public BatchSource {
   }
 
   const RowOptions& options_;
-  const std::vector<std::vector<int32_t>>& histories_;
+  const Interactions& histories_;
   std::mt19937_64 random_;
   int64_t batches_, done_ = 0;
 };
 
-}  // namespace
-
-std::unique_ptr<BatchSource> stream_histories(RowOptions options) {
-  return std::make_unique<HistoryStream>(std::move(options));
-}
-
-Interactions::Interactions(const RowOptions& options) : options_(options) {
-  std::unordered_map<std::string, size_t> users;
-  std::vector<std::vector<std::pair<double, int32_t>>> choices;
-  const auto add = [&](std::string_view line) {
+void add_choices(const RowOptions& options, ExternalSort& choices) {
+  uint64_t row = 0;
+  RowLines(options.files).read_all([&](std::string_view line) {
     const std::vector<std::string> fields = fields_of(trimmed(line), ',');
     if (fields.size() != 3) refuse("the row has {}, not 3: user, item and time", count_of(fields.size(), "value"));
     if (fields[0].empty()) refuse("slot user: the id is missing");
@@ -181,24 +132,78 @@ Interactions::Interactions(const RowOptions& options) : options_(options) {
     if (item == 0) refuse("slot item: the id 0 is kept for padding; number the items from 1");
     const std::optional<double> time = written_number(fields[2], '.');
     if (!time || !std::isfinite(*time)) refuse("slot time: {} is not a finite number", quoted_excerpt(fields[2]));
-    const size_t user = users.try_emplace(fields[0], users.size()).first->second;
-    choices.resize(users.size());
-    choices[user].emplace_back(*time, item);
-  };
-  for (Lines lines(options.files); lines.read_next(add);) {
+    choices.add(SortKey().text(fields[0]).real(*time).integer(row++).integer(item).bytes());
+  });
+}
+
+// Each becomes its first row's number, and its items' bytes.
+void gather_histories(ExternalSort& choices, ExternalSort& histories) {
+  for (std::optional<std::string> choice = choices.next(); choice;) {
+    const std::string user(SortedRecord(*choice).text());
+    std::string items;
+    uint64_t first_row = UINT64_MAX;
+    for (; choice; choice = choices.next()) {
+      SortedRecord parts(*choice);
+      if (parts.text() != user) break;
+      parts.real();
+      first_row = std::min(first_row, parts.integer());
+      const auto item = static_cast<int32_t>(parts.integer());
+      items.append(reinterpret_cast<const char*>(&item), sizeof(item));
+    }
+    if (items.size() > kShortestHistory * sizeof(int32_t))
+      histories.add(SortKey().integer(first_row).text(items).bytes());
   }
-  for (auto& own : choices) {
-    if (own.size() <= kShortestHistory) continue;
-    std::ranges::stable_sort(own, {}, [](const auto& choice) { return choice.first; });
-    std::ranges::transform(std::exchange(own, {}), std::back_inserter(histories_.emplace_back()),
-                           [](const auto& choice) { return choice.second; });
+}
+
+template <class T>
+std::vector<T> entries_of(const Descriptor& file, uint64_t first, uint64_t count) {
+  std::vector<T> values(count);
+  if (std::cmp_not_equal(::pread(file.get(), values.data(), count * sizeof(T), static_cast<off_t>(first * sizeof(T))),
+                         count * sizeof(T)))
+    fail("the sorted histories cannot be read back: {}", system_error_text());
+  return values;
+}
+
+}  // namespace
+
+std::unique_ptr<BatchSource> stream_histories(RowOptions options) {
+  return std::make_unique<HistoryStream>(std::move(options));
+}
+
+Interactions::Interactions(const RowOptions& options) : options_(options), folder_(scoria_home() / "work") {
+  ExternalSort choices, histories;
+  add_choices(options, choices);
+  gather_histories(choices, histories);
+  std::ofstream items(folder_ / "items", std::ios::binary), starts(folder_ / "starts", std::ios::binary);
+  for (uint64_t start = 0;; ++users_) {
+    starts.write(reinterpret_cast<const char*>(&start), sizeof(start));
+    const std::optional<std::string> history = histories.next();
+    if (!history) break;
+    SortedRecord parts(*history);
+    parts.integer();
+    const std::string_view own = parts.text();
+    items << own;
+    start += own.size() / sizeof(int32_t);
   }
-  if (histories_.empty())
+  if (!items.flush() || !starts.flush())
+    fail_to_store("{}: cannot write the histories: {}", folder_.path().string(), system_error_text());
+  if (users_ == 0)
     refuse("{}: no user has the {} items that a sample needs", options.files[0].string(), kShortestHistory + 1);
+  items_ = Descriptor(::open((folder_ / "items").c_str(), O_RDONLY | O_CLOEXEC));
+  starts_ = Descriptor(::open((folder_ / "starts").c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+std::pair<uint64_t, uint64_t> Interactions::places_of(uint64_t user) const {
+  const std::vector<uint64_t> starts = entries_of<uint64_t>(starts_, user, 2);
+  return {starts[0], starts[1]};
+}
+
+std::vector<int32_t> Interactions::items(uint64_t first, uint64_t end) const {
+  return entries_of<int32_t>(items_, first, end - first);
 }
 
 std::unique_ptr<BatchSource> Interactions::sample(uint64_t seed, int64_t batches) const {
-  return std::make_unique<HistorySampler>(options_, histories_, seed, batches);
+  return std::make_unique<HistorySampler>(options_, *this, seed, batches);
 }
 
 }  // namespace scoria::inline data

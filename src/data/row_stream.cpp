@@ -140,6 +140,8 @@ class RowStream final : public BatchSource {
     rows.ids.resize(count * options_.shape.slots);
     rows.dense.resize(count * options_.shape.dense);
     rows.labels.resize(count * options_.shape.labels.size());
+    rows.weights.resize(count);
+    rows.groups.resize(count);
   }
 
   void copy_row(const Rows& from, int64_t row, Rows& to, int64_t place) const {
@@ -149,6 +151,8 @@ class RowStream final : public BatchSource {
     copy(from.ids, to.ids, options_.shape.slots);
     copy(from.dense, to.dense, options_.shape.dense);
     copy(from.labels, to.labels, std::ssize(options_.shape.labels));
+    to.weights[place] = from.weights[row];
+    to.groups[place] = from.groups[row];
   }
 
   bool take(Rows& to, int64_t place) {
@@ -186,6 +190,12 @@ class RowStream final : public BatchSource {
 };
 
 }  // namespace
+
+std::vector<RowField> RowShape::all_fields() const {
+  std::vector<RowField> all = fields;
+  for (int slot = 1; fields.empty() && slot <= slots; ++slot) all.push_back({std::to_string(slot), ids});
+  return all;
+}
 
 std::vector<Path> row_files(const Path& path) {
   std::error_code error;

@@ -9,7 +9,12 @@
 
 namespace scoria::inline data {
 
-enum class RowFormat : uint8_t { slots, criteo, numbers };
+enum class RowFormat : uint8_t { slots, criteo, numbers, own };
+
+constexpr int kCriteoSlots = 26, kCriteoCounts = 13;
+
+// Slots that any model takes.
+constexpr std::string_view kWeightSlot = "sample_weight", kGroupSlot = "group_id";
 
 // Without a byte-order mark. Empty if it is blank.
 std::string_view line_content(std::string_view line);
@@ -39,5 +44,7 @@ ParsedRows parse_rows(const TextBlock& block, const RowOptions& options);
 
 // Refuses one that is out of range, unless it may be hashed. The caller adds the place.
 int32_t checked_id(std::string_view text, std::string_view slot, const RowOptions& options);
+// Below `limit`, and not the shape's.
+int32_t checked_id(std::string_view text, std::string_view slot, const RowOptions& options, int64_t limit);
 
 }  // namespace scoria::inline data

@@ -2,6 +2,7 @@
 
 // The samples of a recommendation model, and where they come from.
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -11,7 +12,22 @@
 
 namespace scoria::inline data {
 
-// What a model takes of each row.
+// As Columns::Field of <scoria/rec.h>.
+struct RowField {
+  std::string name;
+  int64_t count = 0;
+  int length = 1, target = -1;
+  int64_t first_id = 0;
+
+  bool is_history() const { return target >= 0; }
+};
+
+// A label with a deviation is a number, and one without is 0 or 1.
+struct LabelScale {
+  double mean = 0, deviation = 0;
+};
+
+// What a model takes of each row, as Columns of <scoria/rec.h> describes it.
 struct RowShape {
   int slots = 0;  // For retrieval, the length of a history.
   int dense = 0;
@@ -19,14 +35,29 @@ struct RowShape {
   std::vector<std::string> labels;
   bool takes_log_of_dense = false;
   int negatives = 0;  // Above 0 for retrieval.
+  std::vector<RowField> fields;
+  std::vector<LabelScale> scales;  // Empty if no label is a number.
+  std::string line, dense_name = "dense_feature";
+  int training_dense = 0, window = 0;
+  bool takes_null_as_zero = false;
 
   bool is_retrieval() const { return negatives > 0; }
+  // Of a ranking model. One with no label gives a score.
+  size_t outputs() const { return is_retrieval() ? 0 : std::max<size_t>(labels.size(), 1); }
+  bool is_binary(size_t output) const {
+    return output < labels.size() && (scales.empty() || scales[output].deviation == 0);
+  }
+  // Without `fields`, the slots are numbered from 1.
+  std::vector<RowField> all_fields() const;
 };
 
 struct Rows {
   int64_t count = 0;
-  std::vector<int32_t> ids;  // A history is filled up with -1.
+  std::vector<int32_t> ids;  // A list is filled up with -1.
   std::vector<float> dense, labels;
+  // Retrieval has neither.
+  std::vector<float> weights;
+  std::vector<uint64_t> groups;  // A hash, or 0 for none.
 };
 
 struct RowBatch : Rows {
@@ -49,6 +80,8 @@ struct RowOptions {
   CriteoHash criteo_hash = CriteoHash::python2;
   int64_t shuffled_rows = 0;  // The size of the buffer. 0 keeps the files' order.
   uint64_t seed = 0;
+  bool is_scored = false;
+  Path word_counts, word_ids;  // Dictionaries, if there are any.
 };
 
 // One pass. A bad row is refused with its file, line and slot.
@@ -66,13 +99,13 @@ class BatchSource {
 // A file, or those in a folder by name. Refuses a path with none.
 std::vector<Path> row_files(const Path& path);
 
-// Slot text, raw Criteo or rows of numbers, parsed ahead on other threads.
+// Slot text, raw Criteo, rows of numbers or the model's own lines, parsed ahead on other threads.
 std::unique_ptr<BatchSource> stream_rows(RowOptions options);
 
 // Lines with hist_item: and eval_item: slots.
 std::unique_ptr<BatchSource> stream_histories(RowOptions options);
 
-// Lines of user,item,time. All are held in memory, since a user's may lie anywhere.
+// Lines of user,item,time, in any order. They are sorted into histories on disk.
 class Interactions {
  public:
   explicit Interactions(const RowOptions& options);
@@ -80,9 +113,16 @@ class Interactions {
   // So many batches, each of random users cut at random places. They depend only on the seed.
   std::unique_ptr<BatchSource> sample(uint64_t seed, int64_t batches) const;
 
+  // Of those whose histories are long enough, in the order that they first appear.
+  uint64_t users() const { return users_; }
+  std::pair<uint64_t, uint64_t> places_of(uint64_t user) const;
+  std::vector<int32_t> items(uint64_t first, uint64_t end) const;
+
  private:
   RowOptions options_;
-  std::vector<std::vector<int32_t>> histories_;  // Those that are long enough.
+  TemporaryDirectory folder_;
+  Descriptor items_, starts_;
+  uint64_t users_ = 0;
 };
 
 }  // namespace scoria::inline data

@@ -30,7 +30,8 @@ class ParquetTable final : public TableFile {
     name_columns(request.columns);
     are_numbers_ = request.are_numbers;
     for (const std::string& name : request.left_out)
-      warn_about(file, fmt::format("the column {} holds lists or records, so it is left out", quoted_excerpt(name)));
+      warn_about(file,
+                 fmt::format("the column {} holds records or lists of lists, so it is left out", quoted_excerpt(name)));
   }
 
   void for_each_row(const Visit& visit) const override {

@@ -56,11 +56,17 @@ class Flattener {
       refuse("{}: its aliases stand for more than {} MB", file_.string(), kMostSettingsBytes >> 20);
   }
 
+  static std::string text_of(const YAML::Node& entry) {
+    if (entry.IsScalar()) return entry.Scalar();
+    const bool is_pair = entry.IsSequence() && entry.size() == 2 && entry[0].IsScalar() && entry[1].IsScalar();
+    return is_pair ? entry[0].Scalar() + ":" + entry[1].Scalar() : "[...]";
+  }
+
   std::vector<std::string> entries_of(const YAML::Node& node, const std::string& key) {
     count(key);
     std::vector<std::string> entries;
     if (node.IsScalar()) count(entries.emplace_back(node.Scalar()));
-    for (const YAML::Node& entry : node) count(entries.emplace_back(entry.IsScalar() ? entry.Scalar() : "[...]"));
+    for (const YAML::Node& entry : node) count(entries.emplace_back(text_of(entry)));
     return entries;
   }
 

@@ -10,7 +10,7 @@
 namespace scoria::inline data {
 
 struct YamlValue {
-  std::string text;  // Empty for null. A list's entries are joined by commas.
+  std::string text;  // Empty for null. A list's entries are joined by commas, and a pair within it by a colon.
   int line = 0;
   std::string section;               // The outermost key, which may have dots of its own.
   std::vector<std::string> entries;  // Of a list. Another value is one entry, and null is none.

@@ -111,6 +111,12 @@ TEST_F(Formats, ARecommendationModelScoresAndResumes) {
   expect_same(column<double>(result["epochs"], "loss"), column<double>(expected("rec")["epochs"], "loss"));
 }
 
+TEST_F(Formats, ATableWithListsAndHistoriesEncodesLaterRows) {
+  std::filesystem::copy(source_directory() / "tests/formats/2", folder_ / "log");
+  result_of(scoria("rec convert log/later.csv --like log --out later"));
+  EXPECT_EQ(read_file(folder_ / "later/part-0.txt"), read_file(folder_ / "log/expected.txt"));
+}
+
 TEST_F(Formats, ACampaignGoesOn) {
   const Json status = result_of(scoria("research status workspace"));
   EXPECT_EQ(status["rounds"], expected("workspace")["rounds"]);

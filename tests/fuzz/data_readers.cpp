@@ -154,7 +154,7 @@ std::vector<Reader> data_readers() {
        {"shop,price,y\na,1.5,1\nb,\"1,200.5\",0\na,NA,0\nb,3,1\n\"c\"\"\",4,1\na,5,0\n",
         "Title\nY;x;id\n1;1,5;007\n0;2,5;008\n1;;007\n0;1;009\n1;2;008\n"},
        [](const Path& file) {
-         paddlerec::convert({.files = {file}, .out = file.parent_path() / "out", .label = "y"});
+         paddlerec::convert({.files = {file}, .out = file.parent_path() / "out", .labels = {"y"}});
        }},
       {"safetensors",
        "model.safetensors",

@@ -81,8 +81,9 @@ NamedValues Runs::tensors_in(const Path& file) {
   NamedValues tensors;
   for (const auto& [name, entry] : header.items()) {
     const char* data = &bytes[sizeof(size) + size + entry["data_offsets"][0].get<size_t>()];
+    const DType dtype = entry["dtype"] == "BF16" ? DType::bf16 : entry["dtype"] == "I32" ? DType::i32 : DType::f32;
     for (int64_t i = 0; i < product(entry["shape"].get<Dims>()); ++i) {
-      tensors[name].push_back(load_element(entry["dtype"] == "BF16" ? DType::bf16 : DType::f32, data, i));
+      tensors[name].push_back(load_element(dtype, data, i));
     }
   }
   return tensors;

@@ -35,7 +35,7 @@ struct ParquetTableRequest {
   std::string error;
   std::vector<std::string> columns;
   std::vector<bool> are_numbers;
-  std::vector<std::string> left_out;  // Those that hold lists or records.
+  std::vector<std::string> left_out;  // Those that hold records, or lists of lists. A plain list comes as JSON.
 };
 
 extern "C" __attribute__((visibility("default"))) void scoria_read_parquet_table(ParquetTableRequest& request);

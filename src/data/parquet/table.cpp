@@ -1,5 +1,6 @@
 #include <arrow/array/array_binary.h>
 #include <arrow/array/array_nested.h>
+#include <arrow/array/builder_binary.h>
 #include <arrow/compute/cast.h>
 #include <arrow/record_batch.h>
 #include <arrow/scalar.h>
@@ -12,23 +13,6 @@
 
 namespace scoria::inline data {
 namespace {
-
-arrow::Status read_rows(const arrow::RecordBatch& batch, const ParquetTableRequest& request) {
-  std::vector<std::shared_ptr<arrow::LargeStringArray>> columns;
-  arrow::compute::CastOptions options;
-  options.allow_invalid_utf8 = true;
-  for (const std::shared_ptr<arrow::Array>& column : batch.columns()) {
-    if (arrow::is_nested(*column->type())) continue;
-    ARROW_ASSIGN_OR_RAISE(const auto text, arrow::compute::Cast(*column, arrow::large_utf8(), options));
-    columns.push_back(std::static_pointer_cast<arrow::LargeStringArray>(text));
-  }
-  std::vector<std::string_view> cells(columns.size());
-  for (int64_t row = 0; row < batch.num_rows(); ++row) {
-    for (size_t i = 0; i < columns.size(); ++i) cells[i] = columns[i]->IsNull(row) ? "" : columns[i]->GetView(row);
-    request.on_row(cells);
-  }
-  return arrow::Status::OK();
-}
 
 using Record = nlohmann::ordered_json;
 
@@ -51,6 +35,39 @@ Record record_of(const arrow::Scalar& value) {
   }
   const Record plain = Record::parse(value.ToString(), nullptr, /*allow_exceptions=*/false);
   return plain.is_discarded() ? Record(value.ToString()) : plain;
+}
+
+// A list of plain values is a column, as JSON. Deeper things are not.
+bool is_left_out(const arrow::DataType& type) {
+  return arrow::is_nested(type) && (!arrow::is_list(type.id()) || arrow::is_nested(*type.field(0)->type()));
+}
+
+arrow::Result<std::shared_ptr<arrow::Array>> texts_of(const arrow::Array& column) {
+  arrow::compute::CastOptions options;
+  options.allow_invalid_utf8 = true;
+  if (!arrow::is_nested(*column.type())) return arrow::compute::Cast(column, arrow::large_utf8(), options);
+  arrow::LargeStringBuilder texts;
+  for (int64_t row = 0; row < column.length(); ++row) {
+    ARROW_ASSIGN_OR_RAISE(const auto list, column.GetScalar(row));
+    ARROW_RETURN_NOT_OK(
+        texts.Append(list->is_valid ? record_of(*list).dump(-1, ' ', false, Record::error_handler_t::replace) : ""));
+  }
+  return texts.Finish();
+}
+
+arrow::Status read_rows(const arrow::RecordBatch& batch, const ParquetTableRequest& request) {
+  std::vector<std::shared_ptr<arrow::LargeStringArray>> columns;
+  for (const std::shared_ptr<arrow::Array>& column : batch.columns()) {
+    if (is_left_out(*column->type())) continue;
+    ARROW_ASSIGN_OR_RAISE(const auto text, texts_of(*column));
+    columns.push_back(std::static_pointer_cast<arrow::LargeStringArray>(text));
+  }
+  std::vector<std::string_view> cells(columns.size());
+  for (int64_t row = 0; row < batch.num_rows(); ++row) {
+    for (size_t i = 0; i < columns.size(); ++i) cells[i] = columns[i]->IsNull(row) ? "" : columns[i]->GetView(row);
+    request.on_row(cells);
+  }
+  return arrow::Status::OK();
 }
 
 arrow::Status read_records(arrow::RecordBatchReader& reader, const ParquetTableRequest& request) {
@@ -80,8 +97,8 @@ arrow::Status read(ParquetTableRequest& request) {
   if (request.on_record) return read_records(*reader, request);
   for (const std::shared_ptr<arrow::Field>& field : reader->schema()->fields()) {
     const arrow::DataType& type = *field->type();
-    (arrow::is_nested(type) ? request.left_out : request.columns).push_back(field->name());
-    if (!arrow::is_nested(type)) request.are_numbers.push_back(arrow::is_numeric(type) || arrow::is_decimal(type));
+    (is_left_out(type) ? request.left_out : request.columns).push_back(field->name());
+    if (!is_left_out(type)) request.are_numbers.push_back(arrow::is_numeric(type) || arrow::is_decimal(type));
   }
   while (request.on_row) {
     ARROW_ASSIGN_OR_RAISE(const auto batch, reader->Next());

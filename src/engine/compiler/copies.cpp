@@ -38,8 +38,10 @@ Function insert_copies(const Function& function) {
     for (size_t i = 0; is_library(old.op) && i < old.inputs.size(); ++i) {
       const NodeId input = old.inputs[i];
       const bool is_written = old.is<ops::IndexCopy>() && i == 2;
+      // An addend that was given its own memory may have become a view since, as a split reduction does.
+      const bool is_viewed_addend = input == old.addend() && is_view(function.nodes[input].op);
       if (is_written ? uses[input] > 1 || !has_own_memory(function, function.nodes[input])
-                     : !operand_layout(function, old, i))
+                     : is_viewed_addend || !operand_layout(function, old, i))
         node.inputs[i] = out.copy(node.inputs[i]);
     }
     if (node.is<ops::ScatterAdd>() && node.addend() == kNoNode) {

@@ -21,6 +21,7 @@ constexpr double kMostSpread = 0.12;
 // Places in the input "adam". With n pending steps, the true moments are beta^n times the stored ones.
 enum Coefficient : uint8_t {
   kEpsilon,
+  kPlainRate,
   kRate,  // Of this step, as is the next; both with their bias corrections.
   kScale,
   kFirstGain,  // What a gradient adds to a stored moment.
@@ -61,6 +62,7 @@ std::vector<float> adam_coefficients(double learning_rate, double epsilon, int64
   const auto rate_of = [&](int64_t step) { return learning_rate / (1 - std::pow(kBeta1, step)); };
   std::vector<double> all(kCoefficients);
   all[kEpsilon] = epsilon;
+  all[kPlainRate] = learning_rate;
   all[kRate] = rate_of(steps_done + 1);
   all[kScale] = scale_of(steps_done + 1);
   all[kFirstGain] = (1 - kBeta1) / std::pow(kBeta1, pending + 1);
@@ -122,6 +124,21 @@ void SparseAdam::update_rows(const Gradient& gradient) const {
   p.assign(index_add(p.value(), ids, to_rows));
 }
 
+// By SGD or Adagrad.
+void SparseAdam::descend(const Gradient& gradient) const {
+  const auto& [p, values, ids] = gradient;
+  const auto added = [&](Tensor whole, Tensor part) {
+    return ids.defined() ? index_add(whole, ids, part) : whole + part;
+  };
+  Tensor change = -coefficient(kPlainRate) * values;
+  if (options_.rule == SparseAdamOptions::Rule::adagrad) {
+    const Tensor squares = p.state("moment2", constant(options_.first_squares));
+    change /= sqrt((ids.defined() ? embedding(ids, squares) : squares) + square(values)) + coefficient(kEpsilon);
+    assign(squares, added(squares, square(values)));
+  }
+  p.assign(added(p.value(), change));
+}
+
 void SparseAdam::step(Tensor loss) {
   std::vector<Gradient> all = gradients_of(Recorder::current().with_added_losses(loss));
   if (all.empty()) reject("the model declares no parameter");
@@ -134,9 +151,17 @@ void SparseAdam::step(Tensor loss) {
     if (options_.keep_gradient)
       options_.keep_gradient(p, ids.defined() ? index_add(zeros_like(p.value()), ids, values) : values);
     if (options_.clip_norm > 0) values *= options_.clip_norm / maximum(size, options_.clip_norm);
-    if (!ids.defined() && ::fnmatch(options_.decayed.c_str(), p.name(), 0) == 0) values += options_.decay * p.value();
-    if (ids.defined()) update_rows(gradient);
-    if (!ids.defined()) this_step().apply(p, p.value(), values, first_moment(p), second_moment(p));
+    for (const auto& [pattern, l2, l1] : options_.penalties) {
+      if (ids.defined() || ::fnmatch(pattern, p.name(), 0) != 0) continue;
+      values += l1 == 0 ? l2 * p.value() : l2 * p.value() + l1 * sign(p.value());
+    }
+    if (options_.rule != SparseAdamOptions::Rule::adam) {
+      descend(gradient);
+    } else if (ids.defined()) {
+      update_rows(gradient);
+    } else {
+      this_step().apply(p, p.value(), values, first_moment(p), second_moment(p));
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Adam with sparse gradients, for dense parameters and for tables.
+// Adam with sparse gradients, for dense parameters and for tables. So too SGD and Adagrad, which move only the rows
+// that a batch reads.
 //
 // Unless it is lazy, Adam also moves the rows that a batch does not read, as their moments decay. That drift depends
 // only on a row's moments and the step, so it is put off. A table holds its rows as of the last time it was settled,
@@ -27,8 +28,9 @@ bool must_settle(int64_t steps_done, int pending);
 struct SparseAdamOptions {
   bool is_lazy = false;
   double clip_norm = 0;
-  std::string decayed;
-  double decay = 0;
+  std::vector<rec::Model::Penalty> penalties;
+  enum class Rule : uint8_t { adam, sgd, adagrad } rule = Rule::adam;
+  double first_squares = 0;
   std::function<void(Param, Tensor)> keep_gradient;  // If set, it gets each, dense, and their norm is reported.
 };
 
@@ -54,6 +56,7 @@ class SparseAdam {
 
   std::vector<Gradient> gradients_of(Tensor loss) const;
   void update_rows(const Gradient& gradient) const;
+  void descend(const Gradient& gradient) const;
 
   const SparseAdamOptions& options_;
   std::map<int, Lookups> lookups_;  // By the table's state.

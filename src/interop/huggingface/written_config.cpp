@@ -122,13 +122,16 @@ Json Architecture::config() const {
             {"max_position_embeddings", longest_context},
             {"rope_theta", rope_theta}};
   if (scaling.is_yarn) {
-    json["rope_scaling"] = {{"rope_type", "yarn"},
-                            {"factor", scaling.factor},
-                            {"beta_slow", scaling.low},
-                            {"beta_fast", scaling.high},
-                            {"truncate", scaling.truncates},
-                            {"attention_factor", scaling.gain},
-                            {kOriginalContext, scaling.context}};
+    json["rope_scaling"] = {{"rope_type", "yarn"},           {"factor", scaling.factor},
+                            {"beta_slow", scaling.low},      {"beta_fast", scaling.high},
+                            {"truncate", scaling.truncates}, {kOriginalContext, scaling.context}};
+    // llama.cpp works the usual gain out itself, and would multiply that by an attention_factor.
+    const double growth = 0.1 * std::log(std::max(scaling.factor, 1.0));
+    if (scaling.of_all_channels != 0 && growth > 0) {
+      json["rope_scaling"]["mscale"] = (scaling.gain * (1 + scaling.of_all_channels * growth) - 1) / growth;
+    } else if (std::abs(scaling.gain - (1 + growth)) > 1e-12) {
+      json["rope_scaling"]["attention_factor"] = scaling.gain;
+    }
   } else if (scaling.low == RotaryScaling::kSlowsAll) {
     json["rope_scaling"] = {{"rope_type", "linear"}, {"factor", scaling.factor}};
   } else if (scaling.factor != 1) {

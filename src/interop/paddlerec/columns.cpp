@@ -14,7 +14,7 @@
 #include "data/row_text.h"
 #include "data/unicode.h"
 #include "data/written_number.h"
-#include "interop/paddlerec/distinct_values.h"
+#include "interop/paddlerec/lists.h"
 
 namespace scoria::paddlerec {
 namespace {
@@ -81,21 +81,6 @@ double finite_number(const Cell& cell) {
          cell.place(), quoted_excerpt(cell.text), number ? "finite " : "", quoted_excerpt(cell.text));
 }
 
-// Welford's.
-struct Moments {
-  double count = 0, mean = 0, squares = 0, least = INFINITY, most = -INFINITY;
-
-  void add(double x) {
-    const double gap = x - mean;
-    mean += gap / ++count;
-    squares += gap * (x - mean);
-    least = std::min(least, x);
-    most = std::max(most, x);
-  }
-
-  double deviation() const { return std::sqrt(squares / count); }
-};
-
 class Guess {
  public:
   Guess(std::string name, const ConvertOptions& options) : column_{.name = std::move(name)} {
@@ -105,7 +90,8 @@ class Guess {
     is_ignored_ = is_listed(options.ignored);
     column_.is_dense = is_listed(options.dense) && !is_ignored_;
     column_.is_sparse = is_listed(options.sparse) && !is_ignored_;
-    is_chosen_ = is_ignored_ || column_.is_dense || column_.is_sparse;
+    must_be_list_ = is_listed(options.lists) && !is_ignored_;
+    is_chosen_ = is_ignored_ || must_be_list_ || column_.is_dense || column_.is_sparse;
   }
 
   void look_at(const Cell& cell) {
@@ -117,6 +103,7 @@ class Guess {
     const std::optional<double> number = cell.number();
     const bool is_number = number || written_either_way(cell.text);
     numbers_ += is_number ? 1 : 0;
+    if (must_be_list_ || !is_chosen_) lists_.look_at(cell.text);
     if (auto& some = is_number ? some_numbers_ : some_words_; some.size() < kVariedNumbers) some.emplace(cell.text);
     if (!is_number && has_unit(cell.text) && with_units_++ == 0)
       first_with_unit_ = fmt::format("{}: {}", cell.place(), quoted_excerpt(cell.text));
@@ -132,6 +119,9 @@ class Guess {
         is_named_as_id(column_.name) ||
         ((may_name_ids(column_.name) || has_leading_zeros_ || has_long_numbers_) && !has_fractions_);
     const bool has_amounts = has_numbers() && !looks_like_ids;
+    if (must_be_list_ || (!is_chosen_ && !has_numbers() && 2 * with_units_ <= filled_))
+      column_.separator = lists_.separator(values_, must_be_list_);
+    if (column_.separator != 0) return choose_list();
     if (!is_chosen_ && !has_amounts && !looks_like_ids && 2 * with_units_ > filled_) {
       refuse(
           "{} has a unit or a sign of currency\nRemove that to use the column as amounts; --sparse takes it as "
@@ -154,6 +144,7 @@ class Guess {
       logs_.add(signed_log(*cell.number()));
     }
     if (!column_.is_sparse) return;
+    if (column_.separator != 0) return measure_list(cell);
     if (std::string category = column_.category(cell); seen_.insert(category).second)
       column_.categories.push_back(std::move(category));
     if (column_.is_dense && !is_chosen_ && seen_.size() > kMostNumberCategories) column_.is_sparse = false;
@@ -166,7 +157,12 @@ class Guess {
     if (!is_chosen_ && column_.is_dense && plain_.least == plain_.most && filled_ == rows_)
       leave_out("one value throughout");
     if (column_.is_dense && column_.is_sparse && !is_chosen_) column_.reason = "whole numbers that repeat";
+    if (column_.separator != 0 && values == 0) leave_out("empty lists");
     if (!column_.is_sparse) column_.categories.clear();
+    // Every row is as wide as this, so the longest in a hundred are cut.
+    for (int64_t longer = rows_ - lengths_[0] - lengths_[1];
+         column_.separator != 0 && (column_.length < 2 || 100 * longer > rows_) && column_.length < kLongestList;)
+      longer -= lengths_.at(++column_.length);
     if (column_.is_dense && filled_ > 0) choose_scale();
     if (column_.is_dense && !column_.is_sparse && filled_ < rows_) {
       column_.marks_missing = true;
@@ -180,6 +176,23 @@ class Guess {
     return written_number(text, '.') || written_number(text, ',');
   }
 
+  void choose_list() {
+    column_.is_sparse = column_.is_id = true;
+    column_.is_dense = false;
+    column_.reason = is_chosen_                         ? "as asked"
+                     : column_.separator == kInBrackets ? "lists"
+                                                        : fmt::format("lists, parted by '{}'", column_.separator);
+    if (!is_chosen_ && lists_.has_fractions(column_.separator)) leave_out("lists of amounts");
+  }
+
+  void measure_list(const Cell& cell) {
+    const std::vector<std::string> items = column_.categories_in(cell, column_.separator);
+    ++lengths_.at(std::min<size_t>(items.size(), kLongestList));
+    for (const std::string& item : items) {
+      if (seen_.insert(item).second) column_.categories.push_back(item);
+    }
+  }
+
   bool has_numbers() const {
     const double least = (has_fractions_ ? kMostlyFractions : kMostlyNumbers) * static_cast<double>(filled_);
     return (filled_ > 0 && static_cast<double>(numbers_) >= least) ||
@@ -190,8 +203,7 @@ class Guess {
   void rule_out_categories() {
     const double most = std::min(static_cast<double>(filled_) / 2, double{kMostNumberCategories});
     if (column_.is_dense && values_.at_least() > most) column_.is_sparse = false;
-    if (!column_.is_dense && !values_.has_repeats() && rows_ >= kEnoughRows)
-      leave_out("a different value in every row");
+    if (!column_.is_dense && !values_.has_repeats() && rows_ >= kEnoughRows) leave_out(kDiffersInEveryRow);
   }
 
   // As "$15", "45%" or "2,5 kg". Letters beside a whole number, or before any, may as well be a name or a code.
@@ -220,12 +232,14 @@ class Guess {
   }
 
   Column column_;
-  bool is_ignored_ = false, is_chosen_ = false;
+  bool is_ignored_ = false, is_chosen_ = false, must_be_list_ = false;
   bool has_fractions_ = false, has_leading_zeros_ = false, has_long_numbers_ = false;
   int64_t rows_ = 0, filled_ = 0, numbers_ = 0, with_units_ = 0;
   std::string first_with_unit_;
   std::set<std::string> some_numbers_, some_words_;
   DistinctValues values_;
+  ListGuess lists_;
+  std::array<int64_t, kLongestList + 1> lengths_{};  // How many lists have each.
   Moments plain_, logs_;
   std::unordered_set<std::string> seen_;
 };
@@ -258,6 +272,12 @@ std::string Column::category(const Cell& cell) const {
   return cell.number() ? fmt::format("{}", finite_number(cell)) : as_text(cell.text);
 }
 
+std::vector<std::string> Column::categories_in(const Cell& cell, char parted_by) const {
+  std::vector<std::string> items = cell.is_missing() ? std::vector<std::string>() : items_in(cell.text, parted_by);
+  for (std::string& item : items) item = category({cell.reader, cell.column, item, cell.line});
+  return items;
+}
+
 std::vector<Column> guess_columns(const std::vector<std::string>& names, const ConvertOptions& options,
                                   const std::function<void(const RowVisit&)>& for_each_row) {
   std::vector<Guess> guesses;
@@ -271,13 +291,25 @@ std::vector<Column> guess_columns(const std::vector<std::string>& names, const C
   show_cells(&Guess::look_at);
   for (Guess& guess : guesses) guess.choose_kind();
   show_cells(&Guess::measure);
-  std::vector<Column> columns;
-  int64_t next_id = 1;
-  for (Guess& guess : guesses) {
-    Column& column = columns.emplace_back(guess.finish());
-    column.first_id = std::exchange(next_id, next_id + std::ssize(column.categories));
-  }
+  std::vector<Column> columns(guesses.size());
+  std::ranges::transform(guesses, columns.begin(), &Guess::finish);
   return columns;
+}
+
+void number_categories(std::vector<Column>& columns) {
+  for (int64_t next_id = 1; Column& column : columns)
+    column.first_id = std::exchange(next_id, next_id + std::ssize(column.categories));
+}
+
+std::vector<std::string> listed_columns(const std::vector<std::string>& given, const CellReader& table) {
+  std::vector<std::string> names;
+  for (const std::string& value : given) {
+    for (const std::string& name : table.find(column_name(value)) ? std::vector{value} : split(value, ',')) {
+      if (!table.find(names.emplace_back(column_name(name))))
+        refuse_missing_column(table.table().path(), names.back(), table.table().columns());
+    }
+  }
+  return names;
 }
 
 }  // namespace scoria::paddlerec

@@ -29,8 +29,19 @@ struct PlanOptions {
 
 struct ConvertOptions {
   std::vector<std::string> files;
-  std::string test, out, label, positive, like, delimiter, decimal, columns;
-  std::vector<std::string> dense, sparse, ignored, missing;
+  std::string test, out, like, delimiter, decimal, columns;
+  std::vector<std::string> labels, positives;
+  std::vector<std::string> dense, sparse, lists, ignored, missing;
+  std::string time, user, group, weight;
+  std::vector<std::string> histories;  // COLUMN, or LIST=COLUMN.
+  int history_length = 50;
+  bool reads_labels = true;
+};
+
+struct PredictOptions {
+  ConvertOptions reading;  // Its `like` may also be a config in that folder.
+  std::vector<std::string> ids;
+  std::string out = "predictions.csv";
 };
 
 // The value of --device that the flag and runner.use_gpu come to. Refuses use_gpu=True if no GPU is usable.
@@ -42,6 +53,7 @@ Outcome infer(const ModelOptions& model, const InferOptions& options);
 
 Outcome plan(const ModelOptions& model, const PlanOptions& options);
 Outcome convert(const ConvertOptions& options);
+Outcome predict(ModelOptions model, const PredictOptions& options);
 
 // `place` is a config, a runner.model_save_path or one of its epochs. An empty `out` is onnx, beside the epochs.
 bool is_trained_model(const Path& place);

@@ -53,6 +53,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"runner.batches_per_epoch", "int", "1000", 1},
     {"runner.epochs", "int", "1", 1},
     {"runner.early_stop_patience", "int", "0"},
+    {"runner.final_epochs", "int", "0"},
     {"runner.print_interval", "int", "10", 1},
     {"runner.model_save_path", "text", "model_output"},
     {"runner.async_checkpoints", "bool", "False"},
@@ -62,6 +63,18 @@ constexpr auto kKeys = std::to_array<Key>({
     {"runner.infer_start_epoch", "int", "0"},
     {"runner.infer_end_epoch", "int", "2147483647"},
     {"runner.infer_labels", "bool", "True"},
+    {"runner.word_count_dict_path", "text"},
+    {"runner.word_id_dict_path", "text"},
+    {"runner.models_beside_config", "bool", "False"},
+    {"hyper_parameters.rows.training", "int", "0"},
+    {"hyper_parameters.rows.slot_sizes", "text"},
+    {"hyper_parameters.rows.slot_lengths", "text"},
+    {"hyper_parameters.rows.slot_targets", "text"},
+    {"hyper_parameters.rows.labels", "text", "click"},
+    {"hyper_parameters.rows.label_means", "text"},
+    {"hyper_parameters.rows.label_deviations", "text"},
+    {"hyper_parameters.optimizer.algorithm", "text"},
+    {"hyper_parameters.optimizer.plateau_factor", "float", "1", 1e-6},
     {"hyper_parameters.optimizer.learning_rate", "float", "0.001"},
     {"hyper_parameters.optimizer.epsilon", "float", "1e-8", 1e-30},
     {"hyper_parameters.optimizer.lazy_mode", "bool", "False"},
@@ -73,6 +86,7 @@ constexpr auto kKeys = std::to_array<Key>({
 // PaddleRec's own, which are meant to change no result. Two do there, by faults that Scoria does not copy: without
 // use_auc its AUC runs on over the epochs, and each of num_workers reads every row.
 constexpr std::array kInertKeys{"runner.use_auc",
+                                "runner.auc_num",
                                 "runner.use_inference",
                                 "runner.inference",
                                 "runner.save_inference_feed_varnames",
@@ -91,6 +105,29 @@ constexpr std::array kInertKeys{"runner.use_auc",
                                 "hyper_parameters.dnn_use_bn",
                                 "hyper_parameters.clip_by_norm",
                                 "hyper_parameters.num_field"};
+// These are, or follow from others, in one model each.
+const std::map<std::string_view, std::string_view> kInertIn{
+    {"autoint", "use_sparse"},
+    {"dcn", "is_sparse"},
+    {"xdeepfm", "fc_sizes"},
+    {"difm", "sparse_inputs_slots dense_input_dim"},
+    {"flen", "sparse_inputs_slots sparse_num_field"},
+    {"din", "use_DataLoader is_sparse act"},
+    {"dien", "use_DataLoader is_sparse act"},
+    {"bst",
+     "use_DataLoader is_sparse act n_encoder_layers d_model postprocess_cmd preprocess_cmd prepostprocess_dropout "
+     "relu_dropout"},
+    {"ple", "task_num"},
+    {"share_bottom", "task_num"},
+    {"escm2", "ctr_fc_sizes cvr_fc_sizes feature_size gate_num"},
+    {"word2vec", "with_shuffle_batch optimizer.decay_steps optimizer.decay_rate"},
+    {"dssm", "slice_end"},
+    {"multiview-simnet", "title_encoder title_encode_dim"}};
+
+// Other names that PaddleRec has for a key.
+constexpr std::array<std::pair<const char*, const char*>, 2> kAliases{
+    {{"hyper_parameters.optimizer.learning_rate_base_lr", "hyper_parameters.optimizer.learning_rate"},
+     {"runner.counterfact_mode", "hyper_parameters.counterfact_mode"}}};
 
 constexpr std::array<std::pair<const char*, const char*>, 13> kDemo{
     {{"runner.epochs", "2"},
@@ -116,6 +153,10 @@ Config::Config(const Path& file, const std::vector<std::string>& overrides) : fi
     if (!value.text.empty() || key.ends_with("sizes")) values_[key] = {value.text, Value::From::file, value.line};
   }
   for (const std::string& word : overrides) apply_override(word);
+  for (const auto& [alias, key] : kAliases) {
+    const auto given = values_.extract(alias);
+    if (given && (!has(key) || given.mapped().from == Value::From::override)) values_[key] = given.mapped();
+  }
   is_demo_ = file.empty() && !has("runner.train_data_dir") && !has("runner.test_data_dir");
   for (const auto& [key, text] : kDemo) {
     if (is_demo_) values_.try_emplace(key, Value{text, Value::From::implied});
@@ -125,6 +166,10 @@ Config::Config(const Path& file, const std::vector<std::string>& overrides) : fi
     if (flag(key)) reject(key, "Scoria runs on AMD and NVIDIA GPUs, and on CPUs");
   }
   choose_model();
+  // PaddleRec gives this model's optimizer the first value of a schedule, whatever the config says.
+  if (const auto rate = values_.find("hyper_parameters.optimizer.learning_rate");
+      !has("runner.model") && model_ == "bst" && rate != values_.end() && rate->second.from == Value::From::file)
+    values_.erase(rate);
   if (is_static()) follow_static_trainer();
 }
 
@@ -220,6 +265,11 @@ Path Config::input_path(const std::string& key) const {
   reject(key, "there is no {}", from_config.string());
 }
 
+Path Config::model_path(const std::string& key) const {
+  const bool is_beside = flag("runner.models_beside_config") && has(key) && values_.at(key).from == Value::From::file;
+  return is_beside ? file_.parent_path() / text(key) : Path(text(key));
+}
+
 std::map<std::string, std::string> Config::hypers() const {
   std::map<std::string, std::string> result;
   for (const auto& [key, value] : values_) {
@@ -245,7 +295,7 @@ std::string Config::report_unread(const std::string& key, const std::vector<std:
   return "";
 }
 
-void Config::check_keys(const std::vector<HyperInfo>& declared, bool warns) const {
+void Config::check_keys(const std::vector<HyperInfo>& declared, const std::string& algorithm, bool warns) const {
   std::vector<std::string> known;
   for (const HyperInfo& hyper : declared)
     check_value(known.emplace_back(std::string(kHyperPrefix) + hyper.name), hyper.type, -INFINITY);
@@ -254,13 +304,17 @@ void Config::check_keys(const std::vector<HyperInfo>& declared, bool warns) cons
   for (const Key& key : kKeys) known.emplace_back(key.name);
   const size_t read = known.size();
   known.insert(known.end(), kInertKeys.begin(), kInertKeys.end());
+  if (const auto own = kInertIn.find(model_); own != kInertIn.end()) {
+    for (const std::string& key : split(own->second, ' ')) known.push_back(std::string(kHyperPrefix) + key);
+  }
   std::string mistyped;
   for (const auto& [key, value] : values_) {
     const size_t place = std::ranges::find(known, key) - known.begin();
     if (place == known.size() && value.from != Value::From::implied) mistyped += report_unread(key, known);
     if (place < read || place == known.size()) continue;
-    if (key.ends_with(".class") && lower_case(value.text) != "adam") {
-      note("{}: the optimizer is Adam whatever this says, as in PaddleRec", place_of(key));
+    if (key.ends_with(".class") && !algorithm.ends_with(lower_case(value.text))) {
+      note("{}: the optimizer is {} whatever this says, as in PaddleRec; optimizer.algorithm changes it", place_of(key),
+           algorithm.ends_with("adam") ? "Adam" : algorithm);
     } else if (value.from == Value::From::override) {
       note("{}: this key changes nothing here", place_of(key));
     }

@@ -33,6 +33,8 @@ class Config {
   bool flag(const std::string& key) const;
   // From the config's folder, or for an override from the current one too.
   Path input_path(const std::string& key) const;
+  // From the current folder, unless the config keeps its models beside it.
+  Path model_path(const std::string& key) const;
 
   // Whether it is written for PaddleRec's static-graph or parameter-server trainer.
   bool is_static() const;
@@ -43,7 +45,7 @@ class Config {
   // Without their prefix.
   std::map<std::string, std::string> hypers() const;
   // Once the model has declared its own: refuses their wrong values, and warns of keys that nothing reads.
-  void check_keys(const std::vector<HyperInfo>& declared, bool warns) const;
+  void check_keys(const std::vector<HyperInfo>& declared, const std::string& algorithm, bool warns) const;
 
   template <class... Args>
   [[noreturn]] void reject(const std::string& key, fmt::format_string<Args...> text, Args&&... args) const {

@@ -3,63 +3,24 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cmath>
-#include <deque>
+#include <unordered_set>
 
 #include "base/console.h"
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
 #include "data/row_text.h"
-#include "interop/paddlerec/encoding.h"
+#include "interop/paddlerec/event_log.h"
+#include "interop/paddlerec/lists.h"
 #include "interop/paddlerec/output_folder.h"
+#include "interop/paddlerec/table_config.h"
 #include "report/escape.h"
 #include "report/table.h"
 
 namespace scoria::paddlerec {
 namespace {
 
-enum Share : uint8_t { kTrain, kValidation, kTest };
 constexpr const char* kRowsFile = "part-0.txt";
-
-// With fewer rows, validation would be too noisy to stop by. With many, a twentieth is enough.
-constexpr int64_t kFewestToValidate = 500, kManyRows = 40000;
-
-std::string config_text(const Encoding& encoding, const std::array<int64_t, 3>& rows, const std::string& name) {
-  const bool validates = rows[kValidation] > 0;
-  const auto batch = std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(rows[kTrain] / 100)), 16, 512);
-  return fmt::format(R"(runner:
-  model: deepfm
-  train_data_dir: train
-{0}  test_data_dir: test
-  model_save_path: {1}
-  shuffle: True
-  train_batch_size: {2}
-  infer_batch_size: 512
-  epochs: {3}
-  print_interval: {4}
-
-hyper_parameters:
-  optimizer:
-    learning_rate: 0.002
-    # With Adam's usual 1e-8, an id that is seen once would move as far as a common one.
-    epsilon: 0.001
-  # The label counts as a slot.
-  sparse_inputs_slots: {5}
-  dense_input_dim: {6}
-  sparse_feature_number: {7}
-  sparse_feature_dim: 9
-  table_init_std: 0.005
-  first_order_scale: 10
-  fc_sizes: [128, 64]
-  dropout: 0.0
-)",
-                     validates ? "  validation_data_dir: validation\n  early_stop_patience: 5\n" : "",
-                     to_text("output_model_" + name), batch, validates ? 50 : 10,
-                     std::max<int64_t>(rows[kTrain] / batch / 5, 10), encoding.slot_count() + 1, encoding.dense_count(),
-                     encoding.table_rows());
-}
 
 // Gathers short lines into large writes.
 class LineFile {
@@ -84,7 +45,7 @@ class LineFile {
 // The config is last, as it makes the folder look whole.
 std::vector<Path> files_written(const ConvertOptions& options) {
   if (!options.like.empty()) return {kEncodingDigestFile, kRowsFile};
-  std::vector<Path> names{kEncodingFile};
+  std::vector<Path> names{kEncodingFile, kEventsFile};
   for (const char* share : kShareNames) names.push_back(Path(share) / kRowsFile);
   names.emplace_back("config.yaml");
   return names;
@@ -101,200 +62,206 @@ class Conversion {
  public:
   explicit Conversion(ConvertOptions options)
       : options_(std::move(options)), out_(options_.out, files_written(options_), tables_read(options_)) {
-    if (options_.delimiter == "tab" || options_.delimiter == "\\t") options_.delimiter = "\t";
-    if (options_.delimiter.size() > 1) refuse("--delimiter {}: expected one character, or tab", options_.delimiter);
-    if (options_.delimiter.find_first_of("\"\r\n") != std::string::npos)
-      refuse("--delimiter: a quote or a line break cannot part columns");
-    if (!options_.decimal.empty()) reading_.mark = options_.decimal == "comma" ? ',' : '.';
     if (!options_.like.empty()) encoding_ = Encoding::load(options_.like);
     for (const std::string& word : options_.missing) encoding_.missing_words.push_back(lower_case(word));
-    reading_.earlier_marks = encoding_.decimal_marks;
-    reading_.missing.insert(encoding_.missing_words.begin(), encoding_.missing_words.end());
   }
 
   Outcome run() {
-    if (options_.label.empty()) refuse("--label must name the column to predict");
-    encoding_.label = column_name(options_.label);
-    open_tables(encoding_.label);
+    if (options_.labels.empty()) refuse("--label must name the column to predict");
+    encoding_.time = column_name(options_.time);
+    tables_.emplace(options_, encoding_, column_name(options_.labels[0]));
+    encoding_.decimal_marks = tables_->first().written_marks();
+    choose_roles();
+    choose_labels();
     const std::vector<std::string> names = feature_names();
-    choose_positive();
-    if (options_.test.empty()) check_stride();
-    encoding_.columns = guess_columns(names, options_, [&](const RowVisit& visit) {
-      for_each_row(names, [&](Share share, std::span<const Cell> cells) {
-        if (share == kTrain) visit(cells);
-      });
-    });
-    if (encoding_.dense_count() + encoding_.slot_count() == 0)
+    encoding_.time.empty() ? tables_->split_by_stride(encoding_.labels[0])
+                           : tables_->split_by_time();
+    encoding_.columns =
+        guess_columns(names, options_, [&](const RowVisit& visit) { for_each_training_row(names, visit); });
+    for (History& history : encoding_.histories) measure_history(history);
+    number_categories(encoding_.columns);
+    if (encoding_.dense_count() == 0 &&
+        std::ranges::all_of(encoding_.columns, [](const Column& column) { return column.categories.empty(); }))
       refuse("{}: no column besides the label has anything to learn from", options_.files[0]);
-    Encoder encoder(encoding_);
+    if (!encoding_.weight.empty()) measure_weights();
+    Encoder encoder(encoding_, /*has_labels=*/true, /*has_weights=*/true);
     const Path folder = out_.draft();
     write_shares(encoder, folder);
     encoding_.save(folder);
     // A model is right only for the ids that it was trained with.
     const std::string name =
         out_.path().filename().string() + "_" + digest(read_file(folder / kEncodingFile)).substr(0, 6);
-    write_file(folder / "config.yaml", config_text(encoding_, rows_, name));
+    write_file(folder / "config.yaml", config_of_table(encoding_, rows_[kTrain], rows_[kValidation] > 0, name));
     out_.publish();
     return describe(encoder);
   }
 
   Outcome run_like_earlier() {
-    if (!(options_.label + options_.positive + options_.test).empty() ||
-        options_.dense.size() + options_.sparse.size() + options_.ignored.size() > 0)
+    const ConvertOptions& o = options_;
+    if (!(o.test + o.time + o.user + o.group + o.weight).empty() ||
+        o.labels.size() + o.positives.size() + o.dense.size() + o.sparse.size() + o.lists.size() + o.ignored.size() +
+                o.histories.size() >
+            0)
       refuse(
           "--like takes the columns as they were, and the tables as test rows; leave out the flags that choose those");
-    Encoder encoder(encoding_);
-    std::vector<std::string> names = encoder.names();
-    open_tables(names.at(0));
-    const bool has_labels = tables_[0].find(encoding_.label).has_value();
-    if (has_labels) names.push_back(encoding_.label);
+    if (!encoding_.builds_histories()) encoding_.time.clear();
+    tables_.emplace(options_, encoding_, Encoder(encoding_).names().at(0));
+    const bool has_labels = options_.reads_labels && tables_->first().find(encoding_.labels[0].name);
+    Encoder encoder(encoding_, has_labels);
     LineFile file(out_.draft() / kRowsFile);
-    for_each_row(names, [&](Share, std::span<const Cell> cells) { file.add(encoder.encode(cells)); });
+    encode_rows(encoder, [&](Share, const std::string& line) { file.add(line); });
     file.commit();
     write_file(out_.draft() / kEncodingDigestFile, digest(read_file(Path(options_.like) / kEncodingFile)) + "\n");
     out_.publish();
     warn_of_missing(encoder);
-    return {fmt::format("{}\nScore them with: scoria rec infer -m {} -o {}{}\n", count_of(all_rows_, "row"),
+    return {fmt::format("{}\nScore them with: scoria rec infer -m {} -o {}{}\n", count_of(tables_->rows(), "row"),
                         shell_word((Path(options_.like) / "config.yaml").string()),
                         shell_word("runner.test_data_dir=" + out_.path().string()),
                         has_labels ? "" : " runner.infer_labels=False"),
-            to_text({{"rows", {{"test", all_rows_}}}, {"has_labels", has_labels}})};
+            to_text({{"rows", {{"test", tables_->rows()}}}, {"has_labels", has_labels}})};
   }
 
  private:
-  void open_tables(const std::string& column) {
-    const auto open = [&](const std::string& file) {
-      const CellReader& table =
-          tables_.emplace_back(open_table(file, column, options_.delimiter.empty() ? '\0' : options_.delimiter[0],
-                                          split(options_.columns, ',')),
-                               reading_);
-      if (table.rows() == 0) refuse("{}: there are no rows under its header", file);
-      if (options_.like.empty() && tables_.size() == 1)
-        reading_.earlier_marks = encoding_.decimal_marks = table.written_marks();
-      return table.rows();
-    };
-    for (const std::string& file : options_.files) all_rows_ += open(file);
-    if (!options_.test.empty()) open(options_.test);
+  // Empty if it is.
+  std::string column_named(const std::string& given) const {
+    const TableFile& table = tables_->first().table();
+    const std::string name = column_name(given);
+    if (!given.empty() && !table.find(name)) refuse_missing_column(table.path(), name, table.columns());
+    return name;
+  }
+
+  void for_each_training_row(const std::vector<std::string>& names, const RowVisit& visit) const {
+    tables_->for_each_row(names, [&](const TableRow& row) {
+      if (row.share == kTrain) visit(row.cells);
+    });
+  }
+
+  void choose_roles() {
+    encoding_.user = column_named(options_.user);
+    encoding_.group = column_named(options_.group.empty() ? options_.user : options_.group);
+    encoding_.weight = column_named(options_.weight);
+    for (const std::string& given : options_.histories) {
+      for (const std::string& entry : split(given, ',')) {
+        const size_t equals = entry.find('=');
+        encoding_.histories.push_back({column_named(entry.substr(equals + 1)),
+                                       column_named(entry.substr(0, equals == std::string::npos ? 0 : equals)), 0,
+                                       options_.history_length});
+      }
+    }
+    if (encoding_.builds_histories() && (encoding_.user.empty() || encoding_.time.empty()))
+      refuse("--history needs --user and --time, to find what came before each row");
+  }
+
+  void choose_labels() {
+    const std::vector<std::string>& positives = options_.positives;
+    if (positives.size() > 1 && positives.size() != options_.labels.size())
+      refuse("give --positive once, or once for each --label");
+    for (const std::string& given : options_.labels) {
+      const std::string name = column_named(given),
+                        positive = positives.empty() ? "" : positives[encoding_.labels.size() % positives.size()];
+      if (std::ranges::count(encoding_.labels, name, &Label::name) > 0)
+        refuse("--label {}: it is given twice", one_line(given));
+      encoding_.labels.push_back(
+          choose_label(name, positive, options_, tables_->first().table(), [&](const RowVisit& visit) {
+            tables_->for_each_row({name}, [&](const TableRow& row) { visit(row.cells); });
+          }));
+    }
   }
 
   // Also brings the options' lists of columns into the form of those names.
   std::vector<std::string> feature_names() {
-    std::vector<std::string> names = tables_[0].table().columns();
-    std::erase(names, encoding_.label);
+    std::vector<std::string> names = tables_->first().table().columns();
+    for (const Label& label : encoding_.labels) std::erase(names, label.name);
     if (names.empty())
       refuse("{}: the label is its only column; if there are more, name their --delimiter", options_.files[0]);
-    for (std::vector<std::string>* list : {&options_.dense, &options_.sparse, &options_.ignored}) {
-      for (const std::string& given : std::exchange(*list, {})) {
-        for (const std::string& name : tables_[0].find(column_name(given)) ? std::vector{given} : split(given, ',')) {
-          if (std::ranges::count(names, list->emplace_back(column_name(name))) == 0)
-            refuse_missing_column(options_.files[0], list->back(), names);
-        }
+    for (std::vector<std::string>* list : {&options_.dense, &options_.sparse, &options_.lists, &options_.ignored}) {
+      for (const std::string& name : * list = listed_columns(*list, tables_->first())) {
+        if (std::ranges::count(names, name) == 0) refuse_missing_column(options_.files[0], name, names);
       }
     }
-    for (size_t i = 1; i < options_.files.size(); ++i) {
-      for (const std::string& name : tables_[i].table().columns()) {
-        if (!tables_[0].find(name))
-          warn("{}: the first table has no column {}, so it is left out", options_.files[i], quoted_excerpt(name));
-      }
+    for (const std::string& name : {encoding_.time, encoding_.weight}) {
+      if (!name.empty() && std::ranges::count(options_.dense, name) + std::ranges::count(options_.sparse, name) == 0)
+        std::erase(names, name);
     }
+    for (const History& history : encoding_.histories) {
+      options_.sparse.push_back(history.target);
+      if (!history.list.empty()) std::erase(names, history.list);
+    }
+    tables_->warn_of_other_columns();
     return names;
   }
 
-  Share share_of(int64_t row) const {
-    if (options_.test.empty() && (is_test_scattered_ ? hash64("test " + std::to_string(row)) : row) % 5 == 4)
-      return kTest;
-    // Not at a fixed stride, which could meet a pattern in the rows.
-    const uint64_t one_in = all_rows_ >= kManyRows ? 20 : 10;
-    return all_rows_ >= kFewestToValidate && hash64(std::to_string(row)) % one_in == 0 ? kValidation : kTrain;
-  }
-
-  void for_each_row(const std::vector<std::string>& names,
-                    const std::function<void(Share, std::span<const Cell>)>& visit, bool with_test = false) const {
-    int64_t row = 0;
-    for (size_t number = 0; number < (with_test ? tables_.size() : options_.files.size()); ++number) {
-      const CellReader& reader = tables_[number];
-      std::vector<Cell> chosen;
-      for (const std::string& name : names) {
-        if (!reader.find(name)) refuse_missing_column(reader.table().path(), name, reader.table().columns());
-        chosen.push_back({reader, *reader.find(name)});
+  // Items that only a given history has become categories of its target too.
+  void measure_history(History& history) {
+    const auto target = std::ranges::find(encoding_.columns, history.target, &Column::name);
+    if (target == encoding_.columns.end() || !target->is_sparse || target->separator != 0)
+      refuse("--history: the column {} must hold one item in each row", quoted_excerpt(history.target));
+    if (history.list.empty()) return;
+    ListGuess guess;
+    for_each_training_row({history.list}, [&](std::span<const Cell> cells) { guess.look_at(cells[0].text); });
+    history.separator = guess.separator({}, /*must_be=*/true);
+    std::unordered_set<std::string> known(target->categories.begin(), target->categories.end());
+    for_each_training_row({history.list}, [&](std::span<const Cell> cells) {
+      for (const std::string& item : target->categories_in(cells[0], history.separator)) {
+        if (known.insert(item).second) target->categories.push_back(item);
       }
-      reader.table().for_each_row([&](std::span<const std::string_view> cells, int64_t line) {
-        stop_if_interrupted();
-        for (Cell& cell : chosen) std::tie(cell.text, cell.line) = std::pair(cells[cell.column], line);
-        visit(number < options_.files.size() ? share_of(row++) : kTest, chosen);
-      });
-    }
-  }
-
-  void choose_positive() {
-    std::map<std::string, int64_t>& counts = encoding_.label_counts;
-    std::string& positive = encoding_.positive = label_value(options_.positive);
-    for_each_row({encoding_.label}, [&](Share, std::span<const Cell> cells) {
-      const std::string value = label_in(cells[0]);
-      if (counts.size() < kMostLabelValues || counts.contains(value) || value == positive) ++counts[value];
     });
-    if (options_.columns.empty()) require_true_header();
-    for (const auto& [yes, no] :
-         {std::pair{"1", "0"}, {"1", "-1"}, {"yes", "no"}, {"y", "n"}, {"t", "f"}, {"on", "off"}}) {
-      if (positive.empty() && counts.size() == 2 && counts.contains(yes) && counts.contains(no)) positive = yes;
+  }
+
+  void measure_weights() {
+    Moments weights;
+    for_each_training_row({encoding_.weight}, [&](std::span<const Cell> cells) { weights.add(weight_in(cells[0])); });
+    if (weights.mean == 0) refuse("--weight {}: all training rows weigh nothing", one_line(encoding_.weight));
+    encoding_.mean_weight = weights.mean;
+  }
+
+  void encode_rows(Encoder& encoder, const std::function<void(Share, const std::string&)>& take) const {
+    std::optional<EventLog> log;
+    if (encoding_.builds_histories()) {
+      log.emplace(encoding_.histories[0].length);
+      if (!options_.like.empty()) log->add_stored(Path(options_.like) / kEventsFile);
+      tables_->for_each_row(
+          encoder.names(),
+          [&](const TableRow& row) { log->add(row, encoder.user_in(row.cells), encoder.event_in(row.cells)); },
+          /*with_test=*/true);
+      log->finish(options_.like.empty() ? out_.draft() / kEventsFile : Path());
     }
-    const std::string values = fmt::format("column '{}' has {}", encoding_.label, listed_labels(counts));
-    if (counts.size() == 1) refuse("{}: {} alone, so there is nothing to tell apart", options_.files[0], values);
-    if (positive.empty()) refuse("--positive must name the label that counts as 1: {}", values);
-    if (!counts.contains(positive))
-      refuse("--positive {}: no row has that label; {}", one_line(options_.positive), values);
-    if (counts.size() > 2) warn("{}; all but {} count as 0", values, quoted_excerpt(positive));
-  }
-
-  // In a table with none, --label 1 would make a header of some row, and a title of those above it.
-  void require_true_header() const {
-    const TableFile& table = tables_[0].table();
-    const std::vector<std::string>& names = table.columns();
-    bool is_numbered = true;  // As pandas names them.
-    for (size_t i = 0; i < names.size(); ++i) is_numbered &= names[i] == std::to_string(i);
-    if (table.delimiter() == 0 || is_numbered || !encoding_.label_counts.contains(label_value(encoding_.label))) return;
-    refuse(
-        "{}: {} is a value of its column, so the table seems to have no header; name its columns with --columns A,B,C",
-        table.path().string(), quoted_excerpt(encoding_.label));
-  }
-
-  // Sampled negatives may follow each positive in a fixed number, and every fifth row is then no fair sample.
-  void check_stride() {
-    constexpr double kMostDeviations = 4;
-    double rows = 0, positives = 0;
-    for_each_row({encoding_.label}, [&](Share share, std::span<const Cell> cells) {
-      if (share != kTest) return;
-      ++rows;
-      positives += label_in(cells[0]) == encoding_.positive ? 1 : 0;
-    });
-    const double expected = rows * positive_share();
-    is_test_scattered_ =
-        std::abs(positives - expected) > kMostDeviations * std::sqrt(expected * (1 - positive_share()));
-    if (is_test_scattered_)
-      note("the labels follow a pattern, so a random fifth of the rows is held out, and not every fifth");
-  }
-
-  double positive_share() const {
-    return static_cast<double>(encoding_.label_counts.at(encoding_.positive)) / static_cast<double>(all_rows_);
+    tables_->for_each_row(
+        encoder.names(),
+        [&](const TableRow& row) {
+          take(row.share, encoder.encode(row.cells, log ? log->next_history() : std::vector<int64_t>()));
+        },
+        /*with_test=*/true);
   }
 
   void write_shares(Encoder& encoder, const Path& folder) {
-    std::vector<std::string> names = encoder.names();
-    names.push_back(encoding_.label);
     std::array<std::optional<LineFile>, kShareNames.size()> files;
-    const auto add = [&](Share share, std::span<const Cell> cells) {
+    encode_rows(encoder, [&](Share share, const std::string& line) {
       if (rows_.at(share)++ == 0) {
         make_directories(folder / kShareNames.at(share));
         files.at(share).emplace(folder / kShareNames.at(share) / kRowsFile);
       }
-      files.at(share)->add(encoder.encode(cells));
-    };
-    for_each_row(names, add, /*with_test=*/true);
+      files.at(share)->add(line);
+    });
     if (rows_[kTest] == 0)
-      refuse("{}: {} are too few to hold some out; name a --test table", options_.files[0], count_of(all_rows_, "row"));
+      refuse("{}: {} are too few to hold some out; name a --test table", options_.files[0],
+             count_of(tables_->rows(), "row"));
     for (std::optional<LineFile>& file : files) {
       if (file) file->commit();
     }
+  }
+
+  std::string labels_text() const {
+    std::string text;
+    for (const Label& label : encoding_.labels) {
+      text += "label: " + one_line(label.name);
+      text += label.is_number()
+                  ? fmt::format(" is a number, with mean {:.4g} and deviation {:.4g}\n", label.mean, label.deviation)
+                  : fmt::format(" is {} in {:.1f}% of the rows\n", quoted_excerpt(label.positive),
+                                100 * static_cast<double>(label.counts.at(label.positive)) /
+                                    static_cast<double>(tables_->rows()));
+    }
+    return text;
   }
 
   static void warn_of_missing(const Encoder& encoder) {
@@ -306,8 +273,8 @@ class Conversion {
   Outcome describe(const Encoder& encoder) const {
     warn_of_missing(encoder);
     Table table{{"column", "taken as", "why", "categories"}};
-    Json result{{"label", encoding_.label},
-                {"positive", encoding_.positive},
+    Json result{{"label", encoding_.labels[0].name},
+                {"positive", encoding_.labels[0].positive},
                 {"dense", Json::array()},
                 {"sparse", Json::array()},
                 {"ignored", Json::array()}};
@@ -317,28 +284,31 @@ class Conversion {
       if (column.is_sparse) kinds.emplace_back("sparse");
       if (kinds.empty()) kinds.emplace_back("ignored");
       for (const std::string& kind : kinds) result[kind].push_back(column.name);
+      if (column.is_sparse && column.separator != 0) {
+        result["lists"].push_back(column.name);
+        kinds = {fmt::format("a list of up to {}", column.length)};
+      }
       table.rows.push_back(
           {column.name, fmt::format("{}{}", fmt::join(kinds, " and "), column.takes_log ? ", by its logarithm" : ""),
            column.reason, column.is_sparse ? with_commas(std::ssize(column.categories)) : ""});
     }
+    for (const History& history : encoding_.histories)
+      table.rows.push_back({history.list.empty() ? "(built)" : history.list,
+                            fmt::format("the last {} of {}", history.length, history.target), "as asked", ""});
     const Path config = Path(options_.out) / "config.yaml";
     for (size_t share = 0; share < rows_.size(); ++share) result["rows"][kShareNames.at(share)] = rows_.at(share);
     result["config"] = config.string();
-    return {fmt::format("{}--dense, --sparse and --ignore change a guess.\n\nlabel: {} is {} in {:.1f}% of the "
-                        "rows\nrows:  {} to train on, {} to stop by, {} to test on\n"
+    return {fmt::format("{}--dense, --sparse, --list and --ignore change a guess.\n\n{}rows:  {} to train on, {} to "
+                        "stop by, {} to test on\n"
                         "Train with: scoria rec train -m {}\n",
-                        table.text(), one_line(encoding_.label), quoted_excerpt(encoding_.positive),
-                        100 * positive_share(), with_commas(rows_[kTrain]), with_commas(rows_[kValidation]),
+                        table.text(), labels_text(), with_commas(rows_[kTrain]), with_commas(rows_[kValidation]),
                         with_commas(rows_[kTest]), shell_word(config.string())),
             to_text(result)};
   }
 
   ConvertOptions options_;
   OutputFolder out_;
-  CellReader::Options reading_;
-  std::deque<CellReader> tables_;  // The test table is the last.
-  int64_t all_rows_ = 0;           // Of the others.
-  bool is_test_scattered_ = false;
+  std::optional<Tables> tables_;
   Encoding encoding_;
   std::array<int64_t, kShareNames.size()> rows_{};
 };

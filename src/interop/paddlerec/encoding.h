@@ -7,7 +7,7 @@
 #include <unordered_map>
 
 #include "base/json.h"
-#include "interop/paddlerec/columns.h"
+#include "interop/paddlerec/labels.h"
 
 namespace scoria::paddlerec {
 
@@ -15,21 +15,28 @@ constexpr const char* kEncodingFile = "columns.json";
 // Beside the rows that --like writes: the digest of the file that encoded them.
 constexpr const char* kEncodingDigestFile = ".columns-digest";
 constexpr std::array kShareNames{"train", "validation", "test"};
-// A label with more values is a measurement, and only the first of them are counted.
-constexpr size_t kMostLabelValues = 1000;
 
-// Without letter case, and the same for all ways to write a number or a truth value.
-std::string label_value(std::string_view text);
+// The items that came before a row. They have the ids of the column `target`.
+struct History {
+  std::string target;
+  std::string list;  // The column that holds them. Empty if they are built from the rows of each user.
+  char separator = 0;
+  int length = 0;
+};
 
 struct Encoding {
-  std::string label, positive;
-  std::map<std::string, int64_t> label_counts;  // In the training rows.
+  std::vector<Label> labels;
   std::vector<std::string> missing_words;
   std::map<std::string, char> decimal_marks;
   std::vector<Column> columns;
+  std::vector<History> histories;  // Their slots follow the columns'.
+  std::string time, user, group, weight;
+  double mean_weight = 1;
 
+  // As slot text has them: "click" for a lone one that is 0 or 1.
+  std::vector<std::string> label_slots() const;
+  bool builds_histories() const { return std::ranges::count(histories, "", &History::list) > 0; }
   int64_t dense_count() const;
-  int64_t slot_count() const;
   int64_t table_rows() const;
 
   void save(const Path& folder) const;
@@ -42,28 +49,34 @@ std::string encoding_digest_of(const Path& rows);
 
 class Encoder {
  public:
-  explicit Encoder(const Encoding& encoding);
+  // Without labels, it reads no weight or group either.
+  explicit Encoder(const Encoding& encoding, bool has_labels = false, bool has_weights = false);
 
-  // The columns that it reads, without the label.
-  std::vector<std::string> names() const;
-  // A line. The label, if there is one, is the last cell.
-  std::string encode(std::span<const Cell> cells);
+  // The columns whose cells it takes.
+  const std::vector<std::string>& names() const { return names_; }
+  // A line. `events` are those of EventLog::next_history.
+  std::string encode(std::span<const Cell> cells, const std::vector<int64_t>& events);
+  // For an EventLog. A row with labels is an event if the first is 1 or a number.
+  std::string user_in(std::span<const Cell> cells) const;
+  std::vector<int64_t> event_in(std::span<const Cell> cells) const;
 
   // By column: the numbers that were missing, and so got the mean.
   const std::map<std::string, int64_t>& filled() const { return filled_; }
 
  private:
-  bool is_positive(const Cell& label) const;
+  size_t place_of(const std::string& name) const { return std::ranges::find(names_, name) - names_.begin(); }
+  int64_t id_of(size_t column, const std::string& category) const;
+  std::string labels_in(std::span<const Cell> cells) const;
 
   const Encoding& encoding_;
-  std::vector<const Column*> used_;
+  bool has_labels_, has_weights_;
+  std::vector<const Column*> used_;  // The first of `names_`.
+  std::vector<std::string> names_, label_slots_;
   std::vector<std::unordered_map<std::string_view, int64_t>> ids_;
   std::map<std::string, int64_t> filled_;
 };
 
-// Refuses a cell with no label in it.
-std::string label_in(const Cell& cell);
-// "'no' (80 rows), 'yes' (20 rows)".
-std::string listed_labels(const std::map<std::string, int64_t>& counts);
+// Refuses a cell that is no number from 0.
+double weight_in(const Cell& cell);
 
 }  // namespace scoria::paddlerec

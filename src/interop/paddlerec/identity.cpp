@@ -18,9 +18,17 @@ constexpr const char* kLazyKey = "hyper_parameters.optimizer.lazy_mode";
 constexpr const char* kNewRunAdvice = "runner.model_init_path starts a new run from an epoch's weights.";
 
 // The stock models' keys that scoring does not read.
-constexpr std::array<std::string_view, 4> kOnlyForTraining{"hyper_parameters.dropout", "hyper_parameters.neg_samples",
-                                                           "hyper_parameters.pow_p",
-                                                           "hyper_parameters.capsual.init_std"};
+constexpr std::array<std::string_view, 8> kOnlyForTraining{"hyper_parameters.id_dropout",
+    "hyper_parameters.dropout_rate",    "hyper_parameters.drop_prob",   "hyper_parameters.rows.training",
+    "hyper_parameters.dropout",         "hyper_parameters.neg_samples", "hyper_parameters.pow_p",
+    "hyper_parameters.capsual.init_std"};
+
+// A checkpoint has them only if its config did.
+constexpr std::array kOptionalKeys{"hyper_parameters.optimizer.algorithm",  "hyper_parameters.optimizer.plateau_factor",
+                                   "hyper_parameters.rows.training",        "hyper_parameters.rows.slot_sizes",
+                                   "hyper_parameters.rows.slot_lengths",    "hyper_parameters.rows.slot_targets",
+                                   "hyper_parameters.rows.labels",          "hyper_parameters.rows.label_means",
+                                   "hyper_parameters.rows.label_deviations"};
 
 bool is_of_network(const std::string& key) {
   return key.starts_with("hyper_parameters.") && !key.starts_with("hyper_parameters.optimizer.");
@@ -40,7 +48,8 @@ bool is_same_value(const Json& first, const Json& second) {
 
 void require_same_settings(const Path& place, const SavedRun& saved, const Setup& setup,
                            const std::function<bool(const std::string&)>& matters, const char* advice) {
-  const Json settings = deciding_settings(setup);
+  Json settings = deciding_settings(setup);
+  for (const char* key : kOptionalKeys) settings.emplace(key, nullptr);
   std::vector<std::string> differences;
   for (const auto& [key, value] : settings.items()) {
     const Json trained = saved.settings.value(key, Json());
@@ -99,6 +108,9 @@ Json deciding_settings(const Setup& setup) {
   for (const char* key : {"hyper_parameters.optimizer.learning_rate", "hyper_parameters.optimizer.epsilon",
                           "hyper_parameters.optimizer.clip_by_norm"})
     settings[key] = config.number(key);
+  for (const char* key : kOptionalKeys) {
+    if (config.has(key)) settings[key] = config.text(key);
+  }
   settings["runner.validation_data_dir"] = setup.has(Part::validation) ? "set" : "unset";
   for (const HyperInfo& hyper : setup.program.hypers) settings["hyper_parameters." + hyper.name] = hyper.value;
   return settings;
@@ -119,7 +131,7 @@ ModelOptions completed_by(const SavedRun& saved, ModelOptions options) {
   const Config config(options.config, options.overrides);
   if (config.model_name() != saved.model) return options;
   for (const auto& [key, value] : saved.settings.items()) {
-    if ((is_of_network(key) || key == kLazyKey) && !config.is_given(key))
+    if ((is_of_network(key) || key == kLazyKey || key == kOptionalKeys[0]) && !config.is_given(key))
       options.overrides.push_back(fmt::format("{}={}", key, as_written(value)));
   }
   return options;

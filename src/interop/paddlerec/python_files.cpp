@@ -16,21 +16,71 @@ struct StockNetwork {
   std::string_view model;
   std::array<uint32_t, 3> hashes;  // Of net.py, dygraph_model.py and static_model.py.
 };
-constexpr StockNetwork kStockNetworks[] = {
-    {"dnn", {0xf01cc905, 0x45f2d7ae, 0x3bb9dab1}},    {"wide_deep", {0x1d617b92, 0x1a34d317, 0xad09a694}},
-    {"deepfm", {0x608202ac, 0x12f22726, 0x25b0bdc1}}, {"dcn_v2", {0xe17ec630, 0x85b7860f}},
-    {"dlrm", {0x3f835629, 0x69964c1d, 0x22170c13}},   {"mmoe", {0x892ca0ad, 0x86aec22c, 0xbab1d2c2}},
-    {"mind", {0x34078caa, 0xd9159375, 0x66b77780}}};
+constexpr StockNetwork kStockNetworks[] = {{"aitm", {0xf053f186, 0x3a1e982a}},
+                                           {"autoint", {0x6218968d, 0xb54b71cf, 0x3cac2f56}},
+                                           {"bst", {0x537b5d8d, 0x7f9d6083, 0xfc488f72}},
+                                           {"dcn", {0x884ef70e, 0xabe20af9, 0x059794de}},
+                                           {"dcn_v2", {0xe17ec630, 0x85b7860f}},
+                                           {"deepfefm", {0x4d279579, 0x4d79445c, 0x9208dbfb}},
+                                           {"deepfm", {0x608202ac, 0x12f22726, 0x25b0bdc1}},
+                                           {"dien", {0x519bde38, 0xae83747c, 0x100a7200}},
+                                           {"difm", {0x8422ddd5, 0xfff3fee3, 0x6132e71e}},
+                                           {"din", {0x3aba0ef4, 0xee5057ab, 0x0149d021}},
+                                           {"dlrm", {0x3f835629, 0x69964c1d, 0x22170c13}},
+                                           {"dmr", {0xf5c6e2ca, 0x7568538c, 0xde50c833}},
+                                           {"dnn", {0xf01cc905, 0x45f2d7ae, 0x3bb9dab1}},
+                                           {"dssm", {0xb9ea3e84, 0xf71e2a3b, 0x3d9b3e57}},
+                                           {"escm2", {0xc33c36af, 0xd8f860ef, 0x52759d6a}},
+                                           {"esmm", {0x1116ccb1, 0x238e17cf, 0x1f75b8ea}},
+                                           {"fat_deepffm", {0x1f1eef9f, 0x817cd0e5}},
+                                           {"ffm", {0x491444cf, 0xdd81d5aa, 0x86fe1913}},
+                                           {"flen", {0x54e5bf97, 0xe617b353}},
+                                           {"fm", {0x157d368b, 0x325f0f74, 0xad5211e9}},
+                                           {"gatenet", {0x24f3ede5, 0x684d3b9f, 0x6d25dfa6}},
+                                           {"logistic_regression", {0xf2e950b3, 0xe6a11ba8, 0x6c18c711}},
+                                           {"mind", {0x34078caa, 0xd9159375, 0x66b77780}},
+                                           {"mmoe", {0x892ca0ad, 0x86aec22c, 0xbab1d2c2}},
+                                           {"multiview-simnet", {0x4ff45455, 0x553116d0, 0x80b915b7}},
+                                           {"ncf", {0x39be9d0c, 0xb8b8f24e, 0xcff8dd3b}},
+                                           {"ple", {0xa6f49d8b, 0x2776a77a, 0xf2cf5f69}},
+                                           {"share_bottom", {0x4eb87764, 0x698e6ac4, 0x3b315e89}},
+                                           {"wide_deep", {0x1d617b92, 0x1a34d317, 0xad09a694}},
+                                           {"word2vec", {0xcbfecca1, 0x2e8448ba, 0xed5ecaa8}},
+                                           {"xdeepfm", {0x8643b225, 0x1529893a, 0x22b755e6}}};
 
 struct StockReader {
   std::string_view name;
   uint32_t hash;
 };
-constexpr StockReader kStockReaders[] = {{"benchmark_reader", 0x9b2955c2},    {"benchmark_reader", 0xcc310c3e},
-                                         {"census_reader", 0x97faa1ef},       {"criteo_reader", 0x1369aa5e},
-                                         {"criteo_reader", 0xb56dbf19},       {"criteo_reader", 0xdc866d22},
-                                         {"mind_infer_reader", 0x495f46e4},   {"mind_reader", 0x6f11024a},
-                                         {"queuedataset_reader", 0xe19ca36e}, {"reader", 0x1128288e}};
+constexpr StockReader kStockReaders[] = {{"aitm_reader", 0x9ad10d02},
+                                         {"alimama_reader", 0x2a63abab},
+                                         {"amazon_reader", 0x711b955f},
+                                         {"avazu_reader", 0x2563a05c},
+                                         {"benchmark_reader", 0x9b2955c2},
+                                         {"benchmark_reader", 0xcc310c3e},
+                                         {"bq_reader_infer", 0x5c30c93b},
+                                         {"bq_reader_infer", 0xd5cae504},
+                                         {"bq_reader_train", 0x15eb3a9e},
+                                         {"bq_reader_train", 0xed563729},
+                                         {"census_reader", 0x97faa1ef},
+                                         {"criteo_lr_reader", 0x8253242b},
+                                         {"criteo_reader", 0x1369aa5e},
+                                         {"criteo_reader", 0x27079130},
+                                         {"criteo_reader", 0xb56dbf19},
+                                         {"criteo_reader", 0xdc866d22},
+                                         {"criteo_reader", 0xfa95cda5},
+                                         {"dien_reader", 0x3615630f},
+                                         {"dinReader", 0x646facf7},
+                                         {"escm_reader", 0xd02fb41c},
+                                         {"esmm_reader", 0xd02fb41c},
+                                         {"mind_infer_reader", 0x495f46e4},
+                                         {"mind_reader", 0x6f11024a},
+                                         {"movielens_reader", 0x81855606},
+                                         {"queuedataset_reader", 0xe19ca36e},
+                                         {"reader", 0x1128288e},
+                                         {"reader", 0xd14c325c},
+                                         {"word2vec_infer_reader", 0xacffcd40},
+                                         {"word2vec_reader", 0x74fc937b}};
 
 // Without blank lines, lines of comment and what ends each line.
 uint32_t code_hash(const Path& file) {

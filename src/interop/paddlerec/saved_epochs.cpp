@@ -6,14 +6,16 @@
 namespace scoria::paddlerec {
 
 Path folder_of_epochs(const Config& config) {
-  return config.text(config.has("runner.infer_load_path") ? "runner.infer_load_path" : "runner.model_save_path");
+  return config.model_path(config.has("runner.infer_load_path") ? "runner.infer_load_path" : "runner.model_save_path");
 }
 
 std::vector<int64_t> epochs_to_score(const Config& config, const Path& folder,
                                      const std::map<std::string, SavedRun>& saved) {
   const SavedRun& latest = saved.at(latest_of(saved));
   const bool has_range = config.has("runner.infer_start_epoch") || config.has("runner.infer_end_epoch");
-  if (!has_range && saved.contains(std::to_string(latest.best_epoch))) return {latest.best_epoch};
+  const bool has_final_epochs = latest.best_epoch >= 0 && !latest.epochs.back().contains("validation");
+  const int64_t chosen = has_final_epochs ? std::ssize(latest.epochs) - 1 : latest.best_epoch;
+  if (!has_range && saved.contains(std::to_string(chosen))) return {chosen};
   const int64_t start = config.integer("runner.infer_start_epoch"), end = config.integer("runner.infer_end_epoch");
   std::vector<int64_t> epochs;
   for (const auto& [name, run] : saved) {

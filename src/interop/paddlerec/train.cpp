@@ -17,7 +17,7 @@ void restore(const Setup& setup, const Path& folder, bool resumes, Training& tra
   }
   if (resumes) note("{} has no checkpoint, so training starts afresh", folder.string());
   if (!setup.config.has("runner.model_init_path")) return;
-  const Path start = setup.config.text("runner.model_init_path");
+  const Path start = setup.config.model_path("runner.model_init_path");
   const Path its_folder = is_checkpoint_file(start.filename()) ? start.parent_path() : start;
   if (is_checkpoint_folder(its_folder)) require_fit_to_start_from(start, read_saved_run(its_folder), setup);
   if (!is_checkpoint_folder(start)) refuse_pickles_in(start);
@@ -29,7 +29,8 @@ void restore(const Setup& setup, const Path& folder, bool resumes, Training& tra
 Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes) {
   const std::unique_ptr<Device> device = open_rank_device(chosen_device(model), model.threads);
   const std::optional<SavedRun> saved =
-      resumes ? latest_run_in(Config(model.config, model.overrides).text("runner.model_save_path")) : std::nullopt;
+      resumes ? latest_run_in(Config(model.config, model.overrides).model_path("runner.model_save_path"))
+              : std::nullopt;
   const World& world = World::current();
   const Setup setup(saved ? completed_by(*saved, model) : model, device->target().fastest_precision, world.size(),
                     !flags.sinks.gradients.empty());
@@ -37,6 +38,11 @@ Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes) {
   const ModelSizes& sizes = setup.settings.sizes;
   if (setup.settings.patience > 0 && !setup.has(Part::validation))
     config.reject("runner.early_stop_patience", "it needs rows to judge by, in runner.validation_data_dir");
+  if (setup.settings.plateau_factor != 1 && !setup.has(Part::validation))
+    config.reject("hyper_parameters.optimizer.plateau_factor",
+                  "it needs rows to judge by, in runner.validation_data_dir");
+  if (setup.settings.final_epochs > 0 && (!setup.has(Part::validation) || setup.shape().labels.empty()))
+    config.reject("runner.final_epochs", "it needs rows with labels, in runner.validation_data_dir");
   const RunSpec spec = setup.spec(flags);
   TrainingData data(setup, spec.seed);
   if (data.first_rows() < sizes.train_batch && setup.settings.drops_last)
@@ -47,8 +53,10 @@ Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes) {
   if (setup.has(Part::validation)) functions.emplace_back("evaluate");
   Trainer trainer(spec, setup.plan(device->target(), functions, world.rank(), world.size()), *device,
                   log_view(setup.model));
-  note("{}: {} parameters, batches of {}, {} Adam, in {} on {}{}", config.model_name(),
-       with_commas(count_parameters(setup.program)), sizes.train_batch, sizes.is_lazy ? "lazy" : "every-row",
+  const std::map<std::string, const char*> algorithms{
+      {"adam", "every-row Adam"}, {"lazy_adam", "lazy Adam"}, {"sgd", "SGD"}, {"adagrad", "Adagrad"}};
+  note("{}: {} parameters, batches of {}, {}, in {} on {}{}", config.model_name(),
+       with_commas(count_parameters(setup.program)), sizes.train_batch, algorithms.at(setup.model.algorithm),
        setup.precision(), device->description(), world.size() > 1 ? ", " + count_of(world.size(), "rank") : "");
   Training training(setup, data, trainer,
                     {.model = config.model_name(),

@@ -33,6 +33,7 @@ void feed_batch(const RowBatch& batch, int64_t rows, Session& session, const std
   feed("dense", batch.dense, 0);
   feed("labels", batch.labels, 0);
   feed("weights", std::vector<float>(batch.count, 1), 0);
+  feed("sample_weights", batch.weights, 0);
   feed("targets", batch.targets, -1);
   feed("log_q_of_targets", batch.log_q_of_targets, 0);
   feed("negatives", batch.negatives, -1);

@@ -1,40 +1,49 @@
 #include "tasks/rows/demo.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <random>
+#include <span>
 
 #include "base/hash.h"
 
 namespace scoria::rows {
 namespace {
 
+// Wide rows come in smaller numbers.
+constexpr int64_t kMostValues = 1 << 25;
+
 class Generator {
  public:
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the demo is the same each time.
-  explicit Generator(const RowShape& shape) : shape_(shape) {}
+  explicit Generator(const RowShape& shape) : shape_(shape), fields_(shape.all_fields()) {}
 
   // Each id and each dense value moves the odds of each label.
   std::string ranking_row() {
     std::string line;
     std::vector<double> logits(shape_.labels.size(), -0.5);
-    const double strength = 8 / std::sqrt(shape_.slots + shape_.dense);
+    const double strength = 8 / std::sqrt(static_cast<double>(fields_.size()) + shape_.dense);
     const auto count = [&](int64_t feature, double value) {
       for (size_t task = 0; task < logits.size(); ++task) logits[task] += strength * value * effect(feature, task);
     };
     for (int i = 0; i < shape_.dense; ++i) {
       const double value = std::floor(1000 * uniform()) / 1000;
-      line += fmt::format(" dense_feature:{}", value);
+      line += fmt::format(" {}:{}", shape_.dense_name, value);
       count(-1 - i, 2 * value - 1);
     }
-    for (int slot = 0; slot < shape_.slots; ++slot) {
-      const int64_t own = std::max<int64_t>((shape_.ids - 1) / shape_.slots, 1);
-      const int64_t id = 1 + (slot * own + skewed(own)) % (shape_.ids - 1);
-      line += fmt::format(" {}:{}", slot + 1, id);
-      count(id, 1);
+    const int64_t length = shape_.fields.empty() ? 1 : 1 + below(kChoices);  // Of all histories.
+    for (int64_t slot = 0; const RowField& field : fields_) {
+      const int64_t ids = std::max<int64_t>(field.count - 1, 1), own = std::max<int64_t>(ids / std::ssize(fields_), 1);
+      const int64_t given = field.is_history() ? std::min<int64_t>(length, field.length) : field.length;
+      for (int64_t i = 0; i < given; ++i) {
+        const int64_t id = std::min(1 + (slot * own + skewed(own)) % ids, field.count - 1);
+        line += fmt::format(" {}:{}", field.name, id);
+        count(id, 1 / std::sqrt(given));
+      }
+      ++slot;
     }
     for (size_t task = 0; task < logits.size(); ++task)
       line += fmt::format(" {}:{:d}", shape_.labels[task], uniform() < 1 / (1 + std::exp(-logits[task])));
@@ -66,6 +75,7 @@ class Generator {
   int64_t skewed(int64_t count) { return static_cast<int64_t>(std::pow(count + 1, uniform())) - 1; }
 
   const RowShape& shape_;
+  std::vector<RowField> fields_;
   std::mt19937_64 random_;
 };
 
@@ -82,8 +92,16 @@ std::string history_row(const std::vector<int64_t>& items) {
 void write_demo(const RowShape& shape, int64_t rows, const Path& folder) {
   Generator generator(shape);
   std::string training, test;
-  if (shape.is_retrieval()) {
-    const int64_t users = std::max<int64_t>(rows / Generator::kChoices, 4);
+  rows = std::min(rows, kMostValues / (shape.slots + shape.dense));
+  const int64_t users = std::max<int64_t>(rows / Generator::kChoices, 4);
+  if (shape.window > 0) {
+    for (int64_t line = 0; line < users / shape.window + 1; ++line)
+      training += fmt::format("{}\n", fmt::join(generator.choices(), " "));
+    for (int64_t line = 0; line < users / 4; ++line) {
+      const std::vector<int64_t> words = generator.choices();
+      test += fmt::format("{}\n", fmt::join(std::span(words).first(shape.slots + 1), " "));
+    }
+  } else if (shape.is_retrieval()) {
     for (int64_t user = 0; user < users; ++user) {
       const std::vector<int64_t> items = generator.choices();
       for (size_t time = 0; time < items.size(); ++time) training += fmt::format("{},{},{}\n", user, items[time], time);

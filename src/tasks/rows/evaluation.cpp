@@ -35,6 +35,10 @@ void set_metric(Json& result, const std::string& metric, const RowShape& shape,
   if (defined > 0) result[metric] = sum / defined;
 }
 
+bool is_sound(float prediction, const RowShape& shape, size_t output) {
+  return shape.is_binary(output) ? is_probability(prediction) : std::isfinite(prediction);
+}
+
 Json Pace::take() {
   const Pace past = std::exchange(*this, {});
   const double seconds = past.clock_.seconds();
@@ -50,7 +54,8 @@ Evaluation::Evaluation(const Setup& setup, Part part, Session& session, const Op
       options_(options),
       has_labels_(setup.rows(part).needs_labels),
       source_(setup.open(part)),
-      tasks_(has_labels_ ? setup.shape().labels.size() : 0) {
+      tasks_(has_labels_ ? setup.shape().labels.size() : 0),
+      errors_(tasks_.size()) {
   const Stopwatch clock;
   Pace pace;
   RowBatch batch;
@@ -102,12 +107,29 @@ void Evaluation::fail_at(int64_t row) const {
 
 void Evaluation::score_ranking(const RowBatch& batch) {
   const std::vector<float> probabilities = output<float>("probabilities");
-  const int64_t width = std::ssize(setup_.shape().labels);
-  for (int64_t i = 0; i < batch.count * width; ++i) {
-    if (!is_probability(probabilities[i])) fail_at(i / width);
-    if (has_labels_) tasks_[i % width].add(probabilities[i], batch.labels[i] > 0);
+  const RowShape& shape = setup_.shape();
+  const size_t width = shape.outputs();
+  for (size_t i = 0; i < batch.count * width; ++i) {
+    const size_t task = i % width;
+    if (!is_sound(probabilities[i], shape, task)) fail_at(static_cast<int64_t>(i / width));
+    best_scores_ += probabilities[i];
+    if (tasks_.empty()) continue;
+    shape.is_binary(task) ? tasks_[task].add(probabilities[i], batch.labels[i] > 0)
+                          : errors_[task].add(double{probabilities[i]} - batch.labels[i]);
+    if (task == 0 && shape.is_binary(0)) groups_.add(batch.groups[i / width], probabilities[i], batch.labels[i] > 0);
   }
   write_predictions(probabilities, batch.count);
+  if (!tasks_.empty() && session_.plan().functions.at("evaluate").outputs.contains("baseline")) score_baseline(batch);
+}
+
+void Evaluation::score_baseline(const RowBatch& batch) {
+  const std::vector<float> predictions = output<float>("baseline");
+  if (!baseline_) baseline_.emplace();
+  for (size_t i = 0; i < batch.labels.size(); i += tasks_.size()) {
+    if (!is_sound(predictions[i], setup_.shape(), 0)) fail_at(static_cast<int64_t>(i / tasks_.size()));
+    setup_.shape().is_binary(0) ? baseline_->add(predictions[i], batch.labels[i] > 0)
+                                : baseline_errors_.add(double{predictions[i]} - batch.labels[i]);
+  }
 }
 
 void Evaluation::score_retrieval(const RowBatch& batch) {
@@ -117,7 +139,13 @@ void Evaluation::score_retrieval(const RowBatch& batch) {
   for (int64_t row = 0; row < batch.count; ++row) {
     if (!std::isfinite(scores[row * width])) fail_at(row);
     best_scores_ += scores[row * width];
-    if (has_labels_) retrieval_.add(std::span(items).subspan(row * width, width), batch.wanted[row]);
+    if (!has_labels_) continue;
+    const std::span<const int32_t> best = std::span(items).subspan(row * width, width);
+    retrieval_.add(best, batch.wanted[row]);
+    // An analogy's answer is the best word that it does not name itself.
+    const auto given = std::span(batch.ids).subspan(row * setup_.shape().slots, setup_.shape().slots);
+    const auto answer = std::ranges::find_if(best, [&](int32_t id) { return std::ranges::count(given, id) == 0; });
+    analogies_solved_ += answer != best.end() && *answer == batch.wanted[row][0] ? 1 : 0;
   }
   write_predictions(items, batch.count);
 }
@@ -132,33 +160,64 @@ Json Evaluation::running_metrics(bool is_last) {
       metrics[fmt::format("{}@{}", name, setup_.settings.sizes.top_n)] = retrieval_.mean(sum);
     return metrics;
   }
-  for (const size_t task : logged_tasks(shape))
-    metrics[metric_name("auc", shape, task)] =
-        (is_last ? tasks_[task].roc.area() : tasks_[task].running.value()).value_or(0);
+  for (const size_t task : logged_tasks(shape)) {
+    if (shape.is_binary(task)) {
+      metrics[metric_name("auc", shape, task)] =
+          (is_last ? tasks_[task].roc.area() : tasks_[task].running.value()).value_or(0);
+    } else {
+      metrics[metric_name("rmse", shape, task)] = std::sqrt(errors_[task].squares / errors_[task].rows);
+    }
+  }
+  if (!shape.is_binary(0)) return metrics;
   if (setup_.model.logs_accuracy) metrics["accuracy"] = tasks_[0].accuracy();
   if (setup_.model.loss_name == "log_loss") metrics["log_loss"] = tasks_[0].log_loss();
   return metrics;
 }
 
+void Evaluation::sum_up_labels() {
+  const RowShape& shape = setup_.shape();
+  using Value = std::optional<double>;
+  const auto set = [&](const char* metric, bool of_binary, const std::function<Value(size_t)>& value_of) {
+    set_metric(result_, metric, shape,
+               [&](size_t task) { return shape.is_binary(task) == of_binary ? value_of(task) : std::nullopt; });
+  };
+  const auto squared_error = [&](size_t task) { return errors_[task].squares / errors_[task].rows; };
+  set("auc", true, [&](size_t task) { return tasks_[task].roc.area(); });
+  set_metric(result_, "loss", shape, [&](size_t task) {
+    return shape.is_binary(task) ? tasks_[task].log_loss()
+                                 : squared_error(task) / std::pow(shape.scales[task].deviation, 2);
+  });
+  set("accuracy", true, [&](size_t task) { return tasks_[task].accuracy(); });
+  set("calibration", true, [&](size_t task) { return tasks_[task].calibration(); });
+  set("calibration_error", true, [&](size_t task) { return tasks_[task].calibration_error(); });
+  result_.update(groups_.finish());
+  if (baseline_ && shape.is_binary(0)) {
+    const Value area = baseline_->roc.area();
+    result_["linear_model"] = {{"auc", area ? Json(*area) : Json()}, {"loss", baseline_->log_loss()}};
+  } else if (baseline_) {
+    result_["linear_model"] = {{"rmse", std::sqrt(baseline_errors_.squares / baseline_errors_.rows)}};
+  }
+  if (shape.scales.empty()) return;
+  set("rmse", false, [&](size_t task) { return std::sqrt(squared_error(task)); });
+  set("mae", false, [&](size_t task) { return errors_[task].distances / errors_[task].rows; });
+}
+
 void Evaluation::sum_up(double seconds) {
   const RowShape& shape = setup_.shape();
   result_ = {{"auc", nullptr}, {"loss", nullptr}};
-  if (shape.is_retrieval()) result_["mean_best_score"] = best_scores_ / static_cast<double>(samples_);
+  if (shape.labels.empty()) result_["mean_best_score"] = best_scores_ / static_cast<double>(samples_);
   if (has_labels_ && shape.is_retrieval()) {
     result_.update({{"top_n", setup_.settings.sizes.top_n},
                     {"recall", retrieval_.mean(retrieval_.recall)},
                     {"ndcg", retrieval_.mean(retrieval_.ndcg)},
                     {"ndcg_of_hits", retrieval_.mean(retrieval_.ndcg_of_hits)},
                     {"hit_rate", retrieval_.mean(retrieval_.hits)}});
-  } else if (has_labels_) {
-    set_metric(result_, "auc", shape, [&](size_t task) { return tasks_[task].roc.area(); });
-    set_metric(result_, "loss", shape, [&](size_t task) { return tasks_[task].log_loss(); });
-    set_metric(result_, "accuracy", shape, [&](size_t task) { return tasks_[task].accuracy(); });
-    set_metric(result_, "calibration", shape, [&](size_t task) { return tasks_[task].calibration(); });
-    set_metric(result_, "calibration_error", shape, [&](size_t task) { return tasks_[task].calibration_error(); });
+    if (shape.window > 0) result_["accuracy"] = retrieval_.mean(static_cast<double>(analogies_solved_));
+  } else if (!tasks_.empty()) {
+    sum_up_labels();
   }
   for (size_t task = 0; task < tasks_.size(); ++task) {
-    if (!tasks_[task].roc.area())
+    if (shape.is_binary(task) && !tasks_[task].roc.area())
       warn_once(fmt::format("slot {}: all scored rows have one label, so there is no AUC", shape.labels[task]));
   }
   result_.update({{"samples", samples_}, {"samples_per_second", static_cast<double>(samples_) / seconds}});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tasks/rows/group_metrics.h"
 #include "tasks/rows/metrics.h"
 #include "tasks/rows/setup.h"
 #include "train/events.h"
@@ -13,6 +14,9 @@ std::vector<size_t> logged_tasks(const RowShape& shape);
 // Sets the metric of each label, and their mean under the plain name. What is undefined is null.
 void set_metric(Json& result, const std::string& metric, const RowShape& shape,
                 const std::function<std::optional<double>(size_t task)>& value_of);
+
+// Whether it is a probability where the label is 0 or 1, and else finite.
+bool is_sound(float prediction, const RowShape& shape, size_t output);
 
 // The speed since the last event.
 class Pace {
@@ -47,6 +51,7 @@ class Evaluation {
 
  private:
   void score_ranking(const RowBatch& batch);
+  void score_baseline(const RowBatch& batch);
   void score_retrieval(const RowBatch& batch);
   template <class T>
   std::vector<T> output(const char* name) const;
@@ -54,6 +59,7 @@ class Evaluation {
   void write_predictions(const std::vector<T>& values, int64_t rows) const;
   [[noreturn]] void fail_at(int64_t row) const;
   Json running_metrics(bool is_last);
+  void sum_up_labels();
   void sum_up(double seconds);
 
   const Setup& setup_;
@@ -62,7 +68,13 @@ class Evaluation {
   bool has_labels_;
   std::unique_ptr<BatchSource> source_;
   std::vector<RankingMetrics> tasks_;
+  std::vector<RegressionMetrics> errors_;  // By label, as are those.
+  GroupMetrics groups_;
+  // Of the first label.
+  std::optional<RankingMetrics> baseline_;
+  RegressionMetrics baseline_errors_;
   RetrievalMetrics retrieval_;
+  int64_t analogies_solved_ = 0;
   int64_t samples_ = 0;
   double best_scores_ = 0;
   Json result_;

@@ -1,5 +1,5 @@
 // The layers and losses of <scoria/rec.h>.
-#include <scoria/rec.h>
+#include <scoria/ranking.h>
 
 #include <cmath>
 
@@ -7,13 +7,6 @@
 #include "engine/graph/build.h"
 
 namespace scoria::rec {
-
-Columns slot_columns() {
-  // The label counts as a slot.
-  return {.slots = declare_hyper("sparse_inputs_slots", 27, {}, {}) - 1,
-          .dense = declare_hyper("dense_input_dim", 13, {}, {}),
-          .ids = declare_hyper("sparse_feature_number", 1000001, {}, {})};
-}
 
 Sizes::Sizes(const Hyper<const char*>& list, Site site) {
   const At at(site);
@@ -45,22 +38,26 @@ Tensor hidden_layers(Scope name, Tensor x, const Sizes& sizes, double dropout_ra
 }
 
 Tensor batch_norm(Scope name, Tensor x, Tensor weights, Site site) {
+  return batch_norm(name, x, weights, 0.9, 1e-5, site);
+}
+
+Tensor batch_norm(Scope name, Tensor x, Tensor weights, double momentum, double epsilon, Site site) {
   const At at(site);
-  constexpr double kMomentum = 0.9, kEpsilon = 1e-5;
   const Shape channels{x.size(1)};
   Tensor mean = state(name / "mean", channels), variance = state(name / "variance", channels, ones);
   if (training()) {
     const Tensor shares = weights / weights.sum();
     const Tensor own_mean = (x * shares).sum(0), own_variance = (square(x - own_mean) * shares).sum(0);
-    assign(std::exchange(mean, own_mean), lerp(own_mean, state(name / "mean", channels), kMomentum));
-    assign(std::exchange(variance, own_variance), lerp(own_variance, state(name / "variance", channels), kMomentum));
+    assign(std::exchange(mean, own_mean), lerp(own_mean, state(name / "mean", channels), momentum));
+    assign(std::exchange(variance, own_variance), lerp(own_variance, state(name / "variance", channels), momentum));
   }
-  return (x - mean) * rsqrt(variance + kEpsilon) * param(name / "weight", channels, ones) +
+  return (x - mean) * rsqrt(variance + epsilon) * param(name / "weight", channels, ones) +
          param(name / "bias", channels, zeros);
 }
 
 Scores with_log_loss(Tensor probabilities, const Batch& batch, Site site) {
   const At at(site);
+  if (!batch.columns.scales.empty()) reject("a label is a number, and this model gives only probabilities");
   const Tensor of_label = where(batch.labels > 0.5, probabilities, 1 - probabilities);
   return {probabilities, -log(of_label + 1e-4).sum(1)};
 }
@@ -69,6 +66,7 @@ Scores with_cross_entropy(Tensor logits, const Batch& batch, Site site) {
   const At at(site);
   if (logits.dim() != 2 || logits.size(1) != 2) reject("the last layer must have 2 outputs, not {}", logits.size(-1));
   const Tensor lead = logits.narrow(1, 1, 1) - logits.narrow(1, 0, 1);
+  if (!batch.columns.scales.empty() || batch.labels.size(1) > 1) return with_logits(lead, batch);
   const Tensor of_label = where(batch.labels > 0.5, logits.narrow(1, 1, 1), logits.narrow(1, 0, 1));
   return {sigmoid(lead), logsumexp(logits, 1) - of_label.squeeze(1)};
 }

@@ -3,6 +3,7 @@
 // Metrics of predictions, each in memory that does not grow with the rows.
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -78,6 +79,13 @@ class RankingMetrics {
   std::array<Bin, 20> bins_;
   double losses_ = 0;
   int64_t correct_ = 0;
+};
+
+// Of a label that is a number.
+struct RegressionMetrics {
+  double rows = 0, squares = 0, distances = 0;
+
+  void add(double error) { *this = {rows + 1, squares + error * error, distances + std::abs(error)}; }
 };
 
 // Sums over users.

@@ -4,10 +4,10 @@
 //
 //   micro_step  a batch, adam  trains on it, with no update apart. "loss", and for ranking "probabilities"
 //   settle      adam           only with tables that are not lazy; see engine/nn/sparse_adam.h
-//   evaluate    a batch        "probabilities", or for retrieval "items" and "scores"
+//   evaluate    a batch        "probabilities" and perhaps "baseline", or for retrieval "items" and "scores"
 //
-// A batch is ids, dense, labels and weights. For retrieval it is ids and weights, and in training also targets,
-// negatives, log_q_of_targets and log_q_of_negatives.
+// A batch is ids, dense, labels, weights and sample_weights. For retrieval it is ids and weights, and in training also
+// targets, negatives, log_q_of_targets and log_q_of_negatives.
 
 #include <set>
 
@@ -22,6 +22,10 @@ struct ModelSizes {
   double table_deviation = 0;  // 0: each table's own start.
   double clip_norm = -1;       // Negative: the model's own.
   bool is_served = false;      // Then `evaluate` also does what the reader does to dense values.
+  std::string algorithm;       // Empty: the model's own.
+  // Of a converted table, if `training_rows` is above 0. Of the shape, only the fields, labels and scales are given.
+  RowShape table;
+  int64_t training_rows = 0;
 };
 
 struct ModelFacts {
@@ -29,6 +33,7 @@ struct ModelFacts {
   std::set<std::string> tables;
   std::string loss_name;
   bool logs_accuracy = false;
+  std::string algorithm;  // "adam", "lazy_adam", "sgd" or "adagrad".
 };
 
 // In the child process.

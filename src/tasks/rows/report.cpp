@@ -51,13 +51,15 @@ Table table_of_epochs(const Json& epochs) {
     std::vector<std::pair<std::string, std::string>> cells;
     for (const auto& [key, value] : epoch.items()) {
       if (key == "validation") cells.emplace_back(key, headline_of(value));
+      if (key == "linear_model")
+        cells.emplace_back(value.contains("rmse") ? "linear regression" : "logistic regression", headline_of(value));
       if (key == "samples" || key == "samples_per_second") {
         cells.emplace_back(key == "samples" ? key : "samples/s",
                            with_commas(std::llround(value.template get<double>())));
       } else if (key == "epoch") {
         cells.emplace_back(key, to_text(value));
-      } else if (key.starts_with("auc") || key == "loss" || key == "calibration" || key == "recall" || key == "ndcg" ||
-                 key == "hit_rate") {
+      } else if (key.starts_with("auc") || key.starts_with("rmse") || key == "group_auc" || key == "loss" ||
+                 key == "calibration" || key == "recall" || key == "ndcg" || key == "hit_rate") {
         cells.emplace_back(key, value.is_number() ? fmt::format("{:.6f}", value.template get<double>()) : "-");
       }
     }
@@ -80,7 +82,7 @@ Table table_of_epochs(const Json& epochs) {
 
 std::string headline_of(const Json& scores) {
   std::string text;
-  for (const char* metric : {"auc", "loss", "recall", "ndcg", "hit_rate"}) {
+  for (const char* metric : {"auc", "group_auc", "rmse", "loss", "recall", "ndcg", "hit_rate"}) {
     if (scores.contains(metric) && scores[metric].is_number())
       text += fmt::format("{}{} {:.4f}", text.empty() ? "" : ", ", metric, scores[metric].get<double>());
   }
@@ -95,6 +97,7 @@ std::string report_page(const SavedRun& run, const Json& scored, const std::vect
       page += against_diagonal({"ROC curve" + subject, "false positive rate", "true positive rate"}, "chance", "model",
                                roc, Series::Form::line)
                   .html();
+    if (reliability.empty()) continue;
     page += against_diagonal({"Calibration" + subject, "mean prediction", "share of positives"}, "calibrated",
                              "bins of predictions", reliability, Series::Form::dots)
                 .html();

@@ -2,6 +2,7 @@
 
 #include "base/environment.h"
 #include "base/hash.h"
+#include "data/word_rows.h"
 #include "engine/graph/verify.h"
 #include "tasks/rows/demo.h"
 
@@ -10,6 +11,8 @@ namespace {
 
 // A smaller table costs less to hold on every rank than its rows would to send.
 constexpr int64_t kLargeTableElements = 1 << 16;
+
+}  // namespace
 
 std::string digest_of_bytes(const std::vector<Path>& files) {
   constexpr size_t kPieceBytes = 64 << 20;
@@ -25,12 +28,11 @@ std::string digest_of_bytes(const std::vector<Path>& files) {
   return all.finish();
 }
 
-}  // namespace
-
 Setup::Setup(Settings given) : settings(std::move(given)) {
   const BuiltRecipe recipe(kRowsModel, settings.model);
   program = recipe.record(settings.recording, settings.sizes, model);
   require_functions(program, {"micro_step", "evaluate", "init", "init_state"});
+  if (settings.epsilon == 0) settings.epsilon = model.algorithm == "adagrad" ? 1e-6 : 1e-8;
   for (const auto& [path, text] : recipe.source().files) source_digest = digest(source_digest + text);
   if (settings.demo_rows > 0) write_demo(model.shape, settings.demo_rows, demo_.emplace(scoria_home() / "work").path());
 }
@@ -57,10 +59,14 @@ RowOptions Setup::rows(Part part) const {
           .needs_labels = part != Part::test || settings.has_test_labels,
           .hashes_ids = settings.hashes_ids,
           .criteo_hash = place.criteo_hash,
-          .shuffled_rows = trains ? settings.shuffled_rows : 0};
+          .shuffled_rows = trains ? settings.shuffled_rows : 0,
+          .is_scored = !trains,
+          .word_counts = settings.word_counts,
+          .word_ids = settings.word_ids};
 }
 
 std::unique_ptr<BatchSource> Setup::open(Part part) const {
+  if (shape().window > 0) return stream_analogies(rows(part));
   return shape().is_retrieval() ? stream_histories(rows(part)) : stream_rows(rows(part));
 }
 

@@ -23,14 +23,19 @@ struct Settings {
   std::string model;  // A stock one's name, or a file's.
   RecordingOptions recording;
   ModelSizes sizes;
-  double learning_rate = 0, epsilon = 0;
+  double learning_rate = 0, epsilon = 0;             // 0 for the algorithm's usual epsilon.
   std::array<DataPlace, 3> data;                     // By part.
   int64_t demo_rows = 0;                             // Above 0, so many are made up for the parts that are not given.
   int64_t shuffled_rows = 0, batches_per_epoch = 0;  // The second is for retrieval.
   bool hashes_ids = false, drops_last = false, has_test_labels = true;
   int64_t epochs = 1, patience = 0;
+  int64_t final_epochs = 0;  // After those, on the validation rows too.
   int64_t told_every = 1;  // Batches between those that have an event.
+  double plateau_factor = 1;
+  Path word_counts, word_ids;
 };
+
+std::string digest_of_bytes(const std::vector<Path>& files);
 
 // A model, recorded, and the data that goes with it.
 class Setup {

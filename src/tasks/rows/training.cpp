@@ -14,6 +14,8 @@ namespace {
 
 // The result lists the losses of so many first steps.
 constexpr size_t kListedSteps = 100;
+// Of the first rate. It is enough to learn the ids that only the validation rows have.
+constexpr double kFinalRate = 0.4;
 
 std::string digest_after(const std::string& earlier, const RowBatch& batch) {
   Digest all;
@@ -23,15 +25,17 @@ std::string digest_after(const std::string& earlier, const RowBatch& batch) {
   add(batch.dense);
   add(batch.labels);
   add(batch.targets);
+  if (std::ranges::count(batch.weights, 1) < std::ssize(batch.weights)) add(batch.weights);
   return all.finish();
 }
 
 // What early stopping goes by.
 double merit_of(const Json& epoch) {
   const Json& scores = epoch.at("validation");
-  return scores.contains("recall")    ? scores["recall"].get<double>()
-         : scores.at("auc").is_null() ? -scores.at("loss").get<double>()
-                                      : scores["auc"].get<double>();
+  if (scores.contains("recall")) return scores["recall"];
+  if (scores.at("loss").is_null()) return epoch.at("epoch");  // With no label, the latest.
+  return scores.at("auc").is_null() || scores.contains("rmse") ? -scores.at("loss").get<double>()
+                                                               : scores["auc"].get<double>();
 }
 
 }  // namespace
@@ -41,7 +45,7 @@ Training::Training(const Setup& setup, TrainingData& data, Trainer& trainer, Sav
       settings_(setup.settings),
       data_(data),
       trainer_(trainer),
-      probabilities_(settings_.sizes.train_batch * setup.shape().labels.size()),
+      probabilities_(settings_.sizes.train_batch * setup.shape().outputs()),
       run_(std::move(identity)) {
   run_.run = digest(std::to_string(unix_time()) + host_name());
   run_.data = data.fingerprint();
@@ -68,14 +72,23 @@ void Training::resume(const Path& checkpoint, SavedRun saved) {
 
 Outcome Training::run() {
   trainer_.begin({{"model", run_.model}, {"batch_size", settings_.sizes.train_batch}, {"epochs", settings_.epochs}});
-  while (epoch() < settings_.epochs && !has_stalled()) {
+  while (!is_search_over() || final_epochs_done() < settings_.final_epochs) {
     const Trainer::Ending ending = run_epoch();
     if (ending == Trainer::Ending::diverged) return conclude("failed", trainer_.fault());
     if (ending == Trainer::Ending::stopped || bad_row_) return stop();
     end_epoch();
   }
-  if (has_stalled()) note("stopped early: epoch {} was the best on the validation rows", run_.best_epoch);
+  if (const int64_t last = final_epochs_done(); last > 0) {
+    note("the last {} epochs trained on the validation rows too", last);
+  } else if (has_stalled()) {
+    note("stopped early: epoch {} was the best on the validation rows", run_.best_epoch);
+  }
   return conclude("passed", "");
+}
+
+int64_t Training::final_epochs_done() const {
+  if (!setup_.has(Part::validation)) return 0;
+  return std::ranges::count_if(run_.epochs, [](const Json& done) { return !done.contains("validation"); });
 }
 
 void Training::refuse_changed_rows() const {
@@ -102,7 +115,7 @@ void Training::skip_trained_batches() {
 
 Trainer::Ending Training::run_epoch() {
   run_.current.aucs.resize(setup_.shape().labels.size());
-  source_ = data_.open(epoch());
+  source_ = data_.open(epoch(), /*with_validation_rows=*/is_search_over());
   skip_trained_batches();
   pace_ = {};
   clock_ = {};
@@ -124,9 +137,20 @@ bool Training::begin_step() {
   return true;
 }
 
+// It falls after each epoch that was no better than those before.
+double Training::rate() const {
+  double rate = settings_.learning_rate, best = -INFINITY;
+  if (is_search_over()) return kFinalRate * rate;
+  if (settings_.plateau_factor == 1) return rate;
+  for (const Json& done : run_.epochs) {
+    if (merit_of(done) <= best) rate *= settings_.plateau_factor;
+    best = std::max(best, merit_of(done));
+  }
+  return rate;
+}
+
 void Training::set_adam_input(const std::string& function) {
-  const std::vector<float> coefficients =
-      adam_coefficients(settings_.learning_rate, settings_.epsilon, run_.steps, run_.pending_steps);
+  const std::vector<float> coefficients = adam_coefficients(rate(), settings_.epsilon, run_.steps, run_.pending_steps);
   trainer_.session().set_input<float>(function, "adam", coefficients);
 }
 
@@ -143,8 +167,11 @@ void Training::before_update() {
 }
 
 std::string Training::count(const Step& step, Json& event) {
+  const RowShape& shape = setup_.shape();
   const std::span<const float> predicted = std::span(probabilities_).first(batch_.labels.size());
-  if (!std::isfinite(step.loss) || !std::ranges::all_of(predicted, is_probability)) {
+  bool are_sound = true;
+  for (size_t i = 0; i < predicted.size(); ++i) are_sound &= is_sound(predicted[i], shape, i % shape.outputs());
+  if (!std::isfinite(step.loss) || !are_sound) {
     return fmt::format(
         "epoch {}, batch {} ({}): the loss is {}{}\nLower the learning rate, or scale the dense values down.", epoch(),
         run_.current.batches, source_->place(), step.loss,
@@ -158,6 +185,7 @@ std::string Training::count(const Step& step, Json& event) {
   current.losses += step.loss * static_cast<double>(batch_.count);
   current.last_loss = step.loss;
   for (size_t i = 0; i < predicted.size(); ++i) {
+    if (!shape.is_binary(i % shape.outputs())) continue;
     current.aucs[i % current.aucs.size()].add(predicted[i], batch_.labels[i] > 0);
     current.correct += (predicted[i] > 0.5F) == (batch_.labels[i] > 0) ? 1 : 0;
   }
@@ -170,9 +198,10 @@ std::string Training::count(const Step& step, Json& event) {
     return "";
   }
   // An epoch's length is known only at its end, so this goes by the share of its files that is read.
-  const double share = source_->fraction_read(), epochs_left = static_cast<double>(settings_.epochs - epoch()) - share;
+  const int64_t epochs = settings_.final_epochs + (is_search_over() ? epoch() - final_epochs_done() : settings_.epochs);
+  const double share = source_->fraction_read(), epochs_left = static_cast<double>(epochs - epoch()) - share;
   event.update(
-      {{"progress", 1 - epochs_left / static_cast<double>(settings_.epochs)},
+      {{"progress", 1 - epochs_left / static_cast<double>(epochs)},
        {"epoch", epoch()},
        {"batch", current.batches - 1},
        {"metrics", running_metrics()},
@@ -196,8 +225,10 @@ void Training::settle() {
 Json Training::running_metrics() const {
   const EpochProgress& current = run_.current;
   Json metrics = Json::object();
-  for (const size_t task : logged_tasks(setup_.shape()))
-    metrics[metric_name("auc", setup_.shape(), task)] = current.aucs[task].value().value_or(0);
+  for (const size_t task : logged_tasks(setup_.shape())) {
+    if (setup_.shape().is_binary(task))
+      metrics[metric_name("auc", setup_.shape(), task)] = current.aucs[task].value().value_or(0);
+  }
   if (setup_.model.logs_accuracy)
     metrics["accuracy"] =
         static_cast<double>(current.correct) / static_cast<double>(current.samples * std::ssize(current.aucs));
@@ -214,22 +245,23 @@ void Training::end_epoch() {
   settle();
   Json result{{"epoch", epoch()}};
   set_metric(result, "auc", setup_.shape(), [&](size_t task) { return current.aucs[task].value(); });
-  if (epoch() == 0 && result["auc"].is_null() && !current.aucs.empty() && is_first_rank())
+  if (epoch() == 0 && result["auc"].is_null() && setup_.shape().is_binary(0) && is_first_rank())
     warn("all training rows have one label, so there is nothing to tell apart");
   const auto samples = static_cast<double>(current.samples);
   result.update({{"loss", current.losses / samples},
                  {"samples", current.samples},
                  {"samples_per_second", samples / current.seconds},
                  {"seconds", current.seconds}});
+  const bool validates = setup_.has(Part::validation) && !is_search_over();
   try {
-    if (setup_.has(Part::validation))
+    if (validates)
       result["validation"] = Evaluation(setup_, Part::validation, trainer_.session(), {}).result();
     if (run_.file_digests.empty()) run_.file_digests = setup_.digests_of_files();
   } catch (const Error&) {
     trainer_.save(snapshot_named(kUnfinishedEpoch));
     throw;
   }
-  if (setup_.has(Part::validation)) {
+  if (validates) {
     if (run_.best_epoch < 0 || merit_of(result) > merit_of(run_.epochs[run_.best_epoch])) run_.best_epoch = epoch();
     Json event{{"step", run_.steps}, {"epoch", epoch()}};
     event.update(result["validation"]);
@@ -261,11 +293,13 @@ Outcome Training::stop() {
 }
 
 Outcome Training::conclude(const char* status, std::string error) {
-  Json result = trainer_.conclude(status, {{"model", run_.model},
-                                           {"epochs", run_.epochs},
-                                           {"best_epoch", run_.best_epoch >= 0 ? Json(run_.best_epoch) : Json()},
-                                           {"losses", losses_},
-                                           {"model_save_path", folder().string()}});
+  Json result =
+      trainer_.conclude(status, {{"model", run_.model},
+                                 {"epochs", run_.epochs},
+                                 {"best_epoch", run_.best_epoch >= 0 ? Json(run_.best_epoch) : Json()},
+                                 {"losses", losses_},
+                                 {"num_params_M", static_cast<double>(count_parameters(setup_.program)) / 1e6},
+                                 {"model_save_path", folder().string()}});
   if (!grad_norms_.empty()) result["grad_norms"] = grad_norms_;
   return trainer_.outcome(run_.epochs.empty() ? "" : table_of_epochs(run_.epochs).text(), result, std::move(error));
 }

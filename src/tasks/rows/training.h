@@ -30,10 +30,14 @@ class Training final : Task {
   bool has_stalled() const {
     return settings_.patience > 0 && run_.best_epoch >= 0 && epoch() - 1 - run_.best_epoch >= settings_.patience;
   }
+  int64_t final_epochs_done() const;
+  // Whether the validation rows have done their judging.
+  bool is_search_over() const { return epoch() >= settings_.epochs || has_stalled() || final_epochs_done() > 0; }
   const Path& folder() const { return trainer_.spec().saving.folder; }
   [[noreturn]] void refuse_changed_rows() const;
   void skip_trained_batches();
   Trainer::Ending run_epoch();
+  double rate() const;
   void set_adam_input(const std::string& function);
   void settle();
   Json running_metrics() const;

@@ -13,12 +13,13 @@ class TrainingData {
   int64_t first_rows() const { return first_rows_; }
 
   // Its batches depend only on the seed and the epoch.
-  std::unique_ptr<BatchSource> open(int64_t epoch);
+  std::unique_ptr<BatchSource> open(int64_t epoch, bool with_validation_rows);
   // Of the files' names and sizes.
   std::string fingerprint() const;
 
  private:
   RowOptions options_;
+  std::vector<Path> validation_files_;
   int64_t seed_, batches_per_epoch_, first_rows_;
   std::optional<Interactions> interactions_;
 };

@@ -1,2 +1,2 @@
-scoria_library(research scoria_text)
+scoria_library(research scoria_text scoria_paddlerec)
 scoria_share(templates/*.md)

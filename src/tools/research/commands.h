@@ -9,6 +9,7 @@ namespace scoria::research {
 
 struct InitOptions {
   std::string folder, tag, device = "auto", rule = "noise";
+  std::string config, metric;  // For a recommendation model.
   text::RunRequest request;
   std::optional<int64_t> threads, slots;
   std::optional<double> deadline;

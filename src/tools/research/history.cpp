@@ -17,8 +17,23 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(HyperInfo, name, type, value, low, high)
 
 namespace research {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Protocol, data, corpus, vocab, seq_len, eval_tokens, time_budget, steps, device,
-                                   precision, threads, batch_size, total_batch_size, deadline, rule)
+#define SCORIA_PROTOCOL_KEYS                                                                             \
+  data, corpus, vocab, seq_len, eval_tokens, time_budget, steps, device, precision, threads, batch_size, \
+      total_batch_size, deadline, rule
+
+// A language model's has no metric.
+template <class Stored>
+void to_json(Stored& nlohmann_json_j, const Protocol& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_TO, SCORIA_PROTOCOL_KEYS))
+  if (nlohmann_json_t.is_ranking()) nlohmann_json_j["metric"] = nlohmann_json_t.metric;
+}
+
+template <class Stored>
+void from_json(const Stored& nlohmann_json_j, Protocol& nlohmann_json_t) {
+  NLOHMANN_JSON_EXPAND(NLOHMANN_JSON_PASTE(NLOHMANN_JSON_FROM, SCORIA_PROTOCOL_KEYS))
+  nlohmann_json_t.metric = nlohmann_json_j.value("metric", "");
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RecipeFacts, program, family, code_size, hypers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Run, folder, program, device, round, seed, steps, epochs, val_bpb, tokens_per_second,
                                    memory_mb, parameters_m, training_seconds, evaluation_seconds, total_seconds,
@@ -75,7 +90,7 @@ NoisePool History::noise_pool(const std::string& device) const {
 }
 
 std::string History::results_tsv() const {
-  std::string text = "commit\tval_bpb\tmemory_gb\tstatus\tdescription\n";
+  std::string text = fmt::format("commit\t{}\tmemory_gb\tstatus\tdescription\n", protocol.score_name());
   for (const Round& round : rounds) {
     text += fmt::format("{}\t{:.6f}\t{:.1f}\t{}\t{}{}\n", round.short_commit(), round.val_bpb, round.memory_mb / 1024,
                         round.status, cell_text(round.description), round.kind == "simpler" ? " [simpler]" : "");

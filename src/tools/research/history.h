@@ -18,7 +18,14 @@ struct Protocol {
   int64_t steps = 0;                                          // 0 with a time budget.
   int64_t batch_size = 0, total_batch_size = 0, threads = 0;  // 0 leaves each to the recipe or the machine.
   double deadline = 0;                                        // For one run. 0 follows from the baseline's time.
+  // "auc" or "loss" for a recommendation model. Then `data` is its config, `steps` its most epochs, a token is a row,
+  // and what is stored as val_bpb is the score.
+  std::string metric;
 
+  bool is_ranking() const { return !metric.empty(); }
+  // Lower is better.
+  std::string score_name() const { return metric.empty() ? "val_bpb" : metric == "auc" ? "1-auc" : "val_loss"; }
+  const char* unit() const { return is_ranking() ? "rows" : "tokens"; }
   bool is_on_cpu() const { return device == "cpu"; }
   // As protocol.json holds it.
   std::string text() const;

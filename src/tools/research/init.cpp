@@ -12,6 +12,7 @@
 #include "tasks/text/sizing.h"
 #include "tools/research/commands.h"
 #include "tools/research/instructions.h"
+#include "tools/research/ranking.h"
 #include "tools/research/referee.h"
 #include "tools/research/summary.h"
 
@@ -123,6 +124,28 @@ Files first_files(const Path& recipe, const InitOptions& options, text::RunSetti
   return files;
 }
 
+std::pair<Protocol, Files> start_of_language_model(const InitOptions& options, const std::string& device,
+                                                   const Path& recipe) {
+  Target target;
+  if (device == "cpu") {
+    target = open_device(device, 1)->target();
+  } else {
+    target.gpu.emplace();
+  }
+  const text::RunSettings settings = text::choose_settings(options.request, target);
+  Protocol protocol = protocol_for(options, device, settings);
+  const Files files = first_files(recipe, options, settings, protocol);
+  return {protocol, files};
+}
+
+std::pair<Protocol, Files> start_of_ranking(const InitOptions& options, const std::string& device,
+                                            const Path& earlier) {
+  const Protocol protocol = ranking_protocol(options, device);
+  return {protocol,
+          {{kRecipeFile, earlier.empty() ? first_ranking_model(protocol) : read_text(earlier)},
+           {kProtocolFile, protocol.text()}}};
+}
+
 void create(Workspace& workspace, const std::string& branch, const Protocol& protocol, Files files) {
   fs::remove(workspace.history_file());
   fs::remove_all(workspace.records() / "rounds");
@@ -137,18 +160,12 @@ void create(Workspace& workspace, const std::string& branch, const Protocol& pro
 Outcome init(const InitOptions& options) {
   check_folder(options.folder);
   const std::string branch = branch_for(options.tag), device = resolved_device(options.device);
-  Target target;
-  if (device == "cpu") {
-    target = open_device(device, 1)->target();
-  } else {
-    target.gpu.emplace();
-  }
-  const text::RunSettings settings = text::choose_settings(options.request, target);
-  Protocol protocol = protocol_for(options, device, settings);
+  if (options.config.empty() && !options.metric.empty()) refuse("--metric goes with --config");
   // The recipe of a workspace whose baseline failed may have been repaired in place.
   const Path earlier = Path(options.folder) / kRecipeFile;
   const Path recipe = options.request.recipe.empty() && fs::exists(earlier) ? earlier : Path(options.request.recipe);
-  const Files files = first_files(recipe, options, settings, protocol);
+  const auto [protocol, files] = options.config.empty() ? start_of_language_model(options, device, recipe)
+                                                        : start_of_ranking(options, device, recipe);
 
   make_directories(Path(options.folder) / kRecordsFolder);
   Workspace workspace(fs::canonical(options.folder));
@@ -167,7 +184,8 @@ Outcome init(const InitOptions& options) {
   Outcome outcome = status_of(workspace, false);
   outcome.text += fmt::format("\nIn {}, start an agent as program.md says, or run: scoria research loop --hours 8\n",
                               workspace.root().string());
-  if (recipe.empty()) note("this is autoresearch's GPT; --recipe fast starts from a recipe that learns in less time");
+  if (recipe.empty() && !protocol.is_ranking())
+    note("this is autoresearch's GPT; --recipe fast starts from a recipe that learns in less time");
   return outcome;
 }
 

@@ -9,6 +9,7 @@
 #include "data/text_reader.h"
 #include "tasks/text/audit.h"
 #include "tasks/text/sizing.h"
+#include "tools/research/ranking.h"
 #include "tools/research/source.h"
 
 namespace scoria::research {
@@ -39,20 +40,16 @@ std::string line_named_in(const std::string& message, const Path& source) {
   throw Crash(kind, message.substr(0, end), line_named_in(message, source) + more);
 }
 
-Program record(const Path& source, text::RunSettings& settings, const text::RunRequest& request, double most_seconds) {
+Program record(const ModelKind& task, const Path& source, double most_seconds,
+               const std::function<Program(const BuiltRecipe&)>& of) {
   // Their faults are the machine's.
   compiler_path();
   const TemporaryDirectory room(scoria_home() / "work");
   const char* kind = "compile-error";
   try {
-    const BuiltRecipe recipe(kTextModel, source / kRecipeFile, most_seconds);
+    const BuiltRecipe recipe(task, source / kRecipeFile, most_seconds);
     kind = "error";
-    settings.recipe = recipe.source();
-    // The recipe's own step size stays in its hyperparameters, so this is not set.
-    text::RunSettings sized = settings;
-    text::adopt_step_size(recipe, sized, request);
-    sized.hypers.clear();
-    return text::record(recipe, sized);
+    return of(recipe);
   } catch (const Error& error) {
     const bool timed_out = error.cause() == Cause::timeout;
     if ((error.status() != ExitStatus::bad_input && !timed_out) || error.cause() == Cause::storage) throw;
@@ -61,15 +58,37 @@ Program record(const Path& source, text::RunSettings& settings, const text::RunR
   }
 }
 
+Program record_language_model(const BuiltRecipe& recipe, const Protocol& protocol) {
+  // At the sizes that its runs will have.
+  text::RunRequest request{.precision = protocol.precision == "auto" ? "bf16" : protocol.precision,
+                           .seq_len = protocol.seq_len};
+  if (protocol.batch_size > 0) request.batch_size = protocol.batch_size;
+  if (protocol.total_batch_size > 0) request.total_batch_size = protocol.total_batch_size;
+  Target target;
+  if (!protocol.is_on_cpu()) target.gpu.emplace();
+  text::RunSettings settings = text::choose_settings(request, target);
+  settings.vocab = protocol.vocab;
+  settings.recipe = recipe.source();
+  text::adopt_step_size(recipe, settings, request);
+  // The recipe's own step size stays in its hyperparameters, so this is not set.
+  settings.hypers.clear();
+  return text::record(recipe, settings);
+}
+
 std::string digest_of(Program program) {
-  const auto batch = std::ranges::find(program.hypers, text::kBatchHyper, &HyperInfo::name);
-  const std::string tokens = batch != program.hypers.end() ? batch->value : "";
+  // The trainer reads these, so the graph does not show them.
+  std::string values;
+  for (const HyperInfo& hyper : program.hypers) {
+    if (hyper.name == text::kBatchHyper) values += hyper.value;
+    if (hyper.name.starts_with("optimizer.") || hyper.name == "table_init_std")
+      values += fmt::format(" {} {}", hyper.name, hyper.value);
+  }
   program.hypers.clear();
   program.files.clear();
   for (Function& function : program.functions) {
     for (Node& node : function.nodes) node.origin.file = node.origin.line = 0;
   }
-  return digest(serialize(program) + tokens).substr(0, 16);
+  return digest(serialize(program) + values).substr(0, 16);
 }
 
 }  // namespace
@@ -80,27 +99,25 @@ RecipeFacts inspect(const Path& source, const Protocol& protocol) {
           protocol.changes_in(std::filesystem::exists(protocol_file) ? read_text(protocol_file) : "");
       !changes.empty())
     throw Crash("refused", fmt::format("it changes the protocol, which is fixed: in {}, {}", kProtocolFile, changes));
-  // At the sizes that its runs will have.
-  text::RunRequest request{.precision = protocol.precision == "auto" ? "bf16" : protocol.precision,
-                           .seq_len = protocol.seq_len};
-  if (protocol.batch_size > 0) request.batch_size = protocol.batch_size;
-  if (protocol.total_batch_size > 0) request.total_batch_size = protocol.total_batch_size;
-  Target target;
-  if (!protocol.is_on_cpu()) target.gpu.emplace();
-  text::RunSettings settings = text::choose_settings(request, target);
-  settings.vocab = protocol.vocab;
-  const Program program = record(source, settings, request,
-                                 protocol.deadline > 0 ? std::min(protocol.deadline, kMostSeconds) : kMostSeconds);
-  if (const std::string fault = text::find_training_in_evaluation(program); !fault.empty())
+  RecipeSource files;
+  std::vector<HyperInfo> hypers;
+  const double most_seconds = protocol.deadline > 0 ? std::min(protocol.deadline, kMostSeconds) : kMostSeconds;
+  const Program program =
+      record(protocol.is_ranking() ? kRowsModel : kTextModel, source, most_seconds, [&](const BuiltRecipe& recipe) {
+        files = recipe.source();
+        return protocol.is_ranking() ? record_ranking_model(recipe, protocol, hypers)
+                                     : record_language_model(recipe, protocol);
+      });
+  if (const std::string fault = protocol.is_ranking() ? "" : text::find_training_in_evaluation(program); !fault.empty())
     crash("refused", fault, source);
   for (const HyperInfo& hyper : program.hypers) {
     if (std::ranges::count(kProtocolNames, lower_case(hyper.name)) > 0)
       throw Crash("refused",
                   fmt::format("it changes the protocol, which is fixed: a recipe cannot set {}", hyper.name));
   }
-  RecipeFacts facts{.program = digest_of(program), .hypers = program.hypers};
+  RecipeFacts facts{.program = digest_of(program), .hypers = protocol.is_ranking() ? hypers : program.hypers};
   std::string family;
-  for (const auto& [file, text] : settings.recipe.files) {
+  for (const auto& [file, text] : files.files) {
     if (Path(file).parent_path() != source)
       throw Crash("refused",
                   fmt::format("it includes {}, which is not beside {} and cannot be committed", file, kRecipeFile));

@@ -36,7 +36,7 @@ std::string filled(const char* file, const std::map<std::string, std::string>& v
 
 std::string claude_rules(const std::string& program) {
   std::vector<std::string> rules;
-  for (const char* verb : {"research try", "research wait", "research status", "plan"})
+  for (const char* verb : {"research try", "research wait", "research status", "plan", "rec plan"})
     rules.push_back(shell_word(fmt::format("Bash({} {}:*)", program, verb)));
   rules.push_back(shell_word("Bash(git apply:*)"));
   return fmt::format("\\\n  {}", fmt::join(rules, " \\\n  "));
@@ -48,18 +48,27 @@ void write_instructions(const Workspace& workspace, const Devices& devices) {
   const Protocol& protocol = workspace.history().protocol;
   const Path headers = share_directory() / "include";
   const std::string program = shell_word(program_path().string());
-  workspace.write_keeping_earlier(kProgramFile, filled(kProgramFile, {{"scoria", program},
-                                                                      {"rules", claude_rules(program)},
-                                                                      {"budget", budget_of(protocol)},
-                                                                      {"seq_len", with_commas(protocol.seq_len)},
-                                                                      {"vocab", with_commas(protocol.vocab)},
-                                                                      {"device", devices.description()},
-                                                                      {"memory", format_bytes(devices.memory_bytes())},
-                                                                      {"baseline", std::string(kUnmeasured)},
-                                                                      {"arm", protocol.is_on_cpu() ? "a" : "b"},
-                                                                      {"headers", headers / "scoria"},
-                                                                      {"home", scoria_home()},
-                                                                      {"locks", lock_directory()}}));
+  std::map<std::string, std::string> values{
+      {"scoria", program},
+      {"rules", claude_rules(program)},
+      {"budget", budget_of(protocol)},
+      {"metric", protocol.score_name()},
+      {"seq_len", with_commas(protocol.seq_len)},
+      {"vocab", with_commas(protocol.vocab)},
+      {"device", devices.description()},
+      {"memory", format_bytes(devices.memory_bytes())},
+      {"baseline", std::string(kUnmeasured)},
+      {"arm", protocol.is_on_cpu() ? "a" : "b"},
+      {"headers", headers / "scoria"},
+      {"home", scoria_home()},
+      {"locks", lock_directory()},
+      {"plan", protocol.is_ranking()
+                   ? fmt::format("rec plan -m {} -o runner.model=train.cpp", shell_word(protocol.data))
+                   : "plan train.cpp"}};
+  values.emplace("round", filled("program-round.md", values));
+  values.emplace("permissions", trimmed(filled("program-permissions.md", values)));
+  workspace.write_keeping_earlier(kProgramFile,
+                                  filled(protocol.is_ranking() ? "ranking-program.md" : kProgramFile, values));
   // Claude Code and Codex each read one of these by themselves.
   for (const char* name : {"CLAUDE.md", "AGENTS.md"})
     workspace.write_keeping_earlier(
@@ -67,18 +76,20 @@ void write_instructions(const Workspace& workspace, const Devices& devices) {
   workspace.write_keeping_earlier("compile_flags.txt", fmt::format("-xc++\n-std=c++20\n-I{}\n", headers.string()));
 }
 
-void add_measurements(const Path& root, const Round& baseline, const Run& run) {
+void add_measurements(const Workspace& workspace, const Round& baseline, const Run& run) {
+  const Path& root = workspace.root();
+  const Protocol& protocol = workspace.history().protocol;
   if (!std::filesystem::exists(root / kProgramFile)) return;
   std::string text = read_text(root / kProgramFile);
   const size_t at = text.find(kUnmeasured);
   if (at == std::string::npos) return;
   text.replace(
       at, kUnmeasured.size(),
-      fmt::format("val_bpb {:.6f}, with a noise of {:.6f} from seed to seed.\n- Its speed: {} tokens/s and {} a "
+      fmt::format("{} {:.6f}, with a noise of {:.6f} from seed to seed.\n- Its speed: {} {}/s and {} a "
                   "run, with {:.1f}M parameters in {:.0f} MB. A run takes {} in all, and a gain takes {} runs.",
-                  baseline.val_bpb, baseline.noise, with_commas(std::llround(baseline.tokens_per_second)),
-                  count_of(run.steps, "step"), run.parameters_m, run.memory_mb, format_duration(run.total_seconds),
-                  kSeeds));
+                  protocol.score_name(), baseline.val_bpb, baseline.noise,
+                  with_commas(std::llround(baseline.tokens_per_second)), protocol.unit(), count_of(run.steps, "step"),
+                  run.parameters_m, run.memory_mb, format_duration(run.total_seconds), kSeeds));
   write_file(root / kProgramFile, text);
 }
 
@@ -103,7 +114,7 @@ std::string prompt_for_round(const Workspace& workspace) {
     if (round.status != kKeep && failed.size() < kEarlierFailures) failed.push_back(one_line(round.description));
   }
   if (!failed.empty()) so_far += fmt::format("\nEarlier ideas that failed:\n{}\n", fmt::join(failed, "\n"));
-  so_far += "\nThe last verdict:\n" + verdict_text(history.rounds.back());
+  so_far += "\nThe last verdict:\n" + verdict_text(history.rounds.back(), history.protocol);
   const Path program = workspace.root() / kProgramFile;
   return filled("round.md", {{"program", std::filesystem::exists(program) ? read_text(program) : ""},
                              {"history", markdown_block(so_far)},

@@ -9,7 +9,7 @@ namespace scoria::research {
 // program.md, the files that send agents to it, and compile_flags.txt.
 void write_instructions(const Workspace& workspace, const Devices& devices);
 // Puts the baseline's figures into program.md, if it still waits for them.
-void add_measurements(const Path& root, const Round& baseline, const Run& run);
+void add_measurements(const Workspace& workspace, const Round& baseline, const Run& run);
 
 // For one call of `loop --agent`.
 std::string prompt_for_round(const Workspace& workspace);

@@ -11,6 +11,7 @@
 #include "fleet/messages.h"
 #include "report/escape.h"
 #include "tasks/text/settings.h"
+#include "tools/research/ranking.h"
 
 namespace scoria::research {
 namespace {
@@ -26,6 +27,13 @@ constexpr size_t kLinesShown = 8;
 Json object_in(const std::string& text) {
   const Json parsed = try_parse_json(text);
   return parsed.is_object() ? parsed : Json::object();
+}
+
+// A run's last event, if that is its end.
+Json ending_in(const Path& events) {
+  const std::vector<std::string> lines = split(trimmed(read_tail(events, 1 << 20)), '\n');
+  const Json last = object_in(lines.empty() ? "" : lines.back());
+  return last.value("event", "") == "end" ? last : Json::object();
 }
 
 // The last two steps, and whatever else came after the first.
@@ -54,6 +62,13 @@ void read_result(const Json& result, Run& run) {
 
 Laboratory::Laboratory(Workspace& workspace, std::optional<int64_t> slots, const std::string& data)
     : workspace_(workspace), protocol_(workspace.history().protocol), devices_(workspace, slots) {
+  if (protocol_.is_ranking()) {
+    if (!data.empty()) protocol_.data = std::filesystem::absolute(data);
+    if (digest_of_config(protocol_.data) != protocol_.corpus)
+      refuse("{}: this config or its rows are not those that the protocol fixed; name those with --data",
+             protocol_.data);
+    return;
+  }
   const Corpus corpus(data.empty() ? protocol_.data : data);
   if (corpus.digest() != protocol_.corpus) {
     refuse("{}: this is not the corpus that the protocol fixed; prepare that again, or name it with --data",
@@ -76,6 +91,13 @@ Run Laboratory::new_run(const Experiment& experiment) const {
 }
 
 std::vector<std::string> Laboratory::train_arguments(const Experiment& experiment, const Run& run) const {
+  if (protocol_.is_ranking()) {
+    std::vector<std::string> words =
+        ranking_flags(protocol_, experiment.source, experiment.recipe, workspace_.records() / run.folder);
+    words.insert(words.begin(), {"rec", "train", "--seed", std::to_string(run.seed), "--precision", protocol_.precision,
+                                 "--checkpoint-every", "inf"});
+    return words;
+  }
   std::vector<std::string> arguments{"train", experiment.source / kRecipeFile};
   const auto add = [&](const char* flag, const auto& value) {
     arguments.insert(arguments.end(), {flag, fmt::format("{}", value)});
@@ -147,7 +169,7 @@ void Laboratory::check_clock(const Run& run) const {
 std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices::Ending& ending) const {
   const Path folder = workspace_.records() / run.folder, log_file = folder.string() + ".log";
   StepReader reader(folder / "events.jsonl");
-  const std::vector<Curve> rivals = curves_to_beat(experiment.rivals);
+  const std::vector<Curve> rivals = protocol_.is_ranking() ? std::vector<Curve>() : curves_to_beat(experiment.rivals);
   ending = devices_.run({train_arguments(experiment, run), deadline(), log_file,
                          [&] { return reader.read() && is_hopeless(reader.steps(), rivals); }});
   reader.read();
@@ -158,7 +180,8 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
   run.total_seconds = ending.seconds;
   if (!ending.gpu_fault.empty()) return ending.gpu_fault;
 
-  const Json result = object_in(read_tail(folder / "result.json", UINT32_MAX));
+  const Json result = protocol_.is_ranking() ? ending_in(folder / "events.jsonl")
+                                             : object_in(read_tail(folder / "result.json", UINT32_MAX));
   const std::string status = result.value("status", "");
   const std::string log = without_folder(read_tail(log_file, 1 << 14), experiment.source);
   // The last, since a recipe may print such lines too.
@@ -166,14 +189,16 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
   if (ending.cause == Cause::storage ||
       (!ending.succeeded() && (is_disk_full(workspace_.records()) || is_disk_full(scoria_home()))))
     fail_to_store("{}", error.empty() ? "the disk is full" : error);
-  if (!status.empty() && result.at("conditions").at("corpus") != protocol_.corpus)
-    fail("{}: the corpus has changed during the campaign", protocol_.data);
+  if (!status.empty() && (protocol_.is_ranking() ? Json(digest_of_config(protocol_.data))
+                                                 : result.at("conditions").at("corpus")) != protocol_.corpus)
+    fail("{}: the {} has changed during the campaign", protocol_.data,
+         protocol_.is_ranking() ? "config or its data" : "corpus");
   if (status == "passed") {
-    read_result(result, run);
+    protocol_.is_ranking() ? read_ranking_run(protocol_, folder, result, run) : read_result(result, run);
     check_clock(run);
     return "";
   }
-  if (status == "stopped" && ending.was_ended) {
+  if (status == "stopped" && ending.was_ended && !protocol_.is_ranking()) {
     const Stopwatch clock;
     run.was_stopped = true;
     run.val_bpb = score(run, Part::first_half);
@@ -184,7 +209,8 @@ std::string Laboratory::attempt(const Experiment& experiment, Run& run, Devices:
     return "";
   }
   if (result.contains("refused")) throw Crash("refused", result.at("reason"));
-  if (status == "failed") throw Crash("diverged", "it diverged: " + result.value("reason", ""), lines_that_matter(log));
+  if (status == "failed")
+    throw Crash("diverged", "it diverged: " + result.value("reason", error), lines_that_matter(log));
   if (ending.timed_out) {
     std::string reason = fmt::format("it timed out after {}", format_duration(ending.seconds));
     if (devices_.are_gpus()) return reason;
@@ -213,7 +239,8 @@ Run Laboratory::train(const Experiment& experiment, double& busy_seconds) const 
       const auto guard = workspace_.hold();
       workspace_.history().runs.push_back(run);
       workspace_.save();
-      note("round {}, seed {}: val_bpb {:.6f} after {}", run.round, run.seed, run.val_bpb, count_of(run.steps, "step"));
+      note("round {}, seed {}: {} {:.6f} after {}", run.round, run.seed, protocol_.score_name(), run.val_bpb,
+           count_of(run.steps, "step"));
       return run;
     }
     // A sick GPU is quarantined, so those repeats end too.
@@ -225,12 +252,28 @@ Run Laboratory::train(const Experiment& experiment, double& busy_seconds) const 
 }
 
 double Laboratory::score(const Run& run, Part held_out) const {
+  return scored(run, {"eval", workspace_.records() / run.folder, "--data", protocol_.data, "--held-out",
+                      name_of(held_out), "--json"})
+      .at("val_bpb");
+}
+
+double Laboratory::score_hidden(const Run& run, const Round& round) const {
+  if (!protocol_.is_ranking()) return score(run, Part::second_half);
+  // A later round may compute the same from other text, which a checkpoint does not take.
+  const auto& rounds = workspace_.history().rounds;
+  const Round& trained =
+      *std::ranges::find(rounds, round.recipe.program, [](const Round& any) { return any.recipe.program; });
+  std::vector<std::string> words =
+      ranking_flags(protocol_, workspace_.freeze(trained), trained.recipe, workspace_.records() / run.folder);
+  words.insert(words.begin(), {"rec", "infer", "--json"});
+  return ranking_score(protocol_, scored(run, words).at("epochs").back());
+}
+
+Json Laboratory::scored(const Run& run, const std::vector<std::string>& arguments) const {
   for (int number = 1;; ++number) {
-    const Devices::Ending ending = devices_.run({{"eval", workspace_.records() / run.folder, "--data", protocol_.data,
-                                                  "--held-out", name_of(held_out), "--json"},
-                                                 deadline()});
-    const Json result = object_in(ending.output);
-    if (ending.succeeded()) return result.at("val_bpb");
+    const Devices::Ending ending = devices_.run({arguments, deadline()});
+    Json result = object_in(ending.output);
+    if (ending.succeeded()) return result;
     if (result.contains("val_bpb") && ending.gpu_fault.empty())
       throw Crash("diverged", "it diverged: val_bpb is not a number");
     if (number == kAttempts) fail("{}: eval {}: {}", run.folder, ending.ending(), error_in(ending.errors));
@@ -238,6 +281,7 @@ double Laboratory::score(const Run& run, Part held_out) const {
 }
 
 std::string Laboratory::sample(const Run& run) const {
+  if (protocol_.is_ranking()) return "";
   // Without a .decode each token takes a pass over the whole context, which is slow on a CPU.
   const Devices::Ending ending =
       devices_.run({{"sample", workspace_.records() / run.folder, "--tokens", devices_.are_gpus() ? "200" : "48",

@@ -2,6 +2,7 @@
 
 // Trains, scores and samples under the protocol, each as a supervised `scoria` command.
 
+#include "base/json.h"
 #include "data/packer.h"
 #include "tools/research/devices.h"
 #include "tools/research/inspection.h"
@@ -32,11 +33,15 @@ class Laboratory {
   // One run, which it adds to the history. It repeats one that a reset or a signal has ended. Throws Crash.
   // Adds to `busy_seconds` the time of training, evaluation, lost attempts and waiting for a device.
   Run train(const Experiment& experiment, double& busy_seconds) const;
-  double score(const Run& run, Part held_out) const;
+  // `round` is the one whose recipe the run trained.
+  double score_hidden(const Run& run, const Round& round) const;
   // Empty, with a warning, if it fails.
   std::string sample(const Run& run) const;
 
  private:
+  double score(const Run& run, Part held_out) const;
+  // The JSON of a command that scores, which is repeated if it fails.
+  Json scored(const Run& run, const std::vector<std::string>& arguments) const;
   std::vector<std::string> train_arguments(const Experiment& experiment, const Run& run) const;
   Run new_run(const Experiment& experiment) const;
   // Gives why it should be repeated, or nothing.

@@ -55,7 +55,7 @@ class Loop {
 
   void play(const Round& round) const {
     note("round {}: trying {}", round.number, one_line(round.description));
-    print_message(verdict_text(referee_.play(round)));
+    print_message(verdict_text(referee_.play(round), workspace_.history().protocol));
   }
 
   // The user's, or that of a round or an agent that was interrupted.

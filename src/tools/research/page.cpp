@@ -39,9 +39,12 @@ Plot progress_plot(const History& history) {
   best.points.push_back({place - 0.5, best.points.back().y});
   // A few wild losses would flatten everything else.
   const double ceiling = worst_kept + std::max(0.25 * (worst_kept - history.best().val_bpb), 6 * noise);
-  return {"Progress", "verdicts, in order (hollow: off the scale)",
-          "val_bpb",  true,
-          ceiling,    {{"", Form::band, Tone::good, best.points, noise}, best, discarded, crashed, kept}};
+  return {"Progress",
+          "verdicts, in order (hollow: off the scale)",
+          history.protocol.score_name(),
+          true,
+          ceiling,
+          {{"", Form::band, Tone::good, best.points, noise}, best, discarded, crashed, kept}};
 }
 
 Plot loss_plot(const History& history) {
@@ -68,11 +71,12 @@ std::string round_html(const Workspace& workspace, const Round& round) {
   std::string diff = std::filesystem::exists(file) ? read_file(file) : "";
   diff += read_tail(file.parent_path() / "new-headers.diff", UINT32_MAX);
   if (diff.size() > kLongestDiff) diff = diff.substr(0, kLongestDiff) + "\n(cut here; change.diff has the rest)";
-  return fmt::format(
-      "<details{}><summary>{} {} &middot; {} &middot; {}</summary><pre>{}</pre>{}</details>\n",
-      round.number == workspace.history().best().number ? " open" : "", key_html(tone_of(round), round.status),
-      round.number, round.status == kCrash ? round.kind : fmt::format("{:.6f}", round.val_bpb),
-      xml_text(one_line(round.description)), xml_text(verdict_text(round)), diff.empty() ? "" : diff_html(diff));
+  return fmt::format("<details{}><summary>{} {} &middot; {} &middot; {}</summary><pre>{}</pre>{}</details>\n",
+                     round.number == workspace.history().best().number ? " open" : "",
+                     key_html(tone_of(round), round.status), round.number,
+                     round.status == kCrash ? round.kind : fmt::format("{:.6f}", round.val_bpb),
+                     xml_text(one_line(round.description)), xml_text(verdict_text(round, workspace.history().protocol)),
+                     diff.empty() ? "" : diff_html(diff));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include "base/console.h"
 #include "base/text.h"
-#include "tasks/text/run_folder.h"
 #include "tasks/text/settings.h"
 #include "tools/research/instructions.h"
 #include "tools/research/page.h"
@@ -211,8 +210,8 @@ void Referee::measure_baseline() const {
   if (rule_ == Rule::single) summarize({std::ranges::min(runs, {}, &Run::seed)}, round);
   round.noise = history.noise_pool(round.device).deviation();
   conclude(round, kKeep, "baseline", fmt::format("the baseline, from {}", count_of(round.runs, "run")));
-  add_measurements(workspace_.root(), round, runs[0]);
-  if (runs[0].epochs > 1) {
+  add_measurements(workspace_, round, runs[0]);
+  if (runs[0].epochs > 1 && !history.protocol.is_ranking()) {
     warn(
         "one run repeats its corpus ({} passes begun), so the campaign may reward memorising\nPrepare more text, as "
         "scoria prepare does with ClimbMix, or shorten the budget.",
@@ -282,8 +281,8 @@ void Referee::score_hidden() const {
   const auto scores = [&](const Round& round) {
     std::vector<double> values;
     for (const Run& run : runs_of(round)) {
-      if (std::filesystem::exists(text::checkpoint_file(workspace_.records() / run.folder)))
-        values.push_back(laboratory_.score(run, Part::second_half));
+      if (!checkpoints_in(workspace_.records() / run.folder).empty())
+        values.push_back(laboratory_.score_hidden(run, round));
     }
     if (values.empty()) fail("round {}: its checkpoints have been removed, so it cannot be scored", round.number);
     return values;

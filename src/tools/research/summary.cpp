@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "report/escape.h"
-#include "tasks/text/run_folder.h"
 #include "tools/research/page.h"
 
 namespace scoria::research {
@@ -18,21 +17,21 @@ bool has_rival(const Round& round) { return has_score(round) && round.number > 0
 std::string folder_of(const Round& round) { return fmt::format("{}/rounds/{}", kRecordsFolder, round.number); }
 Json number_if(bool is_known, double value) { return is_known ? Json(value) : Json(); }
 
-Json json_of(const Round& round) {
+Json json_of(const Round& round, const Protocol& protocol) {
   return {{"round", round.number},
           {"status", round.status},
           {"kind", round.kind},
-          {"val_bpb", round.val_bpb},
+          {protocol.score_name(), round.val_bpb},
           {"noise", round.noise},
           {"reason", round.reason},
           {"details", round.details},
           {"description", round.description},
           {"commit", round.short_commit()},
-          {"best_val_bpb", number_if(round.number > 0, round.reference)},
+          {"best_" + protocol.score_name(), number_if(round.number > 0, round.reference)},
           {"change", number_if(has_rival(round), round.val_bpb - round.reference)},
           {"runs", round.runs},
           {"num_steps", round.steps},
-          {"tokens_per_second", round.tokens_per_second},
+          {fmt::format("{}_per_second", protocol.unit()), round.tokens_per_second},
           {"memory_gb", round.memory_mb / 1024},
           {"device", round.device},
           {"seconds", round.seconds},
@@ -59,20 +58,23 @@ std::string hidden_text(const HiddenScores& scores) {
                      best - baseline, error, baseline, noise);
 }
 
-Json hidden_json(const HiddenScores& scores) {
+Json hidden_json(const HiddenScores& scores, const std::string& name) {
   if (scores.best.empty()) return nullptr;
   const auto [baseline, best, noise, error] = result_of(scores);
-  return {
-      {"val_bpb", best},         {"baseline_val_bpb", baseline}, {"change", best - baseline},       {"noise", noise},
-      {"standard_error", error}, {"runs", scores.best},          {"baseline_runs", scores.baseline}};
+  return {{name, best},
+          {"baseline_" + name, baseline},
+          {"change", best - baseline},
+          {"noise", noise},
+          {"standard_error", error},
+          {"runs", scores.best},
+          {"baseline_runs", scores.baseline}};
 }
 
 // A run of the best recipe that `sample`, `eval` and `export` can open. Empty if none is left.
 std::string model_of(const Workspace& workspace) {
   for (const Run& run : workspace.history().runs) {
     const Path folder = workspace.records() / run.folder;
-    if (run.program == workspace.history().best().recipe.program && !run.was_stopped &&
-        std::filesystem::exists(text::checkpoint_file(folder)))
+    if (run.program == workspace.history().best().recipe.program && !run.was_stopped && !checkpoints_in(folder).empty())
       return folder;
   }
   return "";
@@ -83,33 +85,35 @@ double noise_of(const History& history) { return history.noise_pool(history.roun
 }  // namespace
 
 std::string budget_of(const Protocol& protocol) {
+  if (protocol.is_ranking()) return "up to " + count_of(protocol.steps, "epoch");
   return protocol.steps > 0 ? count_of(protocol.steps, "step") : fmt::format("{:g} s", protocol.time_budget);
 }
 
-std::string verdict_text(const Round& round) {
+std::string verdict_text(const Round& round, const Protocol& protocol) {
   std::string text = fmt::format("round {}: {} ({})\nreason:   {}\n", round.number, round.status,
                                  one_line(round.description), one_line(round.reason));
   if (has_rival(round)) {
     const double change = round.val_bpb - round.reference;
-    text +=
-        fmt::format("val_bpb:  {:.6f}, {:+.6f} from the best's {:.6f}, or {:+.1f} times the noise of {:.6f}\n",
-                    round.val_bpb, change, round.reference, round.noise > 0 ? change / round.noise : 0, round.noise);
+    text += fmt::format("{:<10}{:.6f}, {:+.6f} from the best's {:.6f}, or {:+.1f} times the noise of {:.6f}\n",
+                        protocol.score_name() + ":", round.val_bpb, change, round.reference,
+                        round.noise > 0 ? change / round.noise : 0, round.noise);
   } else if (has_score(round)) {
-    text += fmt::format("val_bpb:  {:.6f}, with a noise of {:.6f}\n", round.val_bpb, round.noise);
+    text +=
+        fmt::format("{:<10}{:.6f}, with a noise of {:.6f}\n", protocol.score_name() + ":", round.val_bpb, round.noise);
   }
   if (has_score(round)) {
     const std::string change =
         has_rival(round) ? fmt::format(" ({:+.0f}%)", 100 * (round.tokens_per_second / round.reference_speed - 1)) : "";
-    text +=
-        fmt::format("speed:    {} tokens/s{}, {}\nmemory:   {}\n", with_commas(std::llround(round.tokens_per_second)),
-                    change, count_of(round.steps, "step"), format_bytes(std::llround(round.memory_mb * 0x1p20)));
+    text += fmt::format("speed:    {} {}/s{}, {}\nmemory:   {}\n", with_commas(std::llround(round.tokens_per_second)),
+                        protocol.unit(), change, count_of(round.steps, "step"),
+                        format_bytes(std::llround(round.memory_mb * 0x1p20)));
   }
   for (const std::string& line : split(trimmed(printable(round.details)), '\n')) text += "  " + line + "\n";
   return text + fmt::format("files:    {}, commit {}\n", folder_of(round), round.short_commit());
 }
 
-Outcome verdict_of(const Round& round) {
-  return {verdict_text(round), to_text(json_of(round)),
+Outcome verdict_of(const Round& round, const Protocol& protocol) {
+  return {verdict_text(round, protocol), to_text(json_of(round, protocol)),
           has_score(round) ? "" : fmt::format("round {} has no score, and its edit is not kept", round.number)};
 }
 
@@ -119,6 +123,9 @@ std::vector<Table::Row> standing_of(const History& history) {
       {"corpus", (Path(protocol.data) / "").parent_path().filename()},
       {"protocol", fmt::format("{} a run, context {}, {} tokens evaluated", budget_of(protocol), protocol.seq_len,
                                with_commas(protocol.eval_tokens))}};
+  if (protocol.is_ranking())
+    rows = {{"config", protocol.data},
+            {"protocol", fmt::format("{} a run, judged by {}", budget_of(protocol), protocol.score_name())}};
   if (history.rounds.empty()) {
     rows.push_back({"baseline", "not measured yet"});
     return rows;
@@ -145,7 +152,7 @@ std::string standing_text(const History& history) {
 }
 
 Table rounds_table(const History& history, size_t latest) {
-  Table table{{"round", "commit", "status", "kind", "val_bpb", "change", "description"}};
+  Table table{{"round", "commit", "status", "kind", history.protocol.score_name(), "change", "description"}};
   for (size_t i = 0; i < history.rounds.size(); ++i) {
     const Round& round = history.rounds[i];
     if (round.status != kKeep && i + latest < history.rounds.size()) continue;
@@ -160,18 +167,19 @@ Table rounds_table(const History& history, size_t latest) {
 Outcome status_of(const Workspace& workspace, bool is_busy) {
   const History& history = workspace.history();
   std::string text = fmt::format("{:<14}{}\n{}", "branch:", history.branch, standing_text(history));
-  Json result{{"status", nullptr}, {"val_bpb", nullptr}, {"noise", nullptr}, {"reason", nullptr}};
+  const std::string name = history.protocol.score_name();
+  Json result{{"status", nullptr}, {name, nullptr}, {"noise", nullptr}, {"reason", nullptr}};
   if (!history.rounds.empty()) {
     result = {{"status", history.rounds.back().status},
-              {"val_bpb", history.best().val_bpb},
+              {name, history.best().val_bpb},
               {"noise", noise_of(history)},
               {"reason", history.rounds.back().reason},
-              {"baseline", json_of(history.baseline())},
-              {"best", json_of(history.best())}};
+              {"baseline", json_of(history.baseline(), history.protocol)},
+              {"best", json_of(history.best(), history.protocol)}};
     result["model"] = model_of(workspace);
     text += fmt::format("{:<14}{}\n{:<14}{}\n", "model:", model_of(workspace), "page:", page_file(workspace).string());
   }
-  result.update({{"hidden", hidden_json(history.hidden)},
+  result.update({{"hidden", hidden_json(history.hidden, name)},
                  {"branch", history.branch},
                  {"workspace", workspace.root().string()},
                  {"report", page_file(workspace).string()},
@@ -189,7 +197,7 @@ Outcome status_of(const Workspace& workspace, bool is_busy) {
     result["interrupted"].push_back(
         {{"round", round.number}, {"commit", round.short_commit()}, {"reason", round.reason}});
   }
-  for (const Round& round : history.rounds) result["rounds"].push_back(json_of(round));
+  for (const Round& round : history.rounds) result["rounds"].push_back(json_of(round, history.protocol));
   if (history.rounds.size() > 1) text += "\n" + rounds_table(history, kRoundsInStatus).text();
   return {text, to_text(result)};
 }

@@ -12,9 +12,9 @@ namespace scoria::research {
 std::string budget_of(const Protocol& protocol);
 
 // A few lines.
-std::string verdict_text(const Round& round);
+std::string verdict_text(const Round& round, const Protocol& protocol);
 // A crash is a failure.
-Outcome verdict_of(const Round& round);
+Outcome verdict_of(const Round& round, const Protocol& protocol);
 
 // The baseline, the best, the noise and any hidden scores, as pairs of a name and a value.
 std::vector<Table::Row> standing_of(const History& history);

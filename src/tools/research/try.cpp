@@ -71,11 +71,11 @@ Outcome await_verdict(Workspace& workspace, std::optional<int64_t> number, std::
           /*is_failure=*/interrupt_received() != 0);
     }
   }
-  if (awaited() != history.rounds.end()) return verdict_of(*awaited());
+  if (awaited() != history.rounds.end()) return verdict_of(*awaited(), history.protocol);
   if (!history.interrupted.empty()) return interruption_of(history.interrupted.back());
   if (history.rounds.empty())
     refuse("no round has been run, and the baseline was interrupted; scoria research try measures it");
-  return verdict_of(history.rounds.back());
+  return verdict_of(history.rounds.back(), history.protocol);
 }
 
 }  // namespace

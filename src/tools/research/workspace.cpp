@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/console.h"
+#include "tasks/rows/checkpoints.h"
 #include "tasks/text/run_folder.h"
 
 namespace scoria::research {
@@ -207,6 +208,17 @@ void Workspace::write_results() const {
   write_file(file, rows);
 }
 
+std::vector<Path> checkpoints_in(const Path& run) {
+  std::vector<Path> found;
+  std::error_code error;
+  for (const Path& entry : fs::directory_iterator(run, error)) {
+    // A killed run may leave half a checkpoint under a longer name.
+    if (entry.string().starts_with(text::checkpoint_file(run).string()) || rows::is_checkpoint_name(entry.filename()))
+      found.push_back(entry);
+  }
+  return found;
+}
+
 void Workspace::remove_unused_checkpoints() const {
   if (history_.rounds.empty()) return;
   std::set<Path> kept;
@@ -220,10 +232,7 @@ void Workspace::remove_unused_checkpoints() const {
     if (kept.contains(round)) continue;
     for (const auto& run : fs::directory_iterator(round, error)) {
       if (kept.contains(run)) continue;
-      // A killed run may leave half a checkpoint under a longer name.
-      for (const auto& file : fs::directory_iterator(run, error)) {
-        if (file.path().string().starts_with(text::checkpoint_file(run).string())) fs::remove(file, error);
-      }
+      for (const Path& checkpoint : checkpoints_in(run)) fs::remove_all(checkpoint, error);
     }
   }
 }

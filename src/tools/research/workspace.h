@@ -13,6 +13,9 @@ namespace scoria::research {
 
 constexpr const char* kRecordsFolder = ".research";
 
+// Those of a run, whole or not.
+std::vector<Path> checkpoints_in(const Path& run);
+
 // What an edit starts from.
 struct Base {
   int64_t round;

@@ -53,5 +53,41 @@ TEST_P(OnnxRecommendation, GivesThePredictionsOfInfer) {
 INSTANTIATE_TEST_SUITE_P(Stock, OnnxRecommendation,
                          testing::Values("dnn", "wide_deep", "deepfm", "dcn_v2", "dlrm", "mmoe", "mind"));
 
+// On the small rows that hold it to PaddleRec, as the trainer lays them out.
+class OnnxCatalogue : public RecRuns, public testing::WithParamInterface<std::string> {};
+
+TEST_P(OnnxCatalogue, GivesThePredictionsOfInfer) {
+  if (!is_full_run() && GetParam() != "tabular" && GetParam() != "dien") GTEST_SKIP() << "for a full run";
+  const Json catalogue = parse_json(read_file(source_directory() / "tests/interop/paddlerec/catalogue.json"));
+  const Json& stored = catalogue.value(GetParam(), catalogue["dnn"]);
+  std::string rows, words = " --precision fp32 -o runner.train_data_dir=rows runner.test_data_dir=rows";
+  for (const std::string row : stored["rows"]) rows += row + "\n";
+  for (const std::string key : stored["keys"]) words += " " + key;
+  words += " runner.model=" + GetParam() + (GetParam() == "dien" ? " H.max_len=5" : "");
+  put(folder_ / "rows", rows);
+  result_of(rec("train --save-gradients g" + words));
+  const int64_t count = result_of(rec("infer" + words))["epochs"][0]["samples"];
+  result_of(scoria_command({"export", folder_ / "model_output", "--format", "onnx"}));
+  NamedValues inputs = tensors_in(folder_ / "g/inputs/inputs.safetensors");
+  if (GetParam() == "word2vec") {
+    inputs["ids"].clear();
+    for (const std::string row : stored["rows"]) {
+      for (int i = 0; i < 3; ++i) inputs["ids"].push_back(std::stod(split(row, ' ')[i]));
+    }
+  }
+  Values expected;
+  for (const std::string& line : lines_of("model_output/predictions.txt")) {
+    for (const std::string& cell : split(line, '\t')) expected.push_back(std::stod(cell));
+  }
+  EXPECT_THAT(Served(folder_ / "model_output/onnx").run(inputs, count)[GetParam() == "word2vec" ? "items" : "probabilities"],
+              IsWithin(1e-5, expected));
+}
+
+INSTANTIATE_TEST_SUITE_P(Stock, OnnxCatalogue,
+                         testing::Values("tabular", "finalmlp", "logistic_regression", "fm", "ffm", "dcn", "xdeepfm",
+                                         "autoint", "difm", "gatenet", "deepfefm", "fat_deepffm", "flen", "din", "dien",
+                                         "bst", "dmr", "ple", "share_bottom", "esmm", "escm2", "aitm", "ncf", "word2vec",
+                                         "dssm", "multiview-simnet"));
+
 }  // namespace
 }  // namespace scoria

@@ -36,7 +36,7 @@ class Convert : public RecRuns {
   Json convert_file(const Path& file, paddlerec::ConvertOptions options = {}) {
     options.files = {file};
     options.out = out_ = folder_ / fmt::format("out-{}", ++conversions_);
-    if (options.like.empty() && options.label.empty()) options.label = "bought";
+    if (options.like.empty() && options.labels.empty()) options.labels = {"bought"};
     return Json::parse(paddlerec::convert(options).json);
   }
 
@@ -152,8 +152,8 @@ TEST_F(Convert, ABadOrAmbiguousTableIsRefusedWithItsPlace) {
   EXPECT_THAT(error_for(table + "1,Lyon,\"2,5\",1,no\n"),
               HasSubstr("visits.csv:62: column 'price': '2,5' and '0.25' have different decimal marks"));
   EXPECT_THAT(error_for(table + "1,\"Lyon,2.5,1,no\n"), HasSubstr("visits.csv:62: a quote opens here"));
-  EXPECT_THAT(error_for(table, {.label = "bough"}), HasSubstr("did you mean 'bought'?"));
-  EXPECT_THAT(error_for(table, {.positive = "y"}), HasSubstr("no row has that label; column 'bought' has 'no' ("));
+  EXPECT_THAT(error_for(table, {.labels = {"bough"}}), HasSubstr("did you mean 'bought'?"));
+  EXPECT_THAT(error_for(table, {.positives = {"y"}}), HasSubstr("no row has that label; column 'bought' has 'no' ("));
   EXPECT_THAT(error_for(replace_all(table, "town", "PRICE")), HasSubstr("two columns are named 'price'"));
   const std::string thousands = "size;bought\n1,234;1\n2,345;0\n7;1\n8;0\n9;1\n";
   EXPECT_THAT(error_for(thousands),
@@ -253,7 +253,7 @@ TEST_F(Convert, ColumnsNameATableWithNoHeader) {
   }
   EXPECT_THAT(error_for(written(rows), {.columns = "a,bought"}),
               HasSubstr("visits.csv:1: the first row has 5 cells, but --columns names 2"));
-  EXPECT_THAT(error_for("7,Lyon,0\n8,Metz,1\n9,Lyon,1\n5,Metz,0\n", {.label = "1"}),
+  EXPECT_THAT(error_for("7,Lyon,0\n8,Metz,1\n9,Lyon,1\n5,Metz,0\n", {.labels = {"1"}}),
               HasSubstr("seems to have no header"));
 }
 

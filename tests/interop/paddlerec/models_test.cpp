@@ -1,4 +1,4 @@
-// The seven models: on PaddleRec's samples, on emulated GPUs, and compiled for real ones.
+// The stock models: on PaddleRec's samples, on emulated GPUs, and compiled for real ones.
 #include "interop/paddlerec/fixture.h"
 
 namespace scoria {
@@ -21,17 +21,6 @@ class EveryModel : public RecRuns, public testing::WithParamInterface<std::strin
     return environment;
   }
 };
-
-TEST_P(EveryModel, ItsShippedConfigRunsUnchanged) {
-  if (!config() || kIsSanitized) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and no sanitizer";
-  const ProcessResult trained = attempt(shipped("train"));
-  ASSERT_EQ(trained.exit_code, 0) << trained.errors;
-  EXPECT_THAT(trained.errors, Not(HasSubstr("warning")));
-  const Json scored = result_of(shipped("infer"));
-  const size_t rows = name() == "mind" ? 499 : name() == "mmoe" ? 30 : 80;
-  EXPECT_EQ(scored["epochs"].back()["samples"], rows);
-  EXPECT_EQ(lines_of(scored["predictions"].get<std::string>()).size(), rows);
-}
 
 TEST_P(EveryModel, ItsShippedConfigRunsOnAnEmulatedGpuAsOnTheCpu) {
   if (!config() || kIsSanitized || !is_full_run()) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and a full run";
@@ -89,6 +78,35 @@ INSTANTIATE_TEST_SUITE_P(Rec, EveryModel,
                          testing::Values("rank/dnn", "rank/wide_deep", "rank/deepfm", "rank/dcn_v2", "rank/dlrm",
                                          "multitask/mmoe", "recall/mind"),
                          [](const auto& test) { return Path(test.param).filename().string(); });
+
+// With the number of its test rows.
+class ShippedConfig : public RecRuns, public testing::WithParamInterface<std::pair<std::string, size_t>> {};
+
+TEST_P(ShippedConfig, TrainsAndInfersUnchanged) {
+  const auto& [name, rows] = GetParam();
+  const std::optional<Path> config = test_data(Path("paddlerec/models") / name / "config.yaml");
+  if (!config || kIsSanitized) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and no sanitizer";
+  if (!is_full_run() && (name.ends_with("ffm") || name == "rank/bst")) GTEST_SKIP() << "for a full run";
+  const auto shipped = [&](const std::string& verb) {
+    Command command = rec(verb + (name == "rank/autoint" ? " --device cpu -m" : " -m"));  // That one asks for a GPU.
+    command.arguments.push_back(*config);
+    return command;
+  };
+  const ProcessResult trained = attempt(shipped("train"));
+  ASSERT_EQ(trained.exit_code, 0) << trained.errors;
+  for (const std::string& line : split(trained.errors, '\n')) {
+    if (line.starts_with("warning")) EXPECT_THAT(line, HasSubstr("other long lists"));
+  }
+  const Json scored = result_of(shipped("infer"));
+  EXPECT_EQ(scored["epochs"].back()["samples"], rows);
+  EXPECT_EQ(lines_of(scored["predictions"].get<std::string>()).size(), rows);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Rec, ShippedConfig,
+    testing::ValuesIn(std::vector<std::pair<std::string, size_t>>{
+{"match/dssm", 100}, {"match/multiview-simnet", 109}, {"multitask/aitm", 50}, {"multitask/escm2", 10}, {"multitask/esmm", 10}, {"multitask/mmoe", 30}, {"multitask/ple", 30}, {"multitask/share_bottom", 30}, {"rank/autoint", 80}, {"rank/bst", 99}, {"rank/dcn", 80}, {"rank/dcn_v2", 80}, {"rank/deepfefm", 80}, {"rank/deepfm", 80}, {"rank/dien", 100}, {"rank/difm", 80}, {"rank/din", 100}, {"rank/dlrm", 80}, {"rank/dmr", 500}, {"rank/dnn", 80}, {"rank/fat_deepffm", 80}, {"rank/ffm", 80}, {"rank/flen", 90}, {"rank/fm", 80}, {"rank/gatenet", 80}, {"rank/logistic_regression", 100}, {"rank/wide_deep", 80}, {"rank/xdeepfm", 80}, {"recall/mind", 499}, {"recall/ncf", 100}, {"recall/word2vec", 200}}),
+    [](const auto& test) { return replace_all(Path(test.param.first).filename().string(), "-", "_"); });
 
 // tests/peers/store_rec_twin.py has made the folder.
 TEST_F(RecRuns, DeepFmHasTheLossesAndGradientsOfItsTwinInPyTorch) {

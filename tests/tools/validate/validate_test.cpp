@@ -190,7 +190,7 @@ TEST_F(Validate, RecommendationModelsPassUnlessTheirRanksAreFaulty) {
   const bool runs_all = is_full_run() && !kIsSanitized;
   const Json tests =
       validate({"--test_suite", "rec", "--test_name", runs_all ? "all" : "mmoe,dnn_lazy+sharded,mind+sharded"});
-  EXPECT_THAT(tests, AllOf(SizeIs(runs_all ? 13 : 3), Each(HasPassed())));
+  EXPECT_THAT(tests, AllOf(SizeIs(runs_all ? 39 : 3), Each(HasPassed())));
   EXPECT_EQ(validate({"--test_suite", "rec", "--test_name", "dlrm", "--precision", "bf16"}, 1)[0]["status"], "skipped");
   const Json faulty =
       validate({"--test_suite", "rec", "--test_name", "mind+sharded"}, 1, with_mpi_fault("doubles-sums"));
