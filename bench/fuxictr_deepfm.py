@@ -1,9 +1,8 @@
-"""FuxiCTR's DeepFM on the train.csv and test.csv of a folder, tuned as BARS does on a tenth of the training rows.
+"""FuxiCTR's DeepFM on the train.csv and test.csv of a folder, with its penalty chosen on a tenth of the training rows.
 
 FUXICTR_DEEPFM names the folder with DeepFM.py, from FuxiCTR's model_zoo. Numbers are categories, in 100 quantiles.
 """
 
-import itertools
 import json
 import os
 import sys
@@ -56,9 +55,9 @@ def main() -> None:
     common = {"verbose": 0, "model_root": str(work), "metrics": ["AUC"], "optimizer": "adam", "embedding_dim": 10}
     common |= {"loss": "binary_crossentropy", "hidden_units": [400] * 3, "batch_norm": True}
     results = []
-    for penalty, dropout in itertools.product((0.001, 0.01, 0.1), (0.2,)):
+    for penalty in (0.001, 0.01, 0.1, 0.3):
         torch.manual_seed(0)
-        model = DeepFM(features, embedding_regularizer=penalty, net_dropout=dropout, **common)
+        model = DeepFM(features, embedding_regularizer=penalty, net_dropout=0.2, **common)
         os.makedirs(model.model_dir, exist_ok=True)
         model.fit(Batches(columns, training, 2048), 50, Batches(columns, validation, 8192))
         scores = [

@@ -54,7 +54,10 @@ class Model(nn.Module):
         self.is_dien, self.attention, self.interest = is_dien, Attention(), nn.Linear(WIDTH, WIDTH)
         self.history, self.target, self.query, self.negatives = (Tables() for _ in range(4))
         self.extraction, self.evolution = (nn.GRU(WIDTH, WIDTH, layers, batch_first=True) for layers in (2, 1))
-        self.top, self.bias = nn.Sequential(nn.Linear(2 * WIDTH, 80), after_first_layer()), nn.Embedding(ITEMS, 1, sparse=True)
+        self.top, self.bias = (
+            nn.Sequential(nn.Linear(2 * WIDTH, 80), after_first_layer()),
+            nn.Embedding(ITEMS, 1, sparse=True),
+        )
 
     def auxiliary_loss(self, items: Tensor, is_item: Tensor) -> Tensor:
         states = self.extraction(items)[0][:, :-1]

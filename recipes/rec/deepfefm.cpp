@@ -29,9 +29,8 @@ Scores forward(Scope s, const Batch& batch) {
   const Tensor of_dense = dense * param(s / "first_order.dense", {batch.dense.size(1)}, init);
   const Tensor of_ids = pooled(table(batch.ids), batch);
   // PaddleRec keeps the ids above a million for Criteo's dense values, in steps of 1e-5.
-  const Tensor fields = batch.columns.is_table()
-                            ? field_vectors(s / "embedding", batch, width, options, init)
-                            : cat({of_ids, table((dense * 1e5 + 1e6 + 2).to(DType::i32))}, 1);
+  const Tensor fields = batch.columns.is_table() ? field_vectors(s / "embedding", batch, width, options, init)
+                                                 : cat({of_ids, table((dense * 1e5 + 1e6 + 2).to(DType::i32))}, 1);
   const Tensor pairs = interactions(s / "pairs", fields, init);
   // PaddleRec drops out both before and after each ReLU, and the logit too.
   const Tensor deep = hidden_layers(s / "mlp", cat({of_ids.flatten(1), of_dense, pairs}, 1), fc_sizes,

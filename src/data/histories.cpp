@@ -29,22 +29,12 @@ void add_history(std::span<const int32_t> items, size_t length, RowBatch& batch)
   ++batch.count;
 }
 
-class HistoryStream final : public BatchSource {
+class HistoryStream final : public LineBatches {
  public:
-  explicit HistoryStream(RowOptions options) : options_(std::move(options)), lines_(options_.files) {}
-
-  bool next(RowBatch& batch) override {
-    batch = {};
-    while (batch.count < options_.batch && lines_.read_next([&](std::string_view line) { add_row(line, batch); })) {
-    }
-    return batch.count > 0;
-  }
-
-  double fraction_read() const override { return lines_.fraction_read(); }
-  std::string place() const override { return "rows up to " + lines_.place(); }
+  using LineBatches::LineBatches;
 
  private:
-  void add_row(std::string_view line, RowBatch& batch) {
+  void add_row(std::string_view line, RowBatch& batch) override {
     std::vector<int32_t> history, wanted;
     for (const std::string& word : fields_of(line, ' ')) {
       const size_t colon = word.find(':');
@@ -67,8 +57,6 @@ class HistoryStream final : public BatchSource {
     batch.wanted.push_back(std::move(wanted));
   }
 
-  RowOptions options_;
-  RowLines lines_;
   std::unordered_set<std::string> ignored_;
 };
 

@@ -51,6 +51,28 @@ class RowLines {
   std::optional<TextReader> reader_;
 };
 
+// Batches of those lines, in order and on the caller's thread.
+class LineBatches : public BatchSource {
+ public:
+  explicit LineBatches(RowOptions options) : options_(std::move(options)), lines_(options_.files) {}
+
+  bool next(RowBatch& batch) final {
+    batch = {};
+    while (batch.count < options_.batch && lines_.read_next([&](std::string_view line) { add_row(line, batch); })) {
+    }
+    return batch.count > 0;
+  }
+
+  double fraction_read() const final { return lines_.fraction_read(); }
+  std::string place() const final { return "rows up to " + lines_.place(); }
+
+ protected:
+  virtual void add_row(std::string_view line, RowBatch& batch) = 0;
+
+  RowOptions options_;
+  RowLines lines_;
+};
+
 inline std::vector<std::string> fields_of(std::string_view line, char separator) {
   std::string text(line);
   if (separator == ' ' || text.find(separator) == std::string::npos) std::ranges::replace(text, '\t', separator);

@@ -94,24 +94,14 @@ class WordPairs final : public BatchSource {
   int64_t centre_ = 0, other_ = 0, end_ = 0;
 };
 
-class Analogies final : public BatchSource {
+class Analogies final : public LineBatches {
  public:
-  explicit Analogies(RowOptions options) : options_(std::move(options)), lines_(options_.files) {
+  explicit Analogies(RowOptions options) : LineBatches(std::move(options)) {
     if (options_.word_ids.empty()) return;
     read_dictionary(options_.word_ids, [&](const std::string& word, int64_t id) {
       ids_[word] = checked_id(std::to_string(id), "word", options_);
     });
   }
-
-  bool next(RowBatch& batch) override {
-    batch = {};
-    while (batch.count < options_.batch && lines_.read_next([&](std::string_view line) { add_row(line, batch); })) {
-    }
-    return batch.count > 0;
-  }
-
-  double fraction_read() const override { return lines_.fraction_read(); }
-  std::string place() const override { return "rows up to " + lines_.place(); }
 
  private:
   int32_t id_of(const std::string& word) const {
@@ -122,7 +112,7 @@ class Analogies final : public BatchSource {
     refuse("{} has neither {} nor <UNK>", options_.word_ids.string(), quoted_excerpt(word));
   }
 
-  void add_row(std::string_view line, RowBatch& batch) const {
+  void add_row(std::string_view line, RowBatch& batch) override {
     if (trimmed(line).starts_with(':')) return;  // A heading.
     const std::vector<std::string> words = words_of(line);
     const size_t given = options_.shape.slots;
@@ -133,8 +123,6 @@ class Analogies final : public BatchSource {
     ++batch.count;
   }
 
-  RowOptions options_;
-  RowLines lines_;
   std::unordered_map<std::string, int32_t> ids_;
 };
 

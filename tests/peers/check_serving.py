@@ -77,8 +77,8 @@ def llama_cpp():
             print(f"{name}: the converter refuses the model as transformers saves it: {theirs}")
             continue
         assert isinstance(ours, dict), ours
-        different = {key: (ours.get(key), theirs.get(key)) for key in ours | theirs if ours.get(key) != theirs.get(key)}
-        print(f"{name}: its export gives the GGUF of the original, but for {str(different)[:500]}")
+        assert not (different := [key for key in theirs if ours.get(key) != theirs[key]]), (name, different)
+        print(f"{name}: its export gives the GGUF of the original, and adds {sorted(ours.keys() - theirs.keys())}")
     (WORK / "chat.jsonl").write_text((Path(__file__).parents[2] / "examples/chat.jsonl").read_text())
     run("finetune", SMOL, "--data", "chat.jsonl", "--lora", "--steps", 1, "--out", "tuned")
     for script, form in [("convert_hf_to_gguf.py", "model"), ("convert_lora_to_gguf.py", "peft")]:

@@ -74,8 +74,7 @@ class Conversion {
     choose_roles();
     choose_labels();
     const std::vector<std::string> names = feature_names();
-    encoding_.time.empty() ? tables_->split_by_stride(encoding_.labels[0])
-                           : tables_->split_by_time();
+    encoding_.time.empty() ? tables_->split_by_stride(encoding_.labels[0]) : tables_->split_by_time();
     encoding_.columns =
         guess_columns(names, options_, [&](const RowVisit& visit) { for_each_training_row(names, visit); });
     for (History& history : encoding_.histories) measure_history(history);

@@ -18,10 +18,10 @@ constexpr const char* kLazyKey = "hyper_parameters.optimizer.lazy_mode";
 constexpr const char* kNewRunAdvice = "runner.model_init_path starts a new run from an epoch's weights.";
 
 // The stock models' keys that scoring does not read.
-constexpr std::array<std::string_view, 8> kOnlyForTraining{"hyper_parameters.id_dropout",
-    "hyper_parameters.dropout_rate",    "hyper_parameters.drop_prob",   "hyper_parameters.rows.training",
-    "hyper_parameters.dropout",         "hyper_parameters.neg_samples", "hyper_parameters.pow_p",
-    "hyper_parameters.capsual.init_std"};
+constexpr std::array<std::string_view, 8> kOnlyForTraining{
+    "hyper_parameters.id_dropout",    "hyper_parameters.dropout_rate",    "hyper_parameters.drop_prob",
+    "hyper_parameters.rows.training", "hyper_parameters.dropout",         "hyper_parameters.neg_samples",
+    "hyper_parameters.pow_p",         "hyper_parameters.capsual.init_std"};
 
 // A checkpoint has them only if its config did.
 constexpr std::array kOptionalKeys{"hyper_parameters.optimizer.algorithm",  "hyper_parameters.optimizer.plateau_factor",

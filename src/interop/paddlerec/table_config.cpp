@@ -53,7 +53,8 @@ std::string config_of_table(const Encoding& encoding, int64_t training_rows, boo
   std::string validation = validates ? "  validation_data_dir: validation\n  early_stop_patience: 4\n" : "";
   if (validates && !encoding.time.empty())
     validation += "  # The validation rows are the latest, so they are learnt too in the end.\n  final_epochs: 3\n";
-  return fmt::format(R"(runner:
+  return fmt::format(
+      R"(runner:
   model: tabular
   train_data_dir: train
 {0}  test_data_dir: test
@@ -70,13 +71,12 @@ hyper_parameters:
     algorithm: adam
     learning_rate: 0.005
 {5}{6}{7})",
-                     validation,
-                     to_text("output_model_" + name), batch, validates ? 50 : 10,
-                     std::max<int64_t>(training_rows / batch / 2, 10), validates ? "    plateau_factor: 0.5\n" : "",
-                     encoding.time.empty()
-                         ? ""
-                         : "  # Later rows bring new ids, and old counts mislead.\n  id_dropout: 0.1\n  uses_counts: False\n",
-                     description_of_rows(encoding, training_rows));
+      validation, to_text("output_model_" + name), batch, validates ? 50 : 10,
+      std::max<int64_t>(training_rows / batch / 2, 10), validates ? "    plateau_factor: 0.5\n" : "",
+      encoding.time.empty()
+          ? ""
+          : "  # Later rows bring new ids, and old counts mislead.\n  id_dropout: 0.1\n  uses_counts: False\n",
+      description_of_rows(encoding, training_rows));
 }
 
 }  // namespace scoria::paddlerec

@@ -20,11 +20,15 @@ constexpr int64_t kFewestToValidate = 500, kManyRows = 40000;
 double time_in(const Cell& cell) {
   if (const double number = cell.number().value_or(NAN); std::isfinite(number)) return number;
   const std::string text = replace_all(replace_all(std::string(cell.text), "T", " "), "Z", "");
-  for (const char* form : {"%F %T", "%F %T%Ez", "%F %R", "%F"}) {
-    std::istringstream stream(text);
-    std::chrono::sys_time<std::chrono::nanoseconds> time;
-    if (std::chrono::from_stream(stream, form, time) && stream.peek() == EOF)
-      return std::chrono::duration<double>(time.time_since_epoch()).count();
+  // Not 01/02/2026, which is either of two days, nor a year of two digits, which could stand anywhere.
+  constexpr std::chrono::sys_days kFourDigits = std::chrono::year{1000} / 1 / 1;
+  for (const std::string date : {"%F", "%Y/%m/%d", "%d.%m.%Y", "%d %b %Y"}) {
+    for (const char* clock : {" %T", " %T%Ez", " %R", ""}) {
+      std::istringstream stream(text);
+      std::chrono::sys_time<std::chrono::duration<double>> time;
+      if (std::chrono::from_stream(stream, (date + clock).c_str(), time) && stream.peek() == EOF && time >= kFourDigits)
+        return time.time_since_epoch().count();
+    }
   }
   refuse("{}: {} is neither a number nor a time such as 2026-03-31 14:05:00", cell.place(), quoted_excerpt(cell.text));
 }

@@ -30,7 +30,7 @@ struct Settings {
   bool hashes_ids = false, drops_last = false, has_test_labels = true;
   int64_t epochs = 1, patience = 0;
   int64_t final_epochs = 0;  // After those, on the validation rows too.
-  int64_t told_every = 1;  // Batches between those that have an event.
+  int64_t told_every = 1;    // Batches between those that have an event.
   double plateau_factor = 1;
   Path word_counts, word_ids;
 };

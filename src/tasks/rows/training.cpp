@@ -254,8 +254,7 @@ void Training::end_epoch() {
                  {"seconds", current.seconds}});
   const bool validates = setup_.has(Part::validation) && !is_search_over();
   try {
-    if (validates)
-      result["validation"] = Evaluation(setup_, Part::validation, trainer_.session(), {}).result();
+    if (validates) result["validation"] = Evaluation(setup_, Part::validation, trainer_.session(), {}).result();
     if (run_.file_digests.empty()) run_.file_digests = setup_.digests_of_files();
   } catch (const Error&) {
     trainer_.save(snapshot_named(kUnfinishedEpoch));

@@ -79,15 +79,16 @@ TEST_P(OnnxCatalogue, GivesThePredictionsOfInfer) {
   for (const std::string& line : lines_of("model_output/predictions.txt")) {
     for (const std::string& cell : split(line, '\t')) expected.push_back(std::stod(cell));
   }
-  EXPECT_THAT(Served(folder_ / "model_output/onnx").run(inputs, count)[GetParam() == "word2vec" ? "items" : "probabilities"],
-              IsWithin(1e-5, expected));
+  EXPECT_THAT(
+      Served(folder_ / "model_output/onnx").run(inputs, count)[GetParam() == "word2vec" ? "items" : "probabilities"],
+      IsWithin(1e-5, expected));
 }
 
 INSTANTIATE_TEST_SUITE_P(Stock, OnnxCatalogue,
                          testing::Values("tabular", "finalmlp", "logistic_regression", "fm", "ffm", "dcn", "xdeepfm",
                                          "autoint", "difm", "gatenet", "deepfefm", "fat_deepffm", "flen", "din", "dien",
-                                         "bst", "dmr", "ple", "share_bottom", "esmm", "escm2", "aitm", "ncf", "word2vec",
-                                         "dssm", "multiview-simnet"));
+                                         "bst", "dmr", "ple", "share_bottom", "esmm", "escm2", "aitm", "ncf",
+                                         "word2vec", "dssm", "multiview-simnet"));
 
 }  // namespace
 }  // namespace scoria

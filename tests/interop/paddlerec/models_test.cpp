@@ -102,11 +102,27 @@ TEST_P(ShippedConfig, TrainsAndInfersUnchanged) {
   EXPECT_EQ(lines_of(scored["predictions"].get<std::string>()).size(), rows);
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Rec, ShippedConfig,
-    testing::ValuesIn(std::vector<std::pair<std::string, size_t>>{
-{"match/dssm", 100}, {"match/multiview-simnet", 109}, {"multitask/aitm", 50}, {"multitask/escm2", 10}, {"multitask/esmm", 10}, {"multitask/mmoe", 30}, {"multitask/ple", 30}, {"multitask/share_bottom", 30}, {"rank/autoint", 80}, {"rank/bst", 99}, {"rank/dcn", 80}, {"rank/dcn_v2", 80}, {"rank/deepfefm", 80}, {"rank/deepfm", 80}, {"rank/dien", 100}, {"rank/difm", 80}, {"rank/din", 100}, {"rank/dlrm", 80}, {"rank/dmr", 500}, {"rank/dnn", 80}, {"rank/fat_deepffm", 80}, {"rank/ffm", 80}, {"rank/flen", 90}, {"rank/fm", 80}, {"rank/gatenet", 80}, {"rank/logistic_regression", 100}, {"rank/wide_deep", 80}, {"rank/xdeepfm", 80}, {"recall/mind", 499}, {"recall/ncf", 100}, {"recall/word2vec", 200}}),
-    [](const auto& test) { return replace_all(Path(test.param.first).filename().string(), "-", "_"); });
+INSTANTIATE_TEST_SUITE_P(Rec, ShippedConfig,
+                         testing::ValuesIn(std::vector<std::pair<std::string, size_t>>{
+                             {"match/dssm", 100},      {"match/multiview-simnet", 109},
+                             {"multitask/aitm", 50},   {"multitask/escm2", 10},
+                             {"multitask/esmm", 10},   {"multitask/mmoe", 30},
+                             {"multitask/ple", 30},    {"multitask/share_bottom", 30},
+                             {"rank/autoint", 80},     {"rank/bst", 99},
+                             {"rank/dcn", 80},         {"rank/dcn_v2", 80},
+                             {"rank/deepfefm", 80},    {"rank/deepfm", 80},
+                             {"rank/dien", 100},       {"rank/difm", 80},
+                             {"rank/din", 100},        {"rank/dlrm", 80},
+                             {"rank/dmr", 500},        {"rank/dnn", 80},
+                             {"rank/fat_deepffm", 80}, {"rank/ffm", 80},
+                             {"rank/flen", 90},        {"rank/fm", 80},
+                             {"rank/gatenet", 80},     {"rank/logistic_regression", 100},
+                             {"rank/wide_deep", 80},   {"rank/xdeepfm", 80},
+                             {"recall/mind", 499},     {"recall/ncf", 100},
+                             {"recall/word2vec", 200}}),
+                         [](const auto& test) {
+                           return replace_all(Path(test.param.first).filename().string(), "-", "_");
+                         });
 
 // tests/peers/store_rec_twin.py has made the folder.
 TEST_F(RecRuns, DeepFmHasTheLossesAndGradientsOfItsTwinInPyTorch) {

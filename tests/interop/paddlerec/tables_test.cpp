@@ -72,12 +72,13 @@ class Tables : public RecRuns {
 TEST_F(Tables, AListIsFoundHoweverItIsWritten) {
   EXPECT_EQ(convert(films(300, "", "|", ""), "--label liked")["lists"], Json({"tags"}));
   const std::string expected = all_rows();
-  for (const auto& [open, between, close] : std::vector<std::array<const char*, 3>>{{"\"", ", ", "\""},
-                                                                                    {"", ";", ""},
-                                                                                    {"", " ", ""},
-                                                                                    {"\"['", "', '", "']\""},
-                                                                                    {"['", "' '", "']"},
-                                                                                    {R"("["")", R"("","")", R"(""]")"}}) {
+  for (const auto& [open, between, close] :
+       std::vector<std::array<const char*, 3>>{{"\"", ", ", "\""},
+                                               {"", ";", ""},
+                                               {"", " ", ""},
+                                               {"\"['", "', '", "']\""},
+                                               {"['", "' '", "']"},
+                                               {R"("["")", R"("","")", R"(""]")"}}) {
     convert(films(300, open, between, close), "--label liked");
     EXPECT_EQ(all_rows(), expected) << open << between;
   }
@@ -90,10 +91,10 @@ TEST_F(Tables, AListIsFoundHoweverItIsWritten) {
     ASSERT_TRUE((shops.Append(fmt::format("s{}", row % 7)) & liked.Append(row % 3 == 0) & tags.Append()).ok());
     ASSERT_TRUE(tag->AppendValues(tags_of(row)).ok());
   }
-  const auto table = arrow::Table::Make(
-      arrow::schema({arrow::field("shop", shops.type()), arrow::field("tags", tags.type()),
-                     arrow::field("liked", liked.type())}),
-      {*shops.Finish(), *tags.Finish(), *liked.Finish()});
+  const auto table =
+      arrow::Table::Make(arrow::schema({arrow::field("shop", shops.type()), arrow::field("tags", tags.type()),
+                                        arrow::field("liked", liked.type())}),
+                         {*shops.Finish(), *tags.Finish(), *liked.Finish()});
   ASSERT_TRUE(parquet::arrow::WriteTable(*table, arrow::default_memory_pool(),
                                          *arrow::io::FileOutputStream::Open(folder_ / "films"), 70)
                   .ok());
@@ -104,7 +105,8 @@ TEST_F(Tables, AListIsFoundHoweverItIsWritten) {
 TEST_F(Tables, PlacesWithCommasAndBlanksAreNoLists) {
   std::string text = "place,liked\n";
   for (int row = 0; row < 200; ++row)
-    text += fmt::format("\"{}\",{}\n", std::array{"Lyon, France", "New York City, NY, USA", "Metz"}.at(row % 3), row % 2);
+    text +=
+        fmt::format("\"{}\",{}\n", std::array{"Lyon, France", "New York City, NY, USA", "Metz"}.at(row % 3), row % 2);
   EXPECT_FALSE(convert(text, "--label liked").contains("lists"));
   EXPECT_EQ(convert(text, "--label liked --list place")["lists"], Json({"place"}));
 }
@@ -119,13 +121,14 @@ TEST_F(Tables, TheDefaultLearnsFromAListAndReportsALinearModel) {
 }
 
 TEST_F(Tables, ByTimeTheLatestRowsAreTested) {
-  for (const char* form : {"{}", "2026-03-{:02}", "2026-03-01T{:02}:00:00Z"}) {
+  for (const char* form : {"{}", "2026-03-{:02}", "2026-03-01T{:02}:00:00Z", "2026-03-01 09:00:00.{:03}000001+01:00",
+                           "2026/3/{}", "{}.03.2026 9:30", "{} Mar 2026"}) {
     std::string text = "when,size,liked\n";
     for (const int day : {7, 1, 10, 3, 2, 9, 5, 8, 4, 6})
       text += fmt::format("{},{},{}\n", fmt::format(fmt::runtime(form), day), day > 8 ? 5.5 : day % 2 + 0.5, day % 2);
     EXPECT_EQ(convert(text, "--label liked --time when")["dense"], Json({"size"}));
     EXPECT_THAT(slot_of("data/test/part-0.txt", "dense_feature"), ElementsAre("9", "9")) << form;
-    put(folder_ / "bad.csv", text + "soon,1.5,0\n");
+    put(folder_ / "bad.csv", text + "01/02/26,1.5,0\n");
     EXPECT_THAT(refusal(rec("convert bad.csv --label liked --time when --out bad")),
                 HasSubstr("bad.csv:12: column 'when'"));
   }
@@ -169,8 +172,9 @@ TEST_F(Tables, WeightsMoveThePrediction) {
   std::string text = "shop,worth,liked\n";
   for (int row = 0; row < 2000; ++row) text += fmt::format("s{},{},{}\n", row % 3, 1 + 3 * (row % 2), row % 2);
   convert(text, "--label liked --weight worth");
-  trained_and_scored("-o runner.validation_data_dir= runner.early_stop_patience=0 H.optimizer.plateau_factor=1 "
-                     "runner.epochs=8 runner.infer_start_epoch=7");
+  trained_and_scored(
+      "-o runner.validation_data_dir= runner.early_stop_patience=0 H.optimizer.plateau_factor=1 "
+      "runner.epochs=8 runner.infer_start_epoch=7");
   result_of(rec("predict data table.csv -o runner.infer_start_epoch=7"));
   EXPECT_NEAR(std::stod(split(lines_of("predictions.csv")[1], ',')[1]), 0.8, 0.05);
   put(folder_ / "table.csv", text + "s1,-2,1\n");

@@ -26,7 +26,8 @@ TEST_F(Research, ARankingModelIsJudgedOnValidationRowsAndCannotReadTheirLabels) 
   json_of(command({"rec", "convert", folder_ / "table.csv", "--label", "click", "--out", folder_ / "table"}));
   const Path config = folder_ / "table/config.yaml";
   put(folder_ / "table/mine.cpp", kModel);
-  put(config, replace_all(replace_all(read_file(config), "tabular", (folder_ / "table/mine.cpp").string()), "epochs: 50", "epochs: 4"));
+  put(config, replace_all(replace_all(read_file(config), "tabular", (folder_ / "table/mine.cpp").string()),
+                          "epochs: 50", "epochs: 4"));
   json_of(command({"research", "init", root(), "--config", config, "--threads", "1"}));
   EXPECT_THAT(read_file(root() / "program.md"), testing::AllOf(HasSubstr("1-auc"), testing::Not(HasSubstr("{{"))));
 
