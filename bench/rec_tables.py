@@ -71,7 +71,22 @@ def adult() -> Table:
         [[*row[:-1], str(int(row[-1].startswith(">")))] for row in cells(SOURCES / f"adult/adult.{part}", ", ")]
         for part in ("data", "test")
     )
-    columns = "age work weight education years marital job relation race sex gain loss hours country".split()
+    columns = [
+        "age",
+        "work",
+        "weight",
+        "education",
+        "years",
+        "marital",
+        "job",
+        "relation",
+        "race",
+        "sex",
+        "gain",
+        "loss",
+        "hours",
+        "country",
+    ]
     return Table(columns, train, test, numbers=("age", "weight", "years", "gain", "loss", "hours"))
 
 
@@ -81,7 +96,9 @@ def frappe() -> Table:
         [["v" + cell[:-2] for cell in row[1:11]] + [str(int(row[0] == "1"))] for row in cells(file, " ")]
         for file in (SOURCES / f"frappe/frappe.{part}.libfm" for part in ("validation", "test"))
     )
-    return Table("user item daytime weekday weekend place cost weather country city".split(), train, test)
+    return Table(
+        ["user", "item", "daytime", "weekday", "weekend", "place", "cost", "weather", "country", "city"], train, test
+    )
 
 
 TABLES: dict[str, Callable[[], Table]] = {

@@ -218,7 +218,7 @@ class RowParser {
   }
 
   void finish_slots() {
-    if (dense_count_ != shape_.dense && !(options_.is_scored && dense_count_ == shape_.dense - shape_.training_dense))
+    if (dense_count_ != shape_.dense && (!options_.is_scored || dense_count_ != shape_.dense - shape_.training_dense))
       refuse("slot {}: it has {}, but the model takes {}", shape_.dense_name, count_of(dense_count_, "value"),
              shape_.dense);
     for (Slot& slot : slots_) {

@@ -108,7 +108,7 @@ std::vector<Reader> settings_readers() {
        {fixture_file("table/config.yaml"),
         "a: &a {epochs: 3}\nrunner:\n  <<: *a\n  model: dnn\n  use_gpu: yes\nhyper_parameters: {fc_sizes: [1, 2]}\n"},
        [](const Path& file) {
-         paddlerec::Config(file, {}).check_keys({{"fc_sizes", "text"}, {"sparse_feature_dim", "int"}}, true);
+         paddlerec::Config(file, {}).check_keys({{"fc_sizes", "text"}, {"sparse_feature_dim", "int"}}, "adam", true);
        }},
       {"jobs-file", "jobs.toml", {project_file("examples/jobs.toml")}, [](const Path& file) { jobs::read_jobs(file); }},
       {"ctest",

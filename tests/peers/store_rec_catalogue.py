@@ -69,7 +69,7 @@ def alimama(label):
 
 CRITEO = {"sparse_feature_number": IDS, "sparse_feature_dim": 2}
 AMAZON = {"item_count": IDS, "cat_count": IDS, "item_emb_size": 4, "cat_emb_size": 4}
-ALIMAMA = {f"{name}_size": 9 for name in "user adgroup_id cate campaign_id customer brand".split()}
+ALIMAMA = {f"{name}_size": 9 for name in ["user", "adgroup_id", "cate", "campaign_id", "customer", "brand"]}
 FIRST = "first_order embedding first_order.dense embedding.dense"
 TOWERS = "{0}.gate* {0}.tower* {0}.out*"
 # By folder: its tiny sizes, a row of them, and our tensors in the order that PaddleRec makes its own. One that ends in

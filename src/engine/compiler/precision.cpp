@@ -88,6 +88,7 @@ Function skip_widening(const Function& function, const std::function<bool(const 
     const Node& old = function.nodes[id];
     Node node = out.translated(id);
     std::vector<NodeId> of_inputs;
+    of_inputs.reserve(old.inputs.size());
     for (const NodeId input : old.inputs) of_inputs.push_back(narrow[input]);
     choose(out, of_inputs, node);
     out[id] = out.add(node);

@@ -110,7 +110,7 @@ Value translate_scalar_op(GraphText& g, ScalarOp op, DType dtype, const std::vec
 
 Value translate_cast(GraphText& g, const Value& x, DType from, DType to) {
   if (to == DType::boolean) return g.cast(g.cast(x, kBool), kInt32);
-  const Value held = held_as(from) == held_as(to) ? x : g.cast(x, held_as(to));
+  Value held = held_as(from) == held_as(to) ? x : g.cast(x, held_as(to));
   if (to != DType::bf16 && to != DType::f16) return held;
   return g.cast(g.cast(held, to == DType::bf16 ? kBfloat16 : kFloat16), kFloat);
 }

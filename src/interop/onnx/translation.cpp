@@ -51,6 +51,7 @@ class Translator {
   const Value& x(size_t i) const { return values_[node_->inputs[i]]; }
   std::vector<Value> operands() const {
     std::vector<Value> all;
+    all.reserve(node_->inputs.size());
     for (const NodeId id : node_->inputs) all.push_back(values_[id]);
     return all;
   }

@@ -124,7 +124,8 @@ class ModelRecording {
                    .takes_null_as_zero = c.takes_null_as_zero};
     int64_t slots = c.fields.empty() ? c.slots : 0;
     for (const auto& [name, count, length, target, first_id] : c.fields) {
-      if (length < 1 || count < 1 || target >= std::ssize(c.fields) || (slots += length) > kMostSlots)
+      slots += length;
+      if (length < 1 || count < 1 || target >= std::ssize(c.fields) || slots > kMostSlots)
         refuse("{}: the field {} needs a length and a count from 1, and a row holds at most {} ids", recorder_.file(),
                name, kMostSlots);
       if (first_id == 0) c.ids = std::max(c.ids, count);

@@ -93,10 +93,10 @@ TEST_F(Rec, ConfigsAreCheckedAndTheirFaultsNamed) {
   EXPECT_THAT(refusal(with_words("H.fc_sizes=[8,x]")), HasSubstr("[8,x] must list"));
   EXPECT_THAT(refusal(with_words("runner.train_data_dir=none")), HasSubstr("there is no dnn/none"));
   EXPECT_THAT(refusal(with_words("runner.epochs")), HasSubstr("expected KEY=VALUE"));
-  put_config(slot_rows(4), "xdeepfm");
-  EXPECT_THAT(refusal(rec("train -m xdeepfm/config.yaml")),
-              AllOf(HasSubstr("'xdeepfm'"), HasSubstr("dcn_v2, deepfm, dlrm, dnn, mind, mmoe, wide_deep")));
-  EXPECT_EQ(result_of(rec("train -m xdeepfm/config.yaml -o runner.model=deepfm"))["model"], "deepfm");
+  put_config(slot_rows(4), "tisas");
+  EXPECT_THAT(refusal(rec("train -m tisas/config.yaml")),
+              AllOf(HasSubstr("'tisas'"), HasSubstr("dcn_v2, deepfefm, deepfm, dien")));
+  EXPECT_EQ(result_of(rec("train -m tisas/config.yaml -o runner.model=deepfm"))["model"], "deepfm");
   EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml")), HasSubstr("it holds the model deepfm, not dnn"));
   result_of(with_words("H.fc_sizes=[8,8]"));
   EXPECT_THAT(refusal(rec("infer -m dnn/config.yaml")), HasSubstr("fc_sizes = 8,8, not 8"));
