@@ -191,6 +191,8 @@ MODELS = {
         "embedding gru.input gru.state gru.input_bias gru.state_bias query* title*",
     ),
 }
+# As shipped, dssm's slice_end is its batch size.
+SAMPLE_KEYS = {"dcn_v2": {"use_low_rank_mixture": False}, "dssm": {"slice_end": 32}}
 NO_DROPOUT = {"aitm": {"drop_prob": [0.0] * 3}, "bst": {"dropout_rate": 0.0}}
 NO_DROPOUT |= {name: {"dropout": 0} for name in ("dcn_v2", "deepfefm", "fat_deepffm", "flen")}
 
@@ -351,9 +353,7 @@ def main():
         rows = ["click,purchase,101,121"] * (name == "aitm") + [
             row(i % 2) for i in range(ROWS * (4 if name == "flen" else 1))
         ]
-        smaller = (
-            {"sparse_feature_dim": 2} if "ffm" in name else {"use_low_rank_mixture": False} if name == "dcn_v2" else {}
-        )
+        smaller = {"sparse_feature_dim": 2} if "ffm" in name else SAMPLE_KEYS.get(name, {})
         for kind, keys, lines in (("tiny", sizes, rows), ("sample", smaller, sample_rows(folder))):
             with tempfile.TemporaryDirectory() as work:
                 os.chdir(work)  # Some readers leave a file.
