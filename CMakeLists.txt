@@ -30,6 +30,9 @@ include(cmake/targets.cmake)
 
 # The program with every file that it loads. `./x run` builds this alone.
 add_custom_target(program)
+add_custom_target(commit ALL "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DFILE=${SCORIA_SHARE_DIR}/commit"
+                  -P "${PROJECT_SOURCE_DIR}/cmake/commit.cmake")
+add_dependencies(program commit)
 
 file(GLOB lists CONFIGURE_DEPENDS src/*/CMakeLists.txt src/engine/*/CMakeLists.txt src/tasks/*/CMakeLists.txt
      src/interop/*/CMakeLists.txt src/tools/*/CMakeLists.txt)

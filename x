@@ -120,12 +120,10 @@ lint() {
 
 # kit TARGET FLAGS...
 kit() {
-  local commit archive=$root/dist/scoria-kit-$1.tgz
-  commit=$(git -C "$root" rev-parse --short=12 HEAD 2>/dev/null) || commit=unknown
-  if [[ -n $(git -C "$root" status --porcelain 2>/dev/null) ]]; then commit+=" with changes"; fi
+  local archive=$root/dist/scoria-kit-$1.tgz
   work=$(mktemp -d "$root/build/kit.XXXXXX")
   trap 'rm -rf "$work"' EXIT
-  "$root/build/scoria" kit make "$@" --out "$work/kit" --commit "$commit"
+  "$root/build/scoria" kit make "$@" --out "$work/kit"
   if [[ ! -d $work/kit ]]; then return; fi # It was asked for help.
   tar -C "$work" --sort=name --owner=0 --group=0 --numeric-owner --mode=go+rX,go-w -czf "$work/kit.tgz" kit
   mkdir -p "$root/dist"

@@ -29,7 +29,7 @@ def write(table: Table, work: Path) -> None:
 
 
 def ours(table: Table, work: Path, seeds: int, overrides: list[str]) -> str:
-    by_time = ["--time", "time"] * table.is_by_time
+    by_time = ["--time", "time", "--user", "user"] * table.is_by_time
     scoria(
         "rec",
         "convert",
@@ -88,7 +88,7 @@ def logistic_regression(table: Table) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tables", nargs="+", default=list(TABLES))
+    parser.add_argument("--tables", nargs="+", default=[name for name in TABLES if name != "generated"])
     parser.add_argument("--peers", nargs="*", default=["logistic", "fuxictr"])
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--inner", action="store_true")

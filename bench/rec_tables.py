@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from peers import SHARED
 
 SOURCES = Path(os.environ.get("SCORIA_TABLES", SHARED / "data"))
@@ -101,10 +102,24 @@ def frappe() -> Table:
     )
 
 
+def generated(count: int = 10_000_000) -> Table:
+    """No public table here is large. Each id has an effect, and a user's taste meets an item's in four dimensions."""
+    random = np.random.default_rng(0)
+    sizes = {"user": 4_000_000, "item": 400_000, "place": 1000, "hour": 24}
+    ids = [(size ** random.random(count) ** 0.6).astype(int) for size in sizes.values()]
+    effects = sum(random.normal(0, 0.5, size)[own] for size, own in zip(sizes.values(), ids, strict=True))
+    users, items = (random.normal(0, 0.7, (size, 4))[own] for size, own in zip(sizes.values(), ids[:2], strict=False))
+    labels = random.logistic(size=count) < effects + (users * items).sum(1) - 1
+    names = [f"v{number}" for number in range(sizes["user"])]
+    cells = [[names[number] for number in own.tolist()] for own in ids] + [np.where(labels, "1", "0").tolist()]
+    return Table(list(sizes), *split(list(map(list, zip(*cells, strict=True))), by_time=False))
+
+
 TABLES: dict[str, Callable[[], Table]] = {
     "movietweetings": lambda: movietweetings(by_time=False),
     "movietweetings_by_time": lambda: movietweetings(by_time=True),
     "movielens": movielens,
     "adult": adult,
     "frappe": frappe,
+    "generated": generated,
 }

@@ -129,6 +129,10 @@ struct Model {
   std::vector<Penalty> penalties;
   // Above 0, scoring takes a running mean of each dense parameter, over about so many epochs of a converted table.
   double averaged_epochs = 0;
+  // No result depends on how far the histories are filled up. A batch then costs only as much as its longest.
+  bool masks_histories = false;
+  // Keys of PaddleRec's config that change nothing there, or follow from others. They are parted by spaces.
+  const char* inert_keys = "";
 };
 
 // The widths of layers, from a hyperparameter such as "512,256".
@@ -160,7 +164,9 @@ Tensor hidden_layers(Scope name, Tensor x, const Sizes& sizes, double dropout_ra
 // Of x [rows, channels], over the rows whose weight is 1. Evaluation uses running statistics, with momentum 0.9.
 Tensor batch_norm(Scope name, Tensor x, Tensor weights, Site site = {});
 
-// From probabilities [rows, labels], with PaddlePaddle's log-loss, which adds 1e-4 inside each logarithm.
+// PaddlePaddle's, which adds 1e-4 inside the logarithm. One for each probability.
+Tensor log_loss(Tensor probabilities, Tensor labels, Site site = {});
+// From probabilities [rows, labels], with that loss.
 Scores with_log_loss(Tensor probabilities, const Batch& batch, Site site = {});
 // From logits [rows, 2] for one label, with their cross-entropy.
 Scores with_cross_entropy(Tensor logits, const Batch& batch, Site site = {});

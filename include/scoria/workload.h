@@ -45,6 +45,8 @@ void train(Callback<Tensor> loss, Callback<void, Params> update, int accumulatio
 Tensor random_normal(const char* name, const Shape& shape, Site site = {});
 Tensor random_uniform(const char* name, const Shape& shape, Site site = {});             // From 0 to 1.
 Tensor random_ids(const char* name, const Shape& shape, int64_t count, Site site = {});  // Below `count`.
+// Where the items vary: the share of count_items' number that this step really had.
+void count_share(Tensor share, Site site = {});
 // The steps that are done, as i32.
 Tensor step_number();
 // Names a result for --evaluate. Other runs ignore it.

@@ -11,6 +11,25 @@ struct Transition {
   Tensor after, reward, is_over;
 };
 
+// Keeps each world's time and return, in tensors of that shape.
+struct Episodes {
+  Scope s;
+  Shape shape;
+  int longest;
+
+  Tensor age() const { return cache(s / "age", shape); }
+
+  // Reports the mean return of each world's last episode. Gives the ends, with those by the time limit.
+  Tensor advance(Tensor reward, Tensor has_ended) const {
+    const Tensor so_far = cache(s / "so_far", shape), last = cache(s / "last_return", shape);
+    const Tensor is_over = has_ended | (age() + 1 >= longest);
+    assign(age(), where(is_over, 0, age() + 1));
+    assign(so_far, where(is_over, 0, so_far + reward));
+    report("return", assign(last, where(is_over, so_far + reward, last)).mean());
+    return is_over;
+  }
+};
+
 // Worlds that begin again, from small random numbers, when an episode ends. Their numbers are also what the agent sees.
 struct Worlds {
   Scope s;
@@ -19,15 +38,10 @@ struct Worlds {
 
   Tensor now() const { return state(s / "numbers", {count, numbers}, uniform(-0.05, 0.05)); }
 
-  // Reports the mean return of each world's last episode. Gives the transition with the time limit in it.
+  // Gives the transition with the time limit in it.
   Transition advance(Transition step) const {
-    const Tensor age = state(s / "age", {count, 1}), so_far = state(s / "so_far", {count, 1});
-    const Tensor last = state(s / "last_return", {count, 1});
-    step.is_over = step.is_over | (age + 1 >= longest);
+    step.is_over = Episodes{s, {count, 1}, longest}.advance(step.reward, step.is_over);
     assign(now(), where(step.is_over, 0.1 * rand(s, {count, numbers}) - 0.05, step.after));
-    assign(age, where(step.is_over, 0, age + 1));
-    assign(so_far, where(step.is_over, 0, so_far + step.reward));
-    report("return", assign(last, where(step.is_over, so_far + step.reward, last)).mean());
     return step;
   }
 };
@@ -42,17 +56,22 @@ inline Tensor advantages_of(Tensor rewards, Tensor values, Tensor last_value, Te
   return linear_scan(goes_on * lambda, surprises, 1, /*reverse=*/true);
 }
 
-// PPO's loss (Schulman et al., 2017), for a batch that was drawn under the old policy and values.
+// PPO's loss of the policy (Schulman et al., 2017), with standardized advantages.
+inline Tensor clipped_loss(Tensor log_ratio, Tensor advantage, double clip) {
+  const Tensor centered = advantage - advantage.mean(), gain = centered * rsqrt(square(centered).mean() + 1e-8);
+  const Tensor ratio = exp(log_ratio);
+  return -minimum(ratio * gain, clamp(ratio, 1 - clip, 1 + clip) * gain).mean();
+}
+
+// A batch that was drawn under the old policy and values. The values' change is clipped too.
 struct Experience {
   Tensor log_probability, value, advantage;
+  double clip = 0.2;
 
   Tensor loss(Tensor new_log_probability, Tensor new_value, double value_weight) const {
-    constexpr double kClip = 0.2;
-    const Tensor centered = advantage - advantage.mean(), gain = centered * rsqrt(square(centered).mean() + 1e-8);
-    const Tensor ratio = exp(new_log_probability - log_probability), target = value + advantage;
-    const Tensor held_value = value + clamp(new_value - value, -kClip, kClip);
-    return value_weight / 2 * maximum(square(new_value - target), square(held_value - target)).mean() -
-           minimum(ratio * gain, clamp(ratio, 1 - kClip, 1 + kClip) * gain).mean();
+    const Tensor target = value + advantage, held_value = value + clamp(new_value - value, -clip, clip);
+    return value_weight / 2 * maximum(square(new_value - target), square(held_value - target)).mean() +
+           clipped_loss(new_log_probability - log_probability, advantage, clip);
   }
 };
 

@@ -1,4 +1,4 @@
-// The DLRM of `scoria rec` on rows of Criteo's shape, with Adam on every row of its table.
+// The DLRM of `scoria rec` on rows of Criteo's shape, with sparse gradients and lazy Adam.
 #include <scoria/workload.h>
 
 #include "../rec/dlrm.cpp"  // NOLINT(bugprone-suspicious-include)

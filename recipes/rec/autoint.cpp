@@ -53,4 +53,4 @@ Scores forward(Scope s, const Batch& batch) {
   return with_padded_logits(logits, batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .inert_keys = "use_sparse");

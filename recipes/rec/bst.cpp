@@ -1,6 +1,8 @@
 // BST (Chen et al., 2019): a transformer block over the history and the candidate. As in PaddleRec it has no norms,
 // and each position and the user add a logit of their own.
 #include <scoria/ranking.h>
+
+#include <algorithm>
 using namespace scoria;
 using namespace scoria::rec;
 
@@ -13,6 +15,9 @@ const Hyper<int> value_size{"d_value", 48};
 const Hyper<int> inner_size{"d_inner_hid", 512};
 const Hyper<const char*> fc_sizes{"fc_sizes", "1024,512,256"};
 const Hyper<double> dropout_rate{"dropout_rate", 0.2};
+// What is done before the attention and after each sum: a "d" is a dropout at dropout_rate, unless the second key is 0.
+const Hyper<const char*> steps{"postprocess_cmd", "da"};
+const Hyper<double> dropout_switch{"prepostprocess_dropout", 0.2};
 
 Columns columns() {
   const auto key = [](const char* name, int usual) { return declare_hyper(name, usual, {}, {}); };
@@ -35,16 +40,22 @@ Tensor layer(Scope s, Tensor x, int64_t outputs, int64_t spread) {
 Tensor encoded(Scope s, Tensor x, Tensor is_there) {
   const int64_t size = x.size(2);
   const auto dropped = [&](Tensor y) { return dropout(s, y, dropout_rate); };
-  const Tensor read = dropped(x);
+  const std::string letters(steps);
+  require(letters.find('n') == std::string::npos, "postprocess_cmd may have no n, a norm that PaddleRec cannot train");
+  const auto processed = [&](Tensor y) {
+    for (auto i = std::ranges::count(letters, 'd'); i > 0 && dropout_switch != 0; --i) y = dropped(y);
+    return y;
+  };
+  const Tensor read = processed(x);
   const auto by_head = [&](const char* name, int64_t head_size, int64_t spread) {
     return layer(s / name, read, heads * head_size, spread).unflatten(2, {heads, -1}).transpose(1, 2);
   };
   const Tensor q = by_head("q", key_size, size), k = by_head("k", key_size, key_size),
                v = by_head("v", value_size, value_size);
   const Tensor shares = softmax(where(is_there.t().unsqueeze(1), matmul(q, k.t()), -1e30), 3);
-  x = dropped(x + layer(s / "o", matmul(dropped(shares), v).transpose(1, 2).flatten(2), size, size));
+  x = processed(x + layer(s / "o", matmul(dropped(shares), v).transpose(1, 2).flatten(2), size, size));
   const Tensor inner = leaky_relu(layer(s / "up", x, inner_size, inner_size));
-  return dropped(dropped(x + dropped(layer(s / "down", inner, size, size))));
+  return dropped(processed(x + dropped(layer(s / "down", inner, size, size))));
 }
 
 Scores forward(Scope s, const Batch& batch) {
@@ -65,4 +76,4 @@ Scores forward(Scope s, const Batch& batch) {
   return with_padded_logits(logits + param(s / "bias", {1}, zeros), batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad, .masks_histories = true, .inert_keys = "optimizer.learning_rate use_DataLoader is_sparse act n_encoder_layers d_model preprocess_cmd relu_dropout");

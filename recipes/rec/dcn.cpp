@@ -23,4 +23,4 @@ Scores forward(Scope s, const Batch& batch) {
   return {probabilities, losses + squares * batch.weights.sum()};
 }
 
-SCORIA_REC_MODEL(.rank = forward);
+SCORIA_REC_MODEL(.rank = forward, .inert_keys = "is_sparse");

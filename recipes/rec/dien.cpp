@@ -9,7 +9,7 @@ const Hyper<double> auxiliary_weight{"aux_weight", 1.0};
 
 Columns columns() {
   const int items = declare_hyper("item_count", 63001, {}, {}), categories = declare_hyper("cat_count", 801, {}, {});
-  const int length = declare_hyper("max_len", 100, {}, {});
+  const int length = declare_hyper("max_len", 512, {}, {});
   return {.fields = {{"history", items, length, 2},
                      {"cate", categories, length, 3},
                      {"target", items},
@@ -43,4 +43,4 @@ Scores forward(Scope s, const Batch& batch) {
   return scores;
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::sgd);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::sgd, .masks_histories = true, .inert_keys = "use_DataLoader is_sparse act");

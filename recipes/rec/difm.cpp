@@ -50,4 +50,4 @@ Scores forward(Scope s, const Batch& batch) {
                             batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .inert_keys = "sparse_inputs_slots dense_input_dim");

@@ -8,7 +8,7 @@ const Hyper<int> category_width{"cat_emb_size", 64};
 
 Columns columns() {
   const int items = declare_hyper("item_count", 63001, {}, {}), categories = declare_hyper("cat_count", 801, {}, {});
-  const int length = declare_hyper("max_len", 100, {}, {});
+  const int length = declare_hyper("max_len", 512, {}, {});
   return {.fields = {{"history", items, length, 2},
                      {"cate", categories, length, 3},
                      {"target", items},
@@ -26,4 +26,4 @@ Scores forward(Scope s, const Batch& batch) {
   return with_logits(logits + behaviour.target_bias(s / "item_bias"), batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::sgd);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::sgd, .masks_histories = true, .inert_keys = "use_DataLoader is_sparse act");

@@ -33,4 +33,4 @@ Scores forward(Scope s, const Batch& batch) {
   return {cosines.narrow(1, 0, 1), -log_softmax(cosines, 1).narrow(1, 0, 1).squeeze(1)};
 }
 
-SCORIA_REC_MODEL(.rank = forward, .columns = columns);
+SCORIA_REC_MODEL(.rank = forward, .columns = columns, .inert_keys = "slice_end");

@@ -27,10 +27,6 @@ Tensor chance(Scope s, Tensor x, Tensor experts) {
   return sigmoid(lead_of(glorot_linear(s / "out", relu(glorot_linear(s / "tower", mixed, tower_size, 0.1)), 2, 0.1)));
 }
 
-Tensor log_loss(Tensor probability, Tensor label) {
-  return -log(where(label > 0.5, probability, 1 - probability) + 1e-4);
-}
-
 Scores forward(Scope s, const Batch& batch) {
   const int64_t labels = batch.labels.size(1);
   require(labels == (batch.columns.is_table() ? 2 : 3) && batch.columns.scales.empty(),
@@ -55,4 +51,4 @@ Scores forward(Scope s, const Batch& batch) {
   return {labels == 3 ? cat({click, after, click * after}, 1) : cat({click, click * after}, 1), losses.squeeze(1)};
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .inert_keys = "ctr_fc_sizes cvr_fc_sizes feature_size gate_num");

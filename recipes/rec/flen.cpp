@@ -46,4 +46,4 @@ Scores forward(Scope s, const Batch& batch) {
 }
 
 SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad,
-                 .first_squares = 1e-3);
+                 .first_squares = 1e-3, .inert_keys = "sparse_inputs_slots sparse_num_field");

@@ -28,4 +28,4 @@ Scores forward(Scope s, const Batch& batch) {
   return {right.unsqueeze(1), training() ? relu(margin - right + cosine(query, encoded("title", 2))) : right};
 }
 
-SCORIA_REC_MODEL(.rank = forward, .columns = columns);
+SCORIA_REC_MODEL(.rank = forward, .columns = columns, .inert_keys = "title_encoder title_encode_dim");

@@ -13,7 +13,7 @@ Columns columns() {
           .line = "user+group_id,item,click"};
 }
 
-// The user is the first slot, and the item the second.
+// The user is the first slot, and the item the second. Of a table, the perceptron reads the other columns too.
 std::vector<Tensor> vectors_of(Scope s, const Batch& batch, int64_t size) {
   const auto of = [&](int field) {
     const Tensor ids = ids_of(batch, field);
@@ -33,6 +33,7 @@ Scores forward(Scope s, const Batch& batch) {
   if (kind != "NCF_GMF") {
     const Sizes sizes(fc_layers);
     Tensor x = cat(vectors_of(s / "inputs", batch, sizes[0] / 2), 1);
+    if (batch.columns.is_table()) x = cat({x, flat_features(s, batch)}, 1);
     for (int i = 1; i < sizes.size(); ++i) x = relu(dense_layer(s / "mlp" / i, x, sizes[i]));
     parts.push_back(x);
   }

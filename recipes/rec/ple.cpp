@@ -47,4 +47,4 @@ Scores forward(Scope s, const Batch& batch) {
   return with_padded_logits(cat(logits, 1), batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns);
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .inert_keys = "task_num");

@@ -10,6 +10,8 @@ const Hyper<double> dropout_rate{"dropout", 0.2, {0, 0.6}};
 // Hides so many of the ids from the deep members, which then learn what to say of a user or an item that is new.
 const Hyper<double> id_dropout{"id_dropout", 0.0, {0, 0.3}};
 const Hyper<bool> uses_counts{"uses_counts", true};
+// From 1: a slot whose counts the linear member reads. How active a user is lasts, where an item's fame fades.
+const Hyper<int> user_slot{"user_slot", 0};
 // These weigh against the loss summed over all training rows, as a prior does, so they matter less in a larger table.
 const Hyper<double> weight_prior{"weight_prior", 0.6, {0.1, 10}};
 const Hyper<double> plain_prior{"plain_prior", 40, {3, 300}};
@@ -23,11 +25,10 @@ constexpr double kWeightScale = 6;
 struct Rows {
   const Batch& batch;
   double count;
-  Tensor repeats;  // [rows, slots, 1]: how many other training rows have each id.
   Tensor amounts;  // The dense values, and how common each field's ids are.
 };
 
-// The first epoch counts the ids. Until it ends, the counts so far are scaled up.
+// How many other training rows have each id, [rows, slots, 1]. The first epoch counts them. Until it ends, the counts so far are scaled up.
 Tensor repeats_of(Scope s, const Batch& batch, double rows) {
   const Tensor counts = state(s / "counts", {batch.columns.ids, 1}), seen = state(s / "counted_rows", {});
   const Tensor ids = where(batch.ids > 0, batch.ids, -1), own = embedding(ids, counts), is_counting = seen < rows;
@@ -37,20 +38,16 @@ Tensor repeats_of(Scope s, const Batch& batch, double rows) {
   return where(is_counting, own * rows / maximum(seen, 1), relu(own - 1));
 }
 
-struct Member {
-  Tensor logits, penalty = full({}, 0.0);
+// Every row decays in every step. If a row paid only when it is read, Adam would take a rare id's one gradient at its
+// full rate, and learn noise. So that this costs little, `convert` makes a batch about a hundredth of the rows.
+Tensor look_up(Scope s, const Rows& rows, int64_t size, Init init, double prior) {
+  const Embedding table(s, rows.batch.columns.ids, size, {init, /*pads=*/true, /*is_dense=*/true});
+  decay(s, prior / rows.count);
+  return table(rows.batch.ids);
+}
 
-  // A table that is small beside a batch decays in every step. A larger one pays for a row when that is read, at a
-  // share that sums to the same over an epoch.
-  Tensor look_up(Scope s, const Rows& rows, int64_t size, Init init, double prior) {
-    const Batch& batch = rows.batch;
-    const bool is_small = batch.columns.ids <= (1 << 20);
-    const Embedding table(s, batch.columns.ids, size, {init, /*pads=*/true, /*is_dense=*/is_small});
-    const Tensor vectors = table(batch.ids);
-    if (is_small) decay(s, prior / rows.count);
-    if (!is_small) penalty += (prior / 2 * square(vectors) / (rows.repeats + 1)).sum({1, 2});
-    return vectors;
-  }
+struct Member {
+  Tensor logits;
 
   void add_linear_terms(Scope s, const Rows& rows, Tensor amounts) {
     const int64_t outputs = rows.batch.labels.size(1);
@@ -88,17 +85,17 @@ struct Member {
 
 Scores forward(Scope s, const Batch& batch) {
   Rows rows{batch, batch.columns.is_table() ? static_cast<double>(batch.columns.training_rows) : 1e5};
-  rows.repeats = repeats_of(s, batch, rows.count);
-  rows.amounts = uses_counts ? cat({batch.dense, pooled(log1p(rows.repeats), batch).squeeze(2) / 4}, 1) : batch.dense;
+  const Tensor counts = pooled(log1p(repeats_of(s, batch, rows.count)), batch).squeeze(2) / 4;
+  rows.amounts = uses_counts ? cat({batch.dense, counts}, 1) : batch.dense;
   Member simple, plain, normed;
-  simple.add_linear_terms(s / "linear", rows, batch.dense);
+  simple.add_linear_terms(s / "linear", rows, user_slot > 0 ? cat({batch.dense, counts.narrow(1, user_slot - 1, 1)}, 1) : batch.dense);
   plain.add_linear_terms(s / "plain", rows, rows.amounts);
   plain.add_deep_terms(s / "plain", rows, /*is_normed=*/false);
   normed.add_deep_terms(s / "normed", rows, /*is_normed=*/true);
 
   Tensor losses = full({}, 0.0);
   for (const Member& member : {simple, plain, normed})
-    losses += with_logits(member.logits, batch).losses + member.penalty;
+    losses += with_logits(member.logits, batch).losses;
   report_baseline(with_logits(simple.logits, batch).probabilities);
   const Tensor mean = lerp(lerp(plain.logits, normed.logits, 0.55), simple.logits, linear_share);
   return {with_logits(mean, batch).probabilities, losses};

@@ -36,4 +36,4 @@ Scores forward(Scope s, const Batch& batch) {
 }
 
 SCORIA_REC_MODEL(.rank = forward, .algorithm = Model::Algorithm::lazy_adam,
-                 .penalties = {{"*.[0-9]", 1e-4}, {"*out", 1e-4}});
+                 .penalties = {{"*.[0-9]", 1e-4}, {"*out", 1e-4}}, .inert_keys = "fc_sizes");

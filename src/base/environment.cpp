@@ -58,6 +58,11 @@ Path spare_home(const Path& usual) {
 
 std::string release_version() { return SCORIA_VERSION; }
 
+std::string release_commit() {
+  const std::string commit(trimmed(read_tail(share_directory() / "commit", PATH_MAX)));
+  return commit.empty() ? "unknown" : commit;
+}
+
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;

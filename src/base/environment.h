@@ -10,6 +10,8 @@ namespace scoria::inline base {
 
 // As in "0.1.0".
 std::string release_version();
+// That of the build, or "unknown".
+std::string release_commit();
 
 // An empty variable counts as unset.
 std::optional<std::string> environment_variable(const char* name);

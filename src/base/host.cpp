@@ -5,6 +5,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <fstream>
 #include <limits>
 #include <optional>
 #include <string>
@@ -86,6 +87,14 @@ uint64_t available_memory(const Path& root) {
 uint64_t peak_resident_bytes() { return system_fields("/proc/self/status")["VmHWM"] * 1024; }
 
 uint64_t private_resident_bytes() { return system_fields("/proc/self/status")["RssAnon"] * 1024; }
+
+std::string processor_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    if (line.starts_with("model name")) return std::string(trimmed(line.substr(line.find(':') + 1)));
+  }
+  return "unknown";
+}
 
 std::string host_name() {
   utsname system{};

@@ -20,6 +20,7 @@ uint64_t peak_resident_bytes();
 // Now, without mapped files and shared memory.
 uint64_t private_resident_bytes();
 std::string host_name();
+std::string processor_name();
 // Seconds since 1970.
 double unix_time();
 

@@ -11,6 +11,7 @@ struct Outcome {
   std::string text, json;
   std::string error;  // If set, the command has failed all the same.
   Cause cause = Cause::other;
+  std::string error_after_text;  // If set, it takes the place of an error that `text` has told already.
 
   // A report that cannot be written fails the command, but its results are still shown.
   template <class Write>

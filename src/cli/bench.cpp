@@ -16,6 +16,7 @@ class BenchRun final : public ReportingCommand {
     flags.choice("--size", options_.size, {"auto", "tiny", "full"}, "auto is tiny on a CPU, and full on a GPU");
     flags.choice("--device", options_.device, {"auto", "cpu", "hip", "cuda"}, "auto is the GPUs, or else the CPU");
     flags.option("--ngpu", options_.gpus, "Use this many GPUs (default: all), or sets of cores (default: 2)");
+    flags.option("--hosts", options_.hosts, "For the benches of several machines, between commas (default: Slurm's)");
     flags.option("--repeat", options_.repeats, "Run the whole suite this many times");
     flags.duration("--time-limit", options_.seconds, "For the whole run; each bench is timed for less, to fit");
     flags.option("--out", options_.out, "A new folder for the results (default: one under runs)");

@@ -16,7 +16,7 @@ class Workload final : public ReportingCommand {
     flags.choice("--size", options_.size, {"auto", "tiny", "full"}, "auto is tiny on a CPU, and full on a GPU");
     flags.option("--device", device_, "auto (the best GPU, or the CPU if there is none), cpu, hip:N or cuda:N");
     declare_threads(flags, threads_);
-    flags.choice("--precision", options_.precision, {"auto", "fp32", "tf32", "bf16", "fp16", "tf32-fp16"},
+    flags.choice("--precision", options_.precision, {"auto", "fp32", "tf32", "bf16", "fp16", "tf32-fp16", "fp8"},
                  "Of matrix products; fp16 scales the loss");
     flags.flag("--native", options_.needs_native_precision, "Skip it if the device has no instructions for that");
     flags.option("--batch-size", options_.batch, "For each device; it shrinks until the plan fits");

@@ -16,7 +16,8 @@ void ReportingCommand::declare(Flags& flags) {
 ExitStatus ReportingCommand::run() {
   const Outcome outcome = produce();
   if (!outcome.json.empty()) print_result(as_json_ ? outcome.json + "\n" : outcome.text);
-  if (!outcome.error.empty()) throw Error(ExitStatus::failed, outcome.error, outcome.cause);
+  const std::string& error = as_json_ || outcome.error_after_text.empty() ? outcome.error : outcome.error_after_text;
+  if (!error.empty()) throw Error(ExitStatus::failed, error, outcome.cause);
   return ExitStatus::passed;
 }
 

@@ -8,7 +8,6 @@ class KitMake final : public CliCommand {
   void declare(Flags& flags) override {
     flags.required("target", options_.target, "cpu, or a GPU such as gfx1201 or sm_90");
     flags.required("--out", options_.out, "A new folder; ./x kit gives it");
-    flags.option("--commit", options_.commit, "For the report; ./x kit gives it");
     flags.flag("--bench", options_.has_bench, "Add the tiny benchmark suite");
     flags.option("--job", options_.job, "Add this job file, of one rank");
     flags.flag("--rec", options_.has_rec, "Add the recommendation DNN");

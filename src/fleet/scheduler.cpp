@@ -47,6 +47,7 @@ void Scheduler::launch(Running& running) {
   Command command = running.child.command;
   leases_.lend(*running.lease, command);
   if (running.child.part) slots_.confine(*running.child.part, command);
+  if (running.child.spans_hosts) command.held = std::exchange(command, running.child.command).held;
   if (running.child.is_scoria) command.environment[kCauseVariable] = "1";
   running.ending.reset();
   try {

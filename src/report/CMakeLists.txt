@@ -1,1 +1,1 @@
-scoria_library(report scoria_data)
+scoria_library(report scoria_data scoria_fleet)

@@ -125,7 +125,7 @@ std::string Plot::html() const {
 {8}</svg></svg>{9}</figure>
 )",
                      xml_text(title), kWidth, kHeight, canvas.frame(), kLeft, kTop, kRight - kLeft, kBottom - kTop,
-                     marks, legend_html(legend));
+                     marks, legend.empty() ? "" : legend_html(legend));
 }
 
 }  // namespace scoria::inline reporting

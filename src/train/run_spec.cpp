@@ -19,6 +19,10 @@ DType precision_named(const std::string& name, const Target& target) {
   return name == "bf16" ? DType::bf16 : name == "fp16" ? DType::f16 : DType::f32;
 }
 
+bool is_emulated(DType operands, const Target& target) {
+  return operands != DType::f32 && !(target.gpu ? target.gpu->family.has_matrix_unit : operands == target.fastest_precision);
+}
+
 void check_range(const char* flag, std::optional<int64_t> value, int64_t least, int64_t most) {
   if (value && (*value < least || *value > most))
     refuse("{} {}: it must be from {} to {}", flag, *value, least, with_commas(most));

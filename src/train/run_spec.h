@@ -33,6 +33,7 @@ struct Sinks {
   Path traces;              // A folder for each of those. Without one, they are summed up at the end.
   Path gradients;           // Gets those of the first step: a new folder, or one file.
   bool gradients_in_one_file = false;
+  Path page;  // A report, for which one step's launches are timed in any case.
 };
 
 // Seconds that a rank waits for the others.
@@ -57,6 +58,8 @@ struct RunSpec {
 const char* name_of_precision(DType operands);
 const char* name_of_precision(const Program& program);
 DType precision_named(const std::string& name, const Target& target);
+// Whether the target has no instructions for such products, and rounds the operands of wider ones.
+bool is_emulated(DType operands, const Target& target);
 
 // Refuses a value outside [least, most].
 void check_range(const char* flag, std::optional<int64_t> value, int64_t least, int64_t most);

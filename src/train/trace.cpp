@@ -25,16 +25,12 @@ void Trace::end_step() {
   }
 }
 
-std::string Trace::table() const {
+Table Trace::by_kernel() const {
   std::vector<std::pair<std::string, Total>> rows(totals_.begin(), totals_.end());
   std::ranges::stable_sort(rows, std::greater(), [](const auto& row) { return row.second.seconds; });
-  const auto steps = static_cast<double>(std::max<int64_t>(steps_ - 1, 1));
-  std::map<std::string, double> by_kind;
+  const double steps = steps_counted();
   double all = 0;
-  for (const auto& [name, total] : rows) {
-    by_kind[name.substr(0, name.find(' '))] += total.seconds;
-    all += total.seconds;
-  }
+  for (const auto& [name, total] : rows) all += total.seconds;
   Table table{{"ms/step", "share", "launches", "GFLOP/s", "GB/s", "first at", "what"}};
   for (const auto& [name, total] : rows) {
     if (total.seconds < all / 1000) break;
@@ -44,7 +40,18 @@ std::string Trace::table() const {
                           total.flops > 0 ? fmt::format("{:.0f}", 1e-9 * total.flops / total.seconds) : "",
                           fmt::format("{:.1f}", 1e-9 * total.bytes / total.seconds), total.place, name});
   }
-  std::string text = table.text({"  ", {8, 1, 1, 1, 1}}) + fmt::format("{:8.2f} in all:", 1e3 * all / steps);
+  return table;
+}
+
+std::string Trace::table() const {
+  const double steps = steps_counted();
+  std::map<std::string, double> by_kind;
+  double all = 0;
+  for (const auto& [name, total] : totals_) {
+    by_kind[name.substr(0, name.find(' '))] += total.seconds;
+    all += total.seconds;
+  }
+  std::string text = by_kernel().text({"  ", {8, 1, 1, 1, 1}}) + fmt::format("{:8.2f} in all:", 1e3 * all / steps);
   for (const auto& [kind, seconds] : by_kind)
     text += fmt::format(" {} {:.1f}", kind == "kernel" ? "generated" : kind, 1e3 * seconds / steps);
   return text;

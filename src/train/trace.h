@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "engine/runtime/session.h"
+#include "report/table.h"
 
 namespace scoria::inline train {
 
@@ -12,6 +13,9 @@ class Trace {
   std::vector<LaunchTiming>* begin_step();
   void end_step();
 
+  // Slowest first.
+  Table by_kernel() const;
+  // With the sums.
   std::string table() const;
   // The last step, in Chrome's trace event format.
   void write(const Path& file) const;
@@ -22,6 +26,8 @@ class Trace {
     int64_t launches = 0;
     std::string place;
   };
+
+  double steps_counted() const { return static_cast<double>(std::max<int64_t>(steps_ - 1, 1)); }
 
   std::vector<LaunchTiming> timings_;
   std::map<std::string, Total> totals_;

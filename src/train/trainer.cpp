@@ -6,12 +6,15 @@
 #include "base/outputs.h"
 #include "base/text.h"
 #include "train/agreement.h"
+#include "train/page.h"
 #include "train/recording.h"
 
 namespace scoria::inline train {
 namespace {
 
-constexpr std::string_view kGradientsRole = "gradients";
+constexpr std::string_view kGradientsRole = "gradients", kPageRole = "training report";
+// Of this process, for the page. Those before it touch the memory and fill the caches.
+constexpr int64_t kTimedStep = 3;
 
 // The seconds of training that may be repeated to explain a failure. A run that never saves may have a deadline.
 double longest_replay(const Saving& saving) {
@@ -119,7 +122,7 @@ void Trainer::end_step(Task& task) {
   if (std::exchange(timings_, nullptr) != nullptr) {
     trace_.end_step();
     const Path folder = spec_.sinks.traces / fmt::format("iteration_{}", steps_);
-    const std::string failure = spec_.sinks.traces.empty() ? "" : failure_of([&] {
+    const std::string failure = spec_.sinks.traces.empty() || spec_.sinks.trace_every == 0 ? "" : failure_of([&] {
       make_directories(folder);
       trace_.write(folder / fmt::format("rank{}_trace.json", World::current().rank()));
     });
@@ -150,7 +153,7 @@ void Trainer::run_clocked(const std::string& function, double weight) {
 }
 
 std::string Trainer::in_phase(const std::string& function) const {
-  const std::string name = program_.in_phase(function, phase_);
+  const std::string name = program_.in_phase(function, phase_) + (function == "micro_step" ? form_ : "");
   return checked_.contains(name) ? checked_.at(name).function().name : name;
 }
 
@@ -222,7 +225,8 @@ std::optional<Step> Trainer::run_step(Task& task) {
   const Stopwatch watch;
   readings_.clear();
   const int64_t every = spec_.sinks.trace_every;
-  timings_ = every > 0 && (steps_ + 1) % every == 0 ? trace_.begin_step() : nullptr;
+  const bool is_timed = every > 0 ? (steps_ + 1) % every == 0 : ++own_steps_ == kTimedStep && !spec_.sinks.page.empty();
+  timings_ = is_timed ? trace_.begin_step() : nullptr;
   const std::vector<PhaseInfo>& phases = program_.phases;
   for (phase_ = 0; phase_ + 1 < phases.size() && progress_ >= phases[phase_].until;) ++phase_;
   const int64_t micro_steps =
@@ -357,7 +361,19 @@ Json Trainer::conclude(const char* status, Json fields) {
                  {"peak_memory_mb", static_cast<double>(most_of_ranks(planned_bytes_)) * 0x1p-20}});
   if (!fault_.empty()) fields["reported"] = reported_;
   events_.emit("end", fields = described(fields));
+  if (!spec_.sinks.page.empty() && is_first_rank()) write_page(fields);
   return fields;
+}
+
+// Nothing is lost without it.
+void Trainer::write_page(Json result) const {
+  if (is_emulated(program_.precision, device_.target())) result["precision"] = fmt::format("{}, emulated", name_of_precision(program_));
+  const Path& file = spec_.sinks.page;
+  const std::string failure = failure_of([&] {
+    const std::string page = page_of_run(spec_.sinks.events, result, device_.description(), trace_);
+    renew_output(file, kPageRole, [&] { write_file(file, page, /*durable=*/false); });
+  });
+  if (!failure.empty() && !events_.write_error()) warn("{}", failure);
 }
 
 Outcome Trainer::outcome(std::string text, const Json& result, std::string error) const {

@@ -65,6 +65,8 @@ class Trainer {
   // Of the step under way, and the name of a function there.
   size_t phase() const { return phase_; }
   std::string in_phase(const std::string& function) const;
+  // For a model that has micro_step in several shapes: what follows that name in the next steps.
+  void choose_form(std::string suffix) { form_ = std::move(suffix); }
   // On any rank, by the end of the last step.
   bool was_interrupted() const { return was_interrupted_; }
   // Why it diverged.
@@ -119,6 +121,7 @@ class Trainer {
   std::optional<Step> run_step(Task& task);
   void end_step(Task& task);
   void save_gradients();
+  void write_page(Json result) const;
   void run_in_step(const std::string& function, double weight);
   std::string replay_with_checks(Task& task);
 
@@ -135,13 +138,14 @@ class Trainer {
   Trace trace_;
   std::vector<LaunchTiming>* timings_ = nullptr;  // While set, every launch is timed.
   std::deque<Reading> readings_;
-  int64_t steps_ = 0, saved_step_ = 0;
+  int64_t steps_ = 0, saved_step_ = 0, own_steps_ = 0;
   double seconds_ = 0, unsaved_seconds_ = 0;
   bool was_interrupted_ = false, has_saved_gradients_ = false;
   std::string fault_;
   Json reported_;  // In the last step that ran.
   Path saved_path_;
   size_t phase_ = 0;
+  std::string form_;
   double progress_ = 0;  // Of the step under way.
   std::map<int64_t, double>
       progresses_;  // By step, since the last checkpoint. With a time budget, nothing else gives them.

@@ -22,6 +22,10 @@ fp16:
   inherits: _matmul
   argv: {--precision: fp16}
 
+fp8:
+  inherits: _matmul
+  argv: {--precision: fp8}
+
 memory-bandwidth:
   inherits: _monogpu
   definition: memory

@@ -56,6 +56,7 @@ dinov2-giant-single:
   tags: [image, transformer]
   weight: 0
   argv: {--precision: fp16}
+  other_work: no loader crops and augments the images
 
 dinov2-giant-gpus:
   inherits: _multigpu
@@ -64,6 +65,7 @@ dinov2-giant-gpus:
   tags: [image, transformer]
   weight: 1
   argv: {--precision: fp16, --shard: true}
+  other_work: no loader crops and augments the images
 
 vjepa-single:
   inherits: _monogpu
@@ -72,6 +74,7 @@ vjepa-single:
   tags: [video]
   weight: 1
   argv: {--precision: bf16}
+  other_work: no loader decodes the videos, and masks have fixed sizes
 
 vjepa-gpus:
   inherits: _multigpu
@@ -80,3 +83,4 @@ vjepa-gpus:
   tags: [video]
   weight: 1
   argv: {--precision: bf16}
+  other_work: no loader decodes the videos, and masks have fixed sizes

@@ -10,6 +10,7 @@ resnet50:
   definition: resnet
   tags: [resnet]
   weight: 1
+  other_work: no loader reads and decodes the images
 
 resnet50-noio:
   inherits: _torchvision
@@ -24,6 +25,7 @@ resnet152-ddp-gpus:
   tags: [vision, classification, convnet, resnet]
   weight: 0
   argv: {--precision: bf16, --set: [depth=152]}
+  other_work: no loader reads and decodes the images
 
 lightning:
   inherits: _monogpu
@@ -94,3 +96,8 @@ diffusion-gpus:
   tags: [vision]
   weight: 1
   argv: {--precision: bf16}
+
+diffusion-nodes:
+  inherits: diffusion-gpus
+  tags: [multinode]
+  num_machines: 2

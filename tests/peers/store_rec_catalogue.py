@@ -241,6 +241,33 @@ def build(folder, config):
         return trainer, trainer.create_model(config), *made.values()
 
 
+@contextlib.contextmanager
+def double_precision(model, parameters):
+    """PaddleRec's feeds cast to fp32, and PaddlePaddle's log-loss takes nothing else."""
+    for parameter in [*parameters, *(x for x in model.buffers() if x.dtype == paddle.float32)]:
+        model._transform(parameter, None, "float64", True)
+    cast, to_tensor = paddle.cast, paddle.to_tensor
+
+    def wide(dtype):
+        return "float64" if dtype in ("float32", paddle.float32) else dtype
+
+    def widened(x):
+        return cast(x, wide(x.dtype))
+
+    def log_loss(input, label, epsilon=1e-4):
+        return -widened(label) * paddle.log(input + epsilon) - (1 - widened(label)) * paddle.log(1 - input + epsilon)
+
+    with (
+        mock.patch.object(paddle, "cast", lambda x, dtype: cast(x, wide(dtype))),
+        mock.patch.object(paddle.Tensor, "astype", lambda x, dtype: cast(x, wide(dtype))),
+        mock.patch.object(paddle, "to_tensor", lambda *given, **options: widened(to_tensor(*given, **options))),
+        mock.patch.object(paddle.nn.functional, "log_loss", log_loss),
+    ):
+        paddle.set_default_dtype("float64")
+        yield
+        paddle.set_default_dtype("float32")
+
+
 def compare(folder, sizes, rows, patterns, work):
     name, file = Path(folder).name, SHARED / "data/paddlerec/models" / folder / "config.yaml"
     (work / "rows.txt").write_text("".join(row + "\n" for row in rows))
@@ -305,18 +332,22 @@ def compare(folder, sizes, rows, patterns, work):
         return found
 
     expected, theirs = their_loss(), their_gradients()
-    for key, own in parts.items():
-        for p, _ in own:
-            p.set_value(np.nextafter(p.numpy(), noise(key + "''", p.shape) * np.float32(1e9)))
-    their_loss()
-    nudged = their_gradients()
     # A gradient that cancels is all rounding, so it is judged beside the whole.
     least = 1e-2 * np.sqrt(sum(np.square(g, dtype="float64").sum() for g in theirs.values()))
-    errors = {"loss": abs(loss / expected - 1)}
-    for key, g in theirs.items():
-        gap, g = gradients[key] - g.reshape(weights[key].shape), g.astype("float64")
-        errors[key] = np.linalg.norm(gap.sum(0) if "negatives" in key else gap) / max(np.linalg.norm(g), least)
-    rounding = max(np.linalg.norm(nudged[key] - g) / max(np.linalg.norm(g), least) for key, g in theirs.items())
+
+    def errors_of(found, wanted):
+        gaps = {key: (found[key].ravel() - g).reshape(weights[key].shape) for key, g in wanted.items()}
+        return {
+            key: np.linalg.norm(gap.sum(0) if "negatives" in key else gap) / max(np.linalg.norm(wanted[key]), least)
+            for key, gap in gaps.items()
+        }
+
+    errors, in_double = errors_of(gradients, theirs) | {"loss": abs(loss / expected - 1)}, None
+    if max(errors.values()) > LIMIT:
+        with double_precision(model, made):
+            batch = [x.astype("float64") if x.dtype == paddle.float32 else x for x in batch]
+            their_loss()
+        in_double = [max(errors_of(found, their_gradients()).values()) for found in (gradients, theirs)]
     sums = {
         key: float(np.dot(g.astype("float64"), noise(key + "'", weights[key].shape).ravel()))
         for key, g in theirs.items()
@@ -329,7 +360,7 @@ def compare(folder, sizes, rows, patterns, work):
         for key, value in own_keys.items()
         if key not in changes
     ]
-    return errors, rounding, {"keys": settings + overrides, "rows": rows, "loss": expected, "tensors": results}
+    return errors, in_double, {"keys": settings + overrides, "rows": rows, "loss": expected, "tensors": results}
 
 
 def sample_rows(folder):
@@ -357,13 +388,13 @@ def main():
         for kind, keys, lines in (("tiny", sizes, rows), ("sample", smaller, sample_rows(folder))):
             with tempfile.TemporaryDirectory() as work:
                 os.chdir(work)  # Some readers leave a file.
-                errors, rounding, result = compare(folder, keys, lines, patterns, Path(work))
+                errors, in_double, result = compare(folder, keys, lines, patterns, Path(work))
             worst = max(errors, key=errors.get)
             print(f"{name}, {kind}: loss {errors['loss']:.1e}; worst {errors[worst]:.1e}, of {worst}", flush=True)
-            # A norm of nearly equal values magnifies rounding, beyond what two programs in fp32 can agree on.
-            if kind == "sample" and LIMIT < errors[worst] < 2 * rounding < 1e-2:
-                print(f"  OVER THE LIMIT: the last bit of the weights moves PaddleRec's own by {rounding:.1e}")
-            elif not errors[worst] <= LIMIT:
+            if in_double:
+                print("  from PaddleRec's model in fp64, ours is {:.1e} and its own fp32 {:.1e}".format(*in_double))
+            # Where rounding is that large, ours must be the nearer to the exact gradient.
+            if not errors[worst] <= LIMIT and not (in_double and in_double[0] < in_double[1] < 1e-3):
                 failures.append(name)
             elif kind == "tiny":
                 stored[name] = result

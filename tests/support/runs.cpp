@@ -72,7 +72,7 @@ bool is_plotted(const Path& folder, float value) {
   return file.find(std::string_view(reinterpret_cast<const char*>(&value), sizeof value)) != std::string::npos;
 }
 
-NamedValues Runs::tensors_in(const Path& file) {
+NamedValues tensors_in(const Path& file) {
   const std::string bytes = read_file(file);
   uint64_t size = 0;
   std::memcpy(&size, bytes.data(), sizeof(size));

@@ -11,6 +11,8 @@ std::vector<Json> events_in(const Path& run, const std::string& kind);
 // Whether a TensorBoard file in the folder has this number.
 bool is_plotted(const Path& folder, float value);
 
+NamedValues tensors_in(const Path& file);
+
 // Runs the program on a small corpus, with a small context. Later flags replace the usual ones.
 class Runs : public testing::Test {
  protected:
@@ -32,7 +34,6 @@ class Runs : public testing::Test {
   std::vector<Json> events(const std::string& run, const std::string& kind) const {
     return events_in(folder_ / run, kind);
   }
-  static NamedValues tensors_in(const Path& file);
 
   TemporaryDirectory folder_;
 };

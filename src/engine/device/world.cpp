@@ -170,7 +170,7 @@ void World::await(const std::function<bool()>& is_done) {
     const double waited = clock.seconds();
     if (device_ != nullptr) device_->check();
     if (waited > kListenAfterSeconds && roll_call_) roll_call_->listen([this] { return is_held_by_own_device(); });
-    if (waited > timeout_) {
+    if (waited > timeout_ || has_lost_a_peer()) {
       const std::string cause = cause_of_timeout();
       if (device_ != nullptr) device_->abandon(cause);
       throw Stall(cause);
@@ -186,9 +186,15 @@ void World::pause(double waited_seconds) const {
       std::chrono::duration<double>(std::min(waited_seconds / 16, own_cpus_ > 0 ? 1e-4 : 1e-3)));
 }
 
+bool World::has_lost_a_peer() const { return transport_ != nullptr && transport_->has_lost_a_peer(); }
+
 std::string World::cause_of_timeout() {
   const RollCall::Absent absent = roll_call_ ? roll_call_->call(is_held_by_own_device()) : RollCall::Absent{{}, {0}};
   const std::string limit = format_duration(timeout_);
+  if (has_lost_a_peer()) {
+    return fmt::format("the connection to {} has broken\nCheck that host and its network, and start the job again.",
+                       absent.silent.empty() ? "another rank" : names_of(absent.silent));
+  }
   if (!absent.silent.empty()) {
     return fmt::format(
         "no answer from {} after {}: dead, hung or too slow\n"

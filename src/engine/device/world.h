@@ -78,6 +78,7 @@ class World {
   std::vector<int> exchange_sizes(int own);
   void pause(double waited_seconds) const;
   bool is_held_by_own_device() const { return device_ != nullptr && device_->holds_this_rank(); }
+  bool has_lost_a_peer() const;
   std::string cause_of_timeout();
 
   int rank_ = 0, local_rank_ = 0, local_size_ = 1, own_cpus_ = 0;

@@ -91,6 +91,7 @@ class RecordReader {
     const auto on_each = record_.device ? 1 : std::ssize(config.value("devices", Json::array()));
     record_.gpus = on_each * config.value("num_machines", 1);
     needs_no_log_ = std::ranges::count(config.value("tag", std::vector<std::string>()), "nolog") > 0;
+    record_.other_work = config.value("other_work", "");
     has_config_ = true;
   }
 
@@ -105,6 +106,7 @@ class RecordReader {
     if (!meta.contains("scoria")) return;
     record_.size = meta["scoria"].at("size");
     record_.lacks_weighted = meta["scoria"].at("lacks_weighted");
+    record_.header = meta["scoria"].value("header", Json());
   }
 
   void take_data(const Json& data) {

@@ -46,6 +46,8 @@ struct ProcessRecord {
   std::optional<System> system;
   std::string size;  // Empty unless Scoria ran it.
   bool lacks_weighted = false;
+  Json header;
+  std::string other_work;
   WorkloadFacts workload;
 
   Ending ending = Ending::truncated;

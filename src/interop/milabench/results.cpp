@@ -60,6 +60,7 @@ void add_samples(const std::vector<const ProcessRecord*>& counted, BenchResult& 
 
 void add_facts(const ProcessRecord& record, BenchResult& result) {
   result.units = std::max(result.units, record.units);
+  result.other_work = std::max(result.other_work, record.other_work);
   WorkloadFacts& facts = result.workload;
   facts.precision = std::max(facts.precision, record.workload.precision);
   facts.batch = std::max(facts.batch, record.workload.batch);
@@ -155,6 +156,7 @@ Results read_results(const std::vector<std::string>& paths) {
       results.systems.push_back(*record.system);
     if (record.ending != ProcessRecord::Ending::passed) results.unsound.push_back(record);
     if (record.system) results.origins.insert(record.size.empty() ? "milabench" : "Scoria at size " + record.size);
+    if (record.header.contains("host")) results.headers.try_emplace(to_text(record.header["host"]), record.header);
     results.lacks_weighted |= record.lacks_weighted;
     by_bench[record.bench].push_back(std::move(record));
   }

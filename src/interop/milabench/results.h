@@ -18,7 +18,7 @@ struct BenchResult {
   int64_t truncated = 0, skipped = 0, nan_losses = 0;
   double joules = NAN;                         // Of its GPUs.
   std::map<std::string, double> median_rates;  // By GPU.
-  std::string units;
+  std::string units, other_work;
   WorkloadFacts workload;  // With the highest peak rate of its processes, and the problems of all.
 
   // "passed", "failed", "truncated", "skipped" or "not run".
@@ -34,6 +34,8 @@ struct Results {
   bool has_suite = false;              // Only then does a bench with no whole process keep its weight in the total.
   std::set<std::string> origins;       // "milabench", or Scoria's with the size. Unknown for a table.
   bool lacks_weighted = false;         // By the selection of a run.
+
+  std::map<std::string, Json> headers;  // By host, of the runs that stored one.
 
   double failure_rate() const;
   double score() const;

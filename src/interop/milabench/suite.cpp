@@ -61,7 +61,7 @@ void check_spelling(const Entry& entry) {
       "inherits", "enabled",     "group",        "install_group",     "tags",
       "weight",   "definition",  "command",      "rate_pattern",      "reason",
       "plan.n",   "plan.method", "max_duration", "voir.options.stop", "voir.options.skip",
-      "argv",     "env",         "num_machines"};
+      "argv",     "env",         "num_machines", "other_work"};
   for (const auto& [key, setting] : entry) {
     if (key.starts_with(kArgv) || key.starts_with(kEnv)) continue;
     if ((key == "argv" || key == "env") && !setting.text.empty())
@@ -146,6 +146,7 @@ Bench bench_of(const std::string& name, const Entry& entry) {
     refuse("{}: {} cannot name a bench; use at most 100 letters, digits and _.+-", place, quoted_excerpt(name));
   check_spelling(entry);
   Bench bench{name, text_of(entry, "group"), list_of(entry, "tags"), weight_of(entry)};
+  bench.other_work = text_of(entry, "other_work");
   read_plan(entry, bench);
   read_limits(entry, bench);
   read_arguments(entry, bench);
@@ -198,7 +199,7 @@ ChosenBenches choose_benches(const Path& file, const Selection& selection, bool 
     if ((selection.selected.empty() || is_among(selection.selected)) && !is_among(selection.excluded)) {
       chosen.benches.push_back(bench_of(name, entry));
     } else {
-      chosen.lacks_weighted |= weight_of(entry) > 0;
+      chosen.lacks_weighted |= weight_of(entry) > 0 && whole_number<int>(text_of(entry, "num_machines")).value_or(1) == 1;
     }
   }
   if (chosen.benches.empty()) refuse("{}: no enabled bench is chosen", file.string());

@@ -28,6 +28,8 @@ struct Bench {
   std::vector<std::string> arguments;
   std::map<std::string, std::string> environment;
 
+  std::string other_work;  // How it differs from milabench's bench of its name, if the two cannot be compared.
+
   Secrets secrets() const { return Secrets::all_of(environment).with_flags(command).with_flags(arguments); }
 };
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Bench, name, group, tags, weight, jobs, machines, observations, warmup, most_seconds,

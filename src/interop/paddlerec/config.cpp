@@ -53,7 +53,7 @@ constexpr auto kKeys = std::to_array<Key>({
     {"runner.batches_per_epoch", "int", "1000", 1},
     {"runner.epochs", "int", "1", 1},
     {"runner.early_stop_patience", "int", "0"},
-    {"runner.final_epochs", "int", "0"},
+    {"runner.refit", "bool", "False"},
     {"runner.print_interval", "int", "10", 1},
     {"runner.model_save_path", "text", "model_output"},
     {"runner.async_checkpoints", "bool", "False"},
@@ -105,24 +105,6 @@ constexpr std::array kInertKeys{"runner.use_auc",
                                 "hyper_parameters.dnn_use_bn",
                                 "hyper_parameters.clip_by_norm",
                                 "hyper_parameters.num_field"};
-// These are, or follow from others, in one model each.
-const std::map<std::string_view, std::string_view> kInertIn{
-    {"autoint", "use_sparse"},
-    {"dcn", "is_sparse"},
-    {"xdeepfm", "fc_sizes"},
-    {"difm", "sparse_inputs_slots dense_input_dim"},
-    {"flen", "sparse_inputs_slots sparse_num_field"},
-    {"din", "use_DataLoader is_sparse act"},
-    {"dien", "use_DataLoader is_sparse act"},
-    {"bst",
-     "use_DataLoader is_sparse act n_encoder_layers d_model postprocess_cmd preprocess_cmd prepostprocess_dropout "
-     "relu_dropout"},
-    {"ple", "task_num"},
-    {"share_bottom", "task_num"},
-    {"escm2", "ctr_fc_sizes cvr_fc_sizes feature_size gate_num"},
-    {"word2vec", "with_shuffle_batch optimizer.decay_steps optimizer.decay_rate"},
-    {"dssm", "slice_end"},
-    {"multiview-simnet", "title_encoder title_encode_dim"}};
 
 // Other names that PaddleRec has for a key.
 constexpr std::array<std::pair<const char*, const char*>, 2> kAliases{
@@ -166,10 +148,6 @@ Config::Config(const Path& file, const std::vector<std::string>& overrides) : fi
     if (flag(key)) reject(key, "Scoria runs on AMD and NVIDIA GPUs, and on CPUs");
   }
   choose_model();
-  // PaddleRec gives this model's optimizer the first value of a schedule, whatever the config says.
-  if (const auto rate = values_.find("hyper_parameters.optimizer.learning_rate");
-      !has("runner.model") && model_ == "bst" && rate != values_.end() && rate->second.from == Value::From::file)
-    values_.erase(rate);
   if (is_static()) follow_static_trainer();
 }
 
@@ -295,6 +273,13 @@ std::string Config::report_unread(const std::string& key, const std::vector<std:
   return "";
 }
 
+void Config::take_as_inert(const std::string& keys) {
+  for (const std::string& name : split(keys, ' ')) {
+    const auto value = values_.find(inert_keys_.emplace_back(std::string(kHyperPrefix) + name));
+    if (value != values_.end() && value->second.from == Value::From::file && !has("runner.model")) values_.erase(value);
+  }
+}
+
 void Config::check_keys(const std::vector<HyperInfo>& declared, const std::string& algorithm, bool warns) const {
   std::vector<std::string> known;
   for (const HyperInfo& hyper : declared)
@@ -304,9 +289,7 @@ void Config::check_keys(const std::vector<HyperInfo>& declared, const std::strin
   for (const Key& key : kKeys) known.emplace_back(key.name);
   const size_t read = known.size();
   known.insert(known.end(), kInertKeys.begin(), kInertKeys.end());
-  if (const auto own = kInertIn.find(model_); own != kInertIn.end()) {
-    for (const std::string& key : split(own->second, ' ')) known.push_back(std::string(kHyperPrefix) + key);
-  }
+  known.insert(known.end(), inert_keys_.begin(), inert_keys_.end());
   std::string mistyped;
   for (const auto& [key, value] : values_) {
     const size_t place = std::ranges::find(known, key) - known.begin();

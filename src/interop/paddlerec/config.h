@@ -44,6 +44,8 @@ class Config {
 
   // Without their prefix.
   std::map<std::string, std::string> hypers() const;
+  // Model::inert_keys. Where the folder names the model, the file's values are dropped.
+  void take_as_inert(const std::string& keys);
   // Once the model has declared its own: refuses their wrong values, and warns of keys that nothing reads.
   void check_keys(const std::vector<HyperInfo>& declared, const std::string& algorithm, bool warns) const;
 
@@ -70,6 +72,7 @@ class Config {
   Path file_;
   std::map<std::string, Value> values_;
   std::string model_;
+  std::vector<std::string> inert_keys_;
   bool is_demo_ = false;
 };
 

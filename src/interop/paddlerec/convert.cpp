@@ -129,9 +129,10 @@ class Conversion {
     return name;
   }
 
+  // With the validation rows, which are trained on in the end. The newest ids are only in those.
   void for_each_training_row(const std::vector<std::string>& names, const RowVisit& visit) const {
     tables_->for_each_row(names, [&](const TableRow& row) {
-      if (row.share == kTrain) visit(row.cells);
+      if (row.share != kTest) visit(row.cells);
     });
   }
 

@@ -74,7 +74,6 @@ Settings settings_of(const Config& config, const ModelOptions& options, DType us
                 .algorithm = algorithm,
                 .table = table_of(config),
                 .training_rows = config.integer("hyper_parameters.rows.training")},
-      .learning_rate = config.number("hyper_parameters.optimizer.learning_rate"),
       .epsilon =
           config.has("hyper_parameters.optimizer.epsilon") ? config.number("hyper_parameters.optimizer.epsilon") : 0,
       .data = {place_of(config, "runner.train_data_dir", true), place_of(config, "runner.validation_data_dir", false),
@@ -87,7 +86,8 @@ Settings settings_of(const Config& config, const ModelOptions& options, DType us
       .has_test_labels = config.flag("runner.infer_labels"),
       .epochs = config.integer("runner.epochs"),
       .patience = config.integer("runner.early_stop_patience"),
-      .final_epochs = config.integer("runner.final_epochs"),
+      // The first weights may be gone by then, if they were an earlier run's in the same folder.
+.refits = config.flag("runner.refit") && !config.has("runner.model_init_path"),
       .told_every = config.integer("runner.print_interval"),
       .plateau_factor = config.number("hyper_parameters.optimizer.plateau_factor"),
       .word_counts = dictionary("runner.word_count_dict_path"),
@@ -116,6 +116,8 @@ void refuse_pickles_in(const Path& checkpoint) {
 Setup::Setup(Config read, const ModelOptions& options, DType usual_precision, int ranks, bool keeps_gradients)
     : scoria::rows::Setup(settings_of(read, options, usual_precision, ranks, keeps_gradients)),
       config(std::move(read)) {
+  config.take_as_inert(model.inert_keys);
+  settings.learning_rate = config.number("hyper_parameters.optimizer.learning_rate");
   config.check_keys(program.hypers, model.algorithm, /*warns=*/is_first_rank());
 }
 
@@ -126,6 +128,7 @@ RunSpec Setup::spec(RunSpec flags) const {
   flags.saving.setting = "runner.model_save_path";
   flags.saving.is_async = config.flag("runner.async_checkpoints");
   flags.sinks.events = folder / "events.jsonl";
+  flags.sinks.page = folder / "training.html";
   if (config.flag("runner.use_visual")) flags.sinks.tensorboard = folder / "tb";
   return flags;
 }

@@ -46,13 +46,22 @@ std::string description_of_rows(const Encoding& encoding, int64_t training_rows)
   return text + fmt::format("    label_means: {}\n    label_deviations: {}\n", means, deviations);
 }
 
+std::string keys_for_later_rows(const Encoding& encoding) {
+  if (encoding.time.empty()) return "";
+  std::string text = "  # Later rows bring new ids, and old counts mislead.\n  id_dropout: 0.1\n  uses_counts: False\n";
+  for (int slot = 0; const Column& column : encoding.columns) {
+    if (column.categories.empty()) continue;
+    ++slot;
+    if (column.name == encoding.user) text += fmt::format("  user_slot: {}\n  linear_share: 0.4\n", slot);
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string config_of_table(const Encoding& encoding, int64_t training_rows, bool validates, const std::string& name) {
-  const auto batch = std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(training_rows / 100)), 16, 4096);
-  std::string validation = validates ? "  validation_data_dir: validation\n  early_stop_patience: 4\n" : "";
-  if (validates && !encoding.time.empty())
-    validation += "  # The validation rows are the latest, so they are learnt too in the end.\n  final_epochs: 3\n";
+  const auto batch = std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(training_rows / 100)), 16, 65536);
+  const char* validation = validates ? "  validation_data_dir: validation\n  early_stop_patience: 4\n  refit: True\n" : "";
   return fmt::format(
       R"(runner:
   model: tabular
@@ -73,9 +82,7 @@ hyper_parameters:
 {5}{6}{7})",
       validation, to_text("output_model_" + name), batch, validates ? 50 : 10,
       std::max<int64_t>(training_rows / batch / 2, 10), validates ? "    plateau_factor: 0.5\n" : "",
-      encoding.time.empty()
-          ? ""
-          : "  # Later rows bring new ids, and old counts mislead.\n  id_dropout: 0.1\n  uses_counts: False\n",
+      keys_for_later_rows(encoding),
       description_of_rows(encoding, training_rows));
 }
 

@@ -16,7 +16,7 @@ namespace {
 // With fewer rows, validation would be too noisy to stop by. With many, a twentieth is enough.
 constexpr int64_t kFewestToValidate = 500, kManyRows = 40000;
 
-// A number as it is, or a date of ISO 8601 in seconds.
+// A number as it is, or a date in seconds.
 double time_in(const Cell& cell) {
   if (const double number = cell.number().value_or(NAN); std::isfinite(number)) return number;
   const std::string text = replace_all(replace_all(std::string(cell.text), "T", " "), "Z", "");

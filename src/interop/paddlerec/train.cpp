@@ -41,16 +41,18 @@ Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes) {
   if (setup.settings.plateau_factor != 1 && !setup.has(Part::validation))
     config.reject("hyper_parameters.optimizer.plateau_factor",
                   "it needs rows to judge by, in runner.validation_data_dir");
-  if (setup.settings.final_epochs > 0 && (!setup.has(Part::validation) || setup.shape().labels.empty()))
-    config.reject("runner.final_epochs", "it needs rows with labels, in runner.validation_data_dir");
+  if (setup.settings.refits && (!setup.has(Part::validation) || setup.shape().labels.empty()))
+    config.reject("runner.refit", "it needs rows with labels, in runner.validation_data_dir");
   const RunSpec spec = setup.spec(flags);
   TrainingData data(setup, spec.seed);
   if (data.first_rows() < sizes.train_batch && setup.settings.drops_last)
     config.reject("runner.drop_last", "the data has {}, and a batch has {}", count_of(data.first_rows(), "row"),
                   sizes.train_batch);
   require_validation_like_training(setup);
-  std::vector<std::string> functions{"init", "init_state", "micro_step", "settle"};
-  if (setup.has(Part::validation)) functions.emplace_back("evaluate");
+  std::vector<std::string> functions{"init", "init_state", "settle"};
+  for (const Part part : {Part::train, Part::validation}) {
+    if (part == Part::train || setup.has(part)) std::ranges::copy(setup.functions(part), std::back_inserter(functions));
+  }
   Trainer trainer(spec, setup.plan(device->target(), functions, world.rank(), world.size()), *device,
                   log_view(setup.model));
   const std::map<std::string, const char*> algorithms{

@@ -174,6 +174,7 @@ void Job::choose_outputs() {
   }
   spec.sinks = {.events = Path(config.text("job.dump_folder")) / "events.jsonl",
                 .traces = folder("profiling.save_traces_folder")};
+  spec.sinks.page = spec.sinks.events.parent_path() / "report.html";
   if (config.flag("metrics.enable_tensorboard"))
     spec.sinks.tensorboard = folder("metrics.save_tb_folder") / this_minute();
   if (config.flag("profiling.enable_profiling")) spec.sinks.trace_every = config.integer("profiling.profile_freq");

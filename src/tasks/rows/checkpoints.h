@@ -33,6 +33,11 @@ struct SavedRun {
   Json encoding = Json::object();
   Json file_digests = Json::object();  // From the first epoch's end.
   std::string batches_digest;          // Of those that the epoch under way has trained on.
+
+  // Those that trained afresh, on the validation rows too. They follow the others.
+  int64_t refitted_epochs() const {
+    return best_epoch < 0 ? 0 : std::ranges::count_if(epochs, [](const Json& done) { return !done.contains("validation"); });
+  }
 };
 
 bool is_checkpoint_name(const std::string& name);

@@ -8,6 +8,7 @@
 
 #include "data/text_reader.h"
 #include "tasks/rows/batch_inputs.h"
+#include "tasks/rows/history_lengths.h"
 
 namespace scoria::rows {
 
@@ -63,8 +64,9 @@ Evaluation::Evaluation(const Setup& setup, Part part, Session& session, const Op
     const Stopwatch reading;
     if (!source_->next(batch)) break;
     pace.count_batch(batch.count, reading.seconds());
-    feed_batch(batch, setup.settings.sizes.infer_batch, session, "evaluate");
-    session.run("evaluate");
+    function_ = "evaluate" + fit_histories(batch, setup.shape(), session.plan(), "evaluate");
+    feed_batch(batch, setup.settings.sizes.infer_batch, session, function_);
+    session.run(function_);
     setup.shape().is_retrieval() ? score_retrieval(batch) : score_ranking(batch);
     samples_ += batch.count;
     if (options.events != nullptr && number % setup.settings.told_every == 0)
@@ -82,7 +84,7 @@ Evaluation::Evaluation(const Setup& setup, Part part, Session& session, const Op
 
 template <class T>
 std::vector<T> Evaluation::output(const char* name) const {
-  const Slot& slot = session_.plan().functions.at("evaluate").outputs.at(name);
+  const Slot& slot = session_.plan().functions.at(function_).outputs.at(name);
   std::vector<T> values(product(slot.shape));
   session_.read(slot, values.data(), slot.bytes());
   return values;
@@ -119,7 +121,7 @@ void Evaluation::score_ranking(const RowBatch& batch) {
     if (task == 0 && shape.is_binary(0)) groups_.add(batch.groups[i / width], probabilities[i], batch.labels[i] > 0);
   }
   write_predictions(probabilities, batch.count);
-  if (!tasks_.empty() && session_.plan().functions.at("evaluate").outputs.contains("baseline")) score_baseline(batch);
+  if (!tasks_.empty() && session_.plan().functions.at(function_).outputs.contains("baseline")) score_baseline(batch);
 }
 
 void Evaluation::score_baseline(const RowBatch& batch) {

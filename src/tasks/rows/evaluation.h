@@ -66,6 +66,7 @@ class Evaluation {
   Session& session_;
   Options options_;
   bool has_labels_;
+  std::string function_;  // That ran last.
   std::unique_ptr<BatchSource> source_;
   std::vector<RankingMetrics> tasks_;
   std::vector<RegressionMetrics> errors_;  // By label, as are those.

@@ -55,17 +55,21 @@ Tensor batch_norm(Scope name, Tensor x, Tensor weights, double momentum, double 
          param(name / "bias", channels, zeros);
 }
 
+Tensor log_loss(Tensor probabilities, Tensor labels, Site site) {
+  const At at(site);
+  return -log(where(labels > 0.5, probabilities, 1 - probabilities) + 1e-4);
+}
+
 Scores with_log_loss(Tensor probabilities, const Batch& batch, Site site) {
   const At at(site);
   if (!batch.columns.scales.empty()) reject("a label is a number, and this model gives only probabilities");
-  const Tensor of_label = where(batch.labels > 0.5, probabilities, 1 - probabilities);
-  return {probabilities, -log(of_label + 1e-4).sum(1)};
+  return {probabilities, log_loss(probabilities, batch.labels).sum(1)};
 }
 
 Scores with_cross_entropy(Tensor logits, const Batch& batch, Site site) {
   const At at(site);
   if (logits.dim() != 2 || logits.size(1) != 2) reject("the last layer must have 2 outputs, not {}", logits.size(-1));
-  const Tensor lead = logits.narrow(1, 1, 1) - logits.narrow(1, 0, 1);
+  const Tensor lead = lead_of(logits);
   if (!batch.columns.scales.empty() || batch.labels.size(1) > 1) return with_logits(lead, batch);
   const Tensor of_label = where(batch.labels > 0.5, logits.narrow(1, 1, 1), logits.narrow(1, 0, 1));
   return {sigmoid(lead), logsumexp(logits, 1) - of_label.squeeze(1)};

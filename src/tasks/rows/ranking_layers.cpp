@@ -18,9 +18,9 @@ Scores scores_of(Tensor logits, const Batch& batch, bool is_padded) {
     reject("the rows have {} labels, and this model predicts {}; tabular, mmoe and ple take any number", count,
            logits.size(-1));
   const auto of_binary = [&](Tensor x, Tensor labels) -> Scores {
-    if (!is_padded) return {sigmoid(x), softplus(where(labels > 0.5, -x, x)).sum(1)};
-    const Tensor probabilities = sigmoid(x);
-    return {probabilities, -log(where(labels > 0.5, probabilities, 1 - probabilities) + 1e-4).sum(1)};
+    // A sure mistake's small probability has all its digits this way, and few as 1 - sigmoid(x).
+    const Tensor for_label = where(labels > 0.5, x, -x);
+    return {sigmoid(x), (is_padded ? log_loss(sigmoid(for_label), full({}, 1.0)) : softplus(-for_label)).sum(1)};
   };
   if (batch.columns.scales.empty()) return of_binary(logits, batch.labels);
   std::vector<Tensor> predictions;

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "engine/graph/build.h"
 #include "engine/nn/sparse_adam.h"
+#include "tasks/rows/history_lengths.h"
 #include "tasks/rows/retrieval.h"
 
 namespace scoria::rows {
@@ -36,10 +37,17 @@ class ModelRecording {
   ModelRecording& operator=(const ModelRecording&) = delete;
 
   ModelFacts run() {
-    ModelFacts result{shape_of_rows(), {}, model_.loss_name, model_.logs_accuracy, algorithm_};
+    ModelFacts result{shape_of_rows(), {}, model_.loss_name, model_.logs_accuracy, algorithm_, model_.inert_keys};
     check_columns();
-    recorder_.record_clocked("micro_step", [&] { train(); });
-    recorder_.record("evaluate", [&] { evaluate(); }, /*training=*/false);
+    if (model_.masks_histories && !sizes_.is_served) result.shorter_histories = shorter_lengths(result.shape);
+    for_each_length(result, [&](const std::string& suffix) {
+      const SparseAdamOptions before = options_;
+      recorder_.record_clocked("micro_step" + suffix, [&] { train(); });
+      options_ = before;
+    });
+    for_each_length(result, [&](const std::string& suffix) {
+      recorder_.record("evaluate" + suffix, [&] { evaluate(); }, /*training=*/false);
+    });
     if (!options_.is_lazy && !tables_.empty()) recorder_.record("settle", [&] { settle(); });
     for (const int table : tables_) result.tables.insert(recorder_.program().state[table].name);
     return result;
@@ -78,6 +86,18 @@ class ModelRecording {
  private:
   bool is_retrieval() const { return model_.retrieve != nullptr; }
   std::vector<std::string> labels() const { return split(is_retrieval() ? "" : columns_.labels, ','); }
+
+  void for_each_length(const ModelFacts& facts, const std::function<void(const std::string&)>& record) {
+    record("");
+    const Columns whole = columns_;
+    for (const int length : facts.shorter_histories) {
+      for (Columns::Field& field : columns_.fields) {
+        if (field.target >= 0) columns_.slots -= std::exchange(field.length, length) - length;
+      }
+      record(suffix_for(length));
+      columns_ = whole;
+    }
+  }
 
   static Tensor average_of(Param p) { return state(Scope() / p.name() / "average", p.shape()); }
 
@@ -261,9 +281,10 @@ void decay(Scope parameter, double l2) {
 Embedding::Embedding(Scope name, int64_t count, int64_t width, const EmbeddingOptions& options, Site site)
     : pads_(options.pads), is_dense_(options.is_dense) {
   const At at(site);
-  // In a recipe or a workload, it is a parameter like any other.
   weights_ = active_recording != nullptr ? active_recording->declare_table(name, {count, width}, options)
                                          : param(name, {count, width}, options.init);
+  // In a recipe or a workload, the optimizer is the model's own.
+  if (active_recording == nullptr) Recorder::current().parameter_named(name.name()).is_sparse = !is_dense_;
 }
 
 Tensor Embedding::operator()(Tensor ids, Site site) const {

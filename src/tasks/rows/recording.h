@@ -6,6 +6,8 @@
 //   settle      adam           only with tables that are not lazy; see engine/nn/sparse_adam.h
 //   evaluate    a batch        "probabilities" and perhaps "baseline", or for retrieval "items" and "scores"
 //
+// A model that masks its histories has the first and the last for shorter ones too: see history_lengths.h.
+//
 // A batch is ids, dense, labels, weights and sample_weights. For retrieval it is ids and weights, and in training also
 // targets, negatives, log_q_of_targets and log_q_of_negatives.
 
@@ -34,6 +36,8 @@ struct ModelFacts {
   std::string loss_name;
   bool logs_accuracy = false;
   std::string algorithm;  // "adam", "lazy_adam", "sgd" or "adagrad".
+  std::string inert_keys;
+  std::vector<int> shorter_histories;  // That it was recorded for.
 };
 
 // In the child process.

@@ -5,6 +5,7 @@
 #include "data/word_rows.h"
 #include "engine/graph/verify.h"
 #include "tasks/rows/demo.h"
+#include "tasks/rows/history_lengths.h"
 
 namespace scoria::rows {
 namespace {
@@ -68,6 +69,15 @@ RowOptions Setup::rows(Part part) const {
 std::unique_ptr<BatchSource> Setup::open(Part part) const {
   if (shape().window > 0) return stream_analogies(rows(part));
   return shape().is_retrieval() ? stream_histories(rows(part)) : stream_rows(rows(part));
+}
+
+std::vector<std::string> Setup::functions(Part part) const {
+  const std::string function = part == Part::train ? "micro_step" : "evaluate";
+  if (model.shorter_histories.empty()) return {function};
+  RowOptions options = rows(part);
+  if (part == Part::train && settings.refits)
+    std::ranges::copy(rows(Part::validation).files, std::back_inserter(options.files));
+  return functions_for(function, shape(), *stream_rows(options));
 }
 
 Json Setup::digests_of_files() const {

@@ -29,7 +29,7 @@ struct Settings {
   int64_t shuffled_rows = 0, batches_per_epoch = 0;  // The second is for retrieval.
   bool hashes_ids = false, drops_last = false, has_test_labels = true;
   int64_t epochs = 1, patience = 0;
-  int64_t final_epochs = 0;  // After those, on the validation rows too.
+  bool refits = false;  // After those, it trains afresh up to the best epoch, on the validation rows too.
   int64_t told_every = 1;    // Batches between those that have an event.
   double plateau_factor = 1;
   Path word_counts, word_ids;
@@ -49,6 +49,8 @@ class Setup {
   RowOptions rows(Part part) const;
   // One pass over validation or test rows.
   std::unique_ptr<BatchSource> open(Part part) const;
+  // The forms of micro_step, or for other parts of evaluate, that those rows need.
+  std::vector<std::string> functions(Part part) const;
   // Of the bytes of the training files, and of the validation files.
   Json digests_of_files() const;
 

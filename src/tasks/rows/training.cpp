@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "engine/nn/sparse_adam.h"
 #include "tasks/rows/batch_inputs.h"
+#include "tasks/rows/history_lengths.h"
 #include "tasks/rows/report.h"
 #include "train/agreement.h"
 
@@ -14,8 +15,6 @@ namespace {
 
 // The result lists the losses of so many first steps.
 constexpr size_t kListedSteps = 100;
-// Of the first rate. It is enough to learn the ids that only the validation rows have.
-constexpr double kFinalRate = 0.4;
 
 std::string digest_after(const std::string& earlier, const RowBatch& batch) {
   Digest all;
@@ -72,23 +71,27 @@ void Training::resume(const Path& checkpoint, SavedRun saved) {
 
 Outcome Training::run() {
   trainer_.begin({{"model", run_.model}, {"batch_size", settings_.sizes.train_batch}, {"epochs", settings_.epochs}});
-  while (!is_search_over() || final_epochs_done() < settings_.final_epochs) {
+  while (!is_search_over() || run_.refitted_epochs() < epochs_to_refit()) {
+    if (is_search_over() && optimizer_steps() == 0) {
+      note("epoch {} was the best, so training starts afresh for as long, on the validation rows too", run_.best_epoch);
+      trainer_.initialize();
+    }
     const Trainer::Ending ending = run_epoch();
     if (ending == Trainer::Ending::diverged) return conclude("failed", trainer_.fault());
     if (ending == Trainer::Ending::stopped || bad_row_) return stop();
     end_epoch();
   }
-  if (const int64_t last = final_epochs_done(); last > 0) {
-    note("the last {} epochs trained on the validation rows too", last);
-  } else if (has_stalled()) {
-    note("stopped early: epoch {} was the best on the validation rows", run_.best_epoch);
-  }
+  if (has_stalled() && epochs_to_refit() == 0) note("stopped early: epoch {} was the best on the validation rows", run_.best_epoch);
   return conclude("passed", "");
 }
 
-int64_t Training::final_epochs_done() const {
-  if (!setup_.has(Part::validation)) return 0;
-  return std::ranges::count_if(run_.epochs, [](const Json& done) { return !done.contains("validation"); });
+// Since the weights had their first values.
+int64_t Training::optimizer_steps() const {
+  if (!is_search_over()) return run_.steps;
+  int64_t steps = run_.current.batches;
+  for (int64_t done = epoch() - run_.refitted_epochs(); done < epoch(); ++done)
+    steps += ceil_div(run_.epochs[done].at("samples").get<int64_t>(), settings_.sizes.train_batch);
+  return steps;
 }
 
 void Training::refuse_changed_rows() const {
@@ -133,36 +136,38 @@ bool Training::begin_step() {
     bad_row_ = error;
     return false;
   }
+  digest_with_batch_ = digest_after(run_.batches_digest, batch_);
+  trainer_.choose_form(fit_histories(batch_, setup_.shape(), trainer_.session().plan(), "micro_step"));
   pace_.count_batch(batch_.count, reading.seconds());
   return true;
 }
 
-// It falls after each epoch that was no better than those before.
+// It falls after each epoch that was no better than those before. A refit has the rates of the first epochs again.
 double Training::rate() const {
   double rate = settings_.learning_rate, best = -INFINITY;
-  if (is_search_over()) return kFinalRate * rate;
   if (settings_.plateau_factor == 1) return rate;
-  for (const Json& done : run_.epochs) {
-    if (merit_of(done) <= best) rate *= settings_.plateau_factor;
-    best = std::max(best, merit_of(done));
+  for (int64_t done = 0, count = is_search_over() ? run_.refitted_epochs() : epoch(); done < count; ++done) {
+    const double merit = merit_of(run_.epochs[done]);
+    if (merit <= best) rate *= settings_.plateau_factor;
+    best = std::max(best, merit);
   }
   return rate;
 }
 
 void Training::set_adam_input(const std::string& function) {
-  const std::vector<float> coefficients = adam_coefficients(rate(), settings_.epsilon, run_.steps, run_.pending_steps);
+  const std::vector<float> coefficients = adam_coefficients(rate(), settings_.epsilon, optimizer_steps(), run_.pending_steps);
   trainer_.session().set_input<float>(function, "adam", coefficients);
 }
 
 bool Training::feed(int32_t /*micro_step*/) {
-  feed_batch(batch_, settings_.sizes.train_batch, trainer_.session(), "micro_step");
-  set_adam_input("micro_step");
+  feed_batch(batch_, settings_.sizes.train_batch, trainer_.session(), trainer_.in_phase("micro_step"));
+  set_adam_input(trainer_.in_phase("micro_step"));
   return true;
 }
 
 void Training::before_update() {
   if (probabilities_.empty()) return;
-  const Slot& slot = trainer_.session().plan().functions.at("micro_step").outputs.at("probabilities");
+  const Slot& slot = trainer_.session().plan().functions.at(trainer_.in_phase("micro_step")).outputs.at("probabilities");
   trainer_.session().read_later(slot, probabilities_.data(), slot.bytes());
 }
 
@@ -179,7 +184,7 @@ std::string Training::count(const Step& step, Json& event) {
   }
   EpochProgress& current = run_.current;
   ++run_.steps;
-  run_.batches_digest = digest_after(run_.batches_digest, batch_);
+  run_.batches_digest = digest_with_batch_;
   run_.curve.add(step.loss);
   current.samples += batch_.count;
   current.losses += step.loss * static_cast<double>(batch_.count);
@@ -198,7 +203,7 @@ std::string Training::count(const Step& step, Json& event) {
     return "";
   }
   // An epoch's length is known only at its end, so this goes by the share of its files that is read.
-  const int64_t epochs = settings_.final_epochs + (is_search_over() ? epoch() - final_epochs_done() : settings_.epochs);
+  const int64_t epochs = epochs_to_refit() + (is_search_over() ? epoch() - run_.refitted_epochs() : settings_.epochs);
   const double share = source_->fraction_read(), epochs_left = static_cast<double>(epochs - epoch()) - share;
   event.update(
       {{"progress", 1 - epochs_left / static_cast<double>(epochs)},
@@ -212,7 +217,7 @@ std::string Training::count(const Step& step, Json& event) {
 }
 
 void Training::end_step() {
-  if (trainer_.program().find("settle") != nullptr && must_settle(run_.steps, ++run_.pending_steps)) settle();
+  if (trainer_.program().find("settle") != nullptr && must_settle(optimizer_steps(), ++run_.pending_steps)) settle();
 }
 
 void Training::settle() {

@@ -30,9 +30,10 @@ class Training final : Task {
   bool has_stalled() const {
     return settings_.patience > 0 && run_.best_epoch >= 0 && epoch() - 1 - run_.best_epoch >= settings_.patience;
   }
-  int64_t final_epochs_done() const;
+  int64_t epochs_to_refit() const { return settings_.refits ? run_.best_epoch + 1 : 0; }
+  int64_t optimizer_steps() const;
   // Whether the validation rows have done their judging.
-  bool is_search_over() const { return epoch() >= settings_.epochs || has_stalled() || final_epochs_done() > 0; }
+  bool is_search_over() const { return epoch() >= settings_.epochs || has_stalled() || run_.refitted_epochs() > 0; }
   const Path& folder() const { return trainer_.spec().saving.folder; }
   [[noreturn]] void refuse_changed_rows() const;
   void skip_trained_batches();
@@ -56,6 +57,7 @@ class Training final : Task {
   bool has_published_ = false;
   std::unique_ptr<BatchSource> source_;
   RowBatch batch_;
+  std::string digest_with_batch_;  // Taken before its histories are cut.
   std::optional<Error> bad_row_;
   Stopwatch clock_;
   Pace pace_;

@@ -39,7 +39,7 @@ class Measurement final : public Task {
     if (trainer_.program().find("update") == nullptr) event.erase("loss");
     if (!std::isfinite(step.reported.value("loss", event.value("loss", 0.0))))
       return fmt::format("the loss is not finite in step {}", trainer_.steps_done() + 1);
-    event.update(observer_.add_step(workload_.items, step.seconds));
+    event.update(observer_.add_step(workload_.items * step.reported.value(kCountedShare, 1.0), step.seconds));
     return "";
   }
 

@@ -132,6 +132,8 @@ Tensor random_ids(const char* name, const Shape& shape, int64_t count, Site site
   return recording().input(name, {SyntheticInput::Kind::ids, to_dims(shape), count}, site);
 }
 
+void count_share(Tensor share, Site site) { report(synthetic::kCountedShare, share, site); }
+
 Tensor step_number() { return Recorder::current().input("step", {}, DType::i32); }
 
 void expose(const char* name, Tensor value, Site site) {

@@ -11,6 +11,7 @@
 namespace scoria::synthetic {
 
 constexpr std::string_view kExposedPrefix = "exposed.";
+constexpr const char* kCountedShare = "counted_share";
 
 struct WorkloadSizes {
   int64_t batch = 0;  // Of one rank. 0: the workload's own.

@@ -18,13 +18,15 @@ std::string checked_name(const std::string& name) {
 }
 
 DType operands_for(const std::string& precision, const Target& target) {
+  if (precision == "fp8") return DType::bf16;
   // Where all products have fp16 operands, TF32 has none left to change.
   return precision_named(precision == "tf32-fp16" ? "fp16" : precision, target);
 }
 
 std::string name_as_run(const std::string& wanted, DType operands, const Target& target) {
+  if (wanted == "fp8") return wanted;
   if (wanted == "tf32" && target.gpu && target.gpu->family.has_tf32_matrix_unit) return wanted;
-  return operands == DType::f16 && !target.gpu ? "fp16, emulated" : name_of_precision(operands);
+  return std::string(name_of_precision(operands)) + (is_emulated(operands, target) ? ", emulated" : "");
 }
 
 }  // namespace
@@ -42,6 +44,8 @@ Setup::Setup(const WorkloadOptions& options, Target target, bool evaluates)
                  is_tiny(options, target_), parse_sets(options.sets)},
       sizes_{options.batch.value_or(0), options.ranks, evaluates},
       precision_(name_as_run(options.precision, operands(), target_)) {
+  if (options.precision == "fp8" && options.name != "matmul") refuse("--precision fp8: only matmul has it");
+  if (options.precision == "fp8") recording_.settings["float8"] = "true";
   record();
   target_.allows_tf32 = precision_ == "tf32";
   if (workload_.batch == 0 && options.batch) refuse("--batch-size: {} has no batch", options.name);
@@ -50,10 +54,10 @@ Setup::Setup(const WorkloadOptions& options, Target target, bool evaluates)
 }
 
 std::string Setup::precision_obstacle() const {
-  const bool is_native = operands() == DType::f32 ? options_.precision != "tf32" || precision_ == "tf32"
-                                                  : (target_.gpu ? target_.gpu->family.has_matrix_unit
-                                                                 : operands() == target_.fastest_precision);
-  if (is_native || !options_.needs_native_precision) return "";
+  const bool is_float8 = precision_ == "fp8";
+  const bool is_native = is_float8 ? target_.gpu && target_.gpu->family.has_float8_matrix_unit
+      : options_.precision == "tf32" ? precision_ == "tf32" : !is_emulated(operands(), target_);
+  if (is_native || !(options_.needs_native_precision || is_float8)) return "";
   return fmt::format("{} has no instructions for products in {}", target_.name, options_.precision);
 }
 
@@ -97,8 +101,8 @@ std::map<std::string, int64_t> Setup::repeats() const {
 double Setup::peak_rate(const Plan& plan, Device& device) const {
   const std::optional<gpu::Card> card = target_.gpu ? target_.gpu->card : std::nullopt;
   if (flops_of_step(plan) == 0) return card && workload_.units == "GB" ? 1e-9 * card->bytes_per_second : 0;
-  // Every unit that has TF32 takes twice as long for it as for 16 bits.
-  const double peak = target_.allows_tf32 ? device.peak_flops(DType::bf16) / 2 : device.peak_flops(operands());
+  // Every unit that has TF32 takes twice as long for it as for 16 bits, and nearly every one half as long for 8.
+  const double peak = target_.allows_tf32 ? device.peak_flops(DType::bf16) / 2 : device.peak_flops(operands()) * (precision_ == "fp8" ? 2 : 1);
   return workload_.items * peak * options_.ranks / flops_of_step(plan);
 }
 

@@ -325,6 +325,7 @@ RunSpec spec_of(RunSpec spec, const RunSettings& settings, const Path& folder) {
   spec.saving.folder = folder;
   spec.saving.setting = "--out";
   spec.sinks.events = folder / "events.jsonl";
+  spec.sinks.page = folder / "report.html";
   spec.sinks.gradients_in_one_file = true;
   if (!spec.sinks.tensorboard.empty()) spec.sinks.tensorboard = folder / spec.sinks.tensorboard;
   return spec;

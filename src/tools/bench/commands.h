@@ -9,7 +9,7 @@
 namespace scoria::bench {
 
 struct RunOptions {
-  std::string config, out, base, resumed;
+  std::string config, out, base, resumed, hosts;
   std::vector<std::string> selected, excluded;  // Each may have several words, between commas.
   std::string size = "auto", device = "auto";
   std::optional<int64_t> gpus, repeats;

@@ -1,7 +1,6 @@
 #include "tools/bench/devices.h"
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/text.h"
 
@@ -11,14 +10,6 @@ namespace {
 // Enough for the benches that run on several devices.
 constexpr int kUsualCoreSets = 2;
 constexpr double kReadingTimeoutSeconds = 5;
-
-std::string cpu_brand() {
-  std::ifstream file("/proc/cpuinfo");
-  for (std::string line; std::getline(file, line);) {
-    if (line.starts_with("model name")) return std::string(trimmed(line.substr(line.find(':') + 1)));
-  }
-  return "unknown";
-}
 
 double megabytes_of(const Gpu& gpu) { return static_cast<double>(gpu.memory_bytes >> 20); }
 
@@ -54,7 +45,7 @@ Json describe_system(const Slots& slots, const SlotNumbers& numbers) {
                                       {"address", gpu->key},
                                       {"memory", {{"total", megabytes_of(*gpu)}}}};
   }
-  return {{"cpu", {{"count", usable_cpus()}, {"brand", cpu_brand()}}},
+  return {{"cpu", {{"count", usable_cpus()}, {"brand", processor_name()}}},
           {"os", {{"sysname", "Linux"}, {"nodename", host_name()}}},
           {"accelerators", {{"arch", device_kind(slots)}, {"gpus", gpus}}},
           {"versions", slots.machine().versions}};

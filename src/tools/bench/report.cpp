@@ -36,16 +36,14 @@ std::string errors_text(const Results& results, const std::string& html) {
 }  // namespace
 
 std::string report_text(const Results& results, const std::string& page) {
-  std::string text = "=================\nBenchmark results\n=================\n";
-  for (const System& system : results.systems) {
-    text += heading("System");
-    const Table::Row names = system_names(), values = system_values(system);
-    for (size_t i = 0; i < names.size(); ++i) text += fmt::format("{:10}{}\n", names[i] + ":", one_line(values[i]));
-  }
+  std::string text;
+  for (const Table& header : headers_of(results)) text += header.text() + "\n";
+  text += "=================\nBenchmark results\n=================\n";
   text += heading("Breakdown") + breakdown_text(breakdown_of(results)) + heading("Scores");
-  text += fmt::format("Failure rate: {:>18}\nScore: {:18.2f}\n", failure_rate_text(results), results.score());
+  text += fmt::format("Failure rate: {:>18}\nScore: {:>18}\n", failure_rate_text(results), score_text(results));
   for (const std::string& finding : findings_of(results)) text += one_line(finding) + "\n";
   if (const Table details = details_of(results); details.header.size() > 1) text += heading("Details") + details.text();
+  if (const Table other = other_work_of(results); !other.rows.empty()) text += "\n" + other.text();
   return text + errors_text(results, page);
 }
 
@@ -64,6 +62,7 @@ Json report_json(const Results& results) {
                            {"weight", bench.weight},
                            {"status", bench.status()},
                            {"units", bench.units},
+{"other_work", bench.other_work.empty() ? Json() : Json(bench.other_work)},
                            {"precision", bench.workload.precision},
                            {"batch_size", bench.workload.batch},
                            {"share_of_peak", bench.share_of_peak()},
@@ -80,7 +79,8 @@ Json report_json(const Results& results) {
     if (record.ending == ProcessRecord::Ending::failed)
       errors.push_back({{"bench", record.bench}, {"file", record.file.string()}, {"cause", record.cause}});
   }
-  return {{"score", results.score()},
+  return {{"header", results.headers.size() == 1 ? results.headers.begin()->second : Json()},
+{"score", results.score()},
           {"is_complete", is_complete(results)},
           {"verdict", overall_verdict(results)},
           {"failure_rate", results.failure_rate()},

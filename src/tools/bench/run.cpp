@@ -89,6 +89,7 @@ void remove_earlier_run(const Path& folder) {
 }
 
 Outcome run_in(const Path& folder, const RunOrder& order, const Slots& slots, const RunOptions& options) {
+  const Hosts hosts(options.hosts);
   const FileLock lock(folder / "lock", FileLock::Mode::try_once);
   if (!lock.held()) refuse("{}: another scoria bench run is at work in it", folder.string());
   const Path page = folder / "report.html";
@@ -100,7 +101,7 @@ Outcome run_in(const Path& folder, const RunOrder& order, const Slots& slots, co
   note("{}: size {}, on {}", folder.string(), order.size,
        slots.are_gpus() ? count_of(order.gpus, "GPU") : count_of(order.gpus, "set") + " of cores");
   catch_interrupts();
-  run_benches(order, slots, fs::absolute(folder), options.seconds.value_or(INFINITY));
+  run_benches(order, slots, hosts, fs::absolute(folder), options.seconds.value_or(INFINITY));
   const Results results = read_results(event_files_in(folder));
   Json json = report_json(results);
   json["folder"] = folder.string();
@@ -113,7 +114,7 @@ Outcome resume(const RunOptions& options) {
   if (!(options.config + options.out + options.base).empty() || !options.selected.empty() ||
       !options.excluded.empty() || options.size != "auto" || options.device != "auto" || options.gpus ||
       options.repeats)
-    refuse("--resume goes on as the run began, and takes no flags but --time-limit, --list and --json");
+    refuse("--resume goes on as the run began, and takes no flags but --time-limit, --hosts, --list and --json");
   RunOrder order = load_order(options.resumed);
   if (options.lists) return listed(order);
   restore_secrets(order);

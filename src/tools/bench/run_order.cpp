@@ -43,6 +43,9 @@ RunOrder without_secrets(RunOrder order) {
 void save_order(const RunOrder& order, const Path& folder) {
   Json stored = without_secrets(order);
   if (stored != Json(order)) stored.update({{"suite", order.suite}, {"environment_check", check_of_secrets(order)}});
+  for (const Bench& bench : order.benches) {
+    if (!bench.other_work.empty()) stored["other_work"][bench.name] = bench.other_work;
+  }
   write_file(folder / kFile, kBenchRunFormat.stamped(stored));
 }
 
@@ -72,6 +75,7 @@ RunOrder load_order(const Path& folder) {
     RunOrder order = stored;
     order.suite = stored.value("suite", "");
     order.environment_check = stored.value("environment_check", "");
+    for (Bench& bench : order.benches) bench.other_work = stored.value("other_work", Json::object()).value(bench.name, "");
     return order;
   } catch (const Json::exception&) {
     refuse("{}: it is damaged; start a new run", file.string());

@@ -10,6 +10,7 @@
 #include "fleet/scheduler.h"
 #include "interop/milabench/results.h"
 #include "report/escape.h"
+#include "report/header.h"
 #include "tools/bench/bench_process.h"
 #include "tools/bench/devices.h"
 
@@ -50,14 +51,15 @@ std::string verdict_of(const Turn& turn) {
 
 class Runner {
  public:
-  Runner(const RunOrder& order, const Slots& slots, Path folder, double seconds)
+  Runner(const RunOrder& order, const Slots& slots, const Hosts& hosts, Path folder, double seconds)
       : order_(order),
         slots_(slots),
+        hosts_(hosts),
         numbers_(chosen_slots(slots)),
         folder_(std::move(folder)),
         seconds_(seconds),
         meta_(describe_system(slots, numbers_)) {
-    meta_["scoria"] = {{"size", order.size}, {"lacks_weighted", order.lacks_weighted}};
+    meta_["scoria"] = {{"size", order.size}, {"lacks_weighted", order.lacks_weighted}, {"header", header_of(slots.machine())}};
   }
 
   void run() {
@@ -101,11 +103,14 @@ class Runner {
                 {"group", bench.group},
                 {"tag", tag},
                 {"tags", bench.tags},
-                {"weight", bench.weight},
+                // As in milabench, the score of one machine has no part for these.
+{"weight", bench.machines <= hosts_.count() ? bench.weight : 0},
                 {"enabled", true},
                 {"plan", is_per_gpu ? Json{{"method", "per_gpu"}} : Json{{"method", "njobs"}, {"n", bench.jobs}}},
                 {"devices", own}};
     if (is_per_gpu) config["device"] = own[0];
+    if (bench.machines > 1) config["num_machines"] = bench.machines;
+    if (!bench.other_work.empty()) config["other_work"] = bench.other_work;
     return {folder_ / (file + "data"), config, own};
   }
 
@@ -128,7 +133,7 @@ class Runner {
       command.arguments = {program_path(), "bench", "workload", bench.workload};
       for (const auto& [flag, value] : {std::pair{"--size", order_.size},
                                         {"--device", order_.device},
-                                        {"--ngpu", std::to_string(part.slots.size())},
+                                        {"--ngpu", std::to_string(std::ssize(part.slots) * bench.machines)},
                                         {"--observations", std::to_string(bench.observations)},
                                         {"--warmup", std::to_string(bench.warmup)},
                                         {"--seconds", fmt::format("{:.3f}", std::max(seconds, 1e-3))}}) {
@@ -137,6 +142,11 @@ class Runner {
       }
     }
     command.arguments.insert(command.arguments.end(), bench.arguments.begin(), bench.arguments.end());
+    if (bench.machines > 1) {
+      std::vector<std::string> words = hosts_.launcher(bench.machines, std::ssize(part.slots));
+      std::ranges::move(command.arguments, std::back_inserter(words));
+      command.arguments = std::move(words);
+    }
     // Otherwise Python would hold its rates back until it ends.
     command.environment.try_emplace("PYTHONUNBUFFERED", "1");
     return command;
@@ -147,13 +157,15 @@ class Runner {
     std::list<BenchProcess> processes;
     Scheduler scheduler(slots_);
     for (const Part& part : turn.parts) {
-      if (turn.bench->machines == 1) {
-        scheduler.start(processes.emplace_back(*turn.bench, begin_file(part))
-                            .child(command_of(*turn.bench, part, seconds), part.slots),
-                        lease_);
-      } else {
-        begin_file(part).add("message", {{"message", "skipped: it needs several machines"}});
+      const Bench& bench = *turn.bench;
+      if (bench.machines > hosts_.count() || (bench.machines > 1 && (bench.jobs != 1 || bench.workload.empty()))) {
+        const char* need = bench.machines > hosts_.count() ? "several machines, from --hosts or a Slurm allocation" : "to be one job of a workload, to span machines";
+        begin_file(part).add("message", {{"message", fmt::format("skipped: it needs {}", need)}});
+        continue;
       }
+      Child child = processes.emplace_back(bench, begin_file(part)).child(command_of(bench, part, seconds), part.slots);
+      child.spans_hosts = bench.machines > 1;
+      scheduler.start(std::move(child), lease_);
     }
     for (double next_sample = 0; !scheduler.is_idle() && may_go_on();) {
       int64_t rates = turn.bench->observations;
@@ -171,6 +183,7 @@ class Runner {
 
   const RunOrder& order_;
   const Slots& slots_;
+  const Hosts& hosts_;
   SlotNumbers numbers_;
   std::shared_ptr<const Lease> lease_;
   Path folder_;
@@ -181,8 +194,8 @@ class Runner {
 
 }  // namespace
 
-void run_benches(const RunOrder& order, const Slots& slots, const Path& folder, double seconds) {
-  Runner(order, slots, folder, seconds).run();
+void run_benches(const RunOrder& order, const Slots& slots, const Hosts& hosts, const Path& folder, double seconds) {
+  Runner(order, slots, hosts, folder, seconds).run();
   end_progress();
 }
 

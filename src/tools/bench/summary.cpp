@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <numeric>
-#include <span>
 
 #include "base/statistics.h"
+#include "base/text.h"
+#include "report/header.h"
 
 namespace scoria::bench {
 namespace {
@@ -16,9 +17,8 @@ constexpr double kMostFailureRate = 0.01;
 constexpr double kStraggling = 0.9;
 constexpr size_t kMostNamedFiles = 8;
 
-// With no sign on a NaN.
-std::string fixed(double value, int decimals) {
-  return std::isnan(value) ? "nan" : fmt::format("{:.{}f}", value, decimals);
+std::string fixed(double value, int decimals, const char* unit = "") {
+  return std::isnan(value) ? "-" : fmt::format("{:.{}f}{}", value, decimals, unit);
 }
 
 // A GPU straggles if it is behind the best in most benches, so that one noisy bench names none.
@@ -46,18 +46,19 @@ std::vector<std::string> incomplete_benches(const Results& results) {
 
 // A bench's processes are mostly skipped or cut short alike.
 std::vector<std::string> left_out_of(const Results& results) {
-  std::map<std::string, std::vector<std::string>> by_cause;
+  std::map<std::string, std::set<std::string>> by_cause;
   for (const ProcessRecord& record : results.unsound) {
     if (record.counts()) continue;
     const bool is_skipped = record.ending == ProcessRecord::Ending::skipped;
     const std::string cause = record.cause.substr(record.cause.starts_with("skipped: ") ? 9 : 0);
-    by_cause[fmt::format("{}, and left out of n: {}", is_skipped ? "skipped" : "truncated", cause)].push_back(
-        record.file.filename());
+    by_cause[fmt::format("{}, and left out of n: {}", is_skipped ? "skipped" : "truncated", cause)].insert(
+        is_skipped || cause == "it never started" ? record.bench : record.file.filename().string());
   }
   std::vector<std::string> findings;
   findings.reserve(by_cause.size());
   for (const auto& [cause, files] : by_cause) {
-    const auto named = std::span(files).first(std::min(files.size(), kMostNamedFiles));
+    std::vector<std::string> named(files.begin(), files.end());
+    named.resize(std::min(files.size(), kMostNamedFiles));
     const std::string more =
         files.size() > named.size() ? fmt::format(" and {} more", files.size() - named.size()) : "";
     findings.push_back(fmt::format("{}{}: {}", fmt::join(named, ", "), more, cause));
@@ -67,7 +68,7 @@ std::vector<std::string> left_out_of(const Results& results) {
 
 void drop_empty_columns(Table& table) {
   for (auto column = std::ssize(table.header) - 1; column > 0; --column) {
-    if (std::ranges::any_of(table.rows, [&](const Table::Row& row) { return !row[column].empty(); })) continue;
+    if (std::ranges::any_of(table.rows, [&](const Table::Row& row) { return row[column] != "-"; })) continue;
     table.header.erase(table.header.begin() + column);
     for (Table::Row& row : table.rows) row.erase(row.begin() + column);
   }
@@ -79,9 +80,9 @@ Table breakdown_of(const Results& results) {
   Table table{{"bench", "fail", "n", "ngpu", "perf", "sem%", "std%", "peak_memory", "score", "weight"}};
   for (const BenchResult& bench : results.benches) {
     if (bench.processes == 0) continue;
-    table.rows.push_back({bench.name, std::to_string(bench.failures), std::to_string(bench.processes),
-                          std::to_string(bench.gpus), fixed(bench.perf, 2), fixed(100 * bench.sem, 1) + "%",
-                          fixed(100 * bench.deviation, 1) + "%", fixed(bench.peak_memory_mb, 0), fixed(bench.score, 2),
+    table.rows.push_back({bench.name + (bench.other_work.empty() ? "" : " *"), std::to_string(bench.failures), std::to_string(bench.processes),
+                          std::to_string(bench.gpus), fixed(bench.perf, 2), fixed(100 * bench.sem, 1, "%"),
+                          fixed(100 * bench.deviation, 1, "%"), fixed(bench.peak_memory_mb, 0), fixed(bench.score, 2),
                           fixed(bench.weight, 2)});
   }
   return table;
@@ -92,19 +93,36 @@ Table details_of(const Results& results) {
   for (const BenchResult& bench : results.benches) {
     if (bench.processes == 0) continue;
     const WorkloadFacts& facts = bench.workload;
-    table.rows.push_back({bench.name, bench.units, facts.precision, facts.batch > 0 ? std::to_string(facts.batch) : "",
-                          std::isnan(bench.share_of_peak()) ? "" : fixed(100 * bench.share_of_peak(), 1) + "%",
-                          std::isnan(bench.joules) ? "" : fixed(bench.joules / 1000, 1)});
+    const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
+    table.rows.push_back({bench.name, or_dash(bench.units), or_dash(facts.precision), facts.batch > 0 ? std::to_string(facts.batch) : "-",
+                          fixed(100 * bench.share_of_peak(), 1, "%"), fixed(bench.joules / 1000, 1)});
   }
   drop_empty_columns(table);
   return table;
 }
 
-Table::Row system_names() { return {"cpu", "n_cpu", "product", "n_gpu", "memory"}; }
+std::vector<Table> headers_of(const Results& results) {
+  std::vector<Table> tables;
+  tables.reserve(results.headers.size());
+  for (const auto& [host, header] : results.headers) tables.push_back(header_table(header));
+  if (!tables.empty()) return tables;
+  for (const System& system : results.systems) {
+    tables.push_back(header_table({{"processor", fmt::format("{}, {}", system.cpu, count_of(system.cpus, "core"))},
+         {"gpus", system.gpus == 0 ? "none" : fmt::format("{} × {} ({:.0f} MiB)", system.gpus, system.product, system.memory_mb)}}));
+  }
+  return tables;
+}
 
-Table::Row system_values(const System& system) {
-  return {system.cpu, std::to_string(system.cpus), system.product, std::to_string(system.gpus),
-          fixed(system.memory_mb, 1)};
+Table other_work_of(const Results& results) {
+  Table table{{"* Other work than milabench's", "The difference"}};
+  for (const BenchResult& bench : results.benches) {
+    if (bench.processes > 0 && !bench.other_work.empty()) table.rows.push_back({bench.name, bench.other_work});
+  }
+  return table;
+}
+
+std::string score_text(const Results& results) {
+  return std::isnan(results.score()) ? "none" : fmt::format("{:.2f}", results.score());
 }
 
 std::string overall_verdict(const Results& results) {
@@ -115,7 +133,7 @@ std::string overall_verdict(const Results& results) {
 }
 
 std::string failure_rate_text(const Results& results) {
-  return fmt::format("{}% ({})", fixed(100 * results.failure_rate(), 2), overall_verdict(results));
+  return fmt::format("{} ({})", fixed(100 * results.failure_rate(), 2, "%"), overall_verdict(results));
 }
 
 bool is_complete(const Results& results) { return incomplete_benches(results).empty() && !results.lacks_weighted; }

@@ -13,9 +13,11 @@ using namespace milabench;
 Table breakdown_of(const Results& results);
 // What is known beyond those: units, precision, batch, share of the peak and energy. Unknown columns are left out.
 Table details_of(const Results& results);
-// Of the System section.
-Table::Row system_names();
-Table::Row system_values(const System& system);
+// For each host. Of a run that stored none, as milabench's, only the processor and the GPUs are known.
+std::vector<Table> headers_of(const Results& results);
+// The benches that the breakdown marks with a star.
+Table other_work_of(const Results& results);
+std::string score_text(const Results& results);
 // PASS or FAIL, by the failure rate; but INCOMPLETE in place of PASS if a process was cut short.
 std::string overall_verdict(const Results& results);
 std::string failure_rate_text(const Results& results);

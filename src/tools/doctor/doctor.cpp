@@ -152,10 +152,11 @@ Outcome examine(const DoctorOptions& options) {
   json.update(of_self_test);
   Outcome outcome{text_of(exam) + self_test, to_text(json),
                   is_ok ? "" : one_line(exam.findings[0].message) + "\n" + one_line(exam.findings[0].fix)};
+  if (!is_ok) outcome.error_after_text = "the machine has not passed; the first finding is " + exam.findings[0].code;
   try {
     if (!options.prometheus.empty()) write_file(options.prometheus, metrics_of(exam, is_ok), false);
   } catch (const Error& error) {
-    outcome.error = error.what();
+    outcome.error = outcome.error_after_text = error.what();
   }
   return outcome;
 }

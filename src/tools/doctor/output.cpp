@@ -8,6 +8,7 @@
 #include "base/host.h"
 #include "base/text.h"
 #include "report/escape.h"
+#include "report/header.h"
 #include "report/prometheus.h"
 #include "report/table.h"
 
@@ -68,26 +69,74 @@ std::string cell(const Gpu& gpu, const char* format, Names... names) {
   return (gpu.reading(names) && ...) ? fmt::format(fmt::runtime(format), *gpu.reading(names)...) : kUnknown;
 }
 
-Table::Row row_of(const std::string& device, const Gpu& gpu, const std::string& status) {
-  const auto fabric = std::ranges::count_if(gpu.links, [](const auto& link) { return link.second.is_fabric; });
-  std::string model = fmt::format("{} {}", gpu.arch.empty() ? kUnknown : gpu.arch, gpu.product);
-  for (const std::string& more :
-       {gpu.compute_partition, gpu.memory_partition, std::string(gpu.is_integrated ? "(integrated)" : "")})
-    model = fmt::format("{} {}", trimmed(model), more);
-  return {device,
-          gpu.key,
-          model,
-          gpu.compute_units > 0 ? std::to_string(gpu.compute_units) : kUnknown,
-          gpu.memory_bytes > 0 ? format_bytes(gpu.memory_bytes) : kUnknown,
-          gpu.numa_node >= 0 ? std::to_string(gpu.numa_node) : kUnknown,
-          cell(gpu, "x{}", "pcie_lanes"),
-          fabric > 0 ? count_of(fabric, "peer") : "none",
-          cell(gpu, "{:.0f} °C", "temperature_c"),
-          gpu.reading("power_cap_w") ? cell(gpu, "{:.0f} of {:.0f} W", "power_w", "power_cap_w")
-                                     : cell(gpu, "{:.0f} W", "power_w"),
-          cell(gpu, "{} ({} corrected)", "ecc_uncorrected", "ecc_corrected"),
-          status};
-}
+// Of what only tells one GPU's place or the moment.
+struct Span {
+  std::vector<double> values;
+
+  void add(std::optional<double> value) {
+    if (value) values.push_back(std::round(*value));
+  }
+  std::string text(const std::string& unit) const {
+    if (values.empty()) return kUnknown;
+    const auto [least, most] = std::ranges::minmax(values);
+    return (least == most ? fmt::format("{}", least) : fmt::format("{}-{}", least, most)) + unit;
+  }
+};
+
+// GPUs share a row if they are equal in all else.
+class GpuTable {
+ public:
+  // `device` is empty for one that cannot be named.
+  void add(const std::string& device, bool is_default, const Gpu& gpu, const std::string& status) {
+    const auto fabric = std::ranges::count_if(gpu.links, [](const auto& link) { return link.second.is_fabric; });
+    std::string model = fmt::format("{} {}", gpu.arch.empty() ? kUnknown : gpu.arch, gpu.product);
+    for (const std::string& more :
+         {gpu.compute_partition, gpu.memory_partition, std::string(gpu.is_integrated ? "(integrated)" : "")})
+      model = fmt::format("{} {}", trimmed(model), more);
+    const Table::Row alike{model,
+                           gpu.compute_units > 0 ? std::to_string(gpu.compute_units) : kUnknown,
+                           gpu.memory_bytes > 0 ? format_bytes(gpu.memory_bytes) : kUnknown,
+                           cell(gpu, "x{}", "pcie_lanes"),
+                           fabric > 0 ? count_of(fabric, "peer") : "none",
+                           cell(gpu, "{:.0f} W", "power_cap_w"),
+                           cell(gpu, "{} ({} corrected)", "ecc_uncorrected", "ecc_corrected"),
+                           status};
+    // A sick one needs its address.
+    const bool stands_alone = device.empty() || status == "failed";
+    const auto same = stands_alone ? groups_.end() : std::ranges::find(groups_, alike, &Group::alike);
+    Group& group = same != groups_.end() ? *same : groups_.emplace_back(Group{alike, device, gpu.key});
+    if (!device.empty()) group.numbers.push_back(whole_number<int>(device.substr(device.find(':') + 1)).value());
+    if (is_default) default_ = device;
+    if (gpu.numa_node >= 0) group.numa_nodes.add(gpu.numa_node);
+    group.temperatures.add(gpu.reading("temperature_c"));
+    group.watts.add(gpu.reading("power_w"));
+  }
+
+  std::string text() const {
+    Table table{{"Device", "Address", "Model", "CUs", "Memory", "PCIe", "Fabric", "Power cap", "ECC errors", "Status",
+                 "NUMA", "Temp", "Power"}};
+    for (const Group& group : groups_) {
+      Table::Row& row = table.rows.emplace_back(Table::Row{
+          group.numbers.empty() ? "none" : group.first.substr(0, group.first.find(':') + 1) + cpu_list_text(group.numbers),
+          group.address + (group.numbers.size() > 1 ? fmt::format(" and {} more", group.numbers.size() - 1) : "")});
+      row.insert(row.end(), group.alike.begin(), group.alike.end());
+      row.insert(row.end(), {group.numa_nodes.text(""), group.temperatures.text(" °C"), group.watts.text(" W")});
+    }
+    if (groups_.empty()) return "No GPU is visible.\n";
+    return table.text() + (default_.empty() ? "" : default_ + " is the default.\n");
+  }
+
+ private:
+  struct Group {
+    Table::Row alike;
+    std::string first, address;
+    std::vector<int> numbers;
+    Span numa_nodes, temperatures, watts;
+  };
+
+  std::vector<Group> groups_;
+  std::string default_;
+};
 
 std::string measurements_text(const Examination& exam) {
   Table table{{"Device", "Memory tested", "Bandwidth", "fp32 matmul", "Best peer", "Burn-in"}};
@@ -124,27 +173,27 @@ std::string collectives_text(const Examination& exam) {
   return table.rows.empty() ? "" : "\n" + table.text();
 }
 
+// With the GPUs that only their runtime lists.
+Json header_for(const Examination& examination) {
+  Machine machine = examination.machine;
+  machine.gpus.clear();
+  for (const Subject* subject : examination.gpus()) machine.gpus.push_back(subject->gpu);
+  return header_of(machine);
+}
+
 }  // namespace
 
 std::string text_of(const Examination& examination) {
-  Table table{{"Device", "Address", "Model", "CUs", "Memory", "NUMA", "PCIe", "Fabric", "Temp", "Power", "ECC errors",
-               "Status"}};
+  GpuTable table;
   for (const Subject* subject : examination.gpus())
-    table.rows.push_back(row_of(subject->device + (subject == examination.default_gpu ? "*" : ""), subject->gpu,
-                                examination.status_of(*subject)));
+    table.add(subject->device, subject == examination.default_gpu, subject->gpu, examination.status_of(*subject));
   for (const Gpu& gpu : examination.machine.hidden) {
-    if (gpu.hidden_by == Gpu::kNoNode) table.rows.push_back(row_of("none", gpu, Gpu::kNoNode));
+    if (gpu.hidden_by == Gpu::kNoNode) table.add("", /*is_default=*/false, gpu, Gpu::kNoNode);
   }
-  std::string text = table.rows.empty() ? "No GPU is visible.\n" : table.text();
-  if (examination.default_gpu != nullptr) text += "* is the default.\n";
+  std::string text = header_table(header_for(examination)).text() + "\n" + table.text();
   for (const Subject& subject : examination.subjects) {
     if (subject.is_cpu()) text += fmt::format("CPU: {}\n", examination.status_of(subject));
   }
-  std::vector<std::string> versions;
-  versions.reserve(examination.machine.versions.size());
-  for (const auto& [name, version] : examination.machine.versions)
-    versions.push_back(one_line(fmt::format("{} {}", name, version)));
-  if (!versions.empty()) text += fmt::format("Versions: {}\n", fmt::join(versions, ", "));
   text += measurements_text(examination) + collectives_text(examination);
   for (const Finding& finding : examination.findings)
     text += fmt::format("\n{} {}: {}\n  Fix: {}\n", name_of(finding.severity), finding.code, one_line(finding.message),
@@ -159,6 +208,7 @@ std::string text_of(const Examination& examination) {
 
 Json json_of(const Examination& examination, bool is_ok) {
   Json json{{"ok", is_ok},
+{"header", header_for(examination)},
             {"level", examination.level},
             {"gpus", Json::array()},
             {"default_gpu", nullptr},

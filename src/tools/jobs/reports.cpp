@@ -7,6 +7,7 @@
 #include "base/formats.h"
 #include "base/text.h"
 #include "report/escape.h"
+#include "report/header.h"
 #include "report/html.h"
 #include "report/junit.h"
 #include "report/table.h"
@@ -76,7 +77,7 @@ std::string junit_of(const RunReport& run) {
 
 std::string summary_of(const RunReport& run) {
   std::string text =
-      fmt::format("# {} {}\n\n{}, in {}.\n\n{}", markdown_text(run.title), run.passes() ? "passed" : "failed",
+      fmt::format("# {} {}\n\n{}\n{}, in {}.\n\n{}", markdown_text(run.title), run.passes() ? "passed" : "failed", markdown_block(header_table(run.header).text()),
                   run.tally(), format_duration(run.seconds), table_of(run.results, kMostRows, false).markdown());
   if (const std::string gap = run.gap(); !gap.empty()) text += fmt::format("\nIt failed since {}.\n", gap);
   size_t excerpts = 0;
@@ -107,7 +108,7 @@ std::string timeline_of(const RunReport& run) {
                                           {Tone::doubtful, "failed, and excused"},
                                           {Tone::neutral, "sick GPU"}});
   return html_page(run.title,
-                   fmt::format("<p>{}, in {}.</p>\n{}{}{}", run.tally(), format_duration(run.seconds),
+                   header_table(run.header).html() + fmt::format("<p>{}, in {}.</p>\n{}{}{}", run.tally(), format_duration(run.seconds),
                                timeline_html(run.slots, bars), legend, table_of(run.results, SIZE_MAX, false).html()));
 }
 
@@ -149,6 +150,7 @@ std::string RunReport::tally() const {
 Json RunReport::json() const {
   return {{"format", kJobsRunFormat.number},
           {"ok", passes()},
+          {"header", header},
           {"out", folder.string()},
           {"slots", slots},
           {"seconds", seconds},
@@ -158,7 +160,7 @@ Json RunReport::json() const {
 
 std::string RunReport::text() const {
   const Table table = table_of(results, 50, true);
-  return fmt::format("{}{}, in {}\nLogs and reports are in {}\n", table.rows.empty() ? "" : table.text() + "\n",
+  return header_table(header).text() + fmt::format("\n{}{}, in {}\nLogs and reports are in {}\n", table.rows.empty() ? "" : table.text() + "\n",
                      tally(), format_duration(seconds), folder.string());
 }
 

@@ -8,6 +8,7 @@ namespace scoria::jobs {
 struct RunReport {
   std::string title;
   Path folder;
+  Json header;
   std::vector<std::string> slots;
   std::vector<JobResult> results;
   size_t unfinished = 0;  // Jobs that an interrupt left without a result.

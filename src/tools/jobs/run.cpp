@@ -8,6 +8,7 @@
 #include "base/interrupts.h"
 #include "base/text.h"
 #include "report/escape.h"
+#include "report/header.h"
 #include "tools/jobs/commands.h"
 #include "tools/jobs/forecast.h"
 #include "tools/jobs/journal.h"
@@ -132,7 +133,7 @@ Outcome run(const RunOptions& options) {
     tell_result(result, results.size(), jobs.size());
   });
 
-  RunReport report{options.source + (options.shard.empty() ? "" : ", " + part), work.folder};
+  RunReport report{options.source + (options.shard.empty() ? "" : ", " + part), work.folder, header_of(slots.machine())};
   std::ranges::transform(slots.all(), std::back_inserter(report.slots), &JobSlot::name);
   for (auto& [number, result] : results) {
     if (!result.failure_class.empty()) report.secrets[result.name] = list.jobs[number].secrets();

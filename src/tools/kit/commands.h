@@ -12,7 +12,7 @@
 namespace scoria::kit {
 
 struct MakeOptions {
-  std::string target, out, commit = "unknown";
+  std::string target, out;
   std::string data, job;
   bool has_bench = false, has_rec = false;
   std::optional<int64_t> depth, seq_len, batch_size, total_batch_size;

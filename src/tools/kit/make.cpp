@@ -63,7 +63,7 @@ void add_kernels(const MakeOptions& options, const GptShape& shape, const Words&
 
 void make(const MakeOptions& options) {
   namespace fs = std::filesystem;
-  Manifest manifest{options.target, options.commit, shape_for(options)};
+  Manifest manifest{options.target, release_commit(), shape_for(options)};
   if (!options.job.empty() && !lower_case(options.job).ends_with(".toml"))
     refuse("--job {}: expected a job file, whose name ends in .toml", options.job);
   const TemporaryDirectory starter(scoria_home() / "work");

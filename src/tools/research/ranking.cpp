@@ -99,9 +99,11 @@ Program record_ranking_model(const BuiltRecipe& model, const Protocol& protocol,
   std::vector<std::string> overrides = overrides_of(hypers);
   overrides.push_back("runner.model=" + model.source().path);
   const paddlerec::Setup setup = setup_of(protocol.data, overrides);
-  const Function& evaluate = *setup.program.find("evaluate");
-  if (reads_labels(evaluate)) refuse("its predictions depend on the labels of the rows that it scores");
-  if (!evaluate.assignments.empty()) refuse("it changes its state while it is scored");
+  for (const Function& function : setup.program.functions) {
+    if (!function.name.starts_with("evaluate")) continue;
+    if (reads_labels(function)) refuse("its predictions depend on the labels of the rows that it scores");
+    if (!function.assignments.empty()) refuse("it changes its state while it is scored");
+  }
   return setup.program;
 }
 
@@ -113,7 +115,7 @@ std::vector<std::string> ranking_flags(const Protocol& protocol, const Path& sou
                                  "runner.model=" + (source / kRecipeFile).string(),
                                  "runner.model_save_path=" + folder.string(),
                                  "runner.infer_load_path=" + folder.string(),
-                                 "runner.final_epochs=0",
+                                 "runner.refit=False",
                                  "runner.infer_start_epoch=",
                                  "runner.infer_end_epoch="};
   std::ranges::copy(overrides_of(recipe.hypers), std::back_inserter(flags));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
 
 #include "base/formats.h"
@@ -9,6 +10,7 @@
 #include "base/text.h"
 #include "data/text_reader.h"
 #include "report/escape.h"
+#include "report/header.h"
 #include "report/html.h"
 #include "report/junit.h"
 #include "report/table.h"
@@ -28,9 +30,19 @@ void from_json(const Json& json, Errors& x) {
   x = {json.at("loss"), json.at("grad_norm"), json.at("gradient"), json.at("weight")};
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TestResult, name, status, reason, log, ngpu, seconds, errors)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Validation, suite, host, arch, precision, size, date, seconds, unfinished, tests)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValidationResults, suite, host, arch, precision, size, date, seconds, unfinished, tests)
+
+void to_json(Json& json, const Validation& run) {
+  json = static_cast<const ValidationResults&>(run);
+  json.update({{"header", run.header}, {"is_emulated", run.is_emulated}});
+}
+void from_json(const Json& json, Validation& run) {
+  run = {json.get<ValidationResults>(), json.value("header", Json()), json.value("is_emulated", false)};
+}
 
 namespace {
+
+std::string precision_of(const Validation& run) { return run.precision + (run.is_emulated ? " (emulated)" : ""); }
 
 std::string errors_text(const Errors& errors) {
   return fmt::format("loss {:.0e}, norm {:.0e}, gradients {:.0e}", errors.loss, errors.grad_norm, errors.gradient);
@@ -52,7 +64,7 @@ std::string table_html(const std::vector<const Validation*>& validations) {
   constexpr size_t kNames = 3;
   Table table{{"suite", "flavor", "devices"}};
   for (const Validation* run : validations) {
-    const std::string heading = fmt::format("{}, {}, {} size", run->host, run->precision, run->size);
+    const std::string heading = fmt::format("{}, {}, {} size", run->host, precision_of(*run), run->size);
     const size_t column = std::ranges::find(table.header, heading) - table.header.begin();
     if (column == table.header.size()) table.header.push_back(heading);
     for (const TestResult& test : run->tests) {
@@ -108,18 +120,23 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
   std::vector<JunitCase> cases;
   Json tests = Json::array();
   Table summary{{"architecture", "host", "suite", "precision", "passed", "failed", "skipped", "date"}};
-  std::string failures;
+  std::string failures, headers_text, headers_html;
+  std::set<std::string> hosts;
   double seconds = 0;
   int unfinished = 0;
   for (const Validation& run : validations) {
     by_arch[run.arch].push_back(&run);
+    if (const Table header = header_table(run.header); !header.rows.empty() && hosts.insert(run.host).second) {
+      headers_text += header.text() + "\n";
+      headers_html += header.html();
+    }
     seconds += run.seconds;
     unfinished += run.unfinished;
     const auto count = [&](const char* status) {
       return std::to_string(std::ranges::count(run.tests, status, &TestResult::status));
     };
     summary.rows.push_back(
-        {run.arch, run.host, run.suite, run.precision, count("passed"), count("failed"), count("skipped"), run.date});
+        {run.arch, run.host, run.suite, precision_of(run), count("passed"), count("failed"), count("skipped"), run.date});
     for (const TestResult& test : run.tests) {
       ++counts[test.status];
       cases.push_back(junit_case(run, test, validations.size() > 1));
@@ -128,7 +145,7 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
       if (test.status == "failed") failures += line_of(test) + "\n";
     }
   }
-  std::string page =
+  std::string page = headers_html +
       "<p>A flavor passes if its losses, gradient norms and gradients match those of one device. The figures are its "
       "worst relative errors.</p>\n" +
       summary.html();
@@ -143,8 +160,9 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
   }
   if (unfinished > 0 || (!error.empty() && counts["failed"] == 0))
     cases.push_back({.name = "(the run)", .kind = JunitCase::Kind::error, .message = error});
-  Outcome outcome{failures + summary.text() + (folder / "matrix.html").string() + "\n",
-                  to_text({{"tests", tests},
+  Outcome outcome{headers_text + failures + summary.text() + (folder / "matrix.html").string() + "\n",
+                  to_text({{"header", validations.size() == 1 ? validations[0].header : Json()},
+{"tests", tests},
                            {"passed", counts["passed"]},
                            {"failed", counts["failed"]},
                            {"skipped", counts["skipped"]},

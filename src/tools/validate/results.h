@@ -17,11 +17,17 @@ struct TestResult {
 constexpr std::array kReportFiles{"results.json", "junit.xml", "matrix.html"};
 
 // One suite on one machine.
-struct Validation {
+struct ValidationResults {
   std::string suite, host, arch, precision, size, date;
   double seconds = 0;
   int unfinished = 0;  // Flavors that an interrupt left undone.
   std::vector<TestResult> tests;
+};
+
+// A stored one may lack these.
+struct Validation : ValidationResults {
+  Json header;
+  bool is_emulated = false;  // Its precision.
 };
 
 // "passed", "failed" or "skipped", with the reason, or with the errors if it passed.

@@ -11,6 +11,9 @@
 #include "base/text.h"
 #include "interop/torchtitan/job.h"
 #include "report/escape.h"
+#include "engine/device/device.h"
+#include "report/header.h"
+#include "train/run_spec.h"
 #include "tools/validate/judging.h"
 
 namespace scoria::validate {
@@ -103,9 +106,9 @@ class Validator {
     catch_interrupts();
     run_tasks(order_, slots_, options_.timeout.value_or(kRunSeconds), [&] { judge_finished(); });
     judge_finished();
-    Validation validation{
-        suite_.name,           host_name(),     slots_[0].arch(), options_.precision, is_tiny_ ? "tiny" : "full",
-        utc_text(unix_time()), clock_.seconds()};
+    Validation validation{{suite_.name, host_name(), slots_[0].arch(), options_.precision, is_tiny_ ? "tiny" : "full",
+        utc_text(unix_time()), clock_.seconds()}, header_of(slots_.machine()),
+        options_.precision == "bf16" && !slots_.are_gpus() && is_emulated(DType::bf16, open_device("cpu", 1)->target())};
     for (Case& next : cases_) {
       validation.unfinished += next.result.status.empty() ? 1 : 0;
       if (next.result.status.empty()) settle(next, "skipped", "the validation was interrupted");

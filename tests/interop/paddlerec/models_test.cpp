@@ -124,6 +124,52 @@ INSTANTIATE_TEST_SUITE_P(Rec, ShippedConfig,
                            return replace_all(Path(test.param.first).filename().string(), "-", "_");
                          });
 
+// The first rows have histories of up to 4 items, the next of up to 16, and the last one of 40.
+TEST_F(RecRuns, ABatchIsOnlyAsLongAsItsHistoriesAndGivesTheSame) {
+  std::string rows;
+  for (int i = 0; i < 37; ++i) {
+    std::string items;
+    for (int left = i < 16 ? 1 + i % 4 : i < 36 ? 9 + i % 8 : 40; left > 0; --left)
+      items += fmt::format("{} ", 1 + (i + left) % 9);
+    rows += fmt::format("{0};{0};{1};{1};{2}\n", items, 1 + i % 5, i % 2);
+  }
+  put(folder_ / "rows.txt", rows);
+  const std::string masking = read_file(source_directory() / "recipes/rec/din.cpp");
+  put(folder_ / "whole.cpp", replace_all(masking, "masks_histories = true", "masks_histories = false"));
+  const auto run = [&](const std::string& verb, const std::string& name, const std::string& more) {
+    return rec(fmt::format("{} --precision fp32 -o runner.model_save_path={} runner.train_data_dir=rows.txt "
+                           "runner.test_data_dir=rows.txt runner.train_batch_size=2 runner.infer_batch_size=2 "
+                           "H.item_count=10 H.cat_count=10 H.item_emb_size=4 H.cat_emb_size=4 H.max_len=50 "
+                           "H.optimizer.learning_rate=0.5 {}",
+                           verb, name, more));
+  };
+  const std::vector<double> expected = result_of(run("train", "whole", "runner.model=whole.cpp"))["losses"];
+  const ProcessResult traced = attempt(run("train --trace", "cut", "runner.model=din"));
+  EXPECT_THAT(traced.errors, AllOf(testing::ContainsRegex("[^0-9](2, 16|32)[^0-9]"), Not(HasSubstr("2, 50"))));
+  for (const char* verb : {"train --overwrite --ngpu 2", "train --overwrite"}) {
+    EXPECT_THAT(result_of(run(verb, "cut", "runner.model=din"))["losses"].get<std::vector<double>>(),
+                testing::Pointwise(testing::DoubleNear(1e-5), expected));
+  }
+  EXPECT_NEAR(result_of(run("infer", "cut", "runner.model=din"))["epochs"][0]["loss"],
+              result_of(run("infer", "whole", "runner.model=whole.cpp"))["epochs"][0]["loss"], 1e-5);
+  result_of(run("train --stop-after 9", "resumed", "runner.model=din"));
+  result_of(run("train --resume", "resumed", "runner.model=din"));
+  EXPECT_EQ(model_file("resumed", 0), model_file("cut", 0));
+}
+
+TEST_F(RecRuns, BstFollowsItsKeysOfDropoutAndRefusesANorm) {
+  const auto bst = [&](const std::string& keys) {
+    return small("train --overwrite --stop-after 1", "run",
+                 "runner.model=bst H.max_len=3 H.user_count=9 H.item_emb_size=4 H.cat_emb_size=4 H.d_inner_hid=4 "
+                 "H.position_emb_size=4 H.table_init_std=9 " + keys);
+  };
+  const auto loss = [&](const std::string& keys) { return result_of(bst(keys))["losses"][0]; };
+  const Json without = loss("H.postprocess_cmd=a");
+  EXPECT_EQ(loss("H.prepostprocess_dropout=0"), without);
+  EXPECT_NE(loss(""), without);
+  EXPECT_THAT(refusal(bst("H.postprocess_cmd=dan")), HasSubstr("postprocess_cmd may have no n"));
+}
+
 // tests/peers/store_rec_twin.py has made the folder.
 TEST_F(RecRuns, DeepFmHasTheLossesAndGradientsOfItsTwinInPyTorch) {
   std::filesystem::copy(source_directory() / "tests/interop/paddlerec/twin", folder_ / "twin");

@@ -134,17 +134,19 @@ TEST_F(Tables, ByTimeTheLatestRowsAreTested) {
   }
 }
 
-TEST_F(Tables, ByTimeTheLastEpochsLearnTheValidationRowsAndResumeAlike) {
-  // The shops s2 and s3 open when the training rows have ended, but for a few rows that give them ids.
+TEST_F(Tables, ARefitLearnsTheValidationRowsAndResumesAlike) {
+  // The shops s2 and s3 open when the training rows have ended, and in the end they are the only ones.
   std::string text = "when,shop,liked\n";
   for (int row = 0; row < 2000; ++row)
-    text += fmt::format("{},s{},{}\n", row, row % 2 + (row < 4 || row >= 1440 ? 2 : 0), (row < 4 ? row / 2 : row) % 2);
+    text += fmt::format("{},s{},{}\n", row, row % 2 + (row >= 1470 ? 2 : 0), row % 2);
   convert(text, "--label liked --time when");
-  EXPECT_GT(trained_and_scored("-o runner.final_epochs=0")["loss"], 0.5);
+  EXPECT_GT(trained_and_scored("-o runner.refit=False")["loss"], 0.5);
   const Json scored = trained_and_scored("-o runner.model_save_path=whole");
   EXPECT_LT(scored["loss"], 0.3);
   const std::string words = "train -m data/config.yaml --precision fp32 -o runner.model_save_path=parts --resume";
-  result_of(rec(words + " --stop-after " + to_text(90 * (scored["epoch"].get<int>() - 1) + 30)));
+  // The best epoch serves until the refit is whole.
+  const Json stopped = result_of(rec(words + " --stop-after " + to_text(90 * scored["epoch"].get<int>() + 30)));
+  EXPECT_EQ(result_of(rec("infer -m data/config.yaml -o runner.model_save_path=parts"))["epochs"][0]["epoch"], stopped["best_epoch"]);
   EXPECT_EQ(result_of(rec(words))["epochs"].back()["samples"], 1600);
   EXPECT_EQ(model_file("parts", scored["epoch"]), model_file("whole", scored["epoch"]));
 }

@@ -70,6 +70,80 @@ TEST_P(Agent, RaisesItsReturn) {
 
 INSTANTIATE_TEST_SUITE_P(Tiny, Agent, testing::Values("dqn", "ppo", "rlhf"), plain_name);
 
+std::vector<double> returns_of(const char* workload, int steps) {
+  return series(events_of({workload, "--warmup", "0", "--observations", std::to_string(steps)}), "return");
+}
+
+// Standing still earns 20, and the first policy's motors cost more than that.
+TEST(Agents, TheAntLearnsToEarnMoreThanItSpends) {
+  if (!is_thorough()) GTEST_SKIP();
+  const std::vector<double> returns = returns_of("brax", 120);
+  EXPECT_LT(mean_of(returns, 1, 4), 0);
+  EXPECT_GT(mean_of(returns, 100, 20), 8);
+}
+
+TEST(Agents, BreakoutIsLearntFromPixels) {
+  if (!is_thorough()) GTEST_SKIP();
+  const std::vector<double> returns = returns_of("atari", 300);
+  EXPECT_GT(mean_of(returns, 250, 50), 2 * mean_of(returns, 3, 10));
+}
+
+TEST(Agents, TheFlowBalancesAndOnlyRealNodesCount) {
+  const std::vector<Json> events = events_of({"gflownet", "--warmup", "0", "--observations", "600"});
+  const std::vector<double> losses = series(events, "loss"), returns = series(events, "return");
+  EXPECT_LT(mean_of(losses, 550, 50), mean_of(losses, 0, 5) / 50);
+  EXPECT_GT(mean_of(returns, 550, 50), mean_of(returns, 0, 5) + 0.1);
+  // A tree of three has 8 moves, before which it has at least 0, 1, 2, 2, 2, 3, 3 and 3 nodes. One of two has five.
+  EXPECT_THAT(series(events, "counted_share"), testing::Each(testing::AllOf(testing::Gt(0.2), testing::Le(18 / 24.0))));
+}
+
+TEST(Workloads, EveryMoleculeThatIsDrawnIsWhole) {
+  const TemporaryDirectory folder;
+  events_of({"gflownet", "--set", "nodes=6", "--evaluate", folder / "out", "--json"});
+  const Values numbers = tensors_in(folder / "out").at("trees");
+  int bonds = 0;
+  for (size_t tree = 0; tree < numbers.size(); tree += size_t{6} * 4) {
+    const auto at = [&](int node, int field) { return static_cast<int>(numbers[tree + size_t{4} * node + field]); };
+    std::set<std::pair<int, int>> taken;
+    EXPECT_GE(at(0, 0), 0);
+    for (int node = 1; node < 6 && at(node, 0) >= 0; ++node, ++bonds) {
+      ASSERT_THAT(at(node, 1), testing::AllOf(testing::Ge(0), testing::Lt(node)));
+      for (const auto& [end, stem] : {std::pair{node, at(node, 2)}, {at(node, 1), at(node, 3)}}) {
+        EXPECT_THAT(stem, testing::AllOf(testing::Ge(0), testing::Le(at(end, 0) % 6)));
+        EXPECT_TRUE(taken.emplace(end, stem).second);
+      }
+    }
+  }
+  EXPECT_GT(bonds, 64);
+}
+
+// tests/peers/store_ant.py has stored the trajectories.
+TEST(Workloads, TheAntMovesAsInMuJoCo) {
+  if (kIsSanitized) GTEST_SKIP() << "it is all in kernels";
+  const TemporaryDirectory folder;
+  const Path stored = source_directory() / "tests/tools/bench/ant";
+  events_of({stored / "replay.cpp", "--precision", "fp32", "--inputs", stored / "mujoco.safetensors", "--evaluate",
+             folder / "out", "--json"});
+  constexpr size_t kNumbers = 29, kTicks = 100;
+  Values expected;
+  const NamedValues theirs = tensors_in(stored / "mujoco.safetensors");
+  for (size_t i = 0; const double value : theirs.at("states")) {
+    if (i++ / kNumbers % (kTicks + 1) > 0) expected.push_back(value);
+  }
+  const NamedValues ours = tensors_in(folder / "out");
+  EXPECT_THAT(ours.at("ticks"), testing::Pointwise(testing::DoubleNear(1e-4), expected));
+  EXPECT_THAT(ours.at("trajectories"), testing::Pointwise(testing::DoubleNear(1e-2), expected));
+}
+
+TEST(Workloads, EightBitProductsRunOnlyWhereTheyAreNative) {
+  const Arguments arguments{"matmul", "--size", "tiny", "--precision", "fp8", "--set", "side=64", "--observations", "1"};
+  EXPECT_THAT(events_of(arguments).at(0).at("skipped"), HasSubstr("no instructions for products in fp8"));
+  if (kIsSanitized) return;
+  const std::vector<Json> events = events_of(arguments, emulating("gfx942"));
+  EXPECT_EQ(events.at(0)["workload"]["precision"], "fp8");
+  EXPECT_EQ(series(events, "rate").size(), 1);
+}
+
 class Workload : public testing::TestWithParam<std::string> {
   void SetUp() override {
     if (!is_thorough()) GTEST_SKIP() << "for the release build of a full run";
@@ -88,13 +162,13 @@ TEST_P(Workload, TakesAStepOnAnEmulatedGpuAsOnTheCpu) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, Workload,
-                         testing::Values("bert", "convnext", "diffusion", "dimenet", "dinov2", "dlrm", "dqn",
+                         testing::Values("atari", "brax", "gflownet", "bert", "convnext", "diffusion", "dimenet", "dinov2", "dlrm", "dqn",
                                          "finetune", "focalnet", "generate", "gpt", "llava", "matmul", "memory", "pna",
                                          "ppo", "reformer", "regnet", "resnet", "rlhf", "t5", "vjepa", "whisper"),
                          plain_name);
 
 TEST(Workloads, TwoRanksComputeWhatOneDoes) {
-  for (const char* name : {"resnet", "rlhf", "diffusion", "dinov2", "vjepa"}) {
+  for (const char* name : {"resnet", "rlhf", "diffusion", "dinov2", "vjepa", "brax", "dlrm"}) {
     const Arguments common{name, "--precision", "fp32", "--warmup", "0", "--observations", "3", "--batch-size"};
     const auto losses_with = [&](const Arguments& more) {
       Arguments arguments = common;
@@ -173,23 +247,17 @@ TEST(StockSuite, HasEveryRowOfMilabenchsTableWithItsWeight) {
   if (!table) GTEST_SKIP() << "SCORIA_TEST_DATA is not set";
   const std::vector<milabench::Bench> benches = stock_benches();
   const Json rows = Json::parse(run_scoria({"bench", "report", *table, "--json"}).output)["benches"];
-  std::vector<std::string> missing;
   for (const auto& [name, row] : rows.items()) {
     const auto bench = std::ranges::find(benches, name, &milabench::Bench::name);
-    if (bench == benches.end()) {
-      missing.push_back(name);
-      EXPECT_THAT(run_scoria({"bench", "run", "--select", name}).errors, HasSubstr("which Scoria lacks"));
-    } else {
-      EXPECT_EQ(bench->weight, row["weight"]) << name;
-      EXPECT_EQ(bench->jobs > 0, name.ends_with("-gpus")) << name;
-    }
+    ASSERT_NE(bench, benches.end()) << name;
+    EXPECT_EQ(bench->weight, row["weight"]) << name;
+    EXPECT_EQ(bench->jobs > 0, name.ends_with("-gpus") || name == "brax") << name;
   }
-  EXPECT_THAT(missing, testing::ElementsAre("brax", "recursiongfn", "torchatari"));
 }
 
 TEST(StockSuite, RunsAtTheTinySizeWithNoFailure) {
   const TemporaryDirectory folder;
-  const char* selected = is_thorough() ? "*" : "fp32,bandwidth,llama";
+  const char* selected = is_thorough() ? "*" : "fp32,bandwidth,llama,multinode";
   const ProcessResult result =
       run_process(scoria_command({"bench", "run", "--select", selected, "--out", folder / "run", "--json"}), 880);
   ASSERT_EQ(result.exit_code, 0) << result.errors;
@@ -198,6 +266,10 @@ TEST(StockSuite, RunsAtTheTinySizeWithNoFailure) {
   EXPECT_EQ(report["is_complete"], is_thorough());
   EXPECT_EQ(llama["units"], "tokens/s");
   EXPECT_GT(llama["peak_memory"], 0);
+  EXPECT_THAT(llama["other_work"], HasSubstr("counts tokens"));
+  EXPECT_TRUE(report["benches"]["fp32"]["other_work"].is_null());
+  EXPECT_EQ(report["benches"]["diffusion-nodes"]["status"], "skipped");
+  EXPECT_THAT(run_scoria({"bench", "report", folder / "run"}).output, HasSubstr("\nllama * "));
 }
 
 }  // namespace

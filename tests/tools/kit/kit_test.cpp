@@ -16,7 +16,7 @@ class Kit : public Runs {
  protected:
   // It is moved after it is made, as on its way to another machine.
   void make(const std::string& target, Arguments flags, const Environment& environment = {}) const {
-    flags.insert(flags.begin(), {"kit", "make", target, "--out", folder_ / "made", "--commit", "abc123"});
+    flags.insert(flags.begin(), {"kit", "make", target, "--out", folder_ / "made"});
     const ProcessResult result = run_process(with(scoria_command(flags), environment), 3000);
     if (!result.succeeded()) fail("{}", result.errors);
     std::filesystem::rename(folder_ / "made", folder_ / "my kit");
@@ -77,7 +77,7 @@ TEST_F(CpuKit, RunsEveryStageAndReportsWithoutAPathOfTheMachine) {
                                     "kernels passed", "peer skipped", "job passed", "rec passed"));
   const Json first = report();
   EXPECT_EQ(first["self_test"], "passed");
-  EXPECT_EQ(first["commit"], "abc123");
+  EXPECT_EQ(first["commit"], release_commit());
   EXPECT_GT(first["tokens_per_second"], 0);
   EXPECT_EQ(first["peer_tokens_per_second"], nullptr);
   EXPECT_THAT(column<std::string>(first["kernels"], "name"), Contains(testing::StartsWith("attention_backward")));

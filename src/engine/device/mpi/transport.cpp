@@ -1,6 +1,7 @@
 #include "engine/device/mpi/transport.h"
 
 #define OMPI_SKIP_MPICXX
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <algorithm>
@@ -14,6 +15,8 @@ namespace {
 // MPI counts in int.
 constexpr int64_t kMostBytes = int64_t{1} << 30;
 constexpr int kNoteTag = Transport::kTags;
+
+bool is_connection_broken = false;
 
 void check(int status) {
   if (status == MPI_SUCCESS) return;
@@ -70,6 +73,8 @@ class Mpi final : public Transport {
     return are_all_done != 0;
   }
 
+  bool has_lost_a_peer() const override { return is_connection_broken; }
+
   void send_note(int peer, const std::string& text) override {
     const std::string& kept = notes_.emplace_back(text);
     MPI_Request request = MPI_REQUEST_NULL;
@@ -101,5 +106,15 @@ class Mpi final : public Transport {
 }  // namespace
 
 Transport* scoria_join_ranks() { return new Mpi(); }
+
+// When a TCP connection breaks, Open MPI 5 calls this with no communicator, whatever the handler of errors is. Its own
+// would end the job, under Slurm without a word. This one lets the ranks find out which of them is gone.
+extern "C" __attribute__((visibility("default"))) void ompi_mpi_errors_are_fatal_comm_handler(MPI_Comm* communicator, int* error, const char* call) {
+  if (communicator == nullptr && error == nullptr) {
+    is_connection_broken = true;
+    return;
+  }
+  reinterpret_cast<MPI_Comm_errhandler_function*>(::dlsym(RTLD_NEXT, __func__))(communicator, error, call, nullptr);
+}
 
 }  // namespace scoria::inline device

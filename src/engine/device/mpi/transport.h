@@ -37,6 +37,9 @@ class Transport {
   // Moves all messages on. If these are done, it empties the list.
   virtual bool are_done(Requests& requests) = 0;
 
+  // Whether a connection has broken. Messages that needed it never end.
+  virtual bool has_lost_a_peer() const = 0;
+
   // Notes travel apart from the rest, and need not be expected.
   virtual void send_note(int peer, const std::string& text) = 0;
   virtual std::optional<Note> take_note() = 0;
