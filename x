@@ -9,7 +9,9 @@ usage() {
 usage: ./x run [ARGS...]   build, then run `scoria ARGS...`; with none, train for a minute on the starter corpus
        ./x run train fast  train the recipe that learns the most in a fixed time
        ./x build           build the program as build/scoria
-       ./x test [--full]   build and run the tests; --full adds ASan, UBSan, TSan and more emulated GPUs
+       ./x test            build and run the tests
+       ./x test --full [PART...]
+                           all of these parts, or those named: release asan tsan slurm browser
        ./x lint [--fix]    clang-format, clang-tidy, shellcheck, ruff and mypy; --full also compiles each file alone
        ./x fuzz [SECONDS]  fuzz each parser with libFuzzer; with no time, a short seeded run
        ./x package         build a conda package and a relocatable archive under dist/
@@ -87,8 +89,30 @@ build() {
 }
 
 run_tests() {
-  build "$1" "$2" all
-  (cd "$root" && ctest --preset "$1" --parallel "$(nproc)")
+  build "$1" "$2" all && (cd "$root" && ctest --preset "$1" --parallel "$(nproc)")
+}
+
+# full_test PART...
+full_test() {
+  local part started status verdicts=() failed=0
+  for part; do [[ $part =~ ^(release|asan|tsan|slurm|browser)$ ]] || { usage >&2 && exit 2; }; done
+  build release build all
+  for part; do
+    started=$SECONDS
+    case $part in
+      release) SCORIA_TEST_FULL=1 run_tests release build ;;
+      asan | tsan) run_tests "$part" "build-$part" ;;
+      *) "$root/tests/$part/check.sh" ;;
+    esac && status=passed || status=$?
+    case $status in
+      passed) ;;
+      77) status="skipped, for want of what it names above" ;;
+      *) status=FAILED failed=1 ;;
+    esac
+    verdicts+=("$part: $status ($((SECONDS - started)) s)")
+  done
+  printf '%s\n' "${verdicts[@]}"
+  return $failed
 }
 
 lint() {
@@ -145,14 +169,10 @@ case $verb in
     exec "$root/build/scoria" "$@"
     ;;
   test)
-    if (($# > 0)) && [[ $* != --full ]]; then usage >&2 && exit 2; fi
+    if (($# > 0)) && [[ $1 != --full ]]; then usage >&2 && exit 2; fi
     set_up
-    if (($# > 0)); then export SCORIA_TEST_FULL=1; fi
-    run_tests release build
-    if (($# > 0)); then
-      run_tests asan build-asan
-      run_tests tsan build-tsan
-    fi
+    if (($# == 1)); then set -- --full release asan tsan slurm browser; fi
+    if (($# > 0)); then full_test "${@:2}"; else run_tests release build; fi
     ;;
   lint)
     set_up

@@ -1,4 +1,4 @@
-"""The PyTorch twin of recipes/gpt.cpp: its model, its optimizer and its packing of rows.
+"""The PyTorch port of recipes/gpt.cpp: its model, its optimizer and its packing of rows.
 
 Weights live in a flat dict. With `exact`, everything is in `dtype` but the rotary table, which stays rounded to bf16.
 Without it, tables and the orthogonalization are in bf16, as in autoresearch.

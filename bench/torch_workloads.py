@@ -1,4 +1,4 @@
-"""The PyTorch twins of some workloads, sized by what `scoria bench workload --describe` prints, and their rates."""
+"""The PyTorch ports of some workloads, sized by what `scoria bench workload --describe` prints, and their rates."""
 
 import argparse
 import json
@@ -162,7 +162,7 @@ def main() -> None:
     described = json.load(args.described)
     model = MODELS[args.workload](described)
     if (count := sum(p.numel() for p in model.parameters())) != described["parameters"]:
-        sys.exit(f"the twin has {count:,} parameters, and the workload {described['parameters']:,}")
+        sys.exit(f"the port has {count:,} parameters, and the workload {described['parameters']:,}")
     make_step = generation_step if args.workload == "generate" else training_step
     rates: dict[str, float] = {}
     for mode in args.modes:

@@ -19,7 +19,8 @@ namespace scoria::bench::ant {
 constexpr int kPlaces = 15, kNumbers = 29, kActions = 8;
 constexpr double kTick = 0.01, kGravity = 9.81, kGear = 150, kDamping = 1, kArmature = 1;
 constexpr double kPi = std::numbers::pi, kDensity = 5, kTorsoRadius = 0.25, kLegRadius = 0.08;
-constexpr double kLink = 0.2 * std::numbers::sqrt2;  // From the centre to a hip, and on to its knee. A shin has twice it.
+constexpr double kLink =
+    0.2 * std::numbers::sqrt2;  // From the centre to a hip, and on to its knee. A shin has twice it.
 
 inline Tensor part(Tensor x, int index) { return x.narrow(-1, index, 1); }
 inline Tensor inner(Tensor a, Tensor b) { return (a * b).sum(-1, true); }
@@ -53,7 +54,8 @@ struct Pose {
 
   // `angles` is [2].
   explicit Pose(Tensor angles) {
-    const Tensor rest = kPi / 4 + kPi / 2 * arange(4).view({4, 1}), yaw = rest + part(angles, 0), zero = zeros_like(yaw);
+    const Tensor rest = kPi / 4 + kPi / 2 * arange(4).view({4, 1}), yaw = rest + part(angles, 0),
+                 zero = zeros_like(yaw);
     const auto level = [&](Tensor angle) { return cat({cos(angle) + zero, sin(angle) + zero, zero}, -1); };
     const Tensor up = cat({zero, zero, zero + 1}, -1), out = level(yaw), hinge = level(yaw + kPi / 2);
     directions = stack({level(rest), out, out * cos(part(angles, 1)) - up * sin(part(angles, 1))}, 2);
@@ -107,16 +109,20 @@ struct Dynamics {
     const Tensor momenta = by_freedom(cat({link.mass.unsqueeze(2) * shifting, momentum(turning)}, 4));
     // Each leg counts a quarter of the torso's sphere.
     constexpr double kBall = kDensity / 3 * kPi * kTorsoRadius * kTorsoRadius * kTorsoRadius;
-    const Tensor own = where(arange(8) < 3, kBall, where(arange(8) < 6, 0.4 * kBall * kTorsoRadius * kTorsoRadius, kArmature));
+    const Tensor own =
+        where(arange(8) < 3, kBall, where(arange(8) < 6, 0.4 * kBall * kTorsoRadius * kTorsoRadius, kArmature));
     mass = (motions.unsqueeze(3) * momenta.unsqueeze(2)).sum(4) + eye(8) * own;
 
     // Newton and Euler, outwards from the torso. A joint's axis turns with the link before it.
     const Tensor spins = (turning * speeds.unsqueeze(2).unsqueeze(4)).sum(3);
     const Tensor gains = Pose::running_sums(cross(cat({spins.narrow(2, 0, 1), spins.narrow(2, 0, 2)}, 2), spins));
     const Tensor over_link = cross(gains, pose.spans) + cross(spins, cross(spins, pose.spans));
-    const Tensor pull = kGravity * up.unsqueeze(2), forces = link.mass * (Pose::running_sums(over_link) - over_link / 2 + pull);
-    const Tensor torques = momentum(gains.unsqueeze(3)).squeeze(3) + cross(spins, momentum(spins.unsqueeze(3)).squeeze(3));
-    bias = (motions * cat({forces, torques}, 3).flatten(2).unsqueeze(2)).sum(3) + kBall * (pose.drifts * pull).sum(3) * (arange(8) < 3).to(DType::f32);
+    const Tensor pull = kGravity * up.unsqueeze(2),
+                 forces = link.mass * (Pose::running_sums(over_link) - over_link / 2 + pull);
+    const Tensor torques =
+        momentum(gains.unsqueeze(3)).squeeze(3) + cross(spins, momentum(spins.unsqueeze(3)).squeeze(3));
+    bias = (motions * cat({forces, torques}, 3).flatten(2).unsqueeze(2)).sum(3) +
+           kBall * (pose.drifts * pull).sum(3) * (arange(8) < 3).to(DType::f32);
   }
 };
 
@@ -126,15 +132,19 @@ struct Constraints {
 
   // `world` has the world's axes as rows.
   Constraints(const Pose& pose, Tensor angles, Tensor speeds, Tensor height, Tensor world) {
-    const Tensor up = world.select(2, 2), foot = pose.ends.select(2, 2), clearance = height + inner(up, foot) - kLegRadius;
+    const Tensor up = world.select(2, 2), foot = pose.ends.select(2, 2),
+                 clearance = height + inner(up, foot) - kLegRadius;
     const Tensor touch = (foot - up * (kLegRadius + clearance / 2)).unsqueeze(2), level = world.narrow(2, 0, 2);
     const Tensor edges = up.unsqueeze(2) + cat({level, -level}, 2), moved = pose.drifts + cross(pose.axes, touch);
-    const Tensor off_middle = angles - kPi / 180 * tensor({0, 50}), slack = kPi / 180 * tensor({30, 20}) - abs(off_middle);
-    jacobian = cat({(edges.unsqueeze(3) * moved.unsqueeze(2)).sum(4), -sign(off_middle).unsqueeze(3) * eye(8).narrow(0, 6, 2)}, 2);
+    const Tensor off_middle = angles - kPi / 180 * tensor({0, 50}),
+                 slack = kPi / 180 * tensor({30, 20}) - abs(off_middle);
+    jacobian = cat(
+        {(edges.unsqueeze(3) * moved.unsqueeze(2)).sum(4), -sign(off_middle).unsqueeze(3) * eye(8).narrow(0, 6, 2)}, 2);
 
     // MuJoCo's defaults: a critically damped spring of 20 ms, whose impedance rises from 0.9 to 0.95 over a millimetre.
     constexpr double kTime = 0.02, kMost = 0.95;
-    const Tensor gaps = cat({clearance, clearance, clearance, clearance, slack}, 2), depth = minimum(abs(gaps) / 1e-3, 1);
+    const Tensor gaps = cat({clearance, clearance, clearance, clearance, slack}, 2),
+                 depth = minimum(abs(gaps) / 1e-3, 1);
     const Tensor impedance = 0.9 + 0.05 * where(depth < 0.5, 2 * square(depth), 1 - 2 * square(1 - depth));
     reference = -(2 * along(speeds) + impedance * gaps / (kMost * kTime)) / (kMost * kTime);
     // Its estimate of JM⁻¹Jᵀ, made once with straight legs. A pyramid's edge has four times the shin's.
@@ -157,7 +167,8 @@ inline Tensor tick(Tensor now, Tensor actions, int iterations) {
   const auto [place, turn, joints, speed, spin, rates] = now.unsqueeze(1).split({3, 4, 8, 3, 3, 8}, 2);
   const auto by_leg = [](Tensor x) { return x.view({-1, 4, 2}); };
   const Tensor back = turn * tensor({1, -1, -1, -1}), torso = cat({rotated(speed, back), spin}, 2);
-  const Tensor speeds = cat({torso.expand({now.size(0), 4, 6}), by_leg(rates)}, 2), world = rotated(eye(3), back.unsqueeze(2));
+  const Tensor speeds = cat({torso.expand({now.size(0), 4, 6}), by_leg(rates)}, 2),
+               world = rotated(eye(3), back.unsqueeze(2));
   const Pose pose(by_leg(joints));
   const Dynamics body(pose, speeds, world.select(2, 2));
   const Constraints limits(pose, by_leg(joints), speeds, part(place, 2), world);
@@ -171,11 +182,18 @@ inline Tensor tick(Tensor now, Tensor actions, int iterations) {
   gain = kTick * solved(system_of(damped, (body.mass * gain.unsqueeze(2)).sum(3)));
 
   const Tensor of_torso = gain.narrow(1, 0, 1), next_spin = spin + of_torso.narrow(2, 3, 3);
-  const Tensor next_speed = speed + rotated(of_torso.narrow(2, 0, 3), turn), next_rates = rates + gain.narrow(2, 6, 2).view_as(rates);
-  const Tensor size = maximum(norm(next_spin, 2, true), 1e-9), real = cos(kTick / 2 * size), axis = next_spin * sin(kTick / 2 * size) / size;
+  const Tensor next_speed = speed + rotated(of_torso.narrow(2, 0, 3), turn),
+               next_rates = rates + gain.narrow(2, 6, 2).view_as(rates);
+  const Tensor size = maximum(norm(next_spin, 2, true), 1e-9), real = cos(kTick / 2 * size),
+               axis = next_spin * sin(kTick / 2 * size) / size;
   const Tensor old_axis = turn.narrow(2, 1, 3);
-  const Tensor next_turn = cat({part(turn, 0) * real - inner(old_axis, axis), part(turn, 0) * axis + real * old_axis + cross(old_axis, axis)}, 2);
-  return cat({place + kTick * next_speed, normalize(next_turn, 2), joints + kTick * next_rates, next_speed, next_spin, next_rates}, 2).squeeze(1);
+  const Tensor next_turn = cat(
+      {part(turn, 0) * real - inner(old_axis, axis), part(turn, 0) * axis + real * old_axis + cross(old_axis, axis)},
+      2);
+  return cat({place + kTick * next_speed, normalize(next_turn, 2), joints + kTick * next_rates, next_speed, next_spin,
+              next_rates},
+             2)
+      .squeeze(1);
 }
 
 // Standing, and disturbed by `uniform` [worlds, kPlaces] and `normal` for the rest.

@@ -61,15 +61,20 @@ void workload(Scope root) {
     for (int i = 0; i < kSkipped; ++i) points += (frame = breakout::next_frame(frame.numbers, chosen)).reward;
     const Tensor is_over = episodes.advance(points, frame.is_lost);
     const Tensor row = cat({chosen.to(DType::f32), gather(opinion.log_probabilities, 1, chosen), opinion.value,
-                            sign(points), where(is_over, 0.0, 0.99)}, 1);
+                            sign(points), where(is_over, 0.0, 0.99)},
+                           1);
     assign(history(), history().index_copy(0, time, row.unsqueeze(0)));
     assign(seen(), seen().index_copy(0, time, screens().view({1, worlds, -1})));
-    assign(screens(), cat({screens().narrow(3, 1, kStacked - 1), breakout::drawn(assign(kept, frame.numbers), side).unsqueeze(3)}, 3));
+    assign(screens(),
+           cat({screens().narrow(3, 1, kStacked - 1), breakout::drawn(assign(kept, frame.numbers), side).unsqueeze(3)},
+               3));
   });
 
   stage("judge", 1, [&](Tensor) {
     const auto all = [&](int field) { return history().select(2, field).t(); };
-    assign(advantages(), advantages_of(all(reward), all(value), Opinion(root, screens()).value, all(goes_on), 0.95).t().reshape({-1, 1}));
+    assign(advantages(), advantages_of(all(reward), all(value), Opinion(root, screens()).value, all(goes_on), 0.95)
+                             .t()
+                             .reshape({-1, 1}));
     assign(order(), argsort(rand(root / "shuffle", {epochs, samples})).view(order().shape()));
   });
 
@@ -78,7 +83,8 @@ void workload(Scope root) {
     const Opinion opinion(root, embedding(chosen, seen().flatten(0, 1)).view({-1, side, side, kStacked}));
     const Tensor logs = opinion.log_probabilities, entropy = -(exp(logs) * logs).sum(1).mean();
     const Experience old{column(rows, density), column(rows, value), embedding(chosen, advantages()), 0.1};
-    const Tensor loss = old.loss(gather(logs, 1, column(rows, action).to(DType::i32)), opinion.value, 0.5) - 0.01 * entropy;
+    const Tensor loss =
+        old.loss(gather(logs, 1, column(rows, action).to(DType::i32)), opinion.value, 0.5) - 0.01 * entropy;
     report("loss", loss);
     adam(clip_norm(gradients(loss), 0.5), lr, {.epsilon = 1e-5});
   });

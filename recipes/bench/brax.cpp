@@ -38,7 +38,8 @@ struct Policy {
 // Of all that has been seen.
 struct Statistics {
   Scope s;
-  Tensor count = state(s / "count", {}), mean = state(s / "mean", {kSeen}), variance = state(s / "variance", {kSeen}, ones);
+  Tensor count = state(s / "count", {}), mean = state(s / "mean", {kSeen}),
+         variance = state(s / "variance", {kSeen}, ones);
 
   Tensor normalized(Tensor seen) const { return (seen - mean) * rsqrt(variance + 1e-12); }
 
@@ -68,16 +69,21 @@ void workload(Scope root) {
   stage("act", int64_t{kRuns} * kRun, [&](Tensor time) {
     const Episodes episodes{root, {groups, members, 1}, kLongest};
     // As in Brax, a world begins each episode alike.
-    const Tensor first = ant::start(random_uniform("places", {groups, members, ant::kPlaces}).flatten(0, 1),
-                                    random_normal("speeds", {groups, members, ant::kNumbers - ant::kPlaces}).flatten(0, 1));
-    const Tensor kept = of_worlds("numbers", ant::kNumbers), now = where(episodes.age() == 0, first.view_as(kept), kept);
+    const Tensor first =
+        ant::start(random_uniform("places", {groups, members, ant::kPlaces}).flatten(0, 1),
+                   random_normal("speeds", {groups, members, ant::kNumbers - ant::kPlaces}).flatten(0, 1));
+    const Tensor kept = of_worlds("numbers", ant::kNumbers),
+                 now = where(episodes.age() == 0, first.view_as(kept), kept);
     const Policy policy(root / "policy", Statistics{root / "seen"}.normalized(now.narrow(2, 2, kSeen)));
     const Tensor raw = policy.sample(root / "noise"), actions = tanh(raw);
     const Tensor after = assign(kept, step(now.flatten(0, 1), actions.flatten(0, 1)).view_as(kept));
-    const Tensor gain = (ant::part(after, 0) - ant::part(now, 0)) / (kTicks * ant::kTick) + 1 - square(actions).sum(2, true) / 2;
+    const Tensor gain =
+        (ant::part(after, 0) - ant::part(now, 0)) / (kTicks * ant::kTick) + 1 - square(actions).sum(2, true) / 2;
     const Tensor has_fallen = abs(ant::part(after, 2) - 0.6) > 0.4, is_over = episodes.advance(gain, has_fallen);
-    const Tensor row = cat({now.narrow(2, 2, kSeen), after.narrow(2, 2, kSeen), raw, policy.log_density(raw).unsqueeze(2),
-                            kRewardScale * gain, has_fallen.to(DType::f32), (is_over & !has_fallen).to(DType::f32)}, 2);
+    const Tensor row =
+        cat({now.narrow(2, 2, kSeen), after.narrow(2, 2, kSeen), raw, policy.log_density(raw).unsqueeze(2),
+             kRewardScale * gain, has_fallen.to(DType::f32), (is_over & !has_fallen).to(DType::f32)},
+            2);
     assign(history(), history().index_copy(2, time, row.unsqueeze(2)));
   });
 
@@ -101,10 +107,13 @@ void workload(Scope root) {
     const auto surprise = [&](Tensor later) {
       return counts * (field(reward) + goes_on * later.narrow(1, 1, kRun) - old.narrow(1, 0, kRun));
     };
-    const Tensor targets = old.narrow(1, 0, kRun) + linear_scan(kLambda * goes_on * counts, surprise(old), 1, /*reverse=*/true);
+    const Tensor targets =
+        old.narrow(1, 0, kRun) + linear_scan(kLambda * goes_on * counts, surprise(old), 1, /*reverse=*/true);
     const Tensor advantages = surprise(cat({targets, old.narrow(1, kRun, 1)}, 1));
-    const Tensor loss = clipped_loss(policy.log_density(rows.narrow(2, int64_t{2} * kSeen, kActions)) - field(density), advantages, kClip) +
-                        square(targets - values.narrow(1, 0, kRun)).mean() / 4 - kEntropyWeight * policy.entropy(policy.sample(root / "entropy"));
+    const Tensor loss = clipped_loss(policy.log_density(rows.narrow(2, int64_t{2} * kSeen, kActions)) - field(density),
+                                     advantages, kClip) +
+                        square(targets - values.narrow(1, 0, kRun)).mean() / 4 -
+                        kEntropyWeight * policy.entropy(policy.sample(root / "entropy"));
     report("loss", loss);
     adam(gradients(loss), lr);
   });

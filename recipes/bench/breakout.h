@@ -21,7 +21,8 @@ inline Tensor served(Tensor numbers, Tensor draws) {
   const auto [place, slant] = draws.halves(1);
   const Tensor one = ones_like(place);
   return cat({kCourt / 2.0 * one, kCourt * (0.25 + place / 2), 40 * one, 2 * slant - 1, kBallSpeed * one,
-              numbers.narrow(1, kMoving, kBricks)}, 1);
+              numbers.narrow(1, kMoving, kBricks)},
+             1);
 }
 
 // The actions are to wait, to fire, which does nothing, and to move right or left.
@@ -40,7 +41,8 @@ inline Frame next_frame(Tensor numbers, Tensor action) {
   gone += hit;
   // A ball that turns stays outside what it hit, and a wall that is gone is built again.
   return {cat({paddle, next_x, where(down * (next_y - y) > 0, next_y, y), across, down,
-               where(gone.sum(1, true) == kBricks, 0, gone)}, 1),
+               where(gone.sum(1, true) == kBricks, 0, gone)},
+              1),
           reward, next_y > kCourt};
 }
 
@@ -49,9 +51,12 @@ inline Tensor drawn(Tensor numbers, int side) {
   const double pixel = static_cast<double>(kCourt) / side;
   const Tensor middles = (arange(side) + 0.5) * pixel;
   const auto covered = [&](Tensor middle, double size) {
-    return relu(minimum(middles + pixel / 2, middle + size / 2) - maximum(middles - pixel / 2, middle - size / 2)) / pixel;
+    return relu(minimum(middles + pixel / 2, middle + size / 2) - maximum(middles - pixel / 2, middle - size / 2)) /
+           pixel;
   };
-  const auto box = [&](Tensor x, Tensor y, double width) { return covered(y, kBall).unsqueeze(2) * covered(x, width).unsqueeze(1); };
+  const auto box = [&](Tensor x, Tensor y, double width) {
+    return covered(y, kBall).unsqueeze(2) * covered(x, width).unsqueeze(1);
+  };
   const Tensor paddle = numbers.narrow(1, 0, 1), row = floor((middles - kWallTop) / kBrickHeight).unsqueeze(1);
   const Tensor bricks = (row * kColumns + floor(middles / kBrickWidth)).to(DType::i32).flatten();
   const Tensor wall = (1 - numbers.narrow(1, kMoving, kBricks)).index_select(1, bricks).unflatten(1, {side, side});

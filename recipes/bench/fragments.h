@@ -30,7 +30,8 @@ struct Trees {
     const Tensor free = where(arange(kStems) < room.unsqueeze(2), 1 - taken, 0);
     const Tensor at_ends = stack({free, (up.unsqueeze(3) * free.unsqueeze(1)).sum(2)}, 2);
     return cat({(count > 0) & !is_open().flatten(1).any(1, true), grows.repeat_interleave(kinds, 1),
-                (is_open().unsqueeze(3) & (at_ends > 0)).flatten(1)}, 1);
+                (is_open().unsqueeze(3) & (at_ends > 0)).flatten(1)},
+               1);
   }
 
   // `move` is [1].
@@ -40,7 +41,8 @@ struct Trees {
     const Tensor parent = where(count == 0, -1, floor_divide(added, kinds));
     const Tensor is_set = arange(2 * nodes()) == floor_divide(joined, kStems);
     const Tensor ends = where(is_set, joined % kStems, numbers.narrow(2, 2, 2).flatten(1)).unflatten(1, {-1, 2});
-    return {cat({where(is_new.unsqueeze(2), stack({added % kinds, parent}, 2), numbers.narrow(2, 0, 2)), ends}, 2), kinds};
+    return {cat({where(is_new.unsqueeze(2), stack({added % kinds, parent}, 2), numbers.narrow(2, 0, 2)), ends}, 2),
+            kinds};
   }
 
   // The moves that could have come last: each chosen stem, and each fragment with one bare bond or none.

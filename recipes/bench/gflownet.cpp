@@ -1,4 +1,5 @@
-// A GFlowNet learns by trajectory balance (Malkin et al., 2022) to draw molecules as often as a fixed network likes them.
+// A GFlowNet learns by trajectory balance (Malkin et al., 2022) to draw molecules as often as a fixed network likes
+// them.
 #include <scoria/vision.h>
 
 #include "fragments.h"
@@ -25,12 +26,14 @@ Tensor perceptron(Scope s, Tensor x, int64_t hidden, int64_t outputs) {
 // A sum over each node's neighbours (Li et al., 2020), and then attention to them (Shi et al., 2021).
 Tensor graph_layer(Scope s, Tensor x, const Edges& edges, Tensor of_edges) {
   const Tensor normed = layer_norm(x), summed = normed + edges.collected(relu(edges.from(normed) + of_edges));
-  const Tensor both = cat({normed, dense(s / "sum", summed, width)}, 2), extra = dense(s / "edge", of_edges, int64_t{kHeads} * width);
+  const Tensor both = cat({normed, dense(s / "sum", summed, width)}, 2),
+               extra = dense(s / "edge", of_edges, int64_t{kHeads} * width);
   const auto mapped = [&](const char* name) { return dense(s / name, both, int64_t{kHeads} * width); };
   const auto by_head = [](Tensor y) { return y.unflatten(2, {kHeads, -1}); };
   const Tensor scores = by_head(edges.into(mapped("q")) * (edges.from(mapped("k")) + extra)).sum(3) / std::sqrt(width);
   const Tensor largest = where(edges.targets.unsqueeze(3) > 0, scores.detach().unsqueeze(2), -1e4).amax(1);
-  const Tensor weights = exp(scores - edges.into(largest)), shares = weights / maximum(edges.into(edges.collected(weights)), 1);
+  const Tensor weights = exp(scores - edges.into(largest)),
+               shares = weights / maximum(edges.into(edges.collected(weights)), 1);
   const Tensor mixed = edges.collected((shares.unsqueeze(3) * by_head(edges.from(mapped("v")) + extra)).flatten(2));
   x += dense(s / "out", mixed + mapped("skip"), width);
   return x + perceptron(s / "ff", layer_norm(x), int64_t{4} * width, width);
@@ -42,15 +45,19 @@ Tensor log_policy(Scope s, const Trees& trees) {
   const Bonds bonds(trees);
   const Tensor is_node = trees.is_node().unsqueeze(2), all = eye(nodes + 1), own = is_node * all.narrow(0, 0, nodes);
   const Tensor hub = is_node * all[nodes.get()], loops = all.expand({count, nodes + 1, nodes + 1});
-  const Edges edges{cat({pad(bonds.sources, 2, 0, 1), own, hub, loops}, 1), cat({pad(bonds.targets, 2, 0, 1), hub, own, loops}, 1)};
+  const Edges edges{cat({pad(bonds.sources, 2, 0, 1), own, hub, loops}, 1),
+                    cat({pad(bonds.targets, 2, 0, 1), hub, own, loops}, 1)};
   const Tensor of_edges = perceptron(s / "edges", pad(bonds.stems, 1, 0, 3 * nodes + 1), width, width);
   Tensor x = cat({perceptron(s / "nodes", one_hot(trees.kind(), kinds).to(DType::f32), width, width),
-                  param(s / "hub", {width}, normal(0, 1)).expand({count, 1, width})}, 1);
+                  param(s / "hub", {width}, normal(0, 1)).expand({count, 1, width})},
+                 1);
   for (const Scope layer : s.blocks("layers", layers)) x = graph_layer(layer, x, edges, of_edges);
   x = layer_norm(x);
   const Tensor each = x.narrow(1, 0, nodes), mean = (each * is_node).sum(1) / maximum(is_node.sum(1), 1);
-  const Tensor logits = cat({dense(s / "stop", cat({mean, x.select(1, nodes)}, 1), 1), dense(s / "add", each, kinds).flatten(1),
-                             dense(s / "join", cat({each, matmul(trees.parents(), each)}, 2), int64_t{2} * kStems).flatten(1)}, 1);
+  const Tensor logits =
+      cat({dense(s / "stop", cat({mean, x.select(1, nodes)}, 1), 1), dense(s / "add", each, kinds).flatten(1),
+           dense(s / "join", cat({each, matmul(trees.parents(), each)}, 2), int64_t{2} * kStems).flatten(1)},
+          1);
   return log_softmax(where(trees.allowed_moves(), logits, -1e4), 1);
 }
 
@@ -58,11 +65,14 @@ Tensor log_policy(Scope s, const Trees& trees) {
 Tensor score_of(Scope s, const Trees& trees) {
   const Bonds bonds(trees);
   const int64_t size = scorer_width;
-  const Tensor matrices = perceptron(s / "edges", bonds.stems, 2 * size, size * size).unflatten(2, {size, size}) / std::sqrt(size);
+  const Tensor matrices =
+      perceptron(s / "edges", bonds.stems, 2 * size, size * size).unflatten(2, {size, size}) / std::sqrt(size);
   Tensor x = leaky_relu(embedding(s / "kinds", trees.kind(), kinds, size));
   for (int i = 0; i < scorer_steps; ++i) {
-    const Tensor heard = bonds.collected((matrices * bonds.from(x).unsqueeze(2)).sum(3)) / maximum(bonds.targets.sum(1), 1).unsqueeze(2);
-    const auto [reset, update, fresh] = dense(s / "input", leaky_relu(heard + dense(s / "root", x, size)), 3 * size).chunk<3>(2);
+    const Tensor heard =
+        bonds.collected((matrices * bonds.from(x).unsqueeze(2)).sum(3)) / maximum(bonds.targets.sum(1), 1).unsqueeze(2);
+    const auto [reset, update, fresh] =
+        dense(s / "input", leaky_relu(heard + dense(s / "root", x, size)), 3 * size).chunk<3>(2);
     const auto [own_reset, own_update, own] = dense(s / "state", x, 3 * size).chunk<3>(2);
     x = lerp(tanh(fresh + sigmoid(reset + own_reset) * own), x, sigmoid(update + own_update));
   }
@@ -97,10 +107,13 @@ void workload(Scope root) {
 
   stage("learn", 1, [&](Tensor) {
     const Trees trees{visited().flatten(0, 1), kinds};
-    const Tensor move = moves().flatten(0, 1), counts = (move >= 0).to(DType::f32), score = score_of(root / "scorer", {latest(), kinds});
+    const Tensor move = moves().flatten(0, 1), counts = (move >= 0).to(DType::f32),
+                 score = score_of(root / "scorer", {latest(), kinds});
     // The way back is uniform. No move leads to the empty graph, and only one from a finished molecule.
-    const Tensor ratios = gather(log_policy(root / "policy", trees), 1, move) + log(maximum(trees.ways_back(), 1)).unsqueeze(1);
-    const Tensor flow = exponent * param(root / "log_z", {1}, constant(-0.7)) + (counts * ratios).view({longest, batch, 1}).sum(0);
+    const Tensor ratios =
+        gather(log_policy(root / "policy", trees), 1, move) + log(maximum(trees.ways_back(), 1)).unsqueeze(1);
+    const Tensor flow =
+        exponent * param(root / "log_z", {1}, constant(-0.7)) + (counts * ratios).view({longest, batch, 1}).sum(0);
     const Tensor loss = square(flow - exponent * log(maximum(score, 1e-4))).mean();
     count_share((counts * trees.is_node()).mean());
     report("loss", loss);

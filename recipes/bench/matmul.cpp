@@ -9,11 +9,12 @@ const Hyper<bool> is_float8{"float8", false};
 
 void workload(Scope root) {
   count_items(2e-12 * side * side * side * products, "TFLOP");
-  const auto matrix = [&](const char* name, DType dtype) { return state(root / name, {side, side}, uniform(-1, 1), dtype); };
+  const auto matrix = [&](const char* name, DType dtype) {
+    return state(root / name, {side, side}, uniform(-1, 1), dtype);
+  };
   const DType operands = is_float8 ? DType::e4m3 : compute_type();
-  stage("multiply", products, [&](Tensor) {
-    assign(matrix("c", compute_type()), matmul(matrix("a", operands), matrix("b", operands).t()));
-  });
+  stage("multiply", products,
+        [&](Tensor) { assign(matrix("c", compute_type()), matmul(matrix("a", operands), matrix("b", operands).t())); });
 }
 
 SCORIA_WORKLOAD(workload);

@@ -76,4 +76,8 @@ Scores forward(Scope s, const Batch& batch) {
   return with_padded_logits(logits + param(s / "bias", {1}, zeros), batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad, .masks_histories = true, .inert_keys = "optimizer.learning_rate use_DataLoader is_sparse act n_encoder_layers d_model preprocess_cmd relu_dropout");
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad,
+                 .masks_histories = true,
+                 .inert_keys =
+                     "optimizer.learning_rate use_DataLoader is_sparse act n_encoder_layers d_model preprocess_cmd "
+                     "relu_dropout");

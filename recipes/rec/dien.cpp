@@ -43,4 +43,5 @@ Scores forward(Scope s, const Batch& batch) {
   return scores;
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::sgd, .masks_histories = true, .inert_keys = "use_DataLoader is_sparse act");
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::sgd, .masks_histories = true,
+                 .inert_keys = "use_DataLoader is_sparse act");

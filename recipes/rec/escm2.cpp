@@ -51,4 +51,5 @@ Scores forward(Scope s, const Batch& batch) {
   return {labels == 3 ? cat({click, after, click * after}, 1) : cat({click, click * after}, 1), losses.squeeze(1)};
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .inert_keys = "ctr_fc_sizes cvr_fc_sizes feature_size gate_num");
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns,
+                 .inert_keys = "ctr_fc_sizes cvr_fc_sizes feature_size gate_num");

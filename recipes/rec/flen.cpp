@@ -45,5 +45,5 @@ Scores forward(Scope s, const Batch& batch) {
   return with_logits(glorot_linear(s / "out", cat({crossed, deep}, 1), 1), batch);
 }
 
-SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad,
-                 .first_squares = 1e-3, .inert_keys = "sparse_inputs_slots sparse_num_field");
+SCORIA_REC_MODEL(.rank = forward, .own_columns = columns, .algorithm = Model::Algorithm::adagrad, .first_squares = 1e-3,
+                 .inert_keys = "sparse_inputs_slots sparse_num_field");

@@ -28,7 +28,8 @@ struct Rows {
   Tensor amounts;  // The dense values, and how common each field's ids are.
 };
 
-// How many other training rows have each id, [rows, slots, 1]. The first epoch counts them. Until it ends, the counts so far are scaled up.
+// How many other training rows have each id, [rows, slots, 1]. The first epoch counts them. Until it ends, the counts
+// so far are scaled up.
 Tensor repeats_of(Scope s, const Batch& batch, double rows) {
   const Tensor counts = state(s / "counts", {batch.columns.ids, 1}), seen = state(s / "counted_rows", {});
   const Tensor ids = where(batch.ids > 0, batch.ids, -1), own = embedding(ids, counts), is_counting = seen < rows;
@@ -88,14 +89,14 @@ Scores forward(Scope s, const Batch& batch) {
   const Tensor counts = pooled(log1p(repeats_of(s, batch, rows.count)), batch).squeeze(2) / 4;
   rows.amounts = uses_counts ? cat({batch.dense, counts}, 1) : batch.dense;
   Member simple, plain, normed;
-  simple.add_linear_terms(s / "linear", rows, user_slot > 0 ? cat({batch.dense, counts.narrow(1, user_slot - 1, 1)}, 1) : batch.dense);
+  simple.add_linear_terms(s / "linear", rows,
+                          user_slot > 0 ? cat({batch.dense, counts.narrow(1, user_slot - 1, 1)}, 1) : batch.dense);
   plain.add_linear_terms(s / "plain", rows, rows.amounts);
   plain.add_deep_terms(s / "plain", rows, /*is_normed=*/false);
   normed.add_deep_terms(s / "normed", rows, /*is_normed=*/true);
 
   Tensor losses = full({}, 0.0);
-  for (const Member& member : {simple, plain, normed})
-    losses += with_logits(member.logits, batch).losses;
+  for (const Member& member : {simple, plain, normed}) losses += with_logits(member.logits, batch).losses;
   report_baseline(with_logits(simple.logits, batch).probabilities);
   const Tensor mean = lerp(lerp(plain.logits, normed.logits, 0.55), simple.logits, linear_share);
   return {with_logits(mean, batch).probabilities, losses};

@@ -26,4 +26,5 @@ Interests forward(Scope s, const Histories& batch) {
   return {word.unsqueeze(1), table, softplus(-right) + softplus(wrong).mean(1)};
 }
 
-SCORIA_REC_MODEL(.retrieve = forward, .columns = columns, .algorithm = Model::Algorithm::sgd, .inert_keys = "with_shuffle_batch optimizer.decay_steps optimizer.decay_rate");
+SCORIA_REC_MODEL(.retrieve = forward, .columns = columns, .algorithm = Model::Algorithm::sgd,
+                 .inert_keys = "with_shuffle_batch optimizer.decay_steps optimizer.decay_rate");

@@ -31,7 +31,7 @@ std::optional<Path> found_compiler() try {
 std::string version_text() {
   Table table;
   table.rows = {{"commit", release_commit()},
-{"compiler", found_file(found_compiler())},
+                {"compiler", found_file(found_compiler())},
                 {"mpirun", find_mpirun().value_or("not found").string()},
                 {"git", found_file(find_program("git"))}};
   const std::vector<Path> own{toolchain_directory() / "lib"}, vendors = gpu::library_folders();

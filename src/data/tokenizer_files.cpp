@@ -86,7 +86,8 @@ void read_companions(const Path& folder, TokenizerSource& source) {
   const auto id_at = [&](const char* key, int32_t otherwise) {
     const SortedJson given = config.contains(key) ? config[key] : SortedJson();
     const SortedJson id = given.is_array() && !given.empty() ? given[0] : given;
-    return id.is_number_unsigned() && id < source.most_ids() ? id.get<int32_t>() : otherwise;
+    return id.is_number_unsigned() && std::cmp_less(id.get<uint64_t>(), source.most_ids()) ? id.get<int32_t>()
+                                                                                           : otherwise;
   };
   source.bos_id = id_at("bos_token_id", source.bos_id);
   source.eos_id = id_at("eos_token_id", source.eos_id);

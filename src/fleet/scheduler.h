@@ -22,7 +22,8 @@ struct Child {
   double timeout = INFINITY;
   bool is_scoria = false;           // It then tells the cause of a failure.
   std::optional<SlotNumbers> part;  // Of its lease, if it is not to see all.
-  bool spans_hosts = false;  // It then holds its lease, but is not confined: this host's masks would mislead the others.
+  bool spans_hosts =
+      false;  // It then holds its lease, but is not confined: this host's masks would mislead the others.
   // If set, `scoria doctor` examines its GPUs after a failure, and the sick ones are quarantined "after the job" of
   // this name.
   std::string examined_as;

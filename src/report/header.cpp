@@ -40,14 +40,19 @@ Json header_of(const Machine& machine) {
   for (const auto& [name, version] : machine.versions) versions.push_back(fmt::format("{} {}", name, version));
   Json header = header_of_host();
   header["gpus"] = gpus_text(machine);
-  header["driver"] = versions.empty() ? (machine.gpus.empty() ? "none" : "unknown") : fmt::format("{}", fmt::join(versions, ", "));
+  header["driver"] =
+      versions.empty() ? (machine.gpus.empty() ? "none" : "unknown") : fmt::format("{}", fmt::join(versions, ", "));
   return header;
 }
 
 Table header_table(const Json& header) {
   Table table;
-  for (const auto& [key, title] : {std::pair{"host", "Host"}, {"time", "Time"}, {"scoria", "Scoria"},
-                                   {"processor", "Processor"}, {"gpus", "GPUs"}, {"driver", "Driver"}}) {
+  for (const auto& [key, title] : {std::pair{"host", "Host"},
+                                   {"time", "Time"},
+                                   {"scoria", "Scoria"},
+                                   {"processor", "Processor"},
+                                   {"gpus", "GPUs"},
+                                   {"driver", "Driver"}}) {
     if (header.contains(key) && header[key].is_string()) table.rows.push_back({title, header[key]});
   }
   return table;

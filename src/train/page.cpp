@@ -80,7 +80,7 @@ std::string page_of_run(const Path& events, const Json& result, const std::strin
   header.rows.push_back({"Device", device});
   for (const auto& [key, value] : result.items()) {
     if (value.is_structured() || value.is_null() || key == "format") continue;
-    results.rows.push_back({key, value.is_string() ? value.get<std::string>()
+    results.rows.push_back({key, value.is_string()         ? value.get<std::string>()
                                  : value.is_number_float() ? fmt::format("{:.6g}", value.get<double>())
                                                            : to_text(value)});
   }

@@ -20,7 +20,8 @@ DType precision_named(const std::string& name, const Target& target) {
 }
 
 bool is_emulated(DType operands, const Target& target) {
-  return operands != DType::f32 && !(target.gpu ? target.gpu->family.has_matrix_unit : operands == target.fastest_precision);
+  return operands != DType::f32 &&
+         !(target.gpu ? target.gpu->family.has_matrix_unit : operands == target.fastest_precision);
 }
 
 void check_range(const char* flag, std::optional<int64_t> value, int64_t least, int64_t most) {

@@ -367,7 +367,8 @@ Json Trainer::conclude(const char* status, Json fields) {
 
 // Nothing is lost without it.
 void Trainer::write_page(Json result) const {
-  if (is_emulated(program_.precision, device_.target())) result["precision"] = fmt::format("{}, emulated", name_of_precision(program_));
+  if (is_emulated(program_.precision, device_.target()))
+    result["precision"] = fmt::format("{}, emulated", name_of_precision(program_));
   const Path& file = spec_.sinks.page;
   const std::string failure = failure_of([&] {
     const std::string page = page_of_run(spec_.sinks.events, result, device_.description(), trace_);

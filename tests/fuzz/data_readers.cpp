@@ -7,6 +7,7 @@
 #include "data/row_text.h"
 #include "data/text_reader.h"
 #include "data/unicode.h"
+#include "data/word_rows.h"
 #include "fuzz/readers.h"
 #include "interop/paddlerec/commands.h"
 #include "report/escape.h"
@@ -16,6 +17,11 @@ namespace scoria::fuzz {
 namespace {
 
 using namespace std::string_literals;
+
+constexpr const char* kLog =
+    "when,user,item,tags,w,stars,y\n2026-03-01,a,i1,x|y,1,4.5,1\n2026-03-02 "
+    "10:00,b,i2,y|z,2,1,0\n2026-03-03,a,i2,x,1,3,1\n"
+    "2026-03-04,b,i1,z|x,0.5,2,1\n2026-03-05,a,i1,y,1,5,0\n2026-03-06,b,i2,x|y,1,2.5,1\n";
 
 void read_all_documents(const Path& file) {
   read_documents(file, {.document_bytes = 16}, [](const Chunk& chunk) {
@@ -87,6 +93,45 @@ std::function<void(const Path&)> rows_of(const RowShape& shape) {
 
 RowShape history_shape() { return {.slots = 4, .ids = 50, .negatives = 2}; }
 
+void read_words(const Path& rows, const Path& dictionary) {
+  const RowShape shape{.slots = 3, .ids = 50, .negatives = 2, .window = 2};
+  const RowOptions options{
+      .shape = shape, .files = {rows}, .batch = 3, .word_counts = dictionary, .word_ids = dictionary};
+  drain(*stream_word_pairs(options), shape);
+  drain(*stream_analogies(options), shape);
+}
+
+void read_dictionary(const Path& file) {
+  write_file(file.parent_path() / "rows", "1 2 3 4\n", false);
+  read_words(file.parent_path() / "rows", file);
+}
+
+void convert_log(const Path& file) {
+  paddlerec::convert({.files = {file},
+                      .out = file.parent_path() / "out",
+                      .labels = {"y", "stars"},
+                      .time = "when",
+                      .user = "user",
+                      .weight = "w",
+                      .histories = {"item"},
+                      .history_length = 3});
+}
+
+void convert_after_events(const Path& file) {
+  const Path folder = file.parent_path(), log = folder / "log.csv";
+  write_file(log, kLog, false);
+  convert_log(log);
+  std::filesystem::copy_file(file, folder / "out/events.jsonl", std::filesystem::copy_options::overwrite_existing);
+  paddlerec::convert({.files = {log}, .out = folder / "later", .like = folder / "out"});
+}
+
+std::string stored_events() {
+  const TemporaryDirectory folder;
+  write_file(folder / "log.csv", kLog, false);
+  convert_log(folder / "log.csv");
+  return read_file(folder / "out/events.jsonl");
+}
+
 void read_weights(const Path& file) {
   const StoredTensors tensors(file);
   for (const std::string& name : tensors.names()) bytes_of(tensors.source(name, DType::f32));
@@ -112,10 +157,10 @@ std::vector<Reader> data_readers() {
   std::string criteo = "1";
   for (int cell = 0; cell < 39; ++cell) criteo += cell < 13 ? "\t5" : "\t68fd1e64";
   return {
-      {"text",
-       "text.txt",
-       {"\xef\xbb\xbfOne caf\xc3\xa9, and a longer line.\r\n\r\nTwo\n", "\xff\xfeO\0n\0\x3d\xd8\0\xde\n\0"s,
-        "caf\xe9\r", gzip},
+      {"text", "text.txt",
+       with_published({"\xef\xbb\xbfOne caf\xc3\xa9, and a longer line.\r\n\r\nTwo\n",
+                       "\xff\xfeO\0n\0\x3d\xd8\0\xde\n\0"s, "caf\xe9\r", gzip},
+                      "text", ".txt"),
        read_all_documents},
       {"json-lines",
        "text.jsonl",
@@ -124,15 +169,15 @@ std::vector<Reader> data_readers() {
        read_all_documents},
       {"json-array", "text.json", {R"([{"text": "One \ud83d,]", "n": [NaN, {}]}, "Two"])"}, read_all_documents},
       {"escapes", "text", {"<a href=\"x\">=1\t`|\n\x1b[1m\xc3\xa9\xff"}, escape_everywhere},
-      {"tiktoken", "ranks", {ranks_of_bytes()}, use_tokenizer},
-      {"tokenizer-json",
-       "tokenizer.json",
-       {R"({"added_tokens": [{"id": 4, "content": "<s>", "special": true, "lstrip": true}],
+      {"tiktoken", "ranks", with_published({ranks_of_bytes()}, "torchtitan", ".model"), use_tokenizer},
+      {"tokenizer-json", "tokenizer.json",
+       with_published({R"({"added_tokens": [{"id": 4, "content": "<s>", "special": true, "lstrip": true}],
 "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Replace", "pattern": {"String": "x"}, "content": "y"}]},
 "pre_tokenizer": {"type": "Sequence", "pretokenizers": [{"type": "Digits", "individual_digits": true},
 {"type": "Split", "pattern": {"Regex": "\\s+"}, "behavior": "Isolated", "invert": false}, {"type": "ByteLevel", "add_prefix_space": false}]},
 "post_processor": {"single": [{"SpecialToken": {"id": "<s>"}}]},
 "model": {"type": "BPE", "unk_token": "?", "vocab": {"a": 0, "b": 1, "ab": 2, "?": 3}, "merges": ["a b"]}})"},
+                      "torchtitan", "/tokenizer.json"),
        use_tokenizer},
       {"corpus", "corpus.bin", {fixture_file("corpus/corpus.bin")}, read_corpus},
       {"slots",
@@ -141,13 +186,31 @@ std::vector<Reader> data_readers() {
        rows_of({2, 2, 50, {"click"}, true})},
       {"criteo", "rows", {criteo + "\n"}, rows_of({26, 13, 50, {"click"}})},
       {"numbers", "rows", {"0,1,0.5,-2\n1,1,3e2,4\n"}, rows_of({0, 2, 0, {"a", "b"}})},
+      {"own-lines", "rows", with_published({"1 2 3;4;1\n5;6;0\n"}, "paddlerec/models/rank/din", ".txt"),
+       rows_of({.slots = 4,
+                .ids = 50,
+                .labels = {"click"},
+                .fields = {{"history", 50, 3, 1}, {"target", 50}},
+                .line = "history;target;click"})},
+      {"own-slots",
+       "rows",
+       {"7,1,0.5,2,a:3,a:4,b:5,sample_weight:2,group_id:x\n"},
+       rows_of({.slots = 3,
+                .dense = 2,
+                .ids = 50,
+                .labels = {"click"},
+                .fields = {{"a", 50, 2}, {"b", 50}},
+                .line = "skip,click,dense_feature,slots"})},
+      {"words", "rows", {"1 2 3 4\n5 6 7 49\n"}, [](const Path& file) { read_words(file, {}); }},
+      {"dictionary", "words", {"1 1\n2 2\n3 3\n4 4\n"}, read_dictionary},
+      {"log", "log.csv", {kLog}, convert_log},
+      {"stored-events", "events.jsonl", {stored_events()}, convert_after_events},
       {"histories",
        "rows",
        {"user_id:1 hist_item:5 hist_item:9 eval_item:7\n"},
        [](const Path& file) { drain(*stream_histories({history_shape(), {file}, 3}), history_shape()); }},
-      {"interactions",
-       "rows",
-       {"u,1,1\nu,2,2\nu,3,3.5\nu,4,4\nu,5,0\n"},
+      {"interactions", "rows",
+       with_published({"u,1,1\nu,2,2\nu,3,3.5\nu,4,4\nu,5,0\n"}, "paddlerec/models/recall/mind/data/train", ".txt"),
        [](const Path& file) { drain(*Interactions({history_shape(), {file}, 3}).sample(1, 2), history_shape()); }},
       {"table",
        "table.csv",

@@ -7,8 +7,10 @@
 #include <span>
 
 #include "base/console.h"
+#include "base/environment.h"
 #include "base/error.h"
 #include "data/byte_source.h"
+#include "fuzz/mutate/mutation.h"
 #include "fuzz/readers.h"
 
 namespace scoria::fuzz {
@@ -18,7 +20,7 @@ std::optional<Reader> chosen_reader;
 
 std::vector<Reader> all_readers() {
   std::vector<Reader> all;
-  for (const auto part : {data_readers, settings_readers, record_readers, internal_readers})
+  for (const auto part : {data_readers, settings_readers, record_readers, model_readers, internal_readers})
     std::ranges::move(part(), std::back_inserter(all));
   return all;
 }
@@ -51,7 +53,33 @@ void start(std::span<char*> arguments) {
 }
 
 }  // namespace
+
+std::vector<std::string> with_published(std::vector<std::string> seeds, const Path& folder, const std::string& ending) {
+  constexpr size_t kMostFiles = 12, kMostBytes = 48 << 10, kCutBytes = 4 << 10;
+  const std::optional<std::string> data = environment_variable("SCORIA_TEST_DATA");
+  if (!data) return seeds;
+  std::vector<Path> files;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(*data / folder)) {
+    if (entry.is_regular_file() && entry.path().string().ends_with(ending)) files.push_back(entry);
+  }
+  ensure(!files.empty(), "the published seeds are missing");
+  std::ranges::sort(files);
+  for (size_t i = 0; i < files.size(); i += files.size() / kMostFiles + 1) {
+    std::string& text = seeds.emplace_back(read_file(files[i]));
+    if (text.size() > kMostBytes) text.resize(text.find('\n', kCutBytes) + 1);
+  }
+  return seeds;
+}
+
 }  // namespace scoria::fuzz
+
+extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t most);
+
+extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t most, unsigned seed) {
+  if (seed % 2 == 0) return LLVMFuzzerMutate(data, size, most);
+  return scoria::fuzz::mutated({reinterpret_cast<const char*>(data), size}, seed)
+      .copy(reinterpret_cast<char*>(data), most);
+}
 
 extern "C" int LLVMFuzzerInitialize(int* count, char*** arguments) try {
   scoria::fuzz::start({*arguments, static_cast<size_t>(*count)});

@@ -20,7 +20,11 @@ struct Reader {
 std::vector<Reader> data_readers();
 std::vector<Reader> settings_readers();
 std::vector<Reader> record_readers();
+std::vector<Reader> model_readers();
 std::vector<Reader> internal_readers();
+
+// Adds some files with that ending from a folder of SCORIA_TEST_DATA, if it is set. A long one gives its first lines.
+std::vector<std::string> with_published(std::vector<std::string> seeds, const Path& folder, const std::string& ending);
 
 inline void ensure(bool condition, const char* fault) {
   if (!condition) throw std::logic_error(fault);

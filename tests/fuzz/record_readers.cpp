@@ -10,6 +10,7 @@
 #include "tools/jobs/times.h"
 #include "tools/research/history.h"
 #include "tools/validate/commands.h"
+#include "train/page.h"
 
 namespace scoria::fuzz {
 namespace {
@@ -36,53 +37,56 @@ void read_campaign(const Path& file) {
 }  // namespace
 
 std::vector<Reader> record_readers() {
-  return {{"bench-events",
-           "one.D0.data",
-           {fixture_file("bench/one.D0.data"), R"({"event": "data", "data": {"loss": NaN, "rate": -Infinity}})"},
-           report_bench},
-          {"bench-table",
-           "table.csv",
+  return {
+      {"bench-events",
+       "one.D0.data",
+       {fixture_file("bench/one.D0.data"), R"({"event": "data", "data": {"loss": NaN, "rate": -Infinity}})"},
+       report_bench},
+      {"bench-table", "table.csv",
+       with_published(
            {"bench,fail,n,ngpu,perf,sem%,std%,peak_memory,score,weight\na,0,8,1,12.5,0.1%,2.0%,1000,100.0,1.00\nb,1,1,"
             "8,nan,nan%,nan%,nan,nan,0\n"},
-           report_bench},
-          {"bench-order",
-           "run.json",
-           {fixture_file("bench/run.json")},
-           [](const Path& file) { bench::load_order(file.parent_path()); }},
-          {"times",
-           "times.json",
-           {R"({"default": {"default": {"a": 1.5, "b": {"Class": 2}}}})", fixture_file("jobs/results.json")},
-           [](const Path& file) { jobs::read_times(file, ""); }},
-          {"journal",
-           "journal.jsonl",
-           {fixture_file("jobs/journal.jsonl"),
-            R"({"format": 1, "run": "r", "key": "k"})"
-            "\n"
-            R"({"name": "a", "status": "passed", "class": null, "reason": "", "tries": []})"},
-           [](const Path& file) {
-             write_file(file.parent_path() / ".sources", jobs::Sources().stored(), false);
-             jobs::Journal(file.parent_path(), "k", {}, true);
-             std::filesystem::remove_all(file.parent_path() / ".earlier");
-           }},
-          {"validation",
-           "results.json",
-           {fixture_file("validation/results.json")},
-           [](const Path& file) { validate::merge_results({file.parent_path()}, file.parent_path() / "out"); }},
-          {"job-checkpoint",
-           "checkpoint.json",
-           {fixture_file("job/checkpoint/step-2/checkpoint.json")},
-           [](const Path& file) { torchtitan::progress_in(file.parent_path()); }},
-          {"rec-checkpoint",
-           "checkpoint.json",
-           {fixture_file("rec/0/checkpoint.json")},
-           [](const Path& file) { rows::read_saved_run(file.parent_path()); }},
-          {"columns", "columns.json", {fixture_file("table/columns.json")}, convert_like},
-          {"campaign", "history.json", {fixture_file("expected/history.json")}, read_campaign},
-          {"events", "events.jsonl", {fixture_file("run/events.jsonl")}, [](const Path& file) {
-             research::StepReader reader(file);
-             reader.read();
-             research::is_hopeless(reader.steps(), {research::thinned(reader.steps())});
-           }}};
+           "milabench", ".csv"),
+       report_bench},
+      {"bench-order",
+       "run.json",
+       {fixture_file("bench/run.json")},
+       [](const Path& file) { bench::load_order(file.parent_path()); }},
+      {"times",
+       "times.json",
+       {R"({"default": {"default": {"a": 1.5, "b": {"Class": 2}}}})", fixture_file("jobs/results.json")},
+       [](const Path& file) { jobs::read_times(file, ""); }},
+      {"journal",
+       "journal.jsonl",
+       {fixture_file("jobs/journal.jsonl"),
+        R"({"format": 1, "run": "r", "key": "k"})"
+        "\n"
+        R"({"name": "a", "status": "passed", "class": null, "reason": "", "tries": []})"},
+       [](const Path& file) {
+         write_file(file.parent_path() / ".sources", jobs::Sources().stored(), false);
+         jobs::Journal(file.parent_path(), "k", {}, true);
+         std::filesystem::remove_all(file.parent_path() / ".earlier");
+       }},
+      {"validation",
+       "results.json",
+       {fixture_file("validation/results.json")},
+       [](const Path& file) { validate::merge_results({file.parent_path()}, file.parent_path() / "out"); }},
+      {"job-checkpoint",
+       "checkpoint.json",
+       {fixture_file("job/checkpoint/step-2/checkpoint.json")},
+       [](const Path& file) { torchtitan::progress_in(file.parent_path()); }},
+      {"rec-checkpoint",
+       "checkpoint.json",
+       {fixture_file("rec/0/checkpoint.json")},
+       [](const Path& file) { rows::read_saved_run(file.parent_path()); }},
+      {"columns", "columns.json", {fixture_file("table/columns.json")}, convert_like},
+      {"campaign", "history.json", {fixture_file("expected/history.json")}, read_campaign},
+      {"events", "events.jsonl", {fixture_file("run/events.jsonl")}, [](const Path& file) {
+         page_of_run(file, Json::object(), "", {});
+         research::StepReader reader(file);
+         reader.read();
+         research::is_hopeless(reader.steps(), {research::thinned(reader.steps())});
+       }}};
 }
 
 }  // namespace scoria::fuzz

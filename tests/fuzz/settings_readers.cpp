@@ -79,13 +79,18 @@ void read_system(const Path& file) {
 }  // namespace
 
 std::vector<Reader> settings_readers() {
+  const auto config_of = [](const Path& model) {
+    return project_file("tests/interop/torchtitan" / model / "config.json");
+  };
   return {
-      {"job-file",
-       "job.toml",
-       {project_file("suites/debug.job.toml"),
-        "[model]\nname = 'qwen3'\nflavor = '0.6B'\nconverters = ['float8']\n[parallelism]\ntensor_parallel_degree = 2\n"
-        "pipeline_parallel_degree = 2\npipeline_parallel_schedule = 'Interleaved1F1B'\n[activation_checkpoint]\nmode = "
-        "'selective'\n"},
+      {"job-file", "job.toml",
+       with_published({project_file("suites/debug.job.toml"),
+                       "[model]\nname = 'qwen3'\nflavor = '0.6B'\nconverters = "
+                       "['float8']\n[parallelism]\ntensor_parallel_degree = 2\n"
+                       "pipeline_parallel_degree = 2\npipeline_parallel_schedule = "
+                       "'Interleaved1F1B'\n[activation_checkpoint]\nmode = "
+                       "'selective'\n"},
+                      "torchtitan", ".toml"),
        [](const Path& file) { torchtitan::Job({file, {}}, std::nullopt).config.description(); }},
       {"overrides",
        "words",
@@ -97,16 +102,17 @@ std::vector<Reader> settings_readers() {
        {R"({"model_type": "llama", "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
 "num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": 300, "rms_norm_eps": 1e-5, "rope_theta": 1e4,
 "tie_word_embeddings": true, "rope_scaling": {"rope_type": "llama3", "factor": 8, "low_freq_factor": 1,
-"high_freq_factor": 4, "original_max_position_embeddings": 8192}})"},
+"high_freq_factor": 4, "original_max_position_embeddings": 8192}})",
+        config_of("families/gemma3"), config_of("families/gpt2"), config_of("families/qwen2"),
+        config_of("mixtures/deepseek_v3"), config_of("mixtures/gpt_oss"), config_of("mixtures/llama4")},
        [](const Path& file) { huggingface::architecture_in(file).hypers(); }},
-      {"schedule",
-       "schedule.csv",
-       {project_file("suites/schedule.csv")},
+      {"schedule", "schedule.csv", with_published({project_file("suites/schedule.csv")}, "torchtitan", ".csv"),
        [](const Path& file) { simulate(parse_schedule(read_file(file)), 4, 8); }},
-      {"rec-config",
-       "config.yaml",
-       {fixture_file("table/config.yaml"),
-        "a: &a {epochs: 3}\nrunner:\n  <<: *a\n  model: dnn\n  use_gpu: yes\nhyper_parameters: {fc_sizes: [1, 2]}\n"},
+      {"rec-config", "config.yaml",
+       with_published({fixture_file("table/config.yaml"),
+                       "a: &a {epochs: 3}\nrunner:\n  <<: *a\n  model: dnn\n  use_gpu: yes\nhyper_parameters: "
+                       "{fc_sizes: [1, 2]}\n"},
+                      "paddlerec", ".yaml"),
        [](const Path& file) {
          paddlerec::Config(file, {}).check_keys({{"fc_sizes", "text"}, {"sparse_feature_dim", "int"}}, "adam", true);
        }},
@@ -117,13 +123,14 @@ std::vector<Reader> settings_readers() {
 {"name": "b", "properties": [{"name": "DEPENDS", "value": ["a"]}, {"name": "RUN_SERIAL", "value": true},
 {"name": "RESOURCE_GROUPS", "value": [{"requirements": [{".type": "gpus", "slots": 1}]}]}]}]})"},
        read_ctest_listing},
-      {"bench-suite",
-       "suite.yaml",
-       {"'*': {max_duration: 60}\n_base:\n  tags: [a]\n  voir: {options: {stop: 5, skip: 1}}\none:\n  inherits: "
-        "_base\n  definition: matmul\n"
-        "  argv: {--precision: bf16, --set: [side=4]}\n  tiny: {weight: 2}\ntwo:\n  command: [sh, -c, x]\n  "
-        "rate_pattern: '([0-9.]+) it/s'\n"
-        "  plan: {method: njobs, n: 1}\n  env: {A: b}\n"},
+      {"bench-suite", "suite.yaml",
+       with_published(
+           {"'*': {max_duration: 60}\n_base:\n  tags: [a]\n  voir: {options: {stop: 5, skip: 1}}\none:\n  inherits: "
+            "_base\n  definition: matmul\n"
+            "  argv: {--precision: bf16, --set: [side=4]}\n  tiny: {weight: 2}\ntwo:\n  command: [sh, -c, x]\n  "
+            "rate_pattern: '([0-9.]+) it/s'\n"
+            "  plan: {method: njobs, n: 1}\n  env: {A: b}\n"},
+           "milabench", ".yaml"),
        [](const Path& file) {
          for (const bool is_tiny : {true, false}) milabench::choose_benches(file, {}, is_tiny);
        }},

@@ -60,8 +60,8 @@ TEST(Ranks, TakeTheFirstOnesMethodUnlessAnotherHasSeenOneFail) {
 TEST_F(OnAGpu, AStepIsGraphsAndOneWait) {
   Environment environment = untuned("gfx1201");
   environment["EMULATED_GPU_LOG"] = folder_ / "log";
-  result_of(tiny_run("run", {"--steps", "4"}, environment));
-  // Two micro-batches and the update.
+  result_of(tiny_run("run", {"--steps", "6"}, environment));
+  // Two micro-batches and the update. The third step is timed for the report.
   const std::string step = "graph\ngraph\ngraph\nwait\n";
   EXPECT_THAT(read_file(folder_ / "log"), HasSubstr(step + step + step));
 }

@@ -43,9 +43,9 @@ def main():
     inputs = {"states": states, "actions": actions}
     ours = evaluate({}, inputs, FOLDER / "replay.cpp", *settings(worlds=WORLDS), *sys.argv[2:])
     gaps = (ours["ticks"] - states[:, 1:]).abs().amax(2)
-    print(f"a tick: median error {gaps.median():.1e}, largest {gaps.max():.1e}; {(gaps > 1e-3).float().mean():.2%} over 1e-3")
+    print(f"a tick: median error {gaps.median():.1e}, largest {gaps.max():.1e}")
     ends = (ours["trajectories"] - states[:, 1:])[:, -1, :15].abs().amax(1)
-    print(f"the places after {TICKS} ticks: median error {ends.median():.1e}; {(ends > 1e-2).float().mean():.1%} over 0.01")
+    print(f"the places after {TICKS} ticks: median error {ends.median():.1e}; over 0.01 in {(ends > 1e-2).sum()}")
     save_file({name: x[:STORED].clone() for name, x in inputs.items()}, FOLDER / "mujoco.safetensors")
     sys.exit(0 if gaps.max() < 1e-2 else "FAILED")
 

@@ -2,6 +2,8 @@
 # A Slurm cluster of two nodes, each with a network, a name, processes and a /dev/shm of its own. The script that
 # sources this is the head node, and must be the first process of new namespaces, so that nothing outlives it.
 
+work=${work:?a folder for the files of the cluster}
+
 # node_run N COMMAND...
 node_run() { nsenter --target "$(cat "$work/node$1.pid")" --net --uts --pid --mount --ipc --wd="$PWD" "${@:2}"; }
 

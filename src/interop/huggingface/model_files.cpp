@@ -94,7 +94,7 @@ std::vector<int32_t> ModelSettings::end_tokens() const {
   std::vector<int32_t> ids;
   // One number iterates as itself, and null as nothing.
   for (const Json& id : given) {
-    if (id.is_number_unsigned() && id <= INT32_MAX) ids.push_back(id.get<int32_t>());
+    if (id.is_number_unsigned() && id.get<uint64_t>() <= INT32_MAX) ids.push_back(id.get<int32_t>());
   }
   return ids;
 }

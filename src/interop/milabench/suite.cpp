@@ -199,7 +199,8 @@ ChosenBenches choose_benches(const Path& file, const Selection& selection, bool 
     if ((selection.selected.empty() || is_among(selection.selected)) && !is_among(selection.excluded)) {
       chosen.benches.push_back(bench_of(name, entry));
     } else {
-      chosen.lacks_weighted |= weight_of(entry) > 0 && whole_number<int>(text_of(entry, "num_machines")).value_or(1) == 1;
+      chosen.lacks_weighted |=
+          weight_of(entry) > 0 && whole_number<int>(text_of(entry, "num_machines")).value_or(1) == 1;
     }
   }
   if (chosen.benches.empty()) refuse("{}: no enabled bench is chosen", file.string());

@@ -63,7 +63,8 @@ Outcome infer(const ModelOptions& model, const InferOptions& options) {
   std::optional<AtomicFile> predictions;
   if (is_first_rank()) predictions.emplace(predictions_file);
 
-  PlannedRun planned = setup.plan(device->target(), setup.functions(Part::test), World::current().rank(), World::current().size());
+  PlannedRun planned =
+      setup.plan(device->target(), setup.functions(Part::test), World::current().rank(), World::current().size());
   Session session(with_kernels_compiled(std::move(planned.plan), *device), *device);
   EventStream events(log_view(setup.model));
   Json scored = Json::array();

@@ -14,7 +14,8 @@ Outcome plan(const ModelOptions& model, const PlanOptions& options) {
   const Setup setup(model, target.fastest_precision, options.ranks);
   std::vector<std::string> functions{"init", "init_state", "micro_step", "evaluate", "settle"};
   for (const Part part : {Part::train, Part::validation, Part::test}) {
-    if (!options.bundle.empty() && setup.has(part)) std::ranges::copy(setup.functions(part), std::back_inserter(functions));
+    if (!options.bundle.empty() && setup.has(part))
+      std::ranges::copy(setup.functions(part), std::back_inserter(functions));
   }
   const PlannedRun run = setup.plan(target, functions, options.ranks - 1, options.ranks);
   if (!options.bundle.empty()) write_bundle(options.bundle, gpu::kernels_to_run(run.plan, target), target);

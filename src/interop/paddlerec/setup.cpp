@@ -87,7 +87,8 @@ Settings settings_of(const Config& config, const ModelOptions& options, DType us
       .epochs = config.integer("runner.epochs"),
       .patience = config.integer("runner.early_stop_patience"),
       // The first weights may be gone by then, if they were an earlier run's in the same folder.
-.refits = config.flag("runner.refit") && !config.has("runner.model_init_path"),
+      .refits = config.flag("runner.refit") && config.has("runner.validation_data_dir") &&
+                !config.has("runner.model_init_path"),
       .told_every = config.integer("runner.print_interval"),
       .plateau_factor = config.number("hyper_parameters.optimizer.plateau_factor"),
       .word_counts = dictionary("runner.word_count_dict_path"),

@@ -60,8 +60,10 @@ std::string keys_for_later_rows(const Encoding& encoding) {
 }  // namespace
 
 std::string config_of_table(const Encoding& encoding, int64_t training_rows, bool validates, const std::string& name) {
-  const auto batch = std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(training_rows / 100)), 16, 65536);
-  const char* validation = validates ? "  validation_data_dir: validation\n  early_stop_patience: 4\n  refit: True\n" : "";
+  const auto batch =
+      std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(training_rows / 100)), 16, 65536);
+  const char* validation =
+      validates ? "  validation_data_dir: validation\n  early_stop_patience: 4\n  refit: True\n" : "";
   return fmt::format(
       R"(runner:
   model: tabular
@@ -82,8 +84,7 @@ hyper_parameters:
 {5}{6}{7})",
       validation, to_text("output_model_" + name), batch, validates ? 50 : 10,
       std::max<int64_t>(training_rows / batch / 2, 10), validates ? "    plateau_factor: 0.5\n" : "",
-      keys_for_later_rows(encoding),
-      description_of_rows(encoding, training_rows));
+      keys_for_later_rows(encoding), description_of_rows(encoding, training_rows));
 }
 
 }  // namespace scoria::paddlerec

@@ -41,8 +41,7 @@ Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes) {
   if (setup.settings.plateau_factor != 1 && !setup.has(Part::validation))
     config.reject("hyper_parameters.optimizer.plateau_factor",
                   "it needs rows to judge by, in runner.validation_data_dir");
-  if (setup.settings.refits && (!setup.has(Part::validation) || setup.shape().labels.empty()))
-    config.reject("runner.refit", "it needs rows with labels, in runner.validation_data_dir");
+  if (setup.settings.refits && setup.shape().labels.empty()) config.reject("runner.refit", "it needs rows with labels");
   const RunSpec spec = setup.spec(flags);
   TrainingData data(setup, spec.seed);
   if (data.first_rows() < sizes.train_batch && setup.settings.drops_last)

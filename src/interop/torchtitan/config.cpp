@@ -32,7 +32,7 @@ void refuse_any(const std::vector<UnknownKey>& unknown) {
     faults.push_back(fmt::format("{}{}unknown key '{}'{}", place, place.empty() ? "" : ": ", one_line(name),
                                  near.empty() ? "." : "; did you mean '" + near + "'?"));
   }
-  refuse("{}\ndocs/pretraining.md says which keys there are.", fmt::join(faults, " "));
+  refuse("{}\n--job.print_config lists the keys.", fmt::join(faults, " "));
 }
 
 std::optional<double> number_in(std::string text, bool is_whole) {

@@ -36,6 +36,7 @@ bool is_whole(const SavedRun& run) {
   return run.settings.is_object() && run.encoding.is_object() && run.file_digests.is_object() &&
          has_whole_epochs(run) && run.pending_steps >= 0 &&
          run.pending_steps <= std::min<int64_t>(run.steps, kMostPendingSteps) && run.curve.run_length > 0 &&
+         run.curve.steps >= 0 && run.curve.steps <= INT64_MAX - run.curve.run_length &&
          std::ssize(run.curve.sums) == ceil_div(run.curve.steps, run.curve.run_length) &&
          std::ranges::all_of(run.current.aucs, has_buckets);
 }

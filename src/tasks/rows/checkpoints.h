@@ -36,7 +36,9 @@ struct SavedRun {
 
   // Those that trained afresh, on the validation rows too. They follow the others.
   int64_t refitted_epochs() const {
-    return best_epoch < 0 ? 0 : std::ranges::count_if(epochs, [](const Json& done) { return !done.contains("validation"); });
+    return best_epoch < 0
+               ? 0
+               : std::ranges::count_if(epochs, [](const Json& done) { return !done.contains("validation"); });
   }
 };
 

@@ -27,7 +27,8 @@ Tensor ids_of(const Batch& batch, int field, Site site) {
 Tensor pooled(Tensor vectors, const Batch& batch, Reduction reduction, Site site) {
   const At at(site);
   const std::vector<Columns::Field>& fields = batch.columns.fields;
-  if (std::ssize(fields) == batch.columns.slots) return vectors;
+  // A workload makes its own batch, which may name no fields.
+  if (fields.empty() || std::ssize(fields) == batch.columns.slots) return vectors;
   std::vector<Tensor> pieces;
   for (int64_t field = 0, first = 0; field < std::ssize(fields);) {
     // Neighbours of one length are taken together.

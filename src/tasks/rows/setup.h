@@ -29,8 +29,8 @@ struct Settings {
   int64_t shuffled_rows = 0, batches_per_epoch = 0;  // The second is for retrieval.
   bool hashes_ids = false, drops_last = false, has_test_labels = true;
   int64_t epochs = 1, patience = 0;
-  bool refits = false;  // After those, it trains afresh up to the best epoch, on the validation rows too.
-  int64_t told_every = 1;    // Batches between those that have an event.
+  bool refits = false;     // After those, it trains afresh up to the best epoch, on the validation rows too.
+  int64_t told_every = 1;  // Batches between those that have an event.
   double plateau_factor = 1;
   Path word_counts, word_ids;
 };

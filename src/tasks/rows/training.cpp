@@ -73,7 +73,8 @@ Outcome Training::run() {
   trainer_.begin({{"model", run_.model}, {"batch_size", settings_.sizes.train_batch}, {"epochs", settings_.epochs}});
   while (!is_search_over() || run_.refitted_epochs() < epochs_to_refit()) {
     if (is_search_over() && optimizer_steps() == 0) {
-      note("epoch {} was the best, so training starts afresh for as long, on the validation rows too", run_.best_epoch);
+      note("{}epoch {} was the best, so training starts afresh for as long, on the validation rows too",
+           has_stalled() ? "stopped early: " : "", run_.best_epoch);
       trainer_.initialize();
     }
     const Trainer::Ending ending = run_epoch();
@@ -81,7 +82,8 @@ Outcome Training::run() {
     if (ending == Trainer::Ending::stopped || bad_row_) return stop();
     end_epoch();
   }
-  if (has_stalled() && epochs_to_refit() == 0) note("stopped early: epoch {} was the best on the validation rows", run_.best_epoch);
+  if (has_stalled() && epochs_to_refit() == 0)
+    note("stopped early: epoch {} was the best on the validation rows", run_.best_epoch);
   return conclude("passed", "");
 }
 
@@ -155,7 +157,8 @@ double Training::rate() const {
 }
 
 void Training::set_adam_input(const std::string& function) {
-  const std::vector<float> coefficients = adam_coefficients(rate(), settings_.epsilon, optimizer_steps(), run_.pending_steps);
+  const std::vector<float> coefficients =
+      adam_coefficients(rate(), settings_.epsilon, optimizer_steps(), run_.pending_steps);
   trainer_.session().set_input<float>(function, "adam", coefficients);
 }
 
@@ -167,7 +170,8 @@ bool Training::feed(int32_t /*micro_step*/) {
 
 void Training::before_update() {
   if (probabilities_.empty()) return;
-  const Slot& slot = trainer_.session().plan().functions.at(trainer_.in_phase("micro_step")).outputs.at("probabilities");
+  const Slot& slot =
+      trainer_.session().plan().functions.at(trainer_.in_phase("micro_step")).outputs.at("probabilities");
   trainer_.session().read_later(slot, probabilities_.data(), slot.bytes());
 }
 

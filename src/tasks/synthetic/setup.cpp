@@ -55,8 +55,9 @@ Setup::Setup(const WorkloadOptions& options, Target target, bool evaluates)
 
 std::string Setup::precision_obstacle() const {
   const bool is_float8 = precision_ == "fp8";
-  const bool is_native = is_float8 ? target_.gpu && target_.gpu->family.has_float8_matrix_unit
-      : options_.precision == "tf32" ? precision_ == "tf32" : !is_emulated(operands(), target_);
+  const bool is_native = is_float8                      ? target_.gpu && target_.gpu->family.has_float8_matrix_unit
+                         : options_.precision == "tf32" ? precision_ == "tf32"
+                                                        : !is_emulated(operands(), target_);
   if (is_native || !(options_.needs_native_precision || is_float8)) return "";
   return fmt::format("{} has no instructions for products in {}", target_.name, options_.precision);
 }
@@ -102,7 +103,8 @@ double Setup::peak_rate(const Plan& plan, Device& device) const {
   const std::optional<gpu::Card> card = target_.gpu ? target_.gpu->card : std::nullopt;
   if (flops_of_step(plan) == 0) return card && workload_.units == "GB" ? 1e-9 * card->bytes_per_second : 0;
   // Every unit that has TF32 takes twice as long for it as for 16 bits, and nearly every one half as long for 8.
-  const double peak = target_.allows_tf32 ? device.peak_flops(DType::bf16) / 2 : device.peak_flops(operands()) * (precision_ == "fp8" ? 2 : 1);
+  const double peak = target_.allows_tf32 ? device.peak_flops(DType::bf16) / 2
+                                          : device.peak_flops(operands()) * (precision_ == "fp8" ? 2 : 1);
   return workload_.items * peak * options_.ranks / flops_of_step(plan);
 }
 

@@ -19,7 +19,8 @@ Hosts::Hosts(const std::string& named) : names_(split(named, ',')) {
     return;
   }
   for (const std::string& name : names_) {
-    if (!std::regex_match(name, std::regex("[A-Za-z0-9][A-Za-z0-9_.@-]{0,254}")) || std::ranges::count(names_, name) > 1)
+    if (!std::regex_match(name, std::regex("[A-Za-z0-9][A-Za-z0-9_.@-]{0,254}")) ||
+        std::ranges::count(names_, name) > 1)
       refuse("--hosts: expected different hosts' names between commas, not {}", quoted_excerpt(name));
   }
   if (!find_mpirun()) refuse("--hosts needs Open MPI 5, but there is no mpirun");
@@ -29,13 +30,30 @@ Hosts::Hosts(const std::string& named) : names_(split(named, ',')) {
 std::vector<std::string> Hosts::launcher(int64_t machines, int64_t ranks_on_each) const {
   const std::string ranks = std::to_string(machines * ranks_on_each);
   if (names_.empty())
-    return {"srun", "--mpi=pmix", "--kill-on-bad-exit", "--overlap", "--cpu-bind=none", "--nodes",
-            std::to_string(machines), "--ntasks", ranks, "--ntasks-per-node", std::to_string(ranks_on_each)};
+    return {"srun",
+            "--mpi=pmix",
+            "--kill-on-bad-exit",
+            "--overlap",
+            "--cpu-bind=none",
+            "--nodes",
+            std::to_string(machines),
+            "--ntasks",
+            ranks,
+            "--ntasks-per-node",
+            std::to_string(ranks_on_each)};
   std::vector<std::string> places;
   for (const std::string& name : std::span(names_).first(machines))
     places.push_back(fmt::format("{}:{}", name, ranks_on_each));
-  return {find_mpirun().value(), "--allow-run-as-root", "--bind-to", "none", "--stdin", "none", "--host",
-          fmt::format("{}", fmt::join(places, ",")), "-n", ranks};
+  return {find_mpirun().value(),
+          "--allow-run-as-root",
+          "--bind-to",
+          "none",
+          "--stdin",
+          "none",
+          "--host",
+          fmt::format("{}", fmt::join(places, ",")),
+          "-n",
+          ranks};
 }
 
 }  // namespace scoria::bench

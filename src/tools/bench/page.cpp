@@ -70,16 +70,18 @@ std::string errors_html(const Results& results) {
 std::string report_page(const Results& results) {
   std::string headers;
   for (const Table& header : headers_of(results)) headers += header.html();
-  const Table scores{{"Failure rate", "Score"},
-                     {{failure_rate_text(results),
-                       score_text(results) + (is_complete(results) ? "" : " (incomplete)")}}};
+  for (const System& system : results.headers.empty() ? results.systems : std::vector<System>())
+    headers += table_of(system).html();
+  const Table scores{
+      {"Failure rate", "Score"},
+      {{failure_rate_text(results), score_text(results) + (is_complete(results) ? "" : " (incomplete)")}}};
   const Table details = details_of(results), other = other_work_of(results);
   std::string findings;
   for (const std::string& finding : findings_of(results)) findings += "<p>" + xml_text(finding) + "</p>\n";
   return html_page("Benchmark results",
-                   headers +
-                       section("Scores", scores.html() + findings) +
-                       section("Breakdown", breakdown_of(results).html() + (other.rows.empty() ? "" : other.html()) + steadiness_html(results)) +
+                   headers + section("Scores", scores.html() + findings) +
+                       section("Breakdown", breakdown_of(results).html() + (other.rows.empty() ? "" : other.html()) +
+                                                steadiness_html(results)) +
                        section("Details", details.header.size() > 1 ? details.html() : "") +
                        section("GPUs", gpus_html(results)) + section("Errors", errors_html(results)));
 }

@@ -39,6 +39,11 @@ std::string report_text(const Results& results, const std::string& page) {
   std::string text;
   for (const Table& header : headers_of(results)) text += header.text() + "\n";
   text += "=================\nBenchmark results\n=================\n";
+  for (const System& system : results.headers.empty() ? results.systems : std::vector<System>()) {
+    text += heading("System");
+    for (const Table::Row& row : table_of(system).rows)
+      text += fmt::format("{:10}{}\n", row[0] + ":", one_line(row[1]));
+  }
   text += heading("Breakdown") + breakdown_text(breakdown_of(results)) + heading("Scores");
   text += fmt::format("Failure rate: {:>18}\nScore: {:>18}\n", failure_rate_text(results), score_text(results));
   for (const std::string& finding : findings_of(results)) text += one_line(finding) + "\n";
@@ -62,12 +67,12 @@ Json report_json(const Results& results) {
                            {"weight", bench.weight},
                            {"status", bench.status()},
                            {"units", bench.units},
-{"other_work", bench.other_work.empty() ? Json() : Json(bench.other_work)},
                            {"precision", bench.workload.precision},
                            {"batch_size", bench.workload.batch},
                            {"share_of_peak", bench.share_of_peak()},
                            {"energy_kj", bench.joules / 1000},
                            {"median_rates", bench.median_rates}};
+    if (!bench.other_work.empty()) benches[bench.name]["other_work"] = bench.other_work;
   }
   for (const System& system : results.systems)
     systems.push_back({{"cpu", system.cpu},
@@ -80,7 +85,7 @@ Json report_json(const Results& results) {
       errors.push_back({{"bench", record.bench}, {"file", record.file.string()}, {"cause", record.cause}});
   }
   return {{"header", results.headers.size() == 1 ? results.headers.begin()->second : Json()},
-{"score", results.score()},
+          {"score", results.score()},
           {"is_complete", is_complete(results)},
           {"verdict", overall_verdict(results)},
           {"failure_rate", results.failure_rate()},

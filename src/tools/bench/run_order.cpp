@@ -75,7 +75,8 @@ RunOrder load_order(const Path& folder) {
     RunOrder order = stored;
     order.suite = stored.value("suite", "");
     order.environment_check = stored.value("environment_check", "");
-    for (Bench& bench : order.benches) bench.other_work = stored.value("other_work", Json::object()).value(bench.name, "");
+    for (Bench& bench : order.benches)
+      bench.other_work = stored.value("other_work", Json::object()).value(bench.name, "");
     return order;
   } catch (const Json::exception&) {
     refuse("{}: it is damaged; start a new run", file.string());

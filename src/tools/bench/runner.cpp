@@ -59,7 +59,8 @@ class Runner {
         folder_(std::move(folder)),
         seconds_(seconds),
         meta_(describe_system(slots, numbers_)) {
-    meta_["scoria"] = {{"size", order.size}, {"lacks_weighted", order.lacks_weighted}, {"header", header_of(slots.machine())}};
+    meta_["scoria"] = {
+        {"size", order.size}, {"lacks_weighted", order.lacks_weighted}, {"header", header_of(slots.machine())}};
   }
 
   void run() {
@@ -104,7 +105,7 @@ class Runner {
                 {"tag", tag},
                 {"tags", bench.tags},
                 // As in milabench, the score of one machine has no part for these.
-{"weight", bench.machines <= hosts_.count() ? bench.weight : 0},
+                {"weight", bench.machines <= hosts_.count() ? bench.weight : 0},
                 {"enabled", true},
                 {"plan", is_per_gpu ? Json{{"method", "per_gpu"}} : Json{{"method", "njobs"}, {"n", bench.jobs}}},
                 {"devices", own}};
@@ -159,7 +160,8 @@ class Runner {
     for (const Part& part : turn.parts) {
       const Bench& bench = *turn.bench;
       if (bench.machines > hosts_.count() || (bench.machines > 1 && (bench.jobs != 1 || bench.workload.empty()))) {
-        const char* need = bench.machines > hosts_.count() ? "several machines, from --hosts or a Slurm allocation" : "to be one job of a workload, to span machines";
+        const char* need = bench.machines > hosts_.count() ? "several machines, from --hosts or a Slurm allocation"
+                                                           : "to be one job of a workload, to span machines";
         begin_file(part).add("message", {{"message", fmt::format("skipped: it needs {}", need)}});
         continue;
       }

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "base/statistics.h"
-#include "base/text.h"
 #include "report/header.h"
 
 namespace scoria::bench {
@@ -80,10 +79,10 @@ Table breakdown_of(const Results& results) {
   Table table{{"bench", "fail", "n", "ngpu", "perf", "sem%", "std%", "peak_memory", "score", "weight"}};
   for (const BenchResult& bench : results.benches) {
     if (bench.processes == 0) continue;
-    table.rows.push_back({bench.name + (bench.other_work.empty() ? "" : " *"), std::to_string(bench.failures), std::to_string(bench.processes),
-                          std::to_string(bench.gpus), fixed(bench.perf, 2), fixed(100 * bench.sem, 1, "%"),
-                          fixed(100 * bench.deviation, 1, "%"), fixed(bench.peak_memory_mb, 0), fixed(bench.score, 2),
-                          fixed(bench.weight, 2)});
+    table.rows.push_back({bench.name + (bench.other_work.empty() ? "" : " *"), std::to_string(bench.failures),
+                          std::to_string(bench.processes), std::to_string(bench.gpus), fixed(bench.perf, 2),
+                          fixed(100 * bench.sem, 1, "%"), fixed(100 * bench.deviation, 1, "%"),
+                          fixed(bench.peak_memory_mb, 0), fixed(bench.score, 2), fixed(bench.weight, 2)});
   }
   return table;
 }
@@ -94,7 +93,8 @@ Table details_of(const Results& results) {
     if (bench.processes == 0) continue;
     const WorkloadFacts& facts = bench.workload;
     const auto or_dash = [](const std::string& text) { return text.empty() ? "-" : text; };
-    table.rows.push_back({bench.name, or_dash(bench.units), or_dash(facts.precision), facts.batch > 0 ? std::to_string(facts.batch) : "-",
+    table.rows.push_back({bench.name, or_dash(bench.units), or_dash(facts.precision),
+                          facts.batch > 0 ? std::to_string(facts.batch) : "-",
                           fixed(100 * bench.share_of_peak(), 1, "%"), fixed(bench.joules / 1000, 1)});
   }
   drop_empty_columns(table);
@@ -105,12 +105,17 @@ std::vector<Table> headers_of(const Results& results) {
   std::vector<Table> tables;
   tables.reserve(results.headers.size());
   for (const auto& [host, header] : results.headers) tables.push_back(header_table(header));
-  if (!tables.empty()) return tables;
-  for (const System& system : results.systems) {
-    tables.push_back(header_table({{"processor", fmt::format("{}, {}", system.cpu, count_of(system.cpus, "core"))},
-         {"gpus", system.gpus == 0 ? "none" : fmt::format("{} × {} ({:.0f} MiB)", system.gpus, system.product, system.memory_mb)}}));
-  }
   return tables;
+}
+
+Table table_of(const System& system) {
+  Table table{{},
+              {{"cpu", system.cpu},
+               {"n_cpu", std::to_string(system.cpus)},
+               {"product", system.gpus > 0 ? system.product : "none"},
+               {"n_gpu", std::to_string(system.gpus)}}};
+  if (system.memory_mb > 0) table.rows.push_back({"memory", fixed(system.memory_mb, 1)});
+  return table;
 }
 
 Table other_work_of(const Results& results) {

@@ -13,8 +13,10 @@ using namespace milabench;
 Table breakdown_of(const Results& results);
 // What is known beyond those: units, precision, batch, share of the peak and energy. Unknown columns are left out.
 Table details_of(const Results& results);
-// For each host. Of a run that stored none, as milabench's, only the processor and the GPUs are known.
+// For each host.
 std::vector<Table> headers_of(const Results& results);
+// milabench's System section, for a run that stored no header.
+Table table_of(const System& system);
 // The benches that the breakdown marks with a star.
 Table other_work_of(const Results& results);
 std::string score_text(const Results& results);

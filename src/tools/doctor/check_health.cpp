@@ -24,7 +24,7 @@ class Package {
     check_temperatures();
     check_memory();
     check_pcie();
-    check_against_twins();
+    check_against_siblings();
     if (exam_.machine.stalled == gpu_.address)
       exam_.find_fault("gpu_hung", parts_, name_ + " does not answer when its sensors are read",
                        reset_advice(*parts_[0]));
@@ -101,7 +101,7 @@ class Package {
            std::ranges::count(exam_.machine.hidden, address, &Gpu::address);
   }
 
-  void check_against_twins() {
+  void check_against_siblings() {
     double most_watts = 0;
     int64_t most_links = 0, most_partitions = 0;
     for (const Subject* other : exam_.gpus()) {
@@ -112,24 +112,24 @@ class Package {
       most_partitions = std::max(most_partitions, partitions_at(other->gpu.address));
     }
     const bool is_amd = gpu_.vendor == Vendor::amd;
-    if (count("power_cap_w") > 0 && count("power_cap_w") < kShareOfTwins * most_watts) {
+    if (count("power_cap_w") > 0 && count("power_cap_w") < kShareOfSiblings * most_watts) {
       exam_.find("power_cap_low", warning, parts_,
-                 fmt::format("{} is capped at {} W, and its twins at {} W", name_, count("power_cap_w"), most_watts),
+                 fmt::format("{} is capped at {} W, and its siblings at {} W", name_, count("power_cap_w"), most_watts),
                  fmt::format("sudo {} {} {} {}", is_amd ? "amd-smi set --gpu" : "nvidia-smi -i", gpu_.address,
                              is_amd ? "--power-cap" : "-pl", most_watts));
     }
     if (fabric_links(gpu_) < most_links) {
       exam_.find("fabric_link_missing", warning, parts_,
-                 fmt::format("{} reaches {} GPUs over {}, and its twins {}", name_, fabric_links(gpu_),
+                 fmt::format("{} reaches {} GPUs over {}, and its siblings {}", name_, fabric_links(gpu_),
                              is_amd ? "xGMI" : "NVLink", most_links),
                  fmt::format("{} shows the links; sudo reboot trains them again",
                              is_amd ? "amd-smi topology" : "nvidia-smi topo -m"));
     }
     if (gpu_.partition >= 0 && exam_.machine.unreadable_nodes == 0 && partitions_at(gpu_.address) < most_partitions) {
-      exam_.find(
-          "partition_missing", warning, parts_,
-          fmt::format("{} shows {} partitions, and its twins {}", name_, partitions_at(gpu_.address), most_partitions),
-          "ls /dev/dri: older kernels have only 64 render nodes for all devices, so a newer one may be needed");
+      exam_.find("partition_missing", warning, parts_,
+                 fmt::format("{} shows {} partitions, and its siblings {}", name_, partitions_at(gpu_.address),
+                             most_partitions),
+                 "ls /dev/dri: older kernels have only 64 render nodes for all devices, so a newer one may be needed");
     }
   }
 

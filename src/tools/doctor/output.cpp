@@ -117,7 +117,8 @@ class GpuTable {
                  "NUMA", "Temp", "Power"}};
     for (const Group& group : groups_) {
       Table::Row& row = table.rows.emplace_back(Table::Row{
-          group.numbers.empty() ? "none" : group.first.substr(0, group.first.find(':') + 1) + cpu_list_text(group.numbers),
+          group.numbers.empty() ? "none"
+                                : group.first.substr(0, group.first.find(':') + 1) + cpu_list_text(group.numbers),
           group.address + (group.numbers.size() > 1 ? fmt::format(" and {} more", group.numbers.size() - 1) : "")});
       row.insert(row.end(), group.alike.begin(), group.alike.end());
       row.insert(row.end(), {group.numa_nodes.text(""), group.temperatures.text(" °C"), group.watts.text(" W")});
@@ -208,7 +209,7 @@ std::string text_of(const Examination& examination) {
 
 Json json_of(const Examination& examination, bool is_ok) {
   Json json{{"ok", is_ok},
-{"header", header_for(examination)},
+            {"header", header_for(examination)},
             {"level", examination.level},
             {"gpus", Json::array()},
             {"default_gpu", nullptr},

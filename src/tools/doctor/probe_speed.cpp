@@ -92,7 +92,7 @@ std::pair<int64_t, double> measure(const Workload& workload, Device& device) {
   return last;
 }
 
-// With the best of all methods. The choice is not stored, or a sick GPU's drops would bind its twins.
+// With the best of all methods. The choice is not stored, or a sick GPU's drops would bind its siblings.
 double tuned_gemm_rate(const gpu::GpuInfo& gpu, int64_t size) {
   const TemporaryDirectory choices(scoria_home() / "work");
   const std::unique_ptr<Device> device = gpu::make_device(

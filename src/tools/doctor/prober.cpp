@@ -138,8 +138,8 @@ class Prober {
     note("measuring speed");
     // One at a time, since partitions and dies share memory and power.
     probe("speed", long_timeout(), 1);
-    compare_twins(exam_, rates_["gemm_tflops"], "fp32 matmul");
-    compare_twins(exam_, rates_["memory_gbps"], "memory bandwidth");
+    compare_siblings(exam_, rates_["gemm_tflops"], "fp32 matmul");
+    compare_siblings(exam_, rates_["memory_gbps"], "memory bandwidth");
     const std::vector<Subject*> measured = sound_;
     for (const Vendor vendor : {Vendor::amd, Vendor::nvidia}) {
       Subjects peers;
@@ -179,7 +179,7 @@ class Prober {
   void burn_in() {
     const double seconds = options_.duration.value_or(kBurnInSeconds);
     note("burning in for {}", format_duration(seconds));
-    // Twins must train the same model.
+    // Siblings must train the same model.
     std::map<std::string, bool> is_small;
     for (const Subject* subject : sound_)
       is_small[subject->model()] |= subject->is_cpu() || subject->measurements.at("gemm_size") < kFullGemm;
@@ -191,7 +191,7 @@ class Prober {
     std::map<std::string, std::map<std::string, Subjects>> by_model_and_bits;
     for (const Subject* subject : sound_) by_model_and_bits[subject->model()][digests_.at(subject)].push_back(subject);
     for (const auto& [model, groups] : by_model_and_bits) compare_bits(groups);
-    compare_twins(exam_, rates_["burn_in_steps_per_second"], "the burn-in");
+    compare_siblings(exam_, rates_["burn_in_steps_per_second"], "the burn-in");
     pass(3);
   }
 
@@ -208,7 +208,7 @@ class Prober {
     }
     for (const Subject* subject : all) {
       if (digests_.at(subject) != majority->first)
-        exam_.find_fault("silent_corruption", {subject}, subject->name() + " trained to other bits than its twins",
+        exam_.find_fault("silent_corruption", {subject}, subject->name() + " trained to other bits than its siblings",
                          reset_advice(*subject));
     }
   }

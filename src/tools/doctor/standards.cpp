@@ -50,22 +50,23 @@ const Acceptance* acceptance_of(const Gpu& gpu) {
   return gpu.vendor == Vendor::amd && found != std::end(kAcceptances) ? found : nullptr;
 }
 
-void compare_twins(Examination& examination, const std::map<const Subject*, Rates>& rates, const std::string& what) {
+void compare_siblings(Examination& examination, const std::map<const Subject*, Rates>& rates, const std::string& what) {
   for (const auto& [subject, own] : rates) {
-    std::vector<const Rates*> twins;
+    std::vector<const Rates*> siblings;
     int64_t size = own.rbegin()->first;
     for (const auto& [other, theirs] : rates) {
       if (other == subject || other->model() != subject->model()) continue;
-      twins.push_back(&theirs);
+      siblings.push_back(&theirs);
       size = std::min(size, theirs.rbegin()->first);
     }
-    if (twins.empty()) continue;
-    std::ranges::sort(twins, {}, [&](const Rates* twin) { return twin->at(size); });
-    const double share = own.at(size) / twins[twins.size() / 2]->at(size);
-    if (share < kShareOfTwins)
+    if (siblings.empty()) continue;
+    std::ranges::sort(siblings, {}, [&](const Rates* sibling) { return sibling->at(size); });
+    const double share = own.at(size) / siblings[siblings.size() / 2]->at(size);
+    if (share < kShareOfSiblings)
       examination.find_fault(
           "gpu_slow", {subject},
-          fmt::format("{} is {:.0f}% behind its twins in {}", subject->name(), 100 * (1 - share), what), kSlowAdvice);
+          fmt::format("{} is {:.0f}% behind its siblings in {}", subject->name(), 100 * (1 - share), what),
+          kSlowAdvice);
   }
 }
 

@@ -6,7 +6,7 @@
 
 namespace scoria::inline doctor {
 
-constexpr double kShareOfTwins = 0.9;
+constexpr double kShareOfSiblings = 0.9;
 
 // AMD's published acceptance figures for one device.
 struct Acceptance {
@@ -21,7 +21,7 @@ using Rates = std::map<int64_t, double>;
 
 // Names each device that is more than 10% behind the median of the others of its model, at the largest size that all of
 // them reached. `what` is as in "fp32 matmul".
-void compare_twins(Examination& examination, const std::map<const Subject*, Rates>& rates, const std::string& what);
+void compare_siblings(Examination& examination, const std::map<const Subject*, Rates>& rates, const std::string& what);
 
 // Compares the measurements with the acceptance figures, or else with a share of the peak.
 void compare_with_standard(Examination& examination, const Subject& subject);

@@ -77,8 +77,9 @@ std::string junit_of(const RunReport& run) {
 
 std::string summary_of(const RunReport& run) {
   std::string text =
-      fmt::format("# {} {}\n\n{}\n{}, in {}.\n\n{}", markdown_text(run.title), run.passes() ? "passed" : "failed", markdown_block(header_table(run.header).text()),
-                  run.tally(), format_duration(run.seconds), table_of(run.results, kMostRows, false).markdown());
+      fmt::format("# {} {}\n\n{}\n{}, in {}.\n\n{}", markdown_text(run.title), run.passes() ? "passed" : "failed",
+                  markdown_block(header_table(run.header).text()), run.tally(), format_duration(run.seconds),
+                  table_of(run.results, kMostRows, false).markdown());
   if (const std::string gap = run.gap(); !gap.empty()) text += fmt::format("\nIt failed since {}.\n", gap);
   size_t excerpts = 0;
   for (const JobResult* result : by_urgency(run.results)) {
@@ -107,9 +108,10 @@ std::string timeline_of(const RunReport& run) {
                                           {Tone::bad, "failed"},
                                           {Tone::doubtful, "failed, and excused"},
                                           {Tone::neutral, "sick GPU"}});
-  return html_page(run.title,
-                   header_table(run.header).html() + fmt::format("<p>{}, in {}.</p>\n{}{}{}", run.tally(), format_duration(run.seconds),
-                               timeline_html(run.slots, bars), legend, table_of(run.results, SIZE_MAX, false).html()));
+  return html_page(run.title, header_table(run.header).html() +
+                                  fmt::format("<p>{}, in {}.</p>\n{}{}{}", run.tally(), format_duration(run.seconds),
+                                              timeline_html(run.slots, bars), legend,
+                                              table_of(run.results, SIZE_MAX, false).html()));
 }
 
 }  // namespace
@@ -148,20 +150,16 @@ std::string RunReport::tally() const {
 }
 
 Json RunReport::json() const {
-  return {{"format", kJobsRunFormat.number},
-          {"ok", passes()},
-          {"header", header},
-          {"out", folder.string()},
-          {"slots", slots},
-          {"seconds", seconds},
-          {"unfinished", unfinished},
-          {"jobs", results}};
+  return {{"format", kJobsRunFormat.number}, {"ok", passes()}, {"header", header},
+          {"out", folder.string()},          {"slots", slots}, {"seconds", seconds},
+          {"unfinished", unfinished},        {"jobs", results}};
 }
 
 std::string RunReport::text() const {
   const Table table = table_of(results, 50, true);
-  return header_table(header).text() + fmt::format("\n{}{}, in {}\nLogs and reports are in {}\n", table.rows.empty() ? "" : table.text() + "\n",
-                     tally(), format_duration(seconds), folder.string());
+  return header_table(header).text() + fmt::format("\n{}{}, in {}\nLogs and reports are in {}\n",
+                                                   table.rows.empty() ? "" : table.text() + "\n", tally(),
+                                                   format_duration(seconds), folder.string());
 }
 
 void RunReport::write_files() const {

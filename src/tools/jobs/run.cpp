@@ -133,7 +133,8 @@ Outcome run(const RunOptions& options) {
     tell_result(result, results.size(), jobs.size());
   });
 
-  RunReport report{options.source + (options.shard.empty() ? "" : ", " + part), work.folder, header_of(slots.machine())};
+  RunReport report{options.source + (options.shard.empty() ? "" : ", " + part), work.folder,
+                   header_of(slots.machine())};
   std::ranges::transform(slots.all(), std::back_inserter(report.slots), &JobSlot::name);
   for (auto& [number, result] : results) {
     if (!result.failure_class.empty()) report.secrets[result.name] = list.jobs[number].secrets();

@@ -1,4 +1,4 @@
-// The stage that times the PyTorch twin of the GPT, in each of its modes.
+// The stage that times the PyTorch port of the GPT, in each of its modes.
 #include <algorithm>
 
 #include "base/text.h"

@@ -49,7 +49,7 @@ bool StepReader::read() {
 
 Curve thinned(const Curve& steps) {
   Curve curve;
-  const auto bin = [](const auto& point) { return static_cast<int>(point[0] * kPoints); };
+  const auto bin = [](const auto& point) { return std::trunc(point[0] * kPoints); };
   for (auto first = steps.begin(); first != steps.end();) {
     const auto end = std::find_if(first, steps.end(), [&](const auto& point) { return bin(point) != bin(*first); });
     for (double& value : curve.emplace_back(centre_of({first, end}))) value = std::round(value * 1e4) / 1e4;

@@ -30,7 +30,8 @@ void from_json(const Json& json, Errors& x) {
   x = {json.at("loss"), json.at("grad_norm"), json.at("gradient"), json.at("weight")};
 }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TestResult, name, status, reason, log, ngpu, seconds, errors)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValidationResults, suite, host, arch, precision, size, date, seconds, unfinished, tests)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValidationResults, suite, host, arch, precision, size, date, seconds, unfinished,
+                                   tests)
 
 void to_json(Json& json, const Validation& run) {
   json = static_cast<const ValidationResults&>(run);
@@ -135,8 +136,8 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
     const auto count = [&](const char* status) {
       return std::to_string(std::ranges::count(run.tests, status, &TestResult::status));
     };
-    summary.rows.push_back(
-        {run.arch, run.host, run.suite, precision_of(run), count("passed"), count("failed"), count("skipped"), run.date});
+    summary.rows.push_back({run.arch, run.host, run.suite, precision_of(run), count("passed"), count("failed"),
+                            count("skipped"), run.date});
     for (const TestResult& test : run.tests) {
       ++counts[test.status];
       cases.push_back(junit_case(run, test, validations.size() > 1));
@@ -145,7 +146,8 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
       if (test.status == "failed") failures += line_of(test) + "\n";
     }
   }
-  std::string page = headers_html +
+  std::string page =
+      headers_html +
       "<p>A flavor passes if its losses, gradient norms and gradients match those of one device. The figures are its "
       "worst relative errors.</p>\n" +
       summary.html();
@@ -162,7 +164,7 @@ Outcome report(const std::vector<Validation>& validations, const Path& folder) {
     cases.push_back({.name = "(the run)", .kind = JunitCase::Kind::error, .message = error});
   Outcome outcome{headers_text + failures + summary.text() + (folder / "matrix.html").string() + "\n",
                   to_text({{"header", validations.size() == 1 ? validations[0].header : Json()},
-{"tests", tests},
+                           {"tests", tests},
                            {"passed", counts["passed"]},
                            {"failed", counts["failed"]},
                            {"skipped", counts["skipped"]},

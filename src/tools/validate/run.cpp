@@ -1,4 +1,4 @@
-// Runs each flavor, and its twin on one device.
+// Runs each flavor, and its baseline on one device.
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -9,12 +9,12 @@
 #include "base/interrupts.h"
 #include "base/outputs.h"
 #include "base/text.h"
+#include "engine/device/device.h"
 #include "interop/torchtitan/job.h"
 #include "report/escape.h"
-#include "engine/device/device.h"
 #include "report/header.h"
-#include "train/run_spec.h"
 #include "tools/validate/judging.h"
+#include "train/run_spec.h"
 
 namespace scoria::validate {
 namespace {
@@ -107,8 +107,10 @@ class Validator {
     run_tasks(order_, slots_, options_.timeout.value_or(kRunSeconds), [&] { judge_finished(); });
     judge_finished();
     Validation validation{{suite_.name, host_name(), slots_[0].arch(), options_.precision, is_tiny_ ? "tiny" : "full",
-        utc_text(unix_time()), clock_.seconds()}, header_of(slots_.machine()),
-        options_.precision == "bf16" && !slots_.are_gpus() && is_emulated(DType::bf16, open_device("cpu", 1)->target())};
+                           utc_text(unix_time()), clock_.seconds()},
+                          header_of(slots_.machine()),
+                          options_.precision == "bf16" && !slots_.are_gpus() &&
+                              is_emulated(DType::bf16, open_device("cpu", 1)->target())};
     for (Case& next : cases_) {
       validation.unfinished += next.result.status.empty() ? 1 : 0;
       if (next.result.status.empty()) settle(next, "skipped", "the validation was interrupted");
@@ -193,7 +195,7 @@ class Validator {
     next.own = add(folder_of(flavor), own, flavor.ranks, device);
   }
 
-  // Its twin is the CPU with the narrowest instructions, so that a CPU is not checked against itself.
+  // Its baseline is the CPU with the narrowest instructions, so that a CPU is not checked against itself.
   void prepare_rec(Case& next) {
     const Flavor& flavor = *next.flavor;
     const auto add = [&](const std::string& folder, int ranks, const char* device) {
@@ -209,8 +211,8 @@ class Validator {
       }
       return order_.emplace_back(&task);
     };
-    const std::string twin = "baselines/cpu-" + digest(fmt::format("{}", fmt::join(flavor.rec, " "))).substr(0, 8);
-    next.baseline = tasks_.contains(twin) ? &tasks_.at(twin) : add(twin, 1, "cpu");
+    const std::string folder = "baselines/cpu-" + digest(fmt::format("{}", fmt::join(flavor.rec, " "))).substr(0, 8);
+    next.baseline = tasks_.contains(folder) ? &tasks_.at(folder) : add(folder, 1, "cpu");
     next.baseline->environment = {{"SCORIA_CPU_ISA", "sse4"}};
     next.own = add(folder_of(flavor), flavor.ranks, slots_.are_gpus() ? "auto" : "cpu");
   }

@@ -75,7 +75,7 @@ std::vector<Flavor> flavors_in(const Path& file) {
         refuse("{}:{}: {}", file.string(), node.source().begin.line, error.what());
       }
     }
-    // The twins' runs lie in the folder "baselines".
+    // The one-device runs lie in the folder "baselines".
     for (const char* taken : {"baselines", "results.json", "junit.xml", "matrix.html"}) {
       if (flavor.name == taken)
         refuse("{}:{}: validate writes its own '{}'; rename the flavor", file.string(), entry.source().begin.line,

@@ -34,6 +34,29 @@ TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) {
   }
 }
 
+// Odd sides leave half tiles, and each padding moves the input's gradient. The last has blocks of three kinds.
+TEST(Convolution, WinogradsMatchesTheInterpreter) {
+  const std::vector<ConvolutionCase> wide{{{1, 19, 18, 64}, {72, 64, 3, 3}, {}},
+                                          {{2, 11, 13, 136}, {64, 136, 3, 3}, {.padding = 1}, true},
+                                          {{1, 15, 14, 64}, {64, 64, 3, 3}, {.padding = 2}},
+                                          {{1, 1, 1609, 64}, {64, 64, 3, 3}, {.padding = 1}}};
+  const Program program = record_convolutions(wide, DType::f32);
+  const std::vector<cpu::Isa> isas = cpu::supported_isas();
+  const cpu::Isa& isa = *std::ranges::find_if(isas, [](const cpu::Isa& one) { return one.lanes <= 8; });
+  const auto device = cpu::make_device(isa, 3);
+  Target target = device->target();
+  target.batch_block_rows = 0;
+  Session session(compile(program, target), *device);
+  cpu::Workshop workshop(isa, 1);
+  for (const auto& [name, function] : session.plan().functions) {
+    for (const Launch& launch : function.launches) {
+      if (const auto* op = std::get_if<ConvolutionOp>(&launch.op))
+        EXPECT_TRUE(cpu::prepare_winograd(*op, workshop)) << name;
+    }
+  }
+  for (const auto& [name, error] : Reference(program).errors_of(session)) EXPECT_LE(error, 1e-6) << name;
+}
+
 TEST(Convolution, OneDnnTakesEachRoleOfACommonLayer) {
   if (!__builtin_cpu_supports("avx2")) GTEST_SKIP() << "oneDNN has few kernels for this processor";
   cpu::Workshop workshop(cpu::supported_isas()[0], 2);

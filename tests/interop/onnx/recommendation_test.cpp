@@ -63,7 +63,9 @@ TEST_P(OnnxCatalogue, GivesThePredictionsOfInfer) {
   std::string rows, words = " --precision fp32 -o runner.train_data_dir=rows runner.test_data_dir=rows";
   for (const std::string row : stored["rows"]) rows += row + "\n";
   for (const std::string key : stored["keys"]) words += " " + key;
-  words += " runner.model=" + GetParam() + (GetParam() == "dien" ? " H.max_len=5" : "");
+  // Longer ones would be cut down for the trainer, and not for the export.
+  const bool has_histories = GetParam() == "din" || GetParam() == "dien" || GetParam() == "bst";
+  words += " runner.model=" + GetParam() + (has_histories ? " H.max_len=4" : "");
   put(folder_ / "rows", rows);
   result_of(rec("train --save-gradients g" + words));
   const int64_t count = result_of(rec("infer" + words))["epochs"][0]["samples"];

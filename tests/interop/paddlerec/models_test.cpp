@@ -137,11 +137,12 @@ TEST_F(RecRuns, ABatchIsOnlyAsLongAsItsHistoriesAndGivesTheSame) {
   const std::string masking = read_file(source_directory() / "recipes/rec/din.cpp");
   put(folder_ / "whole.cpp", replace_all(masking, "masks_histories = true", "masks_histories = false"));
   const auto run = [&](const std::string& verb, const std::string& name, const std::string& more) {
-    return rec(fmt::format("{} --precision fp32 -o runner.model_save_path={} runner.train_data_dir=rows.txt "
-                           "runner.test_data_dir=rows.txt runner.train_batch_size=2 runner.infer_batch_size=2 "
-                           "H.item_count=10 H.cat_count=10 H.item_emb_size=4 H.cat_emb_size=4 H.max_len=50 "
-                           "H.optimizer.learning_rate=0.5 {}",
-                           verb, name, more));
+    return rec(
+        fmt::format("{} --precision fp32 -o runner.model_save_path={} runner.train_data_dir=rows.txt "
+                    "runner.test_data_dir=rows.txt runner.train_batch_size=2 runner.infer_batch_size=2 "
+                    "H.item_count=10 H.cat_count=10 H.item_emb_size=4 H.cat_emb_size=4 H.max_len=50 "
+                    "H.optimizer.learning_rate=0.5 {}",
+                    verb, name, more));
   };
   const std::vector<double> expected = result_of(run("train", "whole", "runner.model=whole.cpp"))["losses"];
   const ProcessResult traced = attempt(run("train --trace", "cut", "runner.model=din"));
@@ -161,7 +162,8 @@ TEST_F(RecRuns, BstFollowsItsKeysOfDropoutAndRefusesANorm) {
   const auto bst = [&](const std::string& keys) {
     return small("train --overwrite --stop-after 1", "run",
                  "runner.model=bst H.max_len=3 H.user_count=9 H.item_emb_size=4 H.cat_emb_size=4 H.d_inner_hid=4 "
-                 "H.position_emb_size=4 H.table_init_std=9 " + keys);
+                 "H.position_emb_size=4 H.table_init_std=9 " +
+                     keys);
   };
   const auto loss = [&](const std::string& keys) { return result_of(bst(keys))["losses"][0]; };
   const Json without = loss("H.postprocess_cmd=a");

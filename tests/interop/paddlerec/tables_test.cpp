@@ -146,7 +146,8 @@ TEST_F(Tables, ARefitLearnsTheValidationRowsAndResumesAlike) {
   const std::string words = "train -m data/config.yaml --precision fp32 -o runner.model_save_path=parts --resume";
   // The best epoch serves until the refit is whole.
   const Json stopped = result_of(rec(words + " --stop-after " + to_text(90 * scored["epoch"].get<int>() + 30)));
-  EXPECT_EQ(result_of(rec("infer -m data/config.yaml -o runner.model_save_path=parts"))["epochs"][0]["epoch"], stopped["best_epoch"]);
+  EXPECT_EQ(result_of(rec("infer -m data/config.yaml -o runner.model_save_path=parts"))["epochs"][0]["epoch"],
+            stopped["best_epoch"]);
   EXPECT_EQ(result_of(rec(words))["epochs"].back()["samples"], 1600);
   EXPECT_EQ(model_file("parts", scored["epoch"]), model_file("whole", scored["epoch"]));
 }

@@ -50,7 +50,7 @@ class Resuming : public Runs {
     train("broken", with({"--resume", "--stop-after", last}));
     train("whole", with({"--stop-after", last}));
     expect_same_bits("broken", "whole");
-    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_ / "broken"), {}), 4);
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_ / "broken"), {}), 5);
   }
 };
 

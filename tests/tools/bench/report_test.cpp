@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/text.h"
 #include "support/machines.h"
 #include "support/text.h"
 #include "tools/bench/commands.h"
@@ -157,7 +158,9 @@ TEST_F(Bench, ThePublishedResultsAreReproduced) {
   const std::optional<Path> data = test_data("milabench");
   if (!data) GTEST_SKIP() << "it needs SCORIA_TEST_DATA";
   ASSERT_TRUE(run_process({{"tar", "xzf", *data / "l40s.tar.gz", "-C", folder_.path()}}, 60).succeeded());
-  const std::string published = read_file(*data / "l40s.report.txt");
+  // A dash stands for what is not known.
+  const std::string published =
+      replace_all(replace_all(read_file(*data / "l40s.report.txt"), "nan%", "   -"), " nan ", "   - ");
   EXPECT_THAT(run_scoria({"bench", "report", "--runs", folder_ / "l40s"}).output,
               AllOf(testing::StartsWith(published.substr(0, published.find("\nErrors"))), HasSubstr("\n33 errors, ")));
   EXPECT_NEAR(report("l40s", *data / "suite/standard.yaml")["failure_rate"], 0.2324, 5e-5);

@@ -45,7 +45,8 @@ std::string plain_name(const testing::TestParamInfo<std::string>& test) { return
 class Learner : public testing::TestWithParam<std::string> {};
 
 TEST_P(Learner, LearnsItsFixedBatch) {
-  if (!is_thorough() && GetParam() != "resnet" && GetParam() != "t5" && GetParam() != "pna") GTEST_SKIP();
+  if (!is_thorough() && GetParam() != "resnet" && GetParam() != "t5" && GetParam() != "pna" && GetParam() != "dlrm")
+    GTEST_SKIP();
   const std::vector<double> losses = series(events_of({GetParam(), "--observations", "57"}), "loss");
   ASSERT_EQ(losses.size(), 60);
   EXPECT_LT(mean_of(losses, 55, 5), 0.8 * losses[0]);
@@ -136,7 +137,8 @@ TEST(Workloads, TheAntMovesAsInMuJoCo) {
 }
 
 TEST(Workloads, EightBitProductsRunOnlyWhereTheyAreNative) {
-  const Arguments arguments{"matmul", "--size", "tiny", "--precision", "fp8", "--set", "side=64", "--observations", "1"};
+  const Arguments arguments{"matmul",  "--size",         "tiny", "--precision", "fp8", "--set",
+                            "side=64", "--observations", "1"};
   EXPECT_THAT(events_of(arguments).at(0).at("skipped"), HasSubstr("no instructions for products in fp8"));
   if (kIsSanitized) return;
   const std::vector<Json> events = events_of(arguments, emulating("gfx942"));
@@ -151,20 +153,28 @@ class Workload : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(Workload, TakesAStepOnAnEmulatedGpuAsOnTheCpu) {
-  Arguments arguments{GetParam(), "--size", "tiny", "--precision", "fp32", "--warmup", "0", "--observations", "2"};
+  // The ant's falls magnify rounding, so that two CPUs part in its second step too. Its first has eight updates.
+  const int steps = GetParam() == "brax" ? 1 : 2;
+  Arguments arguments{GetParam(), "--size", "tiny",           "--precision",        "fp32",
+                      "--warmup", "0",      "--observations", std::to_string(steps)};
   // The GPT's scalars start with a gradient of zero, whose rounding Adam turns into a whole step either way.
   if (GetParam() == "gpt") arguments.insert(arguments.end(), {"--set", "scalar_lr=0"});
+  // A few worlds, since their many small kernels are slow to emulate.
+  if (GetParam() == "atari" || GetParam() == "brax" || GetParam() == "gflownet")
+    arguments.insert(arguments.end(), {"--batch-size", "4"});
+  if (GetParam() == "brax") arguments.insert(arguments.end(), {"--set", "minibatches=4"});
   const std::vector<Json> on_gpu = events_of(arguments, emulating("gfx942"));
-  ASSERT_EQ(series(on_gpu, "rate").size(), 2);
+  ASSERT_EQ(series(on_gpu, "rate").size(), steps);
   const std::vector<double> losses = series(on_gpu, "loss"), expected = series(events_of(arguments), "loss");
   ASSERT_EQ(losses.size(), expected.size());
   for (size_t i = 0; i < losses.size(); ++i) EXPECT_NEAR(losses[i], expected[i], 1e-3 * std::abs(expected[i]) + 1e-5);
 }
 
 INSTANTIATE_TEST_SUITE_P(Tiny, Workload,
-                         testing::Values("atari", "brax", "gflownet", "bert", "convnext", "diffusion", "dimenet", "dinov2", "dlrm", "dqn",
-                                         "finetune", "focalnet", "generate", "gpt", "llava", "matmul", "memory", "pna",
-                                         "ppo", "reformer", "regnet", "resnet", "rlhf", "t5", "vjepa", "whisper"),
+                         testing::Values("atari", "brax", "gflownet", "bert", "convnext", "diffusion", "dimenet",
+                                         "dinov2", "dlrm", "dqn", "finetune", "focalnet", "generate", "gpt", "llava",
+                                         "matmul", "memory", "pna", "ppo", "reformer", "regnet", "resnet", "rlhf", "t5",
+                                         "vjepa", "whisper"),
                          plain_name);
 
 TEST(Workloads, TwoRanksComputeWhatOneDoes) {
@@ -267,7 +277,7 @@ TEST(StockSuite, RunsAtTheTinySizeWithNoFailure) {
   EXPECT_EQ(llama["units"], "tokens/s");
   EXPECT_GT(llama["peak_memory"], 0);
   EXPECT_THAT(llama["other_work"], HasSubstr("counts tokens"));
-  EXPECT_TRUE(report["benches"]["fp32"]["other_work"].is_null());
+  EXPECT_FALSE(report["benches"]["fp32"].contains("other_work"));
   EXPECT_EQ(report["benches"]["diffusion-nodes"]["status"], "skipped");
   EXPECT_THAT(run_scoria({"bench", "report", folder / "run"}).output, HasSubstr("\nllama * "));
 }

@@ -53,6 +53,15 @@ TEST_F(Captures, EightMi210InTwoHives) {
   EXPECT_THAT(problem_codes(report), IsEmpty());
 }
 
+TEST_F(Captures, EqualDevicesShareARow) {
+  examine("mi300x-cpx");
+  const std::string text =
+      run_process(machine_.command({"doctor", "--level", "0"}, {{"SCORIA_SYSROOT", machine_ / "mi300x-cpx"}}), 60)
+          .output;
+  EXPECT_THAT(text, testing::ContainsRegex("\nGPUs +63 × [^\n]*gfx942"));
+  EXPECT_THAT(text, testing::ContainsRegex("\nhip:0-62 +[0-9a-f:.]+ and 62 more +gfx942"));
+}
+
 TEST_F(Captures, Mi300xIn63Partitions) {
   const Json report = examine("mi300x-cpx");
   EXPECT_EQ(column<int>(report["gpus"], "render_minor"), minors(63));
@@ -61,7 +70,7 @@ TEST_F(Captures, Mi300xIn63Partitions) {
   EXPECT_EQ(report["gpus"][11]["partition"], 3);
   EXPECT_EQ(report["gpus"][11]["pci_address"], "0000:27:00.0");
   EXPECT_THAT(problem_codes(report), ElementsAre("partition_missing"));
-  EXPECT_THAT(finding(report, "partition_missing")["message"], HasSubstr("shows 7 partitions, and its twins 8"));
+  EXPECT_THAT(finding(report, "partition_missing")["message"], HasSubstr("shows 7 partitions, and its siblings 8"));
 }
 
 TEST_F(Captures, TwoVegasOnAnOldKernel) {

@@ -76,7 +76,7 @@ TEST_F(Probes, ABitThatFlipsOnceIsFoundByTheBurnIn) {
 TEST_F(Probes, AGpuThatRepeatsItsOwnErrorIsOutvoted) {
   if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   EXPECT_THAT(expect_pinned(examine({"--level", "3", "--duration", "0.1"}, {"sloppy", "", ""}), "silent_corruption", 0),
-              HasSubstr("than its twins"));
+              HasSubstr("than its siblings"));
 }
 
 TEST_F(Probes, AWrongMatmulIsFound) {

@@ -48,7 +48,7 @@ class WindowProduct {
       const int64_t count = std::min(block_, correlation_.pixels() - first);
       const Kernel& multiply = count == block_ ? whole_ : rest_;
       const auto* source = static_cast<const Element*>(operands[is_of_weight_ ? 1 : 0]);
-      in_shares(count, [&](int64_t i) {
+      workshop_->in_shares(count, [&](int64_t i) {
         gather(source, first + i, windows + i * correlation_.groups * correlation_.depth());
       });
       if (is_of_weight_) {
@@ -59,7 +59,8 @@ class WindowProduct {
       }
       void* const product[]{windows, shared + weights_, shared + results_};
       if (multiply) multiply(product);
-      in_shares(count, [&](int64_t i) { place(shared + results_, first, count, i, static_cast<char*>(operands[2])); });
+      workshop_->in_shares(
+          count, [&](int64_t i) { place(shared + results_, first, count, i, static_cast<char*>(operands[2])); });
     }
     if (!is_of_weight_) return;
     const auto* sums = reinterpret_cast<const float*>(shared + weights_);
@@ -78,18 +79,10 @@ class WindowProduct {
     return {groups, writes, depth, pixels, op_.operands, {writes, 1, groups * writes}, windows, DType::f32, true};
   }
 
-  template <class Body>
-  void in_shares(int64_t count, Body body) const {
-    const int64_t tasks = std::min<int64_t>(count, workshop_->pool.threads());
-    workshop_->pool.parallel_for(tasks, [&](int64_t task, int) {
-      for (int64_t i = count * task / tasks; i < count * (task + 1) / tasks; ++i) body(i);
-    });
-  }
-
   // Calls visit(offset as arranged, offset as given).
   template <class Visit>
   void for_each_weight(Visit visit) const {
-    in_shares(correlation_.groups * correlation_.writes, [&](int64_t line) {
+    workshop_->in_shares(correlation_.groups * correlation_.writes, [&](int64_t line) {
       const int64_t first = line / correlation_.writes * correlation_.weight_group +
                             line % correlation_.writes * correlation_.weight_write;
       for (int64_t tap = 0; tap < correlation_.taps(); ++tap) {

@@ -119,6 +119,11 @@ class CpuDevice final : public Device {
   const Kernel& library_kernel(const ConvolutionOp& op) {
     Kernel& kernel = convolutions_[op];
     if (!kernel && op.shape.is_depthwise()) kernel = prepare_depthwise(op, workshop_);
+    // On wider vectors, these two have not been timed against oneDNN.
+    const bool prefers_own = workshop_.isa.lanes <= 8 && matmul_choice_ != "onednn";
+    if (!kernel && prefers_own) kernel = prepare_winograd(op, workshop_);
+    if (!kernel && prefers_own && op.shape.role == ConvolutionRole::weight_gradient && op.shape.groups == 1)
+      kernel = prepare_convolution(op, workshop_);
     if (!kernel && convolves_with_onednn()) kernel = prepare_onednn_convolution(op, workshop_);
     if (!kernel) kernel = prepare_convolution(op, workshop_);
     return kernel;

@@ -35,6 +35,15 @@ class Workshop {
   void reserve_shared(int64_t words) { shared_.reserve(words * sizeof(Word)); }
   Word* shared() { return reinterpret_cast<Word*>(shared_.data()); }
 
+  // Calls body(i) for each i below `count`. A thread takes neighbours.
+  template <class Body>
+  void in_shares(int64_t count, Body body) {
+    const int64_t tasks = std::min<int64_t>(count, pool.threads());
+    pool.parallel_for(tasks, [&](int64_t task, int) {
+      for (int64_t i = count * task / tasks; i < count * (task + 1) / tasks; ++i) body(i);
+    });
+  }
+
   Isa isa;
   ThreadPool pool;
   static constexpr int64_t kLineWords = 16;
@@ -71,6 +80,8 @@ bool has_onednn();
 bool has_amx();
 
 Kernel prepare_convolution(const ConvolutionOp& op, Workshop& workshop);
+// Empty unless it is a wide 3 × 3 one in f32, with a stride of 1.
+Kernel prepare_winograd(const ConvolutionOp& op, Workshop& workshop);
 Kernel prepare_depthwise(const ConvolutionOp& op, Workshop& workshop);
 // Empty if oneDNN has no fast kernel for it.
 Kernel prepare_onednn_convolution(const ConvolutionOp& op, Workshop& workshop);

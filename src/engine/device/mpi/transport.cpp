@@ -109,7 +109,9 @@ Transport* scoria_join_ranks() { return new Mpi(); }
 
 // When a TCP connection breaks, Open MPI 5 calls this with no communicator, whatever the handler of errors is. Its own
 // would end the job, under Slurm without a word. This one lets the ranks find out which of them is gone.
-extern "C" __attribute__((visibility("default"))) void ompi_mpi_errors_are_fatal_comm_handler(MPI_Comm* communicator, int* error, const char* call) {
+extern "C" __attribute__((visibility("default"))) void ompi_mpi_errors_are_fatal_comm_handler(MPI_Comm* communicator,
+                                                                                              int* error,
+                                                                                              const char* call) {
   if (communicator == nullptr && error == nullptr) {
     is_connection_broken = true;
     return;
