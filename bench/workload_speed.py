@@ -66,7 +66,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="later rounds run only PyTorch's fastest mode")
     parser.add_argument("--steps", type=int, default=3, help="timed steps in a run")
     args = parser.parse_args()
-    modes = args.modes or sorted(candidate_modes(), key=lambda mode: mode.startswith("compiled"))
+    known = [] if args.modes else candidate_modes()
+    modes = args.modes or [mode for style in ("eager", "compiled") for mode in known if mode.startswith(style)]
     ratios = [compare(name, args.size, modes, args.rounds, args.steps) for name in args.workloads]
     print(f"geometric mean {geometric_mean(ratios):.2f}; lowest {min(ratios):.2f}")
 

@@ -18,7 +18,7 @@ bool keeps_activations_in_bf16(DType precision, const Target& target) {
 }  // namespace
 
 Function choose_types(const Function& function, DType precision, const Target& target) {
-  Function result = function;
+  Function result = target.gpu && target.gpu->family.has_float8_matrix_unit ? use_stored_float8(function) : function;
   if (keeps_activations_in_bf16(precision, target)) {
     result = recover_inputs(use_narrow_operands(round_residuals(result), precision, /*as_gpu=*/true));
   } else if (precision != DType::f32) {

@@ -24,6 +24,8 @@ Function recover_inputs(const Function& function);
 Function use_stored_operands(const Function& function);
 // On a CPU, an f32 matmul widens bf16 weights as it reads them, which halves their traffic and makes no copy.
 Function use_stored_weights(const Function& function);
+// For a GPU that multiplies 8-bit floats: a matmul of two pieces of state in e4m3 reads them as they are.
+Function use_stored_float8(const Function& function);
 
 // What copying a weight moves, in elements of 16 bits: it is read in f32, and written.
 constexpr int64_t kCostOfWeightCopy = 3;

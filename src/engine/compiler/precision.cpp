@@ -113,6 +113,17 @@ Function use_stored_weights(const Function& function) {
   });
 }
 
+Function use_stored_float8(const Function& function) {
+  const auto widens = [&](const Node& cast) {
+    return function.nodes[cast.inputs[0]].dtype == DType::e4m3 &&
+           function.nodes[base_of(function, cast.inputs[0])].is<ops::State>();
+  };
+  return skip_widening(function, widens, [](const Rewriter& /*out*/, const std::vector<NodeId>& narrow, Node& node) {
+    if (node.is<ops::Matmul>() && narrow[0] != kNoNode && narrow[1] != kNoNode)
+      std::copy_n(narrow.begin(), 2, node.inputs.begin());
+  });
+}
+
 Function use_stored_operands(const Function& function) {
   const auto widens = [&](const Node& cast) { return size_of(function.nodes[cast.inputs[0]].dtype) == 2; };
   return skip_widening(function, widens, [](const Rewriter& out, const std::vector<NodeId>& narrow, Node& node) {

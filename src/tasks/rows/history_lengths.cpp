@@ -8,8 +8,8 @@
 namespace scoria::rows {
 namespace {
 
-// No rung is more than half again as long as the one before, but for the first few, which cost little.
-constexpr std::array kLadder{4, 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384};
+// Each is about a quarter more than the one before, and the lengths that data is usually cut to are among them.
+constexpr std::array kLadder{4, 8, 12, 16, 20, 24, 32, 40, 50, 64, 80, 100, 128, 160, 200, 256, 320, 400};
 constexpr int kSurveyedBatches = 1000;
 
 // A history is filled up at its start.

@@ -141,6 +141,11 @@ TEST(Workloads, EightBitProductsRunOnlyWhereTheyAreNative) {
                             "side=64", "--observations", "1"};
   EXPECT_THAT(events_of(arguments).at(0).at("skipped"), HasSubstr("no instructions for products in fp8"));
   if (kIsSanitized) return;
+  // No kernel widens the operands.
+  EXPECT_EQ(
+      events_of({"matmul", "--size", "tiny", "--precision", "fp8", "--set", "products=1", "--plan", "gfx942", "--json"})
+          .at(0)["launches_per_step"],
+      1);
   const std::vector<Json> events = events_of(arguments, emulating("gfx942"));
   EXPECT_EQ(events.at(0)["workload"]["precision"], "fp8");
   EXPECT_EQ(series(events, "rate").size(), 1);
