@@ -56,8 +56,9 @@ std::string curves_html(const Path& events) {
   LineFollower lines(events);
   while (const std::optional<std::string> line = lines.next()) {
     const Json event = try_parse_json(*line);
-    if (!event.contains("event") || !event["event"].is_string() || !event.value("step", Json()).is_number_unsigned())
-      continue;
+    const bool has_step =
+        event.contains("step") && event["step"].is_number_unsigned() && event["step"].get<uint64_t>() <= INT64_MAX;
+    if (!has_step || !event.value("event", Json()).is_string()) continue;
     // A run that began afresh in the same folder.
     if (event["event"] == "start" && event["step"] == 0) curves.clear();
     const Plotted plotted = numbers_of(event);
