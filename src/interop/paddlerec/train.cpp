@@ -42,6 +42,8 @@ Outcome train(const ModelOptions& model, const RunSpec& flags, bool resumes) {
     config.reject("hyper_parameters.optimizer.plateau_factor",
                   "it needs rows to judge by, in runner.validation_data_dir");
   if (setup.settings.refits && setup.shape().labels.empty()) config.reject("runner.refit", "it needs rows with labels");
+  if (config.flag("runner.refit") && !setup.settings.refits)
+    note("runner.refit is skipped, since it needs validation rows and a run with no runner.model_init_path");
   const RunSpec spec = setup.spec(flags);
   TrainingData data(setup, spec.seed);
   if (data.first_rows() < sizes.train_batch && setup.settings.drops_last)

@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BucketedAuc, positives, negatives)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LossCurve, sums, run_length, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EpochProgress, batches, samples, correct, losses, last_loss, seconds, aucs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SavedRun, run, sequence, model, data, settings, steps, pending_steps, epochs,
-                                   best_epoch, curve, current, encoding, file_digests, batches_digest)
+                                   best_epoch, curve, current, encoding, file_digests, batches_digest, is_refitting)
 
 namespace {
 
@@ -80,7 +80,10 @@ bool is_checkpoint_file(const std::string& name) {
 
 SavedRun read_saved_run(const Path& checkpoint) {
   return read_record(checkpoint, "move that folder away to use the others", [](const Json& stored) {
-    Json record{{"encoding", Json::object()}, {"file_digests", Json::object()}, {"batches_digest", ""}};
+    Json record{{"encoding", Json::object()},
+                {"file_digests", Json::object()},
+                {"batches_digest", ""},
+                {"is_refitting", false}};
     record.update(stored);
     const SavedRun run = record;
     return is_whole(run) ? std::optional(run) : std::nullopt;

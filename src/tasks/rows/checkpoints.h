@@ -33,6 +33,7 @@ struct SavedRun {
   Json encoding = Json::object();
   Json file_digests = Json::object();  // From the first epoch's end.
   std::string batches_digest;          // Of those that the epoch under way has trained on.
+  bool is_refitting = false;           // The weights are no longer those that the validation rows judged.
 
   // Those that trained afresh, on the validation rows too. They follow the others.
   int64_t refitted_epochs() const {

@@ -76,6 +76,7 @@ Outcome Training::run() {
       note("{}epoch {} was the best, so training starts afresh for as long, on the validation rows too",
            has_stalled() ? "stopped early: " : "", run_.best_epoch);
       trainer_.initialize();
+      run_.is_refitting = true;
     }
     const Trainer::Ending ending = run_epoch();
     if (ending == Trainer::Ending::diverged) return conclude("failed", trainer_.fault());

@@ -32,8 +32,12 @@ class Training final : Task {
   }
   int64_t epochs_to_refit() const { return settings_.refits ? run_.best_epoch + 1 : 0; }
   int64_t optimizer_steps() const;
-  // Whether the validation rows have done their judging.
-  bool is_search_over() const { return epoch() >= settings_.epochs || has_stalled() || run_.refitted_epochs() > 0; }
+  // Whether the validation rows have done their judging. A resumed run may have another limit on its epochs, which must
+  // not turn the epoch under way from one kind into the other.
+  bool is_search_over() const {
+    if (run_.is_refitting || run_.refitted_epochs() > 0) return true;
+    return (epoch() >= settings_.epochs || has_stalled()) && (!settings_.refits || run_.current.batches == 0);
+  }
   const Path& folder() const { return trainer_.spec().saving.folder; }
   [[noreturn]] void refuse_changed_rows() const;
   void skip_trained_batches();

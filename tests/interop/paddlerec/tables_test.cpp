@@ -152,6 +152,26 @@ TEST_F(Tables, ARefitLearnsTheValidationRowsAndResumesAlike) {
   EXPECT_EQ(model_file("parts", scored["epoch"]), model_file("whole", scored["epoch"]));
 }
 
+TEST_F(Tables, AnotherLimitOnEpochsDoesNotChangeTheKindOfTheEpochUnderWay) {
+  std::string text = "when,shop,liked\n";
+  for (int row = 0; row < 2000; ++row) text += fmt::format("{},s{},{}\n", row, row % 7, row % 7 % 2);
+  convert(text, "--label liked --time when");
+  const auto samples = [&](const std::string& folder, int epochs, const std::string& more = "") {
+    const Json result = result_of(rec(
+        fmt::format("train -m data/config.yaml --precision fp32 -o runner.train_batch_size=144 runner.shuffle=False "
+                    "runner.model_save_path={} runner.epochs={} --resume {}",
+                    folder, epochs, more)));
+    return column<int>(result["epochs"], "samples");
+  };
+  // An ordinary epoch has ten batches.
+  EXPECT_THAT(samples("whole", 1), ElementsAre(1440, 1600));
+  EXPECT_THAT(samples("raised", 1, "--stop-after 13"), ElementsAre(1440));
+  EXPECT_THAT(samples("raised", 3), ElementsAre(1440, 1600));
+  EXPECT_EQ(model_file("raised", 1), model_file("whole", 1));
+  EXPECT_THAT(samples("lowered", 3, "--stop-after 13"), ElementsAre(1440));
+  EXPECT_THAT(samples("lowered", 1).at(1), 1440);
+}
+
 TEST_F(Tables, AHistoryHasOnlyWhatItsUserLikedStrictlyBefore) {
   put(folder_ / "test.csv", "user,item,time,click\nann,a,9,1\nbob,a,9,0\nann,b,10,0\n");
   convert("user,item,time,click\nann,a,3,1\nann,b,1,1\nbob,c,2,1\nann,c,3,1\nann,d,4,0\nann,b,5,1\nbob,a,1,0\n",
