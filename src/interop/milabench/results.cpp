@@ -166,7 +166,11 @@ Results read_results(const std::vector<std::string>& paths) {
 }
 
 void apply_suite(const Path& file, Results& results) {
-  std::map<std::string, double> weights = enabled_weights(file);
+  std::set<std::string> started;
+  for (const BenchResult& bench : results.benches) {
+    if (bench.processes > 0) started.insert(bench.name);
+  }
+  std::map<std::string, double> weights = enabled_weights(file, started);
   results.has_suite = true;
   results.lacks_weighted = false;
   for (BenchResult& bench : results.benches) {

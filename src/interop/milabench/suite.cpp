@@ -37,6 +37,8 @@ bool is_enabled(const Entry& entry) {
   return *truth;
 }
 
+bool spans_machines(const Entry& entry) { return whole_number<int>(text_of(entry, "num_machines")).value_or(1) > 1; }
+
 double weight_of(const Entry& entry) {
   if (!entry.contains("weight")) return 0;
   const Setting& given = entry.at("weight");
@@ -199,8 +201,7 @@ ChosenBenches choose_benches(const Path& file, const Selection& selection, bool 
     if ((selection.selected.empty() || is_among(selection.selected)) && !is_among(selection.excluded)) {
       chosen.benches.push_back(bench_of(name, entry));
     } else {
-      chosen.lacks_weighted |=
-          weight_of(entry) > 0 && whole_number<int>(text_of(entry, "num_machines")).value_or(1) == 1;
+      chosen.lacks_weighted |= weight_of(entry) > 0 && !spans_machines(entry);
     }
   }
   if (chosen.benches.empty()) refuse("{}: no enabled bench is chosen", file.string());
@@ -208,10 +209,10 @@ ChosenBenches choose_benches(const Path& file, const Selection& selection, bool 
   return chosen;
 }
 
-std::map<std::string, double> enabled_weights(const Path& file) {
+std::map<std::string, double> enabled_weights(const Path& file, const std::set<std::string>& started) {
   std::map<std::string, double> weights;
   for (const auto& [name, entry] : read_entries(file, /*is_tiny=*/false)) {
-    if (is_enabled(entry)) weights[name] = weight_of(entry);
+    if (is_enabled(entry) && (!spans_machines(entry) || started.contains(name))) weights[name] = weight_of(entry);
   }
   return weights;
 }

@@ -3,6 +3,7 @@
 // A suite file, with milabench's `include`, `inherits` and `*`. A broken one is refused, with the line.
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -48,8 +49,8 @@ struct ChosenBenches {
 // Also refuses a word that selects nothing, and a chosen bench whose program is missing.
 ChosenBenches choose_benches(const Path& file, const Selection& selection, bool is_tiny);
 
-// By name.
-std::map<std::string, double> enabled_weights(const Path& file);
+// By name. A bench for several machines is enabled only where there are several, which shows in its having `started`.
+std::map<std::string, double> enabled_weights(const Path& file, const std::set<std::string>& started);
 // With only what may hold secrets: the command's words as written, the arguments and the environment.
 std::map<std::string, Bench> invocations_in(const Path& file, bool is_tiny);
 

@@ -159,6 +159,13 @@ TEST_F(BenchRun, ARunThatIsCutShortNeverPassesAndResumesWithoutStoringItsEnv) {
     EXPECT_THAT(read_file(file), AllOf(Not(HasSubstr("swordfish")), Not(HasSubstr("marlin7")))) << file;
 }
 
+TEST_F(BenchRun, ASuitesWeightsLeaveOutWhatOneMachineCannotRun) {
+  add("one", kOneRate, "weight: 1");
+  add("spans", kOneRate, "weight: 1, num_machines: 2");
+  EXPECT_DOUBLE_EQ(run({"--ngpu", "1"})["score"], 11);
+  EXPECT_DOUBLE_EQ(machine_.json({"bench", "report", out(), "--config", folder_ / "suite.yaml"})["score"], 11);
+}
+
 TEST_F(BenchRun, ARunOfSkipsFailsAndOnlyOverwriteReplacesIt) {
   add("spans", kOneRate, "num_machines: 2");
   run({}, 1);
