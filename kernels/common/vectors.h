@@ -118,7 +118,21 @@ INLINE V<To, N> truncate(F<N> x) {
 
 #if defined(__NVPTX__) || (defined(__AMDGCN__) && (defined(__gfx950__) || defined(__gfx1250__)))
 #define ROUNDS_TO_BF16 1
-LANES F<N> round_to_bf16(F<N> x) { return convert<float>(convert<__bf16>(x)); }
+LANES F<N> round_to_bf16(F<N> x) {
+#ifdef __NVPTX__
+  // Converting two numbers takes a quarter of the time that one does, but the compiler would part them.
+  if constexpr (N > 1) {
+    const auto pairs = each<N / 2>([&](int i) {
+      auto pair = __builtin_bit_cast(unsigned, convert<__bf16>(part<2>(x, 2 * i)));
+      asm("" : "+r"(pair));
+      return pair;
+    });
+    return bits<float>(
+        each<N>([&](int l) -> unsigned { return l % 2 == 0 ? pairs[l / 2] << 16 : pairs[l / 2] & ~0xffffu; }));
+  }
+#endif
+  return convert<float>(convert<__bf16>(x));
+}
 #else
 LANES F<N> round_to_bf16(F<N> x) {
   const U<N> u = bits<unsigned>(x);

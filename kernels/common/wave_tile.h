@@ -14,8 +14,8 @@ struct Product {
   bool stores;            // False if only the epilogue wants C.
 };
 
-// See main_loops.h.
-enum class MainLoop : unsigned char { double_buffer, transposing, multistage, ping_pong };
+// See main_loops.h, and for the last, hopper/matmul.h.
+enum class MainLoop : unsigned char { double_buffer, transposing, multistage, ping_pong, warpgroup };
 
 struct ProductTile {
   int m, n, k;

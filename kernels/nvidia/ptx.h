@@ -12,7 +12,7 @@
 #define SHARED(Type, name) __attribute__((shared)) Type name
 // Static shared memory ends at 48 KB. A kernel may have one larger variable, for which the launch gives it `bytes`:
 // the host's KernelSource::shared_bytes.
-extern __attribute__((shared, aligned(128))) char dynamic_shared_memory[];
+extern __attribute__((shared, aligned(1024))) char dynamic_shared_memory[];
 #define LARGE_SHARED(Type, name, bytes)   \
   static_assert(sizeof(Type) <= (bytes)); \
   Type& name = *reinterpret_cast<Type*>(dynamic_shared_memory)
@@ -65,6 +65,23 @@ INLINE unsigned high_halves(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0
 INLINE unsigned low_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x5140); }
 INLINE unsigned high_bytes(unsigned a, unsigned b) { return __nvvm_prmt(a, b, 0x7362); }
 INLINE float fast_exp2(float x) { return __nvvm_ex2_approx_ftz_f(x); }
+
+// sqrt.rn calls a subroutine for a zero, which half of a ReLU's results are, and its branches keep a vector's lanes
+// from overlapping. This is the same Newton step from 1 / sqrt(x), with selects for the cases that it cannot take.
+LANES F<N> square_root(F<N> x) {
+  return each<N>([&](int l) -> float {
+    const bool is_tiny = x[l] < 0x1p-96f;
+    const float scaled = is_tiny ? x[l] * 0x1p64f : x[l], inverse = __nvvm_rsqrt_approx_ftz_f(scaled);
+    const float guess = scaled * inverse;
+    const float root = __builtin_fmaf(__builtin_fmaf(-guess, guess, scaled), 0.5f * inverse, guess);
+    return x[l] == 0 || x[l] == kInfinity ? x[l] : is_tiny ? root * 0x1p-32f : root;
+  });
+}
+
+// Of numbers that were stored in 16 bits, in a third of the instructions.
+LANES F<N> square_root_of_narrow(F<N> x) {
+  return each<N>([&](int l) { return __nvvm_sqrt_approx_f(x[l]); });
+}
 
 #ifdef CONVERTS_FLOAT8
 // The first argument goes to the high byte.

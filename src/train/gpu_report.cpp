@@ -65,7 +65,7 @@ std::vector<Row> rows_of(const Plan& plan, const Target& target, const std::map<
 // Gives each kernel's file.
 std::vector<std::string> emit_kernels(const std::vector<Row>& rows, const CachedKernels& cached, const Target& target,
                                       const Path& folder) {
-  std::string source = kernel_preamble(target);
+  std::string source = kernel_preamble(target, target.gpu->has_warpgroups ? "hopper/library.h" : "library.h");
   std::map<Path, std::string> copies;
   std::vector<std::string> files;
   for (size_t i = 0; i < rows.size(); ++i) {

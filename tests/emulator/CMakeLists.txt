@@ -2,7 +2,8 @@
 find_package(Boost CONFIG REQUIRED COMPONENTS context)
 set(folder "${PROJECT_BINARY_DIR}/emulator")
 
-add_library(emulated_gpu SHARED ccl.cpp drivers.cpp gemm.cpp instructions.cpp nvml.cpp runtime.cpp workgroup.cpp)
+add_library(emulated_gpu SHARED ccl.cpp drivers.cpp gemm.cpp hopper.cpp instructions.cpp nvml.cpp runtime.cpp
+                                workgroup.cpp)
 target_include_directories(emulated_gpu PRIVATE "${PROJECT_SOURCE_DIR}/tests")
 target_link_libraries(emulated_gpu PRIVATE Boost::context ${CMAKE_DL_LIBS})
 set_target_properties(emulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${folder}")

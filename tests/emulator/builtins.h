@@ -193,6 +193,7 @@ MATRIX(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, wmma_gfx12, f16, _Float
 #else
 inline unsigned __nvvm_read_ptx_sreg_tid_x() { return emulated_machine->thread; }
 inline unsigned __nvvm_read_ptx_sreg_ctaid_x() { return emulated_machine->group; }
+inline unsigned __nvvm_read_ptx_sreg_nctaid_x() { return emulated_machine->groups; }
 inline void __syncthreads() { emulator::together(emulator::Instruction::barrier, 0); }
 inline void __nvvm_bar_warp_sync(unsigned) { emulator::together(emulator::Instruction::wave_barrier, 0); }
 inline bool __nvvm_vote_any_sync(unsigned lanes, bool x) {
@@ -205,6 +206,8 @@ inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) {
   return emulator::pick_bytes(low, high, selectors, 4);
 }
 inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
+inline float __nvvm_sqrt_approx_f(float x) { return __builtin_sqrtf(x); }
+inline float __nvvm_rsqrt_approx_ftz_f(float x) { return 1 / __builtin_sqrtf(x); }
 #define LARGE_SHARED(Type, name, bytes)   \
   static_assert(sizeof(Type) <= (bytes)); \
   Type& name = *static_cast<Type*>(emulated_machine->dynamic_shared(sizeof(Type)))
@@ -238,6 +241,50 @@ MATRIX(mma_sync_tf32, mma_sync_words, tf32, unsigned, 4, 2, 4)
 #define MMA_OF_BYTES(a, b) \
   MIXED_MATRIX(mma_sync_##a##_##b, mma_sync_bytes, a, b, emulator::Unsigneds<4>, emulator::Unsigneds<2>, 4)
 FOR_EACH_PAIR(MMA_OF_BYTES)
+
+// What kernels/nvidia/hopper.h has in assembly.
+#define KERNEL_WITH_MAPS(name, threads, count) \
+  EXPORTED const int name##_threads = threads; \
+  EXPORTED const int name##_maps = count;      \
+  EXPORTED void name(char* arena, const long* table, unsigned, unsigned, const TensorMaps<count>& maps)
+enum class Bf16 : unsigned short;
+inline unsigned shared_address(const void* place) { return emulated_machine->shared_address(place); }
+inline bool is_elected() { return emulated_machine->thread % 32 == 0; }
+inline void mbarrier_init(const void* at, unsigned arrivals) { emulated_machine->set_up_barrier(at, arrivals); }
+inline void mbarrier_arrive(const void* at) { emulated_machine->arrive(at, 0); }
+inline void mbarrier_arrive_expecting(const void* at, unsigned bytes) { emulated_machine->arrive(at, bytes); }
+inline void mbarrier_wait(const void* at, unsigned parity) {
+  emulator::together(emulator::Instruction::mbarrier_wait, 0, at, parity);
+}
+inline void tma_load(void* to, const void* map, emulator::Words<4> corner, const void* landed) {
+  emulated_machine->copy_box(to, map, reinterpret_cast<const int*>(&corner), landed);
+}
+inline void bulk_load(void* to, const void* from, unsigned bytes, const void* landed) {
+  emulated_machine->copy_in_bulk(to, from, bytes, landed);
+}
+template <int Count>
+void lower_registers() {}
+template <int Count>
+void raise_registers() {}
+inline void pin(float&) {}
+inline void pin(emulator::Unsigneds<4>&) {}
+inline void wgmma_fence() {}
+inline void wgmma_commit() { emulator::together(emulator::Instruction::wgmma_commit, 0); }
+template <int Groups>
+void wgmma_wait() {
+  emulator::together(emulator::Instruction::wgmma_wait, 0, Groups);
+}
+template <class T, auto OfA, auto OfB, int N>
+void wgmma(float (&sums)[N], unsigned long a, unsigned long b, bool adds, emulator::Unsigneds<4> held_a = {}) {
+  using Major = decltype(OfB);
+  emulator::together(emulator::Instruction::wgmma, 0,
+                     emulator::Wgmma{sums, 2 * N, a, b, OfA == Major::k, OfB == Major::k, adds}, held_a,
+                     __is_same(T, Bf16) ? emulator::Format::bf16 : emulator::Format::f16);
+}
+template <class T, auto OfB, int N>
+void wgmma(float (&sums)[N], emulator::Unsigneds<4> a, unsigned long b, bool adds) {
+  wgmma<T, OfB, OfB>(sums, 0, b, adds, a);
+}
 #endif
 
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)

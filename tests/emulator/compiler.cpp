@@ -31,7 +31,7 @@ std::vector<std::string> for_host(const std::vector<std::string>& arguments, con
     result.insert(result.end(),
                   {"-DEMULATED_AMD", "-D__" + target + "__", "-D__GFX" + target.substr(3, target.size() - 5) + "__"});
   } else {
-    result.push_back("-D__CUDA_ARCH__=" + target.substr(3) + "0");
+    result.push_back("-D__CUDA_ARCH__=" + std::to_string(10 * std::stoi(target.substr(3))));
     // NVIDIA's GPUs fault on an access that is not aligned to its width.
     result.insert(result.end(), {"-fsanitize=alignment", "-fsanitize-trap=alignment"});
   }

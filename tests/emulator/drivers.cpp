@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "emulator/hopper.h"
 #include "emulator/runtime.h"
 
 using namespace emulator;
@@ -114,6 +115,24 @@ STAND_IN cuDeviceCanAccessPeer(int* can, int device, int peer) { return give(can
 STAND_IN cuCtxEnablePeerAccess(void* /*context*/, unsigned flags) { return flags == 0 ? kSuccess : kInvalidValue; }
 STAND_IN cuFuncSetAttribute(void* kernel, int attribute, int value) {
   return attribute == 8 ? allow_shared_bytes(kernel, value) : kInvalidValue;
+}
+
+// Only of four axes of 16-bit integers, with a swizzle as wide as the box.
+STAND_IN cuTensorMapEncodeTiled(TensorMap* map, int type, uint32_t rank, void* address, const uint64_t* extents,
+                                const uint64_t* strides, const uint32_t* box, const uint32_t* steps, int interleave,
+                                int swizzle, int /*promotion*/, int fill) {
+  if (type != 1 || rank != 4 || interleave != 0 || fill != 0 || 2 * box[0] != 16U << swizzle) return kNotSupported;
+  if (reinterpret_cast<uintptr_t>(map) % 64 != 0 || reinterpret_cast<uintptr_t>(address) % 16 != 0)
+    return kInvalidValue;
+  *map = {.address = static_cast<char*>(address), .swizzle_bytes = 16U << swizzle};
+  for (int i = 0; i < 4; ++i) {
+    map->extents[i] = extents[i];
+    map->strides[i] = i == 0 ? 2 : strides[i - 1];
+    map->box[i] = box[i];
+    if (extents[i] == 0 || box[i] == 0 || box[i] > 256 || steps[i] != 1 || (i > 0 && map->strides[i] % 16 != 0))
+      return kInvalidValue;
+  }
+  return kSuccess;
 }
 
 STAND_IN cuCtxSetCurrent(void* context) {

@@ -3,6 +3,9 @@
 #include "builtins.h"
 #include FAMILY_HEADER
 #include "common/library.h"
+#ifndef EMULATED_AMD
+#include "hopper/library.h"
+#endif
 // clang-format on
 
 namespace {
@@ -152,3 +155,20 @@ KERNEL(everything, 128, 1) {
   compare<float>(call);
   spin<F16>(call);
 }
+
+#ifndef EMULATED_AMD
+KERNEL_WITH_MAPS(of_hopper, 384, 4) {
+  PersistentCall<1, 0, 1, 4> call(arena, table, maps);
+  constexpr int kShared = 227 << 10;
+  constexpr ProductTile kVectors{128, 128, 64, 2, 1, 1, 1, MainLoop::warpgroup, 3, kShared};
+  constexpr ProductTile kRows{64, 512, 32, 1, 2, 1, 1, MainLoop::warpgroup, 4, kShared, 1, true};
+  const auto of_rows = row_epilogue<RowShape{32, 4, 4}>(call.constant(0), [&](long, int, bool, auto*, auto meanwhile) {
+    early_load<8, 8>(call.operand<Bf16>(4), meanwhile).address();
+  });
+  warpgroup_matmul<F16, F16, float, kWeightGradient, kVectors, 2, 1>(call, [](long, int, F<8>, auto) {});
+  warpgroup_matmul<Bf16, Bf16, Bf16, kProduct, kRows, 1, 2>(call, of_rows);
+  warpgroup_attention<Bf16, kAttention, kShared, true>(call);
+  warpgroup_key_gradients<Bf16, kAttention, kShared, 3>(call, of_rows, NoRowEpilogue{});
+  warpgroup_query_gradient<Bf16, kAttention, kShared>(call, of_rows);
+}
+#endif

@@ -31,6 +31,10 @@ enum class Instruction : unsigned char {
   mma_sync,
   mma_sync_bytes,
   mma_sync_words,
+  mbarrier_wait,
+  wgmma,
+  wgmma_commit,
+  wgmma_wait,
 };
 
 // fp8 is e4m3, and bf8 e5m2. gfx942's own have no infinity, and a NaN in place of negative zero.
@@ -45,8 +49,16 @@ struct Request {
   void* result;
 };
 
+// A lane's `a` in a wgmma. Its `b` is its registers of A, which count if A's descriptor is 0.
+struct Wgmma {
+  float* sums;
+  int columns;
+  unsigned long a, b;
+  bool is_a_k_major, is_b_k_major, adds;
+};
+
 struct Machine {
-  unsigned thread, group;
+  unsigned thread, group, groups;
   // Returns when the other lanes have come and the instruction is done.
   void (*take_part)(const Request& request);
   // The workgroup's memory for the variable that `site` stands for.
@@ -61,6 +73,12 @@ struct Machine {
   // Between floats and the codes of an 8-bit format. One that is too large becomes a NaN.
   unsigned (*narrow)(float x, Format format);
   float (*widen)(const void* codes, long index, Format format);
+  // Of sm_90; see hopper.h.
+  unsigned (*shared_address)(const void* place);
+  void (*set_up_barrier)(const void* barrier, unsigned arrivals);
+  void (*arrive)(const void* barrier, unsigned expected_bytes);
+  void (*copy_in_bulk)(void* to, const void* from, unsigned bytes, const void* barrier);
+  void (*copy_box)(void* to, const void* map, const int* corner, const void* barrier);
 };
 
 }  // namespace emulator

@@ -41,9 +41,10 @@ struct Module {
 };
 
 struct Kernel {
-  void (*entry)(char* arena, const long* table, unsigned first, unsigned step);
+  void (*entry)(char* arena, const long* table, unsigned first, unsigned step, const void* maps);
   int threads;
   Gpu* gpu;
+  int maps = 0;
   unsigned allowed_shared_bytes = kStaticSharedBytes;  // For a launch to give.
 };
 
@@ -222,6 +223,7 @@ void run_grid(const std::function<void()>& kernel, unsigned groups, int threads,
   while (std::gcd(stride, uint64_t{groups}) != 1) ++stride;
   const Limits limits{gpu.wave(), gpu.is_amd() || shared_bytes > 0 ? most_shared_bytes(gpu) : kStaticSharedBytes,
                       shared_bytes};
+  machine().groups = groups;
   for (uint64_t i = 0; i < groups; ++i) run_workgroup(kernel, (first + i * stride) % groups, threads, limits);
 }
 
@@ -433,10 +435,10 @@ int load_module(void** module, const void* image) {
   if (library == nullptr) return kInvalidImage;
   const std::string target = static_cast<const char*>(::dlsym(library, "emulated_target")),
                     own = state().current->target;
-  // PTX also runs on every later GPU.
-  const bool is_older_ptx =
-      target.starts_with("sm_") && own.starts_with("sm_") && std::stoi(target.substr(3)) < std::stoi(own.substr(3));
-  if (target != own && !is_older_ptx) return kOtherTarget;
+  // PTX also runs on every later GPU, unless its target ends in "a".
+  const bool is_older_ptx = target.starts_with("sm_") && !target.ends_with('a') && own.starts_with("sm_") &&
+                            std::stoi(target.substr(3)) < std::stoi(own.substr(3));
+  if (target != own && target != own + "a" && !is_older_ptx) return kOtherTarget;
   *static_cast<Machine**>(::dlsym(library, "emulated_machine")) = &machine();
   *module = new Module{library, file, state().current};
   return kSuccess;
@@ -459,7 +461,9 @@ int find_kernel(void** kernel, void* module, const char* name) {
   void* entry = ::dlsym(in.library, name);
   if (entry == nullptr) return kNotFound;
   const int threads = *static_cast<int*>(::dlsym(in.library, (std::string(name) + "_threads").c_str()));
-  *kernel = &state().kernels.emplace_back(Kernel{reinterpret_cast<decltype(Kernel::entry)>(entry), threads, in.gpu});
+  const auto* maps = static_cast<int*>(::dlsym(in.library, (std::string(name) + "_maps").c_str()));
+  *kernel = &state().kernels.emplace_back(
+      Kernel{reinterpret_cast<decltype(Kernel::entry)>(entry), threads, in.gpu, maps != nullptr ? *maps : 0});
   return kSuccess;
 }
 
@@ -485,8 +489,14 @@ int launch(void* kernel, unsigned groups, unsigned groups_y, unsigned groups_z, 
     return kInvalidValue;
   if (!is_on_gpu(arena, 1, on.gpu) || !is_on_gpu(table, 1, on.gpu)) return kInvalidValue;
   if (on.capture == nullptr) log("launch");
+  struct alignas(64) Map {
+    std::array<char, 128> bytes;
+  };
+  std::vector<Map> maps(called.maps);
+  if (called.maps > 0) std::memcpy(maps.data(), arguments[4], maps.size() * sizeof(Map));
   on.add([=] {
-    run_grid([&] { called.entry(arena, table, first, step); }, groups, called.threads, shared_bytes, *called.gpu);
+    run_grid([&] { called.entry(arena, table, first, step, maps.data()); }, groups, called.threads, shared_bytes,
+             *called.gpu);
   });
   return kSuccess;
 }

@@ -9,8 +9,11 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <random>
 #include <vector>
+
+#include "emulator/hopper.h"
 
 namespace emulator {
 namespace {
@@ -33,11 +36,23 @@ class Workgroup {
     std::vector<int> running(threads / limits.wave);
     std::iota(running.begin(), running.end(), 0);
     std::fill_n(has_ended_.begin(), threads, false);
-    while (!running.empty()) {
+    std::fill_n(is_blocked_.begin(), running.size(), false);
+    units_.emplace(std::span(shared_).first(limits.dynamic_bytes));
+    for (std::vector<int> at_barrier; !running.empty();) {
       std::ranges::shuffle(running, random_);
-      std::erase_if(running, [&](int wave) { return !run_to_barrier(wave * limits.wave); });
+      has_moved_ = false;
+      std::erase_if(running, [&](int wave) {
+        if (run_to_barrier(wave)) at_barrier.push_back(wave);
+        return !is_blocked_[wave];
+      });
+      if (!has_moved_) crash("the waves of a workgroup wait for each other for ever");
+      if (running.empty()) running.swap(at_barrier);
     }
+    if (!units_->is_idle()) crash("a workgroup ends before its copies or its products do");
   }
+
+  AsyncUnits& units() { return *units_; }
+  unsigned shared_address(const void* place) const { return static_cast<const char*>(place) - shared_.data(); }
 
   void take_part(const Request& request) {
     requests_[machine().thread] = &request;
@@ -108,9 +123,15 @@ class Workgroup {
     fiber = std::move(fiber).resume();
   }
 
-  // False if the wave has ended instead.
-  bool run_to_barrier(int first) {
+  // False if the wave has ended instead, or is blocked at an mbarrier.
+  bool run_to_barrier(int wave) {
+    const int first = wave * limits_.wave;
     while (true) {
+      if (is_blocked_[wave] && !units_->has_ended(*static_cast<const void* const*>(requests_[first]->a),
+                                                  *static_cast<const unsigned*>(requests_[first]->b)))
+        return false;
+      is_blocked_[wave] = false;
+      has_moved_ = true;
       const Request* example = nullptr;
       int count = 0;
       for (int thread = first; thread < first + limits_.wave; ++thread) {
@@ -123,8 +144,25 @@ class Workgroup {
       }
       if (example == nullptr) return false;
       if (count < limits_.wave) crash("a wave goes on to an instruction that needs all lanes without some of them");
-      if (example->instruction == Instruction::barrier) return true;
-      execute(std::span(requests_).subspan(first, limits_.wave));
+      const std::span lanes = std::span(requests_).subspan(first, limits_.wave);
+      switch (example->instruction) {
+        case Instruction::barrier:
+          return true;
+        case Instruction::mbarrier_wait:
+          is_blocked_[wave] = true;
+          break;
+        case Instruction::wgmma:
+          units_->start_product(wave, lanes);
+          break;
+        case Instruction::wgmma_commit:
+          units_->commit(wave);
+          break;
+        case Instruction::wgmma_wait:
+          units_->wait(wave, *static_cast<const unsigned*>(example->a));
+          break;
+        default:
+          execute(lanes);
+      }
     }
   }
 
@@ -134,11 +172,14 @@ class Workgroup {
   context::fiber scheduler_;
   std::array<const Request*, kMostThreads> requests_{};
   std::array<bool, kMostThreads> has_ended_{};
+  std::array<bool, kMostThreads / 32> is_blocked_{};  // By wave.
+  bool has_moved_ = false;
+  std::optional<AsyncUnits> units_;
   std::array<Copies, kMostThreads> copies_;
   std::minstd_rand random_{std::random_device()()};
   std::map<const void*, size_t> variables_;
   size_t shared_used_ = 0;
-  alignas(128) std::array<char, kSharedRoom> shared_{};
+  alignas(1024) std::array<char, kSharedRoom> shared_{};
 };
 
 // Never destroyed, since that would unwind the fibers.
@@ -152,6 +193,7 @@ Workgroup& workgroup() {
 Machine& machine() {
   static Machine only{0,
                       0,
+                      0,
                       [](const Request& request) { workgroup().take_part(request); },
                       [](const void* site, unsigned long bytes) { return workgroup().shared(site, bytes); },
                       [](unsigned long bytes) { return workgroup().dynamic_shared(bytes); },
@@ -159,7 +201,16 @@ Machine& machine() {
                       [] { workgroup().commit(); },
                       [](unsigned groups) { workgroup().wait(groups); },
                       to_byte,
-                      from_format};
+                      from_format,
+                      [](const void* place) { return workgroup().shared_address(place); },
+                      [](const void* barrier, unsigned arrivals) { workgroup().units().set_up(barrier, arrivals); },
+                      [](const void* barrier, unsigned bytes) { workgroup().units().arrive(barrier, bytes); },
+                      [](void* to, const void* from, unsigned bytes, const void* barrier) {
+                        workgroup().units().copy(to, from, bytes, barrier);
+                      },
+                      [](void* to, const void* map, const int* corner, const void* barrier) {
+                        workgroup().units().copy_box(to, *static_cast<const TensorMap*>(map), corner, barrier);
+                      }};
   return only;
 }
 

@@ -227,7 +227,7 @@ std::vector<std::string> emulated_targets_and(std::vector<std::string> more) {
 INSTANTIATE_TEST_SUITE_P(Compiled, AttentionMachineCode,
                          testing::ValuesIn(emulated_targets_and({"sm_89", "sm_90", "sm_120"})),
                          [](const auto& test) { return test.param; });
-INSTANTIATE_TEST_SUITE_P(Emulated, AttentionSweep, testing::ValuesIn(emulated_targets_and({"sm_89"})),
+INSTANTIATE_TEST_SUITE_P(Emulated, AttentionSweep, testing::ValuesIn(emulated_targets_and({"sm_89", "sm_90"})),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -134,7 +134,7 @@ TEST(Modules, AreSmallAndAnEditCompilesOnlyItsOwnKernelsAgain) {
   const Json before = kernels();
   std::map<std::string, int> counts;
   for (const Json& kernel : before) EXPECT_LE(++counts[kernel["file"]], 8);
-  append_to_file(folder / "share/scoria/kernels/common/attention.h", "// An edit.\n");
+  append_to_file(folder / "share/scoria/kernels/hopper/attention.h", "// An edit.\n");
   std::set<std::string> symbols;
   for (const Json& kernel : before) symbols.insert(kernel["symbol"]);
   std::vector<std::string> changed;

@@ -102,13 +102,17 @@ EQUAL(kNoDevice + 1, hipErrorInvalidDevice)
         "cuda.h",
         """
 #define SHARED(name, hip, cuda, ...) CALL(cuda, __VA_ARGS__)
-SCORIA_DRIVER_CALLS(SHARED) SCORIA_CUDA_CALLS(CALL)
+SCORIA_DRIVER_CALLS(SHARED) SCORIA_CUDA_CALLS(CALL) SCORIA_HOPPER_CALLS(CALL)
 EQUAL(CudaAttribute::multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
 EQUAL(CudaAttribute::integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED)
 EQUAL(CudaAttribute::major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
 EQUAL(CudaAttribute::minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
 """
         + equal(
+            kTensorOfUint16="CU_TENSOR_MAP_DATA_TYPE_UINT16",
+            kSwizzleOf64Bytes="CU_TENSOR_MAP_SWIZZLE_64B",
+            kSwizzleOf128Bytes="CU_TENSOR_MAP_SWIZZLE_128B",
+            kPromotionTo128Bytes="CU_TENSOR_MAP_L2_PROMOTION_L2_128B",
             kCudaMostDynamicShared="CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES",
             kNonBlockingStream="CU_STREAM_NON_BLOCKING",
             kRelaxedCapture="CU_STREAM_CAPTURE_MODE_RELAXED",

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "engine/compiler/spare_rows.h"
 #include "engine/compiler/strides.h"
 #include "engine/graph/scalar_ops.h"
@@ -137,7 +138,9 @@ std::string ExpressionWriter::look_up(const Node& node, const Index& of_id, int6
   const std::string id = value(node.inputs[1], of_id);
   const std::string is_valid = define(fmt::format("unsigned({}[0]) < {}u", id, count));
   const std::string safe = define(fmt::format("Signed({} ? {}[0] : 0)", is_valid, id));
+  ++open_look_ups_;
   const std::string x = value(node.inputs[0], base + Index::variable(safe, count) * stride);
+  --open_look_ups_;
   return define(fmt::format("{0} ? {1} : decltype({1})(0)", is_valid, x));
 }
 
@@ -186,7 +189,12 @@ std::string ExpressionWriter::compute(NodeId id, const Index& index) {
   if (node.is<ops::Scalar>()) {
     std::array<std::string, 3> x;
     for (size_t i = 0; i < node.inputs.size(); ++i) x.at(i) = input(node, i, index);
-    return define(fmt::format(fmt::runtime(scalar_op(node).formula), x[0], x[1], x[2]));
+    const std::string formula = fmt::format(fmt::runtime(scalar_op(node).formula), x[0], x[1], x[2]);
+    if (!is_for_gpu_) return define(formula);
+    const Node& first = function_.nodes[node.inputs[0]];
+    const bool is_narrow = first.is<ops::Cast>() && size_of(function_.nodes[first.inputs[0]].dtype) == 2;
+    return define(
+        replace_all(formula, "__builtin_elementwise_sqrt", is_narrow ? "square_root_of_narrow" : "square_root"));
   }
   const Node& x = function_.nodes[node.inputs.at(0)];
   if (node.is<ops::Cast>()) return define(converted(input(node, 0, index), x.dtype, node.dtype));

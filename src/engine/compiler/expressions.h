@@ -69,6 +69,9 @@ class ExpressionWriter {
   virtual std::string operand_name(size_t number) const { return fmt::format("p{}", number); }
   virtual std::string constant_name(size_t number) const { return fmt::format("c{}", number); }
 
+  int64_t alignment(const Index& first) const { return is_for_gpu_ ? first.alignment(lanes_) : 1; }
+  std::string each_lane(const Index& index, const std::string& scalar) const;
+
   using Known = std::tuple<NodeId, int, std::string>;  // With the lanes and the index.
 
   const Function& function_;
@@ -79,12 +82,11 @@ class ExpressionWriter {
   int depth_ = 1;
   int lanes_ = 1;
   bool needs_scalar_ = false;  // The statement has an access that cannot be made a vector at a time.
+  int open_look_ups_ = 0;      // Above 0, an index may depend on data.
   std::map<Known, std::string> known_;
 
  private:
-  int64_t alignment(const Index& first) const { return is_for_gpu_ ? first.alignment(lanes_) : 1; }
   std::string constant(int32_t bits);
-  std::string each_lane(const Index& index, const std::string& scalar) const;
   std::string input(const Node& node, size_t which, const Index& index);
   bool takes_half_vectors(const Node& node, const Index& index) const;
   std::string half_vectors(const Node& slice, const Index& index);

@@ -9,7 +9,7 @@
 #include "base/hash.h"
 
 #include "engine/compiler/gpu/cubins.h"
-#include "engine/compiler/gpu/float8_unit.h"
+#include "engine/compiler/gpu/instruction_sets.h"
 #include "engine/compiler/toolchain.h"
 
 namespace scoria::inline compiler {
@@ -158,15 +158,17 @@ CachedKernels find_or_compile_alike(const std::vector<KernelSource>& kernels, co
 }  // namespace
 
 CachedKernels find_or_compile(const std::vector<KernelSource>& kernels, const Target& target, int jobs) {
-  const auto is_newer = [&](const KernelSource& kernel) { return gpu::needs_float8_ptx(kernel, target); };
-  if (std::ranges::none_of(kernels, is_newer)) return find_or_compile_alike(kernels, target, jobs);
-  std::vector<KernelSource> newer, older;
-  for (const KernelSource& kernel : kernels) (is_newer(kernel) ? newer : older).push_back(kernel);
-  const CachedKernels of_newer = find_or_compile_alike(newer, gpu::with_float8_ptx(target), jobs),
-                      of_older = find_or_compile_alike(older, target, jobs);
-  CachedKernels result{.compiled = of_newer.compiled + of_older.compiled};
-  auto next_newer = of_newer.kernels.begin(), next_older = of_older.kernels.begin();
-  for (const KernelSource& kernel : kernels) result.kernels.push_back(is_newer(kernel) ? *next_newer++ : *next_older++);
+  if (!target.gpu || kernels.empty()) return find_or_compile_alike(kernels, target, jobs);
+  std::map<std::vector<std::string>, std::vector<size_t>> by_flags;
+  for (size_t i = 0; i < kernels.size(); ++i) by_flags[gpu::target_for(kernels[i], target).compiler_flags].push_back(i);
+  CachedKernels result{.kernels = std::vector<CachedKernel>(kernels.size())};
+  for (const auto& [flags, numbers] : by_flags) {
+    std::vector<KernelSource> alike;
+    for (const size_t i : numbers) alike.push_back(kernels[i]);
+    const CachedKernels found = find_or_compile_alike(alike, gpu::target_for(alike[0], target), jobs);
+    result.compiled += found.compiled;
+    for (size_t i = 0; i < numbers.size(); ++i) result.kernels[numbers[i]] = found.kernels[i];
+  }
   return result;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -28,6 +29,17 @@ struct Target {
   bool allows_tf32 = false;  // Only for a GPU that has it.
 };
 
+// A tensor of 16-bit elements, from which Hopper's TMA copies boxes to shared memory.
+struct TensorMap {
+  struct Axis {
+    int64_t extent = 1, stride = 1;  // In elements.
+    int64_t box = 1;
+  };
+  int operand = 0;           // Among all of the launch's.
+  std::array<Axis, 4> axes;  // The first is contiguous, and its box has 64 or 128 bytes.
+  int64_t offset = 0;        // Bytes into the operand.
+};
+
 // The body of one kernel. On a CPU its entry point computes the rows [begin, end):
 //   void KERNEL(void* const* operands, const int32_t* constants, int64_t begin, int64_t end)
 // On a GPU it is called as kernels/common/call.h says, with a workgroup for each of `rows`.
@@ -40,6 +52,10 @@ struct KernelSource {
   // On a GPU, the one of kernels/ that it calls into. An edit to another does not compile it again.
   std::string_view header;
   int64_t shared_bytes = 0;  // Of its LARGE_SHARED variable, if it has one. At most Architecture::shared_bytes.
+  std::vector<TensorMap> tensor_maps;
+
+  // One of kernels/hopper. A workgroup on each compute unit takes many of the `rows`.
+  bool is_persistent() const { return !tensor_maps.empty(); }
 };
 
 // What its launch must give it. On AMD all is static.

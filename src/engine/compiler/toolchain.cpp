@@ -69,11 +69,14 @@ Path kernel_headers() { return share_directory() / "kernels"; }
 
 std::string kernel_preamble(const Target& target, std::string_view header) {
   if (!target.gpu) return "#include \"common/maths.h\"\n";
-  return fmt::format("#include \"{}/{}.h\"\n#include \"common/{}\"\n", target.gpu->is_amd() ? "amd" : "nvidia",
-                     target.gpu->family.name, header);
+  return fmt::format("#include \"{}/{}.h\"\n#include \"{}{}\"\n", target.gpu->is_amd() ? "amd" : "nvidia",
+                     target.gpu->family.name, header.find('/') == std::string_view::npos ? "common/" : "", header);
 }
 
 std::string kernel_definition(const KernelSource& kernel, const std::string& symbol) {
+  if (kernel.is_persistent())
+    return fmt::format("KERNEL_WITH_MAPS({}, {}, {}) {{\n{}}}\n", symbol, kernel.threads, kernel.tensor_maps.size(),
+                       kernel.text);
   if (kernel.threads > 0)
     return fmt::format("KERNEL({}, {}, {}) {{\n{}}}\n", symbol, kernel.threads, kernel.waves, kernel.text);
   return fmt::format(

@@ -27,6 +27,9 @@ Program bf16_products() {
     output("y", (relu(y) * input("gain", {128}) + narrow("c", {256, 128})).to(DType::bf16));
   });
   recorder.record("ragged tiles", [] { output("y", matmul(narrow("a", {264, 168}), narrow("b", {168, 136}))); });
+  recorder.record("transposed batch", [] {
+    output("y", matmul(narrow("a", {3, 200, 64}).transpose(1, 2), narrow("b", {3, 200, 320})).to(DType::bf16));
+  });
   recorder.record("odd batch", [] {
     output("y",
            matmul(narrow("a", {3, 45, 20}).narrow(2, 1, 19).transpose(1, 2), narrow("b", {3, 37, 45}).transpose(1, 2)));
@@ -41,6 +44,12 @@ Program exact_products() {
     const Tensor sum = sum_so_far({40, 24});
     assign(sum, sum + matmul(narrow("a", {1088, 40}).t(), narrow("b", {1088, 24})));
   });
+  recorder.record("sum into whole blocks", [] {
+    const Tensor sum = state(Scope() / "blocks", {64, 192});
+    assign(sum, sum + matmul(narrow("a", {520, 64}).t(), narrow("b", {520, 192})));
+  });
+  recorder.record("f16 rows",
+                  [] { output("y", linear(input("a", {70, 96}, DType::f16), input("w", {40, 96}, DType::f16))); });
   recorder.record("f16",
                   [] { output("y", matmul(input("a", {70, 96}, DType::f16), input("b", {96, 36}, DType::f16))); });
   return recorder.program();

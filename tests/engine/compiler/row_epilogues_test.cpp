@@ -144,7 +144,7 @@ INSTANTIATE_TEST_SUITE_P(Emulated, WideTiles,
                                                                              {"gfx1250", 256, "tile 128x256"},
                                                                              {"gfx942", 256, "tile 256x256"},
                                                                              {"gfx950", 512, "tile 128x512"},
-                                                                             {"sm_90", 512, "tile 64x512x64"},
+                                                                             {"sm_90", 512, "tile 64x512x32 wgmma"},
                                                                              {"sm_90", 256, "tile 128x256x64"}}),
                          [](const auto& test) {
                            return fmt::format("{}_{}", std::get<0>(test.param), std::get<1>(test.param));

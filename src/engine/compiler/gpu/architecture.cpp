@@ -4,7 +4,7 @@
 #include <array>
 
 #include "base/error.h"
-#include "engine/compiler/gpu/float8_unit.h"
+#include "engine/compiler/gpu/instruction_sets.h"
 #include "engine/compiler/plan.h"
 
 namespace scoria::gpu {
@@ -70,7 +70,8 @@ Target target_named(const std::string& name) {
     target.gpu = {name, version >= 80 ? ampere : Family{"ptx_fma"}, 32, 84};
     target.gpu->shared_bytes = nvidia_shared_kilobytes(version) << 10;
     target.gpu->has_async_copy = version >= 80;
-    // The driver compiles PTX for any later GPU, and only 8-bit floats use anything newer than sm_80.
+    target.gpu->has_warpgroups = version == 90;
+    // The driver compiles PTX for any later GPU. target_for() knows the kernels that use anything newer than sm_80.
     target.compiler_flags = {"-x",
                              "cuda",
                              "-O3",
@@ -90,19 +91,19 @@ Target target_named(const std::string& name) {
   return target;
 }
 
-bool needs_float8_ptx(const KernelSource& kernel, const Target& target) {
-  if (!target.gpu || target.gpu->is_amd() || !target.gpu->family.has_float8_matrix_unit) return false;
-  return std::ranges::any_of(std::array{"round_to_float8<", "matmul<E4m3", "matmul<E5m2"},
-                             [&](const char* use) { return kernel.text.find(use) != std::string::npos; });
-}
-
-Target with_float8_ptx(Target target) {
+Target target_for(const KernelSource& kernel, Target target) {
+  if (!target.gpu || target.gpu->is_amd() || !target.gpu->family.has_float8_matrix_unit) return target;
+  const bool has_float8 =
+      std::ranges::any_of(std::array{"round_to_float8<", "matmul<E4m3", "matmul<E5m2"},
+                          [&](const char* use) { return kernel.text.find(use) != std::string::npos; });
+  if (!has_float8 && !kernel.is_persistent()) return target;
   // See kernels/nvidia/ampere.h.
   const int version = std::stoi(target.name.substr(3));
   const bool widens = version >= 90 && version < 120;
+  const std::string name = kernel.is_persistent() ? "sm_90a" : widens ? "sm_90" : "sm_89";
   for (std::string& flag : target.compiler_flags) {
-    if (flag.starts_with("--cuda-gpu-arch=")) flag = fmt::format("--cuda-gpu-arch=sm_{}", widens ? 90 : 89);
-    if (flag.starts_with("--cuda-feature=")) flag = "--cuda-feature=+ptx84";
+    if (flag.starts_with("--cuda-gpu-arch=")) flag = "--cuda-gpu-arch=" + name;
+    if (flag.starts_with("--cuda-feature=")) flag = has_float8 ? "--cuda-feature=+ptx84" : "--cuda-feature=+ptx81";
   }
   return target;
 }

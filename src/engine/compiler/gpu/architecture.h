@@ -31,6 +31,7 @@ struct Architecture {
   std::optional<Card> card;         // The flagship, or on a device the card at hand. Only for figures.
   int64_t shared_bytes = 64 << 10;  // That one workgroup may have.
   bool has_async_copy = false;      // As kernels/common/loaders.h has it. Such a GPU has transposing reads too.
+  bool has_warpgroups = false;      // It runs the kernels of kernels/hopper.
 
   bool is_amd() const { return name.starts_with("gfx"); }
 };

@@ -6,6 +6,7 @@
 #include "engine/compiler/gpu/attention_tiles.h"
 #include "engine/compiler/gpu/candidates.h"
 #include "engine/compiler/gpu/codegen.h"
+#include "engine/compiler/gpu/hopper.h"
 #include "engine/compiler/gpu/writer.h"
 
 namespace scoria::gpu {
@@ -15,6 +16,8 @@ namespace {
 constexpr int64_t kAnyDistance = 500000000;
 // As kernels/common/attention_scratch.h has it.
 constexpr int64_t kScoreBlock = 64;
+// Of a workgroup in kernels/hopper/attention_tiles.h.
+constexpr int64_t kOwnedPositions = 128;
 // The stored gradient of the scores may take this part of the memory of a target's flagship, or of the stated memory.
 constexpr int64_t kScoreMemoryShare = 32, kUsualGigabytes = 16;
 // For smaller heads, the two products that storing saves cost less than its bytes.
@@ -95,6 +98,32 @@ class AttentionCandidates {
             .uses_matrix_unit = uses_matrix_unit_};
   }
 
+  bool suits_warpgroups() const {
+    const auto is_aligned = [](const HeadsLayout& x) { return x.alignment % 8 == 0; };
+    return gpu_.has_warpgroups && size_of(op_.dtype) == 2 && std::max(op_.head_size, op_.value_size) <= 128 &&
+           op_.head_size % 8 == 0 && op_.value_size % 8 == 0 && is_aligned(op_.q) && is_aligned(op_.k) &&
+           is_aligned(op_.v) && (!op_.backward || is_aligned(op_.d_out)) && can_map(maps_of_heads(1, 1), launch_);
+  }
+
+  Candidate forward_by_warpgroups(bool takes_turns) const {
+    const int64_t shared = head_bytes(4 * kOwnedPositions, op_.head_size) +
+                           head_bytes(2 * kOwnedPositions, op_.value_size) + slab_bytes(op_.value_size);
+    const KernelSource kernel =
+        persistent("hopper/attention.h", "warpgroup_attention", op_.queries, op_.heads, shared,
+                   maps_of_heads(kOwnedPositions, kOwnedPositions), "", fmt::format(", {}", takes_turns));
+    return {.name = takes_turns ? "wgmma turns" : "wgmma",
+            .stages = {{"", kernel, launch_.flops, launch_.bytes_moved}},
+            .uses_matrix_unit = true};
+  }
+
+  Candidate backward_by_warpgroups(const AttentionTile& recomputing, bool stores_scores) const {
+    return {.name = stores_scores ? "wgmma, stored" : "wgmma, recomputed " + tile_name(recomputing),
+            .stages = {offsets(), key_gradients_by_warpgroups(stores_scores),
+                       stores_scores ? from_stored_by_warpgroups() : by_recomputing(recomputing)},
+            .scratch_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0),
+            .uses_matrix_unit = true};
+  }
+
   Candidate plain() const {
     const int64_t groups = op_.batch * (op_.heads * op_.queries + (op_.backward ? op_.key_heads * op_.keys : 0));
     const std::string body =
@@ -151,32 +180,68 @@ class AttentionCandidates {
                  {.query_channels = 2 * op_.value_size, .other_bytes = log_sums + offset_bytes()});
   }
 
+  Stage key_stage(const KernelSource& kernel, bool stores_scores) const {
+    const int64_t both = op_.head_size + op_.value_size;
+    return stage(
+        "keys", kernel,
+        {.product_channels = 2 * both,
+         .query_channels = both,
+         .key_channels = 2 * both,
+         .other_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0) + epilogues_of({1, 2}).added_bytes});
+  }
+  std::string stored_blocks(bool stores_scores) const {
+    return fmt::format(", {}", stores_scores ? count_score_blocks(op_) : 0);
+  }
+
   Stage key_gradients(const AttentionTile& tile, bool stores_scores) const {
-    const int64_t keys = int64_t{tile.waves} / 2 * tile.columns, both = op_.head_size + op_.value_size;
+    const int64_t keys = int64_t{tile.waves} / 2 * tile.columns;
     const int64_t shared = 2 * tile_bytes(tile, std::max(op_.head_size, op_.value_size)) * tile.stages +
                            keys * tile.rows * size_of(DType::f32) + parked_bytes(tile);
-    const Epilogues epilogues = epilogues_of({1, 2});
-    const KernelSource kernel =
+    return key_stage(
         tiled("attention_backward.h", "attention_key_gradients", tile, ceil_div(op_.keys, keys) * op_.key_heads, shared,
-              epilogues.arguments, fmt::format(", {}", stores_scores ? count_score_blocks(op_) : 0));
-    return stage("keys", kernel,
-                 {.product_channels = 2 * both,
-                  .query_channels = both,
-                  .key_channels = 2 * both,
-                  .other_bytes = offset_bytes() + (stores_scores ? score_bytes() : 0) + epilogues.added_bytes});
+              epilogues_of({1, 2}).arguments, stored_blocks(stores_scores)),
+        stores_scores);
+  }
+
+  Stage key_gradients_by_warpgroups(bool stores_scores) const {
+    constexpr int64_t kStages = 3, kPositions = kOwnedPositions + kStages * kScoreBlock, kOfOffsets = 1024;
+    const int64_t shared = head_bytes(kPositions, op_.head_size) + head_bytes(kPositions, op_.value_size) +
+                           kStages * kOfOffsets + slab_bytes(std::max(op_.head_size, op_.value_size));
+    return key_stage(persistent("hopper/attention_backward.h", "warpgroup_key_gradients", op_.keys, op_.key_heads,
+                                shared, maps_of_heads(kScoreBlock, kOwnedPositions), epilogues_of({1, 2}).arguments,
+                                stored_blocks(stores_scores)),
+                     stores_scores);
+  }
+
+  Stage stored_query_stage(const KernelSource& kernel) const {
+    return stage("queries", kernel,
+                 {.product_channels = op_.head_size,
+                  .query_channels = op_.head_size,
+                  .key_channels = op_.head_size,
+                  .other_bytes = score_bytes() + epilogues_of({0}).added_bytes});
   }
 
   Stage from_stored(const AttentionTile& tile) const {
     const int64_t shared =
         tile.stages * (tile_bytes(tile, op_.head_size) + element_bytes_ * tile.waves * tile.columns * tile.rows);
-    const Epilogues epilogue = epilogues_of({0});
-    return stage("queries",
-                 tiled("attention_query_gradient.h", "query_gradient_from_stored", tile, query_groups(tile), shared,
-                       epilogue.arguments),
-                 {.product_channels = op_.head_size,
-                  .query_channels = op_.head_size,
-                  .key_channels = op_.head_size,
-                  .other_bytes = score_bytes() + epilogue.added_bytes});
+    return stored_query_stage(tiled("attention_query_gradient.h", "query_gradient_from_stored", tile,
+                                    query_groups(tile), shared, epilogues_of({0}).arguments));
+  }
+
+  Stage from_stored_by_warpgroups() const {
+    constexpr int64_t kStages = 6, kBlock = kScoreBlock * kScoreBlock, kScratchOperand = 9;
+    const int64_t blocks = count_score_blocks(op_);
+    const int64_t shared =
+        kStages * (head_bytes(kScoreBlock, op_.head_size) + 2 * kBlock * element_bytes_) + slab_bytes(op_.head_size);
+    const TensorMap of_scores{kScratchOperand,
+                              {{{kScoreBlock, 1, kScoreBlock},
+                                {kScoreBlock, kScoreBlock, kScoreBlock},
+                                {blocks, kBlock},
+                                {op_.batch * op_.heads, blocks * kBlock}}},
+                              offset_bytes()};
+    return stored_query_stage(persistent("hopper/attention_backward.h", "warpgroup_query_gradient", op_.queries,
+                                         op_.heads, shared, {maps_of_heads(1, kScoreBlock)[1], of_scores},
+                                         epilogues_of({0}).arguments));
   }
 
   Stage by_recomputing(const AttentionTile& tile) const {
@@ -225,6 +290,33 @@ class AttentionCandidates {
     return kernel;
   }
 
+  // Of Q, K, V and any dO, with boxes of so many positions.
+  std::vector<TensorMap> maps_of_heads(int64_t queries, int64_t keys) const {
+    const auto map_of = [&](int operand, const HeadsLayout& x, int64_t size, bool is_of_keys) {
+      return TensorMap{operand,
+                       {{{size, 1, 64},
+                         {is_of_keys ? op_.keys : op_.queries, x.position, is_of_keys ? keys : queries},
+                         {is_of_keys ? op_.key_heads : op_.heads, x.head},
+                         {op_.batch, x.batch}}}};
+    };
+    std::vector<TensorMap> maps{map_of(0, op_.q, op_.head_size, false), map_of(1, op_.k, op_.head_size, true),
+                                map_of(2, op_.v, op_.value_size, true)};
+    if (op_.backward) maps.push_back(map_of(5, op_.d_out, op_.value_size, false));
+    return maps;
+  }
+  int64_t head_bytes(int64_t positions, int64_t size) const { return positions * round_up(size, 64) * element_bytes_; }
+  int64_t slab_bytes(int64_t size) const { return kOwnedPositions * (size + kRowPadding) * element_bytes_; }
+
+  KernelSource persistent(std::string_view header, const char* function, int64_t positions, int64_t heads,
+                          int64_t tile_bytes, const std::vector<TensorMap>& maps, const std::string& epilogues,
+                          const std::string& more = "") const {
+    const int64_t shared = round_up(tile_bytes, kBarrierBytes) + kBarrierBytes;
+    const std::string body =
+        fmt::format("  {}<{}, {}{}>(call{});\n", function, attention_text(op_), shared, more, epilogues);
+    return persistent_kernel(header, body, ceil_div(positions, kOwnedPositions) * heads * op_.batch, 3, shared, maps,
+                             launch_);
+  }
+
   const AttentionOp& op_;
   const Launch& launch_;
   const Architecture& gpu_;
@@ -250,10 +342,19 @@ std::vector<Candidate> candidates_for(const AttentionOp& op, const Launch& launc
   const AttentionTiles best = best_attention_tiles(op, gpu), portable = portable_attention_tiles(op, gpu);
   std::vector<Candidate> candidates;
   if (op.backward) {
-    if (stored_score_bytes(op, gpu) > 0) candidates.push_back(maker.backward("tile", best, true));
+    const bool can_store = stored_score_bytes(op, gpu) > 0;
+    if (maker.suits_warpgroups()) {
+      if (can_store) candidates.push_back(maker.backward_by_warpgroups(best.by_recomputing, true));
+      candidates.push_back(maker.backward_by_warpgroups(best.by_recomputing, false));
+    }
+    if (can_store) candidates.push_back(maker.backward("tile", best, true));
     candidates.push_back(maker.backward("tile", best, false));
     if (!best.key_gradients.is_portable) candidates.push_back(maker.backward("portable", portable, false));
   } else {
+    if (maker.suits_warpgroups()) {
+      candidates.push_back(maker.forward_by_warpgroups(true));
+      candidates.push_back(maker.forward_by_warpgroups(false));
+    }
     candidates.push_back(maker.forward("tile", best.forward));
     if (best.other_forward) candidates.push_back(maker.forward("tile", *best.other_forward));
     candidates.push_back(maker.forward("portable", portable.forward));

@@ -72,12 +72,11 @@ class TeamWriter : Writer {
   }
 
   std::optional<RowCode> write_epilogue() {
-    line("const Signed r = Signed(own_row);");
     has_row_ = "has_row";
     for (const Statement* statement : group_.statements) write_statement(*statement);
     if (has_barrier_) return std::nullopt;
-    kernel_.source.text = position_types() + body_;
-    return RowCode{std::move(kernel_), static_cast<int>(team_)};
+    kernel_.source.text = position_types() + "  const Signed r = Signed(own_row);\n" + early_part() + body_;
+    return RowCode{std::move(kernel_), static_cast<int>(team_), early_words_};
   }
 
  private:
@@ -272,7 +271,9 @@ class TeamWriter : Writer {
     if (is_scratch(buffer)) hazards_.in_memory.insert(buffer);
     if (written_.contains(memory_of(buffer))) hazards_.after_barrier.insert(statement_);
     loaded_[memory_of(buffer)].insert(access_key(index));
-    return Writer::load(buffer, index);
+    const bool can_be_early = is_epilogue() && depth_ == 1 && buffer != held_result_ && !is_scratch(buffer) &&
+                              !written_.contains(memory_of(buffer));
+    return can_be_early ? load_early(buffer, index) : Writer::load(buffer, index);
   }
 
   // A statement must not overwrite what another thread has yet to read.

@@ -17,6 +17,7 @@ GeneratedKernel generate_kernel(const Function& function, const std::vector<bool
 struct RowCode {
   GeneratedKernel kernel;  // Its text needs kOperands and kConstants, the places of its first entries in the table.
   int team;
+  int64_t early_words;  // As in kernels/common/row_epilogue.h.
 };
 // The body of a row epilogue that takes the buffer `result`. None if its threads would need a barrier.
 std::optional<RowCode> generate_row_code(const Function& function, const std::vector<bool>& stored,

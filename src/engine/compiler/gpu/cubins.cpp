@@ -49,8 +49,8 @@ std::map<Path, Assembly> assemble(const std::set<Path>& modules, const Architect
       result[module] = {*cubin, *report};
     } else {
       missing.push_back(module);
-      commands.push_back(
-          {{*ptxas, "-v", "--gpu-name", gpu.name, "--output-file", work / module.stem().string(), module}});
+      commands.push_back({{*ptxas, "-v", "--gpu-name", gpu.name + (gpu.has_warpgroups ? "a" : ""), "--output-file",
+                           work / module.stem().string(), module}});
     }
   }
   const std::vector<ProcessResult> endings = run_processes(commands, kAssemblingSeconds, jobs);

@@ -8,7 +8,7 @@
 namespace scoria::gpu {
 namespace {
 
-// The body of epilogue(row, column, product), where `column` counts vectors.
+// The body of epilogue(row, column, product, meanwhile...), where `column` counts vectors.
 class EpilogueWriter : Writer {
  public:
   EpilogueWriter(const Function& function, const std::vector<bool>& stored, const Storage& storage, const Group& group)
@@ -23,6 +23,7 @@ class EpilogueWriter : Writer {
         Index::variable("Signed(row)", op.batch * op.m) * (op.n / vector) + Index::variable("column", op.n / vector);
     const int lanes = lanes_ = by_lane ? 1 : static_cast<int>(count);
     vector_ = vector;
+    is_one_vector_ = count == lanes;
     loop("v", count / lanes, [&](const Index& v) {
       const Index index = number * count + v * lanes + Index::lane(lanes);
       // All is read before anything is written, since a result may overwrite an input.
@@ -36,7 +37,7 @@ class EpilogueWriter : Writer {
       }
     });
     if (needs_scalar_) return std::nullopt;
-    kernel_.source.text = declarations(skipped) + (count > lanes ? "  UNROLL\n" : "") + body_;
+    kernel_.source.text = declarations(skipped) + early_part() + (count > lanes ? "  UNROLL\n" : "") + body_;
     return std::move(kernel_);
   }
 
@@ -56,10 +57,11 @@ class EpilogueWriter : Writer {
     if (buffer == group_.statements[0]->writes[0])
       return fmt::format("each<{}>([&](Signed l) {{ return product[{}]; }})", lanes_, (index % vector_).text());
     if (is_scratch(buffer)) fail("internal error: an epilogue reads a result out of step");
-    return Writer::load(buffer, index);
+    return is_one_vector_ ? load_early(buffer, index) : Writer::load(buffer, index);
   }
 
   int64_t vector_ = 1;
+  bool is_one_vector_ = false;
 };
 
 }  // namespace
@@ -87,6 +89,7 @@ std::vector<const Group*> add_row_epilogues(UnplacedLaunch& launch, const Functi
   std::vector<int32_t>& constants = launch.launch.constants;
   std::vector<const Group*> left;
   std::vector<size_t> first_operands, first_constants;
+  std::vector<int64_t> early_words;
   for (const Group& group : groups) {
     const int entry = (matmul != nullptr ? kProductOperand : kFirstGradientOperand) + group.finished_result;
     const int result = launch.operands[entry].buffer;
@@ -104,6 +107,7 @@ std::vector<const Group*> add_row_epilogues(UnplacedLaunch& launch, const Functi
                          .text = source.text,
                          .bytes_moved = bytes_moved(function, group, storage, result),
                          .keeps_result = group.keeps_product});
+    early_words.push_back(code->early_words);
     first_operands.push_back(launch.operands.size());
     first_constants.push_back(constants.size());
     launch.operands.insert(launch.operands.end(), own_operands.begin(), own_operands.end());
@@ -115,10 +119,10 @@ std::vector<const Group*> add_row_epilogues(UnplacedLaunch& launch, const Functi
   for (size_t i = 0; i < epilogues.size(); ++i) {
     RowEpilogue& epilogue = epilogues[i];
     epilogue.text = fmt::format(
-        "row_epilogue<RowShape{{.length = {}, .team = {}}}>(call.constant({}), "
-        "[&](long own_row, int t, bool has_row, auto* row) INLINED {{\n"
+        "row_epilogue<RowShape{{.length = {}, .team = {}, .early_words = {}}}>(call.constant({}), "
+        "[&](long own_row, int t, bool has_row, auto* row, auto... meanwhile) INLINED {{\n"
         "  constexpr int kOperands = {}, kConstants = {};\n{}  }})",
-        epilogue.length, epilogue.team, launch.operands.size() + constants.size(), first_operands[i],
+        epilogue.length, epilogue.team, early_words[i], launch.operands.size() + constants.size(), first_operands[i],
         launch.operands.size() + first_constants[i], epilogue.text);
     constants.push_back(epilogue.keeps_result ? 1 : 0);
   }

@@ -20,10 +20,11 @@ struct LoopFacts {
   const char *enumerator, *name;
   double cost;  // Of a step, beside the portable loop's. A guess from the instructions that it saves.
 };
-constexpr std::array<LoopFacts, 4> kLoops{{{"double_buffer", "", 1},
+constexpr std::array<LoopFacts, 5> kLoops{{{"double_buffer", "", 1},
                                            {"transposing", " transposing", 0.85},
                                            {"multistage", " multistage", 0.75},
-                                           {"ping_pong", " ping-pong", 0.72}}};
+                                           {"ping_pong", " ping-pong", 0.72},
+                                           {"warpgroup", " wgmma", 0.45}}};
 const LoopFacts& facts_of(const ProductTile& tile) { return kLoops.at(static_cast<size_t>(tile.loop)); }
 
 // A tile of a loop with a ring, whose stages each hold `stage_bytes` of every line. It gets as many stages, up to
@@ -220,7 +221,8 @@ TileChoice best_split(const MatmulOp& op, const ProductTile& tile, int instances
 }
 
 std::string name_of(const ProductTile& tile) {
-  return fmt::format("tile {}x{}x{}{}", tile.m, tile.n, tile.k, facts_of(tile).name);
+  return fmt::format("tile {}x{}x{}{}{}", tile.m, tile.n, tile.k, facts_of(tile).name,
+                     tile.loop == MainLoop::warpgroup ? fmt::format(" {}+{}", tile.stages, tile.finishers) : "");
 }
 
 std::string types_text(const MatmulOp& op) {

@@ -25,16 +25,17 @@ struct Sources {
 
 Sources sources_of(const MatmulOp& op);
 
-enum class MainLoop : uint8_t { double_buffer, transposing, multistage, ping_pong };
+enum class MainLoop : uint8_t { double_buffer, transposing, multistage, ping_pong, warpgroup };
 
 struct ProductTile {
   int64_t m, n, k;
-  int waves_m, waves_n;
+  int waves_m, waves_n;  // Of warpgroups, in that loop.
   MainLoop loop = MainLoop::double_buffer;
   int stages = 2;
   int64_t shared_bytes = 0;  // 0 for a loop whose memory is static.
   int64_t staggers = 1;
   bool owns_rows = false;
+  int finishers = 0;  // Warpgroups that only run the epilogue.
 };
 
 struct TileChoice {

@@ -5,6 +5,8 @@
 namespace scoria::gpu {
 
 constexpr int64_t kWidestAccess = 8;  // Elements.
+// Every epilogue has this line once.
+constexpr std::string_view kMeanwhile = "  (meanwhile(), ...);\n";
 
 // What generated GPU kernels and epilogues share.
 class Writer : public ExpressionWriter {
@@ -27,7 +29,28 @@ class Writer : public ExpressionWriter {
 
   bool is_scratch(int buffer) const { return storage_.buffers[buffer].kind == Buffer::Kind::row_scratch; }
 
+  // For an epilogue, outside any loop: a load that its caller may start early. See kernels/common/early_loads.h.
+  std::string load_early(int buffer, const Index& index) {
+    // A small tensor stays in the first cache.
+    constexpr int64_t kSmallBytes = 256, kMostWords = 40;
+    const Buffer& source = storage_.buffers[buffer];
+    const bool is_vector = index.lanes() == Index::Lanes::consecutive;
+    const int64_t lanes = is_vector ? lanes_ : 1, words = ceil_div(lanes * size_of(source.dtype), 4);
+    if (open_look_ups_ > 0 || index.lanes() == Index::Lanes::scattered || source.bytes() < kSmallBytes ||
+        early_words_ + words > kMostWords)
+      return ExpressionWriter::load(buffer, index);
+    const std::string access = fmt::format("{}, {}", lanes, is_vector ? alignment(index.first_lane()) : 1);
+    const std::string loaded = fmt::format("load<{}>(e{}.address())", access, early_words_);
+    early_loads_ += fmt::format("  auto e{} = early_load<{}>({}, meanwhile...);\n", early_words_, access,
+                                address(buffer, index.first_lane()));
+    early_words_ += words;
+    return is_vector ? loaded : each_lane(index, loaded + "[0]");
+  }
+  std::string early_part() const { return early_loads_ + std::string(kMeanwhile); }
+
   const Group& group_;
+  std::string early_loads_;
+  int64_t early_words_ = 0;
 };
 
 }  // namespace scoria::gpu

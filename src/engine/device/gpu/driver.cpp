@@ -1,5 +1,6 @@
 #include "engine/device/gpu/driver.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -16,6 +17,8 @@ namespace {
 
 // As the drivers count: HIP 6.3, and CUDA 11.5 for the PTX version and for graphs.
 constexpr int kOldestHip = 60300000, kOldestCuda = 11050;
+// For the TMA, and for a kernel with more than 4 KB of parameters.
+constexpr int kOldestCudaForHopper = 12010;
 
 Path locate(Vendor vendor) {
   const bool is_amd = vendor == Vendor::amd;
@@ -74,6 +77,7 @@ Driver::Driver(Vendor vendor) : vendor_(vendor), library_(locate(vendor)) {
            library_.string());
   check(status, "start");
   for (int ordinal = 0; ordinal < count; ++ordinal) gpus_.push_back(describe(ordinal));
+  if (std::ranges::count(gpus_, "sm_90", &GpuInfo::architecture) > 0) bind_for_hopper();
 }
 
 void Driver::bind() {
@@ -89,6 +93,13 @@ void Driver::bind() {
   } else {
     SCORIA_CUDA_CALLS(SCORIA_BIND_OWN)
   }
+}
+
+void Driver::bind_for_hopper() {
+  if (int number = 0; version(&number) == 0 && number < kOldestCudaForHopper)
+    refuse("{} is {}, but an sm_90 GPU needs 12.1 or newer", library_.string(), release_);
+  const Module module = load(library_);
+  SCORIA_HOPPER_CALLS(SCORIA_BIND_OWN)
 }
 
 void Driver::read_release() {

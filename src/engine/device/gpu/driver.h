@@ -51,6 +51,7 @@ class Driver : public DriverApi {
  private:
   explicit Driver(Vendor vendor);
   void bind();
+  void bind_for_hopper();
   void read_release();
   int device_of(int ordinal) const;
   Handle context_of(int ordinal) const;

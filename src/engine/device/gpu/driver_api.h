@@ -64,6 +64,10 @@ using Handle = void*;
   X(cuCtxEnablePeerAccess, Handle, unsigned) \
   X(cuFuncSetAttribute, Handle, int, int) \
   X(cuCtxSetCurrent, Handle)
+
+// Only a driver that has an sm_90 need have these.
+#define SCORIA_HOPPER_CALLS(X) \
+  X(cuTensorMapEncodeTiled, EncodedTensorMap*, int, uint32_t, void*, const uint64_t*, const uint64_t*, const uint32_t*, const uint32_t*, int, int, int, int)
 // clang-format on
 
 struct HipProperties {
@@ -80,6 +84,11 @@ struct HipProperties {
   char gcnArchName[256];
   char unused_6[56];
 };
+
+struct alignas(64) EncodedTensorMap {
+  char unused[128];
+};
+constexpr int kTensorOfUint16 = 1, kSwizzleOf64Bytes = 2, kSwizzleOf128Bytes = 3, kPromotionTo128Bytes = 2;
 
 // The same in both.
 constexpr unsigned kNonBlockingStream = 1, kUntimedEvent = 2;
@@ -99,6 +108,7 @@ struct DriverApi {
   SCORIA_DRIVER_CALLS(SCORIA_SHARED_MEMBER)
   SCORIA_HIP_CALLS(SCORIA_OWN_MEMBER)
   SCORIA_CUDA_CALLS(SCORIA_OWN_MEMBER)
+  SCORIA_HOPPER_CALLS(SCORIA_OWN_MEMBER)
   // NOLINTEND(bugprone-macro-parentheses)
 };
 

@@ -54,7 +54,12 @@ std::function<void()> bind_method(Stream& stream, const Launch& launch, const Me
     gemm = method.library->prepare(product.op, method.algorithm);
     if (!gemm) return {};
   }
-  return [&stream, gemm, arena, table, sampling, kernels = stream.load(method.kernels), before = product.before.size(),
+  std::vector<LoadedKernel> kernels = stream.load(method.kernels);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    for (const TensorMap& map : method.kernels[i].tensor_maps)
+      kernels[i].tensor_maps.push_back(stream.encode(map, static_cast<char*>(arena) + launch.operands[map.operand]));
+  }
+  return [&stream, gemm, arena, table, sampling, kernels = std::move(kernels), before = product.before.size(),
           copies = product.copies, operands = launch.operands, instances = launch.instances] {
     const auto run = [&](const LoadedKernel& kernel) {
       // A sample ends on the last workgroup, which has the ragged edges and the largest offsets.

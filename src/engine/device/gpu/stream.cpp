@@ -214,14 +214,36 @@ std::vector<LoadedKernel> Stream::load(const std::vector<KernelSource>& kernels)
   return loaded;
 }
 
+EncodedTensorMap Stream::encode(const TensorMap& map, void* operand) const {
+  constexpr uint32_t kAxes = 4, kElementBytes = 2;
+  std::array<uint64_t, kAxes> extents{}, strides{};
+  std::array<uint32_t, kAxes> box{}, steps{1, 1, 1, 1};
+  for (size_t i = 0; i < kAxes; ++i) {
+    extents[i] = map.axes[i].extent;
+    // The driver checks even a stride that is never used.
+    strides[i] = extents[i] == 1 ? 16 : map.axes[i].stride * kElementBytes;
+    box[i] = map.axes[i].box;
+  }
+  handle();
+  EncodedTensorMap encoded{};
+  driver_.check(driver_.cuTensorMapEncodeTiled(
+                    &encoded, kTensorOfUint16, kAxes, static_cast<char*>(operand) + map.offset, extents.data(),
+                    &strides[1], box.data(), steps.data(), 0,
+                    box[0] * kElementBytes == 64 ? kSwizzleOf64Bytes : kSwizzleOf128Bytes, kPromotionTo128Bytes, 0),
+                "describe a tensor");
+  return encoded;
+}
+
 void Stream::launch(const LoadedKernel& kernel, void* arena, const void* table, Workgroups groups) {
   if (groups.first + groups.count * groups.step > UINT32_MAX) refuse("a tensor is too large for one launch on a GPU");
+  if (!kernel.tensor_maps.empty()) groups.count = std::min<int64_t>(groups.count, info_.compute_units);
   pace();
   // HIP counts a launch's threads in 32 bits.
   const int64_t most = INT32_MAX / kernel.threads;
   for (int64_t done = 0; done < groups.count; done += most) {
     auto first = static_cast<unsigned>(groups.first + done * groups.step), step = static_cast<unsigned>(groups.step);
-    std::array<void*, 4> arguments{static_cast<void*>(&arena), static_cast<void*>(&table), &first, &step};
+    std::vector<void*> arguments{static_cast<void*>(&arena), static_cast<void*>(&table), &first, &step};
+    if (!kernel.tensor_maps.empty()) arguments.push_back(const_cast<EncodedTensorMap*>(kernel.tensor_maps.data()));
     driver_.check(driver_.launch(kernel.function, std::min(groups.count - done, most), 1, 1, kernel.threads, 1, 1,
                                  kernel.dynamic_shared_bytes, handle(), arguments.data(), nullptr),
                   "launch a kernel");

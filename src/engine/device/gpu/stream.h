@@ -18,6 +18,7 @@ struct LoadedKernel {
   int threads = 0;
   int64_t groups = 0;  // Of one instance.
   int64_t dynamic_shared_bytes = 0;
+  std::vector<EncodedTensorMap> tensor_maps;  // A persistent kernel's, for the operands of one launch.
 };
 
 // Which of a launch's workgroups run: first, first + step, and so on.
@@ -59,6 +60,7 @@ class Stream {
   // Compiles what the cache lacks, and counts that.
   std::vector<LoadedKernel> load(const std::vector<KernelSource>& kernels);
   int kernels_compiled() const { return compiled_; }
+  EncodedTensorMap encode(const TensorMap& map, void* operand) const;
   void launch(const LoadedKernel& kernel, void* arena, const void* table, Workgroups groups);
 
   // Queues `work` as one graph from then on. Throws if the driver or a library does not allow that.
