@@ -4,7 +4,9 @@
 #include "base/hash.h"
 #include "data/corpus.h"
 #include "data/documents.h"
+#include "data/records.h"
 #include "data/row_text.h"
+#include "data/table_file.h"
 #include "data/text_reader.h"
 #include "data/unicode.h"
 #include "data/word_rows.h"
@@ -154,6 +156,7 @@ void escape_everywhere(const Path& file) {
 
 std::vector<Reader> data_readers() {
   const std::string gzip = "\x1f\x8b\x08\0\0\0\0\0\0\x03\x4b\xe4\x02\0\x07\xa1\xea\xdd\x02\0\0\0"s;
+  const std::vector parquet{project_file("tests/fuzz/rows.parquet"), project_file("tests/fuzz/chat.parquet")};
   std::string criteo = "1";
   for (int cell = 0; cell < 39; ++cell) criteo += cell < 13 ? "\t5" : "\t68fd1e64";
   return {
@@ -167,9 +170,15 @@ std::vector<Reader> data_readers() {
        {R"({"text": "One \u00e9", "n": [1, {}]})"
         "\n\"Two\"\n{\"text\": null}\n"},
        read_all_documents},
+      {"parquet-text", "text.parquet", parquet, read_all_documents},
+      {"parquet-records", "rows.parquet", parquet,
+       [](const Path& file) { for_each_record(file, [](const Json&) { return true; }); }},
+      {"parquet-table", "rows.parquet", parquet,
+       [](const Path& file) { open_table(file, "y")->for_each_row([](auto, int64_t) {}); }},
       {"json-array", "text.json", {R"([{"text": "One \ud83d,]", "n": [NaN, {}]}, "Two"])"}, read_all_documents},
       {"escapes", "text", {"<a href=\"x\">=1\t`|\n\x1b[1m\xc3\xa9\xff"}, escape_everywhere},
       {"tiktoken", "ranks", with_published({ranks_of_bytes()}, "torchtitan", ".model"), use_tokenizer},
+      {"sentencepiece", "tokenizer.model", {project_file("tests/data/sentencepiece/tokenizer.model")}, use_tokenizer},
       {"tokenizer-json", "tokenizer.json",
        with_published({R"({"added_tokens": [{"id": 4, "content": "<s>", "special": true, "lstrip": true}],
 "normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "Replace", "pattern": {"String": "x"}, "content": "y"}]},

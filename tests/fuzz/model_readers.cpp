@@ -4,6 +4,7 @@
 #include "data/records.h"
 #include "fuzz/readers.h"
 #include "interop/huggingface/model_files.h"
+#include "interop/huggingface/quantized.h"
 #include "train/stored_tensors.h"
 
 namespace scoria::fuzz {
@@ -52,6 +53,12 @@ void read_index(const Path& file) {
   StoredTensors(file.parent_path()).names();
 }
 
+void widen_quantized(const Path& file) {
+  StoredTensors tensors(file);
+  huggingface::decode_quantized({.fp8_block = {4, 8}}, std::make_shared<StoredTensors>(file), tensors);
+  for (const std::string& name : tensors.names()) bytes_of(tensors.source(name, DType::f32));
+}
+
 }  // namespace
 
 std::vector<Reader> model_readers() {
@@ -82,6 +89,7 @@ std::vector<Reader> model_readers() {
            "model.safetensors.index.json",
            {to_text({{"weight_map", {{tensor, "part.safetensors"}}}})},
            read_index},
+          {"quantized", "model.safetensors", {model_file("mixtures/quantized.safetensors")}, widen_quantized},
           {"dataset-card",
            "README.md",
            {"---\nconfigs:\n- config_name: default\n  data_files:\n  - split: train\n    path: data/train-*\n  - "
