@@ -106,8 +106,8 @@ def main() -> None:
         all_flops = sum(kernel["flops"] for kernel in kernels)
         print(" ".join(f"{kind:>6}" for kind in KINDS), "vector/matrix other/matrix all/matrix registers kernel")
         for kernel in kernels:
-            # Attention's loops have branches whose usual side cannot be told from the code.
-            if kernel["flops"] < args.least_share * all_flops or kernel["name"].startswith("attention"):
+            # The usual side of attention's branches cannot be told from the code, and wgmma runs beside its loop.
+            if kernel["flops"] < args.least_share * all_flops or re.search("^attention|wgmma", kernel["name"]):
                 continue
             file, symbol = Path(folder, kernel["file"]), kernel["symbol"]
             code = amd_code(file, symbol) if target.startswith("gfx") else nvidia_code(file, symbol, target)

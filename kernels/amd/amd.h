@@ -129,7 +129,6 @@ INLINE unsigned low_bytes(unsigned a, unsigned b) { return __builtin_amdgcn_perm
 INLINE unsigned high_bytes(unsigned a, unsigned b) { return __builtin_amdgcn_perm(b, a, 0x07030602); }
 INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 LANES F<N> square_root(F<N> x) { return __builtin_elementwise_sqrt(x); }
-LANES F<N> square_root_of_narrow(F<N> x) { return square_root(x); }
 
 #ifdef CONVERTS_FLOAT8
 template <Float8 T>

@@ -98,7 +98,7 @@ struct OwningWave : Wave {
   INLINE void finish(T* tensor, const auto& sums, F<2> factors, T (&slab)[16][Stride], const Epilogue& epilogue,
                      auto reordered) const {
     if constexpr (TakesRows<Epilogue>) {
-      constexpr int kSpareRegisters = 96;
+      constexpr int kSpareRegisters = 80;
       put_sums<0, H.size, Stride>(slab[0], sums, factors);
       wave_barrier();
       finish_rows<16, kWave, kSpareRegisters>(epilogue, tensor, lane_index(), [&](int line) INLINED {

@@ -163,7 +163,7 @@ struct WarpgroupMatmul {
   template <TakesRows Epilogue>
   static INLINE void finish_vectors(const Call& call, Slab& slab, const Place& at, unsigned thread, Epilogue epilogue) {
     constexpr int kLength = Epilogue::kLength, kAcross = min<long>(P.n, Shape.n) / kLength;
-    constexpr int kSpareRegisters = Finishers == 1 ? 96 : 40;
+    constexpr int kSpareRegisters = Finishers == 1 ? 56 : 24;
     const long first = (at.batch * P.m + at.m) * (P.n / kLength) + at.n / kLength;
     finish_rows<Shape.m * kAcross, kThreads, kSpareRegisters>(
         epilogue, call.operand<Out>(2), thread, [&](unsigned own) INLINED {

@@ -110,10 +110,8 @@ INLINE void pin(U<4>& x) {
 #define TEN(t) "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t "8, %" #t "9, "
 #define NAMES_OF_64 TEN() TEN(1) TEN(2) "%30, %31"
 #define NAMES_OF_128 TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60, %61, %62, %63"
-#define NAMES_OF_256                                                     \
-  TEN()                                                                  \
-  TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) \
-      TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127"
+#define NAMES_BELOW_120 TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)
+#define NAMES_OF_256 NAMES_BELOW_120 "%120, %121, %122, %123, %124, %125, %126, %127"
 #define WGMMA(n, type, operands, ...)                                                                            \
   asm volatile("{ .reg .pred p; setp.ne.u32 p, %[adds], 0; wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type \
                "." type " {" NAMES_OF_##n "}, " operands ", %[mn_b]; }"                                          \

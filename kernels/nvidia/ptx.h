@@ -78,11 +78,6 @@ LANES F<N> square_root(F<N> x) {
   });
 }
 
-// Of numbers that were stored in 16 bits, in a third of the instructions.
-LANES F<N> square_root_of_narrow(F<N> x) {
-  return each<N>([&](int l) { return __nvvm_sqrt_approx_f(x[l]); });
-}
-
 #ifdef CONVERTS_FLOAT8
 // The first argument goes to the high byte.
 template <Float8 T>

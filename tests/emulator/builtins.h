@@ -206,8 +206,9 @@ inline unsigned __nvvm_prmt(unsigned low, unsigned high, unsigned selectors) {
   return emulator::pick_bytes(low, high, selectors, 4);
 }
 inline float __nvvm_ex2_approx_ftz_f(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
-inline float __nvvm_sqrt_approx_f(float x) { return __builtin_sqrtf(x); }
-inline float __nvvm_rsqrt_approx_ftz_f(float x) { return 1 / __builtin_sqrtf(x); }
+inline float __nvvm_rsqrt_approx_ftz_f(float x) {
+  return 1 / __builtin_sqrtf(__builtin_fabsf(x) < 0x1p-126f ? 0 * x : x);
+}
 #define LARGE_SHARED(Type, name, bytes)   \
   static_assert(sizeof(Type) <= (bytes)); \
   Type& name = *static_cast<Type*>(emulated_machine->dynamic_shared(sizeof(Type)))

@@ -1,6 +1,8 @@
 // The kernels of kernels/hopper, on the emulator's model of wgmma, the TMA and mbarriers. It has four compute units, so
 // each workgroup takes several pieces of work.
 #include "engine/compiler/gpu/candidates.h"
+#include "engine/compiler/gpu/cubins.h"
+#include "engine/compiler/gpu/resources.h"
 #include "gpu/planted_fault.h"
 #include "support/emulation.h"
 #include "support/programs.h"
@@ -108,12 +110,72 @@ TEST_F(Hopper, AttentionMatchesTheInterpreterButNotWithAFault) {
   EXPECT_GT(largest_error(attending(130, 64)), 0.1);
 }
 
+TEST_F(Hopper, OneFaultDropsAllItsKernels) {
+  plant("hopper/attention_backward.h", "(query >> 2 & 6) | (query << 2 & 24)", "(query & 30)");
+  const auto device = gpu::make_device(emulated_gpu("sm_90"), {.tuning_seconds = 0});
+  const Program program = attending(130, 64);
+  const Plan plan = compile(program, device->target());
+  Session session(plan, *device);
+  EXPECT_THAT(session.facts().problems, Contains(HasSubstr("wgmma turns is dropped")));
+  EXPECT_THAT(session.facts().methods, Not(Contains(HasSubstr("wgmma"))));
+  for (const auto& [output, error] : Reference(program).errors_of(session)) EXPECT_LE(error, 1e-2) << output;
+}
+
+// A warpgroup that asks for more registers than the others give up would wait for ever. ptxas only remarks on a wgmma
+// that it has to make synchronous.
+TEST_F(Hopper, KernelsStartWithAllTheRegistersThatTheyShareOut) {
+  ::unsetenv("SCORIA_CXX");
+  const Target target = gpu::target_named("sm_90");
+  const Program layer = record_main(
+      [] { output("y", relu(linear(input("x", {4096, 512}, DType::bf16), input("w", {4096, 512}, DType::bf16)))); });
+  std::vector<KernelSource> kernels;
+  for (const Program& program : {layer, attending(1024, 64), attending(1000, 128)}) {
+    const Plan plan = compile(program, target);
+    for (const Launch& launch : plan.functions.at("main").launches) {
+      for (const gpu::Candidate& candidate : gpu::candidates_for(launch, *target.gpu)) {
+        for (const gpu::Stage& stage : candidate.stages) {
+          const bool keeps_its_registers = candidate.name.ends_with("+1");
+          if (stage.kernel.is_persistent() && !keeps_its_registers) kernels.push_back(stage.kernel);
+        }
+      }
+    }
+  }
+  ASSERT_EQ(kernels.size(), 11);
+  const CachedKernels compiled = find_or_compile(kernels, target, 1);
+  const auto resources = gpu::resources_of(kernels, compiled, *target.gpu);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const std::optional<gpu::Resources>& used = resources[i];
+    if (!used) GTEST_SKIP() << "ptxas is not installed";
+    EXPECT_EQ(used->registers, kernels[i].threads == 384 ? 168 : 128) << kernels[i].text;
+    EXPECT_EQ(used->spills, 0) << kernels[i].text;
+    const Path& module = compiled.kernels[i].library;
+    EXPECT_THAT(gpu::assemble({module}, *target.gpu, 1).at(module).report, Not(HasSubstr("Performance Loss")));
+  }
+}
+
 TEST_F(Hopper, WhatTheTmaCannotCopyKeepsTheOlderKernels) {
   for (const Program& program : {product(256, 256, 100, false, false), product(72, 256, 128, true, false),
                                  attending(64, 20), attending(64, 136)}) {
     const std::vector<std::string> names = methods_of(compile(program, gpu::target_named("sm_90")));
     EXPECT_THAT(names, Not(Contains(HasSubstr("wgmma"))));
     EXPECT_THAT(names[0], HasSubstr("tile"));
+  }
+}
+
+TEST(OnNvidia, ASquareRootKeepsItsSpecialCases) {
+  const std::vector<float> given{0,        -0.0F, 9,  0x1p-140F,  0x1p-100F, 0x1p126F,
+                                 INFINITY, 2,     -1, -0x1p-140F, -INFINITY, NAN};
+  const Program program = record_main([&] { output("y", sqrt(input("x", {std::ssize(given)}))); });
+  const auto device = gpu::make_device(emulated_gpu("sm_90"), {});
+  const Plan plan = compile(program, device->target());
+  Session session(plan, *device);
+  session.set_input<float>("main", "x", given);
+  session.run("main");
+  std::vector<float> roots(given.size());
+  session.get_output("main", "y", roots);
+  for (size_t i = 0; i < given.size(); ++i) {
+    EXPECT_THAT(roots[i], testing::NanSensitiveFloatNear(std::sqrt(given[i]), 0)) << given[i];
+    if (given[i] == 0) EXPECT_EQ(std::signbit(roots[i]), std::signbit(given[i]));
   }
 }
 

@@ -190,11 +190,7 @@ std::string ExpressionWriter::compute(NodeId id, const Index& index) {
     std::array<std::string, 3> x;
     for (size_t i = 0; i < node.inputs.size(); ++i) x.at(i) = input(node, i, index);
     const std::string formula = fmt::format(fmt::runtime(scalar_op(node).formula), x[0], x[1], x[2]);
-    if (!is_for_gpu_) return define(formula);
-    const Node& first = function_.nodes[node.inputs[0]];
-    const bool is_narrow = first.is<ops::Cast>() && size_of(function_.nodes[first.inputs[0]].dtype) == 2;
-    return define(
-        replace_all(formula, "__builtin_elementwise_sqrt", is_narrow ? "square_root_of_narrow" : "square_root"));
+    return define(is_for_gpu_ ? replace_all(formula, "__builtin_elementwise_sqrt", "square_root") : formula);
   }
   const Node& x = function_.nodes[node.inputs.at(0)];
   if (node.is<ops::Cast>()) return define(converted(input(node, 0, index), x.dtype, node.dtype));

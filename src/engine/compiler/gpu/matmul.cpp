@@ -79,10 +79,15 @@ std::vector<TileChoice> warpgroup_choices(const MatmulOp& op, const Launch& laun
                        .owns_rows = is_wide,
                        .finishers = finishers};
   };
-  std::vector<ProductTile> tiles{tile_of(128, 256, 4, 1), tile_of(128, 256, 3, 1), tile_of(128, 256, 3, 2),
-                                 tile_of(128, 128, 5, 2)};
+  // Of equal estimates the first is the best guess. A fourth stage leaves room for only part of the slab, so those that
+  // multiply wait for the epilogue, which only a long sum repays.
+  constexpr int64_t kLongSum = 4096;
+  const int stages = op.k < kLongSum ? 3 : 4;
+  std::vector<ProductTile> tiles{tile_of(128, 256, stages, 1), tile_of(128, 256, 7 - stages, 1),
+                                 tile_of(128, 128, 5, 1)};
+  if (!op.epilogue.empty() || !op.row_epilogues.empty()) tiles.push_back(tile_of(128, 256, 3, 2));
   if (!op.row_epilogues.empty() && tile_width_for(op.row_epilogues[0].length, op.n) > 256)
-    tiles.insert(tiles.end(), {tile_of(64, 512, 4, 2), tile_of(64, 512, 4, 1)});
+    tiles.insert(tiles.end(), {tile_of(64, 512, 4, 1), tile_of(64, 512, 4, 2)});
   std::vector<TileChoice> choices;
   for (const ProductTile& tile : tiles) {
     TileChoice choice = best_split(op, tile, launch.instances, gpu);

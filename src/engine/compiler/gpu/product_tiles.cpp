@@ -24,7 +24,7 @@ constexpr std::array<LoopFacts, 5> kLoops{{{"double_buffer", "", 1},
                                            {"transposing", " transposing", 0.85},
                                            {"multistage", " multistage", 0.75},
                                            {"ping_pong", " ping-pong", 0.72},
-                                           {"warpgroup", " wgmma", 0.45}}};
+                                           {"warpgroup", " wgmma", 0.55}}};
 const LoopFacts& facts_of(const ProductTile& tile) { return kLoops.at(static_cast<size_t>(tile.loop)); }
 
 // A tile of a loop with a ring, whose stages each hold `stage_bytes` of every line. It gets as many stages, up to

@@ -18,6 +18,15 @@ constexpr double kMargin = 0.98;
 
 std::string library_of(const Method& method) { return method.library != nullptr ? method.library->identity() : ""; }
 
+// Methods that rest on one library, or on Hopper's own instructions. If one is faulty, the others may well be, and each
+// hang would cost a minute.
+bool are_akin(const Method& a, const Method& b) {
+  const auto is_of_hopper = [](const Method& x) {
+    return std::ranges::any_of(x.kernels, &KernelSource::is_persistent);
+  };
+  return a.library != nullptr ? a.library == b.library : is_of_hopper(a) && is_of_hopper(b);
+}
+
 // All launches that the same kernels would serve.
 struct Case {
   const Launch* launch = nullptr;
@@ -153,8 +162,7 @@ class Tuner {
       const AttemptResults results = attempt(attempts, seconds - clock.seconds());
       for (size_t i = 0; i < results.verdicts.size(); ++i) owners[i]->record(*attempts[i].method, results.verdicts[i]);
       for (size_t i = 0; i < results.verdicts.size(); ++i) {
-        if (results.verdicts[i].kind == Verdict::Kind::dropped && attempts[i].method->library != nullptr)
-          drop_library(attempts[i].method->library, results.verdicts[i]);
+        if (results.verdicts[i].kind == Verdict::Kind::dropped) drop_kin(*attempts[i].method, results.verdicts[i]);
       }
       for (const Case* next : open_) store(*next);
       if (!results.obstacle.empty()) return results.obstacle;
@@ -175,11 +183,11 @@ class Tuner {
     return attempt_here(stream_, attempts, seconds);
   }
 
-  // One that has failed once is not trusted with any shape.
-  void drop_library(const GemmLibrary* library, const Verdict& verdict) {
+  // What has failed once is not trusted with any shape.
+  void drop_kin(const Method& faulty, const Verdict& verdict) {
     for (Case* next : open_) {
       for (const Method& method : next->rivals()) {
-        if (method.library == library && !next->is(method, Verdict::Kind::dropped)) next->record(method, verdict);
+        if (are_akin(faulty, method) && !next->is(method, Verdict::Kind::dropped)) next->record(method, verdict);
       }
     }
   }
