@@ -120,7 +120,7 @@ INLINE V<To, N> truncate(F<N> x) {
 #define ROUNDS_TO_BF16 1
 LANES F<N> round_to_bf16(F<N> x) {
 #ifdef __NVPTX__
-  // Converting two numbers takes a quarter of the time that one does, but the compiler would part them.
+  // Converting two numbers at once has a higher rate than one, but the compiler would part them.
   if constexpr (N > 1) {
     const auto pairs = each<N / 2>([&](int i) {
       auto pair = __builtin_bit_cast(unsigned, convert<__bf16>(part<2>(x, 2 * i)));
