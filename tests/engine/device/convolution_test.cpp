@@ -15,10 +15,11 @@ std::vector<ConvolutionCase> cases() {
   return all;
 }
 
-// The first instruction set goes to oneDNN, and the others to our own kernels. Three threads leave uneven shares.
-TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) {
+// Three threads leave uneven shares. `inspect` is shown each plan.
+void check_on_every_instruction_set(const std::vector<ConvolutionCase>& cases,
+                                    const std::function<void(const Plan&, const cpu::Isa&)>& inspect = {}) {
   for (const DType precision : {DType::f32, DType::bf16}) {
-    const Program program = record_convolutions(cases(), precision, precision);
+    const Program program = record_convolutions(cases, precision, precision);
     const Reference reference(program);
     for (const cpu::Isa& isa : cpu::supported_isas()) {
       const auto device = cpu::make_device(isa, 3);
@@ -26,6 +27,7 @@ TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) {
       Target target = cpu::make_device(cpu::supported_isas().back(), 1)->target();
       target.batch_block_rows = 0;
       Session session(compile(program, target), *device);
+      if (inspect) inspect(session.plan(), isa);
       for (const auto& [name, error] : reference.errors_of(session)) {
         const bool is_rounded = precision == DType::bf16 && (name.starts_with("y") || name.starts_with("d_x"));
         EXPECT_LE(error, is_rounded ? 0x1p-8 : 1e-6) << name << ", " << isa.name;
@@ -33,6 +35,19 @@ TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) {
     }
   }
 }
+
+std::vector<ConvolutionOp> convolutions_in(const Plan& plan) {
+  std::vector<ConvolutionOp> ops;
+  for (const auto& [name, function] : plan.functions) {
+    for (const Launch& launch : function.launches) {
+      if (const auto* op = std::get_if<ConvolutionOp>(&launch.op)) ops.push_back(*op);
+    }
+  }
+  return ops;
+}
+
+// The first instruction set goes to oneDNN, and the others to our own kernels.
+TEST(Convolution, MatchesTheInterpreterOnEveryInstructionSet) { check_on_every_instruction_set(cases()); }
 
 // Odd sides leave half tiles, and each padding moves the input's gradient. The last has blocks of three kinds.
 TEST(Convolution, WinogradsMatchesTheInterpreter) {
@@ -48,13 +63,23 @@ TEST(Convolution, WinogradsMatchesTheInterpreter) {
   target.batch_block_rows = 0;
   Session session(compile(program, target), *device);
   cpu::Workshop workshop(isa, 1);
-  for (const auto& [name, function] : session.plan().functions) {
-    for (const Launch& launch : function.launches) {
-      if (const auto* op = std::get_if<ConvolutionOp>(&launch.op))
-        EXPECT_TRUE(cpu::prepare_winograd(*op, workshop)) << name;
-    }
-  }
+  for (const ConvolutionOp& op : convolutions_in(session.plan())) EXPECT_TRUE(cpu::prepare_winograd(op, workshop));
   for (const auto& [name, error] : Reference(program).errors_of(session)) EXPECT_LE(error, 1e-6) << name;
+}
+
+// An odd count of pixels in several blocks, shared out among the threads; tiles of unequal sizes; a narrow window.
+TEST(Convolution, WeightGradientsArePackedStraightFromTheImage) {
+  const std::vector<ConvolutionCase> dense{{{1, 23, 25, 64}, {25, 64, 3, 3}, {.padding = 1}, true},
+                                           {{2, 7, 6, 128}, {137, 128, 3, 3}, {.stride = 2, .padding = 2}},
+                                           {{3, 5, 5, 704}, {24, 704, 1, 1}, {.stride = 2}, true},
+                                           {{2, 6, 5, 64}, {30, 64, 2, 3}, {}}};
+  check_on_every_instruction_set(dense, [&](const Plan& plan, const cpu::Isa& isa) {
+    cpu::Workshop workshop(isa, 1);
+    const auto is_taken = [&](const ConvolutionOp& op) {
+      return cpu::prepare_weight_gradient(op, workshop) != nullptr;
+    };
+    EXPECT_GE(std::ranges::count_if(convolutions_in(plan), is_taken), std::ssize(dense)) << isa.name;
+  });
 }
 
 TEST(Convolution, OneDnnTakesEachRoleOfACommonLayer) {

@@ -29,8 +29,14 @@ Tensor operand(const std::string& name, const Dims& shape) { return input(name, 
 
 Program record_matmuls(DType precision, bool accumulating) {
   Recorder recorder({.precision = precision});
-  for (const Dims& size :
-       {Dims{1, 2, 1}, {5, 3, 7}, {3, 77, 141}, {13, 70, 33}, {100, 300, 64}, {37, 129, 1030}, {700, 17, 600}}) {
+  for (const Dims& size : {Dims{1, 2, 1},
+                           {5, 3, 7},
+                           {3, 77, 141},
+                           {13, 70, 33},
+                           {100, 300, 64},
+                           {37, 129, 1030},
+                           {15, 75, 1030},
+                           {700, 17, 600}}) {
     recorder.record(to_string(size), [&] {
       const int64_t m = size[0], n = size[1], k = size[2];
       const Tensor a = operand("a", {m, k + 2}).narrow(1, 0, k), at = operand("at", {k, m}).t();

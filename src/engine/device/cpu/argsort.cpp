@@ -27,8 +27,13 @@ Kernel prepare(const ArgsortOp& op, Workshop& workshop) {
         const uint32_t* bits = static_cast<const uint32_t*>(operands[0]) + row * op.length;
         for (int64_t i = 0; i < op.length; ++i)
           keys[i] = uint64_t{sort_code(bits[i], op.is_float) ^ (op.descends ? UINT32_MAX : 0)} << 32 | i;
-        std::nth_element(keys, keys + op.count, keys + op.length);
-        std::sort(keys, keys + op.count);
+        // A heap of the first few turns away nearly all of the others with one comparison.
+        if (64 * op.count < op.length) {
+          std::partial_sort(keys, keys + op.count, keys + op.length);
+        } else {
+          std::nth_element(keys, keys + op.count, keys + op.length);
+          std::sort(keys, keys + op.count);
+        }
         std::transform(keys, keys + op.count, static_cast<int32_t*>(operands[1]) + row * op.count,
                        [](uint64_t key) { return static_cast<int32_t>(key); });
       }

@@ -111,18 +111,24 @@ class CpuDevice final : public Device {
 
   const Kernel& library_kernel(const MatmulOp& op) {
     Kernel& kernel = matmuls_[op];
-    if (!kernel && matmul_choice_ != "onednn") kernel = prepare_thin_matmul(op, workshop_);
-    if (!kernel && !op.is_int16 && !op.widens_b && uses_onednn(op.operands)) kernel = prepare_onednn_matmul(op, pool());
+    const bool suits_onednn = !op.is_int16 && !op.widens_b && uses_onednn(op.operands);
+    // Beyond four rows, vectors no longer keep up with memory, and AMX may.
+    if (!kernel && matmul_choice_ != "onednn" && (op.m <= 4 || !suits_onednn))
+      kernel = prepare_thin_matmul(op, workshop_);
+    if (!kernel && suits_onednn) kernel = prepare_onednn_matmul(op, pool());
     if (!kernel) kernel = prepare_matmul(op, workshop_);
     return kernel;
   }
   const Kernel& library_kernel(const ConvolutionOp& op) {
     Kernel& kernel = convolutions_[op];
     if (!kernel && op.shape.is_depthwise()) kernel = prepare_depthwise(op, workshop_);
-    // On wider vectors, these two have not been timed against oneDNN.
-    const bool prefers_own = workshop_.isa.lanes <= 8 && matmul_choice_ != "onednn";
-    if (!kernel && prefers_own) kernel = prepare_winograd(op, workshop_);
-    if (!kernel && prefers_own && op.shape.role == ConvolutionRole::weight_gradient && op.shape.groups == 1)
+    const bool may_be_own = matmul_choice_ != "onednn" && !uses_onednn(op.operands),
+               is_narrow = workshop_.isa.lanes <= 8;
+    // On AVX-512, Winograd's transforms cost more than they save with fewer channels.
+    if (!kernel && may_be_own && (is_narrow || std::min(op.shape.channels, op.shape.outputs) >= 128))
+      kernel = prepare_winograd(op, workshop_);
+    if (!kernel && may_be_own) kernel = prepare_weight_gradient(op, workshop_);
+    if (!kernel && may_be_own && is_narrow && op.shape.role == ConvolutionRole::weight_gradient && op.shape.groups == 1)
       kernel = prepare_convolution(op, workshop_);
     if (!kernel && convolves_with_onednn()) kernel = prepare_onednn_convolution(op, workshop_);
     if (!kernel) kernel = prepare_convolution(op, workshop_);

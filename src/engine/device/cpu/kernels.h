@@ -82,6 +82,8 @@ bool has_amx();
 Kernel prepare_convolution(const ConvolutionOp& op, Workshop& workshop);
 // Empty unless it is a wide 3 × 3 one in f32, with a stride of 1.
 Kernel prepare_winograd(const ConvolutionOp& op, Workshop& workshop);
+// Empty unless it is a dense weight gradient of up to nine taps, whose channels make whole panels.
+Kernel prepare_weight_gradient(const ConvolutionOp& op, Workshop& workshop);
 Kernel prepare_depthwise(const ConvolutionOp& op, Workshop& workshop);
 // Empty if oneDNN has no fast kernel for it.
 Kernel prepare_onednn_convolution(const ConvolutionOp& op, Workshop& workshop);

@@ -77,7 +77,7 @@ HWY_INLINE void transpose_four(const void* source, int64_t line_bytes, Word* to,
 
 // One step of kWidth neighbouring lines. A width that vectors do not divide is covered by overlapping them.
 template <class Element, bool kPairs, int kWidth>
-HWY_INLINE void copy_step(const Element* from, int64_t depth_stride, Word* to) {
+HWY_INLINE void copy_step(const Element* from, const Element* second, Word* to) {
   constexpr hn::CappedTag<Word, kWidth == kStripRows ? 4 : kWidth> kWords;
   constexpr int kCount = static_cast<int>(hn::MaxLanes(kWords));
   HWY_UNROLL(8) for (int start = 0; start < kWidth; start += kCount) {
@@ -87,8 +87,7 @@ HWY_INLINE void copy_step(const Element* from, int64_t depth_stride, Word* to) {
     } else {
       constexpr hn::Rebind<uint16_t, decltype(kWords)> kElements;
       const auto first = hn::PromoteTo(kWords, hn::LoadU(kElements, from + i));
-      const auto high =
-          hn::ShiftLeft<16>(kPairs ? hn::PromoteTo(kWords, hn::LoadU(kElements, from + depth_stride + i)) : first);
+      const auto high = hn::ShiftLeft<16>(kPairs ? hn::PromoteTo(kWords, hn::LoadU(kElements, second + i)) : first);
       hn::StoreU(kPairs ? hn::Or(high, first) : high, kWords, to + i);
     }
   }
@@ -107,7 +106,7 @@ void pack_across(const Element* data, int64_t depth_stride, int64_t lines, int64
           hwy::Prefetch(from + 8 * step_stride + i);
           if constexpr (kPairs) hwy::Prefetch(from + 8 * step_stride + depth_stride + i);
         }
-        copy_step<Element, kPairs, kWidth>(from, depth_stride, panels + line * steps + step * kWidth);
+        copy_step<Element, kPairs, kWidth>(from, from + depth_stride, panels + line * steps + step * kWidth);
       }
     }
   }
@@ -180,6 +179,22 @@ template <bool kPairs, int kWidth>
 void pack(const Lines& source, int64_t lines, int64_t depth, Word* panels) {
   if (source.dtype == DType::bf16) return pack_elements<uint16_t, kPairs, kWidth>(source, lines, depth, panels);
   pack_elements<Word, false, kWidth>(source, lines, depth, panels);
+}
+
+template <class Element, bool kPairs, int kWidth>
+void gather_elements(const void* const* by_depth, int64_t lines, int64_t steps, Word* panels) {
+  for (int64_t step = 0; step < steps; ++step, by_depth += kPairs ? 2 : 1) {
+    const auto *first = static_cast<const Element*>(by_depth[0]),
+               *second = static_cast<const Element*>(by_depth[kPairs]);
+    for (int64_t line = 0; line < lines; line += kWidth)
+      copy_step<Element, kPairs, kWidth>(first + line, second + line, panels + line * steps + step * kWidth);
+  }
+}
+
+template <bool kPairs, int kWidth>
+void pack_gathered(const void* const* by_depth, DType dtype, int64_t lines, int64_t steps, Word* panels) {
+  if (dtype == DType::bf16) return gather_elements<uint16_t, kPairs, kWidth>(by_depth, lines, steps, panels);
+  gather_elements<Word, false, kWidth>(by_depth, lines, steps, panels);
 }
 
 // ---- Products ----
@@ -310,10 +325,15 @@ void multiply(const Strip& strip) {
   }
 }
 
-// Of one line with kCount others, which are streamed from memory side by side.
-template <class OfLeft, class Element, bool kPairs, int kCount>
-HWY_INLINE void dot_some(const OfLeft* left, const Element* right, int64_t stride, int64_t depth, float* sums) {
-  constexpr int64_t kStep = kPairs ? 2 * kLanes : kLanes;
+// Where a tile's lines and sums lie. Its columns are `spread` apart.
+struct DotTile {
+  int64_t left_stride, right_stride, depth, sums_row, spread;
+};
+
+// Of kRows lines with kColumns others, which are streamed from memory side by side.
+template <class OfLeft, class Element, bool kPairs, int kRows, int kColumns>
+void dot_tile(const OfLeft* left, const Element* right, const DotTile& given, float* sums) {
+  constexpr int64_t kStep = kPairs ? 2 * kLanes : kLanes, kAheadBytes = 2048;
   const auto load = [](const auto* from) HWY_ATTR {
     if constexpr (sizeof(*from) == sizeof(float) || kPairs) {
       return hn::BitCast(kFloats,
@@ -322,31 +342,54 @@ HWY_INLINE void dot_some(const OfLeft* left, const Element* right, int64_t strid
       return hn::PromoteTo(kFloats, hn::LoadU(kHalves, from));
     }
   };
-  Vector totals[kCount];
-  HWY_UNROLL(8) for (Vector& total : totals) total = hn::Zero(kFloats);
+  const DotTile tile = given;
+  const int64_t stride = tile.right_stride * tile.spread;
+  Vector totals[kRows][kColumns];
+  HWY_UNROLL(4) for (auto& row : totals) std::ranges::fill(row, hn::Zero(kFloats));
   int64_t k = 0;
-  for (; k + kStep <= depth; k += kStep) {
-    const Vector a = load(left + k);
-    HWY_UNROLL(8)
-    for (int j = 0; j < kCount; ++j) totals[j] = multiply_add<kPairs>(a, load(right + j * stride + k), totals[j]);
+  for (; k + kStep <= tile.depth; k += kStep) {
+    Vector a[kRows];
+    HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) a[i] = load(left + i * tile.left_stride + k);
+    HWY_UNROLL(4) for (int j = 0; j < kColumns; ++j) {
+      hwy::Prefetch(right + j * stride + k + kAheadBytes / sizeof(Element));
+      const Vector b = load(right + j * stride + k);
+      HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) totals[i][j] = multiply_add<kPairs>(a[i], b, totals[i][j]);
+    }
   }
-  for (int j = 0; j < kCount; ++j) {
-    sums[j] = hn::ReduceSum(kFloats, totals[j]);
-    for (int64_t i = k; i < depth; ++i)
-      sums[j] += hwy::ConvertScalarTo<float>(left[i]) * hwy::ConvertScalarTo<float>(right[j * stride + i]);
+  HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < kColumns; ++j) sums[i * tile.sums_row + j * tile.spread] = hn::ReduceSum(kFloats, totals[i][j]);
+  }
+  for (; k < tile.depth; ++k) {
+    for (int i = 0; i < kRows; ++i) {
+      for (int j = 0; j < kColumns; ++j) {
+        sums[i * tile.sums_row + j * tile.spread] += hwy::ConvertScalarTo<float>(left[i * tile.left_stride + k]) *
+                                                     hwy::ConvertScalarTo<float>(right[j * stride + k]);
+      }
+    }
   }
 }
 
+template <class OfLeft, class Element, bool kPairs, int kColumns>
+void dot_columns(const Lines& left, int64_t rows, const void* right, const DotTile& tile, float* sums) {
+  constexpr int kRows = kLanes >= 16 ? 4 : 2;
+  for (int64_t row = 0; row < rows; row += row + kRows <= rows ? kRows : 1) {
+    const auto dot = row + kRows <= rows ? dot_tile<OfLeft, Element, kPairs, kRows, kColumns>
+                                         : dot_tile<OfLeft, Element, kPairs, 1, kColumns>;
+    dot(static_cast<const OfLeft*>(left.from(row, 0).data), static_cast<const Element*>(right), tile,
+        sums + row * tile.sums_row);
+  }
+}
+
+// Each of four streams runs through a quarter of the columns. Few and long streams get the most from memory.
 template <class OfLeft, class Element, bool kPairs>
 void dot_all(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums) {
-  constexpr int kAtOnce = 8;
-  for (int64_t column = 0; column < columns; column += column + kAtOnce <= columns ? kAtOnce : 1) {
-    const auto dot =
-        column + kAtOnce <= columns ? dot_some<OfLeft, Element, kPairs, kAtOnce> : dot_some<OfLeft, Element, kPairs, 1>;
-    for (int64_t row = 0; row < rows; ++row)
-      dot(static_cast<const OfLeft*>(left.from(row, 0).data), static_cast<const Element*>(right.from(column, 0).data),
-          right.line_stride, depth, sums + row * columns + column);
-  }
+  constexpr int kStreams = 4;
+  const DotTile tile{left.line_stride, right.line_stride, depth, columns, columns / kStreams};
+  for (int64_t column = 0; column < tile.spread; ++column)
+    dot_columns<OfLeft, Element, kPairs, kStreams>(left, rows, right.from(column, 0).data, tile, sums + column);
+  for (int64_t column = kStreams * tile.spread; column < columns; ++column)
+    dot_columns<OfLeft, Element, kPairs, 1>(left, rows, right.from(column, 0).data, tile, sums + column);
 }
 
 template <bool kPairs>
@@ -457,6 +500,7 @@ Simd make_simd() {
           kFormat,
           pack<kPairs, kStripRows>,
           pack<kPairs, kColumns>,
+          pack_gathered<kPairs, kColumns>,
           multiply<kPairs, kColumns / kLanes>,
           dots<kPairs>,
           slide,

@@ -73,6 +73,8 @@ struct Simd {
   // Into panels [panel][step][line], padded with zeros, of kStripRows or of `columns` lines.
   void (*pack_left)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
   void (*pack_right)(const Lines& source, int64_t lines, int64_t depth, Word* panels);
+  // Whole panels of a right operand, given where its neighbouring lines lie at each depth.
+  void (*pack_gathered)(const void* const* by_depth, DType dtype, int64_t lines, int64_t steps, Word* panels);
   void (*multiply)(const Strip& strip);
   // sums[rows, columns], of lines that are contiguous and not packed.
   void (*dots)(const Lines& left, int64_t rows, const Lines& right, int64_t columns, int64_t depth, float* sums);

@@ -7,7 +7,10 @@
 namespace scoria::cpu {
 namespace {
 
-constexpr int64_t kMostRows = 4, kLeastDepth = 64, kTaskColumns = 64;
+constexpr int64_t kMostRows = 16, kLeastDepth = 64, kTaskColumns = 64;
+
+// Each result ends with a sum across a vector's lanes, which more rows repay only over a greater depth.
+int64_t most_rows(const MatmulOp& op) { return std::clamp<int64_t>(op.k / 64, 4, kMostRows); }
 
 bool lies_along_depth(const MatmulOp& op) {
   return op.k >= kLeastDepth && op.a.column == 1 && op.b.row == 1 && !op.accumulate && !op.symmetric;
@@ -29,7 +32,7 @@ void multiply_columns(const MatmulOp& op, const Simd& simd, const Lines& a, int6
 }  // namespace
 
 Kernel prepare_thin_matmul(const MatmulOp& op, Workshop& workshop) {
-  if (op.m > kMostRows || !lies_along_depth(op)) return {};
+  if (op.m > most_rows(op) || !lies_along_depth(op)) return {};
   return [op, pool = &workshop.pool, simd = workshop.isa.simd(op.operands)](void* const* operands) {
     const int64_t blocks = ceil_div(op.n, kTaskColumns);
     pool->parallel_for(op.batch * blocks, [&](int64_t task, int) {
