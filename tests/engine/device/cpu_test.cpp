@@ -222,6 +222,16 @@ TEST(OneDnn, MatmulMatchesItsDefinition) {
   }
 }
 
+// Rounding makes many keys equal, of which the earlier comes first.
+TEST(Argsort, FindsTheFirstFewOfALongRow) {
+  const Program program = record_main([] {
+    const Tensor keys = (input("x", {3, 1000}) * 2).round();
+    for (const int count : {5, 50}) output(fmt::format("first {}", count).c_str(), keys.topk(count).indices);
+  });
+  const auto device = open_device("cpu", 2);
+  expect_compiled_as_interpreted(program, *device, device->target(), 0);
+}
+
 TEST(ThreadPool, RunsEveryTaskOnceOnAThreadOfItsOwn) {
   cpu::ThreadPool pool(4);
   for (int64_t tasks = 0; tasks < 300; ++tasks) {

@@ -151,7 +151,6 @@ std::map<std::string, Tensor> stored_cases(Tensor x, Tensor y, Tensor p, Tensor 
       {"topk", p.topk(2).values},
       {"long topk", p.flatten().topk(19, 0, false).values},
       {"topk indices", p.topk(2, 1).indices},
-      {"first few of many, with equals", p.flatten().unsqueeze(0).expand({9, -1}).flatten().topk(2).indices},
       {"bucketize", bucketize(x, tensor({-1, 0, 1}))},
       {"bucketize right", bucketize(x, tensor({-1, 0, 1}), true)},
       {"linear_scan", linear_scan(x, y, 2)},
