@@ -73,6 +73,8 @@ class Unroller {
       sweeps_[id] = earliest_sweep(id);
       if (!region_.splits[id]) continue;
       last_sweep = std::max(last_sweep, sweeps_[id]);
+      // Halves keep the function's order. A backward node that ran early would bring its block's recomputation with it.
+      if (region_.marks_halves) sweeps_[id] = last_sweep;
       last_member = id;
     }
     std::vector<int> latest(count, last_sweep + 1);
@@ -83,6 +85,7 @@ class Unroller {
         latest[inputs[i]] = std::min(latest[inputs[i]], latest[id] - wait(id, i));
     }
     for (NodeId id = 0; id < count; ++id) {
+      if (region_.marks_halves && region_.splits[id]) continue;
       const bool is_late = region_.splits[id] ? !shrinks(id) : id > last_member;
       sweeps_[id] = is_late ? latest[id] : earliest_sweep(id);
     }

@@ -89,6 +89,14 @@ TEST_F(JobPlans, RecomputationTradesWorkForMemory) {
   EXPECT_LT(by_op["flops"], before["flops"]);
 }
 
+// A tensor's scale needs both halves of the batch, so they meet many times in each block.
+TEST_F(JobPlans, OverlappingInFloat8StillRecomputes) {
+  const std::string more =
+      "--training.seq_len 8192 --training.local_batch_size 2 --activation_checkpoint.mode full --model.n_layers 16 "
+      "--parallelism.tensor_parallel_degree 4 --model.converters float8";
+  EXPECT_LT(workspace(plan(8, more + " --parallelism.enable_async_tensor_parallel")), 1.5 * workspace(plan(8, more)));
+}
+
 TEST_F(JobPlans, ABlockKeepsOnlyItsOwnPositionsOfItsInput) {
   const std::string more =
       "--training.seq_len 8192 --activation_checkpoint.mode full --parallelism.tensor_parallel_degree 4 "
