@@ -8,7 +8,7 @@ const Hyper<int> width{"value_width", sized(32, 256)};
 const Hyper<int> minibatches{"minibatches", sized(8, 32)};
 const Hyper<int> epochs{"epochs", 2};
 const Hyper<int> iterations{"solver_iterations", 6};
-const Hyper<double> lr{"lr", sized(3e-3, 3e-4)};
+const Hyper<double> lr{"lr", sized(1e-3, 3e-4)};
 
 // A world gives kRuns runs of kRun steps for each update.
 constexpr int kRun = 5, kRuns = 4, kTicks = 5, kLongest = 20, kSeen = ant::kNumbers - 2, kActions = ant::kActions;

@@ -13,7 +13,7 @@ const Hyper<int> layers{"layers", sized(1, 4)};
 const Hyper<int> scorer_width{"scorer_width", sized(8, 64)};
 const Hyper<int> scorer_steps{"scorer_steps", sized(2, 12)};
 const Hyper<double> exponent{"exponent", 64.0};
-const Hyper<double> lr{"lr", sized(3e-3, 1e-4)};
+const Hyper<double> lr{"lr", sized(1e-3, 1e-4)};
 
 constexpr int kHeads = 2;
 
@@ -31,8 +31,10 @@ Tensor graph_layer(Scope s, Tensor x, const Edges& edges, Tensor of_edges) {
   const auto mapped = [&](const char* name) { return dense(s / name, both, int64_t{kHeads} * width); };
   const auto by_head = [](Tensor y) { return y.unflatten(2, {kHeads, -1}); };
   const Tensor scores = by_head(edges.into(mapped("q")) * (edges.from(mapped("k")) + extra)).sum(3) / std::sqrt(width);
-  const Tensor largest = where(edges.targets.unsqueeze(3) > 0, scores.detach().unsqueeze(2), -1e4).amax(1);
-  const Tensor weights = exp(scores - edges.into(largest)),
+  // The largest score goes back to the edges in f32. A matmul would round it, by enough for exp to overflow.
+  const Tensor ends_at = edges.targets.unsqueeze(3) > 0;
+  const Tensor largest = where(ends_at, scores.detach().unsqueeze(2), -1e30).amax(1, true);
+  const Tensor weights = exp(scores - where(ends_at, largest, 0).sum(2)),
                shares = weights / maximum(edges.into(edges.collected(weights)), 1);
   const Tensor mixed = edges.collected((shares.unsqueeze(3) * by_head(edges.from(mapped("v")) + extra)).flatten(2));
   x += dense(s / "out", mixed + mapped("skip"), width);

@@ -89,8 +89,10 @@ TEST(Agents, BreakoutIsLearntFromPixels) {
   EXPECT_GT(mean_of(returns, 250, 50), 2 * mean_of(returns, 3, 10));
 }
 
+// In a GPU's precision, whatever the processor.
 TEST(Agents, TheFlowBalancesAndOnlyRealNodesCount) {
-  const std::vector<Json> events = events_of({"gflownet", "--warmup", "0", "--observations", "600"});
+  const std::vector<Json> events =
+      events_of({"gflownet", "--precision", "bf16", "--warmup", "0", "--observations", "600"});
   const std::vector<double> losses = series(events, "loss"), returns = series(events, "return");
   EXPECT_LT(mean_of(losses, 550, 50), mean_of(losses, 0, 5) / 50);
   EXPECT_GT(mean_of(returns, 550, 50), mean_of(returns, 0, 5) + 0.1);
