@@ -28,13 +28,14 @@ std::string digest_after(const std::string& earlier, const RowBatch& batch) {
   return all.finish();
 }
 
-// What early stopping goes by.
-double merit_of(const Json& epoch) {
+// What early stopping goes by. AUC can reach 1 long before the probabilities are right, so the loss settles a tie.
+using Merit = std::pair<double, double>;
+Merit merit_of(const Json& epoch) {
   const Json& scores = epoch.at("validation");
-  if (scores.contains("recall")) return scores["recall"];
-  if (scores.at("loss").is_null()) return epoch.at("epoch");  // With no label, the latest.
-  return scores.at("auc").is_null() || scores.contains("rmse") ? -scores.at("loss").get<double>()
-                                                               : scores["auc"].get<double>();
+  if (scores.contains("recall")) return {scores["recall"].get<double>(), 0};
+  if (scores.at("loss").is_null()) return {epoch.at("epoch").get<double>(), 0};  // With no label, the latest.
+  const double fit = -scores.at("loss").get<double>();
+  return {scores.at("auc").is_null() || scores.contains("rmse") ? fit : scores["auc"].get<double>(), fit};
 }
 
 }  // namespace
@@ -147,10 +148,11 @@ bool Training::begin_step() {
 
 // It falls after each epoch that was no better than those before. A refit has the rates of the first epochs again.
 double Training::rate() const {
-  double rate = settings_.learning_rate, best = -INFINITY;
+  double rate = settings_.learning_rate;
+  Merit best{-INFINITY, 0};
   if (settings_.plateau_factor == 1) return rate;
   for (int64_t done = 0, count = is_search_over() ? run_.refitted_epochs() : epoch(); done < count; ++done) {
-    const double merit = merit_of(run_.epochs[done]);
+    const Merit merit = merit_of(run_.epochs[done]);
     if (merit <= best) rate *= settings_.plateau_factor;
     best = std::max(best, merit);
   }

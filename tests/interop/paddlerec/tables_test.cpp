@@ -249,6 +249,15 @@ TEST(GroupMetrics, RankEachGroupsOwnRows) {
   EXPECT_NEAR(result["ndcg"], (second + (1 + second) / 2) / 3, 1e-12);
 }
 
+TEST_F(Tables, TrainingGoesOnWhileOnlyTheLossImproves) {
+  convert(events(2600), "--label click --user user --time time");
+  const Json trained = result_of(rec("train -m data/config.yaml --precision fp32 -o runner.model=dnn runner.epochs=6"));
+  const Json& best = trained["epochs"][trained["best_epoch"].get<int>()]["validation"];
+  ASSERT_EQ(trained["epochs"][1]["validation"]["auc"], 1);
+  EXPECT_EQ(best["auc"], 1);
+  EXPECT_LT(best["loss"], trained["epochs"][1]["validation"]["loss"]);
+}
+
 class OnATable : public Tables, public testing::WithParamInterface<std::string> {};
 
 TEST_P(OnATable, EveryRankingModelLearns) {
