@@ -38,7 +38,9 @@ std::vector<Use> uses() {
           {"rec train", "--resume{model} runner.epochs={n}0"},
           {"rec infer", "{model}"},
           {"rec convert", "table.csv --label bought --out new{n}", true},
-          {"rec predict", "table table.csv --out scores.csv -o runner.model=rec_model.cpp runner.infer_load_path=rec"},
+          {"rec predict",
+           "table table.csv --out scores.csv -o runner.model=rec_model.cpp runner.infer_load_path=rec "
+           "hyper_parameters.sparse_feature_dim=2 hyper_parameters.fc_sizes=4"},
           {"rec plan", "{model}"},
           {"doctor", "--prometheus metrics --min-disk 0"},
           {"bench run", "--config suite.yaml --ngpu 1 --out new{n}"},

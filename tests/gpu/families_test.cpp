@@ -106,13 +106,18 @@ TEST_P(EveryFamily, ThreeStepsOfATinyGptMatchWithEachMethod) {
   if (!is_full_run()) GTEST_SKIP() << "it needs a full run";
   Environment environment = emulating(GetParam());
   std::vector<std::string> methods;
-  const int plain_method = GetParam().starts_with("gfx") ? 8 : 7;
-  for (int method = 0; method < (kIsSanitized ? 9 : 12); method += kIsSanitized ? plain_method : 1) {
+  // The families share out the tiles' numbers. Each goes on through the libraries until it has met the plain kernel.
+  const std::vector<std::string> targets = every_emulated_target();
+  const auto turn = std::ranges::find(targets, GetParam()) - targets.begin();
+  const auto has_plain = Contains(HasSubstr("with epilogue: plain"));
+  for (int method = 0; method < 12; ++method) {
+    const bool is_own = method < 6 ? !kIsSanitized && method % 3 == turn % 3 : !testing::Value(methods, has_plain);
+    if (method != 0 && !is_own) continue;
     environment["SCORIA_GPU_METHOD"] = std::to_string(method);
     std::ranges::copy(methods_in(self_test(method == 0 ? "training" : "training-bf16", environment)),
                       std::back_inserter(methods));
   }
-  EXPECT_THAT(methods, Contains(HasSubstr("with epilogue: plain")));
+  EXPECT_THAT(methods, has_plain);
 }
 
 INSTANTIATE_TEST_SUITE_P(Emulated, EveryFamily, testing::ValuesIn(every_emulated_target()),

@@ -1,4 +1,6 @@
 // The stock models: on PaddleRec's samples, on emulated GPUs, and compiled for real ones.
+#include <fmt/ranges.h>
+
 #include "interop/paddlerec/fixture.h"
 
 namespace scoria {
@@ -24,8 +26,15 @@ class EveryModel : public RecRuns, public testing::WithParamInterface<std::strin
 
 TEST_P(EveryModel, ItsShippedConfigRunsOnAnEmulatedGpuAsOnTheCpu) {
   if (!config() || kIsSanitized || !is_full_run()) GTEST_SKIP() << "it needs SCORIA_TEST_DATA, and a full run";
-  const std::string words =
-      " --precision fp32 -o runner.epochs=1 runner.infer_start_epoch=0 runner.batches_per_epoch=3 runner.use_gpu=";
+  std::string words = " --precision fp32 -o runner.epochs=1 runner.infer_start_epoch=0 runner.batches_per_epoch=3";
+  if (name() == "mind") {
+    // Each user is scored against 367,983 items.
+    std::vector<std::string> users = lines_of(config()->parent_path() / "data/valid/part-0");
+    users.resize(16);
+    put(folder_ / "users/part-0", fmt::format("{}\n", fmt::join(users, "\n")));
+    words += " runner.infer_batch_size=16 runner.test_data_dir=" + (folder_ / "users").string();
+  }
+  words += " runner.use_gpu=";
   const Json expected = result_of(shipped("train" + words + "False"));
   const Json trained = result_of(with(shipped("train" + words + "True"), first_methods("gfx942")));
   EXPECT_EQ(trained["device"], "hip");

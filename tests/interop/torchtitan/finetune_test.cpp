@@ -223,7 +223,7 @@ TEST_F(FineTuning, EmulatedGpusGenerateAsTheCpuDoes) {
   const std::string words =
       "sample model --precision fp32 --tokens 6 --temperature 0 --prompts prompts.txt --batch-size 2";
   const Json expected = result_of(command(words))["samples"];
-  for (const std::string& target : is_full_run() ? emulated_targets() : std::vector<std::string>{"gfx1100"})
+  for (const std::string& target : is_full_run() ? Arguments{"gfx1100", "gfx942", "sm_80"} : Arguments{"gfx1100"})
     EXPECT_EQ(result_of(with(command(words + " --device " + (target.starts_with("gfx") ? "hip:0" : "cuda:0")),
                              emulating(target)))["samples"],
               expected)

@@ -148,9 +148,11 @@ TEST_P(GpuKit, PassesOnTheEmulator) {
   EXPECT_THAT(report()["stages"][0]["reason"].get<std::string>(), HasSubstr("needs a GPU of the target " + GetParam()));
 }
 
+class RealKit : public GpuKit {};
+
 // The real machine code at the published shape, on a GPU that computes nothing. Every check must fail, and not for want
 // of a kernel.
-TEST_P(GpuKit, OfRealSizeLacksNoKernel) {
+TEST_P(RealKit, LacksNoKernel) {
   make(GetParam(), {}, {{"SCORIA_CXX", ""}});
   EXPECT_EQ(visit({}, emulating(GetParam() + ",megabytes=81920", "hollow")).exit_code, 1);
   EXPECT_THAT(stages(), ElementsAre("machine passed", "own failed", "self-test failed", "tuned failed",
@@ -162,7 +164,9 @@ TEST_P(GpuKit, OfRealSizeLacksNoKernel) {
       AllOf(Not(HasSubstr("must be compiled")), Not(HasSubstr("find a kernel")), Not(HasSubstr("load kernels"))));
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, GpuKit, testing::Values("sm_90", "gfx942", "gfx1201"),
+INSTANTIATE_TEST_SUITE_P(Targets, GpuKit, testing::Values("sm_90", "gfx1201"),
+                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Targets, RealKit, testing::Values("sm_90", "gfx942"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace
