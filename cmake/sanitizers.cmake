@@ -10,10 +10,12 @@ function(scoria_hasten_sanitized_build)
     return()
   endif()
   # Instrumented code is slow to optimize, and these compute little.
-  foreach(name fleet report huggingface torchtitan milabench jobs research validate bench synthetic)
+  foreach(name fleet report huggingface torchtitan milabench onnx jobs research validate bench doctor kit synthetic)
     target_compile_options(scoria_${name} PRIVATE -O0)
   endforeach()
   target_compile_options(scoria PRIVATE -O0)
+  # Under TSan, protobuf's headers add a member to each message, which SentencePiece's library was built without.
+  target_compile_options(scoria_sentencepiece PRIVATE -fno-sanitize=thread)
 
   # No sanitizer watches a kernel, so the tests take those that the release build's have compiled.
   set(kernels "${PROJECT_SOURCE_DIR}/build/test-home/kernels")

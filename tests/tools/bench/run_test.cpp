@@ -89,7 +89,8 @@ TEST_F(BenchRun, WarmUpIsLeftOutAndAnEndlessCommandIsStopped) {
 
 TEST_F(BenchRun, TheSuiteGoesOnAfterFailuresAndExitsWithOne) {
   add("crashes", fmt::format("{}; echo '<script>alert(1)</script>' >&2; exit 3", kOneRate), "weight: 1");
-  add("diverges", R"(echo '{"loss": NaN}'; while true; do echo '{"rate": 1}'; done)", "voir: {options: {stop: 2}}");
+  add("diverges", R"(echo '{"loss": NaN}'; while sleep 0.01; do echo '{"rate": 1}'; done)",
+      "voir: {options: {stop: 2}}");
   add("hangs", "sleep 1000", "max_duration: 0.1");
   add("idles", "true");
   add("passes", kOneRate, "weight: 1");
