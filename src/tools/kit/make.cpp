@@ -12,8 +12,8 @@
 namespace scoria::kit {
 namespace {
 
-// autoresearch's own on a server's GPU, that of its port to Radeons on a smaller one, and on a CPU the one that
-// docs/measurements.md has first.
+// autoresearch's own on a server's GPU, that of its port to Radeons on a smaller one, and on a CPU the one of depth 4
+// in docs/measurements.md.
 GptShape published_shape(const std::string& name) {
   if (name == "cpu") return {4, 512, 8, 4096};
   const std::string_view family = gpu::target_named(name).gpu->family.name;
