@@ -30,4 +30,5 @@ target_link_options(fuzz PRIVATE -fsanitize=fuzzer,address,undefined LINKER:--al
 
 add_executable(mutate EXCLUDE_FROM_ALL mutate/main.cpp)
 target_link_libraries(mutate PRIVATE mutation)
-add_dependencies(fuzz mutate)
+# The readers load the program's modules, such as those of CSV and Parquet.
+add_dependencies(fuzz mutate program)
