@@ -180,7 +180,7 @@ case $verb in
     ;;
   fuzz)
     set_up
-    build release build fuzz
+    build release build "fuzz${1:+_timed}"
     "$root/tests/fuzz/run.sh" "$root/build" "$@"
     ;;
   package)
