@@ -333,7 +333,7 @@ struct DotTile {
 // Of kRows lines with kColumns others, which are streamed from memory side by side.
 template <class OfLeft, class Element, bool kPairs, int kRows, int kColumns>
 void dot_tile(const OfLeft* left, const Element* right, const DotTile& given, float* sums) {
-  constexpr int64_t kStep = kPairs ? 2 * kLanes : kLanes, kAheadBytes = 2048;
+  constexpr int64_t kStep = kPairs ? 2 * kLanes : kLanes, kAhead = 2048 / sizeof(Element);
   const auto load = [](const auto* from) HWY_ATTR {
     if constexpr (sizeof(*from) == sizeof(float) || kPairs) {
       return hn::BitCast(kFloats,
@@ -351,7 +351,7 @@ void dot_tile(const OfLeft* left, const Element* right, const DotTile& given, fl
     Vector a[kRows];
     HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) a[i] = load(left + i * tile.left_stride + k);
     HWY_UNROLL(4) for (int j = 0; j < kColumns; ++j) {
-      hwy::Prefetch(right + j * stride + k + kAheadBytes / sizeof(Element));
+      hwy::Prefetch(right + j * stride + k + kAhead);
       const Vector b = load(right + j * stride + k);
       HWY_UNROLL(4) for (int i = 0; i < kRows; ++i) totals[i][j] = multiply_add<kPairs>(a[i], b, totals[i][j]);
     }
