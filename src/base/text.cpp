@@ -110,6 +110,8 @@ std::string closest_match(std::string_view word, const std::vector<std::string>&
   std::string best;
   size_t limit = std::max<size_t>(2, word.size() / 3) + 1;
   for (const std::string& choice : choices) {
+    // The distance is at least the difference in length, so a huge word costs nothing.
+    if (word.size() >= choice.size() + limit) continue;
     const size_t distance = edit_distance(word, choice);
     if (distance >= limit) continue;
     best = choice;

@@ -168,6 +168,9 @@ TEST(Text, FormatsNumbersAndSuggestsNames) {
   EXPECT_EQ(format_bytes(1572864), "1.5 MB");
   EXPECT_EQ(closest_match("detph", {"width", "depth"}), "depth");
   EXPECT_EQ(closest_match("colour", {"width", "depth"}), "");
+  EXPECT_EQ(closest_match("depthxx", {"width", "depth"}), "depth");
+  // Comparing each of these would take hours.
+  EXPECT_EQ(closest_match(std::string(30 << 20, 'a'), std::vector<std::string>(10'000, std::string(40, 'a'))), "");
 }
 
 TEST(Host, ObeysTheLimitsOfAnAncestorCgroup) {
