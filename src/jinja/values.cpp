@@ -44,7 +44,11 @@ bool holds(const Json& whole, const Json& part) {
 Json repeated(const Json& x, int64_t count) {
   Json all = x.is_string() ? Json("") : Json::array();
   if (count > static_cast<int64_t>(kLongestList)) refuse("it repeats a value {} times", count);
-  for (int64_t i = 0; i < count; ++i) all = combined("+", all, x);
+  // By doubling, since each sum copies both of its sides.
+  for (Json doubled = x; count > 0; count /= 2) {
+    if (count % 2 == 1) all = combined("+", all, doubled);
+    if (count > 1) doubled = combined("+", doubled, doubled);
+  }
   return all;
 }
 

@@ -82,5 +82,12 @@ TEST(Jinja, RefusesWithTheLineAndTheCause) {
     EXPECT_THAT(refusal_of(source), HasSubstr(cause));
 }
 
+TEST(Jinja, RepeatsInLinearTime) {
+  // One copy for each repeat would move 3 TB.
+  EXPECT_EQ(rendered("{{ 'a' * 600 * 99999 }}").text.size(), 59'999'400);
+  EXPECT_EQ(rendered("{{ 'ab' * 5 }} {{ [1, 2] * 3 }} {{ 'c' * 0 }}{{ 'c' * -2 }}.").text,
+            "ababababab [1, 2, 1, 2, 1, 2] .");
+}
+
 }  // namespace
 }  // namespace scoria
