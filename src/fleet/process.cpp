@@ -44,6 +44,14 @@ std::vector<cpu_set_t> mask_of(const std::vector<int>& cpus) {
   return mask;
 }
 
+// A file in memory, not a pipe: a child never blocks on output that nobody is reading yet. It appends, since Linux does
+// not lock such a file's position, and two processes that write at once would overwrite each other.
+int new_capture(const char* name) {
+  const int file = ::memfd_create(name, MFD_CLOEXEC);
+  if (file >= 0) ::fcntl(file, F_SETFL, O_APPEND);
+  return file;
+}
+
 std::string captured(const Descriptor& file) {
   std::string text(std::max<off_t>(::lseek(file.get(), 0, SEEK_END), 0), '\0');
   text.resize(std::max<ssize_t>(::pread(file.get(), text.data(), text.size(), 0), 0));
@@ -103,9 +111,8 @@ void Process::start_keeper(const Command& command) {
     log = open_to_append(command.log);
     plan.output = plan.errors = log.get();
   } else if (!command.shares_streams) {
-    // Files in memory, not pipes: a child never blocks on output that nobody is reading yet.
-    output_ = Descriptor(plan.output = ::memfd_create("output", MFD_CLOEXEC));
-    errors_ = Descriptor(plan.errors = ::memfd_create("errors", MFD_CLOEXEC));
+    output_ = Descriptor(plan.output = new_capture("output"));
+    errors_ = Descriptor(plan.errors = new_capture("errors"));
     require(plan.output >= 0 && plan.errors >= 0);
   }
   std::array<int, 2> sockets{};

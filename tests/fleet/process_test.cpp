@@ -17,6 +17,13 @@ TEST(Process, CapturesBothStreamsAndTheStatus) {
   EXPECT_EQ(result.ending(), "exited with status 3");
 }
 
+TEST(Process, CapturesAllThatSeveralChildrenWriteAtOnce) {
+  const ProcessResult result = run_process(
+      {{"sh", "-c", "for child in 1 2 3 4; do for n in $(seq 20000); do echo out; echo e >&2; done & done; wait"}}, 60);
+  EXPECT_EQ(result.output.size(), 4 * 20000 * 4);
+  EXPECT_EQ(result.errors.size(), 4 * 20000 * 2);
+}
+
 TEST(Process, IsKilledAtItsDeadline) {
   const ProcessResult result = run_process({.arguments = {"sleep", "600"}}, 0.05);
   EXPECT_TRUE(result.timed_out);
@@ -33,7 +40,7 @@ TEST(Process, GetsItsWholeGraceWhenItIsDestroyed) {
   const TemporaryDirectory folder;
   {
     const Process process(
-        {.arguments = {"sh", "-c", "trap 'sleep 0.8; : > saved; exit' TERM; : > ready; sleep 600 & wait"},
+        {.arguments = {"sh", "-c", "trap 'sleep 0.8; : > saved; exit' TERM; { : > ready; exec sleep 600; } & wait"},
          .directory = folder.path(),
          .grace_seconds = 30},
         60);
