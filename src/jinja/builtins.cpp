@@ -157,11 +157,6 @@ Json as_number(const Json& x, const Arguments& a) {
   return !text.empty() && *end == '\0' ? Json(number) : a.get(0, "default", 0.0);
 }
 
-Json item_at(const Json& items, int index) {
-  const Json* found = find_item(items, index);
-  return found != nullptr ? *found : undefined();
-}
-
 template <bool kAtEnd>
 Json has_end(const Json& x, const Arguments& a) {
   const auto& text = x.get_ref<const std::string&>();
@@ -174,7 +169,7 @@ Json or_default(const Json& x, const Arguments& a) {
   return x.is_discarded() || (is_true(a.get(1, "boolean")) && !is_true(x)) ? a.get(0, "default_value", "") : x;
 }
 
-Json length_of(const Json& x, const Arguments& /*a*/) { return x.is_structured() ? x.size() : items_of(x).size(); }
+Json length_filter(const Json& x, const Arguments& /*a*/) { return length_of(x); }
 
 // Both filters and methods.
 const std::map<std::string, Builtin> kOfTexts{
@@ -186,8 +181,8 @@ const std::map<std::string, Builtin> kOfTexts{
     {"items", pairs_of}};
 
 const std::map<std::string, Builtin> kFilters{
-    {"length", length_of},
-    {"count", length_of},
+    {"length", length_filter},
+    {"count", length_filter},
     {"default", or_default},
     {"d", or_default},
     {"tojson", as_json},
@@ -204,8 +199,8 @@ const std::map<std::string, Builtin> kFilters{
     {"string", [](const Json& x, const Arguments&) { return Json(text_of(x)); }},
     {"safe", [](const Json& x, const Arguments&) { return Json(text_of(x)); }},
     {"list", [](const Json& x, const Arguments&) { return items_of(x); }},
-    {"first", [](const Json& x, const Arguments&) { return item_at(items_of(x), 0); }},
-    {"last", [](const Json& x, const Arguments&) { return item_at(items_of(x), -1); }},
+    {"first", [](const Json& x, const Arguments&) { return item_at(x, 0); }},
+    {"last", [](const Json& x, const Arguments&) { return item_at(x, -1); }},
     {"min", [](const Json& x, const Arguments&) { return item_at(sorted(items_of(x), {}, {}, {}), 0); }},
     {"max", [](const Json& x, const Arguments&) { return item_at(sorted(items_of(x), {}, true, {}), 0); }},
     {"reverse", [](const Json& x, const Arguments&) { return sliced(x, {}, {}, -1); }},

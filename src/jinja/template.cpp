@@ -152,7 +152,7 @@ class Renderer {
     const Json key = value(node.children[1]);
     const Json* whole = &locate(node.children[0], held);
     if (whole->is_discarded()) refuse("it takes {} of a value that is not defined", quoted(key));
-    if (whole->is_string() && key.is_number()) whole = &(held = items_of(*whole));
+    if (whole->is_string() && key.is_number_integer()) return held = item_at(*whole, key.get<int64_t>());
     if (whole->is_binary()) whole = &namespaces_[whole->get_binary().subtype()];
     const Json* found = find_item(*whole, key);
     return found != nullptr ? *found : held = undefined();

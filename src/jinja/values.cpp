@@ -29,6 +29,16 @@ bool is_space(const std::string& character) {
 
 bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
 
+// Where each character begins, and then where the text ends.
+std::vector<size_t> character_bounds(const std::string& text) {
+  std::vector<size_t> bounds;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (at == 0 || !continues_character(text[at])) bounds.push_back(at);
+  }
+  bounds.push_back(text.size());
+  return bounds;
+}
+
 // Unlike the library's, it does not mind the order of keys.
 bool are_equal(const Json& a, const Json& b) {
   if (a.is_discarded() || b.is_discarded()) return a.is_discarded() == b.is_discarded();
@@ -114,16 +124,20 @@ std::string dumped(const Json& value, const JsonStyle& style, size_t depth) {
   return text + margin(depth) + (value.is_object() ? "}" : "]");
 }
 
+size_t length_of(const Json& value) {
+  if (value.is_string()) return character_bounds(value.get_ref<const std::string&>()).size() - 1;
+  return value.is_structured() ? value.size() : items_of(value).size();
+}
+
 Json items_of(const Json& value) {
   if (value.is_array()) return value;
   Json items = Json::array();
   if (value.is_object()) {
     for (const auto& entry : value.items()) items.push_back(entry.key());
   } else if (value.is_string()) {
-    for (const char byte : value.get_ref<const std::string&>()) {
-      if (items.empty() || !continues_character(byte)) items.push_back("");
-      items.back().get_ref<std::string&>() += byte;
-    }
+    const auto& text = value.get_ref<const std::string&>();
+    const std::vector<size_t> bounds = character_bounds(text);
+    for (size_t i = 0; i + 1 < bounds.size(); ++i) items.push_back(text.substr(bounds[i], bounds[i + 1] - bounds[i]));
   } else if (!value.is_discarded()) {
     refuse("{} has no items", quoted(value));
   }
@@ -141,8 +155,11 @@ const Json* find_item(const Json& value, const Json& key) {
 }
 
 Json sliced(const Json& value, const Json& start, const Json& stop, const Json& step) {
-  const Json items = items_of(value);
-  const int64_t count = std::ssize(items), stride = step.is_null() ? 1 : step.get<int>(), low = stride < 0 ? -1 : 0;
+  const auto* text = value.get_ptr<const std::string*>();
+  const std::vector<size_t> starts = text != nullptr ? character_bounds(*text) : std::vector<size_t>();
+  const Json items = text != nullptr ? Json() : items_of(value);
+  const int64_t count = text != nullptr ? std::ssize(starts) - 1 : std::ssize(items);
+  const int64_t stride = step.is_null() ? 1 : step.get<int>(), low = stride < 0 ? -1 : 0;
   if (stride == 0) refuse("a slice cannot have a step of 0");
   const auto bound = [&](const Json& given, bool is_high) {
     if (given.is_null()) return is_high ? count + low : low;
@@ -150,10 +167,15 @@ Json sliced(const Json& value, const Json& start, const Json& stop, const Json& 
   };
   Json part = value.is_string() ? Json("") : Json::array();
   for (int64_t i = bound(start, stride < 0), end = bound(stop, stride > 0); (end - i) * stride > 0; i += stride) {
-    if (value.is_string()) part.get_ref<std::string&>() += text_of(items[i]);
-    if (!value.is_string()) part.push_back(items[i]);
+    if (text != nullptr) part.get_ref<std::string&>().append(*text, starts[i], starts[i + 1] - starts[i]);
+    if (text == nullptr) part.push_back(items[i]);
   }
   return part;
+}
+
+Json item_at(const Json& value, int64_t index) {
+  const Json one = sliced(value, index, index == -1 || index == INT64_MAX ? Json() : Json(index + 1), {});
+  return length_of(one) == 0 ? undefined() : items_of(one)[0];
 }
 
 std::string stripped(const std::string& text, const Json& characters, bool left, bool right) {

@@ -28,6 +28,9 @@ std::string dumped(const Json& value, const JsonStyle& style, size_t depth = 0);
 
 // What a loop goes through: a list's items, a dictionary's keys, or a text's characters.
 Json items_of(const Json& value);
+// How many those are, and one of them or an undefined value. Neither makes a list of a text's characters.
+size_t length_of(const Json& value);
+Json item_at(const Json& value, int64_t index);
 // Null if there is none. It does not look into texts.
 const Json* find_item(const Json& value, const Json& key);
 Json sliced(const Json& value, const Json& start, const Json& stop, const Json& step);

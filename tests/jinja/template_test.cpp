@@ -82,6 +82,13 @@ TEST(Jinja, RefusesWithTheLineAndTheCause) {
     EXPECT_THAT(refusal_of(source), HasSubstr(cause));
 }
 
+TEST(Jinja, CountsAndIndexesATextByItsCharacters) {
+  EXPECT_EQ(rendered("{% set t = 'añ€z' %}{{ t | length }} {{ t[1] }}{{ t[-1] }}{{ t[-4] }} {{ t[1:3] }} {{ t[::-1] }} "
+                     "{{ t | first }}{{ t | last }} {{ t[4] is defined }} {{ t[-5] is defined }} {{ '' | length }}")
+                .text,
+            "4 ñza ñ€ z€ña az False False 0");
+}
+
 TEST(Jinja, RepeatsInLinearTime) {
   // One copy for each repeat would move 3 TB.
   EXPECT_EQ(rendered("{{ 'a' * 600 * 99999 }}").text.size(), 59'999'400);
