@@ -27,8 +27,9 @@ Command mpirun_command(const LocalRanks& ranks, const Path& program, const Path&
     fail(
         "several ranks need Open MPI 5, but there is no mpirun beside the compiler or on the PATH\n"
         "Build or install Scoria again, or install Open MPI.");
-  Command command{{*mpirun, "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--stdin", "none", "-n",
-                   std::to_string(ranks.count), program.empty() ? program_path().parent_path() / "scoria" : program}};
+  Command command{mpirun_words(*mpirun, ranks.count)};
+  command.arguments.insert(command.arguments.end(),
+                           {"--oversubscribe", program.empty() ? program_path().parent_path() / "scoria" : program});
   command.arguments.insert(command.arguments.end(), ranks.arguments.begin(), ranks.arguments.end());
   // Looking for networks and accelerators would take most of the start-up. The user's own settings stand.
   const std::map<std::string, std::string> settings{
@@ -107,6 +108,10 @@ bool is_launched_rank() { return launched_rank().has_value(); }
 std::optional<Path> find_mpirun() {
   const Path own = toolchain_directory() / "bin/mpirun";
   return ::access(own.c_str(), X_OK) == 0 ? own : find_program("mpirun");
+}
+
+std::vector<std::string> mpirun_words(const Path& mpirun, int64_t ranks) {
+  return {mpirun, "--allow-run-as-root", "--bind-to", "none", "--stdin", "none", "-n", std::to_string(ranks)};
 }
 
 void point_mpi_at_toolchain() {

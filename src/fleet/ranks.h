@@ -25,6 +25,8 @@ ExitStatus run_local_ranks(const LocalRanks& ranks, const Path& program = {});
 
 // The toolchain's, or else the one on the PATH.
 std::optional<Path> find_mpirun();
+// The start of every command line for it. Scoria places the ranks itself, and they read no input.
+std::vector<std::string> mpirun_words(const Path& mpirun, int64_t ranks);
 // Before MPI is loaded: tells it where an archive has been unpacked.
 void point_mpi_at_toolchain();
 

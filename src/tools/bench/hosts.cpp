@@ -28,7 +28,7 @@ Hosts::Hosts(const std::string& named) : names_(split(named, ',')) {
 }
 
 std::vector<std::string> Hosts::launcher(int64_t machines, int64_t ranks_on_each) const {
-  const std::string ranks = std::to_string(machines * ranks_on_each);
+  const int64_t ranks = machines * ranks_on_each;
   if (names_.empty())
     return {"srun",
             "--mpi=pmix",
@@ -38,22 +38,15 @@ std::vector<std::string> Hosts::launcher(int64_t machines, int64_t ranks_on_each
             "--nodes",
             std::to_string(machines),
             "--ntasks",
-            ranks,
+            std::to_string(ranks),
             "--ntasks-per-node",
             std::to_string(ranks_on_each)};
   std::vector<std::string> places;
   for (const std::string& name : std::span(names_).first(machines))
     places.push_back(fmt::format("{}:{}", name, ranks_on_each));
-  return {find_mpirun().value(),
-          "--allow-run-as-root",
-          "--bind-to",
-          "none",
-          "--stdin",
-          "none",
-          "--host",
-          fmt::format("{}", fmt::join(places, ",")),
-          "-n",
-          ranks};
+  std::vector<std::string> words = mpirun_words(find_mpirun().value(), ranks);
+  words.insert(words.end(), {"--host", fmt::format("{}", fmt::join(places, ","))});
+  return words;
 }
 
 }  // namespace scoria::bench
