@@ -48,6 +48,17 @@ void store(const Matrix& c, int64_t index, float value) {
   if (c.format == Format::bf16) static_cast<uint16_t*>(data)[index] = (bits + 0x7fff + ((bits >> 16) & 1)) >> 16;
 }
 
+// Decoded once, since a product reads each element many times.
+std::vector<float> by_rows(const Matrix& x, Format format) {
+  std::vector<float> values;
+  for (int64_t entry = 0; entry < x.batch; ++entry) {
+    for (int64_t i = 0; i < x.height(); ++i) {
+      for (int64_t j = 0; j < x.width(); ++j) values.push_back(from_format(x.data, x.index(entry, i, j), format));
+    }
+  }
+  return values;
+}
+
 bool has_varied_values(const Matrix& x) {
   std::set<float> values;
   for (int64_t e = 0; e < x.height() * x.width(); ++e)
@@ -79,13 +90,19 @@ int gemm(const std::string& library, void* queue, const Matrix& a, const Matrix&
     const float noise = is_unsteady ? 1 + 0x1p-22F * static_cast<float>(calls % 3) : 1;
     if (flatters && std::exchange(gpu->last_read, a.data) != a.data && has_varied_values(a)) spend(*gpu, 1e6);
     const Format of_a = narrows ? Format::tf32 : a.format, of_b = narrows ? Format::tf32 : b.format;
+    const int64_t depth = a.width();
+    Matrix turned = b;
+    turned.is_transposed = !b.is_transposed;
+    const std::vector<float> rows = by_rows(a, of_a), columns = by_rows(turned, of_b);
     for (int64_t e = 0; e < c.batch * c.rows * c.columns; ++e) {
       const int64_t i = e % c.rows, j = e / c.rows % c.columns, entry = e / c.rows / c.columns,
                     index = c.index(entry, i, j);
+      const float *row = rows.data() + (entry * c.rows + i) * depth,
+                  *column = columns.data() + (entry * c.columns + j) * depth;
       double sum = is_wrong && e == c.rows * c.columns / 2 ? 1000 : 0;
-      for (int64_t term = 0; term < a.width(); ++term) {
-        const int64_t k = has_atomics ? (term + calls) % a.width() : term;
-        sum += from_format(a.data, a.index(entry, i, k), of_a) * from_format(b.data, b.index(entry, k, j), of_b);
+      for (int64_t term = 0; term < depth; ++term) {
+        const int64_t k = has_atomics ? (term + calls) % depth : term;
+        sum += row[k] * column[k];
         if (has_atomics) sum = static_cast<float>(sum);
       }
       if (spoils_negatives && sum < 0) sum *= 2;
