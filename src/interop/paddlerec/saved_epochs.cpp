@@ -13,8 +13,7 @@ std::vector<int64_t> epochs_to_score(const Config& config, const Path& folder,
                                      const std::map<std::string, SavedRun>& saved) {
   const SavedRun& latest = saved.at(latest_of(saved));
   const bool has_range = config.has("runner.infer_start_epoch") || config.has("runner.infer_end_epoch");
-  const bool is_refitted = latest.best_epoch >= 0 && latest.refitted_epochs() > latest.best_epoch;
-  const int64_t chosen = is_refitted ? std::ssize(latest.epochs) - 1 : latest.best_epoch;
+  const int64_t chosen = latest.chosen_epoch();
   if (!has_range && saved.contains(std::to_string(chosen))) return {chosen};
   const int64_t start = config.integer("runner.infer_start_epoch"), end = config.integer("runner.infer_end_epoch");
   std::vector<int64_t> epochs;

@@ -41,6 +41,11 @@ struct SavedRun {
                ? 0
                : std::ranges::count_if(epochs, [](const Json& done) { return !done.contains("validation"); });
   }
+  // The one to serve: the end of a refit that is whole and sound, or else the best.
+  int64_t chosen_epoch() const {
+    const bool is_refitted = best_epoch >= 0 && refitted_epochs() > best_epoch;
+    return is_refitted && !epochs.back().contains("is_rejected") ? std::ssize(epochs) - 1 : best_epoch;
+  }
 };
 
 bool is_checkpoint_name(const std::string& name);

@@ -247,6 +247,18 @@ Json Training::running_metrics() const {
   return metrics;
 }
 
+// Training afresh can end in a bad minimum, and no unseen row is left to tell. But a sound refit has learnt the
+// validation rows, so it scores no worse on them than the best epoch, which had not.
+bool Training::has_refit_failed() {
+  const Json refit{{"epoch", epoch()},
+                   {"validation", Evaluation(setup_, Part::validation, trainer_.session(), {}).result()}};
+  const Json& best = run_.epochs[run_.best_epoch];
+  if (merit_of(refit).first >= merit_of(best).first) return false;
+  note("epoch {} stays the model, since the refit is worse on the validation rows: {} against {}", run_.best_epoch,
+       headline_of(refit["validation"]), headline_of(best["validation"]));
+  return true;
+}
+
 void Training::end_epoch() {
   const EpochProgress& current = run_.current;
   trainer_.events().emit("epoch", {{"step", run_.steps},
@@ -266,6 +278,8 @@ void Training::end_epoch() {
                  {"seconds", current.seconds}});
   const bool validates = setup_.has(Part::validation) && !is_search_over();
   try {
+    if (is_search_over() && run_.refitted_epochs() + 1 == epochs_to_refit() && has_refit_failed())
+      result["is_rejected"] = true;
     if (validates) result["validation"] = Evaluation(setup_, Part::validation, trainer_.session(), {}).result();
     if (run_.file_digests.empty()) run_.file_digests = setup_.digests_of_files();
   } catch (const Error&) {

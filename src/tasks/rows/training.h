@@ -46,6 +46,7 @@ class Training final : Task {
   void set_adam_input(const std::string& function);
   void settle();
   Json running_metrics() const;
+  bool has_refit_failed();
   void end_epoch();
   Snapshot snapshot_named(const std::string& name);
   Outcome stop();

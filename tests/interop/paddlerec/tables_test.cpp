@@ -152,6 +152,41 @@ TEST_F(Tables, ARefitLearnsTheValidationRowsAndResumesAlike) {
   EXPECT_EQ(model_file("parts", scored["epoch"]), model_file("whole", scored["epoch"]));
 }
 
+TEST_F(Tables, ARefitThatGoesBadlyLeavesTheBestEpochToServe) {
+  std::string text = "when,shop,price,liked\n";
+  for (int row = 0; row < 2000; ++row) text += fmt::format("{},s{},{}.5,{}\n", row, row % 2, row % 51, row % 2);
+  convert(text, "--label liked --time when");
+  // The price moves no weight in the training rows, and in the validation rows it is loud noise.
+  std::mt19937 random(0);
+  for (const std::string part : {"train", "validation"}) {
+    const Path file = folder_ / "data" / part / "part-0.txt";
+    std::string rows;
+    for (const std::string& line : lines_of(file)) {
+      for (const std::string& word : split(line, ' ')) {
+        const int value = part == "train" ? 0 : random() % 2 == 0 ? 1000 : -1000;
+        rows += (word.starts_with("dense_feature:") ? fmt::format("dense_feature:{}", value) : word) + " ";
+      }
+      rows.back() = '\n';
+    }
+    put(file, rows);
+  }
+  put(folder_ / "linear.cpp", R"(#include <scoria/ranking.h>
+using namespace scoria;
+using namespace scoria::rec;
+Scores forward(Scope s, const Batch& batch) {
+  const Tensor ids = pooled(Embedding(s / "ids", batch.columns.ids, 1)(batch.ids), batch).flatten(1).sum(1, true);
+  return with_padded_logits(ids + linear(s / "dense", batch.dense, 1, {.init = zeros}), batch);
+}
+SCORIA_REC_MODEL(.rank = forward);
+)");
+  const std::string words = " -m data/config.yaml -o runner.epochs=2 runner.model=" + (folder_ / "linear.cpp").string();
+  const Json trained = result_of(rec("train --precision fp32" + words));
+  EXPECT_EQ(trained["epochs"].back().value("is_rejected", false), true);
+  const Json scored = result_of(rec("infer" + words))["epochs"].back();
+  EXPECT_EQ(scored["epoch"], trained["best_epoch"]);
+  EXPECT_EQ(scored["auc"], 1);
+}
+
 TEST_F(Tables, AnotherLimitOnEpochsDoesNotChangeTheKindOfTheEpochUnderWay) {
   std::string text = "when,shop,liked\n";
   for (int row = 0; row < 2000; ++row) text += fmt::format("{},s{},{}\n", row, row % 7, row % 7 % 2);
