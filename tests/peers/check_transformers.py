@@ -63,8 +63,14 @@ def published_whisper():
     clips = [(torch.sin(pitch * seconds**2) + 0.1 * torch.randn_like(seconds)).numpy() for pitch in (100, 400)]
     inputs = dict(transformers.WhisperFeatureExtractor()(clips, sampling_rate=16000, return_tensors="pt"))
     ours = evaluate(model.state_dict(), inputs, "whisper", *FULL)
-    check(f"{name}, encoder", ours["encoded"], model.encoder(**inputs).last_hidden_state)
     check(f"{name}, logits", ours["logits"], model(**inputs).logits)
+    theirs = model.encoder(**inputs).last_hidden_state
+    # A few of its values magnify fp32's rounding to about the limit, in PyTorch too.
+    exact = model.double().encoder(inputs["input_features"].double()).last_hidden_state
+    for side, encoded in [("Scoria", ours["encoded"]), ("PyTorch", theirs)]:
+        error = encoded - exact
+        print(f"{side} against fp64: at most {error.abs().max():.2g}, RMS {error.square().mean().sqrt():.2g}")
+    check(f"{name}, encoder", ours["encoded"], theirs)
 
 
 def published_dinov2():
@@ -85,7 +91,7 @@ def published_dinov2():
 
 
 def published():
-    for part in (published_bert, published_t5, published_whisper, published_dinov2):
+    for part in (published_bert, published_t5, published_dinov2, published_whisper):
         part()
 
 
