@@ -173,6 +173,8 @@ int map(void** memory, size_t bytes, Gpu* gpu) {
   if (range == MAP_FAILED) return kOutOfMemory;
   char* pages = static_cast<char*>(range) + kFence;
   ::mprotect(pages, in_pages(bytes), PROT_READ | PROT_WRITE);
+  // expose() changes the protection of every page that has been touched, at each launch.
+  ::madvise(pages, in_pages(bytes), MADV_HUGEPAGE);
   // New memory is not zeros. Only the start is spoilt, so that a large allocation stays cheap.
   if (gpu != nullptr) std::memset(pages, 0xff, std::min<size_t>(in_pages(bytes), 16 << 20));
   if (gpu != nullptr) ::mprotect(pages, in_pages(bytes), PROT_NONE);
