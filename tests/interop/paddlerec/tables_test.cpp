@@ -157,15 +157,14 @@ TEST_F(Tables, ARefitThatGoesBadlyLeavesTheBestEpochToServe) {
   for (int row = 0; row < 2000; ++row) text += fmt::format("{},s{},{}.5,{}\n", row, row % 2, row % 51, row % 2);
   convert(text, "--label liked --time when");
   // The price moves no weight in the training rows, and in the validation rows it is loud noise.
-  std::mt19937 random(0);
   for (const std::string part : {"train", "validation"}) {
     const Path file = folder_ / "data" / part / "part-0.txt";
     std::string rows;
-    for (const std::string& line : lines_of(file)) {
-      for (const std::string& word : split(line, ' ')) {
-        const int value = part == "train" ? 0 : random() % 2 == 0 ? 1000 : -1000;
+    for (int row = 0; const std::string& line : lines_of(file)) {
+      std::mt19937 random(row++);
+      const int value = part == "train" ? 0 : random() % 2 == 0 ? 1000 : -1000;
+      for (const std::string& word : split(line, ' '))
         rows += (word.starts_with("dense_feature:") ? fmt::format("dense_feature:{}", value) : word) + " ";
-      }
       rows.back() = '\n';
     }
     put(file, rows);
