@@ -162,7 +162,7 @@ TEST_F(Tables, ARefitThatGoesBadlyLeavesTheBestEpochToServe) {
     std::string rows;
     for (int row = 0; const std::string& line : lines_of(file)) {
       std::mt19937 random(row++);
-      const int value = part == "train" ? 0 : random() % 2 == 0 ? 1000 : -1000;
+      const int value = part == "train" ? 0 : random() % 2 == 0 ? 100000000 : -100000000;
       for (const std::string& word : split(line, ' '))
         rows += (word.starts_with("dense_feature:") ? fmt::format("dense_feature:{}", value) : word) + " ";
       rows.back() = '\n';
