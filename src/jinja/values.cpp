@@ -174,8 +174,15 @@ Json sliced(const Json& value, const Json& start, const Json& stop, const Json& 
 }
 
 Json item_at(const Json& value, int64_t index) {
-  const Json one = sliced(value, index, index == -1 || index == INT64_MAX ? Json() : Json(index + 1), {});
-  return length_of(one) == 0 ? undefined() : items_of(one)[0];
+  if (!value.is_string()) {
+    const Json items = items_of(value);
+    const Json* found = find_item(items, index);
+    return found != nullptr ? *found : undefined();
+  }
+  const auto& text = value.get_ref<const std::string&>();
+  const std::vector<size_t> bounds = character_bounds(text);
+  const int64_t count = std::ssize(bounds) - 1, at = index < 0 ? index + count : index;
+  return at >= 0 && at < count ? Json(text.substr(bounds[at], bounds[at + 1] - bounds[at])) : undefined();
 }
 
 std::string stripped(const std::string& text, const Json& characters, bool left, bool right) {
