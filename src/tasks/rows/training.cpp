@@ -253,7 +253,7 @@ bool Training::has_refit_failed() {
   const Json refit{{"epoch", epoch()},
                    {"validation", Evaluation(setup_, Part::validation, trainer_.session(), {}).result()}};
   const Json& best = run_.epochs[run_.best_epoch];
-  if (merit_of(refit).first >= merit_of(best).first) return false;
+  if (merit_of(refit) >= merit_of(best)) return false;
   note("epoch {} stays the model, since the refit is worse on the validation rows: {} against {}", run_.best_epoch,
        headline_of(refit["validation"]), headline_of(best["validation"]));
   return true;

@@ -169,21 +169,30 @@ TEST_F(Tables, ARefitThatGoesBadlyLeavesTheBestEpochToServe) {
     }
     put(file, rows);
   }
-  put(folder_ / "linear.cpp", R"(#include <scoria/ranking.h>
+  // The first term spoils the ranking. The second shifts all logits alike, which only the loss shows.
+  for (const std::string term :
+       {"batch.dense * weight", "batch.dense * weight * 1e-10 + where(square(weight) > 0, 3, 0)"}) {
+    put(folder_ / "linear.cpp", R"(#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 Scores forward(Scope s, const Batch& batch) {
   const Tensor ids = pooled(Embedding(s / "ids", batch.columns.ids, 1)(batch.ids), batch).flatten(1).sum(1, true);
-  return with_padded_logits(ids + linear(s / "dense", batch.dense, 1, {.init = zeros}), batch);
+  const Tensor weight = param(s / "dense", {1}, zeros);
+  return with_padded_logits(ids + ()" +
+                                    term + R"().sum(1, true), batch);
 }
 SCORIA_REC_MODEL(.rank = forward);
 )");
-  const std::string words = " -m data/config.yaml -o runner.epochs=2 runner.model=" + (folder_ / "linear.cpp").string();
-  const Json trained = result_of(rec("train --precision fp32" + words));
-  EXPECT_EQ(trained["epochs"].back().value("is_rejected", false), true);
-  const Json scored = result_of(rec("infer" + words))["epochs"].back();
-  EXPECT_EQ(scored["epoch"], trained["best_epoch"]);
-  EXPECT_EQ(scored["auc"], 1);
+    const std::string words =
+        fmt::format(" -m data/config.yaml -o runner.epochs=2 runner.model={} runner.model_save_path=run{}",
+                    (folder_ / "linear.cpp").string(), term.size());
+    const Json trained = result_of(rec("train --precision fp32" + words));
+    EXPECT_EQ(trained["epochs"].back().value("is_rejected", false), true) << term;
+    const Json scored =
+        result_of(rec(fmt::format("infer{} runner.infer_load_path=run{}", words, term.size())))["epochs"].back();
+    EXPECT_EQ(scored["epoch"], trained["best_epoch"]);
+    EXPECT_EQ(scored["auc"], 1);
+  }
 }
 
 TEST_F(Tables, AnotherLimitOnEpochsDoesNotChangeTheKindOfTheEpochUnderWay) {
