@@ -88,20 +88,22 @@ build() {
   cmake --build "$root/$2" --target "$3" >&2
 }
 
+# run_tests PRESET FOLDER AT_ONCE
 run_tests() {
-  build "$1" "$2" all && (cd "$root" && ctest --preset "$1" --parallel "$(nproc)")
+  build "$1" "$2" all && (cd "$root" && ctest --preset "$1" --parallel "$3")
 }
 
 # full_test PART...
 full_test() {
   local part started status verdicts=() failed=0
+  local at_once=$(($(nproc) + 1)) # Some tests mostly wait for a deadline.
   for part; do [[ $part =~ ^(release|asan|tsan|slurm|browser)$ ]] || { usage >&2 && exit 2; }; done
   build release build all
   for part; do
     started=$SECONDS
     case $part in
-      release) SCORIA_TEST_FULL=1 run_tests release build ;;
-      asan | tsan) run_tests "$part" "build-$part" ;;
+      release) SCORIA_TEST_FULL=1 run_tests release build "$at_once" ;;
+      asan | tsan) run_tests "$part" "build-$part" "$at_once" ;;
       *) "$root/tests/$part/check.sh" ;;
     esac && status=passed || status=$?
     case $status in
@@ -172,7 +174,7 @@ case $verb in
     if (($# > 0)) && [[ $1 != --full ]]; then usage >&2 && exit 2; fi
     set_up
     if (($# == 1)); then set -- --full release asan tsan slurm browser; fi
-    if (($# > 0)); then full_test "${@:2}"; else run_tests release build; fi
+    if (($# > 0)); then full_test "${@:2}"; else run_tests release build "$(nproc)"; fi
     ;;
   lint)
     set_up

@@ -46,8 +46,10 @@ void check_matmul(Session& session) {
   const Values a = whole_numbers(kSize * kSize, 1), b = whole_numbers(kSize * kSize, 2);
   Values expected(kSize * kSize);
   for (int64_t i = 0; i < kSize; ++i) {
+    double* sums = &expected[i * kSize];
     for (int64_t k = 0; k < kSize; ++k) {
-      for (int64_t j = 0; j < kSize; ++j) expected[i * kSize + j] += a[i * kSize + k] * b[k * kSize + j];
+      const double factor = a[i * kSize + k], *row = &b[k * kSize];
+      for (int64_t j = 0; j < kSize; ++j) sums[j] += factor * row[j];
     }
   }
   const Values actual = run_function(session, "matmul", {{"a", a}, {"b", b}}).at("c");
