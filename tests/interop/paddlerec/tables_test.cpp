@@ -170,26 +170,25 @@ TEST_F(Tables, ARefitThatGoesBadlyLeavesTheBestEpochToServe) {
     put(file, rows);
   }
   // The first term spoils the ranking. The second shifts all logits alike, which only the loss shows.
-  for (const std::string term :
-       {"batch.dense * weight", "batch.dense * weight * 1e-10 + where(square(weight) > 0, 3, 0)"}) {
-    put(folder_ / "linear.cpp", R"(#include <scoria/ranking.h>
+  for (const auto& [run, term] : {std::pair{"noisy", "batch.dense * weight"},
+                                  {"shifted", "batch.dense * weight * 1e-10 + where(square(weight) > 0, 3, 0)"}}) {
+    put(folder_ / "linear.cpp", fmt::format("#define TERM ({})\n", term) + R"(#include <scoria/ranking.h>
 using namespace scoria;
 using namespace scoria::rec;
 Scores forward(Scope s, const Batch& batch) {
   const Tensor ids = pooled(Embedding(s / "ids", batch.columns.ids, 1)(batch.ids), batch).flatten(1).sum(1, true);
   const Tensor weight = param(s / "dense", {1}, zeros);
-  return with_padded_logits(ids + ()" +
-                                    term + R"().sum(1, true), batch);
+  return with_padded_logits(ids + TERM.sum(1, true), batch);
 }
 SCORIA_REC_MODEL(.rank = forward);
 )");
-    const std::string words =
-        fmt::format(" -m data/config.yaml -o runner.epochs=2 runner.model={} runner.model_save_path=run{}",
-                    (folder_ / "linear.cpp").string(), term.size());
+    const std::string words = fmt::format(
+        " -m data/config.yaml -o runner.epochs=2 runner.model={0} runner.model_save_path={1} "
+        "runner.infer_load_path={1}",
+        (folder_ / "linear.cpp").string(), run);
     const Json trained = result_of(rec("train --precision fp32" + words));
-    EXPECT_EQ(trained["epochs"].back().value("is_rejected", false), true) << term;
-    const Json scored =
-        result_of(rec(fmt::format("infer{} runner.infer_load_path=run{}", words, term.size())))["epochs"].back();
+    EXPECT_EQ(trained["epochs"].back().value("is_rejected", false), true) << run;
+    const Json scored = result_of(rec("infer" + words))["epochs"].back();
     EXPECT_EQ(scored["epoch"], trained["best_epoch"]);
     EXPECT_EQ(scored["auc"], 1);
   }
